@@ -1,0 +1,1 @@
+"""Snapshots, comparison, rules and verdicts. Nothing here does I/O."""

@@ -1,0 +1,70 @@
+"""What a person approved: a snapshot, the repository's identity and its policy."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Any, Literal, NamedTuple
+
+from guard.core.finding import Finding
+from guard.core.snapshot import Repo, Snapshot
+
+Mode = Literal["alert", "revert", "strict"]
+MODES: tuple[Mode, ...] = ("alert", "revert", "strict")
+GateMode = Literal["refuse", "warn", "off"]
+
+
+class AllowRule(NamedTuple):
+    glob: str
+    pins: tuple[str, ...] = ()  # fingerprints of the critical changes that it lets through
+
+    def names(self, finding: Finding) -> bool:
+        if finding.key is not None and fnmatchcase(finding.key.lower(), self.glob.lower()):
+            return True
+        return fnmatchcase(finding.path, self.glob)
+
+    def allows(self, finding: Finding) -> bool:
+        return self.names(finding) and (finding.severity != "critical" or finding.fingerprint in self.pins)
+
+
+class Policy(NamedTuple):
+    mode: Mode = "alert"
+    gate: GateMode = "off"
+    allow: tuple[AllowRule, ...] = ()
+    owner_worktrees: tuple[str, ...] = ()
+    writers: Literal["one", "many"] = "many"
+    all_keys: bool = True  # false for the user's baseline while it covers only the keys that choose hooks
+
+
+class Identity(NamedTuple):
+    """Tells a repository from another at the same path. Either half is enough."""
+
+    token: str = ""  # a random text kept in the git directory; survives copying and backups
+    birth: str = ""  # the folder's inode and generation; survives the token's deletion
+
+    def matches(self, other: "Identity") -> bool:
+        return not any(self) or any(mine and mine == theirs for mine, theirs in zip(self, other, strict=True))
+
+
+class Baseline(NamedTuple):
+    repo: Repo
+    identity: Identity
+    policy: Policy
+    snapshot: Snapshot
+    digest: str = ""  # of the signed document; empty until it is signed
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "repo": self.repo._asdict(),
+            "identity": self.identity._asdict(),
+            "policy": self.policy._asdict(),
+            "snapshot": self.snapshot.to_json(),
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any], digest: str) -> "Baseline":
+        policy = Policy(**data["policy"])
+        policy = policy._replace(
+            allow=tuple(AllowRule(glob, tuple(pins)) for glob, pins in policy.allow),
+            owner_worktrees=tuple(policy.owner_worktrees),
+        )
+        snapshot = Snapshot.from_json(data["snapshot"])
+        return cls(Repo(**data["repo"]), Identity(**data["identity"]), policy, snapshot, digest)

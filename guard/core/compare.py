@@ -1,0 +1,237 @@
+"""Compares a snapshot with the baseline and returns the findings."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from guard.core import config_routine, file_rules
+from guard.core.baseline import Baseline
+from guard.core.config import (
+    Config,
+    Values,
+    by_key,
+    chooses_hooks,
+    is_include,
+    key_shape,
+    moved_includes,
+    split_key,
+    truth,
+)
+from guard.core.config_risks import MOVED_INCLUDE, risk_of
+from guard.core.config_routine import Approved, ConfigFile, KeyChange, Keys
+from guard.core.facts import Facts, Versioning, config_of
+from guard.core.file_rules import FileChange
+from guard.core.finding import SEVERITIES, Finding, Risk, change_between
+from guard.core.snapshot import CONFIG_ROLES, Entry, Snapshot, is_within
+
+
+def compare(baseline: Baseline, current: Snapshot, facts: Facts) -> list[Finding]:
+    """The findings, worst first."""
+    if current.entries == baseline.snapshot.entries:
+        return []
+    findings = _Comparison(baseline, current, facts).findings()
+    if baseline.repo.is_user and not baseline.policy.all_keys:
+        findings = _those_that_choose_hooks(findings, baseline.snapshot, current)
+    findings = [f for f in findings if not any(rule.allows(f) for rule in baseline.policy.allow)]
+    return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), f.path, f.key or ""))
+
+
+def _those_that_choose_hooks(findings: list[Finding], approved: Snapshot, current: Snapshot) -> list[Finding]:
+    """People move, link and include their global config freely. Only its effect on hooks counts."""
+    in_config: list[Finding] = []
+    others: list[Finding] = []
+    for finding in findings:
+        entry = current.entries.get(finding.path) or approved.entries[finding.path]
+        (in_config if entry.role in CONFIG_ROLES else others).append(finding)
+    if current.hook_choice == approved.hook_choice:
+        return others
+    direct = [f for f in in_config if f.key and chooses_hooks(f.key)]
+    indirect = [f for f in in_config if (is_include(f.key) if f.key else f.severity != "low")]
+    return others + (direct or indirect)
+
+
+class _Comparison:
+    def __init__(self, baseline: Baseline, current: Snapshot, facts: Facts) -> None:
+        self.repo, self.policy, self.approved = baseline.repo, baseline.policy, baseline.snapshot
+        self.current, self.facts = current, facts
+        self._approved_by_scope: dict[str, Approved] = {}
+
+    def findings(self) -> list[Finding]:
+        changes = list(self._changes())
+        versioning = self._versioning(changes)
+        findings = []
+        for change in changes:
+            found = list(self._judge(change, versioning.get(change.path)))
+            if found and not self._may_write(change):
+                found = [finding._replace(revertible=False) for finding in found]
+            findings += found
+        return findings
+
+    def _changes(self) -> Iterator[FileChange]:
+        old_entries, new_entries = self.approved.entries, self.current.entries
+        unseen = tuple(p + "/" for p, entry in new_entries.items() if entry.kind in ("unreadable", "oversize"))
+        roots_now = {"", *(tree.root for tree in self.current.worktrees.values())}
+        unseen += tuple(tree.root + "/" for tree in self.approved.worktrees.values() if tree.root not in roots_now)
+        for path in old_entries.keys() | new_entries.keys():
+            old, new = old_entries.get(path), new_entries.get(path)
+            if (old and new and old.state == new.state) or (new is None and path.startswith(unseen)):
+                continue
+            is_new = not path.startswith("/") and self._is_new_git_dir((new or old_entries[path]).scope)
+            if is_new:
+                # What was approved here belonged to a git directory that has gone.
+                old = None
+            if old or new:
+                yield FileChange(path, old, new, self.approved, self.facts, is_new)
+
+    def _is_new_git_dir(self, scope: str) -> bool:
+        return scope != "" and scope not in self._lasting_scopes
+
+    @cached_property
+    def _lasting_scopes(self) -> set[str]:
+        """Worktrees and submodules that were there at the approval and have been ever since."""
+        now = self.current.worktrees
+        ended = tuple(
+            scope
+            for scope, tree in self.approved.worktrees.items()
+            if scope not in now or now[scope].birth != tree.birth or (tree.root and not now[scope].root)
+        )
+        scopes = {*self.approved.worktrees, *(set(self.approved.submodules) & set(self.current.submodules))}
+        return {scope for scope in scopes if not scope.startswith(ended)}
+
+    def _versioning(self, changes: list[FileChange]) -> Mapping[str, Versioning]:
+        files = {c.path: c.new for c in changes if c.entry.role != "pointer" and self._is_in_primary(c.path)}
+        return self.facts.versioning(files) if files else {}
+
+    def _is_in_primary(self, path: str) -> bool:
+        if self.repo.is_user or not is_within(path, self.repo.primary):
+            return False
+        return len(self.current.worktree_holding(path)) < len(self.repo.primary)
+
+    def _may_write(self, change: FileChange) -> bool:
+        entry, path = change.entry, change.path
+        if entry.role in ("pointer", "layout"):
+            return entry.mend is not None
+        if any(side and side.kind == "link" and not side.link for side in (change.old, change.new)):
+            return False  # a folder above is the link, and that folder is not guard's
+        if self.repo.is_user:
+            return change.old is not None or "/.git/" not in path
+        # A linked worktree's files are somebody's work.
+        return not (path.startswith("/") and self.current.worktree_holding(path) and not self._is_in_primary(path))
+
+    def _judge(self, change: FileChange, versioning: Versioning | None) -> Iterator[Finding]:
+        if change.entry.role in CONFIG_ROLES:
+            yield from self._judge_config(change, versioning)
+        elif versioning and versioning != "hidden" and change.path not in self.approved.hidden:
+            if versioning != "committed" and not file_rules.is_routine(change):
+                # A checkout writes files before it moves HEAD.
+                yield _file_finding(change, file_rules.UNCOMMITTED)._replace(revertible=False, unsettled=True)
+        elif not file_rules.is_routine(change):
+            yield _file_finding(change, file_rules.risk_of(change))
+
+    def _judge_config(self, change: FileChange, versioning: Versioning | None) -> Iterator[Finding]:
+        if not change.is_between_files:
+            yield _file_finding(change, file_rules.risk_of(change))
+            return
+        old, new = config_of(change.old, self.facts), config_of(change.new, self.facts)
+        if new is None:
+            yield _file_finding(change, file_rules.UNPARSEABLE)._replace(unsettled=True)
+            return
+        if change.old and change.new and change.old.mode != change.new.mode:
+            only_mode = change._replace(new=change.old._replace(mode=change.new.mode))
+            yield _file_finding(only_mode, file_rules.risk_of(only_mode))
+        for finding in self._judge_keys(change, old or (), new):
+            if versioning != "committed":
+                yield finding._replace(unsettled=finding.unsettled or not new or versioning == "modified")
+            elif finding.new and (is_include(finding.key or "") or finding.key == "core.hookspath"):
+                # Version control vouches for a committed file, but not for the places that it names.
+                yield finding._replace(revertible=False)
+
+    def _judge_keys(self, change: FileChange, old: Config, new: Config) -> Iterator[Finding]:
+        file = self._config_file(change, by_key(old), by_key(new))
+        is_routine = config_routine.is_routine_globally if self.repo.is_user else config_routine.is_routine
+        for key in file.old.keys() | file.new.keys():
+            before, after = file.old.get(key, ()), file.new.get(key, ())
+            if before == after:
+                continue
+            key_change = KeyChange(file, key, before, after)
+            if is_routine(key_change) or _same_boolean(key, before, after):
+                continue
+            risk = config_routine.risk_in_context(key_change)
+            # `git submodule add` writes .gitmodules last.
+            awaits_gitmodules = key_shape(key) == "submodule.*.url" or file.in_new_git_dir
+            kind = change_between(before, after)
+            yield Finding(change.path, key, kind, *risk, before or None, after or None, True, awaits_gitmodules)
+        for key in moved_includes(old, new):
+            yield Finding(change.path, key, "moved", *MOVED_INCLUDE, file.old[key], file.new[key])
+
+    def _config_file(self, change: FileChange, old: Keys, new: Keys) -> ConfigFile:
+        entry = change.entry
+        scope = self.current.git_dir_scope(entry.scope)
+        main_path = scope + "config.worktree"
+        approved = self._approved_for(scope)
+        return ConfigFile(
+            role=entry.role,
+            scope=scope,
+            old=old,
+            new=new,
+            approved=approved._replace(remotes=approved.remotes | self._remotes_let_in(change, new)),
+            main_worktree_config=new if change.path == main_path else self._keys(self.current.entries.get(main_path)),
+            in_new_git_dir=change.in_new_git_dir,
+            is_submodule=entry.scope in self.current.submodules,
+            git_dir=self.repo.absolute(scope),
+            checkout=self._checkout_above(scope),
+            facts=self.facts,
+        )
+
+    def _remotes_let_in(self, change: FileChange, new: Keys) -> frozenset[str]:
+        """Remotes that branches may track although the baseline lacks them."""
+        names = set()
+        for key, values in new.items() if change.in_new_git_dir or self.policy.allow else ():
+            if key_shape(key) == "remote.*.url":
+                finding = Finding(change.path, key, "added", *risk_of(key, (), values), None, values)
+                if change.in_new_git_dir or any(rule.allows(finding) for rule in self.policy.allow):
+                    names.add(split_key(key)[1])
+        return frozenset(names)
+
+    def _checkout_above(self, scope: str) -> str:
+        holders = [s for s in self.current.worktrees if scope.startswith(s)]
+        return self.current.worktrees[max(holders, key=len)].root if holders else self.repo.primary
+
+    def _keys(self, entry: Entry | None) -> Keys:
+        return by_key(config_of(entry, self.facts) or ())
+
+    def _approved_for(self, scope: str) -> Approved:
+        if scope not in self._approved_by_scope:
+            # A new submodule has no config of its own to go by, so it goes by the whole repository's.
+            configs = [
+                (entry, self._keys(entry))
+                for entry in self.approved.entries.values()
+                if entry.role in CONFIG_ROLES
+                and (self.approved.git_dir_scope(entry.scope) == scope or self._is_new_git_dir(scope))
+            ]
+            own = [(e.role, keys) for e, keys in configs if self.approved.git_dir_scope(e.scope) == scope]
+            self._approved_by_scope[scope] = Approved(
+                remotes=frozenset(split_key(k)[1] for _, keys in own for k in _url_keys(keys) if k[0] == "r"),
+                urls=frozenset(url or "" for _, keys in configs for k in _url_keys(keys) for url in keys[k]),
+                shared=next((keys for role, keys in own if role == "config"), {}),
+                worktree_configs=tuple(keys for role, keys in own if role == "worktree-config"),
+            )
+        return self._approved_by_scope[scope]
+
+
+def _url_keys(keys: Keys) -> list[str]:
+    return [key for key in keys if key.endswith(".url") and key_shape(key) in ("remote.*.url", "submodule.*.url")]
+
+
+def _same_boolean(key: str, old: Values, new: Values) -> bool:
+    """`bare = FALSE` is `bare = false`, but as a command or a name, `yes` is not `true`."""
+    truths = [truth(value) for value in old]
+    if None in truths or truths != [truth(value) for value in new]:
+        return False
+    is_switch = key.endswith(("verify", "objects", "signatures", ".enabled", ".required"))
+    return is_switch or (risk_of(key, old, new).severity != "critical" and not key.endswith(("name", "email")))
+
+
+def _file_finding(change: FileChange, risk: Risk) -> Finding:
+    kind = change_between(change.old, change.new)
+    unsettled = file_rules.looks_unfinished(change)
+    return Finding(change.path, None, kind, *risk, change.old, change.new, True, unsettled)

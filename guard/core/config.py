@@ -1,0 +1,74 @@
+"""Git config as git parsed it: keys and values in file order."""
+
+from collections.abc import Iterable
+
+# None is a key written without a value, which git reads as true.
+Value = str | None
+Values = tuple[Value, ...]
+Item = tuple[str, Value]
+Config = tuple[Item, ...]
+
+_TRUTH: dict[Value, bool] = {
+    None: True, "true": True, "yes": True, "on": True, "1": True,
+    "": False, "false": False, "no": False, "off": False, "0": False,
+}  # fmt: skip
+
+# Git removes and re-adds these sections as it works, so their place in the file means nothing.
+_WANDERING_SECTIONS = ("branch.", "submodule.", "lfs.", "maintenance.")
+
+
+def truth(value: Value) -> bool | None:
+    """The boolean that git reads, or None if the value is not one."""
+    return _TRUTH.get(value and value.lower())
+
+
+def split_key(key: str) -> tuple[str, str, str]:
+    """Section, subsection and name. Only the subsection can hold dots."""
+    section, _, rest = key.partition(".")
+    subsection, _, name = rest.rpartition(".")
+    return section, subsection, name
+
+
+def key_shape(key: str) -> str:
+    """`remote.origin.url` has the shape `remote.*.url`."""
+    section, _, name = split_key(key)
+    return f"{section}.*.{name}" if key.count(".") > 1 else key
+
+
+def by_key(config: Iterable[Item]) -> dict[str, Values]:
+    grouped: dict[str, list[Value]] = {}
+    for key, value in config:
+        grouped.setdefault(key, []).append(value)
+    return {key: tuple(values) for key, values in grouped.items()}
+
+
+def is_include(key: str) -> bool:
+    return key == "include.path" or (key.startswith("includeif.") and key.endswith(".path"))
+
+
+def chooses_hooks(key: str) -> bool:
+    return key == "core.hookspath" or key.startswith("hook.")
+
+
+def moved_includes(old: Config, new: Config) -> set[str]:
+    """Includes that changed sides with a key which is otherwise untouched. The later setting wins."""
+    if not any(is_include(key) for key, _ in old):
+        return set()
+    before, after = by_key(old), by_key(new)
+    steady = {k for k in before if before[k] == after.get(k) and not k.startswith(_WANDERING_SECTIONS)}
+    old_order, new_order = ([key for key, _ in config if key in steady] for config in (old, new))
+    if old_order == new_order:
+        return set()
+    old_places, new_places = _include_places(old_order), _include_places(new_order)
+    return {key for key, places in old_places.items() if places != new_places[key]}
+
+
+def _include_places(order: list[str]) -> dict[str, list[int]]:
+    # A sum of hashes stands for the keys so far, whatever their order, and keeps this linear.
+    places: dict[str, list[int]] = {}
+    keys_so_far = 0
+    for key in order:
+        if is_include(key):
+            places.setdefault(key, []).append(keys_so_far)
+        keys_so_far += hash(key)
+    return places

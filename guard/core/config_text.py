@@ -1,0 +1,182 @@
+"""Edits the text of a config file key by key, keeping comments, spacing and order.
+
+Git alone says what a file means. This module only finds where each of git's items stands in the
+text, and every result goes back to git to be checked.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from guard.core.config import Config, Item, by_key, moved_includes, split_key
+
+Parse = Callable[[bytes], Config | None]
+
+_TOKEN = rb"""(?xs)
+    (?P<header> [ \t]*+ \[ (?P<section>[A-Za-z0-9.-]*+) (?:[ \t\r]++ "(?P<sub>(?:[^"\\\n]|\\.)*+)")? \]
+                (?:[ \t\r]*+\n)? )
+  | (?P<item> [ \t]*+ [A-Za-z][A-Za-z0-9-]*+ [ \t]*+
+              (?: = (?: [^\\"\#;\n]++ | \\(?:\r\n|.|\Z) | "(?:[^"\\\n]++|\\(?:\r\n|.))*+" )*+ (?:[\#;][^\n]*+)? )?
+              \r?(?:\n|\Z) )
+  | (?P<comment> [ \t]*+ [\#;][^\n]*+ \n? )
+  | (?P<blank> \A\xef\xbb\xbf | [ \t\r]*+\n | [ \t\r]++ )
+  | (?P<junk> [^\n]++\n? )
+"""
+# Enough to get past a stray line or a merge conflict, without a git process for each line of garbage.
+_MAX_REJECTED_LINES = 5
+
+
+class _Piece(NamedTuple):
+    kind: str  # a group name of _TOKEN
+    raw: bytes
+    name: str  # an item's key, a header's section or a comment's text
+    number: int = 0  # counts the pieces with this kind and name
+
+    @property
+    def id(self) -> tuple[str, str, int]:
+        return self.kind, self.name, self.number
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _quote(text: str) -> bytes:
+    return b'"' + _encode(text).replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n") + b'"'
+
+
+def _header(section: str) -> bytes:
+    name, dot, subsection = section.partition(".")
+    return b"[" + _encode(name) + (b" " + _quote(subsection) if dot else b"") + b"]\n"
+
+
+def _line(item: Item) -> bytes:
+    key, value = item
+    if value is None:
+        return b"\t" + _encode(split_key(key)[2]) + b"\n"
+    is_bare = re.fullmatch(r"[\w/.:@+*~-]+", value)
+    return b"\t" + _encode(split_key(key)[2]) + b" = " + (_encode(value) if is_bare else _quote(value)) + b"\n"
+
+
+def _pieces(text: bytes, config: Config) -> list[_Piece]:
+    tokens = list(re.finditer(_TOKEN, text))
+    kinds = Counter(token.lastgroup for token in tokens)
+    if kinds["junk"] or kinds["item"] != len(config):
+        pieces = [_Piece("item", _line(item), item[0]) for item in config]
+    else:
+        keys = (key for key, _ in config)
+        pieces = [_Piece(t.lastgroup or "", t[0], next(keys) if t.lastgroup == "item" else _name_of(t)) for t in tokens]
+    counts: Counter[tuple[str, str]] = Counter()
+    for index, piece in enumerate(pieces):
+        counts[piece.kind, piece.name] += 1
+        pieces[index] = piece._replace(number=counts[piece.kind, piece.name])
+    return pieces
+
+
+def _name_of(token: re.Match[bytes]) -> str:
+    name = token[0].strip()
+    if token.lastgroup == "header":
+        subsection = b"" if token["sub"] is None else b"." + re.sub(rb"\\(.)", rb"\1", token["sub"])
+        name = token["section"].lower() + subsection
+    return name.decode(errors="surrogateescape")
+
+
+def _join(pieces: list[_Piece]) -> bytes:
+    parts: list[bytes] = []
+    section = ""
+    line_is_open = False
+    for piece in pieces:
+        wanted = piece.name.rpartition(".")[0] if piece.kind == "item" else section
+        if line_is_open:
+            parts.append(b"\n")
+        if wanted != section:
+            parts.append(_header(wanted))
+        section = piece.name if piece.kind == "header" else wanted
+        parts.append(piece.raw)
+        line_is_open = piece.kind in ("item", "comment") and not piece.raw.endswith(b"\n")
+    return b"".join(parts)
+
+
+def _splice(keys: Collection[str], source: list[_Piece], onto: list[_Piece]) -> list[_Piece]:
+    """`onto` without its own values of `keys`, and with the source's after the piece that they follow."""
+    source_ids = {piece.id for piece in source}
+    kept: list[_Piece] = []
+    header_at = None  # a header that only the dropped keys have needed so far
+    emptied: set[int] = set()
+    for piece in onto:
+        if piece.kind == "item" and piece.name in keys:
+            if header_at is not None:
+                emptied.add(header_at)
+            continue
+        if piece.kind == "header":
+            header_at = None if piece.id in source_ids else len(kept)
+        elif piece.kind == "item" and header_at is not None:
+            emptied.discard(header_at)
+            header_at = None
+        kept.append(piece)
+    kept = [piece for index, piece in enumerate(kept) if index not in emptied]
+
+    anchors = {piece.id for piece in kept if piece.kind != "blank"}
+    after: dict[tuple[str, str, int] | None, list[_Piece]] = {}
+    anchor = None
+    for piece in source:
+        if piece.kind == "item" and piece.name in keys:
+            after.setdefault(anchor, []).append(piece)
+        elif piece.id in anchors:
+            anchor = piece.id
+    return after.get(None, []) + [p for piece in kept for p in (piece, *after.get(piece.id, ()))]
+
+
+def transplant_keys(keys: Collection[str], source: bytes, onto: bytes, parse: Parse) -> bytes:
+    """`onto` with `keys` as they are in `source`. Git must accept both texts."""
+    source_config, onto_config = parse(source) or (), parse(onto) or ()
+    source_keys, onto_keys = by_key(source_config), by_key(onto_config)
+    wanted = {k: v for k, v in onto_keys.items() if k not in keys} | {k: v for k, v in source_keys.items() if k in keys}
+    source_pieces, onto_pieces = _pieces(source, source_config), _pieces(onto, onto_config)
+    survivors = {k for k in wanted.keys() | source_keys.keys() if wanted.get(k) != source_keys.get(k)}
+    may_stay_moved = moved_includes(source_config, onto_config) - set(keys)
+    if not survivors and not may_stay_moved and _comments(onto_pieces) == _comments(source_pieces):
+        return source
+
+    # The second way keeps the source's order, for when keys have changed sides with an include.
+    for edit in ((keys, source_pieces, onto_pieces), (survivors, onto_pieces, source_pieces)):
+        text = _join(_splice(*edit))
+        result = parse(text)
+        if result is not None and by_key(result) == wanted and moved_includes(source_config, result) <= may_stay_moved:
+            return text
+    unchanged = [item for item in source_config if item[0] not in survivors]
+    return render((*unchanged, *(item for item in onto_config if item[0] in survivors)))
+
+
+def _comments(pieces: list[_Piece]) -> list[str]:
+    return [piece.name for piece in pieces if piece.kind == "comment"]
+
+
+def render(config: Config) -> bytes:
+    return _join([_Piece("item", _line(item), item[0]) for item in config])
+
+
+def with_items(text: bytes, items: Config) -> bytes:
+    """The text with these items at its end."""
+    return text + (b"\n" if text and not text.endswith(b"\n") else b"") + render(items)
+
+
+def without_keys(text: bytes, keys: Collection[str], parse: Parse) -> bytes:
+    return _join(_splice(keys, [], _pieces(text, parse(text) or ())))
+
+
+def salvage(text: bytes, parse: Parse) -> bytes:
+    """What git accepts of a file that it rejects, so that routine changes outlive a stray line."""
+    tokens = list(re.finditer(_TOKEN, text))
+    if sum(token.lastgroup == "junk" for token in tokens) > _MAX_REJECTED_LINES:
+        return b""
+    parts, in_broken_section = [], False
+    for token in tokens:
+        if token.lastgroup == "header" or token[0].lstrip().startswith(b"["):
+            in_broken_section = token.lastgroup == "junk"
+        is_bad_escape = token.lastgroup == "item" and b"\\" in re.sub(rb'\\[ntb"\\\r\n]', b"", token[0])
+        if token.lastgroup != "junk" and not in_broken_section and not is_bad_escape:
+            parts.append(token[0])
+    salvaged = b"".join(parts)
+    return b"" if parse(salvaged) is None else salvaged

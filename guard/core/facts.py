@@ -1,0 +1,41 @@
+"""What the rules may ask about a repository. Answers cost a git process, so they come on demand."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal, Protocol
+
+from guard.core.config import Config
+from guard.core.snapshot import Entry
+
+# committed: equal to HEAD's blob, or absent from both. modified: tracked, and `git status` shows it.
+# untracked: `git status` shows it. hidden: present, and in no `git status`.
+Versioning = Literal["committed", "modified", "untracked", "hidden"]
+
+
+class Facts(Protocol):
+    def content(self, entry: Entry) -> bytes:
+        """A regular file's bytes, checked against its digest."""
+
+    def remember(self, entry: Entry, content: bytes) -> Entry:
+        """The entry with new content, which `content` will know from now on."""
+
+    def parse(self, text: bytes) -> Config | None:
+        """Git's own reading of a config file, or None if git rejects it."""
+
+    def versioning(self, files: Mapping[str, Entry | None]) -> Mapping[str, Versioning]:
+        """How version control sees these absolute paths in the primary's working tree."""
+
+    def submodule_urls(self, name: str, scope: str) -> Iterator[str]:
+        """The URLs that a `.gitmodules` of this git directory gives to a submodule."""
+
+    def was_checked_out(self, scope: str) -> bool:
+        """Whether a submodule's git directory has ever had a working tree."""
+
+    def is_stock_template(self, digest: str) -> bool:
+        """Whether the installed git ships a template file with this content."""
+
+
+def config_of(entry: Entry | None, facts: Facts) -> Config | None:
+    """An absent file is an empty config. Anything but a file that git accepts is None."""
+    if entry is None:
+        return ()
+    return facts.parse(facts.content(entry)) if entry.kind == "file" else None

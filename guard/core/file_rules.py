@@ -1,0 +1,213 @@
+"""Which changes to files are routine, and why the others matter. Config keys have their own rules."""
+
+import posixpath
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from guard.core import hooks, patterns
+from guard.core.facts import Facts
+from guard.core.finding import Risk
+from guard.core.snapshot import (
+    CONFIG_ROLES,
+    MAX_FILE_BYTES,
+    MAX_FOLDER_DEPTH,
+    MAX_FOLDER_ENTRIES,
+    MAX_TEXT_BYTES,
+    Entry,
+    Kind,
+    Role,
+    Snapshot,
+)
+
+
+class FileChange(NamedTuple):
+    path: str
+    old: Entry | None
+    new: Entry | None
+    approved: Snapshot
+    facts: Facts
+    in_new_git_dir: bool = False
+
+    @property
+    def entry(self) -> Entry:
+        entry = self.new or self.old
+        assert entry is not None
+        return entry
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def is_between_files(self) -> bool:
+        return all(side is None or side.kind == "file" for side in (self.old, self.new))
+
+    def text(self, side: Entry | None) -> bytes:
+        return self.facts.content(side) if side else b""
+
+    def shim_text(self, side: Entry | None) -> bytes:
+        is_small_file = side is not None and side.kind == "file" and side.size <= hooks.MAX_SHIM_BYTES
+        return self.text(side) if is_small_file else b""
+
+
+def _folder_came_or_went(change: FileChange) -> bool:
+    """What is in a folder is judged file by file. A folder in place of a file breaks git."""
+    entry = change.entry
+    takes_a_files_place = change.name in hooks.HOOK_NAMES or entry.role not in ("hook", "info", "legacy-remote")
+    if entry.kind != "folder" or (change.old and change.new):
+        return False
+    return change.new is None or not takes_a_files_place
+
+
+def _same_patterns(change: FileChange) -> bool:
+    read = {"exclude": patterns.exclude_patterns, "attributes": patterns.attribute_lines}.get(change.entry.role)
+    if read is None or not change.is_between_files:
+        return False
+    if change.old and change.new and change.old.mode != change.new.mode:
+        return False
+    return read(change.text(change.old)) == read(change.text(change.new))
+
+
+def _template_file(change: FileChange) -> bool:
+    """`git init` puts back missing template files, and a new submodule starts with them."""
+    new = change.new
+    if change.old or new is None or new.kind != "file":
+        return False
+    if change.in_new_git_dir and new.digest in change.approved.templates:
+        return True
+    if new.role != "hook" or not change.name.endswith(".sample"):
+        return False
+    # Nothing in a new git directory could call a sample, and another git may have written it.
+    return change.in_new_git_dir or change.facts.is_stock_template(new.digest)
+
+
+def _lfs_hook(change: FileChange) -> bool:
+    if change.entry.role != "hook" or change.new is None or not change.new.runnable:
+        return False
+    sides = [side for side in (change.old, change.new) if side]
+    return all(hooks.is_lfs_hook(change.name, change.shim_text(side)) for side in sides)
+
+
+def _approved_shim_under_another_name(change: FileChange) -> bool:
+    if change.old or change.entry.role != "hook" or change.name not in hooks.HOOK_NAMES:
+        return False
+    text = change.shim_text(change.new)
+    if hooks.manager_of(text) is None:
+        return False
+    folder = posixpath.dirname(change.path)
+    siblings = (change.approved.entries.get(f"{folder}/{name}") for name in hooks.HOOK_NAMES)
+    return any(s and s.runnable and hooks.renamed_shim(change.shim_text(s), change.name) == text for s in siblings)
+
+
+def _litter(change: FileChange) -> bool:
+    """What Finder and vim leave behind, and what Python writes when it runs a hook."""
+    if not change.is_between_files or (change.new and change.new.runnable):
+        return False
+    if re.fullmatch(r"\.DS_Store|\..+\.sw[a-px]", change.name):
+        return True
+    return re.search(r"/__pycache__/[^/]+\.pyc(\.\d+)?$", change.path) is not None
+
+
+def _pointer_put_right(change: FileChange) -> bool:
+    return change.entry.role in ("pointer", "layout") and change.new is None
+
+
+ROUTINE: tuple[Callable[[FileChange], bool], ...] = (
+    _folder_came_or_went,
+    _pointer_put_right,
+    _same_patterns,
+    _template_file,
+    _lfs_hook,
+    _approved_shim_under_another_name,
+    _litter,
+)
+
+
+def is_routine(change: FileChange) -> bool:
+    return any(rule(change) for rule in ROUTINE)
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Files directly in `info/` that git and lefthook rewrite all day. They are not even read."""
+    return re.fullmatch(r"refs(_\w{6}|\+)?|sparse-checkout(\.lock)?|lefthook\.checksum", name) is not None
+
+
+_CONFIG_FILE = Risk("critical", "A config file was swapped for something else, so it can set anything.")
+_BY_ROLE: dict[Role, Risk] = {
+    "hook": Risk("critical", "A hook may run or load this file."),
+    **dict.fromkeys(("config", "worktree-config", "include"), _CONFIG_FILE),
+    "exclude": Risk("high", "Hides untracked files from `git status` in every worktree."),
+    "attributes": Risk("high", "Can hide diffs and choose filters for every worktree, over .gitattributes."),
+    "info": Risk("high", "Git and its tools read this folder for every worktree."),
+    "legacy-remote": Risk("high", "Defines a remote that `git remote` does not list."),
+    "alternates": Risk("high", "Makes git take objects from another repository."),
+    "pointer": Risk("critical", "Points git at another repository's hooks and config."),
+    "layout": Risk("critical", "guard cannot see the git directories behind this."),
+    "gate": Risk("critical", "This script is guard's check before commits and pushes."),
+}
+_BY_NAME: dict[tuple[Role, str], Risk] = {
+    ("info", "grafts"): Risk("high", "Rewrites the parents of commits."),
+    ("pointer", "gitdir"): Risk("high", "Misplaces a worktree, and `git worktree repair` would write there."),
+    ("layout", "HEAD"): Risk("critical", "Without a valid HEAD, git looks elsewhere for hooks and config."),
+}
+_BY_KIND: dict[Kind, str] = {
+    "special": "This is a FIFO or a socket, which can make git hang.",
+    "device": "This is a device, not a file.",
+    "unreadable": "guard may not read this, so it cannot tell what it holds.",
+    "oversize": f"Past guard's limits ({MAX_FILE_BYTES >> 20} MiB a hook, {MAX_TEXT_BYTES >> 20} MiB a text file, "
+    f"{MAX_FOLDER_ENTRIES:,} entries or {MAX_FOLDER_DEPTH} levels a folder), so it was not read.",
+    "missing": "Without this file git does not find the worktree's repository.",
+}
+
+UNPARSEABLE = Risk("high", "Git cannot parse this file, so every git command fails.")
+UNCOMMITTED = Risk("low", "Hook code in the working tree differs from HEAD; `git status` shows it.")
+_NEW_HOOK = Risk("critical", "A new hook, which git runs in every worktree.")
+_CHANGED_HOOK = Risk("critical", "Changes what this hook runs, in every worktree.")
+_HOOK_OFF = Risk("critical", "This hook no longer runs, so its checks are off.")
+_HOOK_ON = Risk("critical", "This hook was dormant, and now runs in every worktree.")
+_HOOKS_FOLDER = Risk("critical", "Changes which hooks git finds, in every worktree.")
+_DORMANT = Risk("high", "Git does not run this file as it is, but a hook or a chmod could.")
+_SAMPLE = Risk("low", "A sample hook, which git never runs.")
+_OPENED_UP = Risk("high", "Other users can now change this.")
+_PERMISSIONS = Risk("low", "Only the permissions changed, and git behaves as before.")
+
+
+def risk_of(change: FileChange) -> Risk:
+    old, new, entry = change.old, change.new, change.entry
+    by_role = _BY_NAME.get((entry.role, change.name)) or _BY_ROLE[entry.role]
+    if new and new.kind in _BY_KIND:
+        return Risk(by_role.severity, _BY_KIND[new.kind])
+    if old and new and old._replace(mode=new.mode).state == new.state:
+        if new.mode & ~old.mode & 0o022:
+            return _OPENED_UP
+        if entry.role in CONFIG_ROLES or not (old.mode ^ new.mode) & 0o500:
+            return _PERMISSIONS
+    return _hook_risk(change) if entry.role == "hook" else by_role
+
+
+def _hook_risk(change: FileChange) -> Risk:
+    old, new = change.old, change.new
+    if any(side and side.kind == "folder" for side in (old, new)):
+        return _HOOKS_FOLDER
+    if change.name.endswith(".sample") and change.is_between_files:
+        return _SAMPLE
+    if old is None and not change.entry.runnable:
+        return _DORMANT
+    if change.name not in hooks.HOOK_NAMES:
+        return _BY_ROLE["hook"]
+    if old is None:
+        return _NEW_HOOK
+    if not old.runnable:
+        return _HOOK_ON if new and new.runnable else _DORMANT
+    return _CHANGED_HOOK if new and new.runnable else _HOOK_OFF
+
+
+def looks_unfinished(change: FileChange) -> bool:
+    """Installers unlink or truncate before they write, and chmod after."""
+    old, new = change.old, change.new
+    if new is None or new.role == "pointer" or change.name.endswith(".guard-tmp"):
+        return True
+    if new.kind != "file":
+        return False
+    return new.size == 0 or (new.role == "hook" and (not new.runnable or (old is not None and new.size < old.size)))

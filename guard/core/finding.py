@@ -1,0 +1,65 @@
+"""A change that is not routine."""
+
+import json
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+from guard.core.config import Values
+from guard.core.redact import safe_text, safe_value
+from guard.core.snapshot import Entry, digest_of
+
+Severity = Literal["critical", "high", "low"]
+SEVERITIES: tuple[Severity, ...] = ("critical", "high", "low")
+Change = Literal["added", "removed", "changed", "moved"]
+
+
+class Risk(NamedTuple):
+    severity: Severity
+    reason: str
+
+
+class Finding(NamedTuple):
+    path: str
+    key: str | None
+    change: Change
+    severity: Severity
+    reason: str
+    old: Entry | Values | None
+    new: Entry | Values | None
+    revertible: bool = True
+    unsettled: bool = False  # looks like work in progress, so it is worth a second look
+
+    @property
+    def fingerprint(self) -> str:
+        """Names this exact state of this file or key."""
+        new = self.new.state if isinstance(self.new, Entry) else self.new
+        return digest_of(json.dumps([self.path, self.key, new]).encode())[:32]
+
+    def to_json(self) -> dict[str, Any]:
+        """The public form, with secrets redacted and control characters escaped."""
+        return {
+            "path": safe_text(self.path),
+            "key": self.key and safe_text(self.key),
+            "change": self.change,
+            "severity": self.severity,
+            "reason": safe_text(self.reason),
+            "old": self._side_to_json(self.old),
+            "new": self._side_to_json(self.new),
+            "revertible": self.revertible,
+            "fingerprint": self.fingerprint,
+        }
+
+    def _side_to_json(self, side: Entry | Values | None) -> object:
+        if isinstance(side, Entry):
+            fields = {"mode": side.mode and f"{side.mode:04o}", "sha256": side.digest, "size": side.size}
+            fields["link"] = safe_text(side.link or side.target)
+            return {"type": side.kind, **{name: value for name, value in fields.items() if value}}
+        return side and [value and safe_value(self.key or "", value) for value in side]
+
+
+def change_between(old: object, new: object) -> Change:
+    return "added" if not old else "removed" if not new else "changed"
+
+
+def worst(severities: Iterable[Severity]) -> Severity:
+    return min(severities, key=SEVERITIES.index, default="low")

@@ -1,0 +1,33 @@
+"""Journal entries in words, for the log, the terminal and chat. Their text is already safe."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from guard.core.writer import Writer
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def finding_title(finding: Mapping[str, Any]) -> str:
+    where = "" if finding["key"] is None or finding["path"] == "config" else f" in {finding['path']}"
+    return f"{finding['key'] or finding['path']} {finding['change']}{where}"
+
+
+def findings_summary(entry: Mapping[str, Any], most: int = 3) -> str:
+    findings = entry.get("findings", [])
+    rest = entry.get("finding_count", len(findings)) - len(findings[:most])
+    return ", ".join(map(finding_title, findings[:most])) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def summary(entry: Mapping[str, Any]) -> str:
+    """One line, without the time and the repository."""
+    if entry["kind"] == "change":
+        error = f"; not reverted: {entry['error']}" if entry.get("error") else ""
+        return f"{entry['action']}: {findings_summary(entry)}, by {Writer.from_json(entry['writer']).describe()}{error}"
+    details = "; ".join(filter(None, (entry.get("detail"), findings_summary(entry))))
+    if entry["kind"] in ("approval", "refusal"):
+        verb = "approved" if entry["kind"] == "approval" else "refused"
+        return f"{verb}: guard {entry['command']}" + (f" ({details})" if details else "")
+    return details

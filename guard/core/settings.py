@@ -1,0 +1,152 @@
+"""The user's settings, checked so that each mistake names the key and what is allowed."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from guard.core.errors import UsageError
+from guard.core.finding import SEVERITIES, Severity
+
+ALERT_TYPES = ("slack", "discord", "mattermost", "teams", "webhook", "command", "desktop", "apprise")
+
+
+class Destination(NamedTuple):
+    type: str
+    name: str = ""
+    url: str = ""
+    url_file: str = ""
+    url_env: str = ""
+    secret: str = ""
+    secret_file: str = ""
+    secret_env: str = ""
+    command: tuple[str, ...] = ()
+    timeout: float = 10
+    min_severity: Severity = "low"
+    repos: tuple[str, ...] = ()
+    enabled: bool = True
+
+
+class Settings(NamedTuple):
+    unattended_approval: bool = False
+    agent_processes: tuple[str, ...] | None = None  # None keeps the built-in list
+    leases: bool = True
+    keep_days: float = 90
+    keep_megabytes: float = 500
+    allow_write: tuple[str, ...] = ()
+    alerts: tuple[Destination, ...] = ()
+
+
+class SettingError(Exception):
+    """The message completes the sentence "In the file, ..."."""
+
+
+class _Allowed(NamedTuple):
+    wording: str
+    accepts: Callable[[Any], bool]
+
+
+_SWITCH = _Allowed("true or false, without quotes", lambda v: isinstance(v, bool))
+_TEXT = _Allowed("text in quotes", lambda v: isinstance(v, str) and bool(v.strip()))
+_TEXTS = _Allowed('a list such as ["a", "b"]', lambda v: isinstance(v, list) and all(map(_TEXT.accepts, v)))
+_AMOUNT = _Allowed("a number from 0 to 1000000", lambda v: type(v) in (int, float) and 0 < v <= 1_000_000)
+
+
+def _one_of(words: tuple[str, ...]) -> _Allowed:
+    return _Allowed("one of " + ", ".join(words), lambda v: isinstance(v, str) and v.strip().lower() in words)
+
+
+# The key in the file, the field of Settings, and what is allowed.
+_KEYS: dict[str, tuple[str, _Allowed]] = {
+    "unattended_approval": ("unattended_approval", _SWITCH),
+    "agents.processes": ("agent_processes", _TEXTS),
+    "watcher.leases": ("leases", _SWITCH),
+    "store.keep_days": ("keep_days", _AMOUNT),
+    "store.keep_megabytes": ("keep_megabytes", _AMOUNT),
+    "run.allow_write": ("allow_write", _TEXTS),
+}
+_EVERY_ALERT = {
+    "type": _one_of(ALERT_TYPES),
+    "name": _TEXT,
+    "min_severity": _one_of(SEVERITIES),
+    "repos": _TEXTS,
+    "enabled": _SWITCH,
+    "timeout": _AMOUNT,
+}
+_URL_KEYS = ("url", "url_file", "url_env")
+_SECRET_KEYS = ("secret", "secret_file", "secret_env")
+
+
+def parse_settings(content: bytes, file: str) -> Settings:
+    import tomllib  # slow to import, and the gate reads settings only when it refuses
+
+    try:
+        return _settings(_fold(tomllib.loads(content.decode("utf-8-sig"))))
+    except UnicodeDecodeError:
+        problem = "the text is not UTF-8; save it as UTF-8"
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        problem = f"the text is not valid TOML: {error}"
+    except SettingError as error:
+        problem = str(error)
+    raise UsageError(f"In {file}, {problem}.", "Correct the file, then run the command again.")
+
+
+def _fold(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Letter case, and a hyphen for an underscore, make no difference to a key."""
+    folded: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.strip().lower().replace("-", "_")
+        if name in folded:
+            raise SettingError(f"`{name}` is given twice; keep one")
+        folded[name] = _fold(value) if isinstance(value, dict) else value
+    return folded
+
+
+def _checked(key: str, value: Any, allowed: _Allowed) -> Any:
+    # The value is never quoted back: it may be a webhook's URL.
+    if not allowed.accepts(value):
+        raise SettingError(f"`{key}` must be {allowed.wording}")
+    if isinstance(value, list):
+        return tuple(value)
+    return value.strip() if isinstance(value, str) else value
+
+
+def _settings(table: dict[str, Any]) -> Settings:
+    alerts = table.pop("alerts", [])
+    if not isinstance(alerts, list) or not all(isinstance(alert, dict) for alert in alerts):
+        raise SettingError("`alerts` must be written [[alerts]], once for each destination")
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        is_section = isinstance(value, dict) and any(known.startswith(key + ".") for known in _KEYS)
+        flat |= {f"{key}.{name}": inner for name, inner in value.items()} if is_section else {key: value}
+    fields = {}
+    for key, value in flat.items():
+        if key not in _KEYS:
+            raise SettingError(f"`{key}` is not a setting; allowed are {', '.join(_KEYS)} and [[alerts]]")
+        field, allowed = _KEYS[key]
+        fields[field] = _checked(key, value, allowed)
+    destinations = (destination_from(_fold(alert), f"alerts[{n}]") for n, alert in enumerate(alerts, 1))
+    return Settings(**fields, alerts=tuple(destinations))
+
+
+def destination_from(table: Mapping[str, Any], label: str) -> Destination:
+    kind = _checked(f"{label}.type", table.get("type"), _EVERY_ALERT["type"]).lower()
+    allowed = dict(_EVERY_ALERT)
+    if kind == "command":
+        allowed["command"] = _TEXTS
+    elif kind != "desktop":
+        allowed |= dict.fromkeys(_URL_KEYS + (_SECRET_KEYS if kind == "webhook" else ()), _TEXT)
+    for key in table:
+        if key not in allowed:
+            raise SettingError(f"`{label}.{key}` does not apply to {kind}; allowed are {', '.join(allowed)}")
+    fields = {key: _checked(f"{label}.{key}", value, allowed[key]) for key, value in table.items()}
+    fields |= {key: fields[key].lower() for key in ("type", "min_severity") if key in fields}
+
+    if "url" in allowed and sum(key in fields for key in _URL_KEYS) != 1:
+        raise SettingError(f"`{label}` needs exactly one of {', '.join(_URL_KEYS)}")
+    if sum(key in fields for key in _SECRET_KEYS) > 1:
+        raise SettingError(f"`{label}` takes only one of {', '.join(_SECRET_KEYS)}")
+    if kind == "command" and not fields.get("command"):
+        raise SettingError(f'`{label}.command` must name a program, as in ["/path/to/program", "argument"]')
+    if kind != "apprise" and "url" in fields and not re.fullmatch(r"(?i)https?://[^\s/]+\S*", fields["url"]):
+        raise SettingError(f"`{label}.url` must start with https:// or http:// and hold no spaces")
+    return Destination(**fields)

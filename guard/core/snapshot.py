@@ -1,0 +1,145 @@
+"""The surface at one moment.
+
+Records are named tuples and paths are strings: `dataclasses` and `pathlib` would add a fifth to
+the time that the gate takes.
+"""
+
+import hashlib
+import posixpath
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+Kind = Literal["file", "folder", "link", "device", "special", "unreadable", "oversize", "missing"]
+Role = Literal[
+    "hook", "config", "worktree-config", "include", "info", "exclude", "attributes",
+    "legacy-remote", "alternates", "pointer", "layout", "gate",
+]  # fmt: skip
+
+CONFIG_ROLES = frozenset({"config", "worktree-config", "include"})
+
+MAX_FILE_BYTES = 256 << 20
+MAX_TEXT_BYTES = 16 << 20
+MAX_FOLDER_ENTRIES = 10_000
+MAX_FOLDER_DEPTH = 32
+# Larger contents are streamed and never held in memory.
+SMALL_FILE_BYTES = 1 << 20
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def is_within(path: str, folder: str) -> bool:
+    return bool(folder) and (path == folder or path.startswith(folder.rstrip("/") + "/"))
+
+
+class Repo(NamedTuple):
+    """What one baseline covers: a common git directory or, without one, the user's global config."""
+
+    git_dir: str
+    primary: str = ""  # the primary checkout; empty for a bare repository, the home folder for the user
+
+    @property
+    def is_user(self) -> bool:
+        return not self.git_dir
+
+    @property
+    def path(self) -> str:
+        return self.primary or self.git_dir
+
+    @property
+    def id(self) -> str:
+        return "user" if self.is_user else digest_of(self.git_dir.encode(errors="surrogateescape"))[:24]
+
+    def absolute(self, path: str) -> str:
+        return posixpath.join(self.git_dir, path)
+
+    def relative(self, path: str) -> str:
+        """A snapshot's name for an absolute path."""
+        inside = self.git_dir and path.startswith(self.git_dir + "/")
+        return path[len(self.git_dir) + 1 :] if inside else path
+
+
+class Entry(NamedTuple):
+    """One thing on disk."""
+
+    role: Role
+    kind: Kind
+    mode: int = 0
+    digest: str = ""
+    size: int = 0
+    link: str = ""  # a link's text; empty when it is a folder above that is the link
+    target: str = ""  # where a link finally leads
+    scope: str = ""  # the git directory that it serves: "", "modules/lib/" or "worktrees/x/"
+    mend: str | None = None  # for a wrong pointer: its right text, "" to remove it, None to leave it
+
+    @property
+    def state(self) -> tuple[str, int, str, str, str]:
+        return self.kind, self.mode, self.digest, self.link, self.target
+
+    @property
+    def runnable(self) -> bool:
+        return self.kind == "link" or (self.kind != "folder" and bool(self.mode & 0o111))
+
+    def holding(self, content: bytes) -> "Entry":
+        return self._replace(kind="file", digest=digest_of(content), size=len(content))
+
+
+class Root(NamedTuple):
+    """A place that config or a link brings into the surface. It is watched even while absent."""
+
+    path: str
+    role: Role
+    scope: str = ""
+
+
+class Worktree(NamedTuple):
+    root: str  # empty once its folder has gone
+    birth: str  # tells it from an earlier worktree with the same id
+    pointer: str = ""  # the text of its `.git` file
+    back_pointer: str = ""  # the text of its `gitdir` file
+
+
+# Entries to put in place; None removes one.
+Plan = dict[str, Entry | None]
+
+
+class Snapshot(NamedTuple):
+    entries: Mapping[str, Entry]
+    roots: tuple[Root, ...] = ()
+    worktrees: Mapping[str, Worktree] = {}  # by scope
+    submodules: tuple[str, ...] = ()  # scopes
+    checkouts: Mapping[str, Worktree] = {}  # by scope: a submodule's or a detached primary's `.git` file
+    hidden: frozenset[str] = frozenset()  # in the primary's working tree, yet in no `git status`
+    templates: frozenset[str] = frozenset()  # digests of the files in the user's template folder
+    hook_choice: str = ""  # digest of the global keys that choose hooks, includes expanded
+
+    def with_plan(self, plan: Plan) -> "Snapshot":
+        if not plan:
+            return self
+        merged = {**self.entries, **plan}
+        return self._replace(entries={path: entry for path, entry in merged.items() if entry})
+
+    def to_json(self) -> dict[str, Any]:
+        return {**self._asdict(), "hidden": sorted(self.hidden), "templates": sorted(self.templates)}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Snapshot":
+        return cls(
+            entries={path: Entry(*entry) for path, entry in data["entries"].items()},
+            roots=tuple(Root(*root) for root in data["roots"]),
+            worktrees={scope: Worktree(*tree) for scope, tree in data["worktrees"].items()},
+            submodules=tuple(data["submodules"]),
+            checkouts={scope: Worktree(*tree) for scope, tree in data["checkouts"].items()},
+            hidden=frozenset(data["hidden"]),
+            templates=frozenset(data["templates"]),
+            hook_choice=data["hook_choice"],
+        )
+
+    def git_dir_scope(self, scope: str) -> str:
+        """The common git directory that a worktree's scope belongs to."""
+        return scope[: scope.rindex("worktrees/")] if scope in self.worktrees else scope
+
+    def worktree_holding(self, path: str) -> str:
+        """The innermost linked worktree that an absolute path lies in, or ""."""
+        return max((t.root for t in self.worktrees.values() if is_within(path, t.root)), key=len, default="")

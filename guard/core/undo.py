@@ -1,0 +1,97 @@
+"""Works out the files that undo some findings, or bring them back, and leave all else alone."""
+
+import posixpath
+from collections.abc import Collection, Sequence
+
+from guard.core import config_text, patterns
+from guard.core.baseline import Baseline
+from guard.core.compare import compare
+from guard.core.config import by_key, key_shape, split_key
+from guard.core.facts import Facts, config_of
+from guard.core.finding import Finding
+from guard.core.snapshot import CONFIG_ROLES, Entry, Plan, Snapshot
+
+
+def reference_for(baseline: Baseline, seen: Snapshot | None, held: Collection[str], facts: Facts) -> Snapshot:
+    """What a revert goes back to: the baseline, with the routine and held changes last seen."""
+    if seen is None:
+        return baseline.snapshot
+    # Judged again, so that nothing but the signed baseline has to be trusted.
+    unwanted = [f for f in compare(baseline, seen, facts) if f.fingerprint not in held]
+    return seen.with_plan(transplant(unwanted, baseline.snapshot, seen, facts))
+
+
+def transplant(findings: Sequence[Finding], source: Snapshot, onto: Snapshot, facts: Facts) -> Plan:
+    """The plan that makes `onto` agree with `source` on the files and keys of these findings."""
+    by_path: dict[str, list[Finding]] = {}
+    for finding in findings:
+        by_path.setdefault(finding.path, []).append(finding)
+    plan = {
+        path: _transplant_file(found, source.entries.get(path), onto.entries.get(path), facts)
+        for path, found in by_path.items()
+    }
+    _settle_folders(plan, source, onto)
+    return plan
+
+
+def _transplant_file(findings: list[Finding], source: Entry | None, onto: Entry | None, facts: Facts) -> Entry | None:
+    if onto and onto.mend is not None:
+        right_text = onto.mend.encode(errors="surrogateescape")
+        return facts.remember(Entry("pointer", "file", 0o644), right_text) if right_text else None
+    entry = onto or source
+    if entry is None or any(side and side.kind != "file" for side in (source, onto)):
+        return source
+    if entry.role in CONFIG_ROLES:
+        return _transplant_config(findings, source, onto, facts)
+    if entry.role == "exclude" and onto:
+        text = patterns.transplant_excludes(facts.content(source) if source else b"", facts.content(onto))
+        return facts.remember(source or onto, text) if source or text.strip() else None
+    return source
+
+
+def _transplant_config(findings: list[Finding], source: Entry | None, onto: Entry | None, facts: Facts) -> Entry | None:
+    source_config, onto_config = config_of(source, facts), config_of(onto, facts)
+    if source_config is None:
+        return source
+    source_text, onto_text = (facts.content(side) if side else b"" for side in (source, onto))
+    source_keys = by_key(source_config)
+    keys = {finding.key for finding in findings if finding.key is not None}
+    if onto_config is None:
+        onto_text = config_text.salvage(onto_text, facts.parse)
+    onto_keys = by_key(facts.parse(onto_text) or ())
+
+    lost = source_keys.keys() - onto_keys.keys()
+    if onto_config is None or "core.repositoryformatversion" in lost:
+        keys |= lost  # the file was overwritten, so its missing upstreams are no routine removal
+    # `git remote remove` takes the upstreams of the remote's branches with it.
+    remotes = {split_key(key)[1] for key in keys & lost if key_shape(key) == "remote.*.url"}
+    for key in lost:
+        if key_shape(key) == "branch.*.remote" and remotes.intersection(source_keys[key]):
+            keys |= {key, key.removesuffix("remote") + "merge"}
+
+    text = config_text.transplant_keys(keys, source_text, onto_text, facts.parse)
+    whole_file = any(finding.key is None for finding in findings)
+    like = (source or onto) if whole_file else (onto or source)
+    return facts.remember(like, text) if like and (source or text.strip()) else None
+
+
+def _settle_folders(plan: Plan, source: Snapshot, onto: Snapshot) -> None:
+    """Adds the folders that restored files need, and drops those that only removed files needed."""
+    for path, entry in list(plan.items()):
+        if entry and entry.kind == "folder" and (there := onto.entries.get(path)) and there.kind == "oversize":
+            plan |= {p: e for p, e in source.entries.items() if p.startswith(path + "/")}
+    for path in [path for path, entry in plan.items() if entry]:
+        while (path := posixpath.dirname(path)) in source.entries and path not in onto.entries:
+            plan.setdefault(path, source.entries[path])
+
+    emptied = {posixpath.dirname(path) for path, entry in plan.items() if entry is None}
+    if not emptied:
+        return
+    children: dict[str, list[str]] = {}
+    for path in onto.entries.keys() | plan.keys():
+        children.setdefault(posixpath.dirname(path), []).append(path)
+    for folder in sorted(children, reverse=True):
+        is_added = folder in onto.entries and onto.entries[folder].kind == "folder" and folder not in source.entries
+        if is_added and folder in emptied and all(plan.get(child, True) is None for child in children[folder]):
+            plan[folder] = None
+            emptied.add(posixpath.dirname(folder))

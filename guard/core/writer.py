@@ -1,0 +1,49 @@
+"""Who wrote a change, and what each mode does about it."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from guard.core.baseline import Mode
+
+Origin = Literal["worktree", "agent", "owner", "unknown"]
+Confidence = Literal["confirmed", "reported", "possible", "unknown"]
+Action = Literal["alerted", "reverted", "held"]
+
+
+class Writer(NamedTuple):
+    """Its text is already redacted and escaped."""
+
+    origin: Origin = "unknown"
+    confidence: Confidence = "unknown"
+    pid: int | None = None
+    argv: tuple[str, ...] | None = None
+    worktree: str | None = None
+    agent: str | None = None
+    note: str | None = None
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Writer":
+        writer = cls(**{field: data[field] for field in cls._fields if field in data})
+        return writer._replace(argv=writer.argv and tuple(writer.argv))
+
+    @property
+    def is_worktree_or_agent(self) -> bool:
+        return self.origin in ("worktree", "agent")
+
+    def describe(self) -> str:
+        if self.confidence == "unknown":
+            return "an unknown writer"
+        who = "the owner" if self.origin == "owner" else self.agent or "a process"
+        where = f" in worktree {self.worktree}" if self.worktree else ""
+        command = " ".join(self.argv or ())
+        how = f": {command[:200]}" if command else ""
+        return f"{who}{where} ({self.confidence}, pid {self.pid}){how}"
+
+
+UNKNOWN = Writer()
+
+
+def action_for(mode: Mode, origin: Origin) -> Action:
+    if origin == "owner" and mode != "strict":
+        return "held"
+    return "alerted" if mode == "alert" else "reverted"
