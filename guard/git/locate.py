@@ -1,0 +1,140 @@
+"""Finds repositories by reading their files. It never runs git and never follows a `commondir`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from guard.core.baseline import Identity
+from guard.core.config import by_key, truth
+from guard.core.snapshot import Repo
+from guard.git.view import read_config
+from guard.system.files import birth_of, names_in, read_or_empty, remove_if_there
+
+MAX_POINTER_BYTES = 8192
+_TOKEN_FILE = "guard-id"
+_NOT_WORTH_SEARCHING = frozenset({"node_modules", "__pycache__", "site-packages", ".venv", ".cache", ".Trash"})
+
+
+class Location(NamedTuple):
+    repo: Repo
+    checkout: str  # the working tree that the path lies in; empty inside a bare repository
+    linked: bool = False
+    doubtful: bool = False  # found through a `.git` file that nothing confirms
+
+
+def is_git_dir(path: str) -> bool:
+    return os.path.lexists(f"{path}/HEAD") and os.path.isdir(f"{path}/objects") and os.path.isdir(f"{path}/refs")
+
+
+def pointer_text(path: str) -> str:
+    return os.fsdecode(read_or_empty(path, MAX_POINTER_BYTES))
+
+
+def resolve(folder: str, named: str) -> str:
+    return "" if not named or "\0" in named else os.path.realpath(os.path.join(folder, named))
+
+
+def dot_git_target(checkout: str, text: str) -> str:
+    """Where the text of a `.git` file leads, or "" if git would reject it."""
+    return resolve(checkout, text.removeprefix("gitdir: ").rstrip("\r\n")) if text.startswith("gitdir: ") else ""
+
+
+def named_checkout(admin_dir: str, text: str) -> str:
+    """The worktree that the text of a `gitdir` file names, or "" if it names no `.git`."""
+    folder, name = os.path.split(text.rstrip())
+    return resolve(admin_dir, folder) if name == ".git" else ""
+
+
+def is_worktree_of(checkout: str, admin_dir: str) -> bool:
+    """Whether a linked worktree's git directory points back at this checkout."""
+    is_admin_dir = os.path.basename(os.path.dirname(admin_dir)) == "worktrees"
+    return is_admin_dir and named_checkout(admin_dir, pointer_text(f"{admin_dir}/gitdir")) == checkout
+
+
+def linked_worktrees(git_dir: str) -> dict[str, str]:
+    """Each linked worktree's own git directory, and the checkout that it names."""
+    admin_dirs = (f"{git_dir}/worktrees/{name}" for name in names_in(f"{git_dir}/worktrees"))
+    return {admin: named_checkout(admin, pointer_text(f"{admin}/gitdir")) for admin in admin_dirs}
+
+
+def common_dir_of(git_dir: str) -> str:
+    above, parent = os.path.split(os.path.dirname(git_dir))
+    return above if parent == "worktrees" and is_git_dir(above) else git_dir
+
+
+def outermost_git_dir(git_dir: str) -> str:
+    """The common git directory whose `worktrees/` or `modules/` holds this one."""
+    parts = git_dir.split("/")
+    for index, part in enumerate(parts):
+        if part in ("worktrees", "modules") and is_git_dir(above := "/".join(parts[:index])):
+            return above
+    return git_dir
+
+
+def locate(path: str) -> Location | None:
+    """The repository that a path lies in. A submodule belongs to its superproject."""
+    folder = os.path.realpath(path)
+    while True:
+        dot_git = os.path.join(folder, ".git")
+        if os.path.isdir(dot_git) and is_git_dir(real := os.path.realpath(dot_git)):
+            return Location(Repo(real, folder), folder, doubtful=real != dot_git)
+        if os.path.lexists(dot_git) and not os.path.isdir(dot_git):
+            return _through_pointer(folder)
+        if is_git_dir(folder):
+            repo = _repo_of(outermost_git_dir(folder))
+            return Location(repo, repo.primary)
+        if folder == "/":
+            return None
+        folder = os.path.dirname(folder)
+
+
+def _through_pointer(checkout: str) -> Location:
+    target = dot_git_target(checkout, pointer_text(f"{checkout}/.git")) or f"{checkout}/.git"
+    common = outermost_git_dir(target)
+    if common == target:
+        return Location(Repo(target, checkout), checkout, doubtful=True)
+    inner = target.removeprefix(common)
+    if "/modules/" in inner and (above := locate(os.path.dirname(checkout))) and above.repo.git_dir == common:
+        return above
+    return Location(_repo_of(common), checkout, linked=True, doubtful=not is_worktree_of(checkout, target))
+
+
+def _repo_of(git_dir: str) -> Repo:
+    above, name = os.path.split(git_dir)
+    is_primary = name == ".git" or dot_git_target(above, pointer_text(f"{above}/.git")) == git_dir
+    return Repo(git_dir, above if is_primary else "")
+
+
+def is_bare(repo: Repo) -> bool:
+    return not repo.primary or bool(truth(by_key(read_config(f"{repo.git_dir}/config")).get("core.bare", ("0",))[-1]))
+
+
+def repositories_below(top: str) -> Iterator[Repo]:
+    """Links are not followed. Worktrees and submodules lead to their repository, so one can come twice."""
+    for folder, subfolders, files in os.walk(top):
+        is_bare_repository = "HEAD" in files and is_git_dir(folder)
+        found = locate(folder) if is_bare_repository or ".git" in subfolders or ".git" in files else None
+        if found and is_git_dir(found.repo.git_dir):
+            yield found.repo
+        skipped = {".git", *_NOT_WORTH_SEARCHING}
+        subfolders[:] = [] if is_bare_repository else sorted(set(subfolders) - skipped)
+
+
+def identity_of(git_dir: str) -> Identity:
+    inode, generation = birth_of(git_dir)
+    return Identity(pointer_text(f"{git_dir}/{_TOKEN_FILE}").strip(), f"{inode}:{generation}" if generation else "")
+
+
+def give_identity(git_dir: str) -> Identity:
+    """A repository that cannot be written to goes by its folder alone."""
+    if not identity_of(git_dir).token:
+        with suppress(OSError):
+            remove_identity(git_dir)
+            with open(f"{git_dir}/{_TOKEN_FILE}", "x") as file:
+                file.write(os.urandom(16).hex() + "\n")
+    return identity_of(git_dir)
+
+
+def remove_identity(git_dir: str) -> None:
+    remove_if_there(f"{git_dir}/{_TOKEN_FILE}")

@@ -1,0 +1,197 @@
+"""Reads places into entries: the ones that every git directory has, and any that it is given."""
+
+import os
+from itertools import islice
+
+from guard.core.file_rules import is_bookkeeping
+from guard.core.snapshot import MAX_FOLDER_DEPTH, MAX_FOLDER_ENTRIES, Entry, Plan, Role, Root, Snapshot, Worktree
+from guard.git.facts import RepoFacts
+from guard.git.pointers import Pointers
+from guard.git.reader import DigestCache, Lookout, read_entry
+
+GATE_SCRIPT = "guard-gate"
+CHAINED_HOOKS = "hooks.chained"
+
+_GIT_DIR_PARTS: dict[str, Role] = {
+    "config": "config",
+    "config.worktree": "worktree-config",
+    "hooks": "hook",
+    "info": "info",
+    "remotes": "legacy-remote",
+    "branches": "legacy-remote",
+}
+_GATE_PARTS: dict[str, Role] = {GATE_SCRIPT: "gate", CHAINED_HOOKS: "hook"}
+_INFO_ROLES: dict[str, Role] = {"exclude": "exclude", "attributes": "attributes"}
+_FOLDER_ROLES = ("hook", "info", "legacy-remote")
+
+
+class _TooLargeError(Exception):
+    pass
+
+
+class Places:
+    """One capture in the making. `overlay` stands in for the disk at its paths."""
+
+    def __init__(
+        self,
+        facts: RepoFacts,
+        known: Snapshot,
+        *,
+        overlay: Plan | None = None,
+        lookout: Lookout | None = None,
+        cache: DigestCache | None = None,
+    ) -> None:
+        self.repo, self.facts, self.known = facts.repo, facts, known
+        self.entries: dict[str, Entry] = {}
+        self.worktrees: dict[str, Worktree] = {}
+        self.submodules: list[str] = []
+        self.pointers = Pointers(self.repo, self._read, lookout)
+        self._overlay, self._lookout, self._cache = overlay or {}, lookout, cache
+        self._roots: dict[str, Root] = {}
+        self._overlay_names: dict[str, set[str]] = {}
+        for path in self._overlay:
+            self._overlay_names.setdefault(os.path.dirname(path), set()).add(os.path.basename(path))
+
+    def snapshot(self) -> Snapshot:
+        faults = {p: e for p, e in self.pointers.faults.items() if p not in self._overlay}
+        return self.known._replace(
+            entries=self.entries | faults,
+            roots=tuple(self._roots.values()),
+            worktrees=self.worktrees,
+            submodules=tuple(self.submodules),
+        )
+
+    def _read(self, absolute: str, role: Role, scope: str) -> Entry | None:
+        return read_entry(absolute, role, scope, self.facts.fresh, self._cache)
+
+    def _look(self, path: str, role: Role, scope: str) -> Entry | None:
+        if path in self._overlay:
+            entry = self._overlay[path]
+            return entry and entry._replace(role=role, scope=scope)
+        absolute = self.repo.absolute(path)
+        if self._lookout and not path.endswith(".sample") and os.path.isfile(absolute):
+            self._lookout.file(absolute, role)
+        return self._read(absolute, role, scope)
+
+    def _add(self, path: str, role: Role, scope: str) -> None:
+        """A file, or a folder with all that it holds."""
+        if self._lookout:
+            self._lookout.name_in_folder(self.repo.absolute(path))
+        found: dict[str, Entry] = {}
+        try:
+            self._descend(path, role, scope, found, depth=0)
+        except _TooLargeError:
+            found = {path: found[path]._replace(kind="oversize")}
+        for found_path, entry in found.items():
+            self.entries.setdefault(found_path, entry)
+
+    def _descend(self, path: str, role: Role, scope: str, found: dict[str, Entry], depth: int) -> None:
+        entry = self._look(path, role, scope)
+        if entry is None:
+            return
+        found[path] = entry
+        if entry.kind != "folder" or role not in _FOLDER_ROLES:
+            return
+        names = self._list(path)
+        if names is None:
+            found[path] = entry._replace(kind="unreadable")
+            return
+        if depth >= MAX_FOLDER_DEPTH or len(found) + len(names) > MAX_FOLDER_ENTRIES:
+            raise _TooLargeError
+        for name in names:
+            child = f"{path}/{name}"
+            if role == "info" and depth == 0:
+                if not (is_bookkeeping(name) and not os.path.isdir(self.repo.absolute(child))):
+                    self._descend(child, _INFO_ROLES.get(name, role), scope, found, depth + 1)
+            # A team's hooks folder is often a clone, and its own git directory is no hook.
+            elif name != ".git" or not path.startswith("/"):
+                self._descend(child, role, scope, found, depth + 1)
+
+    def _list(self, path: str) -> list[str] | None:
+        """None if the folder may not be read."""
+        absolute = self.repo.absolute(path)
+        if self._lookout:
+            self._lookout.whole_folder(absolute)
+        names = set(self._overlay_names.get(path, ()))
+        try:
+            if not os.path.islink(absolute):
+                with os.scandir(absolute) as listing:
+                    names.update(item.name for item in islice(listing, MAX_FOLDER_ENTRIES + 1))
+                os.lstat(f"{absolute}/.")  # listing needs only the read bit
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError:
+            return None
+        return sorted(names)
+
+    def add_root(self, root: Root) -> None:
+        """A place that may lie anywhere, so that a folder above it may be a link."""
+        if root.path in self._roots or root.path in self.entries:
+            return
+        self._roots[root.path] = root
+        self._add_behind_links(*root)
+
+    def _add_behind_links(self, path: str, role: Role, scope: str) -> None:
+        absolute = self.repo.absolute(path)
+        above = os.path.dirname(absolute)
+        if os.path.realpath(above) == above or self._overlay.get(self.repo.relative(above)):
+            self._add(path, role, scope)
+            return
+        if self._lookout:
+            self._lookout.name_in_folder(absolute)
+        self.entries[path] = Entry(role, "link", target=os.path.realpath(absolute), scope=scope)
+
+    def add_fixed_places(self) -> None:
+        pending = [] if self.repo.is_user else [""]
+        while pending:
+            scope = pending.pop()
+            for name, role in (_GIT_DIR_PARTS | ({} if scope else _GATE_PARTS)).items():
+                self._add(scope + name, role, scope)
+            self._add_behind_links(scope + "objects/info/alternates", "alternates", scope)
+            self.pointers.check_git_dir(scope)
+            submodules = self._find_submodules(scope + "modules", scope)
+            for admin in self._subfolders(scope + "worktrees", scope):
+                own = admin + "/"
+                self.worktrees[own] = self.pointers.check_worktree(own, self.known.worktrees.get(own))
+                self._add(own + "config.worktree", "worktree-config", own)
+                submodules += self._find_submodules(own + "modules", own)
+            self.submodules += submodules
+            pending += submodules
+
+    def _subfolders(self, path: str, scope: str) -> list[str]:
+        """The folders in one of git's own. A link or a closed folder there could hide a git directory."""
+        absolute = self.repo.absolute(path)
+        if self._lookout:
+            self._lookout.name_in_folder(absolute)
+        if not os.path.lexists(absolute) or not self._is_open_folder(path, scope):
+            return []
+        names = self._list(path) or []
+        if len(names) > MAX_FOLDER_ENTRIES or path.count("/") > MAX_FOLDER_DEPTH:
+            self.entries[path] = Entry("layout", "oversize", scope=scope)
+            return []
+        return [f"{path}/{name}" for name in names if self._is_open_folder(f"{path}/{name}", scope)]
+
+    def _is_open_folder(self, path: str, scope: str) -> bool:
+        absolute = self.repo.absolute(path)
+        if os.path.islink(absolute):
+            self.entries[path] = Entry("layout", "link", link=os.readlink(absolute), scope=scope)
+        elif os.path.isdir(absolute):
+            if os.access(absolute, os.R_OK | os.X_OK):
+                return True
+            if os.path.isdir(absolute):
+                self.entries[path] = Entry("layout", "unreadable", scope=scope)
+        return False
+
+    def _find_submodules(self, path: str, scope: str) -> list[str]:
+        """A submodule's name may hold slashes, so its git directory can be at any depth."""
+        scopes = []
+        for folder in self._subfolders(path, scope):
+            marks = [self.repo.absolute(f"{folder}/{name}") for name in ("HEAD", "config", "commondir")]
+            if self._lookout:
+                for mark in marks:
+                    self._lookout.name_in_folder(mark)
+            if any(os.path.lexists(mark) and not os.path.isdir(mark) for mark in marks):
+                scopes.append(folder + "/")
+            else:
+                scopes += self._find_submodules(folder, scope)
+        return scopes

@@ -1,0 +1,109 @@
+"""Runs git so that nothing in a repository or in the caller's environment can steer it."""
+
+import os
+import re
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+
+from guard.core.config import Config
+from guard.core.errors import GuardError
+from guard.core.redact import safe_text
+from guard.core.snapshot import digest_of
+
+_TIMEOUT_SECONDS = 20
+_SEALED = {
+    "GIT_DIR": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "LC_ALL": "C",
+}
+
+
+class GitError(GuardError):
+    pass
+
+
+def run(
+    arguments: Sequence[str],
+    environment: Mapping[str, str],
+    *,
+    stdin: bytes = b"",
+    cwd: str = "/",
+    timeout: float | None = _TIMEOUT_SECONDS,
+    accept: Sequence[int] = (0,),
+) -> subprocess.CompletedProcess[bytes]:
+    # A relative folder on PATH would find a `git` planted in a working tree.
+    path = os.pathsep.join(folder for folder in os.get_exec_path() if os.path.isabs(folder))
+    try:
+        done = subprocess.run(
+            ["git", "--no-pager", *arguments],
+            input=stdin,
+            capture_output=True,
+            cwd=cwd,
+            env={**environment, "PATH": path},
+            timeout=timeout,
+        )
+    except subprocess.TimeoutExpired:
+        raise GitError(f"`git {arguments[0]}` gave no answer in {timeout} s.", "Run: guard verify") from None
+    except OSError as error:
+        if error.filename == cwd:
+            raise
+        raise GitError(f"Cannot run git: {error.strerror}.", "Install git 2.39 or later on PATH.") from None
+    if done.returncode not in accept:
+        raise GitError(f"`git {arguments[0]}` failed: {safe_text(os.fsdecode(done.stderr).strip()[-400:])}")
+    return done
+
+
+def run_sealed(
+    *arguments: str,
+    stdin: bytes = b"",
+    cwd: str = "/",
+    accept: Sequence[int] = (0,),
+    variables: Mapping[str, str] | None = None,
+) -> subprocess.CompletedProcess[bytes]:
+    """Git with no repository and no config, but for what `variables` give it."""
+    return run(arguments, {**_SEALED, **(variables or {})}, stdin=stdin, cwd=cwd, accept=accept)
+
+
+def version() -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(rb"\d+", run_sealed("version").stdout)[:2])
+
+
+class _RecentConfigs:
+    """A watcher meets the same few texts again and again. Bounded by their length."""
+
+    _MAX_BYTES = 2 << 20
+    _MIN_COUNT = 4
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._parsed: dict[str, tuple[Config | None, int]] = {}
+        self._bytes = 0
+
+    def parse(self, text: bytes) -> Config | None:
+        digest = digest_of(text)
+        known = self._parsed.get(digest) or (_parse(text), len(text) + 2048)
+        with self._lock:
+            if self._parsed.pop(digest, None) is None:
+                self._bytes += known[1]
+            self._parsed[digest] = known
+            while self._bytes > self._MAX_BYTES and len(self._parsed) > self._MIN_COUNT:
+                self._bytes -= self._parsed.pop(next(iter(self._parsed)))[1]
+        return known[0]
+
+
+def _parse(text: bytes) -> Config | None:
+    if not text:
+        return ()
+    # Unlike a named file, standard input has its includes followed by default.
+    done = run_sealed("config", "--file", "-", "--no-includes", "-z", "--list", stdin=text, accept=(0, 128))
+    if done.returncode and b"bad config line" not in done.stderr:
+        raise GitError(f"git could not read a config file: {safe_text(os.fsdecode(done.stderr).strip())}")
+    records = (record.partition("\n") for record in os.fsdecode(done.stdout).split("\0")[:-1])
+    return None if done.returncode else tuple((key, value if has_value else None) for key, has_value, value in records)
+
+
+parse_config = _RecentConfigs().parse

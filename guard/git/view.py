@@ -1,0 +1,106 @@
+"""Asks git about a checkout without letting the repository's config or hooks near it.
+
+`git ls-files` alone runs a planted `core.fsmonitor`, and `-c` cannot switch every such key off. So
+git gets a stand-in git directory: the real objects, refs and index, with a config of guard's own.
+"""
+
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from guard.core.config import Config
+from guard.core.config_text import render
+from guard.core.snapshot import MAX_TEXT_BYTES
+from guard.git.run import parse_config, run_sealed
+from guard.system.files import read_or_empty
+
+# Keys that describe the data and name no program.
+_CARRIED_KEYS = frozenset({
+    "core.repositoryformatversion", "extensions.objectformat", "extensions.refstorage", "core.filemode",
+    "core.symlinks", "core.ignorecase", "core.precomposeunicode", "core.autocrlf", "core.eol", "core.excludesfile",
+})  # fmt: skip
+
+
+def global_config_files() -> list[str]:
+    """Lowest precedence first."""
+    home = os.path.expanduser("~")
+    config_home = os.environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
+    files = [f"{config_home}/git/config", f"{home}/.gitconfig"]
+    chosen = os.environ.get("GIT_CONFIG_GLOBAL", "")
+    return [*files, chosen] if os.path.isabs(chosen) and chosen not in (*files, os.devnull) else files
+
+
+def read_config(path: str) -> Config:
+    """One file's own keys. Empty if it is absent or broken."""
+    return parse_config(read_or_empty(path, MAX_TEXT_BYTES, follow=True)) or ()
+
+
+def read_config_with_includes(path: str, depth: int = 0) -> Config:
+    """The keys that hold whatever the branch or folder: conditional includes are left out."""
+    config: list[tuple[str, str | None]] = []
+    for key, value in read_config(path):
+        config.append((key, value))
+        # Git allows ten levels, but each level can multiply the work.
+        if key == "include.path" and value and depth < 3 and len(config) < 100_000:
+            target = os.path.join(os.path.dirname(path), os.path.expanduser(value))
+            config += read_config_with_includes(target, depth + 1)
+    return tuple(config)
+
+
+def read_global_config() -> Config:
+    return tuple(item for path in global_config_files() for item in read_config_with_includes(path))
+
+
+class View:
+    def __init__(self, stand_in: str, checkout: str, index: str) -> None:
+        self._checkout = checkout or "/"
+        self._variables = {"GIT_DIR": stand_in, "GIT_INDEX_FILE": index, "GIT_LITERAL_PATHSPECS": "1"}
+        self._variables |= {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
+        if checkout:
+            self._variables["GIT_WORK_TREE"] = checkout
+
+    def run(
+        self, *arguments: str, stdin: bytes = b"", accept: Sequence[int] = (0,)
+    ) -> subprocess.CompletedProcess[bytes]:
+        return run_sealed(*arguments, stdin=stdin, cwd=self._checkout, accept=accept, variables=self._variables)
+
+    def records(self, *arguments: str, accept: Sequence[int] = (0,)) -> list[str]:
+        """The output of a command given `-z`."""
+        return os.fsdecode(self.run(*arguments, accept=accept).stdout).split("\0")[:-1]
+
+
+@contextmanager
+def view_of(common_dir: str, checkout: str = "", admin_dir: str = "") -> Iterator[View]:
+    """`admin_dir` is a linked worktree's own git directory."""
+    import tempfile  # slow to import, and a clean repository never needs a view
+
+    admin_dir = admin_dir or common_dir
+    config = (*read_global_config(), *read_config(f"{common_dir}/config"))
+    carried = [item for item in config if item[0] in _CARRIED_KEYS]
+    with tempfile.TemporaryDirectory(prefix="guard-view-") as scratch:
+        own = f"{scratch}/worktrees/linked" if admin_dir != common_dir else scratch
+        os.makedirs(own, exist_ok=True)
+        os.mkdir(f"{scratch}/info")
+        files = {
+            f"{scratch}/config": render((("core.repositoryformatversion", "0"), *carried)),
+            f"{scratch}/info/exclude": read_or_empty(f"{common_dir}/info/exclude", MAX_TEXT_BYTES, follow=True),
+            f"{scratch}/HEAD": read_or_empty(f"{common_dir}/HEAD", 4096),
+            f"{own}/HEAD": read_or_empty(f"{admin_dir}/HEAD", 4096),
+        }
+        links = {
+            f"{scratch}/{n}": f"{common_dir}/{n}" for n in ("objects", "refs", "packed-refs", "reftable", "shallow")
+        }
+        links[f"{own}/reftable"] = f"{admin_dir}/reftable"
+        if own != scratch:
+            files[f"{own}/commondir"] = b"../..\n"
+        # A split index keeps its other half beside it.
+        links |= {f"{own}/{n}": f"{admin_dir}/{n}" for n in os.listdir(admin_dir) if n.startswith("sharedindex.")}
+        for path, content in files.items():
+            with open(path, "wb") as file:
+                file.write(content)
+        for path, target in links.items():
+            if os.path.isdir(target) or os.path.isfile(target):
+                os.symlink(target, path)
+        index = f"{admin_dir}/index"
+        yield View(own, checkout, index if os.path.isfile(index) else f"{scratch}/no-index")

@@ -1,0 +1,133 @@
+"""Reading files that may be hostile, and writing files that must survive a crash."""
+
+import errno
+import fcntl
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+_FS_IOC_GETVERSION = 0x80087601
+
+
+def open_regular(path: str, dir_fd: int | None = None, *, follow: bool = False) -> BinaryIO:
+    """Never blocks on a FIFO and, unless told to, never follows a link."""
+    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | (0 if follow else os.O_NOFOLLOW)
+    fd = os.open(path, flags, dir_fd=dir_fd)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(errno.EINVAL, "Not a regular file", path)
+    return open(fd, "rb")
+
+
+def read_regular(path: str, limit: int, *, follow: bool = False) -> bytes:
+    with open_regular(path, follow=follow) as file:
+        size = os.fstat(file.fileno()).st_size
+        if size > limit:
+            raise OSError(errno.EFBIG, f"Larger than the limit of {limit:,} bytes", path)
+        return file.read(size)
+
+
+def read_or_empty(path: str, limit: int, *, follow: bool = False) -> bytes:
+    try:
+        return read_regular(path, limit, follow=follow)
+    except OSError:
+        return b""
+
+
+def make_private_folder(path: str) -> None:
+    """Unlike `os.makedirs`, gives the parents the same mode."""
+    if not os.path.isdir(path):
+        make_private_folder(os.path.dirname(path))
+        os.makedirs(path, 0o700, exist_ok=True)
+
+
+def write_durably(path: str, content: bytes | Callable[[BinaryIO], object], mode: int = 0o600) -> None:
+    """After a crash the file is whole: either the old one or the new one."""
+    folder = os.path.dirname(path)
+    make_private_folder(folder)
+    temporary = f"{folder}/.{os.urandom(6).hex()}.tmp"
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(content) if isinstance(content, bytes) else content(file)
+            file.flush()
+            os.fchmod(file.fileno(), mode)
+            os.fsync(file.fileno())
+        os.rename(temporary, path)
+    except BaseException:
+        remove_if_there(temporary)
+        raise
+    with opened_folder(folder) as fd:
+        os.fsync(fd)
+
+
+def remove_if_there(path: str, dir_fd: int | None = None) -> None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        os.unlink(path, dir_fd=dir_fd)
+
+
+def names_in(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+@contextmanager
+def opened_folder(path: str) -> Iterator[int]:
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+@contextmanager
+def opened_parent(path: str) -> Iterator[int]:
+    """The folder that holds an absolute path, reached without following any link."""
+    flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    fd = os.open("/", flags)
+    try:
+        for name in filter(None, os.path.dirname(path).split("/")):
+            fd, above = os.open(name, flags, dir_fd=fd), fd
+            os.close(above)
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def stamp_of(path: str) -> tuple[int, ...] | None:
+    """Changes when the file is written or replaced. Only ever a reason to look again."""
+    try:
+        info = os.lstat(path)
+    except OSError:
+        return None
+    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+
+
+def birth_of(folder: str) -> tuple[int, str]:
+    """A folder's inode, and its generation where the file system has one: ext4 reuses inodes at once."""
+    with opened_folder(folder) as fd:
+        info = os.fstat(fd)
+        if sys.platform == "darwin":
+            return info.st_ino, str(info.st_birthtime)
+        try:
+            return info.st_ino, fcntl.ioctl(fd, _FS_IOC_GETVERSION, bytes(8)).hex().rstrip("0")
+        except OSError:
+            return info.st_ino, ""
+
+
+def is_being_emptied(folder: str) -> bool:
+    """Whether a process has this folder, or one below it, open, as `rm -r` has. Linux only."""
+    for pid in names_in("/proc"):
+        if not pid.isdigit() or int(pid) == os.getpid():
+            continue
+        with suppress(OSError):
+            for fd in os.listdir(f"/proc/{pid}/fd"):
+                with suppress(OSError):
+                    link = f"/proc/{pid}/fd/{fd}"
+                    if (os.readlink(link) + "/").startswith(folder + "/") and os.path.isdir(link):
+                        return True
+    return False
