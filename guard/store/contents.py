@@ -1,0 +1,118 @@
+"""File contents, kept by digest and checked against it on every read."""
+
+import hashlib
+import io
+import os
+import threading
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import BinaryIO
+
+from guard.core.errors import DamagedStoreError
+from guard.core.snapshot import MAX_FILE_BYTES, SMALL_FILE_BYTES, Entry
+from guard.system.files import open_regular, write_durably
+
+
+class ChangedError(OSError):
+    """The file no longer has the content that was captured."""
+
+
+def _copy(source: BinaryIO, destination: BinaryIO | None) -> str:
+    """Returns the digest of what was copied. Reads by offset, so that threads can share `source`."""
+    hashed, offset = hashlib.sha256(), 0
+    while offset <= MAX_FILE_BYTES and (chunk := os.pread(source.fileno(), SMALL_FILE_BYTES, offset)):
+        hashed.update(chunk)
+        offset += len(chunk)
+        if destination:
+            destination.write(chunk)
+    return hashed.hexdigest()
+
+
+class Contents:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self._lock = threading.Lock()
+        self._held: dict[str, bytes | BinaryIO] = {}
+        self._holders: dict[str, frozenset[str]] = {}
+        self._hold_counts: Counter[str] = Counter()
+
+    def path(self, digest: str) -> str:
+        return f"{self.folder}/{digest}"
+
+    def read(self, digest: str) -> bytes:
+        held = self._held.get(digest)
+        if isinstance(held, bytes):
+            return held
+        buffer = io.BytesIO()
+        self.copy_to(digest, buffer)
+        return buffer.getvalue()
+
+    def copy_to(self, digest: str, destination: BinaryIO) -> None:
+        """On an error, what was written must be thrown away."""
+        held = self._held.get(digest)
+        if isinstance(held, bytes):
+            destination.write(held)
+        elif held:
+            self._require(digest, _copy(held, destination))
+        else:
+            with self._open(digest) as source:
+                self._require(digest, _copy(source, destination))
+
+    def _open(self, digest: str) -> BinaryIO:
+        try:
+            return open_regular(self.path(digest))
+        except OSError as error:
+            raise self._damaged(digest, f"cannot be read ({error.strerror})") from None
+
+    def _require(self, digest: str, actual: str) -> None:
+        if actual != digest:
+            raise self._damaged(digest, "does not match its digest")
+
+    def _damaged(self, digest: str, problem: str) -> DamagedStoreError:
+        fix = "Put the repository right by hand, then review and sign it afresh with: guard protect"
+        return DamagedStoreError(f"The kept content {self.path(digest)} {problem}.", fix)
+
+    def is_sound(self, digest: str) -> bool:
+        with suppress(OSError), open_regular(self.path(digest)) as file:
+            return _copy(file, None) == digest
+        return False
+
+    def keep(self, entry: Entry, path: str, at_hand: Mapping[str, bytes]) -> None:
+        """Keeps a captured file's content, from memory or else from `path`."""
+        if self.is_sound(entry.digest):
+            os.utime(self.path(entry.digest))  # pruning spares recent contents, whose document may be on its way
+            return
+        content = at_hand.get(entry.digest, self._held.get(entry.digest))
+        if isinstance(content, bytes):
+            write_durably(self.path(entry.digest), content)
+            return
+
+        def copy(destination: BinaryIO) -> None:
+            with open_regular(path) as source:
+                if _copy(source, destination) != entry.digest:
+                    raise ChangedError(f"{path} changed while guard was reading it")
+
+        write_durably(self.path(entry.digest), copy)
+
+    def hold(self, holder: str, entries: Iterable[Entry], at_hand: Mapping[str, bytes]) -> None:
+        """Keeps these contents in memory, or large ones open, whatever then happens to the store."""
+        files = {entry.digest: entry for entry in entries if entry.kind == "file"}
+        with self._lock:
+            for digest in files.keys() - self._held.keys():
+                with suppress(DamagedStoreError):
+                    if files[digest].role == "hook" and files[digest].size > SMALL_FILE_BYTES:
+                        self._held[digest] = self._open(digest)
+                    else:
+                        self._held[digest] = at_hand[digest] if digest in at_hand else self.read(digest)
+            released = self._holders.pop(holder, frozenset())
+            self._hold_counts.update(files.keys())
+            self._hold_counts.subtract(released)
+            if files:
+                self._holders[holder] = frozenset(files)
+            for digest in released:
+                if not self._hold_counts[digest]:
+                    del self._hold_counts[digest]
+                    held = self._held.pop(digest, b"")
+                    if not isinstance(held, bytes):
+                        held.close()

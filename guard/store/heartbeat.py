@@ -1,0 +1,41 @@
+"""What the watcher last said of itself. Whether one is running is told by its lock, not by this."""
+
+import json
+import time
+from typing import NamedTuple
+
+from guard.store.folders import Folders
+from guard.system.files import read_or_empty, write_durably
+
+
+class Heartbeat(NamedTuple):
+    pid: int
+    time: float
+    stopped: bool
+    polled: dict[str, str]  # repositories without watches, and why
+    troubles: list[str]
+
+    def was_before_boot(self) -> bool:
+        return self.time < _boot_time()
+
+
+def _boot_time() -> float:
+    import psutil
+
+    return psutil.boot_time()
+
+
+def write_heartbeat(folders: Folders, heartbeat: Heartbeat) -> None:
+    write_durably(f"{folders.state}/watcher.json", json.dumps(heartbeat._asdict()).encode())
+
+
+def read_heartbeat(folders: Folders) -> Heartbeat | None:
+    try:
+        return Heartbeat(**json.loads(read_or_empty(f"{folders.state}/watcher.json", 16 << 20)))
+    except (ValueError, TypeError):
+        return None
+
+
+def seconds_unwatched_since(last: Heartbeat) -> float:
+    """A machine that is switched off needs no watcher."""
+    return max(0, time.time() - max(last.time, _boot_time()))

@@ -1,0 +1,112 @@
+"""One user's store, and the documents in it as the rest of guard knows them."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from guard.core.baseline import Baseline
+from guard.core.errors import DamagedStoreError, UsageError
+from guard.core.snapshot import Repo
+from guard.store.approved import Approved
+from guard.store.contents import Contents
+from guard.store.folders import Folders
+from guard.store.keys import Keys
+from guard.store.locks import Locks
+from guard.store.notes import Notes
+from guard.system.files import read_regular
+
+if TYPE_CHECKING:
+    from guard.core.settings import Settings
+    from guard.store.journal import Journal
+
+USER = "user"
+WATCHER_LOCK = "watcher"
+_SETTINGS = "settings"
+_MAX_SETTINGS_BYTES = 1 << 20
+
+
+class Store:
+    """Creating one touches nothing on disk. `pinned` is the fingerprint that its key must descend from."""
+
+    def __init__(self, folders: Folders | None = None, pinned: str = "") -> None:
+        self.folders = folders = folders or Folders.of_user()
+        self.keys = Keys(folders, pinned)
+        self.locks = Locks(f"{folders.state}/locks")
+        self.contents = Contents(f"{folders.data}/contents")
+        repair = "Review the repository and sign it afresh with: guard protect"
+        self.baselines = Approved("baseline", "baselines", repair, folders, self.keys)
+        repair = "Review the settings and sign them afresh with: guard accept --settings"
+        self.approved_settings = Approved("settings", "settings", repair, folders, self.keys)
+        self.snapshots = Notes("snapshot", f"{folders.data}/snapshots", self.keys)
+        self.pending = Notes("snapshot", f"{folders.data}/pending", self.keys)
+        self.seen = Notes("seen", f"{folders.data}/seen", self.keys)
+        self.open_findings = Notes("open-findings", f"{folders.data}/open", self.keys)
+        self.quarantine = f"{folders.data}/quarantine"
+
+    @cached_property
+    def journal(self) -> "Journal":
+        from guard.store.journal import Journal  # a clean check needs no SQLite
+
+        return Journal(self.folders, self.keys)
+
+    def watcher_is_running(self) -> bool:
+        return self.locks.is_held(WATCHER_LOCK)
+
+    def config_reverted_marker(self, repo: Repo) -> str:
+        """Touched at each revert of a key. A git that started earlier still runs with the old config."""
+        return f"{self.folders.state}/reverted/{repo.id}"
+
+    def baseline(self, repo_id: str) -> Baseline | None:
+        """None if the repository is not protected."""
+        opened = self.baselines.load(repo_id)
+        if opened is None or opened.body.get("retired"):
+            return None
+        return Baseline.from_json(opened.body, opened.digest)
+
+    def repo_baselines(self) -> Iterator[Baseline | DamagedStoreError]:
+        for repo_id in self.baselines.names():
+            try:
+                if repo_id != USER and (baseline := self.baseline(repo_id)):
+                    yield baseline
+            except DamagedStoreError as error:
+                yield error
+
+    def sound_repo_baselines(self) -> list[Baseline]:
+        return [baseline for baseline in self.repo_baselines() if isinstance(baseline, Baseline)]
+
+    def save_baseline(self, baseline: Baseline, key: Ed25519PrivateKey) -> Baseline:
+        digest = self.baselines.save(baseline.repo.id, baseline.repo.path, baseline.to_json(), key)
+        return baseline._replace(digest=digest)
+
+    def retire_baseline(self, repo: Repo, key: Ed25519PrivateKey) -> None:
+        """Signed like a baseline, so that a deleted file is never taken for `unprotect`."""
+        self.baselines.save(repo.id, repo.path, {"retired": True, "repo": repo._asdict()}, key)
+        self.seen.remove(repo.id)
+        self.open_findings.remove(repo.id)
+
+    def settings_on_disk(self) -> bytes:
+        path = self.folders.settings_file
+        try:
+            return read_regular(path, _MAX_SETTINGS_BYTES, follow=True) if os.path.lexists(path) else b""
+        except OSError as error:
+            raise UsageError(f"Cannot read {path}: {error.strerror}.", "Make it a readable text file.") from None
+
+    def approved_settings_text(self) -> bytes | None:
+        """None before first use."""
+        opened = self.approved_settings.load(_SETTINGS)
+        return opened and opened.body["text"].encode()
+
+    def settings(self) -> "Settings":
+        """The settings in force. Before first use, those in the file."""
+        from guard.core.settings import parse_settings
+
+        text = self.approved_settings_text()
+        if text is None:
+            text = b"" if self.baselines.names() else self.settings_on_disk()
+        return parse_settings(text, self.folders.settings_file)
+
+    def save_settings(self, text: bytes, key: Ed25519PrivateKey) -> None:
+        self.approved_settings.save(_SETTINGS, "guard", {"text": text.decode()}, key)
