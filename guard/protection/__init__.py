@@ -1,0 +1,1 @@
+"""Protect, verify, accept and restore: one implementation for the commands, the gate and the watcher."""

@@ -1,0 +1,66 @@
+"""Proposals that approve findings, bring an incident back, or add an allow rule."""
+
+from guard.core.baseline import AllowRule, Baseline
+from guard.core.compare import compare
+from guard.core.errors import GuardError, NotProtectedError, UsageError
+from guard.core.finding import Finding
+from guard.core.redact import escape
+from guard.core.snapshot import Entry, Plan, Snapshot
+from guard.core.undo import transplant
+from guard.git.facts import RepoFacts
+from guard.protection.incidents import Incident
+from guard.protection.proposal import Proposal, propose, with_edit
+from guard.store.store import Store
+
+
+def propose_bringing_back(store: Store, incident: Incident) -> Proposal:
+    """The incident's findings and no others. They may have been reverted, or still stand."""
+    baseline = store.baseline(incident.repo.id)
+    if baseline is None:
+        raise NotProtectedError(
+            f"{escape(incident.repo.path)} is no longer protected.", f"See it with: guard diff {incident.entry['id']}"
+        )
+    for finding in incident.findings:
+        _require_returnable(incident, finding)
+
+    def bring_back(state: Snapshot, facts: RepoFacts) -> Plan:
+        return transplant(incident.findings, incident.after, state, facts)
+
+    unchanged = propose(store, baseline, lambda finding: False)
+    proposal = with_edit(store, unchanged, bring_back)
+    before, after = unchanged.candidate, proposal.candidate.snapshot
+    # Entries that only leave the surface are still on disk, and are no news.
+    on_disk = before.snapshot.with_plan(bring_back(before.snapshot, proposal.facts))
+    shown = compare(before, after._replace(entries={**on_disk.entries, **after.entries}), proposal.facts)
+    return proposal._replace(shown=shown)
+
+
+def _require_returnable(incident: Incident, finding: Finding) -> None:
+    new = finding.new
+    if isinstance(new, Entry) and (new.kind not in ("file", "link", "folder") or new.role in ("pointer", "layout")):
+        where = incident.entry.get("moved", {}).get(finding.to_json()["path"])
+        raise GuardError(
+            f"guard does not bring back {finding.to_json()['path']}. {finding.reason}",
+            f"It is kept at {where}" if where else f"See what it held with: guard diff {incident.entry['id']}",
+        )
+
+
+def with_allow_rule(proposal: Proposal, glob: str) -> Proposal:
+    """For a critical finding, the rule lets through only the value or content that it has now."""
+    if not glob.strip():
+        raise UsageError("An allow rule needs a key or a path.", "For example: guard accept --always 'pull.*'")
+    policy = proposal.candidate.policy
+    rule = next((rule for rule in policy.allow if rule.glob == glob), AllowRule(glob))
+    pins = {f.fingerprint for f in proposal.shown if f.severity == "critical" and rule.names(f)}
+    rule = rule._replace(pins=tuple(sorted({*rule.pins, *pins})))
+    return _with_rules(proposal, (*(other for other in policy.allow if other.glob != glob), rule))
+
+
+def propose_without_allow_rule(store: Store, baseline: Baseline, glob: str) -> Proposal:
+    rules = tuple(rule for rule in baseline.policy.allow if rule.glob != glob)
+    return _with_rules(propose(store, baseline, lambda finding: False), rules)
+
+
+def _with_rules(proposal: Proposal, rules: tuple[AllowRule, ...]) -> Proposal:
+    policy = proposal.candidate.policy._replace(allow=rules)
+    return proposal._replace(candidate=proposal.candidate._replace(policy=policy))

@@ -1,0 +1,139 @@
+"""Looks at a repository and compares it with its baseline. This needs no watcher and writes nothing."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from guard.core.baseline import Baseline
+from guard.core.compare import compare
+from guard.core.errors import NotProtectedError, RepositoryGoneError, RepositoryReplacedError, UsageError
+from guard.core.finding import Finding
+from guard.core.redact import escape
+from guard.core.shell import quote
+from guard.core.snapshot import Plan, Snapshot, is_within
+from guard.git import locate
+from guard.git.facts import RepoFacts
+from guard.git.locate import Location
+from guard.git.places import Places
+from guard.git.reader import DigestCache, Lookout
+from guard.git.scan import capture_for_inspection
+from guard.store.store import USER, Store
+
+_SECOND_LOOK_SECONDS = 0.3
+_SECOND_LOOK_STEP = 0.05
+
+
+class Inspection(NamedTuple):
+    baseline: Baseline
+    snapshot: Snapshot
+    findings: list[Finding]
+    facts: RepoFacts
+
+
+def require_present(baseline: Baseline) -> None:
+    repo = baseline.repo
+    if repo.is_user:
+        return
+    shown, typed = escape(repo.path), quote(repo.path)
+    if not locate.is_git_dir(repo.git_dir):
+        raise RepositoryGoneError(
+            f"The repository {shown} is gone: it was moved or deleted, or its volume is not mounted.",
+            f"If it moved, run `guard protect` there. To forget it, run: guard unprotect {typed}",
+        )
+    if os.path.realpath(repo.git_dir) != repo.git_dir or not baseline.identity.matches(
+        locate.identity_of(repo.git_dir)
+    ):
+        raise RepositoryReplacedError(
+            f"Another repository has taken the place of {shown}.",
+            f"Review and protect the new one with: guard protect {typed}",
+        )
+
+
+def inspect(
+    store: Store,
+    baseline: Baseline,
+    *,
+    seen: Snapshot | None = None,
+    overlay: Callable[[RepoFacts], Plan] | None = None,
+    lookout: Lookout | None = None,
+    cache: DigestCache | None = None,
+) -> Inspection:
+    """`seen` adds the worktrees that the watcher has seen valid since the approval."""
+    require_present(baseline)
+    facts = RepoFacts(baseline.repo, store.contents.read)
+    seen_valid = {scope: tree for scope, tree in seen.worktrees.items() if tree.root} if seen else {}
+    known = baseline.snapshot._replace(worktrees={**baseline.snapshot.worktrees, **seen_valid})
+    places = Places(facts, known, overlay=overlay(facts) if overlay else None, lookout=lookout, cache=cache)
+    snapshot = capture_for_inspection(places, hook_keys_only=not baseline.policy.all_keys)
+    return Inspection(baseline, snapshot, compare(baseline, snapshot, facts), facts)
+
+
+def inspect_settled(store: Store, baseline: Baseline, seen: Snapshot | None = None) -> Inspection:
+    """Looks again, briefly, at what may be work in progress: an installer's, or guard's own."""
+    repo_id = baseline.repo.id
+    cache: DigestCache = {}
+    inspection = inspect(store, baseline, seen=seen, cache=cache)
+    deadline = time.monotonic() + _SECOND_LOOK_SECONDS
+    while inspection.findings and time.monotonic() < deadline:
+        was_busy = store.locks.is_held(repo_id)
+        if was_busy:
+            store.locks.is_held(repo_id, patience=2)
+        latest = store.baseline(repo_id) or baseline
+        if not was_busy and latest.digest == baseline.digest:
+            if not any(finding.unsettled for finding in inspection.findings):
+                break
+            time.sleep(_SECOND_LOOK_STEP)
+        baseline = latest
+        inspection = inspect(store, baseline, seen=seen, cache=cache)
+    return inspection
+
+
+def user_baseline(store: Store) -> Baseline | None:
+    return store.baseline(USER)
+
+
+def locate_or_fail(store: Store, path: str) -> Location:
+    """The repository that a path belongs to, even if the `.git` file there has been redirected."""
+    if not os.path.exists(path):
+        raise UsageError(f"There is no {escape(path)}.", "Give a path inside a git repository.")
+    location = locate.locate(path)
+    if location is None or location.doubtful or not os.path.lexists(store.baselines.path(location.repo.id)):
+        location = _claimed_by_protected_repository(store, os.path.realpath(path), location) or location
+    if location is None:
+        raise NotProtectedError(
+            f"{escape(os.path.abspath(path))} is not in a git repository.", "Change into one, or give its path."
+        )
+    return location
+
+
+def _claimed_by_protected_repository(store: Store, path: str, found: Location | None) -> Location | None:
+    if found and not found.doubtful:
+        return None
+    for baseline in store.sound_repo_baselines():
+        repo = baseline.repo
+        linked = {
+            *locate.linked_worktrees(repo.git_dir).values(),
+            *(t.root for t in baseline.snapshot.worktrees.values()),
+        }
+        submodules = {tree.root for tree in baseline.snapshot.checkouts.values()}
+        for checkout in (*linked, repo.primary, *submodules):
+            if checkout == found.checkout if found else is_within(path, checkout):
+                return Location(repo, checkout if checkout in linked else repo.primary, linked=checkout in linked)
+    return None
+
+
+def baseline_at(store: Store, path: str) -> Baseline:
+    repo = locate_or_fail(store, path).repo
+    baseline = store.baseline(repo.id)
+    if baseline is None:
+        raise NotProtectedError(f"{escape(repo.path)} is not protected.", f"Run: guard protect {quote(repo.path)}")
+    return baseline
+
+
+def baselines_at(store: Store, path: str) -> list[Baseline]:
+    """The repository's baseline and the user's. Outside any repository, a whole-file baseline of the user's."""
+    user = user_baseline(store)
+    if user and user.policy.all_keys and os.path.exists(path) and locate.locate(path) is None:
+        return [user]
+    return [baseline_at(store, path), *filter(None, [user])]

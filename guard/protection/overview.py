@@ -1,0 +1,59 @@
+"""Everything that `guard status` reports."""
+
+from contextlib import suppress
+from typing import Any
+
+from guard.core.baseline import Baseline
+from guard.core.errors import GuardError, RepositoryGoneError
+from guard.core.redact import escape
+from guard.protection.first_use import unapproved_settings_note
+from guard.protection.inspection import inspect_settled, user_baseline
+from guard.store.heartbeat import read_heartbeat
+from guard.store.store import Store
+
+
+def overview(store: Store) -> dict[str, Any]:
+    problems: list[str] = []
+    baselines = list[Baseline | GuardError](store.repo_baselines())
+    try:
+        baselines += filter(None, [user_baseline(store)])
+        problems.append(unapproved_settings_note(store))
+    except GuardError as error:
+        baselines.append(error)
+    problems += [f"{error.cause} {error.fix}" for error in baselines if isinstance(error, GuardError)]
+    repos = [_repository(store, baseline, problems) for baseline in baselines if isinstance(baseline, Baseline)]
+
+    heartbeat = read_heartbeat(store.folders) if store.watcher_is_running() else None
+    known = " ".join(problems)
+    problems += [trouble for trouble in heartbeat.troubles if trouble not in known] if heartbeat else []
+    key = None
+    with suppress(GuardError):
+        key = {"fingerprint": store.keys.keyring().current.fingerprint, "locked": store.keys.is_locked()}
+    return {
+        "watcher": {
+            "running": store.watcher_is_running(),
+            "pid": heartbeat and heartbeat.pid,
+            "polling": heartbeat.polled if heartbeat else {},
+        },
+        "key": key,
+        "repos": sorted(repos, key=lambda repo: (repo["user"], repo["path"])),
+        "problems": list(dict.fromkeys(filter(None, problems))),
+    }
+
+
+def _repository(store: Store, baseline: Baseline, problems: list[str]) -> dict[str, Any]:
+    findings = 0
+    try:
+        findings = len(inspect_settled(store, baseline).findings)
+        state = "tampered" if findings else "clean"
+    except GuardError as error:
+        state = "gone" if isinstance(error, RepositoryGoneError) else "unchecked"
+        problems.append(f"{error.cause} {error.fix}")
+    return {
+        "path": escape(baseline.repo.path),
+        "user": baseline.repo.is_user,
+        "mode": baseline.policy.mode,
+        "state": state,
+        "findings": findings,
+        "allow": [escape(rule.glob) for rule in baseline.policy.allow],
+    }

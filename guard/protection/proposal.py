@@ -1,0 +1,195 @@
+"""A baseline waiting for a person's yes. What is signed is what was captured here, never a later look."""
+
+import errno
+import os
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from guard.core import file_rules
+from guard.core.baseline import Baseline, Identity, Policy
+from guard.core.compare import compare
+from guard.core.errors import GuardError
+from guard.core.facts import config_of
+from guard.core.finding import Finding
+from guard.core.redact import escape, safe_text
+from guard.core.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry, Plan, Repo, Snapshot, is_within
+from guard.core.undo import transplant
+from guard.git import locate
+from guard.git.facts import RepoFacts
+from guard.git.places import Places
+from guard.git.repair import LOCK_PATIENCE_SECONDS, RacedError
+from guard.git.scan import capture_for_approval
+from guard.protection.incidents import MAX_LISTED_FINDINGS, describe_failure, keep_contents, write_plan
+from guard.protection.inspection import Inspection, inspect, inspect_settled
+from guard.store.store import Store
+
+# A change that guard itself makes as part of an approval, worked out against the state that it is given.
+Edit = Callable[[Snapshot, RepoFacts], Plan]
+
+_MAX_WRITE_SECONDS = 10
+
+
+def no_edit(snapshot: Snapshot, facts: RepoFacts) -> Plan:
+    return {}
+
+
+class Proposal(NamedTuple):
+    candidate: Baseline
+    replaces: str  # the digest of the baseline that it follows, if that one is sound
+    shown: list[Finding]
+    facts: RepoFacts
+    edit: Edit = no_edit
+
+
+def propose_first(store: Store, repo: Repo, policy: Policy) -> Proposal:
+    """Everything as it stands."""
+    facts = RepoFacts(repo, store.contents.read)
+    snapshot = capture_for_approval(Places(facts, Snapshot({})))
+    return _checked(store, Proposal(Baseline(repo, Identity(), policy, snapshot), "", [], facts))
+
+
+def propose(store: Store, baseline: Baseline, approves: Callable[[Finding], bool]) -> Proposal:
+    """The baseline with its routine changes and the chosen findings. Other findings stay findings."""
+    baseline, current, findings, facts = inspect_settled(store, baseline)
+    others = [finding for finding in findings if not approves(finding)]
+    wanted = current.with_plan(transplant(others, baseline.snapshot, current, facts))
+    wanted = wanted.with_plan({f.path: baseline.snapshot.entries.get(f.path) for f in others if _is_pointer(f)})
+    snapshot = _with_places_it_names(wanted, facts)
+    # What merely leaves the surface, such as a folder that `core.hooksPath` no longer names, is no news.
+    shown_state = snapshot._replace(entries={**wanted.entries, **snapshot.entries})
+    shown = compare(baseline, shown_state, facts)
+    return _checked(store, Proposal(baseline._replace(snapshot=snapshot), baseline.digest, shown, facts))
+
+
+def _is_pointer(finding: Finding) -> bool:
+    return isinstance(finding.new, Entry) and finding.new.role in ("pointer", "layout")
+
+
+def with_edit(store: Store, proposal: Proposal, edit: Edit) -> Proposal:
+    """Signing the result also writes the edit to disk."""
+    snapshot, facts, earlier = proposal.candidate.snapshot, proposal.facts, proposal.edit
+    plan = edit(snapshot, facts)
+    if not plan:
+        return proposal
+
+    def both(state: Snapshot, facts: RepoFacts) -> Plan:
+        first = earlier(state, facts)
+        return first | edit(state.with_plan(first), facts)
+
+    candidate = proposal.candidate._replace(snapshot=_with_places_it_names(snapshot.with_plan(plan), facts))
+    return _checked(store, proposal._replace(candidate=candidate, edit=both))
+
+
+def _with_places_it_names(wanted: Snapshot, facts: RepoFacts) -> Snapshot:
+    """Reads from disk only what `wanted` newly brings into the surface."""
+    repo = facts.repo
+    overlay: Plan = dict(wanted.entries)
+    while True:
+        captured = capture_for_approval(Places(facts, wanted, overlay=overlay))
+        new_roots = {root.path for root in captured.roots} - {root.path for root in wanted.roots}
+        extra = captured.entries.keys() - wanted.entries.keys() - overlay.keys()
+        slipped_in = [path for path in extra if not any(is_within(path, root) for root in new_roots)]
+        if not slipped_in:
+            break
+        overlay |= dict.fromkeys(slipped_in)
+    faults = {path: entry for path, entry in wanted.entries.items() if entry.role in ("pointer", "layout")}
+    entries = {p: e for p, e in captured.entries.items() if e.role != "layout"} | faults
+    # A git directory that came since `wanted` was captured is still new, with nothing approved in it.
+    return captured._replace(
+        entries=entries,
+        worktrees=wanted.worktrees,
+        submodules=wanted.submodules,
+        checkouts={**wanted.checkouts, **captured.checkouts} if not repo.is_user else {},
+        hidden=captured.hidden | (wanted.hidden & (entries.keys() - _on_disk(repo, wanted.hidden))),
+    )
+
+
+def _on_disk(repo: Repo, paths: frozenset[str]) -> set[str]:
+    return {path for path in paths if os.path.lexists(repo.absolute(path))}
+
+
+def _checked(store: Store, proposal: Proposal) -> Proposal:
+    repo, snapshot, facts = proposal.candidate.repo, proposal.candidate.snapshot, proposal.facts
+    for path, entry in snapshot.entries.items():
+        if reason := _why_not_approvable(repo, path, entry, snapshot, facts):
+            fix = "Remove or repair it by hand" + (", or undo it with: guard restore" if proposal.replaces else ".")
+            raise GuardError(f"{safe_text(repo.absolute(path))} cannot be approved. {reason}", fix)
+        if entry.kind == "file" and entry.size > SMALL_FILE_BYTES:
+            store.contents.keep(entry, repo.absolute(path), facts.fresh)  # not in memory, and may change
+    return proposal
+
+
+def _why_not_approvable(repo: Repo, path: str, entry: Entry, snapshot: Snapshot, facts: RepoFacts) -> str:
+    """These would leave a blind spot in every later check."""
+    is_blind = entry.kind in ("special", "unreadable", "oversize") or entry.role == "layout"
+    if is_blind or (entry.role == "pointer" and path.endswith("commondir")):
+        return file_rules.risk_of(file_rules.FileChange(path, None, entry, snapshot, facts)).reason
+    if entry.role in CONFIG_ROLES and entry.kind in ("file", "folder") and config_of(entry, facts) is None:
+        return file_rules.UNPARSEABLE.reason
+    try:
+        if entry.kind == "link" and entry.target:
+            os.stat(entry.target)
+    except OSError as error:
+        return "This link leads round in a loop." if error.errno == errno.ELOOP else ""
+    return ""
+
+
+def sign(store: Store, proposal: Proposal, key: Ed25519PrivateKey, command: str, **fields: Any) -> None:
+    """Signs first and edits after: a guard killed in between leaves findings that `restore` completes."""
+    candidate, repo = proposal.candidate, proposal.candidate.repo
+    for path, entry in candidate.snapshot.entries.items():
+        if entry.kind == "file":
+            store.contents.keep(entry, repo.absolute(path), proposal.facts.fresh)
+    with store.locks.hold(repo.id):
+        latest = store.baseline(repo.id) if proposal.replaces else None
+        if (latest.digest if latest else "") != proposal.replaces:
+            raise GuardError(f"Another approval changed {escape(repo.path)} meanwhile.", "Run the command again.")
+        if not repo.is_user:
+            candidate = candidate._replace(identity=locate.give_identity(repo.git_dir))
+        baseline = store.save_baseline(candidate, key)
+        try:
+            if proposal.edit is not no_edit:
+                write_edit(store, baseline, proposal.edit, proposal.facts.fresh)
+        finally:
+            findings = [finding.to_json() for finding in proposal.shown[:MAX_LISTED_FINDINGS]]
+            fields = {
+                "repo": escape(repo.path),
+                "baseline": baseline.digest,
+                "findings": findings,
+                "alert": True,
+            } | fields
+            store.journal.append("approval", command=command, **fields)
+
+
+def write_edit(store: Store, baseline: Baseline, edit: Edit, at_hand: dict[str, bytes] | None = None) -> None:
+    """The caller holds the repository's lock."""
+    started = time.monotonic()
+    while (waited := time.monotonic() - started) < _MAX_WRITE_SECONDS:
+        inspection = inspect(store, baseline)
+        inspection.facts.fresh |= at_hand or {}
+        failures = _try_edit(store, inspection, edit, may_skip_lock=waited > LOCK_PATIENCE_SECONDS)
+        for path, error in failures.items():
+            if not isinstance(error, RacedError):
+                cause = f"Cannot write {safe_text(baseline.repo.absolute(path))}: {describe_failure(error)}."
+                raise GuardError(cause, "Remove the obstacle, then run: guard restore")
+        if not failures:
+            return
+        time.sleep(0.01)
+    raise GuardError(f"{escape(baseline.repo.path)} kept changing while guard wrote to it.", "Run: guard restore")
+
+
+def _try_edit(store: Store, inspection: Inspection, edit: Edit, *, may_skip_lock: bool) -> dict[str, Exception]:
+    entries = inspection.snapshot.entries
+    plan = {
+        path: entry
+        for path, entry in edit(inspection.snapshot, inspection.facts).items()
+        if (entry and entry.state) != (entries[path].state if path in entries else None)
+    }
+    try:
+        unkept = keep_contents(store, inspection, inspection.snapshot, plan)
+    except RacedError as error:
+        return {"": error}
+    return write_plan(store, inspection, plan, unkept, may_skip_lock=may_skip_lock).failed

@@ -1,0 +1,119 @@
+"""Proposals for `guard protect`: a first baseline, a new policy, or a fresh start."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from guard.core.baseline import Baseline, Policy
+from guard.core.compare import compare
+from guard.core.config import by_key, chooses_hooks
+from guard.core.config_risks import risk_of
+from guard.core.errors import DamagedStoreError, RepositoryGoneError, RepositoryReplacedError
+from guard.core.facts import config_of
+from guard.core.hooks import HOOK_NAMES
+from guard.core.redact import escape, safe_text, safe_value
+from guard.core.snapshot import CONFIG_ROLES, Repo, Snapshot, is_within
+from guard.git import locate
+from guard.protection.inspection import require_present
+from guard.protection.proposal import Edit, Proposal, no_edit, propose, propose_first, write_edit
+from guard.store.store import Store
+
+
+class Protection(NamedTuple):
+    proposal: Proposal
+    # Anyone may protect a repository for the first time. The other cases are approvals.
+    case: Literal["first", "unchanged", "policy", "moved", "afresh"]
+    why: str = ""
+    moved_from: Repo | None = None
+
+
+def user_repo() -> Repo:
+    return Repo("", os.path.realpath(os.path.expanduser("~")))
+
+
+class Planner:
+    def __init__(self, store: Store, defaults: Policy, changes: Mapping[str, Any]) -> None:
+        """`changes` are the fields of the policy that the user named."""
+        self._store, self._defaults, self._changes = store, defaults, changes
+        self._gone: list[Baseline] | None = None
+
+    def plan(self, repo: Repo) -> Protection:
+        policy = self._defaults._replace(**self._changes)
+        try:
+            baseline = self._store.baseline(repo.id)
+            if baseline is None:
+                return self._adopt(repo) or Protection(propose_first(self._store, repo, policy), "first")
+            policy = baseline.policy._replace(**self._changes)
+            require_present(baseline)
+            proposal = propose(self._store, baseline, lambda finding: False)
+        except (DamagedStoreError, RepositoryReplacedError) as error:
+            return Protection(propose_first(self._store, repo, policy), "afresh", error.cause)
+        proposal = proposal._replace(candidate=proposal.candidate._replace(policy=policy))
+        return Protection(proposal, "unchanged" if policy == baseline.policy else "policy")
+
+    def _adopt(self, repo: Repo) -> Protection | None:
+        """A protected repository that has moved here keeps its policy, and its findings are shown."""
+        if repo.is_user:
+            return None
+        if self._gone is None:
+            self._gone = [baseline for baseline in self._store.sound_repo_baselines() if _is_gone(baseline)]
+        identity = locate.identity_of(repo.git_dir)
+        old = next((b for b in self._gone if any(b.identity) and b.identity.matches(identity)), None)
+        if old is None:
+            return None
+        proposal = propose_first(self._store, repo, old.policy._replace(**self._changes))
+        moved = old._replace(repo=repo, snapshot=_relocated(old.snapshot, old.repo.path, repo.path))
+        shown = compare(moved, proposal.candidate.snapshot, proposal.facts)
+        return Protection(
+            proposal._replace(shown=shown), "moved", f"It has moved from {escape(old.repo.path)}.", old.repo
+        )
+
+
+def _is_gone(baseline: Baseline) -> bool:
+    try:
+        require_present(baseline)
+    except (RepositoryGoneError, RepositoryReplacedError):
+        return True
+    return False
+
+
+def _relocated(snapshot: Snapshot, old: str, new: str) -> Snapshot:
+    def moved(path: str) -> str:
+        return new + path[len(old) :] if is_within(path, old) else path
+
+    entries = {moved(path): entry._replace(target=moved(entry.target)) for path, entry in snapshot.entries.items()}
+    return snapshot._replace(entries=entries, hidden=frozenset(map(moved, snapshot.hidden)))
+
+
+def what_runs_code(proposal: Proposal) -> Iterator[str]:
+    """One safe line for each hook and critical key that the proposal would approve."""
+    candidate = proposal.candidate
+    for path, entry in sorted(candidate.snapshot.entries.items()):
+        if entry.role == "hook" and entry.runnable and os.path.basename(path).removesuffix(".legacy") in HOOK_NAMES:
+            yield safe_text(path + (f" -> {entry.target}" if entry.kind == "link" else ""))
+        elif entry.role == "pointer":
+            yield safe_text(f"{path} does not point where it should; `git worktree repair` mends that")
+        elif entry.role in CONFIG_ROLES:
+            for key, values in by_key(config_of(entry, proposal.facts) or ()).items():
+                if (candidate.policy.all_keys or chooses_hooks(key)) and risk_of(
+                    key, (), values
+                ).severity == "critical":
+                    yield from (f"{safe_text(f'{path}: {key}')} = {safe_value(key, v or '')}" for v in values)
+
+
+def unprotect(
+    store: Store, repo: Repo, key: Ed25519PrivateKey, edit: Edit = no_edit, command: str = "unprotect"
+) -> None:
+    with store.locks.hold(repo.id):
+        baseline = None
+        with suppress(DamagedStoreError):
+            baseline = store.baseline(repo.id)
+        store.retire_baseline(repo, key)
+        store.journal.append("approval", repo=escape(repo.path), command=command, alert=True)
+        if baseline and not repo.is_user and not _is_gone(baseline):
+            write_edit(store, baseline, edit)
+            with suppress(OSError):
+                locate.remove_identity(repo.git_dir)
