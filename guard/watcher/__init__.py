@@ -1,0 +1,1 @@
+"""The daemon that alerts on changes and reverts them. `inotify.py` explains what the kernel tells it."""

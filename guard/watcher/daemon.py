@@ -1,0 +1,253 @@
+"""The watcher's process: it keeps one sentry for each baseline, and sweeps them on a timer."""
+
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+from guard.core.baseline import MODES, Baseline, Mode
+from guard.core.errors import DamagedStoreError, GuardError
+from guard.core.journal_text import count
+from guard.core.redact import escape
+from guard.core.settings import Settings
+from guard.protection.first_use import start_store, unapproved_settings_note
+from guard.store.heartbeat import Heartbeat, read_heartbeat, seconds_unwatched_since, write_heartbeat
+from guard.store.locks import BusyError
+from guard.store.store import USER, WATCHER_LOCK, Store
+from guard.system.files import stamp_of
+from guard.watcher.events import Event, Source, Watches
+from guard.watcher.recorder import Recorder
+from guard.watcher.schedule import Schedule
+from guard.watcher.sentry import Sentry
+
+_WORKERS = 3
+_TICK_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 60.0
+_STUCK_SECONDS = 60.0
+# Every repository is swept this often, unless that would take more than its share of a core.
+_SWEEP_SECONDS = 30.0
+_SWEEP_SHARE = 0.002
+_SWEEP_BATCH = 10
+_POLL_SECONDS = 0.5
+_POLL_SECONDS_PER_REPOSITORY = 0.05
+# A restart is not worth a message.
+_WORTH_REPORTING_DOWN_SECONDS = 60.0
+_STORE_FIX = "The watcher goes on with what it had verified. If this was your doing, restart it."
+
+_log = logging.getLogger(__name__)
+
+
+def _open_source(on_overflow: Callable[[], None]) -> Source:
+    if sys.platform != "linux":
+        from guard.watcher.portable import ObserverSource
+
+        return ObserverSource()
+    from guard.watcher.inotify import Inotify
+
+    try:
+        return Inotify(on_overflow)
+    except OSError as error:
+        from guard.watcher.portable import NoSource
+
+        return NoSource(error.strerror or str(error))
+
+
+class Watcher:
+    def __init__(self, store: Store, source: Source | None = None) -> None:
+        self.store = store
+        self.stopping = threading.Event()
+        self.settings = Settings()
+        self.sentries: dict[str, Sentry] = {}
+        self.recorder = Recorder(store, lambda: None)
+        self.schedule = Schedule(_WORKERS)
+        self.source = source or _open_source(self._on_overflow)
+        self._store_watches = Watches(self.source, self)
+        self._stamps: dict[str, object] = {}
+        self._is_ready = False
+        self._polled = 0
+        self._strictest: Mode = "alert"
+        self._heartbeat: Heartbeat | None = None
+        self._unswept: list[Sentry] = []
+        self._next_sweep = time.monotonic() + _SWEEP_SECONDS
+
+    # What the sentries ask
+
+    def mode_for(self, baseline: Baseline) -> Mode:
+        """The global config serves every repository, so it gets the strictest of their modes."""
+        return self._strictest if baseline.repo.is_user else baseline.policy.mode
+
+    def poll_interval(self) -> float:
+        return max(_POLL_SECONDS, self._polled * _POLL_SECONDS_PER_REPOSITORY)
+
+    def refresh_soon(self) -> None:
+        self.schedule.soon(self)
+
+    # Following the store
+
+    def on_event(self, event: Event) -> None:
+        if not event.path.endswith(".tmp"):
+            self.refresh_soon()
+
+    def _on_overflow(self) -> None:
+        _log.warning("the kernel dropped events, so every repository is checked again")
+        self.refresh_soon()
+        self.schedule.in_background(list(self.sentries.values()))
+
+    def step(self) -> float | None:
+        """Picks up what `protect`, `accept` and `unprotect` have signed."""
+        store, watches = self.store, self._store_watches
+        watches.begin()
+        for folder in (
+            store.baselines.folder,
+            store.baselines.heads_folder,
+            store.approved_settings.folder,
+            store.keys.folder,
+        ):
+            watches.name_in_folder(folder)
+            watches.whole_folder(folder)
+        watches.name_in_folder(store.folders.settings_file)
+        watches.end()
+        self._refresh_keys_and_settings()
+        sentries = dict(self.sentries)  # other threads are reading the old one
+        repo_ids = sorted({*store.baselines.names(), *sentries})
+        changed = [sentry for repo_id in repo_ids if (sentry := self._refresh(repo_id, sentries))]
+        self.sentries = sentries
+        self.source.plan_for(len(self.sentries))
+        modes = (sentry.approved.policy.mode for sentry in self.sentries.values() if sentry.approved)
+        strictest: Mode = max(modes, key=MODES.index, default="alert")
+        if strictest != self._strictest and USER in self.sentries:
+            changed.append(self.sentries[USER])
+        self._strictest = strictest
+        if self._is_ready:
+            for sentry in changed:
+                self.schedule.soon(sentry)
+        else:
+            self.schedule.in_background(sentries.values())
+            self._is_ready = True
+        return _POLL_SECONDS * 4 if watches.problem else None
+
+    def _refresh_keys_and_settings(self) -> None:
+        try:
+            self.store.keys.keyring()
+            self.store.keys.watcher_key()
+            self.settings = self.store.settings()
+            note = unapproved_settings_note(self.store)
+        except GuardError as error:
+            self.recorder.trouble("keys", "store", error.cause, fix=_STORE_FIX)
+            return
+        self.recorder.mended("keys")
+        if note:
+            self.recorder.trouble("settings", "settings", note, severity="high")
+        else:
+            self.recorder.mended("settings")
+
+    def _refresh(self, repo_id: str, sentries: dict[str, Sentry]) -> Sentry | None:
+        """Returns the sentry if it has a new baseline."""
+        baselines, sentry = self.store.baselines, sentries.get(repo_id)
+        stamp = baselines.stamp(repo_id)
+        stamps = stamp, stamp_of(baselines.head_path(repo_id))
+        if self._stamps.get(repo_id) == stamps:
+            return None
+        self._stamps[repo_id] = stamps
+        held = sentry.approved if sentry else None
+        try:
+            baseline = self.store.baseline(repo_id)
+        except DamagedStoreError as error:
+            self.recorder.trouble(repo_id, "store", error.cause, fix=_STORE_FIX, repo=held and escape(held.repo.path))
+            baseline = held
+        else:
+            self.recorder.mended(repo_id)
+        if held and baseline and held.digest == baseline.digest:
+            baseline = held
+        if sentry:
+            sentry.hand_over(baseline, stamp)
+        elif baseline:
+            sentry = Sentry(self, baseline, stamp)
+        if sentry and baseline:
+            sentries[repo_id] = sentry
+        else:
+            sentries.pop(repo_id, None)
+        return sentry if baseline is not held else None
+
+    # The main thread
+
+    def run(self, on_ready: Callable[[], None], on_progress: Callable[[], None]) -> None:
+        # The event thread waits this long for a busy worker to give up the interpreter.
+        sys.setswitchinterval(0.0002)
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(self.store.locks.hold(WATCHER_LOCK, patience=0.5))
+            except BusyError:
+                running = read_heartbeat(self.store.folders)
+                pid = f" (pid {running.pid})" if running else ""
+                raise GuardError(f"A watcher is already running{pid}.", "See it with: guard status") from None
+            self._start()
+            stack.callback(self._stop)
+            while not (self._is_ready and self.schedule.background_is_done()) and not self.stopping.wait(0.01):
+                pass
+            self._beat()
+            _log.info("watching %s", count(len(self.sentries.keys() - {USER}), "repository", "repositories"))
+            on_ready()
+            while not self.stopping.wait(_TICK_SECONDS):
+                if not self.source.is_alive():
+                    raise GuardError("The thread that reads file events has died.", "Start the watcher again.")
+                if self.schedule.is_making_progress(_STUCK_SECONDS):
+                    on_progress()
+                self._tick()
+
+    def _start(self) -> None:
+        start_store(self.store)
+        self.store.keys.watcher_key()
+        last = read_heartbeat(self.store.folders)
+        down = seconds_unwatched_since(last) if last else 0
+        died = last is not None and not last.stopped
+        detail = "the watcher started" + (", after it had been killed or had crashed" if died else "")
+        detail += f"; none ran for {down / 60:,.0f} min" if down >= _WORTH_REPORTING_DOWN_SECONDS else ""
+        is_news = (died and last is not None and not last.was_before_boot()) or down >= _WORTH_REPORTING_DOWN_SECONDS
+        self.recorder.note("watcher", detail, event="start", down_seconds=round(down), severity="high", alert=is_news)
+        self.refresh_soon()
+
+    def _stop(self) -> None:
+        self.schedule.stop(patience=2)
+        for sentry in self.sentries.values():
+            if not self.schedule.is_running(sentry):
+                sentry.finish()
+        self.source.close()
+        self.recorder.note("watcher", "the watcher stopped", event="stop")
+        self._beat(stopped=True)
+
+    def _tick(self) -> None:
+        self.recorder.flush()
+        for sentry in self.sentries.values():
+            sentry.save_seen()
+        self._beat()
+        self._sweep()
+
+    def _sweep(self) -> None:
+        """Some writes raise no event, so everything is read again now and then."""
+        now = time.monotonic()
+        if now < self._next_sweep:
+            return
+        if not self._unswept:
+            self._unswept = list(self.sentries.values())
+            self.refresh_soon()
+        batch = _SWEEP_BATCH
+        swept, self._unswept = self._unswept[:batch], self._unswept[batch:]
+        for sentry in swept:
+            sentry.is_sweeping = True
+        self.schedule.in_background(swept)
+        cost = sum(sentry.look_cost for sentry in swept)
+        self._next_sweep = now + max(_SWEEP_SECONDS * batch / max(batch, len(self.sentries)), cost / _SWEEP_SHARE)
+
+    def _beat(self, *, stopped: bool = False) -> None:
+        polled = {escape(s.repo.path): s.watches.problem for s in self.sentries.values() if s.watches.problem}
+        self._polled = len(polled)
+        beat = Heartbeat(os.getpid(), time.time(), stopped, polled, self.recorder.troubles())
+        last = self._heartbeat
+        if last is None or last._replace(time=beat.time) != beat or abs(beat.time - last.time) > _HEARTBEAT_SECONDS:
+            with suppress(OSError):
+                write_heartbeat(self.store.folders, beat)
+            self._heartbeat = beat

@@ -1,0 +1,42 @@
+"""The watcher's own log, on stderr: for a person, for journald, or for a log collector."""
+
+import json
+import logging
+import os
+import socket
+import sys
+
+from guard.core.redact import safe_text
+from guard.store.clock import timestamp
+
+_SYSLOG_PRIORITIES = {logging.INFO: 6, logging.WARNING: 4}
+
+
+class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        lines = map(safe_text, super().format(record).split("\n") if record.exc_info else [record.getMessage()])
+        # journald stamps each line itself, and reads its priority from a prefix.
+        prefix = f"<{_SYSLOG_PRIORITIES.get(record.levelno, 3)}>" if _goes_to_journald() else ""
+        clock = self.formatTime(record, "%H:%M:%S ") if sys.stderr.isatty() else ""
+        return "\n".join(prefix + clock + line for line in lines)
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": timestamp(record.created), "level": record.levelname.lower(), "host": socket.gethostname()}
+        line |= {"message": safe_text(super().format(record)), **getattr(record, "entry", {})}
+        return json.dumps(line)
+
+
+def _goes_to_journald() -> bool:
+    info = os.fstat(sys.stderr.fileno())
+    return os.environ.get("JOURNAL_STREAM") == f"{info.st_dev}:{info.st_ino}"
+
+
+def start_logging(log_format: str) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Json() if log_format == "json" else _Text())
+    # Only guard's own lines: an HTTP library would log a webhook's URL.
+    logging.getLogger().addHandler(logging.NullHandler())
+    logging.getLogger("guard").addHandler(handler)
+    logging.getLogger("guard").setLevel(logging.INFO)

@@ -1,0 +1,65 @@
+"""Decides when findings are ripe, so that work in progress is no alarm and one install is one incident."""
+
+from collections.abc import Callable, Mapping
+
+from guard.core.finding import Finding
+from guard.core.snapshot import Entry
+
+# A burst is over when it has brought no new finding for this long.
+_QUIET_SECONDS = 0.05
+_LONGEST_BURST_SECONDS = 1.0
+# Between an installer's unlink or truncate and its write.
+_UNFINISHED_FILE_SECONDS = 0.15
+# Between the steps of one git command, such as `worktree add`, `submodule add` or a merge.
+_UNFINISHED_COMMAND_SECONDS = 1.0
+_OPEN_FOR_WRITING_SECONDS = 1.0
+_LONGEST_WAIT_SECONDS = 30.0
+_BUSY_RECHECK_SECONDS = 0.1
+
+
+def _grace(finding: Finding) -> float:
+    if not finding.unsettled:
+        return 0
+    is_pointer = isinstance(finding.new, Entry) and finding.new.role == "pointer"
+    is_command = is_pointer or not finding.revertible or (finding.key is not None and finding.new is not None)
+    return _UNFINISHED_COMMAND_SECONDS if is_command else _UNFINISHED_FILE_SECONDS
+
+
+class Settling:
+    def __init__(self) -> None:
+        self._since: dict[tuple[str, str | None], float] = {}
+
+    def ripe(
+        self, findings: list[Finding], now: float, last_writes: Mapping[str, float], is_busy: Callable[[Finding], bool]
+    ) -> tuple[list[Finding], float | None]:
+        """The findings to act on now, and the seconds until the others may be ripe.
+
+        `last_writes` has the files that are still open for writing. `is_busy` tells of other signs
+        that the command behind an unsettled finding is still running.
+        """
+        self._since = {(f.path, f.key): self._since.get((f.path, f.key), now) for f in findings}
+        if not findings:
+            return [], None
+        waits = [self._wait_for(finding, now, last_writes, is_busy) for finding in findings]
+        settled = [finding for finding, wait in zip(findings, waits, strict=True) if wait <= 0]
+        # A critical key cannot be disarmed, so it does not wait for the rest of its burst.
+        if not any(finding.key is not None and finding.severity == "critical" for finding in settled):
+            burst_ends = max(max(self._since.values()) + _QUIET_SECONDS - now, *waits)
+            wait = min(burst_ends, min(self._since.values()) + _LONGEST_BURST_SECONDS - now)
+            if wait > 0:
+                return [], wait
+        return settled, min((wait for wait in waits if wait > 0), default=None)
+
+    def forget(self, findings: list[Finding]) -> None:
+        for finding in findings:
+            self._since.pop((finding.path, finding.key), None)
+
+    def _wait_for(
+        self, finding: Finding, now: float, last_writes: Mapping[str, float], is_busy: Callable[[Finding], bool]
+    ) -> float:
+        age = now - self._since[finding.path, finding.key]
+        if age > _LONGEST_WAIT_SECONDS:
+            return 0
+        writing = last_writes[finding.path] + _OPEN_FOR_WRITING_SECONDS - now if finding.path in last_writes else 0
+        wait = max(_grace(finding) - age, writing)
+        return _BUSY_RECHECK_SECONDS if wait <= 0 and finding.unsettled and is_busy(finding) else wait
