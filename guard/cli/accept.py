@@ -1,0 +1,105 @@
+import click
+
+from guard.cli.common import is_incident_id, name_of, out, yes_option
+from guard.core.baseline import AllowRule
+from guard.core.errors import DamagedStoreError, UsageError
+from guard.core.journal_text import count
+from guard.core.redact import escape
+from guard.core.settings import parse_settings
+from guard.core.shell import quote
+from guard.protection.accept import propose_bringing_back, propose_without_allow_rule, with_allow_rule
+from guard.protection.approval import Approval
+from guard.protection.diffs import text_diff
+from guard.protection.first_use import approve_settings
+from guard.protection.incidents import load_incident
+from guard.protection.inspection import baselines_at
+from guard.protection.proposal import Proposal, propose, sign
+from guard.protection.report import show_diff, show_findings
+from guard.store.store import Store
+
+
+@click.command("accept", short_help="Approve findings, or bring a reverted change back.")
+@click.argument("target", metavar="[ID or PATH]", default=".", type=click.Path())
+@yes_option
+@click.option("--always", metavar="GLOB", multiple=True, help="Also allow later changes to these keys or paths.")
+@click.option("--forget", metavar="GLOB", help="Remove an allow rule.")
+@click.option("--settings", is_flag=True, help="Approve an edit of config.toml.")
+def command(target: str, yes: bool, always: tuple[str, ...], forget: str | None, settings: bool) -> None:
+    """Show the findings at PATH and sign exactly what was shown. With ID, approve that incident's
+    change, and bring it back if it was reverted.
+
+    An allow rule lets a critical item through only with the value or content that it has now.
+
+    \b
+    Examples:
+      guard accept
+      guard accept 3fa9c01b7e
+      guard accept --always 'pull.*'
+    """
+    if (settings and (always or forget or target != ".")) or (forget and always):
+        raise UsageError("--settings and --forget each stand alone.", "See: guard accept --help")
+    store = Store()
+    incident = load_incident(store, target) if is_incident_id(target) else None
+    words = "--settings" if settings else "" if target == "." else quote(target)
+    approval = Approval(store, f"accept {words}".rstrip(), yes=yes)
+    if settings:
+        _accept_settings(store, approval)
+    elif forget:
+        _forget_rule(store, approval, target, forget)
+    elif incident:
+        proposals = [propose_bringing_back(store, incident)]
+        _accept(store, approval, proposals, always, incident=incident.entry["id"])
+        store.journal.mark_reviewed([incident.entry["id"]])
+    else:
+        proposals = [propose(store, baseline, lambda finding: True) for baseline in baselines_at(store, target)]
+        _accept(store, approval, proposals, always)
+
+
+def _accept(store: Store, approval: Approval, proposals: list[Proposal], globs: tuple[str, ...], **fields: str) -> None:
+    added: list[list[str]] = [[] for _ in proposals]
+    for glob in globs:
+        matched = [n for n, proposal in enumerate(proposals) if any(map(AllowRule(glob).names, proposal.shown))]
+        for n in matched or [0]:
+            proposals[n] = with_allow_rule(proposals[n], glob)
+            added[n].append(escape(glob))
+    chosen = [(proposal, rules) for proposal, rules in zip(proposals, added, strict=True) if proposal.shown or rules]
+    if not chosen:
+        out.say("There is nothing to approve.")
+        return
+    for proposal, rules in chosen:
+        out.say(f"{name_of(proposal.candidate.repo)}:")
+        show_findings(out, proposal.shown, diffs_from=proposal.facts)
+        for rule in rules:
+            out.say(f"  From now on, changes to {rule} pass in silence; critical ones only as they are now.")
+    approval.confirm("Approve this?")
+    for proposal, rules in chosen:
+        sign(store, proposal, approval.key(), "accept", detail=rules and f"always allow {', '.join(rules)}", **fields)
+    out.say(f"Approved {count(sum(len(proposal.shown) for proposal, _ in chosen), 'change')}.", "green")
+
+
+def _forget_rule(store: Store, approval: Approval, path: str, glob: str) -> None:
+    baselines = [b for b in baselines_at(store, path) if any(rule.glob == glob for rule in b.policy.allow)]
+    if not baselines:
+        raise UsageError(f"There is no allow rule {escape(glob)} here.", "List the rules with: guard status")
+    approval.confirm(f"Remove the allow rule {escape(glob)}?")
+    for baseline in baselines:
+        proposal = propose_without_allow_rule(store, baseline, glob)
+        sign(store, proposal, approval.key(), "accept", detail=f"no longer allow {escape(glob)}")
+    out.say(f"Removed the allow rule {escape(glob)}.")
+
+
+def _accept_settings(store: Store, approval: Approval) -> None:
+    text = store.settings_on_disk()
+    parse_settings(text, store.folders.settings_file)
+    try:
+        approved = store.approved_settings_text()
+    except DamagedStoreError:
+        approved = None
+    if text == approved:
+        out.say("The settings are approved as they stand.")
+        return
+    out.say(f"{store.folders.settings_file}:")
+    show_diff(out, text_diff(approved or b"", text))
+    approval.confirm("Approve these settings?")
+    approve_settings(store, text, approval.key, "accept --settings")
+    out.say("Approved the settings.", "green")

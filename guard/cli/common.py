@@ -1,0 +1,58 @@
+"""What several commands share."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from guard.core.baseline import Baseline
+from guard.core.errors import DamagedStoreError
+from guard.core.redact import escape
+from guard.core.shell import quote
+from guard.core.snapshot import Repo
+from guard.protection.first_use import unapproved_settings_note
+from guard.store.store import Store
+from guard.system.terminal import Screen
+
+out, err = Screen(sys.stdout), Screen(sys.stderr)
+
+path_argument = click.argument("path", default=".", type=click.Path())
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+
+
+def print_json(value: Mapping[str, Any]) -> None:
+    out.say(json.dumps(value))
+
+
+def name_of(repo: Repo) -> str:
+    return "Your global git config" if repo.is_user else escape(repo.path)
+
+
+def path_suffix(path: str) -> str:
+    """What to add to a suggested command so that it works from where the user stands."""
+    return "" if path == "." else " " + quote(path)
+
+
+def is_incident_id(word: str) -> bool:
+    """As opposed to a path."""
+    return not os.path.lexists(word) and "/" not in word
+
+
+def mention_unapproved_settings(store: Store) -> None:
+    try:
+        note = unapproved_settings_note(store)
+    except DamagedStoreError as error:
+        note = f"{error.cause} {error.fix}"
+    if note:
+        err.say(f"guard: {note}", "yellow")
+
+
+def describe_policy(baseline: Baseline) -> str:
+    policy = baseline.policy
+    if baseline.repo.is_user:
+        return "every key" if policy.all_keys else "the keys that choose hooks"
+    return f"{policy.mode} mode"

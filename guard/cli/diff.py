@@ -1,0 +1,52 @@
+from contextlib import suppress
+
+import click
+
+from guard.cli.common import is_incident_id, name_of, out, path_suffix
+from guard.core.errors import GuardError
+from guard.core.journal_text import count
+from guard.core.writer import Writer
+from guard.git.facts import RepoFacts
+from guard.protection.incidents import Incident, load_incident
+from guard.protection.inspection import baselines_at, inspect_settled
+from guard.protection.report import show_findings
+from guard.protection.restore import writers_of
+from guard.store.store import Store
+
+
+@click.command("diff", short_help="Show current findings, or an incident's, as a diff.")
+@click.argument("target", metavar="[PATH or ID]", default=".", type=click.Path())
+def command(target: str) -> int:
+    """Show the findings at PATH, or those of the incident ID: files by line, config by key.
+
+    \b
+    Examples:
+      guard diff
+      guard diff 3fa9c01b7e
+    """
+    store = Store()
+    if is_incident_id(target):
+        _show_incident(store, load_incident(store, target))
+        return 0
+    inspections = [inspect_settled(store, baseline) for baseline in baselines_at(store, target)]
+    tampered = [inspection for inspection in inspections if inspection.findings]
+    for inspection in tampered:
+        out.say(f"{name_of(inspection.baseline.repo)}: {count(len(inspection.findings), 'finding')}")
+        show_findings(out, inspection.findings, writers_of(store, inspection), diffs_from=inspection.facts)
+    where = path_suffix(target)
+    out.say(f"Undo it: guard restore{where}   Keep it: guard accept{where}" if tampered else "No findings.")
+    return int(bool(tampered))
+
+
+def _show_incident(store: Store, incident: Incident) -> None:
+    entry, writer = incident.entry, Writer.from_json(incident.entry["writer"])
+    out.say(f"Incident {entry['id']}, {entry['time']}: {entry['action']} in {entry['repo']}")
+    out.say(f"By {writer.describe()}")
+    for line in filter(None, (writer.note, entry.get("error") and f"Not reverted: {entry['error']}")):
+        out.say(line)
+    show_findings(out, incident.findings, diffs_from=RepoFacts(incident.repo, store.contents.read))
+    for path, kept in entry.get("moved", {}).items():
+        out.say(f"{path} was moved to {kept}")
+    out.say(f"{'Bring it back' if entry['action'] == 'reverted' else 'Keep it'}: guard accept {entry['id']}")
+    with suppress(GuardError, OSError):  # showing works with a read-only store
+        store.journal.mark_reviewed([entry["id"]])

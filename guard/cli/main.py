@@ -1,0 +1,86 @@
+"""Finds the command, and turns every failure into a message and an exit status."""
+
+import importlib
+import io
+import os
+import signal
+import sys
+
+import click
+
+from guard import __version__
+from guard.core.errors import GuardError
+from guard.core.redact import safe_text
+from guard.system.terminal import Screen
+
+# In the order that --help lists them. Each is imported only when it is needed.
+_COMMANDS = (
+    "protect", "verify", "diff", "restore", "accept", "watch", "status", "log", "unprotect", "demo", "completion",
+)  # fmt: skip
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"guard.cli.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="guard", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Keep git's hooks and config as you approved them, whatever runs in your worktrees.
+
+    \b
+    Examples:
+      guard demo                   see it work, in a scratch repository
+      guard protect --mode revert  approve this repository as it stands
+      guard watch                  undo unapproved changes as they happen
+
+    Exit status: 0 clean or done, 1 findings, 2 usage, 3 cannot check or do, 4 refused.
+    """
+
+
+def show_error(error: GuardError) -> None:
+    screen = Screen(sys.stderr)
+    screen.say(f"{screen.paint('guard:', 'red')} {error.cause}")
+    if error.fix:
+        screen.say(error.fix)
+
+
+def _run() -> int:
+    try:
+        status = cli.main(
+            standalone_mode=False, prog_name=None if "guard" in os.path.basename(sys.argv[0]) else "guard"
+        )
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        return 128 + signal.SIGINT
+    except GuardError as error:
+        show_error(error)
+        return error.status
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        fix = "Check that it exists, that you may use it and that its disk has room; then try again."
+        show_error(GuardError(safe_text(f"{where}{error.strerror or error}."), fix))
+    except Exception as error:
+        # Python's own status for a crash is 1, which here means findings.
+        if os.environ.get("GUARD_DEBUG"):
+            sys.excepthook(type(error), error, error.__traceback__)
+        show_error(GuardError(safe_text(f"Internal error: {error!r}"), "For details to report, set GUARD_DEBUG=1."))
+    else:
+        return status if isinstance(status, int) else 0
+    return GuardError.status
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    sys.exit(_run())

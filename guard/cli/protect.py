@@ -1,0 +1,155 @@
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import click
+
+from guard.cli.common import describe_policy, mention_unapproved_settings, name_of, out, yes_option
+from guard.cli.main import show_error
+from guard.core.baseline import MODES, Policy
+from guard.core.errors import GuardError, UsageError
+from guard.core.journal_text import count
+from guard.core.redact import escape
+from guard.core.snapshot import Repo
+from guard.git import locate
+from guard.protection.approval import Approval, confirm, unlock_key
+from guard.protection.first_use import keyring_problem, start_afresh, start_store
+from guard.protection.inspection import locate_or_fail
+from guard.protection.proposal import sign
+from guard.protection.protect import Planner, Protection, user_repo, what_runs_code
+from guard.protection.report import show_findings
+from guard.store.store import Store
+from guard.system.terminal import has_terminal
+
+
+@click.command("protect", short_help="Approve a repository as it stands.")
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path())
+@click.option(
+    "--mode",
+    type=click.Choice(MODES, case_sensitive=False),
+    help="What the watcher does about a change; alert at first.",
+)
+@click.option("--no-gate", is_flag=True, help="Do not check before commits and pushes.")
+@click.option(
+    "--scan",
+    "scans",
+    metavar="DIR",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False),
+    help="Protect every repository below DIR.",
+)
+@click.option("--user", is_flag=True, help="Guard all of your global git config, not only its hook keys.")
+@yes_option
+def command(
+    paths: tuple[str, ...], mode: str | None, no_gate: bool, scans: tuple[str, ...], user: bool, yes: bool
+) -> int:
+    """Show what can already run code in each repository, and sign it as the baseline.
+
+    On a protected repository this approves no finding, and keeps the settings that you do not name.
+
+    \b
+    Modes:
+      alert   report every change; the owner's are only logged
+      revert  also undo it, unless the owner made it
+      strict  undo the owner's too
+
+    \b
+    Examples:
+      guard protect --mode revert
+      guard protect --scan ~/src --user
+    """
+    store = Store()
+    changes: dict[str, Any] = {"mode": mode} if mode else {}
+    if no_gate:
+        changes["gate"] = "off"
+    repos = _repositories(store, paths, scans, only_user=user)
+    planner = Planner(store, Policy(), changes)
+    plans, errors = [], []
+    for repo in _with_progress(repos, "Reading"):
+        try:
+            plans.append(planner.plan(repo))
+        except GuardError as error:
+            errors.append(error)
+    if plans or user:
+        user_changes = {"all_keys": True, **({"mode": mode} if mode and not repos else {})} if user else {}
+        for_user = Planner(store, Policy(all_keys=False), user_changes).plan(user_repo())
+        _protect(store, [for_user, *plans], yes)
+    for failure in errors:
+        show_error(failure)
+    return max((failure.status for failure in errors), default=0)
+
+
+def _repositories(store: Store, paths: tuple[str, ...], scans: tuple[str, ...], *, only_user: bool) -> list[Repo]:
+    if not paths and not scans:
+        paths = () if only_user and locate.locate(".") is None else (".",)
+    repos = [locate_or_fail(store, path).repo for path in paths]
+    for repo in repos:
+        if not locate.is_git_dir(repo.git_dir):
+            cause = f"{escape(repo.path)}/.git leads to {escape(repo.git_dir)}, which is no git directory."
+            raise GuardError(cause, "If its repository has moved, run `git worktree repair` there.")
+    for top in scans:
+        found = list(_with_progress(locate.repositories_below(os.path.realpath(top)), "Searching"))
+        if not found:
+            raise UsageError(f"There is no git repository below {escape(top)}.", "Give another folder.")
+        repos += found
+    return list({repo.git_dir: repo for repo in reversed(repos)}.values())[::-1]
+
+
+def _with_progress(items: Iterable[Any], label: str) -> Iterator[Any]:
+    if not sys.stderr.isatty() or (isinstance(items, list) and len(items) < 5):
+        return iter(items)
+    from rich.console import Console
+    from rich.progress import track
+
+    return iter(track(items, label, console=Console(stderr=True), transient=True))
+
+
+def _protect(store: Store, plans: list[Protection], yes: bool) -> None:
+    to_sign = [plan for plan in plans if plan.case != "unchanged"]
+    damage = keyring_problem(store)
+    approval = Approval(store, "protect", yes=yes) if damage or any(p.case != "first" for p in to_sign) else None
+    if damage:
+        out.say(f"{damage.cause} New keys will be made, and every repository will need `guard protect`.")
+    has_code = [_show_plan(plan) for plan in to_sign]
+    if approval:
+        approval.confirm("Approve this?")
+    elif any(has_code) and has_terminal() and not yes:
+        confirm("Approve all of this as it stands?")
+
+    if to_sign:
+        start_afresh(store) if damage else start_store(store)
+        key = approval.key() if approval else unlock_key(store)
+        for plan in _with_progress(to_sign, "Signing"):
+            detail = describe_policy(plan.proposal.candidate)
+            is_first = plan.case == "first"
+            sign(store, plan.proposal, key, "protect", detail=detail, first=is_first, alert=not is_first)
+            if plan.moved_from and plan.moved_from.id not in {p.proposal.candidate.repo.id for p in plans}:
+                store.retire_baseline(plan.moved_from, key)
+    for plan in plans:
+        baseline = plan.proposal.candidate
+        if not baseline.repo.is_user or baseline.policy.all_keys:
+            state = "is already protected" if plan.case == "unchanged" else "is protected"
+            out.say(f"{name_of(baseline.repo)} {out.paint(state, 'green')}: {describe_policy(baseline)}.")
+    if not store.watcher_is_running():
+        out.say("No watcher is running. Start one with: guard watch")
+    mention_unapproved_settings(store)
+
+
+def _show_plan(plan: Protection) -> bool:
+    """Returns whether anything there can already run code."""
+    baseline = plan.proposal.candidate
+    if plan.case == "policy":
+        out.say(f"{name_of(baseline.repo)} changes to: {describe_policy(baseline)}.")
+        return False
+    if plan.why:
+        out.say(plan.why)
+    if plan.proposal.shown:
+        out.say(f"{name_of(baseline.repo)} has {count(len(plan.proposal.shown), 'finding')}:")
+        show_findings(out, plan.proposal.shown, diffs_from=plan.proposal.facts)
+    lines = list(what_runs_code(plan.proposal))
+    if lines:
+        out.say(f"{name_of(baseline.repo)} can already run code through:")
+        for line in lines:
+            out.say(f"  {line}")
+    return bool(lines)

@@ -1,0 +1,52 @@
+import click
+
+from guard.cli.common import err, name_of, out, path_argument, path_suffix
+from guard.core.journal_text import count
+from guard.core.redact import safe_text
+from guard.protection.incidents import describe_failure
+from guard.protection.inspection import baselines_at
+from guard.protection.report import show_findings
+from guard.protection.restore import Restored, restore
+from guard.store.store import Store
+
+_MOST_SHOWN = 20
+
+
+@click.command("restore", short_help="Undo the findings now.")
+@path_argument
+def command(path: str) -> int:
+    """Undo the findings at PATH, asking nothing. Routine changes stay, and what is removed is kept.
+
+    \b
+    Examples:
+      guard restore
+      guard restore ~/src/app
+    """
+    store = Store()
+    results = [restore(store, baseline) for baseline in baselines_at(store, path)]
+    for result in results:
+        _show(result, path)
+    if any(result.failures for result in results):
+        return 3
+    if not any(result.reverted or result.remaining.findings for result in results):
+        out.say(f"{name_of(results[0].remaining.baseline.repo)} is clean; there is nothing to undo.")
+    return int(any(result.remaining.findings for result in results))
+
+
+def _show(result: Restored, path: str) -> None:
+    name, remaining = name_of(result.remaining.baseline.repo), result.remaining.findings
+    if result.reverted:
+        out.say(f"{name}: undid {count(len(result.reverted), 'finding')}.")
+        show_findings(out, result.reverted, most=_MOST_SHOWN)
+    for entry in result.entries:
+        for moved, kept in entry.get("moved", {}).items():
+            out.say(f"{moved} was moved to {kept}")
+        if entry["action"] == "reverted" and not entry.get("moved"):
+            out.say(f"Bring it back: guard accept {entry['id']}")
+    for failed, error in result.failures.items():
+        err.say(f"guard: Could not put back {safe_text(failed)}: {describe_failure(error)}", "red")
+    if remaining:
+        out.say(f"{name}: {count(len(remaining), 'finding')} left in place.")
+        show_findings(out, remaining, most=_MOST_SHOWN)
+        where = path_suffix(path)
+        out.say(f"See it: guard diff{where}   Undo it by hand, or keep it: guard accept{where}")

@@ -1,0 +1,64 @@
+import os
+
+import click
+
+from guard.cli.common import name_of, out, yes_option
+from guard.core.errors import DamagedStoreError, NotProtectedError
+from guard.core.snapshot import Repo
+from guard.protection.approval import Approval
+from guard.protection.inspection import locate_or_fail, user_baseline
+from guard.protection.proposal import sign
+from guard.protection.protect import Planner, unprotect
+from guard.store.store import Store
+
+
+@click.command("unprotect", short_help="Stop protecting a repository.")
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path())
+@click.option("--user", is_flag=True, help="Guard only the hook keys of your global git config again.")
+@yes_option
+def command(paths: tuple[str, ...], user: bool, yes: bool) -> None:
+    """Stop protecting each repository. Its incidents stay in the log.
+
+    \b
+    Examples:
+      guard unprotect
+      guard unprotect ~/src/deleted-long-ago
+    """
+    store = Store()
+    repos = [_protected_repo(store, path) for path in paths or ([] if user else ["."])]
+    global_baseline = user_baseline(store) if user else None
+    if user and not (global_baseline and global_baseline.policy.all_keys):
+        raise NotProtectedError("Only the hook keys of your global git config are guarded.", "See: guard status")
+    approval = Approval(store, "unprotect", yes=yes)
+    approval.confirm(f"Stop protecting {', '.join([*map(name_of, repos), *['your global git config'] * user])}?")
+    for repo in repos:
+        unprotect(store, repo, approval.key())
+        out.say(f"{name_of(repo)} is no longer protected.")
+    if global_baseline:
+        plan = Planner(store, global_baseline.policy, {"all_keys": False}).plan(global_baseline.repo)
+        sign(store, plan.proposal, approval.key(), "unprotect --user")
+        out.say("Of your global git config, only the keys that choose hooks stay guarded.")
+    if not any(store.repo_baselines()) and (rest := user_baseline(store)) and not rest.policy.all_keys:
+        store.retire_baseline(rest.repo, approval.key())
+
+
+def _protected_repo(store: Store, path: str) -> Repo:
+    """Also one that has gone, or whose baseline is damaged."""
+    real = os.path.realpath(path)
+    for repo in (Repo(f"{real}/.git", real), Repo(real)):
+        if _is_protected(store, repo):
+            return repo
+    for baseline in store.sound_repo_baselines():
+        if baseline.repo.path == real:
+            return baseline.repo
+    repo = locate_or_fail(store, path).repo
+    if not _is_protected(store, repo):
+        raise NotProtectedError(f"{name_of(repo)} is not protected.", "See what is with: guard status")
+    return repo
+
+
+def _is_protected(store: Store, repo: Repo) -> bool:
+    try:
+        return store.baseline(repo.id) is not None
+    except DamagedStoreError:
+        return True

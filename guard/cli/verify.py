@@ -1,0 +1,100 @@
+import click
+
+from guard.cli.common import (
+    json_option,
+    mention_unapproved_settings,
+    name_of,
+    out,
+    path_argument,
+    path_suffix,
+    print_json,
+)
+from guard.cli.main import show_error
+from guard.core.baseline import Baseline
+from guard.core.errors import GuardError, NotProtectedError, UsageError
+from guard.core.journal_text import count
+from guard.core.redact import escape
+from guard.protection.inspection import Inspection, baselines_at, user_baseline
+from guard.protection.report import show_findings
+from guard.protection.verify import verify
+from guard.store.store import Store
+
+_MOST_SHOWN = 20
+
+
+@click.command("verify", short_help="Compare with the approved baseline.")
+@path_argument
+@click.option("--all", "everything", is_flag=True, help="Check every protected repository.")
+@json_option
+def command(path: str, everything: bool, as_json: bool) -> int:
+    """Compare the repository at PATH with its signed baseline. This needs no watcher.
+
+    \b
+    Examples:
+      guard verify && git push
+      guard verify --all --json
+    """
+    if everything and path != ".":
+        raise UsageError("--all checks every repository, so it takes no PATH.", "Run: guard verify --all")
+    store = Store()
+    inspections, errors = _inspect(store, None if everything else path)
+    if as_json:
+        print_json(_report(inspections, errors))
+    else:
+        for inspection in inspections:
+            _show(store, inspection, inspection.baseline.repo.path if everything else path)
+    for error in {error.cause: error for error in errors}.values():
+        show_error(error)
+    if not errors:
+        mention_unapproved_settings(store)
+    return max((error.status for error in errors), default=int(any(i.findings for i in inspections)))
+
+
+def _inspect(store: Store, path: str | None) -> tuple[list[Inspection], list[GuardError]]:
+    inspections, errors = [], []
+    baselines: list[Baseline | GuardError] = []
+    try:
+        baselines += baselines_at(store, path) if path else store.repo_baselines()
+        baselines += filter(None, [] if path else [user_baseline(store)])
+        if not baselines:
+            raise NotProtectedError("No repository is protected.", "In one, run: guard protect")
+    except GuardError as error:
+        errors.append(error)
+    for baseline in baselines:
+        try:
+            if isinstance(baseline, GuardError):
+                raise baseline
+            inspections.append(verify(store, baseline))
+        except GuardError as error:
+            errors.append(error)
+    return inspections, errors
+
+
+def _report(inspections: list[Inspection], errors: list[GuardError]) -> dict[str, object]:
+    repos = [i for i in inspections if not i.baseline.repo.is_user]
+    # The global config acts on every repository, so its findings are each one's findings.
+    shared = [f for i in inspections if repos and i.baseline.repo.is_user for f in i.findings]
+    return {
+        "version": 1,
+        "ok": not errors and not any(inspection.findings for inspection in inspections),
+        "repos": [
+            {"path": escape(i.baseline.repo.path), "findings": [f.to_json() for f in (*i.findings, *shared)]}
+            for i in repos or [i for i in inspections if i.findings or not errors]
+        ],
+        "errors": [{"cause": error.cause, "fix": error.fix} for error in errors],
+    }
+
+
+def _show(store: Store, inspection: Inspection, path: str) -> None:
+    repo, findings = inspection.baseline.repo, inspection.findings
+    if not findings:
+        if not repo.is_user or inspection.baseline.policy.all_keys:
+            out.say(f"{name_of(repo)} is {out.paint('clean', 'green')}.")
+        return
+    from guard.protection.restore import writers_of  # a clean check stays light
+
+    out.say(f"{name_of(repo)} is {out.paint('tampered', 'red')}: {count(len(findings), 'finding')}.")
+    show_findings(out, findings, writers_of(store, inspection), most=_MOST_SHOWN)
+    where = "" if repo.is_user and path == repo.path else path_suffix(path)
+    undo = f"   Undo it: guard restore{where}" if any(finding.revertible for finding in findings) else ""
+    out.say(f"See it: guard diff{where}{undo}   Keep it: guard accept{where}")

@@ -1,0 +1,38 @@
+import shutil
+import subprocess
+import tempfile
+
+import pytest
+from hypothesis import settings
+from lab import Lab, tool
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        for name in marker.args:
+            if not tool(name):
+                pytest.skip(f"{name} is not installed")
+
+
+@pytest.fixture(autouse=True)
+def scratch_home(tmp_path, monkeypatch):
+    """Also keeps guard's functions, when a test calls them directly, away from the real home."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("CONFIG_HOME", "DATA_HOME", "STATE_HOME", "RUNTIME_DIR"):
+        monkeypatch.delenv(f"XDG_{name}", raising=False)
+    monkeypatch.delenv("GIT_CONFIG_GLOBAL", raising=False)
+
+
+@pytest.fixture
+def lab():
+    # Short, because sockets live below it and their paths have a limit.
+    top = tempfile.mkdtemp(prefix="lab-")
+    lab = Lab(top)
+    yield lab
+    planted_command_ran = lab.ran.exists()
+    subprocess.run(["chmod", "-R", "u+rwX", top], check=False)
+    shutil.rmtree(top, ignore_errors=True)
+    assert not planted_command_ran

@@ -1,0 +1,19 @@
+from lab import GUARD
+
+
+def test_demo_tells_the_story_and_touches_nothing_of_the_users(lab):
+    def everything():
+        return {path: path.stat().st_mtime_ns for path in lab.top.rglob("*") if path.is_file()}
+
+    before = everything()
+    story = lab.guard("demo").stdout
+    assert story.count("reverted") == 2
+    assert "core.hookspath added" in story
+    assert story.rstrip().splitlines()[-3] == "~/app is clean."
+    assert everything() == before
+
+
+def test_demo_works_when_an_agent_starts_it_from_a_hook(lab):
+    markers = {"CLAUDE_CODE_CHILD_SESSION": "1", "AI_AGENT": "claude", "GIT_DIR": str(lab.git_dir)}
+    story = lab.run(["fake-agent", GUARD, "demo"], lab.worktree, env=markers).stdout
+    assert "Approved 1 change." in story
