@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import tempfile
@@ -14,7 +15,8 @@ def pytest_runtest_setup(item):
     for marker in item.iter_markers("needs"):
         for name in marker.args:
             if not tool(name):
-                pytest.skip(f"{name} is not installed")
+                give_up = pytest.fail if os.environ.get("GUARD_TESTS_NEED_EVERYTHING") else pytest.skip
+                give_up(f"{name} is not installed")
 
 
 @pytest.fixture(autouse=True)
