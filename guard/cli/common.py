@@ -55,4 +55,4 @@ def describe_policy(baseline: Baseline) -> str:
     policy = baseline.policy
     if baseline.repo.is_user:
         return "every key" if policy.all_keys else "the keys that choose hooks"
-    return f"{policy.mode} mode"
+    return f"{policy.mode} mode" + ", one writer at a time" * (policy.writers == "one")

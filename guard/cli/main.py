@@ -15,16 +15,17 @@ from guard.system.terminal import Screen
 
 # In the order that --help lists them. Each is imported only when it is needed.
 _COMMANDS = (
-    "protect", "verify", "diff", "restore", "accept", "watch", "status", "log", "unprotect", "demo", "completion",
+    "install", "protect", "verify", "diff", "restore", "accept", "allow", "pause", "resume", "status", "log", "doctor",
+    "watch", "alerts", "key", "workspace", "run", "unprotect", "uninstall", "demo", "completion",
 )  # fmt: skip
 
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return [name for name in _COMMANDS if os.path.exists(f"{os.path.dirname(__file__)}/{name}.py")]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = importlib.import_module(f"guard.cli.{cmd_name}").command
         return command

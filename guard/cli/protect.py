@@ -39,10 +39,21 @@ from guard.system.terminal import has_terminal
     type=click.Path(exists=True, file_okay=False),
     help="Protect every repository below DIR.",
 )
+@click.option(
+    "--writers",
+    type=click.Choice(["one", "many"], case_sensitive=False),
+    help="How many workspaces may write at a time; many at first.",
+)
 @click.option("--user", is_flag=True, help="Guard all of your global git config, not only its hook keys.")
 @yes_option
 def command(
-    paths: tuple[str, ...], mode: str | None, no_gate: bool, scans: tuple[str, ...], user: bool, yes: bool
+    paths: tuple[str, ...],
+    mode: str | None,
+    no_gate: bool,
+    scans: tuple[str, ...],
+    writers: str | None,
+    user: bool,
+    yes: bool,
 ) -> int:
     """Show what can already run code in each repository, and sign it as the baseline.
 
@@ -61,6 +72,8 @@ def command(
     """
     store = Store()
     changes: dict[str, Any] = {"mode": mode} if mode else {}
+    if writers:
+        changes["writers"] = writers
     if no_gate:
         changes["gate"] = "off"
     repos = _repositories(store, paths, scans, only_user=user)

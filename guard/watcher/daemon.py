@@ -61,9 +61,9 @@ class Watcher:
         self.stopping = threading.Event()
         self.settings = Settings()
         self.sentries: dict[str, Sentry] = {}
-        self.recorder = Recorder(store, lambda: None)
         self.schedule = Schedule(_WORKERS)
         self.source = source or _open_source(self._on_overflow)
+        self.recorder = Recorder(store, self.source)
         self._store_watches = Watches(self.source, self)
         self._stamps: dict[str, object] = {}
         self._is_ready = False
@@ -139,6 +139,7 @@ class Watcher:
             self.recorder.trouble("keys", "store", error.cause, fix=_STORE_FIX)
             return
         self.recorder.mended("keys")
+        self.recorder.configure(self.settings)
         if note:
             self.recorder.trouble("settings", "settings", note, severity="high")
         else:
@@ -215,8 +216,9 @@ class Watcher:
         for sentry in self.sentries.values():
             if not self.schedule.is_running(sentry):
                 sentry.finish()
-        self.source.close()
         self.recorder.note("watcher", "the watcher stopped", event="stop")
+        self.recorder.close()
+        self.source.close()
         self._beat(stopped=True)
 
     def _tick(self) -> None:

@@ -4,16 +4,18 @@ import logging
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.journal_text import summary
+from guard.core.settings import Settings
 from guard.protection.incidents import describe_failure, record
 from guard.store.clock import timestamp
 from guard.store.journal import JournalEntry, new_id
 from guard.store.store import Store
+from guard.watcher.events import Source
 
 _MAX_BACKLOG = 1000
 
@@ -21,12 +23,20 @@ _log = logging.getLogger(__name__)
 
 
 class Recorder:
-    def __init__(self, store: Store, on_recorded: Callable[[], None]) -> None:
+    def __init__(self, store: Store, source: Source) -> None:
         self.problem = ""
-        self._store, self._on_recorded = store, on_recorded
+        self._store, self._source = store, source
+        self._settings = Settings()
         self._lock = threading.RLock()
         self._backlog: deque[JournalEntry] = deque(maxlen=_MAX_BACKLOG)
         self._troubles: dict[str, str] = {}
+
+    def configure(self, settings: Settings) -> None:
+        """Called with the approved settings, once the watcher holds its lock and whenever the store changes."""
+        self._settings = settings
+
+    def close(self) -> None:
+        self.flush()
 
     def note(self, kind: str, detail: str, **fields: Any) -> None:
         self.record([{"id": new_id(), "time": timestamp(), "repo": None, "kind": kind, "detail": detail, **fields}])
@@ -67,7 +77,6 @@ class Recorder:
             else:
                 self._backlog.clear()
                 self.problem = ""
-        self._on_recorded()
 
     def backlog(self) -> list[JournalEntry]:
         with self._lock:
