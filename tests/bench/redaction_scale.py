@@ -1,0 +1,33 @@
+"""Whether redaction stays linear on text that is made to slow it down."""
+
+import argparse
+import functools
+
+from measure import print_table, side_by_side
+
+from guard.core.redact import safe_value
+
+UNITS = [
+    *("a", " ", "-", "@", "=", "$", "'", "\n", "\x1b", "://", "://a:", "://a@", "?a", " -a", " -u ", "eyJ", "eyJa-"),
+    *("token", "token=", "token: ", "token: a ", "bearer ", "cookie:=", "sk-", "/hooks/", "https://a", "!", "|", "./"),
+]
+OPENINGS = ["", "://", "token=", "token: ", "cookie:", "-----BEGIN PRIVATE KEY-----\n"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, default=20_000, help="characters in the smaller text")
+    size = parser.parse_args().size
+    rows = []
+    for opening in OPENINGS:
+        for unit in UNITS:
+            texts = [opening + unit * (length // len(unit)) for length in (size, size * 4)]
+            actions = {len(text): functools.partial(safe_value, text, text) for text in texts}
+            small, large = side_by_side(actions, rounds=1).values()
+            rows.append((ascii(opening + unit), small, large, large / small))
+    slowest = sorted(rows, key=lambda row: -row[2])[:5]
+    print_table(("Slowest texts", f"{size:,} characters, ms", f"{size * 4:,} characters, ms", "Growth"), slowest)
+
+
+if __name__ == "__main__":
+    main()
