@@ -3,7 +3,7 @@ from contextlib import suppress
 import click
 
 from guard.cli.common import is_incident_id, name_of, out, path_suffix
-from guard.core.errors import GuardError
+from guard.core.errors import GuardError, UsageError
 from guard.core.journal_text import count
 from guard.core.writer import Writer
 from guard.git.facts import RepoFacts
@@ -15,9 +15,11 @@ from guard.store.store import Store
 
 
 @click.command("diff", short_help="Show current findings, or an incident's, as a diff.")
-@click.argument("target", metavar="[PATH or ID]", default=".", type=click.Path())
-def command(target: str) -> int:
-    """Show the findings at PATH, or those of the incident ID: files by line, config by key.
+@click.argument("targets", metavar="[PATH or ID...]", nargs=-1, type=click.Path())
+def command(targets: tuple[str, ...]) -> int:
+    """Show the findings at PATH, or those of each incident ID: files by line, config by key.
+
+    An incident that has been shown counts as reviewed, and may be pruned in time.
 
     \b
     Examples:
@@ -25,9 +27,13 @@ def command(target: str) -> int:
       guard diff 3fa9c01b7e
     """
     store = Store()
-    if is_incident_id(target):
-        _show_incident(store, load_incident(store, target))
+    if targets and all(map(is_incident_id, targets)):
+        for id_prefix in targets:
+            _show_incident(store, load_incident(store, id_prefix))
         return 0
+    if len(targets) > 1:
+        raise UsageError("diff takes one path, or any number of incident ids.", "See: guard diff --help")
+    target = targets[0] if targets else "."
     inspections = [inspect_settled(store, baseline) for baseline in baselines_at(store, target)]
     tampered = [inspection for inspection in inspections if inspection.findings]
     for inspection in tampered:

@@ -1,4 +1,6 @@
-from collections.abc import Iterator
+import os
+import sys
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from itertools import islice
 
@@ -8,6 +10,7 @@ from guard.cli.common import json_option, out, print_json
 from guard.core.journal_text import count, finding_title, summary
 from guard.core.redact import escape
 from guard.core.writer import Writer
+from guard.protection.history import unreviewed_incidents
 from guard.protection.inspection import locate_or_fail
 from guard.protection.report import SEVERITY_STYLES
 from guard.store.journal import JournalEntry
@@ -20,8 +23,9 @@ _MOST_FINDINGS = 5
 @click.argument("path", required=False, type=click.Path())
 @click.option("--limit", "-n", type=click.IntRange(min=1), help="Only the latest N entries.", metavar="N")
 @click.option("--check", is_flag=True, help="Verify the journal's signatures and chain.")
+@click.option("--unreviewed", is_flag=True, help="Only incidents that nobody has seen with diff, or accepted.")
 @json_option
-def command(path: str | None, limit: int | None, check: bool, as_json: bool) -> None:
+def command(path: str | None, limit: int | None, check: bool, unreviewed: bool, as_json: bool) -> None:
     """List the journal, oldest first: of every repository, or of the one at PATH.
 
     \b
@@ -39,29 +43,37 @@ def command(path: str | None, limit: int | None, check: bool, as_json: bool) -> 
             out.say(f"The journal is intact: {count(entries, 'entry', 'entries')}, head {head[:16] or 'none'}.")
         return
     last = None
-    for last in _entries(store, path, limit):
+    for last in _entries(store, path, limit, unreviewed):
         print_json(last) if as_json else _show(last)
     if not as_json:
-        out.say(
-            "See an incident: guard diff ID   Approve it: guard accept ID" if last else "The journal is empty.", "dim"
-        )
+        nothing = "There is no such entry." if path or unreviewed else "The journal is empty."
+        out.say("See an incident: guard diff ID   Approve it: guard accept ID" if last else nothing, "dim")
 
 
-def _entries(store: Store, path: str | None, limit: int | None) -> Iterator[JournalEntry]:
-    repo = path and escape(locate_or_fail(store, path).repo.path)
-    entries = (e for e in store.journal.entries(newest_first=bool(limit)) if not repo or e["repo"] == repo)
-    return reversed(list(islice(entries, limit))) if limit else entries
+def _entries(store: Store, path: str | None, limit: int | None, unreviewed: bool) -> Iterable[JournalEntry]:
+    is_wanted = _is_about(store, path) if path else bool
+    if unreviewed:
+        return list(filter(is_wanted, unreviewed_incidents(store)))[-(limit or 0) :]
+    entries = filter(is_wanted, store.journal.entries(newest_first=bool(limit)))
+    return reversed(list(islice(entries, min(limit, sys.maxsize)))) if limit else entries
+
+
+def _is_about(store: Store, path: str) -> Callable[[JournalEntry], bool]:
+    """A repository that has gone still has its entries."""
+    repo = escape(os.path.realpath(path))
+    if os.path.exists(path) or not any(entry["repo"] == repo for entry in store.journal.entries()):
+        repo = escape(locate_or_fail(store, path).repo.path)
+    return lambda entry: bool(entry["repo"] == repo)
 
 
 def _show(entry: JournalEntry) -> None:
-    # Listing does not check signatures, so nothing in an entry is taken to be printable.
     time = out.paint(datetime.fromisoformat(entry["time"]).astimezone().strftime("%Y-%m-%d %H:%M:%S"), "dim")
     where = f"  {entry['repo']}" if entry["repo"] else ""
     if entry["kind"] != "change":
-        out.say(f"{time}  {escape(summary(entry) + where)}")
+        out.say(f"{time}  {summary(entry)}{where}")
         return
-    action = out.paint(escape(entry["action"]), SEVERITY_STYLES[entry["severity"]])
-    out.say(f"{time}  {out.paint(escape(entry['id']), 'bold')}  {action}{escape(where)}")
+    action = out.paint(entry["action"], SEVERITY_STYLES[entry["severity"]])
+    out.say(f"{time}  {out.paint(entry['id'], 'bold')}  {action}{where}")
     lines = [f"{f['severity']:<8}  {finding_title(f)}" for f in entry["findings"][:_MOST_FINDINGS]]
     if entry["finding_count"] > _MOST_FINDINGS:
         lines.append(f"... and {entry['finding_count'] - _MOST_FINDINGS:,} more")
@@ -69,7 +81,7 @@ def _show(entry: JournalEntry) -> None:
     lines += [
         f"by {writer.describe()}",
         writer.note or "",
-        f"not reverted: {entry['error']}" if "error" in entry else "",
+        f"not reverted: {entry['error']}" if entry.get("error") else "",
     ]
     for line in filter(None, lines):
-        out.say(f"    {escape(line)}")
+        out.say(f"    {line}")

@@ -69,7 +69,11 @@ def unseal(kind: str, data: bytes, public_keys: Mapping[str, bytes]) -> Opened:
         Ed25519PublicKey.from_public_bytes(public_keys[signer]).verify(signature, _signed_bytes(kind, payload))
     except InvalidSignature:
         raise BadEnvelopeError("does not match its signature") from None
-    body = json.loads(payload)
-    if body["format"] > FORMAT_VERSION:
-        raise BadEnvelopeError(f"has format {body['format']}, which needs a newer guard")
+    # A keyring's first line signs itself, so a good signature does not make a payload well formed.
+    try:
+        body = json.loads(payload)
+        if body["format"] > FORMAT_VERSION:
+            raise BadEnvelopeError(f"has format {body['format']}, which needs a newer guard")
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise BadEnvelopeError("holds something that guard did not write") from None
     return Opened(body, digest_of(payload), signer)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
-from guard.core.errors import DamagedStoreError, GuardError, UsageError
+from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.finding import Finding, worst
 from guard.core.redact import escape, safe_text
 from guard.core.snapshot import Entry, Plan, Repo, Snapshot
@@ -17,6 +17,7 @@ from guard.core.undo import transplant
 from guard.core.writer import Action, Writer
 from guard.git.repair import RacedError, Repair, is_locked
 from guard.protection.diffs import short_diff
+from guard.protection.history import find_incident, snapshot_of
 from guard.protection.inspection import Inspection
 from guard.protection.memory import OpenFinding, OpenFindings
 from guard.store.clock import timestamp
@@ -125,7 +126,11 @@ def carry_out(
         for part, part_draft in parts:
             moved = {safe_text(f.path): escape(repair.moved[f.path]) for f in part.findings if f.path in repair.moved}
             diff = short_diff(part.findings, inspection.facts)
-            outcome.drafts.append({**part_draft, **_listing(part), "diff": diff, **({"moved": moved} if moved else {})})
+            if moved or part.findings != verdict.findings:
+                # The snapshot outlives the journal's entry, so it too has to say what really happened.
+                part_draft |= _listing(part) | ({"moved": moved} if moved else {})
+                _save_snapshot(store, inspection, reference, part, part_draft)
+            outcome.drafts.append({**part_draft, "diff": diff})
             if part.action == "reverted":
                 outcome.reverted.extend(part.findings)
             else:
@@ -162,7 +167,7 @@ def _save_snapshot(
 ) -> bool:
     paths = {finding.path for finding in verdict.findings}
     body = {
-        "entry": draft,
+        "entry": {field: value for field, value in draft.items() if field != "snapshot"},
         "repo": inspection.baseline.repo._asdict(),
         "baseline": inspection.baseline.digest,
         "findings": [finding[:5] + finding[5:7] * bool(finding.key) for finding in verdict.findings],
@@ -190,20 +195,17 @@ def record_interrupted(store: Store, repo: Repo) -> list[JournalEntry]:
     """Journals what a killed guard had begun. The caller holds the repository's lock."""
     bodies = filter(None, map(store.pending.load_if_sound, store.pending.names()))
     drafts = [body["entry"] for body in bodies if Repo(**body["repo"]).id == repo.id]
+    drafts.sort(key=lambda draft: draft["time"])
     return record(store, [{**draft, "snapshot": True, "interrupted": True} for draft in drafts])
 
 
 def load_incident(store: Store, id_prefix: str) -> Incident:
-    entries = store.journal.find(id_prefix) if id_prefix.isascii() and len(id_prefix) >= 4 else []
-    if len(entries) != 1:
-        problem = "More than one journal entry has an id that starts with" if entries else "No incident has the id"
-        raise UsageError(f"{problem} {escape(id_prefix)}.", "List the incidents with: guard log")
-    entry = entries[0]
-    if entry["kind"] != "change" or not entry.get("snapshot"):
-        raise UsageError(f"Entry {entry['id']} has no snapshot of a change.", "List the incidents with: guard log")
-    body = store.snapshots.load(entry["id"]) or store.pending.load(entry["id"])
+    entry = find_incident(store, id_prefix)
+    body = snapshot_of(store, entry)
     if body is None:
-        raise DamagedStoreError(f"The snapshot of incident {entry['id']} was pruned or deleted.", "See: guard log")
+        what = "was pruned or deleted" if entry.get("snapshot") else "could not be written at the time"
+        kept = "".join(f" {path} was moved to {place}." for path, place in entry.get("moved", {}).items())
+        raise DamagedStoreError(f"The snapshot of incident {entry['id']} {what}.{kept}", "See: guard log")
     after = Snapshot.from_json(body["snapshot"])
     before = Snapshot({path: Entry(*fields) for path, fields in body["before"].items()})
     findings = []

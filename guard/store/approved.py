@@ -54,15 +54,16 @@ class Approved:
         try:
             sequence, digest, label = json.loads(read_or_empty(self.head_path(name), 65536))
             return Head(int(sequence), str(digest), str(label))
-        except (ValueError, TypeError, OverflowError):
+        except (ValueError, TypeError, OverflowError, RecursionError):
             return None
 
     def load(self, name: str) -> Opened | None:
         """None if there never was one."""
-        # The head is written last, so it is read first.
+        # Read against the order of writing: an empty head, the document, its head.
+        was_there = os.path.lexists(self.path(name))
         head = self.head(name)
         latest = max(filter(None, (head, self._latest.get(name))), default=Head(0, "", ""))
-        if not latest.sequence and not os.path.lexists(self.path(name)):
+        if not latest.sequence and not was_there:
             return None
         try:
             opened = self._open(name)
@@ -86,14 +87,14 @@ class Approved:
         opened = unseal(self._kind, data, keyring.approval_keys)
         if opened.signer != keyring.current.fingerprint and opened.digest not in keyring.current.carried:
             raise BadEnvelopeError("was signed by a key that has been rotated out")
-        if opened.body["name"] != name:
+        if opened.body.get("name") != name:
             raise BadEnvelopeError("belongs to another repository")
         return opened
 
     def save(self, name: str, label: str, body: Mapping[str, Any], key: Ed25519PrivateKey) -> str:
         """Returns the new document's digest. The caller holds the document's lock."""
         previous = self.head(name)
-        if previous is None:
+        if previous is None and not os.path.lexists(self.path(name)):
             self._write_head(name, Head(0, "", label))
         candidates = [previous or Head(0, "", label)]
         try:

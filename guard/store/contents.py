@@ -11,7 +11,11 @@ from typing import BinaryIO
 
 from guard.core.errors import DamagedStoreError
 from guard.core.snapshot import MAX_FILE_BYTES, SMALL_FILE_BYTES, Entry
-from guard.system.files import open_regular, write_durably
+from guard.system.files import names_in, open_regular, write_durably
+
+# A process may have 1,024 files open by default.
+_MAX_HELD_OPEN = 128
+_ASIDE = ".discarded"
 
 
 class ChangedError(OSError):
@@ -81,19 +85,39 @@ class Contents:
     def keep(self, entry: Entry, path: str, at_hand: Mapping[str, bytes]) -> None:
         """Keeps a captured file's content, from memory or else from `path`."""
         if self.is_sound(entry.digest):
-            os.utime(self.path(entry.digest))  # pruning spares recent contents, whose document may be on its way
-            return
+            # Pruning spares recent contents, whose document may be on its way.
+            with suppress(FileNotFoundError):
+                os.utime(self.path(entry.digest))
+                return
         content = at_hand.get(entry.digest, self._held.get(entry.digest))
         if isinstance(content, bytes):
             write_durably(self.path(entry.digest), content)
             return
 
         def copy(destination: BinaryIO) -> None:
+            if content and _copy(content, None) == entry.digest:
+                self._require(entry.digest, _copy(content, destination))
+                return
             with open_regular(path) as source:
                 if _copy(source, destination) != entry.digest:
                     raise ChangedError(f"{path} changed while guard was reading it")
 
         write_durably(self.path(entry.digest), copy)
+
+    def discard(self, digest: str, unused_since: float) -> None:
+        """Moves it aside before the last look at its time, so that a `keep` at that moment wins."""
+        aside = self.path(digest) + _ASIDE
+        os.rename(self.path(digest), aside)
+        if os.lstat(aside).st_mtime < unused_since:
+            os.unlink(aside)
+        else:
+            os.rename(aside, self.path(digest))
+
+    def recover_discarded(self) -> None:
+        """Puts back what a guard that was killed in `discard` had moved aside."""
+        for name in names_in(self.folder):
+            if name.endswith(_ASIDE):
+                os.rename(self.path(name), self.path(name.removesuffix(_ASIDE)))
 
     def hold(self, holder: str, entries: Iterable[Entry], at_hand: Mapping[str, bytes]) -> None:
         """Keeps these contents in memory, or large ones open, whatever then happens to the store."""
@@ -102,7 +126,8 @@ class Contents:
             for digest in files.keys() - self._held.keys():
                 with suppress(DamagedStoreError):
                     if files[digest].role == "hook" and files[digest].size > SMALL_FILE_BYTES:
-                        self._held[digest] = self._open(digest)
+                        if sum(not isinstance(held, bytes) for held in self._held.values()) < _MAX_HELD_OPEN:
+                            self._held[digest] = self._open(digest)
                     else:
                         self._held[digest] = at_hand[digest] if digest in at_hand else self.read(digest)
             released = self._holders.pop(holder, frozenset())

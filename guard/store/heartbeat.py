@@ -4,6 +4,7 @@ import json
 import time
 from typing import NamedTuple
 
+from guard.core.redact import escape
 from guard.store.folders import Folders
 from guard.system.files import read_or_empty, write_durably
 
@@ -31,8 +32,11 @@ def write_heartbeat(folders: Folders, heartbeat: Heartbeat) -> None:
 
 def read_heartbeat(folders: Folders) -> Heartbeat | None:
     try:
-        return Heartbeat(**json.loads(read_or_empty(f"{folders.state}/watcher.json", 16 << 20)))
-    except (ValueError, TypeError):
+        said = json.loads(read_or_empty(f"{folders.state}/watcher.json", 16 << 20))
+        polled = {escape(path): escape(why) for path, why in said["polled"].items()}
+        troubles = [escape(trouble) for trouble in said["troubles"]]
+        return Heartbeat(int(said["pid"]), float(said["time"]), bool(said["stopped"]), polled, troubles)
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         return None
 
 

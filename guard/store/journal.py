@@ -3,16 +3,17 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-
-from guard.core.envelope import fingerprint
+from guard.core.envelope import FORMAT_VERSION, fingerprint
 from guard.core.errors import DamagedStoreError, GuardError
+from guard.core.journal_shape import parse_entry
+from guard.core.journal_text import count
+from guard.core.redact import escape
 from guard.core.snapshot import digest_of
+from guard.store.chain import START, BrokenChainError, Link, Row, authentic_entry, follows, sign, verify_chain
 from guard.store.clock import timestamp
 from guard.store.folders import Folders
 from guard.store.keys import Keys
@@ -29,16 +30,38 @@ CREATE TABLE IF NOT EXISTS outbox (
     problem TEXT, dropped INTEGER NOT NULL DEFAULT 0);
 PRAGMA user_version = 1;
 """
-_SIGNED_PREFIX = b"dotgit-guard journal entry\n"
-_PAGE = 500
+# As bytes, whatever was put in the columns.
+_ROWS = "SELECT sequence, {}, {}, {} FROM entries".format(
+    *(f"IFNULL(CAST({column} AS BLOB), x'')" for column in ("id", "body", "signature"))
+)
+_PAGE = 200
+_END = 1 << 62
+_PATIENCE = 10
+_MOVE_AWAY = "Move it away; guard starts a new one."
+_LOST_HEAD = {
+    "kind": "store",
+    "detail": "The journal's head was missing, so entries before this one may have been removed.",
+    "severity": "high",
+    "alert": True,
+}
 
 
 def new_id() -> str:
     return os.urandom(5).hex()
 
 
-def _decode(body: str) -> JournalEntry:
-    return {**json.loads(body), "digest": digest_of(body.encode())}
+def _entry_of(row: Row, time_nearby: str) -> JournalEntry:
+    """Always well formed, so that one bad row hides no other."""
+    entry = parse_entry(row.body) or {
+        "id": f"garbled-{row.sequence}",
+        "time": time_nearby,
+        "repo": None,
+        "kind": "garbled",
+        "detail": f"entry {row.sequence} is garbled; run: guard log --check",
+        "severity": "critical",
+        "alert": True,
+    }
+    return {**entry, "sequence": row.sequence, "digest": digest_of(row.body)}
 
 
 class Journal:
@@ -49,82 +72,101 @@ class Journal:
     @contextmanager
     def database(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
         """A connection of its own for each use, so that threads and a replaced file need no care."""
-        if write:
-            make_private_folder(os.path.dirname(self.path))
-            os.close(os.open(self.path, os.O_RDONLY | os.O_CREAT | os.O_NONBLOCK, 0o600))
-        if os.path.exists(self.path) and not os.path.isfile(self.path):
-            raise DamagedStoreError(f"The journal {self.path} is not a file.", "Move it away; guard starts a new one.")
+        if write and not os.path.lexists(self.path):
+            # Only ever a new file: closing a descriptor drops the locks that other threads hold on its file.
+            with suppress(FileExistsError):
+                make_private_folder(os.path.dirname(self.path))
+                os.close(os.open(self.path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        if os.path.lexists(self.path) and not os.path.isfile(self.path):
+            raise DamagedStoreError(f"The journal {self.path} is not a file.", _MOVE_AWAY)
         is_empty = not write and not (os.path.exists(self.path) and os.path.getsize(self.path))
         try:
-            with closing(sqlite3.connect(":memory:" if is_empty else self.path, timeout=5)) as database:
-                if not database.execute("PRAGMA user_version").fetchone()[0]:
+            with closing(sqlite3.connect(":memory:" if is_empty else self.path, timeout=_PATIENCE)) as database:
+                version = database.execute("PRAGMA user_version").fetchone()[0]
+                if version > FORMAT_VERSION:
+                    raise GuardError(f"The journal {self.path} has format {version}.", "Upgrade guard.")
+                if not version:
                     database.executescript(f"PRAGMA auto_vacuum = FULL; BEGIN IMMEDIATE; {_SCHEMA} COMMIT;")
                 with database:
                     if write:
                         database.execute("BEGIN IMMEDIATE")
                     yield database
-        except sqlite3.OperationalError as error:
-            fix = "Check that the disk has room and that the folder can be written to."
-            raise GuardError(f"Cannot use the journal {self.path}: {error}.", fix) from None
-        except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
-            fix = "Move it away; guard starts a new one."
-            raise DamagedStoreError(f"The journal {self.path} is damaged: {error}.", fix) from None
+        except (sqlite3.DatabaseError, json.JSONDecodeError, UnicodeDecodeError) as error:
+            # SQLITE_ERROR is a missing table or column. The other operational errors are the disk's.
+            if isinstance(error, sqlite3.OperationalError) and getattr(error, "sqlite_errorcode", 1) != 1:
+                fix = "Check that the disk has room and that the folder can be written to."
+                raise GuardError(f"Cannot use the journal {self.path}: {error}.", fix) from None
+            raise DamagedStoreError(f"The journal {self.path} is damaged: {escape(str(error))}.", _MOVE_AWAY) from None
 
-    def _head(self) -> tuple[int, str]:
+    def _head(self) -> Link | None:
         number, _, digest = read_or_empty(self._head_file, 200).decode(errors="replace").partition(" ")
-        return (int(number), digest) if number.isascii() and number.isdigit() and len(number) < 18 else (0, "")
+        return (int(number), digest) if number.isascii() and number.isdigit() and len(number) < 18 else None
+
+    def _write_head(self, head: Link) -> None:
+        with suppress(OSError):
+            write_durably(self._head_file, "{} {}".format(*head).encode())
 
     def append(self, kind: str, **fields: Any) -> JournalEntry:
         return self.append_all([{"kind": kind, **fields}])[0]
 
     def append_all(self, drafts: Sequence[Mapping[str, Any]]) -> list[JournalEntry]:
         """A draft whose id is there already is skipped."""
+        with self._appending(drafts) as (_, entries):
+            return entries
+
+    @contextmanager
+    def _appending(
+        self, drafts: Sequence[Mapping[str, Any]]
+    ) -> Iterator[tuple[sqlite3.Connection, list[JournalEntry]]]:
+        """What the caller does meanwhile is part of the same transaction."""
         key = self._keys.watcher_key()
         signer = fingerprint(key.public_key().public_bytes_raw())
         entries = []
         with self.database(write=True) as database:
-            row = database.execute("SELECT sequence, body FROM entries ORDER BY 1 DESC LIMIT 1").fetchone()
+            row = database.execute(f"{_ROWS} WHERE sequence < {_END} ORDER BY 1 DESC LIMIT 1").fetchone()
+            head, last = self._head(), Row(*row).link if row else START
+            if head is None:
+                self._write_head(last)
+            notices = [_LOST_HEAD] if head is None and row and self._head() else []
             # Going on from the head leaves a gap where entries were cut off, for `log --check` to find.
-            last = (row[0], digest_of(row[1].encode())) if row else (0, "")
-            sequence, previous = max(self._head(), last, key=lambda end: end[0])
-            for draft in drafts:
+            sequence, previous = max(head or START, last, key=lambda end: end[0])
+            for draft in (*notices, *drafts):
                 entry = {"id": new_id(), "time": timestamp(), "repo": None, **draft}
                 if database.execute("SELECT 1 FROM entries WHERE id = ?", [entry["id"]]).fetchone():
                     continue
                 sequence += 1
                 body = json.dumps({**entry, "sequence": sequence, "previous": previous or None, "signer": signer})
-                signature = key.sign(_SIGNED_PREFIX + body.encode())
-                database.execute("INSERT INTO entries VALUES (?, ?, ?, ?)", [sequence, entry["id"], body, signature])
-                entries.append(_decode(body))
-                previous = entries[-1]["digest"]
-        with suppress(OSError):
-            write_durably(self._head_file, f"{sequence} {previous}".encode())
-        return entries
+                values = [sequence, entry["id"], body, sign(body.encode(), key)]
+                database.execute("INSERT INTO entries VALUES (?, ?, ?, ?)", values)
+                previous = digest_of(body.encode())
+                entries.append({**json.loads(body), "digest": previous})
+            yield database, entries[len(notices) :]
+        self._write_head((sequence, previous))
 
-    def _rows(self, after: int = 0, *, newest_first: bool = False) -> Iterator[tuple[int, str, bytes]]:
+    def _rows(self, after: int = 0, *, newest_first: bool = False) -> Iterator[Row]:
         """In pages, so that a slow reader, such as a pager, never keeps the watcher from writing."""
-        low, high = after, 1 << 62
-        order = "DESC" if newest_first else "ASC"
-        query = f"SELECT sequence, body, signature FROM entries WHERE sequence > ? AND sequence < ? ORDER BY 1 {order}"
+        low, high = after, _END
+        query = f"{_ROWS} WHERE sequence > ? AND sequence < ? ORDER BY 1 {'DESC' if newest_first else 'ASC'}"
         while True:
             with self.database() as database:
-                rows = database.execute(f"{query} LIMIT {_PAGE}", [low, high]).fetchall()
+                rows = list(map(Row._make, database.execute(f"{query} LIMIT {_PAGE}", [low, high])))
             yield from rows
             if len(rows) < _PAGE:
                 return
-            low, high = (low, rows[-1][0]) if newest_first else (rows[-1][0], high)
+            low, high = (low, rows[-1].sequence) if newest_first else (rows[-1].sequence, high)
 
     def entries(self, after: int = 0, *, newest_first: bool = False) -> Iterator[JournalEntry]:
-        for sequence, body, _ in self._rows(after, newest_first=newest_first):
-            try:
-                yield _decode(body)
-            except (ValueError, TypeError):
-                raise self._broken(sequence, "is garbled") from None
+        """Well formed and printable, but not verified: that is `check`."""
+        time = timestamp()
+        for row in self._rows(after, newest_first=newest_first):
+            entry = _entry_of(row, time)
+            time = entry["time"]
+            yield entry
 
     def find(self, id_prefix: str) -> list[JournalEntry]:
         with self.database() as database:
-            query = "SELECT body FROM entries WHERE id >= ?1 AND id < ?1 || 'g' LIMIT 2"
-            return [_decode(body) for (body,) in database.execute(query, [id_prefix.lower()])]
+            query = f"{_ROWS} WHERE id >= ?1 AND id < ?1 || 'g' AND sequence BETWEEN 1 AND {_END - 1} LIMIT 2"
+            return [_entry_of(Row(*row), timestamp()) for row in database.execute(query, [id_prefix.lower()])]
 
     def mark_reviewed(self, ids: Sequence[str]) -> None:
         with self.database(write=True) as database:
@@ -134,34 +176,63 @@ class Journal:
         with self.database() as database:
             return {id_ for (id_,) in database.execute("SELECT id FROM reviewed")}
 
+    def forget_reviewed(self, ids: Collection[str]) -> None:
+        if ids:
+            with self.database(write=True) as database:
+                database.executemany("DELETE FROM reviewed WHERE id = ?", [[id_] for id_ in ids])
+
+    def delivered_everywhere(self) -> int:
+        """The last entry that no destination is still waiting for."""
+        with self.database() as database:
+            (least,) = database.execute("SELECT MIN(CAST(delivered AS INTEGER)) FROM outbox").fetchone()
+        return _END if least is None else int(least)
+
+    def remove(self, through: int, singles: Iterable[int]) -> int:
+        """Removes the entries up to `through`, and `singles`, in one step with the entry that accounts for them.
+
+        That entry vouches for the gaps, so it never covers for an entry that was tampered with. Returns
+        how many were removed.
+        """
+        keys = self._keys.keyring().watcher_keys
+        cut = self._authentic(through, keys)
+        gaps: list[list[Link]] = []
+        for row, entry in filter(None, (self._authentic(sequence, keys) for sequence in sorted(singles))):
+            if gaps and gaps[-1][1] == follows(entry):
+                gaps[-1][1] = row.link
+            else:
+                gaps.append([follows(entry), row.link])
+        repeats = sum(end[0] - before[0] for before, end in gaps)
+        if not (cut or gaps):
+            return 0
+        parts = [f"the entries up to {cut[1]['time'][:10]}" if cut else "", count(repeats, "repeat") if gaps else ""]
+        draft = {"kind": "prune", "detail": f"pruned from the journal: {' and '.join(filter(None, parts))}"}
+        accounts = {"through": cut and cut[0].link, "gaps": gaps, "repeats": repeats}
+        ranges = [(0, through if cut else 0), *((before[0], end[0]) for before, end in gaps)]
+        with self._appending([{**draft, **accounts}]) as (database, _):
+            return database.executemany("DELETE FROM entries WHERE sequence > ? AND sequence <= ?", ranges).rowcount
+
+    def _authentic(self, sequence: int, keys: Mapping[str, bytes]) -> tuple[Row, JournalEntry] | None:
+        with self.database() as database:
+            found = database.execute(f"{_ROWS} WHERE sequence = ?", [sequence]).fetchone()
+        entry = found and authentic_entry(Row(*found), keys)
+        return (Row(*found), entry) if entry and entry["sequence"] == sequence else None
+
     def check(self) -> tuple[int, str]:
         """Verifies every signature and link. Returns the number of entries and the last digest."""
-        head = self._head()
-        keys = self._keys.keyring().watcher_keys if self._keys.exist() else {}
-        count, last = 0, (0, "")
-        start: tuple[int, str] = (0, "")
-        cuts = {start}
-        for sequence, body, signature in self._rows():
+        while True:
+            head = self._head()
+            keys = self._keys.keyring().watcher_keys if self._keys.exist() else {}
             try:
-                entry = _decode(body)
-                public_key = Ed25519PublicKey.from_public_bytes(keys[entry["signer"]])
-                public_key.verify(signature, _SIGNED_PREFIX + body.encode())
-            except (ValueError, LookupError, TypeError, AttributeError, InvalidSignature):
-                raise self._broken(sequence, "was altered, or signed by an unknown key") from None
-            follows = (entry["sequence"] - 1, entry["previous"] or "")
-            if count and follows != last:
-                raise self._broken(sequence, "does not follow the entry before it, so entries were removed")
-            start, last, count = start if count else follows, (entry["sequence"], entry["digest"]), count + 1
-            if last[0] == head[0] and last != head:
-                raise self._broken(sequence, "is not the entry that the head records")
-            if entry["kind"] == "prune" and entry["through"]:
-                cuts.add(tuple(entry["through"]))
-        if start not in cuts:
-            raise self._broken(start[0] + 1, "is the first, so earlier entries were removed")
-        if last[0] < head[0]:
-            raise self._broken(head[0], "is missing, so the latest entries were removed")
-        return count, last[1]
+                return verify_chain(self._rows(), keys, head)
+            except BrokenChainError as error:
+                sequence, problem = error.args
+            if not self._was_rewritten_since(head, keys):
+                fix = "Compare it with the alerts in your chat, and check every repository with: guard verify --all"
+                raise DamagedStoreError(f"Entry {sequence} of the journal {self.path} {problem}.", fix)
 
-    def _broken(self, sequence: int, problem: str) -> DamagedStoreError:
-        fix = "Compare it with the alerts in your chat, and check every repository with: guard verify --all"
-        return DamagedStoreError(f"Entry {sequence} of the journal {self.path} {problem}.", fix)
+    def _was_rewritten_since(self, head: Link | None, keys: Mapping[str, bytes]) -> bool:
+        """Whether a first entry, a new key or pruning may have come between two pages of a check."""
+        if self._head() == head:
+            return False
+        is_pruned = any(entry["kind"] == "prune" for entry in self.entries(head[0] if head else 0))
+        return head is None or is_pruned or self._keys.keyring().watcher_keys != keys

@@ -25,7 +25,7 @@ class Notes:
         try:
             data = read_regular(self.path(name), MAX_DOCUMENT_BYTES)
             body = unseal(self._kind, data, self._keys.last_good_keyring().watcher_keys).body
-            if body["name"] != name:
+            if body.get("name") != name:
                 raise BadEnvelopeError("belongs to something else")
         except (FileNotFoundError, NotADirectoryError):
             return None

@@ -1,0 +1,72 @@
+"""Past incidents: finding one again, and telling which of them are the same change come back."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from guard.core.errors import UsageError
+from guard.core.journal_shape import parse_entry
+from guard.core.redact import escape
+from guard.core.snapshot import digest_of
+from guard.store.journal import JournalEntry
+from guard.store.store import Store
+
+_SHORTEST_ID = 4
+_SEE_LOG = "List the incidents with: guard log"
+
+
+def change_key(entry: JournalEntry) -> str:
+    """Equal for incidents of which any one can stand for the others, with nothing lost."""
+    findings = entry["findings"]
+    fingerprints = [finding.get("fingerprint") for finding in findings]
+    # What went to quarantine was not read, so two that look alike may differ. A FIFO holds nothing.
+    moved = [finding.get("new") for finding in findings if finding["path"] in entry.get("moved", {})]
+    is_known_whole = all(isinstance(new, dict) and new.get("type") in ("special", "device") for new in moved)
+    if not (is_known_whole and all(fingerprints) and len(findings) == entry["finding_count"]):
+        return str(entry["id"])
+    writer = [entry["writer"].get(field) for field in ("origin", "worktree", "agent")]
+    return digest_of(json.dumps([entry["repo"], entry["action"], writer, fingerprints]).encode())[:32]
+
+
+def entry_in(snapshot: dict[str, Any] | None) -> JournalEntry | None:
+    """A snapshot carries its journal entry, so that it can outlive the journal's copy."""
+    entry = snapshot and snapshot.get("entry")
+    if not isinstance(entry, dict):
+        return None
+    parsed = parse_entry(json.dumps({**entry, "sequence": 0, "snapshot": True}).encode())
+    return parsed if parsed and parsed["kind"] == "change" else None
+
+
+def find_incident(store: Store, id_prefix: str) -> JournalEntry:
+    entries: list[JournalEntry] = []
+    if id_prefix.isascii() and len(id_prefix) >= _SHORTEST_ID:
+        entries = store.journal.find(id_prefix)
+        names = [] if entries else [name for name in store.snapshots.names() if name.startswith(id_prefix.lower())]
+        entries += filter(None, (entry_in(store.snapshots.load(name)) for name in names[:2]))
+    if len(entries) > 1:
+        raise UsageError(f"More than one journal entry has an id that starts with {escape(id_prefix)}.", _SEE_LOG)
+    if not entries:
+        raise UsageError(f"No incident has the id {escape(id_prefix)}, and there is no such path.", _SEE_LOG)
+    if entries[0]["kind"] != "change":
+        raise UsageError(f"Entry {entries[0]['id']} is not an incident.", _SEE_LOG)
+    return entries[0]
+
+
+def snapshot_of(store: Store, entry: JournalEntry) -> dict[str, Any] | None:
+    """The incident's own or, once that is pruned, the one that was kept in its stead."""
+    if not entry["id"].isalnum():
+        return None
+    own = store.snapshots.load(entry["id"]) or store.pending.load(entry["id"])
+    if own:
+        return own
+    key, kept = change_key(entry), set(store.snapshots.names())
+    later = (e for e in store.journal.entries(entry["sequence"]) if e["kind"] == "change" and e["id"] in kept)
+    return next((store.snapshots.load(e["id"]) for e in later if change_key(e) == key), None)
+
+
+def unreviewed_incidents(store: Store) -> Iterator[JournalEntry]:
+    """Those whose snapshot pruning has to keep, oldest first: the latest of each change."""
+    entries = filter(None, (entry_in(store.snapshots.load_if_sound(name)) for name in store.snapshots.names()))
+    latest = {change_key(entry): entry for entry in sorted(entries, key=lambda entry: entry["time"])}
+    reviewed = store.journal.reviewed()
+    return iter(sorted((e for e in latest.values() if e["id"] not in reviewed), key=lambda entry: entry["time"]))

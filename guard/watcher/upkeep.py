@@ -1,0 +1,50 @@
+"""Prunes the store from inside the watcher, when there can be something to prune."""
+
+import time
+from collections.abc import Callable
+
+from guard.core.errors import GuardError
+from guard.core.settings import Settings
+from guard.protection.incidents import describe_failure
+from guard.protection.pruning import prune
+from guard.store.store import Store
+from guard.system.files import stamp_of
+from guard.watcher.recorder import Recorder
+
+_BUSY_SECONDS = 600.0
+_QUIET_SECONDS = 86_400.0
+# However large the store, pruning gets no more of a core than this.
+_SHARE = 0.002
+_OVER_LIMIT = (
+    "The store is larger than store.keep_megabytes allows, and what is in it is still needed. "
+    "Review its incidents (guard log --unreviewed, then guard diff ID...), or raise the limit."
+)
+
+
+class Upkeep:
+    """A job for the watcher's schedule."""
+
+    def __init__(self, store: Store, recorder: Recorder, settings: Callable[[], Settings | None]) -> None:
+        """`settings` gives None while the approved ones cannot be read."""
+        self._store, self._recorder, self._settings = store, recorder, settings
+        self._pruned_at, self._pruned_for = float("-inf"), object()
+
+    def _state(self) -> object:
+        return self._settings(), stamp_of(self._store.journal.path), stamp_of(self._store.contents.folder)
+
+    def step(self) -> float:
+        settings, started = self._settings(), time.thread_time()
+        if settings is None or (
+            self._state() == self._pruned_for and time.monotonic() - self._pruned_at < _QUIET_SECONDS
+        ):
+            return _BUSY_SECONDS
+        try:
+            if prune(self._store, settings).excess:
+                self._recorder.trouble("pruning", "store", _OVER_LIMIT, severity="low")
+            else:
+                self._recorder.mended("pruning")
+        except (GuardError, OSError) as error:
+            cause = f"The store could not be pruned. {describe_failure(error)}"
+            self._recorder.trouble("pruning", "store", cause, severity="low", alert=False)
+        self._pruned_at, self._pruned_for = time.monotonic(), self._state()
+        return max(_BUSY_SECONDS, (time.thread_time() - started) / _SHARE)
