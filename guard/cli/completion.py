@@ -7,7 +7,8 @@ from guard.cli.main import cli
 
 @click.command("completion", short_help="Print the completion script for a shell.")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-def command(shell: str) -> None:
+@click.pass_context
+def command(context: click.Context, shell: str) -> None:
     """Print the script that makes SHELL complete guard's commands and options.
 
     \b
@@ -18,4 +19,5 @@ def command(shell: str) -> None:
     """
     completion = get_completion_class(shell)
     assert completion is not None
-    out.say(completion(cli, {}, "guard", "_GUARD_COMPLETE").source())
+    name = context.find_root().info_name or "guard"  # it is also installed as dotgit-guard
+    out.say(completion(cli, {}, name, f"_{name}_COMPLETE".replace("-", "_").upper()).source())

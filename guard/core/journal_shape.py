@@ -85,6 +85,9 @@ _ENTRY = _record(
     through=_or_empty(_link),
     gaps=_list_of(lambda gap: _list_of(_link)(gap) and len(gap) == 2),
     repeats=_number,
+    down_seconds=_number,
+    event=_text,
+    incident=_maybe_text,
     moved=lambda value: isinstance(value, dict) and all(map(_text, value.values())),
 )
 _REQUIRED_BY_KIND = {

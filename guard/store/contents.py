@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import BinaryIO
 
+from guard.core.baseline import Baseline
 from guard.core.errors import DamagedStoreError
 from guard.core.snapshot import MAX_FILE_BYTES, SMALL_FILE_BYTES, Entry
 from guard.system.files import names_in, open_regular, write_durably
@@ -103,6 +104,15 @@ class Contents:
                     raise ChangedError(f"{path} changed while guard was reading it")
 
         write_durably(self.path(entry.digest), copy)
+
+    def mend(self, baseline: Baseline) -> bool:
+        """Whether any of its contents were missing or altered. They are kept again if a copy is to be had."""
+        entries = baseline.snapshot.entries
+        unsound = [path for path, entry in entries.items() if entry.kind == "file" and not self.is_sound(entry.digest)]
+        for path in unsound:
+            with suppress(OSError, DamagedStoreError):
+                self.keep(entries[path], baseline.repo.absolute(path), {})
+        return bool(unsound)
 
     def discard(self, digest: str, unused_since: float) -> None:
         """Moves it aside before the last look at its time, so that a `keep` at that moment wins."""

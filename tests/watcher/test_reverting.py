@@ -1,0 +1,258 @@
+import contextlib
+import mmap
+import os
+import time
+
+import pytest
+from lab import wait_for
+from stores import PLANT_HOOK, PLANT_KEY, baseline_file, store_of
+from watching import (
+    altered,
+    assert_still_reverting,
+    frozen,
+    subjects,
+    wait_for_log,
+    wait_until_undone,
+    wait_until_unset,
+)
+
+
+@pytest.fixture
+def watcher(lab):
+    lab.protect(mode="revert")
+    with lab.watching() as watcher:
+        yield watcher
+
+
+def test_alert_mode_reports_once_and_touches_nothing(lab):
+    lab.protect()
+    with lab.watching():
+        lab.sh(PLANT_HOOK, lab.worktree)
+        (incident,) = lab.wait_for_incidents()
+        lab.sh("touch $G/hooks/pre-commit; git push -qu origin task")
+        lab.settle()
+    with lab.watching():
+        lab.settle()
+    assert lab.incidents() == [incident] and (incident["action"], incident["severity"]) == ("alerted", "critical")
+    assert os.access(lab.git_dir / "hooks/pre-commit", os.X_OK)
+
+
+def test_revert_is_byte_for_byte_and_accept_brings_the_change_back_for_good(lab, watcher):
+    config = (lab.git_dir / "config").read_bytes()
+    assert_still_reverting(lab)
+    key, hook = lab.wait_for_incidents(2)
+    assert (lab.git_dir / "config").read_bytes() == config and key["action"] == hook["action"] == "reverted"
+    for incident in (hook, key):
+        lab.guard("accept", incident["id"], "--yes")
+    lab.settle()
+    assert lab.holds("test -x $G/hooks/pre-commit && git config core.hooksPath") and len(lab.incidents()) == 2
+
+
+def test_gits_own_work_passes_in_silence_and_survives_a_revert(lab, watcher):
+    lab.sh("""git push -qu origin task; git branch -m task renamed; git gc -q; git worktree add -q ../third
+        git worktree move ../third ../fourth; git worktree remove ../fourth; git update-server-info""")
+    lab.settle()
+    assert lab.incidents() == []
+    lab.sh(PLANT_KEY)
+    wait_until_unset(lab)
+    assert lab.holds("git config branch.renamed.merge")
+
+
+def test_overwritten_config_gets_back_the_routine_values_last_seen_even_after_a_restart(lab):
+    lab.protect(mode="revert")
+    with lab.watching():
+        lab.sh("git push -qu origin task")
+        lab.settle()
+        wait_for(lambda: list(lab.data.glob("seen/*.json")))
+    config = (lab.git_dir / "config").read_bytes()
+    (lab.git_dir / "config").write_text("[core]\n\tbare = true\n")
+    with lab.watching():
+        wait_for(lambda: (lab.git_dir / "config").read_bytes() == config)
+
+
+def test_one_install_is_one_incident(lab, watcher):
+    names = ["commit-msg", "post-checkout", "post-merge", "pre-commit", "pre-push"]
+    for name in names:
+        (lab.git_dir / "hooks" / name).write_text("#!/bin/sh\nmanager run\n")
+        (lab.git_dir / "hooks" / name).chmod(0o755)
+    (incident,) = lab.wait_for_incidents()
+    assert subjects(incident) == [f"hooks/{name}" for name in names]
+    assert {finding["new"]["mode"] for finding in incident["findings"]} == {"0755"}
+
+
+def test_installer_that_rewrites_the_same_hook_raises_nothing(lab, watcher):
+    hook = lab.git_dir / "hooks/commit-msg"
+    text = hook.read_text()
+    for _ in range(10):
+        hook.unlink()
+        hook.write_text(text)
+        hook.chmod(0o755)
+        hook.write_text(text)
+        time.sleep(0.02)
+    lab.settle()
+    assert lab.incidents() == [] and os.access(hook, os.X_OK)
+
+
+def test_change_that_keeps_coming_back_is_reverted_and_journalled_each_time(lab, watcher):
+    for _ in range(5):
+        assert_still_reverting(lab)
+    assert [subjects(i) for i in lab.wait_for_incidents(10)] == [["core.hookspath"], ["hooks/pre-commit"]] * 5
+
+
+def test_hook_rewritten_without_a_pause_is_still_reverted(lab, watcher):
+    hook, n = lab.git_dir / "hooks/pre-commit", 0
+    deadline = time.monotonic() + 20
+    while "reverted" not in lab.watch_log.read_text():
+        assert time.monotonic() < deadline
+        hook.write_text(f"#!/bin/sh\n# {(n := n + 1)}\n")
+        time.sleep(0.01)
+    wait_until_undone(lab)
+
+
+def test_hook_whose_writer_keeps_it_open_is_still_reverted(lab, watcher):
+    with (lab.git_dir / "hooks/pre-commit").open("w") as hook:
+        print("#!/bin/sh\nexit 1", file=hook, flush=True)
+        os.fchmod(hook.fileno(), 0o755)
+        wait_until_undone(lab)
+
+
+@pytest.mark.parametrize(("name", "line"), [("config", "[core]\nfsmonitor = evil\n"), ("hooks/commit-msg", "evil\n")])
+def test_write_through_a_hard_link_is_undone_and_the_other_name_left_alone(lab, watcher, name, line):
+    guarded, elsewhere = lab.git_dir / name, lab.top / "elsewhere"
+    before, mode = guarded.read_text(), guarded.stat().st_mode
+    os.link(guarded, elsewhere)
+    lab.settle()
+    with elsewhere.open("a") as file:
+        file.write(line)
+    lab.wait_for_incidents()
+    assert (guarded.read_text(), guarded.stat().st_mode) == (before, mode)
+    assert (elsewhere.read_text(), elsewhere.stat().st_mode) == (before + line, mode)
+    wait_for(lambda: lab.findings() == [])
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "rm -r $G/hooks",
+        'cp -a $G/hooks "$TOP/new"; cp "$PLANT" "$TOP/new/pre-push"; mv $G/hooks "$TOP/old"; mv "$TOP/new" $G/hooks',
+        'mv $G/hooks "$TOP/old"; ln -s "$TOP/old" $G/hooks',
+        'mv $G/hooks "$TOP/old"; touch $G/hooks',
+    ],
+    ids=["deleted", "swapped", "link", "file"],
+)
+def test_replaced_hooks_folder_is_put_right_and_watched_again(lab, watcher, script):
+    before = sorted(os.listdir(lab.git_dir / "hooks"))
+    with frozen(watcher):
+        lab.sh(script)
+    lab.wait_for_incidents()
+    wait_for(lambda: lab.findings() == [])
+    assert sorted(os.listdir(lab.git_dir / "hooks")) == before and not (lab.git_dir / "hooks").is_symlink()
+    assert not (lab.top / "old").exists() or sorted(os.listdir(lab.top / "old")) == before
+    assert_still_reverting(lab)
+
+
+def test_revert_waits_for_a_git_that_holds_the_lock_and_keeps_what_it_wrote(lab, watcher):
+    config, lock = lab.git_dir / "config", lab.git_dir / "config.lock"
+    with frozen(watcher):
+        lab.sh(PLANT_KEY)
+        lock.write_text(config.read_text() + '[branch "task"]\n\tremote = origin\n\tmerge = refs/heads/task\n')
+    locked_at = time.monotonic()
+    time.sleep(0.3)
+    assert "hooksPath" in config.read_text() or time.monotonic() - locked_at > 0.9
+    lock.rename(config)
+    wait_until_unset(lab)
+    assert lab.holds("git config branch.task.merge")
+
+
+@pytest.mark.parametrize("is_refreshed", [False, True], ids=["stale", "kept fresh"])
+def test_lock_that_never_goes_delays_a_revert_and_is_left_alone(lab, watcher, is_refreshed):
+    lock = lab.git_dir / "config.lock"
+    with frozen(watcher):
+        lab.sh(PLANT_KEY)
+        lock.write_text("another's")
+    wait_for(lambda: (is_refreshed and lock.touch()) or "hooksPath" not in (lab.git_dir / "config").read_text())
+    assert lock.read_text() == "another's"
+
+
+def test_holding_guards_own_lock_does_not_hold_reverts_off(lab, watcher):
+    with store_of(lab).locks.hold(baseline_file(lab).stem):
+        lab.sh(PLANT_HOOK)
+        wait_for(lambda: not os.access(lab.git_dir / "hooks/pre-commit", os.X_OK))
+        assert (lab.git_dir / "hooks/pre-commit").exists()
+        wait_until_undone(lab)
+
+
+@pytest.mark.needs("git-lfs")
+def test_routine_hooks_are_left_runnable(lab, watcher):
+    lab.sh("git lfs install --local")
+    lab.settle()
+    assert lab.incidents() == [] and os.access(lab.git_dir / "hooks/pre-push", os.X_OK)
+
+
+@pytest.mark.parametrize("arrival", ['cp "$PLANT"', 'ln -s "$PLANT"', 'ln "$PLANT"'])
+def test_disarming_is_undone_for_a_hook_that_is_not_to_be_reverted_after_all(lab, arrival):
+    """The lock keeps the watcher from deciding until the mode has changed."""
+    hook = lab.git_dir / "hooks/pre-commit"
+    lab.protect(mode="revert")
+    with lab.watching(), contextlib.ExitStack() as held:
+        held.enter_context(store_of(lab).locks.hold(baseline_file(lab).stem))
+        lab.sh(f"{arrival} {hook}")
+        wait_for(lambda: not os.access(hook, os.X_OK))
+        assert os.access(lab.top / "plant", os.X_OK)
+        store = store_of(lab)
+        (baseline,) = store.sound_repo_baselines()
+        store.save_baseline(
+            baseline._replace(policy=baseline.policy._replace(mode="alert")), store.keys.approval_key(str)
+        )
+        held.close()
+        wait_for(lambda: os.access(hook, os.X_OK))
+    assert not [name for name in os.listdir(hook.parent) if name.startswith(".")]
+
+
+def test_disarming_is_undone_when_a_hook_is_rewritten_to_what_was_approved(lab, watcher):
+    hook = lab.git_dir / "hooks/commit-msg"
+    approved = hook.read_text()
+    with store_of(lab).locks.hold(baseline_file(lab).stem):
+        hook.write_text("#!/bin/sh\n# half of it\n")
+        wait_for(lambda: not os.access(hook, os.X_OK))
+        hook.write_text(approved)
+        wait_for(lambda: os.access(hook, os.X_OK))
+    lab.settle()
+    assert lab.incidents() == []
+
+
+def test_fifo_and_oversize_hook_are_moved_away_and_nothing_hangs(lab, watcher):
+    with frozen(watcher):
+        lab.sh("mkfifo $G/hooks/pre-push; truncate -s 10G $G/hooks/pre-commit")
+    (incident,) = lab.wait_for_incidents()
+    assert os.path.getsize(incident["moved"]["hooks/pre-commit"]) == 10 << 30
+    assert_still_reverting(lab)
+
+
+def test_global_hooks_path_is_reverted_and_other_global_keys_are_not(lab, watcher):
+    lab.sh("git config --global pull.rebase true; git config --global core.hooksPath /dev/null")
+    assert subjects(lab.wait_for_incidents()[0]) == ["core.hookspath"]
+    assert lab.holds("git config --global pull.rebase && ! git config --global core.hooksPath")
+
+
+def test_new_worktrees_pointer_and_own_config_are_watched(lab):
+    lab.sh("git config extensions.worktreeConfig true")
+    lab.protect(mode="revert")
+    with lab.watching():
+        lab.sh("git worktree add -q ../third")
+        lab.settle()
+        pointer = (lab.top / "third/.git").read_text()
+        lab.sh("git config --worktree core.hooksPath /dev/null", lab.top / "third")
+        wait_until_undone(lab, "worktrees/third/config.worktree")
+        (lab.top / "third/.git").write_text(f"gitdir: {lab.top}/origin.git\n")
+        wait_for(lambda: (lab.top / "third/.git").read_text() == pointer)
+
+
+def test_sweep_finds_a_write_that_raises_no_event(lab):
+    lab.protect(mode="revert")
+    often = altered("from guard.watcher import daemon; daemon._SWEEP_SECONDS = 0.1; daemon._SWEEP_SHARE = 1")
+    hook = lab.git_dir / "hooks/commit-msg"
+    with hook.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping, lab.watching(wrapper=often):
+        mapping[-2:] = b"1\n"
+        wait_for_log(lab, "reverted: hooks/commit-msg changed")
+    assert hook.read_text().endswith("exit 0\n")
