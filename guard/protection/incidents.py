@@ -24,7 +24,7 @@ from guard.store.clock import timestamp
 from guard.store.contents import ChangedError
 from guard.store.journal import JournalEntry, new_id
 from guard.store.store import Store
-from guard.system.files import make_private_folder, write_durably
+from guard.system.files import make_private_folder
 
 # The journal lists this many findings of an incident. Its snapshot has them all.
 MAX_LISTED_FINDINGS = 200
@@ -137,8 +137,6 @@ def carry_out(
                 left = OpenFinding(part_draft["id"], part.action, part.writer)
                 outcome.left.update(dict.fromkeys((finding.fingerprint for finding in part.findings), left))
     with suppress(OSError):
-        if any(finding.key for finding in outcome.reverted):
-            write_durably(store.config_reverted_marker(repo), b"")
         keep_contents(store, inspection, reference, {f.path for v in verdicts for f in v.findings})
     return outcome
 
