@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from guard.core.redact import escape, safe_text
 from guard.core.writer import Writer
+
+_MAX_DEPTH = 8
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -31,3 +34,14 @@ def summary(entry: Mapping[str, Any]) -> str:
         verb = "approved" if entry["kind"] == "approval" else "refused"
         return f"{verb}: guard {entry['command']}" + (f" ({details})" if details else "")
     return details
+
+
+def safe_json(value: Any, depth: int = 0) -> Any:
+    """For an entry that leaves the machine: its row may have been altered since it was written."""
+    if depth > _MAX_DEPTH:
+        return None
+    if isinstance(value, dict):
+        return {escape(key): safe_json(inner, depth + 1) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [safe_json(inner, depth + 1) for inner in value]
+    return safe_text(value) if isinstance(value, str) else value

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from guard.core.errors import UsageError
 from guard.core.finding import SEVERITIES, Severity
+from guard.core.redact import escape
 
 ALERT_TYPES = ("slack", "discord", "mattermost", "teams", "webhook", "command", "desktop", "apprise")
 
@@ -46,9 +47,12 @@ class _Allowed(NamedTuple):
 
 
 _SWITCH = _Allowed("true or false, without quotes", lambda v: isinstance(v, bool))
-_TEXT = _Allowed("text in quotes", lambda v: isinstance(v, str) and bool(v.strip()))
+_TEXT = _Allowed("text in quotes", lambda v: isinstance(v, str) and bool(v.strip()) and "\0" not in v)
 _TEXTS = _Allowed('a list such as ["a", "b"]', lambda v: isinstance(v, list) and all(map(_TEXT.accepts, v)))
-_AMOUNT = _Allowed("a number from 0 to 1000000", lambda v: type(v) in (int, float) and 0 < v <= 1_000_000)
+_AMOUNT = _Allowed(
+    "a number above 0 and up to 1000000, without quotes", lambda v: type(v) in (int, float) and 0 < v <= 1_000_000
+)
+_SECONDS = _Allowed("a number of seconds above 0 and up to 300", lambda v: _AMOUNT.accepts(v) and v <= 300)
 
 
 def _one_of(words: tuple[str, ...]) -> _Allowed:
@@ -64,13 +68,14 @@ _KEYS: dict[str, tuple[str, _Allowed]] = {
     "store.keep_megabytes": ("keep_megabytes", _AMOUNT),
     "run.allow_write": ("allow_write", _TEXTS),
 }
+KEY_OF_FIELD = {field: key for key, (field, _) in _KEYS.items()}
 _EVERY_ALERT = {
     "type": _one_of(ALERT_TYPES),
     "name": _TEXT,
     "min_severity": _one_of(SEVERITIES),
     "repos": _TEXTS,
     "enabled": _SWITCH,
-    "timeout": _AMOUNT,
+    "timeout": _SECONDS,
 }
 _URL_KEYS = ("url", "url_file", "url_env")
 _SECRET_KEYS = ("secret", "secret_file", "secret_env")
@@ -87,7 +92,7 @@ def parse_settings(content: bytes, file: str) -> Settings:
         problem = f"the text is not valid TOML: {error}"
     except SettingError as error:
         problem = str(error)
-    raise UsageError(f"In {file}, {problem}.", "Correct the file, then run the command again.")
+    raise UsageError(f"In {file}, {escape(problem)}.", "Correct the file, then run the command again.")
 
 
 def _fold(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -147,6 +152,26 @@ def destination_from(table: Mapping[str, Any], label: str) -> Destination:
         raise SettingError(f"`{label}` takes only one of {', '.join(_SECRET_KEYS)}")
     if kind == "command" and not fields.get("command"):
         raise SettingError(f'`{label}.command` must name a program, as in ["/path/to/program", "argument"]')
-    if kind != "apprise" and "url" in fields and not re.fullmatch(r"(?i)https?://[^\s/]+\S*", fields["url"]):
-        raise SettingError(f"`{label}.url` must start with https:// or http:// and hold no spaces")
+    if kind == "command" and "/" in fields["command"][0] and fields["command"][0][0] not in "/~":
+        raise SettingError(f"`{label}.command` must name its program by an absolute path, or by a name on PATH")
+    if "url" in fields and (mistake := url_mistake(kind, fields["url"])):
+        raise SettingError(f"`{label}.url` {mistake}")
+    for key in fields.keys() & {"url_env", "secret_env"}:
+        fields[key] = fields[key].removeprefix("$").strip("{}")
+        if not re.fullmatch(r"[A-Za-z_]\w*", fields[key]):
+            raise SettingError(f"`{label}.{key}` must be the name of a variable, not its value")
+    for key in fields.keys() & {"url_file", "secret_file"}:
+        if fields[key].startswith("$") or "://" in fields[key]:
+            raise SettingError(f"`{label}.{key}` must be the path of a file; ~ is expanded, and variables are not")
     return Destination(**fields)
+
+
+def url_mistake(kind: str, url: str) -> str:
+    """Completes the sentence "The URL ...". Empty if there is none."""
+    if kind == "apprise":
+        return "" if re.fullmatch(r"\w+://.*", url) else "must be one of Apprise's, such as ntfys://topic"
+    if not re.fullmatch(r"(?i)https?://\S+", url) or not url.isprintable():
+        return "must start with https:// or http:// and hold no spaces"
+    if not re.match(r"\w+://([^/?#@\[\]]*@)?([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?([/?#]|$)", url):
+        return "has no valid host and port"
+    return ""

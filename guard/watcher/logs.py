@@ -23,9 +23,10 @@ class _Text(logging.Formatter):
 
 class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = {"time": timestamp(record.created), "level": record.levelname.lower(), "host": socket.gethostname()}
-        line |= {"message": safe_text(super().format(record)), **getattr(record, "entry", {})}
-        return json.dumps(line)
+        # Twice, so that these come first in the line and no entry's field can replace them.
+        own = {"level": record.levelname.lower(), "host": socket.gethostname()}
+        own["message"] = safe_text(super().format(record))
+        return json.dumps({"time": timestamp(record.created), **own, **getattr(record, "entry", {}), **own})
 
 
 def _goes_to_journald() -> bool:

@@ -1,0 +1,1 @@
+"""Telling people: what is sent, where, and how it gets there."""

@@ -1,0 +1,79 @@
+"""One POST, and what its answer means for the message."""
+
+import json
+import re
+import ssl
+import time
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from functools import cache
+
+import httpx
+
+from guard import __version__
+from guard.alerts.failure import NotSentError
+from guard.core.redact import safe_text
+from guard.core.settings import Destination
+
+_HEADERS = {
+    "Content-Type": "application/json",
+    "User-Agent": f"dotgit-guard/{__version__}",
+    "Accept-Encoding": "identity",
+}
+_MOST_ANSWER_BYTES = 4096
+
+
+@cache
+def _trusted_certificates() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+def post(destination: Destination, body: bytes, headers: dict[str, str]) -> None:
+    try:
+        url = httpx.URL(destination.url)
+    except (httpx.InvalidURL, ValueError):
+        raise NotSentError("the URL is not valid", is_final=True) from None
+    if destination.type == "discord":
+        url = url.copy_set_param("wait", "true")  # or a message that was not saved counts as sent
+    try:
+        client = httpx.Client(verify=_trusted_certificates(), timeout=destination.timeout, follow_redirects=False)
+    except (OSError, ValueError, ImportError, httpx.InvalidURL):
+        raise NotSentError("a proxy variable or SSL_CERT_FILE in the environment cannot be used") from None
+    try:
+        with client, client.stream("POST", url, content=body, headers=_HEADERS | headers) as response:
+            if not response.is_success:
+                raise _refusal(response, next(response.iter_raw(_MOST_ANSWER_BYTES), b""), destination.url)
+    except httpx.TimeoutException:
+        raise NotSentError(f"no answer within {destination.timeout:g} s") from None
+    except httpx.ProxyError as error:
+        raise NotSentError(f"the proxy refused ({safe_text(str(error))[:3]})") from None
+    except httpx.ConnectError as error:
+        reason = re.sub(r"\[Errno -?\d+\] | \(_ssl.c:\d+\)", "", str(error)).replace(url.host, "the host")
+        raise NotSentError(f"cannot connect ({safe_text(reason)[:200]})") from None
+    except httpx.HTTPError as error:
+        raise NotSentError(f"the connection broke ({type(error).__name__})") from None
+
+
+def _refusal(response: httpx.Response, answer: bytes, url: str) -> NotSentError:
+    status = response.status_code
+    cause = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".rstrip()
+    # Slack answers with a word such as `no_service`. Anything longer may quote the URL back.
+    if re.fullmatch(rb"[a-z]+(_[a-z]+){1,6}", answer[:60]) and answer[:60].decode() not in url:
+        cause += f", {answer[:60].decode()}"
+    if 300 <= status < 400:
+        cause += "; redirects are not followed"
+    if status in (408, 429) or status >= 500:
+        return NotSentError(cause, retry_after=_retry_after(response.headers.get("Retry-After", ""), answer))
+    return NotSentError(cause, is_final=True)
+
+
+def _retry_after(header: str, answer: bytes) -> float:
+    """The header holds seconds or a date. Discord also puts seconds in its answer."""
+    asked = [0.0]
+    with suppress(ValueError):
+        asked.append(float(header))
+    with suppress(ValueError, OverflowError):
+        asked.append(parsedate_to_datetime(header).timestamp() - time.time())
+    with suppress(ValueError, LookupError, TypeError, RecursionError, OverflowError):
+        asked.append(float(json.loads(answer)["retry_after"]))
+    return max(asked)

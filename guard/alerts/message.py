@@ -1,0 +1,202 @@
+"""What an alert says, before any service's format. Every line is redacted, printable and bounded."""
+
+import re
+import socket
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from guard.alerts.destinations import is_global, severity_of
+from guard.alerts.pace import Alert
+from guard.core.errors import GuardError
+from guard.core.finding import SEVERITIES, Severity, worst
+from guard.core.journal_text import count, finding_title, summary
+from guard.core.redact import safe_argv, safe_text
+from guard.core.shell import quote
+from guard.core.snapshot import digest_of
+from guard.core.writer import Writer
+from guard.store.journal import JournalEntry
+from guard.store.store import Store
+
+_MOST_FINDINGS = 3
+_MOST_GROUPS = 10
+_MOST_DIFF_LINES = 12
+_MOST_CHARACTERS_READ = 4000
+
+_HAPPENED = {
+    "reverted": "reverted a {severity} change",
+    "alerted": "found a {severity} change",
+    "held": "is holding the owner's {severity} change",
+    "approval": "recorded an approval",
+    "refusal": "refused an approval",
+    "pause": "reports a pause",
+    "gate": "is blocking commits",
+    "store": "found its store damaged",
+    "garbled": "found its journal damaged",
+    "watcher": "was not watching",
+    "settings": "found its settings edited",
+    "test": "is testing alerts",
+}
+_DID = {
+    "reverted": "Reverted it, and kept a copy.",
+    "alerted": "Left it in place.",
+    "held": "Left it in place, because the owner made it.",
+}
+_CERTAINTY = {"confirmed": "confirmed", "reported": "reported", "possible": "possible, not proven"}
+
+
+class Message(NamedTuple):
+    title: str  # guard's own words and plain names, so it needs no escaping anywhere
+    severity: Severity
+    facts: list[tuple[str, str]]  # guard's own label, and text that anyone may have chosen
+    diff: list[str]
+    commands: list[tuple[str, str]]
+    evidence: str
+
+
+class Origin(NamedTuple):
+    host: str
+    key: str
+
+    @classmethod
+    def of(cls, store: Store) -> "Origin":
+        key = "unknown"
+        with suppress(GuardError):
+            key = store.keys.last_good_keyring().current.fingerprint
+        return cls(safe_text(socket.gethostname()), key)
+
+
+def merge(alerts: Sequence[Alert]) -> JournalEntry:
+    """One entry that stands for many. The same ones always get the same id."""
+    entries = [alert.entry for alert in alerts]
+    by_subject: dict[int, list[JournalEntry]] = {}
+    for alert in alerts:
+        by_subject.setdefault(alert.subject, []).append(alert.entry)
+    # An approval, or the one odd change, must not drown among the repeats.
+    ranked = sorted(
+        by_subject.values(), key=lambda g: (g[0]["kind"] == "change", SEVERITIES.index(severity_of(g[0])), len(g))
+    )
+    ids, repos = [entry["id"] for entry in entries], {_text(entry.get("repo")) for entry in entries}
+    head = next((entry for entry in reversed(entries) if "digest" in entry), {})
+    return {
+        "id": digest_of(repr(ids).encode())[:10],
+        "time": entries[-1]["time"],
+        "repo": (repos.pop() or None) if len(repos) == 1 else None,
+        "kind": "summary",
+        "severity": worst(map(severity_of, entries)),
+        "count": len(entries),
+        "since": entries[0]["time"],
+        "groups": [_group(group) for group in ranked[:_MOST_GROUPS]],
+        "ids": ids,
+        **head_of(head),
+    }
+
+
+def head_of(entry: JournalEntry) -> dict[str, Any]:
+    return {field: entry[field] for field in ("sequence", "digest") if field in entry}
+
+
+def _group(entries: list[JournalEntry]) -> dict[str, Any]:
+    last = entries[-1]
+    detail = summary(last)
+    return {"count": len(entries), "id": last["id"], "repo": last.get("repo"), "detail": detail or last["kind"]}
+
+
+def compose(entry: JournalEntry, origin: Origin) -> Message:
+    repo, severity = _text(entry.get("repo")), severity_of(entry)
+    place = "the global git config" if is_global(repo) else repo
+    name = place if is_global(repo) else _name(repo.rpartition("/")[2])
+    facts = [("Where", f"{origin.host}: {place}" if repo else origin.host)]
+    diff: list[str] = []
+    commands: list[tuple[str, str]] = []
+    try:
+        happened = _happened(entry).format(severity=severity if severity == "critical" else f"{severity}-risk")
+        facts += _summary_facts(entry) if entry["kind"] == "summary" else _facts(entry)
+        diff = [_diff_line(line) for line in (entry.get("diff") or [])[:_MOST_DIFF_LINES]]
+        commands = _commands(entry, "" if is_global(repo) else repo)
+    except (LookupError, TypeError, AttributeError, ValueError):  # a row that was altered, yet is well formed
+        happened, severity = "found a garbled entry in its journal", "critical"
+        commands = [("Check", "guard log --check")]
+    head = f"{_name(str(entry.get('sequence')))}:{entry['digest'][:16]}" if "digest" in entry else "none"
+    time = re.sub(r"[^\d:-]", " ", entry["time"][:19])
+    evidence = f"id {_name(entry['id'])} · {time} UTC · key {origin.key} · journal {head}"
+    title = f"guard {happened}{f' in {name}' if repo else ''} on {_name(origin.host.partition('.')[0])}"
+    return Message(title, severity, [fact for fact in facts if fact[1]], diff, commands, evidence)
+
+
+def _text(value: object) -> str:
+    # A long run of spaces would push what follows to where it passes for a line of its own.
+    return re.sub(" {3,}", "  ", safe_text(str(value or "")[:_MOST_CHARACTERS_READ])).strip()
+
+
+def _name(text: str) -> str:
+    """Nothing that any service takes for a link, a mention or markup."""
+    return re.sub(r"[\W_]+", "-", text[:32]).strip("-") or "unnamed"
+
+
+def _diff_line(line: str) -> str:
+    return f"{'-' if line[:1] == '-' else '+'} {_text(line[1:])}"
+
+
+def _happened(entry: JournalEntry) -> str:
+    if entry["kind"] == "summary":
+        return f"has {count(min(int(entry['count']), 10**9), 'alert')}"
+    what = entry["action"] if entry["kind"] == "change" else entry["kind"]
+    return _HAPPENED.get(what, f"has a notice ({_name(what)[:16]})")
+
+
+def _facts(entry: JournalEntry) -> list[tuple[str, str]]:
+    facts = [("Command", entry.get("command") and f"guard {entry['command']}"), ("What", entry.get("detail"))]
+    findings = sorted(entry.get("findings") or (), key=lambda finding: SEVERITIES.index(severity_of(finding)))
+    shown = findings[:_MOST_FINDINGS]
+    for finding, following in zip(shown, [*shown[1:], None], strict=False):
+        facts.append((severity_of(finding).title(), finding_title(finding)))
+        if following is None or following.get("reason") != finding.get("reason"):
+            facts.append(("Why", finding.get("reason")))
+    if (more := entry.get("finding_count", len(findings)) - len(shown)) > 0:
+        facts.append(("And", count(more, "more finding")))
+    if entry.get("writer"):
+        facts += _writer_facts(entry["writer"])
+    if entry["kind"] == "change":
+        failure = entry.get("error") and f"Could not revert it: {entry['error']}"
+        facts.append(("Action", failure or _DID[entry["action"]]))
+    facts += [("Incident", entry.get("incident")), ("Next", entry.get("fix"))]
+    return [(label, _text(text)) for label, text in facts]
+
+
+def _writer_facts(fields: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    writer = Writer.from_json(fields)
+    if writer.confidence == "unknown":
+        return [("Who", "unknown"), ("Note", writer.note)]
+    who = "the owner" if writer.origin == "owner" else writer.agent or "a process"
+    where = f" in worktree {writer.worktree}" if writer.worktree else ""
+    pid = f", pid {writer.pid}" if writer.pid else ""
+    argv = safe_argv([argument[:_MOST_CHARACTERS_READ] for argument in (writer.argv or ())[:50]])
+    # How sure guard is comes first, where a long name cannot push it out or imitate it.
+    certainty = _CERTAINTY.get(writer.confidence, "unsure")
+    return [("Who", f"({certainty}) {who}{where}{pid}"), ("Ran", " ".join(argv)), ("Note", writer.note)]
+
+
+def _summary_facts(entry: JournalEntry) -> list[tuple[str, str]]:
+    facts = []
+    for group in entry["groups"][:_MOST_GROUPS]:
+        where = f" in {group['repo'].rpartition('/')[2]}" if group["repo"] and not entry["repo"] else ""
+        facts.append((count(int(group["count"]), "time")[:20], _text(f"{group['id']}{where}: {group['detail']}")))
+    if rest := entry["count"] - sum(group["count"] for group in entry["groups"]):
+        facts.append(("And", count(rest, "other alert")))
+    return facts
+
+
+def _commands(entry: JournalEntry, repo: str) -> list[tuple[str, str]]:
+    if entry["kind"] == "test" or (entry["kind"] != "change" and entry.get("fix")):
+        return []
+    # A command is never cut short, so a path that would not fit, or would not survive chat, is left out.
+    path = f" {quote(repo)}" if re.fullmatch(r"/[\w ./+-]{1,100}", repo) else ""
+    if entry["kind"] == "summary":
+        return [("List them", f"guard log{path} -n {min(int(entry['count']), 10**9) + 10}")]
+    if entry["kind"] != "change":
+        return [("See", f"guard log{path} -n 10" if repo else "guard status")]
+    id_ = _name(entry["id"])
+    if entry["action"] == "reverted":
+        return [("See it", f"guard diff {id_}"), ("Bring it back", f"guard accept {id_}")]
+    return [("See it", f"guard diff {id_}"), ("Undo it", f"guard restore{path}"), ("Keep it", f"guard accept {id_}")]

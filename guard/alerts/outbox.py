@@ -1,0 +1,176 @@
+"""The outbox: for each destination, how far through the journal its alerts have been delivered.
+
+Journalling an entry therefore queues it, in one transaction and from any process. A row also keeps the
+signed settings that named its destination, so that a removed one can still be told of its removal,
+and so that a row added by hand sends nothing anywhere.
+"""
+
+import json
+import sqlite3
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from guard.alerts.destinations import SETTINGS, SettingsDocument, Target, load_document, targets_of
+from guard.alerts.unsent import entries_after, last_sequence, sequence_at
+from guard.core.envelope import BadEnvelopeError, unseal
+from guard.core.errors import DamagedStoreError, GuardError
+from guard.core.journal_text import count
+from guard.core.redact import safe_text
+from guard.store.clock import timestamp
+from guard.store.store import Store
+from guard.system.files import read_or_empty
+
+_MAX_ENVELOPE_BYTES = 16 << 20
+# Until then, a sender may well be on its way.
+_OVERDUE_SECONDS = 60
+
+
+class Trouble(NamedTuple):
+    cause: str = ""
+    failing_since: float = 0  # zero unless a message is being retried
+    not_before: float = 0  # as the service asked
+
+
+class Subscription(NamedTuple):
+    target: Target
+    since: str  # without a row, delivery starts at this time
+    last: int | None = None  # for a removed destination, the last entry that it is owed
+
+
+class Progress(NamedTuple):
+    delivered: int
+    trouble: Trouble
+    dropped: int
+
+
+def subscriptions(store: Store) -> list[Subscription]:
+    """Brings the rows in line with the approved settings. With those damaged, the rows stand in for them."""
+    with store.journal.database() as database:
+        is_unused = not database.execute("SELECT 1 FROM outbox").fetchone()
+    if is_unused and not approved_subscriptions(store):
+        return []
+    # The settings are read inside the transaction, so that older ones never overwrite newer.
+    with store.journal.database(write=True) as database:
+        with suppress(DamagedStoreError):
+            _align(store, database)
+        found = []
+        for id_, envelope, last in database.execute("SELECT destination, settings, last FROM outbox").fetchall():
+            if subscription := _open(store, id_, str(envelope)):
+                found.append(subscription._replace(last=last if isinstance(last, int) else None))
+            else:
+                database.execute("DELETE FROM outbox WHERE destination = ?", [id_])
+        return found
+
+
+def approved_subscriptions(store: Store) -> list[Subscription]:
+    """Needs no journal."""
+    document = load_document(store)
+    return [Subscription(target, document.time) for target in targets_of(store, document)] if document else []
+
+
+def _align(store: Store, database: sqlite3.Connection) -> None:
+    path = store.approved_settings.path(SETTINGS)
+    while True:
+        envelope, current = read_or_empty(path, _MAX_ENVELOPE_BYTES), approved_subscriptions(store)
+        if envelope == read_or_empty(path, _MAX_ENVELOPE_BYTES):
+            break
+    rows = dict(database.execute("SELECT destination, last FROM outbox"))
+    for target, since, _ in current:
+        if target.id not in rows:
+            row = [target.id, envelope.decode(), sequence_at(database, since)]
+            database.execute("INSERT INTO outbox (destination, settings, delivered) VALUES (?, ?, ?)", row)
+        update = "UPDATE outbox SET settings = ?2, last = NULL WHERE destination = ?1 AND (settings != ?2 OR last >= 0)"
+        database.execute(update, [target.id, envelope.decode()])
+    for id_ in rows.keys() - {subscription.target.id for subscription in current}:
+        if rows[id_] is None:
+            database.execute("UPDATE outbox SET last = ? WHERE destination = ?", [last_sequence(database), id_])
+
+
+def _open(store: Store, id_: str, envelope: str) -> Subscription | None:
+    try:
+        body = unseal(SETTINGS, envelope.encode(), store.keys.last_good_keyring().approval_keys).body
+    except BadEnvelopeError:
+        return None
+    document = SettingsDocument.from_json(body)
+    return next((Subscription(t, document.time) for t in targets_of(store, document) if t.id == id_), None)
+
+
+def progress_of(store: Store, subscription: Subscription) -> Progress:
+    with store.journal.database() as database:
+        query = "SELECT CAST(delivered AS INT), problem, CAST(dropped AS INT) FROM outbox WHERE destination = ?"
+        row = database.execute(query, [subscription.target.id]).fetchone()
+        delivered, problem, dropped = row or (sequence_at(database, subscription.since), None, 0)
+    try:
+        cause, failing_since, not_before = json.loads(problem or "")
+        return Progress(delivered, Trouble(safe_text(cause), float(failing_since), float(not_before)), dropped)
+    except (ValueError, TypeError, AttributeError):
+        return Progress(delivered, Trouble(), dropped)
+
+
+def save_progress(store: Store, target: Target, delivered: int, trouble: Trouble, newly_dropped: int = 0) -> bool:
+    """False if the row has gone."""
+    with store.journal.database(write=True) as database:
+        update = "UPDATE outbox SET delivered = ?, problem = ?, dropped = dropped + ? WHERE destination = ?"
+        return bool(database.execute(update, [delivered, json.dumps(trouble), newly_dropped, target.id]).rowcount)
+
+
+def forget_dropped(store: Store, target: Target) -> None:
+    with store.journal.database() as database:
+        has_dropped = database.execute("SELECT 1 FROM outbox WHERE destination = ? AND dropped", [target.id]).fetchone()
+    if has_dropped:
+        with store.journal.database(write=True) as database:
+            database.execute("UPDATE outbox SET dropped = 0 WHERE destination = ?", [target.id])
+
+
+def forget_removed(store: Store, target: Target) -> None:
+    with store.journal.database(write=True) as database:
+        database.execute("DELETE FROM outbox WHERE destination = ? AND last IS NOT NULL", [target.id])
+
+
+def _oldest_unsent(store: Store, target: Target, delivered: int) -> str:
+    """Its time, or nothing."""
+    return next((e["time"] for e in entries_after(store, delivered) if e.get("alert") and target.wants(e)), "")
+
+
+def delivery_problems(store: Store) -> list[GuardError]:
+    """For `status` and `doctor`. It only reads."""
+    try:
+        return [problem for s in approved_subscriptions(store) for problem in problems_of(store, s)]
+    except GuardError as error:
+        return [error]
+
+
+def problems_of(store: Store, subscription: Subscription) -> list[GuardError]:
+    delivered, trouble, dropped = progress_of(store, subscription)
+    label, problems = subscription.target.label, []
+    if dropped:
+        why = f": {trouble.cause}" if trouble.cause and not trouble.failing_since else ""
+        fix = "Read them with: guard log   Mend the destination, then run: guard alerts test"
+        problems.append(GuardError(f"Gave up on {count(dropped, 'alert')} to {label}{why}.", fix))
+    if trouble.failing_since:
+        fix = "They are kept, and the watcher tries again. Check the destination with: guard alerts test"
+        problems.append(GuardError(f"Alerts to {label} are not getting through: {trouble.cause}.", fix))
+    elif not store.watcher_is_running():
+        oldest = _oldest_unsent(store, subscription.target, delivered)
+        if oldest and oldest < timestamp(time.time() - _OVERDUE_SECONDS):
+            problems.append(GuardError(f"Alerts to {label} are waiting for a watcher.", "Start it with: guard watch"))
+    return problems
+
+
+def send_soon(store: Store) -> None:
+    """For a command that has journalled an alert. With no watcher to send it, a detached process tries once.
+
+    Whoever stops the watcher first and then asks for an approval is thereby still heard of.
+    """
+    with suppress(GuardError, OSError):
+        if store.watcher_is_running():
+            return
+        if any(_oldest_unsent(store, s.target, progress_of(store, s).delivered) for s in subscriptions(store)):
+            import subprocess
+
+            from guard.system.interpreter import python_command
+
+            quiet = subprocess.DEVNULL
+            argv = [*python_command("guard.alerts.oneshot"), *store.folders]
+            subprocess.Popen(argv, stdin=quiet, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True)

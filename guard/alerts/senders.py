@@ -1,0 +1,121 @@
+"""Sends alerts to one destination, whatever its type, within its time limit."""
+
+import hashlib
+import hmac
+import json
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from guard.alerts import chat, desktop
+from guard.alerts.destinations import Target
+from guard.alerts.failure import NotSentError
+from guard.alerts.message import Message, Origin, compose, head_of, merge
+from guard.alerts.outbox import forget_dropped
+from guard.alerts.pace import Alert
+from guard.alerts.programs import run_program
+from guard.core.errors import GuardError
+from guard.core.journal_text import safe_json
+from guard.core.settings import Destination
+from guard.store.clock import timestamp
+from guard.store.journal import JournalEntry, new_id
+from guard.store.store import Store
+
+_MOST_MERGED_BYTES = 256 << 10
+_APPRISE_CHARACTERS = 1000
+_APPRISE_TYPES = {"critical": "failure", "high": "warning", "low": "info"}
+
+
+def send(store: Store, destination: Destination, alerts: Sequence[Alert]) -> None:
+    """As one message. Raises NotSentError."""
+    origin = Origin.of(store)
+    entry = alerts[0].entry if len(alerts) == 1 else merge(alerts)
+    message = compose(entry, origin)
+    if destination.type == "desktop":
+        run_program(desktop.notifier_command(message), b"", destination.timeout)
+    elif destination.type == "command":
+        run_program(destination.command, _as_json(entry, alerts, message, origin), destination.timeout)
+    elif destination.type == "apprise":
+        _within(destination.timeout, lambda: _notify_apprise(destination, message))
+    elif destination.type == "webhook":
+        body = _as_json(entry, alerts, message, origin)
+        headers = {"X-Guard-Id": "".join(c for c in entry["id"][:64] if c.isascii() and c.isalnum())}
+        if destination.secret:
+            signature = hmac.new(destination.secret.encode(), body, hashlib.sha256).hexdigest()
+            headers["X-Guard-Signature"] = f"sha256={signature}"
+        _post(destination, body, headers)
+    else:
+        _post(destination, json.dumps(chat.FORMATS[destination.type](message)).encode(), {})
+
+
+def send_test(store: Store, target: Target) -> str | None:
+    """Returns what went wrong. A success settles the alerts that were given up on, for `status`."""
+    entry = {"id": new_id(), "time": timestamp(), "repo": None, "kind": "test", "severity": "low"}
+    entry["detail"] = "This is a test. Alerts from this machine arrive here."
+    head: JournalEntry = {}
+    with suppress(GuardError, OSError):
+        head = next(store.journal.entries(newest_first=True), {})
+    try:
+        send(store, target.destination, [Alert.of(entry | head_of(head))])
+    except NotSentError as error:
+        return error.cause
+    with suppress(GuardError, OSError):
+        forget_dropped(store, target)
+    return None
+
+
+def _as_json(entry: JournalEntry, alerts: Sequence[Alert], message: Message, origin: Origin) -> bytes:
+    text = f"{message.title}\n{chat.plain_text(message, 2000)}"
+    fields: dict[str, Any] = {**safe_json(entry), "version": 1, "host": origin.host, "key": origin.key, "text": text}
+    if len(alerts) > 1:
+        fields["entries"], room = [], _MOST_MERGED_BYTES
+        for alert in alerts:
+            room -= len(json.dumps(merged := safe_json(alert.entry)))
+            if room < 0 or alert.is_abridged:
+                break
+            fields["entries"].append(merged)
+    return json.dumps(fields).encode() + b"\n"
+
+
+def _post(destination: Destination, body: bytes, headers: dict[str, str]) -> None:
+    from guard.alerts.http import post  # 20 MB that a watcher with nothing to say does without
+
+    _within(destination.timeout, lambda: post(destination, body, headers))
+
+
+def _within(seconds: float, action: Callable[[], None]) -> None:
+    """A library's timeouts cover neither a name lookup nor an answer that comes a byte at a time."""
+    outcome: queue.SimpleQueue[NotSentError | None] = queue.SimpleQueue()
+
+    def act() -> None:
+        try:
+            action()
+            outcome.put(None)
+        except NotSentError as error:
+            outcome.put(error)
+        except Exception as error:
+            outcome.put(NotSentError(f"sending failed ({type(error).__name__})"))  # its text may quote the URL
+
+    threading.Thread(target=act, name="request", daemon=True).start()
+    try:
+        failure = outcome.get(timeout=seconds)
+    except queue.Empty:
+        failure = NotSentError(f"no answer within {seconds:g} s")
+    if failure:
+        raise failure
+
+
+def _notify_apprise(destination: Destination, message: Message) -> None:
+    try:
+        import apprise
+    except ImportError:
+        raise NotSentError("Apprise is not installed; install guard as 'dotgit-guard[apprise]'") from None
+    services = apprise.Apprise()
+    if not services.add(destination.url):
+        raise NotSentError("Apprise does not understand the URL", is_final=True)
+    limit = min(_APPRISE_CHARACTERS, *(service.body_maxlen - len(message.title) for service in services))
+    body, kind = chat.plain_text(message, limit), apprise.NotifyType(_APPRISE_TYPES[message.severity])
+    if not services.notify(body, message.title, kind, body_format=apprise.NotifyFormat.TEXT):
+        raise NotSentError("Apprise could not deliver it")

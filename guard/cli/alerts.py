@@ -1,0 +1,205 @@
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from guard.alerts.desktop import DEFAULT_DESKTOP, is_on_by_default
+from guard.alerts.destinations import Target, load_document, targets_of
+from guard.cli.common import err, json_option, mention_unapproved_settings, out, print_json, yes_option
+from guard.core.errors import GuardError, RefusedError, UsageError
+from guard.core.finding import SEVERITIES
+from guard.core.redact import escape
+from guard.core.settings import ALERT_TYPES, SettingError, destination_from, parse_settings
+from guard.protection.first_use import approve_settings, propose_settings, unapproved_settings_note
+from guard.store.store import Store
+from guard.system.files import write_durably
+from guard.system.terminal import ask_secret, has_terminal
+
+_ADD_ONE = "Add one with: guard alerts add slack URL"
+_WHICH = {"low": "every alert", "high": "high and critical alerts", "critical": "critical alerts"}
+
+
+@click.group("alerts", short_help="Add, list and test the destinations of alerts.")
+def command() -> None:
+    """Send alerts to chat, a webhook, a program or the desktop.
+
+    To change or remove a destination, edit config.toml and run `guard accept --settings`.
+
+    \b
+    Examples:
+      guard alerts add slack https://hooks.slack.com/services/...
+      guard alerts test
+    """
+
+
+@command.command("add", short_help="Add a destination.")
+@click.argument("kind", metavar="TYPE", type=click.Choice(ALERT_TYPES, case_sensitive=False))
+@click.argument("words", metavar="[URL | -- PROGRAM ARGUMENT...]", nargs=-1)
+@click.option("--name", help="What guard calls it.")
+@click.option("--min-severity", type=click.Choice(SEVERITIES, case_sensitive=False), help="Send nothing below this.")
+@click.option("--repo", "repos", metavar="PATH", multiple=True, help="Only repositories at or below this path.")
+@click.option("--url-file", metavar="FILE", help="Take the URL from a file.")
+@click.option("--url-env", metavar="NAME", help="Take the URL from a variable.")
+@click.option("--secret-file", metavar="FILE", help="Sign a webhook's requests with the secret in a file.")
+@click.option("--secret-env", metavar="NAME", help="The same, from a variable.")
+@yes_option
+def add(kind: str, words: tuple[str, ...], yes: bool, **options: Any) -> None:
+    """Add a destination to config.toml, and approve it.
+
+    TYPE is slack, discord, mattermost, teams, webhook, command, desktop or apprise. Leave the URL out to
+    be asked for it, which keeps it out of your shell's history.
+
+    \b
+    Examples:
+      guard alerts add discord --min-severity high
+      guard alerts add webhook https://example.com/guard --secret-env GUARD_SECRET
+      guard alerts add command -- logger -t guard
+    """
+    from guard.cli.settings_review import show_settings_edit
+    from guard.protection.approval import Approval
+
+    store = Store()
+    approval = Approval(store, "alerts add", yes=yes)
+    before = store.settings_on_disk()
+    settings = parse_settings(before, store.folders.settings_file)
+    if note := unapproved_settings_note(store):
+        raise RefusedError(note, "Approve or undo that edit first, then add the destination.")
+    table = _table(kind, words, options)
+    try:
+        destination = destination_from(table, "alerts")
+    except SettingError as error:
+        raise UsageError(escape(f"{error}."), "See: guard alerts add --help") from None
+    if destination in settings.alerts:
+        out.say("That destination is there already. Try it with: guard alerts test")
+        return
+    document = propose_settings(store, _with_table(store, before, table), reread_sources=False)
+    show_settings_edit(store, document)
+    if targets_of(store, document)[-1].destination.url.lower().startswith("http://"):
+        err.say("guard: with http://, the alerts and the URL itself travel unencrypted.", "yellow")
+    approval.confirm("Add this destination?")
+
+    def write_file() -> None:
+        if store.settings_on_disk() != before:
+            raise GuardError("The settings changed while you were being asked.", "Run the command again.")
+        # A link into a dotfiles folder stays a link. The file may now hold a secret, so it becomes private.
+        write_durably(os.path.realpath(store.folders.settings_file), document.text)
+
+    approve_settings(store, document, approval.key, "alerts add", write_file)
+    out.say("Added it. Try it with: guard alerts test", "green")
+
+
+def _table(kind: str, words: tuple[str, ...], options: Mapping[str, Any]) -> dict[str, Any]:
+    table: dict[str, Any] = {"type": kind}
+    if kind == "command":
+        table["command"] = [_absolute(word) if "/" in word else word for word in words[:1]] + list(words[1:])
+    elif len(words) > 1:
+        raise UsageError(f"{kind} takes one URL at most.", "Put the URL in quotes.")
+    elif words:
+        table["url"] = words[0].strip()
+    elif kind != "desktop" and not (options["url_file"] or options["url_env"]) and has_terminal():
+        table["url"] = ask_secret("URL (it is not shown):").strip()
+    for key, value in options.items():
+        if value and key == "repos":
+            table[key] = [path if path.startswith("*") else _absolute(path) for path in value]
+        elif value:
+            table[key] = _absolute(value) if key.endswith("_file") else value
+    return table
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _with_table(store: Store, text: bytes, table: Mapping[str, Any]) -> bytes:
+    """Appends, so that the user's comments and layout stay. JSON's strings and lists are also TOML's."""
+    lines = ["[[alerts]]", *(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items())]
+    newline = b"\r\n" if b"\r\n" in text else b"\n"
+    gap = newline * (1 if text.endswith(b"\n") else 2) if text else b""
+    addition = b"".join(line.encode(errors="surrogateescape") + newline for line in lines)
+    path = store.folders.settings_file
+    parse_settings(addition, "the arguments")
+    try:
+        parse_settings(text + gap + addition, path)
+    except UsageError:
+        fix = "Add the destination there with an editor, then run: guard accept --settings"
+        raise UsageError(
+            f"{path} does not write its destinations as [[alerts]], so none can be appended.", fix
+        ) from None
+    return text + gap + addition
+
+
+def _targets(store: Store) -> list[Target]:
+    mention_unapproved_settings(store)
+    document = load_document(store)
+    if document is None and not store.baselines.names():  # before first use, the file is in force
+        document = propose_settings(store, store.settings_on_disk())
+    return targets_of(store, document) + [DEFAULT_DESKTOP] * is_on_by_default(store.settings())
+
+
+@command.command("list", short_help="List the destinations.")
+@json_option
+def list_(as_json: bool) -> None:
+    """List the destinations in force, with any trouble in reaching them. URLs are not shown."""
+    from guard.alerts.outbox import Subscription, problems_of
+    from guard.store.clock import timestamp
+
+    store = Store()
+    listed = [(target, problems_of(store, Subscription(target, timestamp()))) for target in _targets(store)]
+    if as_json:
+        rows = [
+            {
+                "name": target.label,
+                "type": target.destination.type,
+                "min_severity": target.destination.min_severity,
+                "repos": [escape(pattern) for pattern in target.destination.repos],
+                "problems": [{"cause": problem.cause, "fix": problem.fix} for problem in problems],
+            }
+            for target, problems in listed
+        ]
+        print_json({"version": 1, "destinations": rows})
+        return
+    for target, problems in listed:
+        severity, repos = target.destination.min_severity, escape(", ".join(target.destination.repos))
+        out.say(f"{target.describe()}: {_WHICH[severity]}" + (f" in {repos}" if repos else ""))
+        for problem in problems:
+            out.say(f"  {problem.cause} {problem.fix}", "yellow")
+    if not listed:
+        out.say(f"Alerts have no destination. {_ADD_ONE}")
+
+
+@command.command("test", short_help="Send a test message to each destination.")
+@click.argument("name", required=False)
+@json_option
+def test(name: str | None, as_json: bool) -> int:
+    """Send a test message to each destination, or to the one called NAME, and report each result.
+
+    The exit status is 3 if any of them failed.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    from guard.alerts.senders import send_test
+
+    store = Store()
+    targets = _targets(store)
+    if not targets:
+        raise GuardError("Alerts have no destination.", _ADD_ONE)
+    chosen = [target for target in targets if name is None or target.label.lower() == name.lower()]
+    if not chosen:
+        raise UsageError(f"No destination is called {escape(name or '')}.", "List them with: guard alerts list")
+    with ThreadPoolExecutor(len(chosen)) as pool:
+        results = list(zip(chosen, pool.map(lambda target: send_test(store, target), chosen), strict=True))
+    is_ok = not any(error for _, error in results)
+    if as_json:
+        rows = [{"name": t.label, "type": t.destination.type, "ok": not error, "error": error} for t, error in results]
+        print_json({"version": 1, "ok": is_ok, "destinations": rows})
+        return 0 if is_ok else GuardError.status
+    for target, error in results:
+        result = f"{out.paint('failed', 'red')}: {error}" if error else out.paint("sent", "green")
+        out.say(f"{target.describe()}: {result}")
+    if not is_ok:
+        err.say(f"Correct it in {store.folders.settings_file}, then run: guard accept --settings")
+    elif not store.watcher_is_running():
+        err.say("No watcher is running, so changes raise no alert as they happen. Start it with: guard watch")
+    return 0 if is_ok else GuardError.status

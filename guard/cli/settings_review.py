@@ -1,0 +1,33 @@
+"""Shows an edit of the settings, and signs exactly what was shown."""
+
+from guard.alerts.destinations import SettingsDocument
+from guard.cli.common import out
+from guard.core.redact import escape
+from guard.protection.approval import Approval
+from guard.protection.diffs import text_diff
+from guard.protection.first_use import approve_settings, propose_settings, settings_changes, sound_settings
+from guard.protection.report import show_diff
+from guard.store.store import Store
+
+
+def accept_settings(store: Store, approval: Approval) -> None:
+    document, approved = propose_settings(store, store.settings_on_disk()), sound_settings(store)
+    if approved and (document.text, document.sources) == (approved.text, approved.sources):
+        out.say("The settings are approved as they stand.")
+        return
+    show_settings_edit(store, document)
+    approval.confirm("Approve these settings?")
+    approve_settings(store, document, approval.key, "accept --settings")
+    out.say("Approved the settings.", "green")
+
+
+def show_settings_edit(store: Store, document: SettingsDocument) -> None:
+    approved = sound_settings(store) or SettingsDocument(b"", {})
+    out.say(f"{store.folders.settings_file}:")
+    if document.text != approved.text:
+        show_diff(out, text_diff(approved.text, document.text))
+    for name, value in document.sources.items():
+        if approved.sources.get(name, value) != value:
+            out.say(f"  {escape(name)} holds another value than was approved.", "yellow")
+    for change in settings_changes(store, document):
+        out.say(f"This means: {change}")
