@@ -13,6 +13,7 @@ from guard.protection.diffs import text_diff
 from guard.protection.first_use import approve_settings
 from guard.protection.incidents import load_incident
 from guard.protection.inspection import baselines_at
+from guard.protection.memory import load_open_findings
 from guard.protection.proposal import Proposal, propose, sign
 from guard.protection.report import show_diff, show_findings
 from guard.store.store import Store
@@ -48,14 +49,22 @@ def command(target: str, yes: bool, always: tuple[str, ...], forget: str | None,
         _forget_rule(store, approval, target, forget)
     elif incident:
         proposals = [propose_bringing_back(store, incident)]
-        _accept(store, approval, proposals, always, incident=incident.entry["id"])
+        review_and_sign(store, approval, proposals, always, incident=incident.entry["id"])
         store.journal.mark_reviewed([incident.entry["id"]])
     else:
         proposals = [propose(store, baseline, lambda finding: True) for baseline in baselines_at(store, target)]
-        _accept(store, approval, proposals, always)
+        review_and_sign(store, approval, proposals, always)
 
 
-def _accept(store: Store, approval: Approval, proposals: list[Proposal], globs: tuple[str, ...], **fields: str) -> None:
+def review_and_sign(
+    store: Store,
+    approval: Approval,
+    proposals: list[Proposal],
+    globs: tuple[str, ...] = (),
+    *,
+    command: str = "accept",
+    **fields: str,
+) -> None:
     added: list[list[str]] = [[] for _ in proposals]
     for glob in globs:
         matched = [n for n, proposal in enumerate(proposals) if any(map(AllowRule(glob).names, proposal.shown))]
@@ -68,12 +77,14 @@ def _accept(store: Store, approval: Approval, proposals: list[Proposal], globs: 
         return
     for proposal, rules in chosen:
         out.say(f"{name_of(proposal.candidate.repo)}:")
-        show_findings(out, proposal.shown, diffs_from=proposal.facts)
+        known = load_open_findings(store, proposal.candidate.repo)
+        writers = {fingerprint: finding.writer for fingerprint, finding in known.items()}
+        show_findings(out, proposal.shown, writers, diffs_from=proposal.facts)
         for rule in rules:
             out.say(f"  From now on, changes to {rule} pass in silence; critical ones only as they are now.")
     approval.confirm("Approve this?")
     for proposal, rules in chosen:
-        sign(store, proposal, approval.key(), "accept", detail=rules and f"always allow {', '.join(rules)}", **fields)
+        sign(store, proposal, approval.key(), command, detail=rules and f"always allow {', '.join(rules)}", **fields)
     out.say(f"Approved {count(sum(len(proposal.shown) for proposal, _ in chosen), 'change')}.", "green")
 
 

@@ -9,11 +9,12 @@ from typing import Any
 import click
 
 from guard.core.baseline import Baseline
-from guard.core.errors import DamagedStoreError
+from guard.core.errors import DamagedStoreError, NotProtectedError, UsageError
 from guard.core.redact import escape
 from guard.core.shell import quote
 from guard.core.snapshot import Repo
 from guard.protection.first_use import unapproved_settings_note
+from guard.protection.inspection import baselines_at, user_baseline
 from guard.store.store import Store
 from guard.system.terminal import Screen
 
@@ -21,6 +22,7 @@ out, err = Screen(sys.stdout), Screen(sys.stderr)
 
 path_argument = click.argument("path", default=".", type=click.Path())
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+all_option = click.option("--all", "everything", is_flag=True, help="Every protected repository.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 
 
@@ -35,6 +37,17 @@ def name_of(repo: Repo) -> str:
 def path_suffix(path: str) -> str:
     """What to add to a suggested command so that it works from where the user stands."""
     return "" if path == "." else " " + quote(path)
+
+
+def chosen_baselines(store: Store, path: str, *, everything: bool) -> list[Baseline]:
+    if everything and path != ".":
+        raise UsageError("--all means every repository, so it takes no PATH.", "Leave one of them out.")
+    if not everything:
+        return baselines_at(store, path)
+    baselines = [*store.sound_repo_baselines(), *filter(None, [user_baseline(store)])]
+    if not baselines:
+        raise NotProtectedError("No repository is protected.", "In one, run: guard protect")
+    return baselines
 
 
 def is_incident_id(word: str) -> bool:
@@ -55,4 +68,5 @@ def describe_policy(baseline: Baseline) -> str:
     policy = baseline.policy
     if baseline.repo.is_user:
         return "every key" if policy.all_keys else "the keys that choose hooks"
-    return f"{policy.mode} mode" + ", one writer at a time" * (policy.writers == "one")
+    parts = [f"{policy.mode} mode", *["one writer at a time"] * (policy.writers == "one")]
+    return ", ".join((*parts, *(f"the owner also works in {escape(path)}" for path in policy.owner_worktrees)))

@@ -44,6 +44,13 @@ from guard.system.terminal import has_terminal
     type=click.Choice(["one", "many"], case_sensitive=False),
     help="How many workspaces may write at a time; many at first.",
 )
+@click.option(
+    "--owner-worktree",
+    "owner_worktrees",
+    metavar="PATH",
+    multiple=True,
+    help="A linked worktree that you work in yourself. Replaces the list; '' empties it.",
+)
 @click.option("--user", is_flag=True, help="Guard all of your global git config, not only its hook keys.")
 @yes_option
 def command(
@@ -52,6 +59,7 @@ def command(
     no_gate: bool,
     scans: tuple[str, ...],
     writers: str | None,
+    owner_worktrees: tuple[str, ...],
     user: bool,
     yes: bool,
 ) -> int:
@@ -77,6 +85,8 @@ def command(
     if no_gate:
         changes["gate"] = "off"
     repos = _repositories(store, paths, scans, only_user=user)
+    if owner_worktrees:
+        changes["owner_worktrees"] = _linked_worktrees(store, owner_worktrees, repos)
     planner = Planner(store, Policy(), changes)
     plans, errors = [], []
     for repo in _with_progress(repos, "Reading"):
@@ -107,6 +117,17 @@ def _repositories(store: Store, paths: tuple[str, ...], scans: tuple[str, ...], 
             raise UsageError(f"There is no git repository below {escape(top)}.", "Give another folder.")
         repos += found
     return list({repo.git_dir: repo for repo in reversed(repos)}.values())[::-1]
+
+
+def _linked_worktrees(store: Store, paths: tuple[str, ...], repos: list[Repo]) -> tuple[str, ...]:
+    if len(repos) != 1:
+        raise UsageError("--owner-worktree applies to one repository.", "Run the command for each.")
+    found = {path: locate_or_fail(store, path) for path in paths if path}
+    for path, location in found.items():
+        if not location.linked or location.repo.git_dir != repos[0].git_dir:
+            cause = f"{escape(path)} is not a linked worktree of {escape(repos[0].path)}."
+            raise UsageError(cause, "See them with: git worktree list")
+    return tuple(sorted({location.checkout for location in found.values()}))
 
 
 def _with_progress(items: Iterable[Any], label: str) -> Iterator[Any]:

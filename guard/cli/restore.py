@@ -3,6 +3,7 @@ import click
 from guard.cli.common import err, name_of, out, path_argument, path_suffix
 from guard.core.journal_text import count
 from guard.core.redact import safe_text
+from guard.protection.approval import agent_calling
 from guard.protection.incidents import describe_failure
 from guard.protection.inspection import baselines_at
 from guard.protection.report import show_findings
@@ -17,15 +18,18 @@ _MOST_SHOWN = 20
 def command(path: str) -> int:
     """Undo the findings at PATH, asking nothing. Routine changes stay, and what is removed is kept.
 
+    For an agent, it undoes only what is attributed to a worktree or an agent.
+
     \b
     Examples:
       guard restore
       guard restore ~/src/app
     """
     store = Store()
-    results = [restore(store, baseline) for baseline in baselines_at(store, path)]
+    baselines, is_agent = baselines_at(store, path), bool(agent_calling(store))
+    results = [restore(store, b, lambda writer: not is_agent or writer.is_worktree_or_agent) for b in baselines]
     for result in results:
-        _show(result, path)
+        _show(result, path, is_agent=is_agent)
     if any(result.failures for result in results):
         return 3
     if not any(result.reverted or result.remaining.findings for result in results):
@@ -33,7 +37,7 @@ def command(path: str) -> int:
     return int(any(result.remaining.findings for result in results))
 
 
-def _show(result: Restored, path: str) -> None:
+def _show(result: Restored, path: str, *, is_agent: bool) -> None:
     name, remaining = name_of(result.remaining.baseline.repo), result.remaining.findings
     if result.reverted:
         out.say(f"{name}: undid {count(len(result.reverted), 'finding')}.")
@@ -41,7 +45,7 @@ def _show(result: Restored, path: str) -> None:
     for entry in result.entries:
         for moved, kept in entry.get("moved", {}).items():
             out.say(f"{moved} was moved to {kept}")
-        if entry["action"] == "reverted" and not entry.get("moved"):
+        if entry["action"] == "reverted" and not entry.get("moved") and not is_agent:
             out.say(f"Bring it back: guard accept {entry['id']}")
     for failed, error in result.failures.items():
         err.say(f"guard: Could not put back {safe_text(failed)}: {describe_failure(error)}", "red")
@@ -49,4 +53,7 @@ def _show(result: Restored, path: str) -> None:
         out.say(f"{name}: {count(len(remaining), 'finding')} left in place.")
         show_findings(out, remaining, most=_MOST_SHOWN)
         where = path_suffix(path)
-        out.say(f"See it: guard diff{where}   Undo it by hand, or keep it: guard accept{where}")
+        if is_agent:
+            out.say("That may be the user's own doing, so only they can settle it. Stop, and ask them.")
+        else:
+            out.say(f"See it: guard diff{where}   Undo it by hand, or keep it: guard accept{where}")

@@ -31,6 +31,8 @@ def command(as_json: bool) -> None:
         _show_repos(report["repos"])
     else:
         out.say("No repository is protected. In one, run: guard protect")
+    if report["ways_around"] and report["repos"]:
+        _show_ways_around(report["ways_around"])
     for problem in report["problems"]:
         out.say(problem, "yellow")
     if any(repo["state"] == "tampered" for repo in report["repos"]):
@@ -50,6 +52,13 @@ def _show_watcher(watcher: dict[str, Any]) -> None:
         out.say("If the limit is inotify's, raise it with: sudo sysctl fs.inotify.max_user_watches=524288")
 
 
+def _show_ways_around(ways: dict[str, Any]) -> None:
+    counts = [count(ways[f"{noun}s"], noun.replace("_", " ")) for noun in ("approval", "pause", "allow_rule")]
+    rare = ("unconfined_run", "refused_approval")
+    counts += [count(ways[f"{noun}s"], noun.replace("_", " ")) for noun in rare if ways[f"{noun}s"]]
+    out.say(f"Last {ways['days']} days: {', '.join(counts)}, {ways['hours_without_watcher']} hours without a watcher.")
+
+
 def _show_repos(repos: list[dict[str, Any]]) -> None:
     from rich.console import Console
     from rich.table import Table
@@ -62,6 +71,11 @@ def _show_repos(repos: list[dict[str, Any]]) -> None:
         name = "global git config" if repo["user"] else repo["path"]
         # Text, so that brackets in a path are not taken for markup.
         style = _STATE_STYLES.get(repo["state"], "yellow")
-        table.add_row(Text(name), repo["mode"], Text(state, style), Text(" ".join(repo["allow"])))
+        table.add_row(
+            Text(name),
+            repo["mode"] + ", paused" * bool(repo["paused_until"]),
+            Text(state, style),
+            Text(" ".join(repo["allow"])),
+        )
     width = None if sys.stdout.isatty() else 10_000
     Console(width=width, color_system="auto" if wants_colour(sys.stdout) else None).print(table)

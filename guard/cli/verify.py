@@ -91,7 +91,7 @@ def _show(store: Store, inspection: Inspection, path: str) -> None:
         if not repo.is_user or inspection.baseline.policy.all_keys:
             out.say(f"{name_of(repo)} is {out.paint('clean', 'green')}.")
         return
-    from guard.protection.restore import writers_of  # a clean check stays light
+    from guard.protection.verdicts import writers_of  # a clean check stays light
 
     out.say(f"{name_of(repo)} is {out.paint('tampered', 'red')}: {count(len(findings), 'finding')}.")
     show_findings(out, findings, writers_of(store, inspection), most=_MOST_SHOWN)

@@ -8,6 +8,8 @@ from guard.core.errors import GuardError, RepositoryGoneError
 from guard.core.redact import escape
 from guard.protection.first_use import unapproved_settings_note
 from guard.protection.inspection import inspect_settled, user_baseline
+from guard.protection.ways_around import ways_around
+from guard.store.clock import timestamp
 from guard.store.heartbeat import read_heartbeat
 from guard.store.store import Store
 
@@ -29,6 +31,11 @@ def overview(store: Store) -> dict[str, Any]:
     key = None
     with suppress(GuardError):
         key = {"fingerprint": store.keys.keyring().current.fingerprint, "locked": store.keys.is_locked()}
+    ways = None
+    try:
+        ways = ways_around(store, sum(len(repo["allow"]) for repo in repos))
+    except GuardError as error:
+        problems.append(f"{error.cause} {error.fix}")
     return {
         "watcher": {
             "running": store.watcher_is_running(),
@@ -36,6 +43,7 @@ def overview(store: Store) -> dict[str, Any]:
             "polling": heartbeat.polled if heartbeat else {},
         },
         "key": key,
+        "ways_around": ways,
         "repos": sorted(repos, key=lambda repo: (repo["user"], repo["path"])),
         "problems": list(dict.fromkeys(filter(None, problems))),
     }
@@ -55,5 +63,6 @@ def _repository(store: Store, baseline: Baseline, problems: list[str]) -> dict[s
         "mode": baseline.policy.mode,
         "state": state,
         "findings": findings,
+        "paused_until": (pause := store.pauses.active(baseline.repo.id)) and timestamp(pause.until),
         "allow": [escape(rule.glob) for rule in baseline.policy.allow],
     }

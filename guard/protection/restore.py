@@ -1,22 +1,32 @@
-"""Reverts now, on request, and journals what a command finds while no watcher runs."""
+"""Reverts now, on request."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 from guard.core.baseline import Baseline
-from guard.core.errors import GuardError
 from guard.core.finding import Finding
 from guard.core.snapshot import CONFIG_ROLES
 from guard.core.undo import reference_for
-from guard.core.writer import UNKNOWN, Action, Writer, action_for
+from guard.core.writer import UNKNOWN, Writer
 from guard.git.repair import LOCK_PATIENCE_SECONDS, RacedError, clear_own_lock
-from guard.protection.incidents import Verdict, carry_out, record, record_interrupted
+from guard.protection.incidents import carry_out, record, record_interrupted
 from guard.protection.inspection import Inspection, inspect, inspect_settled
-from guard.protection.memory import OpenFindings, held_among, load_open_findings, load_seen, save_open_findings
+from guard.protection.memory import held_among, load_open_findings, load_seen
+from guard.protection.unwatched import forget_closed
+from guard.protection.verdicts import (
+    await_verdicts,
+    group_verdicts,
+    last_known_clean,
+    noting_reverts,
+    writers_of,
+)
+from guard.protection.verify import verify
 from guard.store.journal import JournalEntry
 from guard.store.store import Store
+
+__all__ = ["writers_of"]
 
 # Undoing one thing can uncover another, such as the files in a folder that was unreadable.
 _MAX_PASSES = 6
@@ -28,24 +38,6 @@ class Restored(NamedTuple):
     reverted: list[Finding]
     remaining: Inspection
     failures: dict[str, Exception]
-
-
-def group_verdicts(judged: Iterable[tuple[Finding, Writer, Action]]) -> list[Verdict]:
-    """One verdict for each writer and action. Commands from one place count as one writer."""
-    verdicts: dict[object, Verdict] = {}
-    for finding, writer, action in judged:
-        action = "alerted" if action == "reverted" and not finding.revertible else action
-        place = (writer.origin, writer.confidence, writer.worktree, writer.agent, action)
-        verdicts.setdefault(place, Verdict([], writer, action)).findings.append(finding)
-    return list(verdicts.values())
-
-
-def writers_of(store: Store, inspection: Inspection) -> dict[str, Writer]:
-    """By fingerprint."""
-    known = load_open_findings(store, inspection.baseline.repo)
-    return {
-        f.fingerprint: known[f.fingerprint].writer if f.fingerprint in known else UNKNOWN for f in inspection.findings
-    }
 
 
 def finish_interrupted_work(store: Store, baseline: Baseline) -> list[JournalEntry]:
@@ -60,7 +52,11 @@ def finish_interrupted_work(store: Store, baseline: Baseline) -> list[JournalEnt
 
 def restore(store: Store, baseline: Baseline, may_undo: Callable[[Writer], bool] = lambda writer: True) -> Restored:
     repo, seen = baseline.repo, load_seen(store, baseline)
-    baseline = inspect_settled(store, baseline, seen).baseline
+    inspection = inspect_settled(store, baseline, seen)
+    if not may_undo(UNKNOWN):
+        # What may be undone depends on who wrote it, so that has to be on record first.
+        inspection = await_verdicts(store, verify(store, baseline))
+    baseline = inspection.baseline
     with store.locks.hold(repo.id):
         baseline = store.baseline(repo.id) or baseline
         entries = finish_interrupted_work(store, baseline)
@@ -84,9 +80,10 @@ def restore(store: Store, baseline: Baseline, may_undo: Callable[[Writer], bool]
             try:
                 reference = reference_for(baseline, seen, held, inspection.facts)
                 patience_is_over = waited > LOCK_PATIENCE_SECONDS
-                outcome = carry_out(
-                    store, inspection, verdicts, reference, may_skip_lock=patience_is_over, by="restore"
-                )
+                with noting_reverts(store, repo, verdicts, last_known_clean(store, repo.id)):
+                    outcome = carry_out(
+                        store, inspection, verdicts, reference, may_skip_lock=patience_is_over, by="restore"
+                    )
             except RacedError:
                 time.sleep(0.01)
                 continue
@@ -94,30 +91,5 @@ def restore(store: Store, baseline: Baseline, may_undo: Callable[[Writer], bool]
             reverted += outcome.reverted
             failures |= outcome.failures
             entries += record(store, outcome.drafts)
-        _forget_closed(store, inspection)
+        forget_closed(store, inspection)
     return Restored(entries, reverted, inspection, failures)
-
-
-def _forget_closed(store: Store, inspection: Inspection) -> OpenFindings:
-    known = load_open_findings(store, inspection.baseline.repo)
-    still_open = {f.fingerprint: known[f.fingerprint] for f in inspection.findings if f.fingerprint in known}
-    if still_open != known:
-        save_open_findings(store, inspection.baseline.repo, still_open)
-    return still_open
-
-
-def journal_unwatched(store: Store, inspection: Inspection) -> None:
-    """With no watcher running, journals each finding once. A read-only store is left as it is."""
-    baseline = inspection.baseline
-    with suppress(OSError, GuardError, RacedError), store.locks.hold(baseline.repo.id, patience=1):
-        known = _forget_closed(store, inspection)
-        new = [finding for finding in inspection.findings if finding.fingerprint not in known]
-        if new:
-            writers = writers_of(store, inspection)
-            # Only the watcher and `restore` revert.
-            mode = baseline.policy.mode
-            actions = ((f, writers[f.fingerprint], action_for(mode, writers[f.fingerprint].origin)) for f in new)
-            verdicts = group_verdicts((f, w, "held" if action == "held" else "alerted") for f, w, action in actions)
-            outcome = carry_out(store, inspection, verdicts, baseline.snapshot, by="verify")
-            record(store, outcome.drafts)
-            save_open_findings(store, baseline.repo, known | outcome.left)

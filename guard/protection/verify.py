@@ -11,7 +11,7 @@ def verify(store: Store, baseline: Baseline) -> Inspection:
     inspection = inspect_settled(store, baseline)
     has_news = inspection.findings or os.path.lexists(store.open_findings.path(baseline.repo.id))
     if has_news and not store.watcher_is_running():
-        from guard.protection.restore import journal_unwatched  # a clean check stays light
+        from guard.protection.unwatched import journal_unwatched  # a clean check stays light
 
         journal_unwatched(store, inspection)
     return inspection

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from guard.core.envelope import BadEnvelopeError, fingerprint, seal, unseal
-from guard.core.errors import DamagedStoreError
+from guard.core.errors import DamagedStoreError, GuardError
 from guard.store.clock import timestamp
 from guard.store.folders import Folders
 from guard.store.key_file import decode_key, encode_key
@@ -128,6 +128,10 @@ class Keys:
     def approval_key(self, ask_passphrase: Callable[[], str]) -> Ed25519PrivateKey:
         passphrase = ask_passphrase() if self.is_locked() else ""
         return self._load_private("approval", self.keyring().current.approval, passphrase)
+
+    def require_current(self, key: Ed25519PrivateKey) -> None:
+        if key.public_key().public_bytes_raw() != self.keyring().current.approval:
+            raise GuardError("The key was rotated meanwhile.", "Run the command again.")
 
     def watcher_key(self) -> Ed25519PrivateKey:
         public_key = self.last_good_keyring().current.watcher

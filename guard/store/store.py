@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,8 @@ from guard.store.folders import Folders
 from guard.store.keys import Keys
 from guard.store.locks import Locks
 from guard.store.notes import Notes
+from guard.store.pauses import Pauses
+from guard.store.reverts import Reverts
 from guard.system.files import read_regular
 
 if TYPE_CHECKING:
@@ -44,6 +47,8 @@ class Store:
         self.pending = Notes("snapshot", f"{folders.data}/pending", self.keys)
         self.seen = Notes("seen", f"{folders.data}/seen", self.keys)
         self.open_findings = Notes("open-findings", f"{folders.data}/open", self.keys)
+        self.pauses = Pauses(f"{folders.data}/pauses", self.keys, self.locks)
+        self.reverts = Reverts(f"{folders.state}/reverts")
         self.quarantine = f"{folders.data}/quarantine"
 
     @cached_property
@@ -78,12 +83,27 @@ class Store:
         return [baseline for baseline in self.repo_baselines() if isinstance(baseline, Baseline)]
 
     def save_baseline(self, baseline: Baseline, key: Ed25519PrivateKey) -> Baseline:
-        digest = self.baselines.save(baseline.repo.id, baseline.repo.path, baseline.to_json(), key)
+        with self._signing_with(key):
+            digest = self.baselines.save(baseline.repo.id, baseline.repo.path, baseline.to_json(), key)
         return baseline._replace(digest=digest)
+
+    @contextmanager
+    def _signing_with(self, key: Ed25519PrivateKey) -> Iterator[None]:
+        """A key that is rotated out while its holder thinks would sign something that never verifies."""
+        with self.locks.hold("keys"):
+            self.keys.require_current(key)
+            yield
+
+    def set_passphrase(self, key: Ed25519PrivateKey, passphrase: str) -> None:
+        with self._signing_with(key):
+            self.keys.save_private("approval", key, passphrase)
+            self.keys.remove_retired_keys()
 
     def retire_baseline(self, repo: Repo, key: Ed25519PrivateKey) -> None:
         """Signed like a baseline, so that a deleted file is never taken for `unprotect`."""
-        self.baselines.save(repo.id, repo.path, {"retired": True, "repo": repo._asdict()}, key)
+        with self._signing_with(key):
+            self.baselines.save(repo.id, repo.path, {"retired": True, "repo": repo._asdict()}, key)
+        self.pauses.end(repo.id)
         self.seen.remove(repo.id)
         self.open_findings.remove(repo.id)
 
@@ -109,4 +129,6 @@ class Store:
         return parse_settings(text, self.folders.settings_file)
 
     def save_settings(self, text: bytes, key: Ed25519PrivateKey) -> None:
+        """The caller holds the lock of the keys."""
+        self.keys.require_current(key)
         self.approved_settings.save(_SETTINGS, "guard", {"text": text.decode()}, key)

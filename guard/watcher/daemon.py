@@ -14,7 +14,8 @@ from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.core.settings import Settings
 from guard.protection.first_use import start_store, unapproved_settings_note
-from guard.store.heartbeat import Heartbeat, read_heartbeat, seconds_unwatched_since, write_heartbeat
+from guard.protection.ways_around import seconds_without_watcher
+from guard.store.heartbeat import Heartbeat, read_heartbeat, write_heartbeat
 from guard.store.locks import BusyError
 from guard.store.store import USER, WATCHER_LOCK, Store
 from guard.system.files import stamp_of
@@ -22,6 +23,8 @@ from guard.watcher.events import Event, Source, Watches
 from guard.watcher.recorder import Recorder
 from guard.watcher.schedule import Schedule
 from guard.watcher.sentry import Sentry
+from guard.writers.spool import Spool
+from guard.writers.witness_link import WitnessLink
 
 _WORKERS = 3
 _TICK_SECONDS = 1.0
@@ -64,6 +67,7 @@ class Watcher:
         self.schedule = Schedule(_WORKERS)
         self.source = source or _open_source(self._on_overflow)
         self.recorder = Recorder(store, self.source)
+        self.spool, self.witness = Spool(store.folders), WitnessLink()
         self._store_watches = Watches(self.source, self)
         self._stamps: dict[str, object] = {}
         self._is_ready = False
@@ -140,6 +144,7 @@ class Watcher:
             return
         self.recorder.mended("keys")
         self.recorder.configure(self.settings)
+        self.witness.take_leases(self.settings.leases)
         if note:
             self.recorder.trouble("settings", "settings", note, severity="high")
         else:
@@ -189,6 +194,7 @@ class Watcher:
             stack.callback(self._stop)
             while not (self._is_ready and self.schedule.background_is_done()) and not self.stopping.wait(0.01):
                 pass
+            self.witness.catch_up(patience=2)
             self._beat()
             _log.info("watching %s", count(len(self.sentries.keys() - {USER}), "repository", "repositories"))
             on_ready()
@@ -203,19 +209,23 @@ class Watcher:
         start_store(self.store)
         self.store.keys.watcher_key()
         last = read_heartbeat(self.store.folders)
-        down = seconds_unwatched_since(last) if last else 0
+        down = seconds_without_watcher(self.store)
         died = last is not None and not last.stopped
         detail = "the watcher started" + (", after it had been killed or had crashed" if died else "")
         detail += f"; none ran for {down / 60:,.0f} min" if down >= _WORTH_REPORTING_DOWN_SECONDS else ""
-        is_news = (died and last is not None and not last.was_before_boot()) or down >= _WORTH_REPORTING_DOWN_SECONDS
+        is_news = last is not None and ((died and not last.was_before_boot()) or down >= _WORTH_REPORTING_DOWN_SECONDS)
         self.recorder.note("watcher", detail, event="start", down_seconds=round(down), severity="high", alert=is_news)
-        self.refresh_soon()
+        self.witness.step()
+        for job in (self, self.spool, self.witness):
+            self.schedule.soon(job)
 
     def _stop(self) -> None:
         self.schedule.stop(patience=2)
         for sentry in self.sentries.values():
             if not self.schedule.is_running(sentry):
                 sentry.finish()
+        self.witness.close()
+        self.spool.close()
         self.recorder.note("watcher", "the watcher stopped", event="stop")
         self.recorder.close()
         self.source.close()

@@ -10,9 +10,10 @@ from guard.core.errors import DamagedStoreError, GuardError, RepositoryGoneError
 from guard.core.file_rules import is_bookkeeping
 from guard.core.finding import Finding
 from guard.core.redact import escape
-from guard.core.snapshot import Snapshot
+from guard.core.settings import Settings
+from guard.core.snapshot import Snapshot, is_within
 from guard.core.undo import reference_for, transplant
-from guard.core.writer import UNKNOWN, Action, Writer, action_for
+from guard.core.writer import Action, Writer
 from guard.git.reader import DigestCache
 from guard.git.repair import LOCK_PATIENCE_SECONDS, RacedError
 from guard.protection.incidents import carry_out, describe_failure
@@ -25,15 +26,19 @@ from guard.protection.memory import (
     save_open_findings,
     save_seen,
 )
-from guard.protection.restore import finish_interrupted_work, group_verdicts
+from guard.protection.restore import finish_interrupted_work
+from guard.protection.verdicts import action_under, group_verdicts, last_known_clean, noting_reverts
 from guard.store.locks import BusyError
 from guard.store.store import Store
 from guard.system.files import is_being_emptied
 from guard.watcher.disarm import Disarmer, is_hook_name
 from guard.watcher.events import Event, Source, Watches
+from guard.watcher.inquiry import Inquiry
 from guard.watcher.recorder import Recorder, log_entry
 from guard.watcher.schedule import Schedule
 from guard.watcher.settle import Settling
+from guard.writers.spool import Spool
+from guard.writers.witness_link import WitnessLink
 
 _AGAIN_SECONDS = 0.002
 # Under constant change, a look that was overtaken by events is acted on after all.
@@ -51,6 +56,9 @@ class Post(Protocol):
     source: Source
     schedule: Schedule
     recorder: Recorder
+    settings: Settings
+    spool: Spool
+    witness: WitnessLink
 
     def mode_for(self, baseline: Baseline) -> Mode: ...
 
@@ -69,6 +77,7 @@ class Sentry:
         self._post, self._store = post, post.store
         self._disarmer = Disarmer(self.repo, post.store.contents.read)
         self._settling = Settling()
+        self._inquiry = Inquiry(post.spool, post.witness, last_known_clean(post.store, self.repo.id))
         self._baseline: Baseline | None = None
         self._next: tuple[Baseline | None, object] = baseline, stamp
         self._seen: Snapshot | None = None
@@ -103,9 +112,15 @@ class Sentry:
             self._last_writes.pop(path, None)
         is_complete = event.what not in ("written", "gone") and path not in self._last_writes
         if is_complete and is_hook_name(name) and not self._is_outdated():
-            self._disarmer.disarm(event.path)
+            self._disarm(event.path)
+        self._inquiry.on_event(event)
         self._events += 1
         self._post.schedule.soon(self, _AGAIN_SECONDS if event.what in ("created", "written") else 0)
+
+    def _disarm(self, path: str) -> None:
+        # In a pause a new hook is expected, and its installer may want to run it at once.
+        if not self._store.pauses.active(self.repo.id):
+            self._disarmer.disarm(path)
 
     def save_seen(self) -> None:
         baseline, seen = self._baseline, self._seen
@@ -130,11 +145,11 @@ class Sentry:
             again = self._look(self._baseline)
             self.look_cost = min(time.thread_time() - started, 0.05)
         except RepositoryGoneError as error:
-            self.watches.clear()
+            self._stand_down()
             self._post.recorder.trouble(subject, "repository", error.cause, repo=shown, severity="low", alert=False)
             return _ABSENT_RECHECK_SECONDS
         except RepositoryReplacedError as error:
-            self.watches.clear()
+            self._stand_down()
             self._post.recorder.trouble(subject, "repository", error.cause, repo=shown, severity="high", fix=error.fix)
             return _ABSENT_RECHECK_SECONDS
         except (GuardError, OSError) as error:
@@ -165,7 +180,7 @@ class Sentry:
         self._store.contents.hold(f"seen {self.repo.id}", self._seen.entries.values() if self._seen else (), {})
         if baseline is None:
             self._disarmer.release(self._disarmer.changes, (), ())
-            self.watches.clear()
+            self._stand_down()
             self._post.recorder.mended(f"repository {self.repo.id}")
         elif is_start:
             self._open = load_open_findings(self._store, self.repo)
@@ -173,26 +188,33 @@ class Sentry:
                 for entry in finish_interrupted_work(self._store, baseline):
                     log_entry(entry)
 
+    def _stand_down(self) -> None:
+        self.watches.clear()
+        self._inquiry.keep_leases(())
+
     def _has_waited(self, reason: str, seconds: float) -> bool:
         return time.monotonic() - self._waiting_since.setdefault(reason, time.monotonic()) > seconds
 
     def _look(self, baseline: Baseline) -> float | None:
-        if self.is_sweeping:
-            self.is_sweeping = False
+        is_sweep, self.is_sweeping = self.is_sweeping, False
+        if is_sweep:
             self.cache.clear()
             self._mend_contents(baseline)
         mode = self._post.mode_for(baseline)
         self._aim(baseline, mode)
         events, disarm_changes, overlay = self._events, self._disarmer.changes, self._disarmer.overlay
+        self._inquiry.begin_look()
         self.watches.begin()
         inspection = inspect(
             self._store, baseline, seen=self._seen, overlay=overlay, lookout=self.watches, cache=self.cache
         )
         self.watches.end()
+        self._inquiry.keep_leases(filter(self._wants_lease, self.watches.files), again=is_sweep)
+        self._inquiry.end_look([finding for finding in inspection.findings if finding.fingerprint not in self._open])
         for finding in inspection.findings:
             # The hook may have come while no watch was on its folder.
             if finding.new and is_hook_name(finding.path) and finding.path not in self._last_writes:
-                self._disarmer.disarm(self.repo.absolute(finding.path))
+                self._disarm(self.repo.absolute(finding.path))
         if disarm_changes != self._disarmer.changes:
             return 0
         if events != self._events and not self._has_waited("overtaken", _MAX_OVERTAKEN_SECONDS):
@@ -215,6 +237,11 @@ class Sentry:
                 self._waiting_since.pop("own lock", None)
             return 0 if self._is_outdated() else self._respond(inspection, mode, disarm_changes)
 
+    def _wants_lease(self, path: str) -> bool:
+        """Not on working files, which are never reverted and which every tool may write."""
+        is_working_file = is_within(path, self.repo.primary) and not is_within(path, self.repo.git_dir)
+        return self.repo.is_user or not is_working_file
+
     def _aim(self, baseline: Baseline, mode: Mode) -> None:
         self._disarmer.aim(None if mode == "alert" else baseline, held_among(self._open))
 
@@ -230,7 +257,8 @@ class Sentry:
             verdicts = group_verdicts(self._judge(inspection, ripe, mode))
             try:
                 may_skip_lock = self._has_waited("git's lock", LOCK_PATIENCE_SECONDS)
-                outcome = carry_out(self._store, inspection, verdicts, reference, may_skip_lock=may_skip_lock)
+                with noting_reverts(self._store, self.repo, verdicts, self._inquiry.standing_since(ripe)):
+                    outcome = carry_out(self._store, inspection, verdicts, reference, may_skip_lock=may_skip_lock)
             except RacedError:
                 return _AGAIN_SECONDS
             if not outcome.raced:
@@ -238,7 +266,9 @@ class Sentry:
             reverted = outcome.reverted
             left = {fingerprint: f for fingerprint, f in outcome.left.items() if fingerprint not in self._open}
             self._failed_at |= {f.fingerprint: now for f in ripe if f.path in outcome.failures}
-            self._settling.forget([f for f in ripe if f.fingerprint in outcome.left] + reverted)
+            decided = [f for f in ripe if f.fingerprint in outcome.left] + reverted
+            self._settling.forget(decided)
+            self._inquiry.forget(decided)
             news = {finding.incident for finding in left.values()}
             drafts = [d for d in outcome.drafts if d["action"] == "reverted" or d["id"] in news]
             for draft in (d for d in outcome.drafts if d not in drafts):
@@ -274,11 +304,15 @@ class Sentry:
     def _judge(
         self, inspection: Inspection, findings: list[Finding], mode: Mode
     ) -> list[tuple[Finding, Writer, Action]]:
-        judged = []
+        new = [finding for finding in findings if finding.fingerprint not in self._open]
+        writers = self._inquiry.writers(inspection, new, self._post.settings.agent_processes)
+        pause = self._store.pauses.active(self.repo.id)
+        judged: list[tuple[Finding, Writer, Action]] = []
         for finding in findings:
             known = self._open.get(finding.fingerprint)
-            writer = known.writer if known else UNKNOWN
-            judged.append((finding, writer, action_for(mode, writer.origin)))
+            writer = known.writer if known else writers[finding.fingerprint]
+            # A pause is for what comes during it. What was only alerted before is still to be reverted.
+            judged.append((finding, writer, "reverted" if known else action_under(mode, writer, pause)))
         return judged
 
     def _is_busy(self, finding: Finding) -> bool:

@@ -1,0 +1,69 @@
+import shutil
+import signal
+import subprocess
+
+import click
+
+from guard.cli.accept import review_and_sign
+from guard.cli.common import err, yes_option
+from guard.core.baseline import Baseline
+from guard.core.errors import UsageError
+from guard.core.redact import escape, safe_argv
+from guard.protection.approval import Approval
+from guard.protection.inspection import baselines_at, inspect_settled
+from guard.protection.pause import judged_under_pause, paused_for_command
+from guard.protection.proposal import Proposal, propose
+from guard.protection.verdicts import writers_of
+from guard.store.pauses import Pause
+from guard.store.store import Store
+
+
+@click.command(
+    "allow",
+    short_help="Run a command, then approve what it changed.",
+    context_settings={"allow_interspersed_args": False},
+)
+@yes_option
+@click.argument("argv", metavar="-- CMD...", nargs=-1, required=True, type=click.UNPROCESSED)
+def command(yes: bool, argv: tuple[str, ...]) -> int:
+    """Run CMD without having its changes reverted, then show them and approve them.
+
+    Earlier findings, and changes that agents or other worktrees make meanwhile, are not approved.
+    If CMD fails, nothing is approved and its exit status is passed on.
+
+    \b
+    Examples:
+      guard allow -- pre-commit install
+      guard allow -- git config --edit
+    """
+    if not shutil.which(argv[0]):
+        raise UsageError(f"There is no program {escape(argv[0])}.", "For example: guard allow -- pre-commit install")
+    store = Store()
+    baselines = baselines_at(store, ".")
+    shown = " ".join(safe_argv(argv))[:300]
+    approval = Approval(store, "allow", yes=yes)
+    earlier = {f.fingerprint for baseline in baselines for f in inspect_settled(store, baseline).findings}
+    with paused_for_command(store, baselines, approval.key(), shown) as pause:
+        status = _run(argv)
+        proposals = [_propose(store, baseline, pause, earlier) for baseline in baselines]
+    if status == 0:
+        review_and_sign(store, approval, proposals, command="allow")
+    elif any(proposal.shown for proposal in proposals):
+        err.say("guard: The command failed, so its changes are not approved. See them with: guard diff")
+    return status
+
+
+def _run(argv: tuple[str, ...]) -> int:
+    # Ctrl-C is the command's to handle. A handler, unlike SIG_IGN, is not inherited.
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        status = subprocess.call(argv)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    return status if status >= 0 else 128 - status
+
+
+def _propose(store: Store, baseline: Baseline, pause: Pause, earlier: set[str]) -> Proposal:
+    inspection = judged_under_pause(store, baseline)
+    chosen = {found for found, writer in writers_of(store, inspection).items() if pause.covers(writer)} - earlier
+    return propose(store, inspection.baseline, lambda finding: finding.fingerprint in chosen)

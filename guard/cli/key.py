@@ -1,0 +1,96 @@
+import click
+
+from guard.cli.common import json_option, out, print_json, yes_option
+from guard.core.errors import NotProtectedError, RefusedError, UsageError
+from guard.protection.approval import Approval
+from guard.protection.rotation import rotate_keys
+from guard.store.store import Store
+from guard.system.terminal import ask_secret, has_terminal
+
+
+@click.group("key", short_help="Lock, unlock, show or rotate the approval key.")
+def command() -> None:
+    """Manage the key that signs your approvals.
+
+    \b
+    Examples:
+      guard key lock
+      guard key rotate
+    """
+
+
+def _store_with_keys() -> Store:
+    store = Store()
+    if not store.keys.exist():
+        raise NotProtectedError("guard has no key yet.", "In a repository, run: guard protect")
+    return store
+
+
+def _require_terminal() -> None:
+    if not has_terminal():
+        raise RefusedError("A passphrase is only ever typed, and there is no terminal.", "Run the command at one.")
+
+
+def _new_passphrase(*, may_be_empty: bool = False) -> str:
+    _require_terminal()
+    passphrase = ask_secret("New passphrase (Enter for none):" if may_be_empty else "New passphrase:")
+    if not passphrase and not may_be_empty:
+        raise UsageError("An empty passphrase would lock nothing.", "Run the command again.")
+    if passphrase and ask_secret("The same passphrase again:") != passphrase:
+        raise UsageError("The two passphrases differ, so nothing was changed.", "Run the command again.")
+    return passphrase
+
+
+@command.command()
+@json_option
+def show(as_json: bool) -> None:
+    """Print the key's fingerprint, which every alert carries too."""
+    keys = _store_with_keys().keys
+    *earlier, current = keys.keyring().generations
+    if as_json:
+        report = {"fingerprint": current.fingerprint, "locked": keys.is_locked(), "created": current.time}
+        print_json({"version": 1, **report, "earlier": [generation.fingerprint for generation in earlier]})
+        return
+    out.say(current.fingerprint)
+    state = "locked with a passphrase" if keys.is_locked() else "not locked; to lock it, run: guard key lock"
+    out.say(f"Made on {current.time[:10]}, and {state}")
+
+
+@command.command()
+@yes_option
+def lock(yes: bool) -> None:
+    """Put a passphrase on the key, or change it. Verifying, watching and reverting never need it."""
+    store = _store_with_keys()
+    key = Approval(store, "key lock", yes=yes).key()
+    store.set_passphrase(key, _new_passphrase())
+    store.journal.append("approval", command="key lock", alert=True)
+    out.say("The key is locked. If you lose the passphrase, run: guard key rotate --lost")
+
+
+@command.command()
+@yes_option
+def unlock(yes: bool) -> None:
+    """Take the passphrase off the key."""
+    store = _store_with_keys()
+    if not store.keys.is_locked():
+        out.say("The key is not locked.")
+        return
+    store.set_passphrase(Approval(store, "key unlock", yes=yes).key(), "")
+    store.journal.append("approval", command="key unlock", severity="high", alert=True)
+    out.say("The key no longer has a passphrase.")
+
+
+@command.command()
+@click.option("--lost", is_flag=True, help="Go on without the old key, or its passphrase.")
+@yes_option
+def rotate(lost: bool, yes: bool) -> None:
+    """Replace the keys. Baselines and the journal still verify, and the old key can sign no more."""
+    store = _store_with_keys()
+    was_locked = store.keys.is_locked()
+    approval = Approval(store, "key rotate --lost" if lost else "key rotate", yes=yes)
+    approval.confirm("Make new keys, without the old key to vouch for them?" if lost else "Make new keys?")
+    old_key = None if lost else approval.key()
+    rotate_keys(store, old_key, _new_passphrase(may_be_empty=True) if was_locked else "")
+    out.say(f"The key is now {store.keys.keyring().current.fingerprint}.")
+    if lost and store.watcher_is_running():
+        out.say("The watcher trusts only the old key, and will raise an alert. Restart it.", "yellow")

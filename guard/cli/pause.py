@@ -1,0 +1,42 @@
+import time
+
+import click
+
+from guard.cli.common import all_option, chosen_baselines, out, path_argument, path_suffix, yes_option
+from guard.core.duration import seconds_in
+from guard.core.errors import UsageError
+from guard.core.shell import quote
+from guard.protection.approval import Approval
+from guard.protection.pause import LONGEST_PAUSE_SECONDS, start_pause
+from guard.store.store import Store
+
+
+@click.command("pause", short_help="Let your own changes stand for a while.")
+@click.argument("duration")
+@path_argument
+@all_option
+@yes_option
+def command(duration: str, path: str, everything: bool, yes: bool) -> None:
+    """For DURATION, at most 24h, leave changes to the repository at PATH in place for you to approve.
+
+    Those of agents and of other worktrees are handled as usual, and `verify` is never paused.
+
+    \b
+    Examples:
+      guard pause 10m
+      guard pause 1h --all
+    """
+    seconds = seconds_in(duration)
+    if not 0 < seconds <= LONGEST_PAUSE_SECONDS:
+        raise UsageError(
+            "A pause lasts from a moment to 24h.", "To stop reverting for good: guard protect --mode alert"
+        )
+    store = Store()
+    baselines = chosen_baselines(store, path, everything=everything)
+    where = " --all" if everything else path_suffix(path)
+    approval = Approval(store, f"pause {quote(duration)}{where}", yes=yes)
+    length = " ".join(duration.split())
+    approval.confirm(f"Pause for {length}?")
+    pause = start_pause(store, baselines, seconds, approval.key(), f"for {length}")
+    out.say(f"Paused until {time.strftime('%H:%M:%S', time.localtime(pause.until))}. End it with: guard resume{where}")
+    out.say("Your changes stay findings until you run: guard accept")

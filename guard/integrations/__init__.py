@@ -1,0 +1,1 @@
+"""What guard sets up in other programs: git, hook managers, service managers and agents."""

@@ -1,0 +1,91 @@
+"""Who wrote each finding, as far as a command can know, and what is to be done about it."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
+
+from guard.core.baseline import Mode
+from guard.core.errors import GuardError
+from guard.core.finding import Finding
+from guard.core.snapshot import Repo
+from guard.core.writer import UNKNOWN, Action, Writer, action_for
+from guard.protection.incidents import Verdict
+from guard.protection.inspection import Inspection, inspect_settled
+from guard.protection.memory import load_open_findings
+from guard.store.pauses import Pause
+from guard.store.store import Store
+from guard.system.files import stamp_of
+from guard.writers.attribution import Arrival, Attribution
+from guard.writers.spool import traces_left_in_spool
+
+# The watcher lets work in progress settle for up to a second.
+_VERDICT_PATIENCE_SECONDS = 2.0
+_VERDICT_STEP_SECONDS = 0.01
+_STEPS_BETWEEN_LOOKS = 10
+
+
+def action_under(mode: Mode, writer: Writer, pause: Pause | None) -> Action:
+    return "held" if pause and pause.covers(writer) else action_for(mode, writer.origin)
+
+
+def group_verdicts(judged: Iterable[tuple[Finding, Writer, Action]]) -> list[Verdict]:
+    """One verdict for each writer and action. Commands from one place count as one writer."""
+    verdicts: dict[object, Verdict] = {}
+    for finding, writer, action in judged:
+        action = "alerted" if action == "reverted" and not finding.revertible else action
+        place = (writer.origin, writer.confidence, writer.worktree, writer.agent, action)
+        verdicts.setdefault(place, Verdict([], writer, action)).findings.append(finding)
+    # One install is one incident, although a glance catches its writer at only some of the files.
+    for hinted in verdicts.values():
+        unnamed = verdicts.get(("unknown", "unknown", None, None, hinted.action))
+        if unnamed and hinted.writer.confidence == "possible" and len(verdicts) == 2:
+            return [hinted._replace(findings=hinted.findings + unnamed.findings)]
+    return list(verdicts.values())
+
+
+def noting_reverts(store: Store, repo: Repo, verdicts: Iterable[Verdict], since: float) -> AbstractContextManager[None]:
+    """Tells the gate that harmful keys stood from `since` until the end of the block."""
+    reverted = (finding for verdict in verdicts if verdict.action == "reverted" for finding in verdict.findings)
+    has_keys = any(finding.key is not None and finding.severity != "low" for finding in reverted)
+    return store.reverts.reverting(repo.id, since) if has_keys else nullcontext()
+
+
+def last_known_clean(store: Store, repo_id: str) -> float:
+    """Git commands that ended before this explain nothing that is on disk now."""
+    stamps = map(stamp_of, (store.baselines.path(repo_id), store.reverts.path(repo_id)))
+    return max((stamp[2] / 1e9 for stamp in stamps if stamp), default=0)
+
+
+def writers_of(store: Store, inspection: Inspection) -> dict[str, Writer]:
+    """By fingerprint. With no watcher to have seen a change, git's traces may still tell."""
+    baseline, snapshot, findings, facts = inspection
+    known = load_open_findings(store, baseline.repo)
+    writers = {f.fingerprint: known[f.fingerprint].writer if f.fingerprint in known else UNKNOWN for f in findings}
+    unseen = [finding for finding in findings if finding.fingerprint not in known and finding.key is not None]
+    with suppress(GuardError, OSError):
+        if unseen and (traces := traces_left_in_spool(store.folders)):
+            attribution = Attribution(baseline, snapshot, facts, store.settings().agent_processes, traces)
+            since = last_known_clean(store, baseline.repo.id)
+            for finding in unseen:
+                arrival = Arrival(since, time.time(), os.lstat(baseline.repo.absolute(finding.path)).st_ctime)
+                writers[finding.fingerprint] = attribution.writer_of(finding, arrival)
+    return writers
+
+
+def await_verdicts(
+    store: Store, inspection: Inspection, matters: Callable[[Finding], bool] = lambda finding: True
+) -> Inspection:
+    """Gives a running watcher a moment to name, hold or revert what has only just come."""
+    baseline, deadline = inspection.baseline, time.monotonic() + _VERDICT_PATIENCE_SECONDS
+    while time.monotonic() < deadline and inspection.findings and store.watcher_is_running():
+        news = (store.open_findings.path(baseline.repo.id), store.journal.path)
+        stamps = list(map(stamp_of, news))
+        known = load_open_findings(store, baseline.repo)
+        if all(finding.fingerprint in known or not matters(finding) for finding in inspection.findings):
+            break
+        for _ in range(_STEPS_BETWEEN_LOOKS):
+            if list(map(stamp_of, news)) == stamps:
+                time.sleep(_VERDICT_STEP_SECONDS)
+        inspection = inspect_settled(store, baseline)
+    return inspection

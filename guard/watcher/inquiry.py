@@ -1,0 +1,92 @@
+"""One sentry's side of attribution: when each finding came, and what to ask the witness."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+from guard.core.finding import Finding
+from guard.core.writer import Writer
+from guard.protection.inspection import Inspection
+from guard.watcher.events import Event
+from guard.writers.attribution import Arrival, Attribution
+from guard.writers.spool import Spool
+from guard.writers.witness_link import WitnessLink
+
+_SAME_HAPPENING_SECONDS = 0.02
+_EVENT_LAG_SECONDS = 0.05
+_MAX_WRITES = 1000
+
+
+class Inquiry:
+    def __init__(self, spool: Spool, witness: WitnessLink, unwatched_since: float) -> None:
+        self._spool, self._witness = spool, witness
+        self._lock = threading.Lock()
+        self._last_look = unwatched_since
+        self._event_times: list[float] = []  # of the first event since the last look, and of the first during this one
+        self._look_started = 0.0
+        self._last_glance = ("", "", 0.0)
+        self._writes: deque[tuple[str, float]] | None = None
+        self._arrivals: dict[tuple[str, str | None], Arrival] = {}
+
+    def on_event(self, event: Event) -> None:
+        now = time.time()
+        if event.what != "written":
+            self._witness.renew(event.path)
+        path, what, glanced_at = self._last_glance
+        is_repeat = (path, what) == event[:2] and now - glanced_at < _SAME_HAPPENING_SECONDS
+        if event.what != "closed" and not is_repeat:
+            self._last_glance = event.path, event.what, now
+            self._witness.glance(event.path, may_be_open=event.what in ("created", "written"))
+        with self._lock:
+            if not self._event_times or self._event_times[-1] < self._look_started:
+                self._event_times.append(now)
+            if event.what == "closed" and not event.by_inode:
+                self._writes = self._writes or deque(maxlen=_MAX_WRITES)
+                self._writes.append((event.path, now))
+
+    def begin_look(self) -> None:
+        self._look_started = time.time()
+
+    def keep_leases(self, files: Iterable[str], *, again: bool = False) -> None:
+        self._witness.keep(self, files, again=again)
+
+    def end_look(self, undecided: Sequence[Finding]) -> None:
+        with self._lock:
+            now, earlier = time.time(), self._arrivals
+            arrival = Arrival(self._last_look, now, min(self._event_times, default=self._look_started))
+            self._arrivals = {
+                (f.path, f.key): earlier.get((f.path, f.key), arrival)._replace(before=now) for f in undecided
+            }
+            self._last_look = self._look_started
+            self._event_times = [at for at in self._event_times if at >= self._look_started]
+            oldest = min((known.after for known in self._arrivals.values()), default=self._last_look)
+            while self._writes and self._writes[0][1] < oldest:
+                self._writes.popleft()
+
+    def standing_since(self, findings: Sequence[Finding]) -> float:
+        """When the first of these came; for one that is on record already, a time before any command."""
+        arrivals = (self._arrivals.get((finding.path, finding.key)) for finding in findings)
+        return min(max(arrival.after, arrival.noticed - _EVENT_LAG_SECONDS) if arrival else 0 for arrival in arrivals)
+
+    def forget(self, decided: Iterable[Finding]) -> None:
+        for finding in decided:
+            self._arrivals.pop((finding.path, finding.key), None)
+
+    def writers(
+        self, inspection: Inspection, findings: Sequence[Finding], agent_processes: Sequence[str] | None
+    ) -> dict[str, Writer]:
+        """By fingerprint."""
+        baseline, snapshot, _, facts = inspection
+        traces = self._spool.traces() if any(finding.key is not None for finding in findings) else []
+        attribution = Attribution(baseline, snapshot, facts, agent_processes, traces, self._witness.sightings())
+        writes: dict[str, list[float]] = {}
+        with self._lock:
+            for path, at in self._writes or ():
+                writes.setdefault(baseline.repo.relative(path), []).append(at)
+        writers = {}
+        for finding in findings:
+            arrival = self._arrivals[finding.path, finding.key]
+            arrival = arrival._replace(writes=sum(at >= arrival.after for at in writes.get(finding.path, ())))
+            writers[finding.fingerprint] = attribution.writer_of(finding, arrival)
+        return writers

@@ -1,0 +1,168 @@
+"""Matches a finding with the evidence of who wrote it. Doubt gives `unknown`, never a guess."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from guard.core.baseline import Baseline
+from guard.core.config import Values, by_key
+from guard.core.facts import Facts
+from guard.core.finding import Finding
+from guard.core.snapshot import Entry, Snapshot, digest_of, is_within
+from guard.core.writer import UNKNOWN, Confidence, Writer
+from guard.git.view import global_config_files
+from guard.writers.git_commands import CommandLine
+from guard.writers.origin import Origins
+from guard.writers.sighting import Sighting
+from guard.writers.traces import Trace
+
+# An event reaches the watcher later than the write, and a file's time is coarse.
+_SLACK_SECONDS = 0.1
+
+
+class Arrival(NamedTuple):
+    """When a finding came."""
+
+    after: float  # the start of the last look that did not have it
+    before: float  # the end of the first that had
+    noticed: float  # the first event in between
+    writes: int = 0  # how often its file was closed after writing since `after`
+
+
+class Attribution:
+    def __init__(
+        self,
+        baseline: Baseline,
+        snapshot: Snapshot,
+        facts: Facts,
+        agent_processes: Sequence[str] | None,
+        traces: Sequence[Trace],
+        sightings: Sequence[Sighting] = (),
+    ) -> None:
+        self._repo, self._snapshot, self._facts = baseline.repo, snapshot, facts
+        self._origins = Origins(baseline, snapshot, agent_processes)
+        self._traces, self._sightings = traces, sightings
+
+    def writer_of(self, finding: Finding, arrival: Arrival) -> Writer:
+        path = self._repo.absolute(finding.path)
+        seen = [s for s in self._sightings if is_within(path, s.path) and s.time >= arrival.after - _SLACK_SECONDS]
+        by_git = self._by_git(finding, arrival) if finding.key is not None else None
+        in_place = self._in_place(finding, arrival, [s for s in seen if s.path == path and s.evidence != "command"])
+        if in_place and (in_place.confidence == "confirmed" or not by_git):
+            return in_place
+        hints = (s.process for s in seen if s.evidence == "command" and s.time >= arrival.noticed - _SLACK_SECONDS)
+        return by_git or _agreed([self._origins.writer(process, "possible") for process in hints if process]) or UNKNOWN
+
+    # Git's own reports
+
+    def _by_git(self, finding: Finding, arrival: Arrival) -> Writer | None:
+        key, old, new = finding.key or "", _values(finding.old), _values(finding.new)
+        exact: list[tuple[Trace, CommandLine]] = []
+        implied: list[tuple[Trace, CommandLine]] = []
+        for trace in self._traces:
+            ended = arrival.before if trace.ended is None else trace.ended
+            if trace.started > arrival.before or ended < arrival.after or (trace.ended and not trace.succeeded):
+                continue
+            line = CommandLine.parse(trace.command, trace.process.argv)
+            match = line.match(key, old, new)
+            if match and self._writes_to(trace, line, finding.path):
+                if match == "exact":
+                    exact.append((trace, line))
+                elif ended >= arrival.noticed - _SLACK_SECONDS:
+                    implied.append((trace, line))
+        # One that is still running may be about to lose the race for git's lock.
+        if succeeded := [self.writer_of_trace(*found) for found in exact if found[0].succeeded]:
+            # Each of these really wrote the value. It is the owner's only if no one else did.
+            return min(succeeded, key=lambda writer: writer.origin == "owner")
+        return _agreed([self.writer_of_trace(*found) for found in exact or implied])
+
+    def writer_of_trace(self, trace: Trace, line: CommandLine) -> Writer:
+        process, called_from = trace.process, None
+        pwd = process.variables.get("PWD", "")
+        pwd = os.path.realpath(pwd) if os.path.isabs(pwd) else ""
+        if line.goes_to or line.git_dir:
+            called_from = pwd
+            # With -C into a test's own folder, it is still the inherited GIT_DIR that chose the repository.
+            leads_elsewhere = not self._origins.worktree_holding(process.folder) and not line.git_dir
+            called_from = None if leads_elsewhere and "/worktrees/" in process.variables.get("GIT_DIR", "") else pwd
+        elif not process.folder:
+            process = process._replace(folder=pwd)
+        return self._origins.writer(process, "reported", called_from=called_from)
+
+    def _writes_to(self, trace: Trace, line: CommandLine, path: str) -> bool:
+        file, absolute = line.config_file(), self._repo.absolute(path)
+        if file in ("--global", "--system"):
+            return file == "--global" and absolute in map(os.path.realpath, global_config_files())
+        if file and file != "--worktree":
+            return absolute in _resolved(trace, line, file)
+        is_own_file = os.path.basename(path) in ("config", "config.worktree") and not os.path.isabs(path)
+        return is_own_file and self.concerns(trace, line, in_submodule="modules/" in path)
+
+    def concerns(self, trace: Trace, line: CommandLine, *, in_submodule: bool = False) -> bool:
+        """Whether the command worked on this repository."""
+        repo, found = self._repo, trace.process.folder
+        named = line.git_dir or trace.process.variables.get("GIT_DIR", "")
+        if os.path.isabs(named) or line.git_dir:
+            git_dirs = [path for path in _resolved(trace, line, named) if is_within(path, repo.git_dir)]
+            # `git submodule` writes to a submodule's config from the superproject.
+            return any(in_submodule or "/modules/" not in path.removeprefix(repo.git_dir) for path in git_dirs)
+        checkouts = [repo.primary, *(tree.root for tree in self._snapshot.worktrees.values())]
+        if found:
+            return any(is_within(found, root) if in_submodule else found == root for root in checkouts)
+        # Inside a git directory there is no working tree to report, and `git init` reports none.
+        words = [word for word in line.arguments if not word.startswith("-")] if line.command == "init" else []
+        folders = _resolved(trace, line, words[-1] if words else ".")
+        return any(folder in checkouts or is_within(folder, repo.git_dir) for folder in folders)
+
+    # Leases and open descriptors
+
+    def _in_place(self, finding: Finding, arrival: Arrival, seen: list[Sighting]) -> Writer | None:
+        explaining = [s for s in seen if self._explains(s, finding)]
+        if not explaining or (sighting := explaining[-1]).process is None:
+            return None
+        old, new = finding.old, finding.new
+        # Nothing sees who changes a mode, or who opens a file while its lease is down.
+        mode_changed = isinstance(old, Entry) and isinstance(new, Entry) and old.mode != new.mode
+        is_vague = finding.key is not None and sighting.before is None
+        recent = [s for s in seen if s.time >= arrival.after or not s.is_over or s is sighting]
+        opens = {s.time if s.evidence == "lease" else s.process and s.process.pid for s in recent}
+        is_crowded = arrival.writes > len(opens)
+        confidence: Confidence = "possible" if mode_changed or is_vague or is_crowded else "confirmed"
+        writer = self._origins.writer(sighting.process, confidence)
+        if writer.origin == "owner" and finding.key is None:
+            # The owner's save must not vouch for what somebody else wrote into the file just before.
+            others = (s.process for s in seen if s.time >= arrival.after - _SLACK_SECONDS and s.before != s.after)
+            writers = [self._origins.writer(process, "possible") for process in others if process]
+            return next((other for other in writers if other.is_worktree_or_agent), writer)
+        return writer
+
+    def _explains(self, sighting: Sighting, finding: Finding) -> bool:
+        if sighting.before is not None and self._has(sighting.before, finding):
+            return False
+        if sighting.after is not None:
+            return self._has(sighting.after, finding)
+        try:
+            return os.lstat(sighting.path).st_ino == sighting.inode
+        except OSError:
+            return False
+
+    def _has(self, content: bytes, finding: Finding) -> bool:
+        if finding.key is None:
+            return isinstance(finding.new, Entry) and finding.new.digest == digest_of(content)
+        return by_key(self._facts.parse(content) or ()).get(finding.key, ()) == _values(finding.new)
+
+
+def _values(side: Entry | Values | None) -> Values:
+    return () if side is None or isinstance(side, Entry) else side
+
+
+def _resolved(trace: Trace, line: CommandLine, path: str) -> set[str]:
+    """Where a typed path may lead. Git does not report its folder, so both PWD and the working tree are tried."""
+    bases = (os.path.join(trace.process.variables.get("PWD", ""), line.goes_to), trace.process.folder)
+    return {os.path.realpath(full) for base in bases if os.path.isabs(full := os.path.join(base, path))}
+
+
+def _agreed(writers: list[Writer]) -> Writer | None:
+    """One of them, if they all come from one place."""
+    places = {(writer.origin, writer.worktree, writer.agent) for writer in writers}
+    return writers[0] if len(places) == 1 else None

@@ -1,0 +1,79 @@
+"""The watcher's small second process, which holds the leases and looks at other processes.
+
+A writer waits 45 seconds for a lease whose holder does not answer. So the holder is not the watcher,
+which may be busy or stopped, and a kernel timer kills it unless it keeps coming back to its loop.
+Being apart, it also takes no time from the disarming of a hook.
+"""
+
+import ctypes
+import marshal
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+
+from guard.writers.glance import glance
+from guard.writers.leases import Leases
+from guard.writers.process import look_at
+from guard.writers.sighting import MAX_MESSAGE_BYTES, Sighting
+
+_LOOP_SECONDS = 0.3
+_DEADLINE_NANOSECONDS = 800_000_000
+# By then the writer has gone, and whoever is there now is somebody else.
+_STALE_GLANCE_SECONDS = 0.05
+
+
+class _DeadMansSwitch:
+    """SIGKILL, because no other signal ends a process that was stopped."""
+
+    def __init__(self) -> None:
+        self._library, self._timer = ctypes.CDLL("librt.so.1", use_errno=True), ctypes.c_void_p()
+        event = (ctypes.c_int * 16)()  # struct sigevent: a pointer, the signal, and 0 for SIGEV_SIGNAL
+        event[ctypes.sizeof(ctypes.c_void_p) // ctypes.sizeof(ctypes.c_int)] = signal.SIGKILL
+        if self._library.timer_create(time.CLOCK_MONOTONIC, event, ctypes.byref(self._timer)):
+            raise OSError(ctypes.get_errno(), "timer_create failed")
+        self._setting = (ctypes.c_long * 4)(0, 0, 0, _DEADLINE_NANOSECONDS)
+
+    def reset(self) -> None:
+        self._library.timer_settime(self._timer, 0, self._setting, None)
+
+
+def serve(watcher: socket.socket) -> None:
+    def tell(sighting: Sighting) -> None:
+        with suppress(OSError):  # a watcher that does not read loses the sighting, and holds up nobody
+            watcher.send(sighting.encode())
+
+    look_at(os.getpid())  # loads psutil before a writer has to wait for it
+    watcher.setblocking(False)
+    signals, wake = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGIO, lambda *_: None)
+    switch, leases = _DeadMansSwitch(), Leases(tell)
+    while True:
+        switch.reset()
+        ready = select.select([signals, watcher.fileno()], [], [], leases.retake() or _LOOP_SECONDS)[0]
+        switch.reset()
+        if signals in ready:
+            os.read(signals, 65536)
+            leases.answer()
+        if watcher.fileno() in ready:
+            if not (message := watcher.recv(MAX_MESSAGE_BYTES)):
+                return
+            request, path, asked_at = marshal.loads(message)
+            if request == "echo":
+                tell(Sighting("", asked_at, "command", None))
+            elif request in ("keep", "drop"):
+                leases.keep(path) if request == "keep" else leases.drop(path)
+            elif time.monotonic() - asked_at < _STALE_GLANCE_SECONDS:
+                may_be_open = request == "glance at writers"
+                is_known = may_be_open and leases.has_named_writer_of(path)
+                if not is_known and (sighting := glance(path, may_be_open=may_be_open)):
+                    tell(sighting)
+
+
+if __name__ == "__main__":
+    with suppress(ConnectionError):
+        serve(socket.socket(fileno=sys.stdin.fileno()))
