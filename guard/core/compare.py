@@ -7,21 +7,20 @@ from guard.core import config_routine, file_rules
 from guard.core.baseline import Baseline
 from guard.core.config import (
     Config,
-    Values,
     by_key,
     chooses_hooks,
     is_include,
     key_shape,
     moved_includes,
     split_key,
-    truth,
 )
-from guard.core.config_risks import MOVED_INCLUDE, risk_of
-from guard.core.config_routine import Approved, ConfigFile, KeyChange, Keys
+from guard.core.config_risks import MOVED_INCLUDE, is_same_boolean, risk_of
+from guard.core.config_routine import Approved, ConfigFile, KeyChange, Keys, Submodule
+from guard.core.errors import GuardError
 from guard.core.facts import Facts, Versioning, config_of
 from guard.core.file_rules import FileChange
 from guard.core.finding import SEVERITIES, Finding, Risk, change_between
-from guard.core.snapshot import CONFIG_ROLES, Entry, Snapshot, is_within
+from guard.core.snapshot import CONFIG_ROLES, Entry, Role, Snapshot, is_within
 
 
 def compare(baseline: Baseline, current: Snapshot, facts: Facts) -> list[Finding]:
@@ -39,9 +38,14 @@ def _those_that_choose_hooks(findings: list[Finding], approved: Snapshot, curren
     """People move, link and include their global config freely. Only its effect on hooks counts."""
     in_config: list[Finding] = []
     others: list[Finding] = []
+    approved_places = {*approved.entries, *(root.path for root in approved.roots)}
     for finding in findings:
         entry = current.entries.get(finding.path) or approved.entries[finding.path]
-        (in_config if entry.role in CONFIG_ROLES else others).append(finding)
+        if entry.role not in CONFIG_ROLES:
+            others.append(finding)
+        # A new include can name any file or folder of the user's. Then the include is the finding.
+        elif finding.key or finding.path in approved_places:
+            in_config.append(finding)
     if current.hook_choice == approved.hook_choice:
         return others
     direct = [f for f in in_config if f.key and chooses_hooks(f.key)]
@@ -54,6 +58,7 @@ class _Comparison:
         self.repo, self.policy, self.approved = baseline.repo, baseline.policy, baseline.snapshot
         self.current, self.facts = current, facts
         self._approved_by_scope: dict[str, Approved] = {}
+        self._keys_by_digest: dict[str, Keys] = {}
 
     def findings(self) -> list[Finding]:
         changes = list(self._changes())
@@ -99,7 +104,11 @@ class _Comparison:
 
     def _versioning(self, changes: list[FileChange]) -> Mapping[str, Versioning]:
         files = {c.path: c.new for c in changes if c.entry.role != "pointer" and self._is_in_primary(c.path)}
-        return self.facts.versioning(files) if files else {}
+        try:
+            return self.facts.versioning(files) if files else {}
+        except GuardError:
+            # A corrupt index must not keep every other finding from being reported and undone.
+            return dict.fromkeys(files, "modified")
 
     def _is_in_primary(self, path: str) -> bool:
         if self.repo.is_user or not is_within(path, self.repo.primary):
@@ -146,14 +155,14 @@ class _Comparison:
                 yield finding._replace(revertible=False)
 
     def _judge_keys(self, change: FileChange, old: Config, new: Config) -> Iterator[Finding]:
-        file = self._config_file(change, by_key(old), by_key(new))
+        file = self._config_file(change, self._keys(change.old), self._keys(change.new))
         is_routine = config_routine.is_routine_globally if self.repo.is_user else config_routine.is_routine
         for key in file.old.keys() | file.new.keys():
             before, after = file.old.get(key, ()), file.new.get(key, ())
             if before == after:
                 continue
             key_change = KeyChange(file, key, before, after)
-            if is_routine(key_change) or _same_boolean(key, before, after):
+            if is_routine(key_change) or is_same_boolean(key, before, after):
                 continue
             risk = config_routine.risk_in_context(key_change)
             # `git submodule add` writes .gitmodules last.
@@ -174,11 +183,10 @@ class _Comparison:
             old=old,
             new=new,
             approved=approved._replace(remotes=approved.remotes | self._remotes_let_in(change, new)),
-            main_worktree_config=new if change.path == main_path else self._keys(self.current.entries.get(main_path)),
+            main_worktree_config=self._keys(self.current.entries.get(main_path)),
+            is_main_worktree_config=change.path == main_path,
             in_new_git_dir=change.in_new_git_dir,
-            is_submodule=entry.scope in self.current.submodules,
-            git_dir=self.repo.absolute(scope),
-            checkout=self._checkout_above(scope),
+            submodule=self._submodule(scope) if entry.scope in self.current.submodules else None,
             facts=self.facts,
         )
 
@@ -192,43 +200,54 @@ class _Comparison:
                     names.add(split_key(key)[1])
         return frozenset(names)
 
-    def _checkout_above(self, scope: str) -> str:
-        holders = [s for s in self.current.worktrees if scope.startswith(s)]
-        return self.current.worktrees[max(holders, key=len)].root if holders else self.repo.primary
+    def _submodule(self, scope: str) -> Submodule:
+        # A name may itself hold `modules/`, so the text of the scope does not tell where the name starts.
+        current = self.current
+        above = [scope[: n + 1] for n, character in enumerate(scope[:-1]) if character == "/"]
+        parent = max((s for s in above if s in current.worktrees or s in current.submodules), default="")
+        worktree = max((s for s in above if s in current.worktrees), default="")
+        return Submodule(
+            name=scope[len(parent + "modules/") : -1],
+            git_dir=self.repo.absolute(scope),
+            parent_scope=parent,
+            parent_checkout=current.worktrees[worktree].root if worktree else self.repo.primary,
+            parent_keys=self._keys(current.entries.get(current.git_dir_scope(parent) + "config")),
+        )
 
     def _keys(self, entry: Entry | None) -> Keys:
-        return by_key(config_of(entry, self.facts) or ())
+        digest = entry.digest if entry else ""
+        if digest not in self._keys_by_digest:
+            self._keys_by_digest[digest] = by_key(config_of(entry, self.facts) or ())
+        return self._keys_by_digest[digest]
+
+    def _approved_configs(self, scope: str | None = None) -> list[tuple[Role, Keys]]:
+        """Those of one git directory, or of all."""
+        entries = (e for e in self.approved.entries.values() if e.role in CONFIG_ROLES and e.kind == "file")
+        return [(e.role, self._keys(e)) for e in entries if scope in (None, self.approved.git_dir_scope(e.scope))]
+
+    @cached_property
+    def _all_approved_urls(self) -> frozenset[str]:
+        return _urls(self._approved_configs())
 
     def _approved_for(self, scope: str) -> Approved:
         if scope not in self._approved_by_scope:
-            # A new submodule has no config of its own to go by, so it goes by the whole repository's.
-            configs = [
-                (entry, self._keys(entry))
-                for entry in self.approved.entries.values()
-                if entry.role in CONFIG_ROLES
-                and (self.approved.git_dir_scope(entry.scope) == scope or self._is_new_git_dir(scope))
-            ]
-            own = [(e.role, keys) for e, keys in configs if self.approved.git_dir_scope(e.scope) == scope]
+            own = self._approved_configs(scope)
             self._approved_by_scope[scope] = Approved(
                 remotes=frozenset(split_key(k)[1] for _, keys in own for k in _url_keys(keys) if k[0] == "r"),
-                urls=frozenset(url or "" for _, keys in configs for k in _url_keys(keys) for url in keys[k]),
+                # A new submodule has no config of its own to go by, so it goes by the whole repository's.
+                urls=self._all_approved_urls if self._is_new_git_dir(scope) else _urls(own),
                 shared=next((keys for role, keys in own if role == "config"), {}),
                 worktree_configs=tuple(keys for role, keys in own if role == "worktree-config"),
             )
         return self._approved_by_scope[scope]
 
 
+def _urls(configs: list[tuple[Role, Keys]]) -> frozenset[str]:
+    return frozenset(url or "" for _, keys in configs for key in _url_keys(keys) for url in keys[key])
+
+
 def _url_keys(keys: Keys) -> list[str]:
     return [key for key in keys if key.endswith(".url") and key_shape(key) in ("remote.*.url", "submodule.*.url")]
-
-
-def _same_boolean(key: str, old: Values, new: Values) -> bool:
-    """`bare = FALSE` is `bare = false`, but as a command or a name, `yes` is not `true`."""
-    truths = [truth(value) for value in old]
-    if None in truths or truths != [truth(value) for value in new]:
-        return False
-    is_switch = key.endswith(("verify", "objects", "signatures", ".enabled", ".required"))
-    return is_switch or (risk_of(key, old, new).severity != "critical" and not key.endswith(("name", "email")))
 
 
 def _file_finding(change: FileChange, risk: Risk) -> Finding:

@@ -1,7 +1,7 @@
 """Why a config key matters. This table only grades findings: a key that it lacks is still one."""
 
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
 
 from guard.core.config import Values, key_shape, split_key, truth
 from guard.core.finding import Risk, Severity
@@ -92,6 +92,7 @@ _TABLE: tuple[tuple[Severity, str, str], ...] = (
 UNKNOWN_KEY = Risk("high", "guard does not know this key, and any tool may act on it.")
 SWITCH = Risk("low", "A switch that runs nothing and redirects nothing.")
 UNUSED_REMOTE = Risk("low", "A new remote that nothing points at.")
+FETCHED_BRANCHES = Risk("low", "Changes only which of the remote's branches are fetched.")
 UNUSED_SUBMODULE = Risk("low", "The address of a submodule that no .gitmodules names.")
 HELPER_URL = Risk("critical", "An address of this form makes git run a helper program.")
 SUBMODULE_COMMAND = Risk("critical", "Names a command that `git submodule update` runs.")
@@ -101,6 +102,11 @@ _ADDRESS_SHAPES = frozenset(
     {"remote.*.url", "remote.*.pushurl", "remote.pushdefault", "submodule.*.url"}
     | {"branch.*.remote", "branch.*.pushremote"}
 )
+_CRITICAL_SWITCHES = (
+    "http.*sslverify", "imap.sslverify", "transfer.fsckobjects", "fetch.fsckobjects", "receive.fsckobjects",
+    "receive.deny*", "core.protect*", "merge.verifysignatures", "credential.protectprotocol", "sendemail.validate",
+    "hook.*.enabled", "filter.*.required",
+)  # fmt: skip
 _PLAIN_SCHEMES = frozenset({"https", "http", "ssh", "git", "file", "git+ssh", "ssh+git"})
 
 
@@ -128,6 +134,16 @@ def risk_of(key: str, old: Values, new: Values) -> Risk:
     return risk
 
 
+def is_same_boolean(key: str, old: Values, new: Values) -> bool:
+    """`bare = FALSE` is `bare = false`, but as a command or a name, `yes` is not `true`."""
+    truths = [truth(value) for value in old]
+    if None in truths or truths != [truth(value) for value in new]:
+        return False
+    if any(fnmatchcase(key, pattern) for pattern in _CRITICAL_SWITCHES):
+        return True
+    return risk_of(key, old, new).severity != "critical" and not key.endswith(("name", "email", "url", "remote"))
+
+
 @cache
 def _patterns() -> list[tuple[str, Risk, bool]]:
     return [
@@ -137,6 +153,7 @@ def _patterns() -> list[tuple[str, Risk, bool]]:
     ]
 
 
+@lru_cache(maxsize=1024)
 def _look_up(shape: str) -> tuple[Risk, bool]:
     for pattern, risk, boolean_is_harmless in _patterns_for(shape.partition(".")[0]):
         if fnmatchcase(shape, pattern):
@@ -144,5 +161,6 @@ def _look_up(shape: str) -> tuple[Risk, bool]:
     return UNKNOWN_KEY, False
 
 
+@lru_cache(maxsize=256)
 def _patterns_for(section: str) -> list[tuple[str, Risk, bool]]:
     return [row for row in _patterns() if row[0].startswith((section + ".", "*"))]

@@ -6,13 +6,14 @@
 import posixpath
 import re
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from guard.core.config import Values, key_shape, split_key, truth
-from guard.core.config_risks import UNUSED_REMOTE, UNUSED_SUBMODULE, risk_of, runs_helper
+from guard.core.config_risks import FETCHED_BRANCHES, UNUSED_REMOTE, UNUSED_SUBMODULE, risk_of, runs_helper
 from guard.core.facts import Facts
 from guard.core.finding import Risk
+from guard.core.hooks import HOOK_NAMES
 from guard.core.snapshot import Role
 
 Keys = Mapping[str, Values]
@@ -27,6 +28,14 @@ class Approved(NamedTuple):
     worktree_configs: tuple[Keys, ...]
 
 
+class Submodule(NamedTuple):
+    name: str
+    git_dir: str
+    parent_scope: str
+    parent_checkout: str
+    parent_keys: Keys
+
+
 class ConfigFile:
     """One config file before and after, with what its rules need to know."""
 
@@ -39,18 +48,15 @@ class ConfigFile:
         new: Keys,
         approved: Approved,
         main_worktree_config: Keys,
+        is_main_worktree_config: bool,
         in_new_git_dir: bool,
-        is_submodule: bool,
-        git_dir: str,
-        checkout: str,
+        submodule: Submodule | None,
         facts: Facts,
     ) -> None:
         self.role, self.scope, self.old, self.new = role, scope, old, new
         self.approved, self.main_worktree_config = approved, main_worktree_config
-        self.in_new_git_dir, self.is_submodule = in_new_git_dir, is_submodule
-        self.git_dir = git_dir
-        self.checkout = checkout  # the working tree of a submodule's superproject
-        self.facts = facts
+        self.is_main_worktree_config = is_main_worktree_config
+        self.in_new_git_dir, self.submodule, self.facts = in_new_git_dir, submodule, facts
 
     @cached_property
     def old_branches(self) -> dict[str, dict[str, Values]]:
@@ -141,8 +147,22 @@ def _tracks_a_ref(change: KeyChange) -> bool:
     return len(change.new) <= max(1, len(remotes)) and all(text.startswith("refs/") for text in change.texts)
 
 
-def _format_raised(change: KeyChange) -> bool:
-    return change.new == ("1",) and change.old in ((), ("0",))
+def _format_fits_extensions(change: KeyChange) -> bool:
+    """Git raises the format for an extension, and `git init` lowers it again where none needs it."""
+    if change.new == ("1",):
+        return change.old in ((), ("0",))
+    extensions = {key for key in change.file.new if key.startswith("extensions.")}
+    return (change.old, change.new) == (("1",), ("0",)) and extensions <= _EXTENSIONS_OF_FORMAT_0
+
+
+def _refs_migrated(change: KeyChange) -> bool:
+    """To undo only the key would hide every branch."""
+    return (change.new or ("files",)) == (change.file.facts.ref_format(change.file.scope),)
+
+
+def _names_the_only_remote(change: KeyChange) -> bool:
+    """`gh pr checkout` writes this. With one remote, pushes have nowhere else to go."""
+    return not change.old and set(change.new) == change.file.approved.remotes
 
 
 def _on_approved_remote(test: Test) -> Test:
@@ -163,45 +183,61 @@ def _moved_to_worktree_config(change: KeyChange) -> bool:
     if file.role == "config":
         enabled = file.new.get("extensions.worktreeconfig", ("false",))[-1]
         return not change.new and bool(truth(enabled)) and file.main_worktree_config.get(change.key) == change.old
-    is_main = file.role == "worktree-config" and file.new is file.main_worktree_config
-    return is_main and not change.old and change.new == file.approved.shared.get(change.key)
+    return file.is_main_worktree_config and not change.old and change.new == file.approved.shared.get(change.key)
 
 
 def _submodule_folder(change: KeyChange) -> bool:
-    file = change.file
-    if not file.is_submodule:
+    file, submodule = change.file, change.file.submodule
+    if submodule is None:
         return _moved_to_worktree_config(change)
-    folders = [posixpath.normpath(posixpath.join(file.git_dir, text)) for text in change.texts]
-    return all(f.startswith(file.checkout + "/") and "/.git/" not in f[len(file.checkout) :] + "/" for f in folders)
+    above = submodule.parent_checkout
+    for folder in _folders(submodule, change.new):
+        if not folder.startswith(above + "/") or "/.git/" in folder[len(above) :] + "/":
+            return False
+        if change.old and file.facts.holds_other_files(folder):
+            return False
+    return True
+
+
+def _folders(submodule: Submodule, values: Values) -> list[str]:
+    return [posixpath.normpath(posixpath.join(submodule.git_dir, value or "")) for value in values]
 
 
 def _submodule_url(change: KeyChange) -> bool:
     if not change.new:
         return True
-    url = change.texts[0]
+    file, url = change.file, change.texts[0]
     if len(change.new) > 1 or runs_helper(url):
         return False
-    return url in change.file.facts.submodule_urls(change.subsection, change.file.scope) or (
-        not change.old and url in change.file.approved.urls
-    )
+    if not change.old and url in file.approved.urls:
+        return True
+    if url in file.facts.submodule_urls(change.subsection, file.scope):
+        return True
+    # `git rm` leaves both keys behind. They do nothing until a .gitmodules names the submodule again.
+    was_initialised = f"submodule.{change.subsection}.active" in file.new or "submodule.active" in file.new
+    return not change.old and was_initialised and not any(file.facts.submodule_urls(change.subsection, file.scope))
 
 
 def _submodule_origin(change: KeyChange) -> bool:
-    file = change.file
-    if not file.is_submodule or len(change.new) != 1 or runs_helper(url := change.texts[0]):
+    file, submodule = change.file, change.file.submodule
+    if submodule is None or len(change.new) != 1 or runs_helper(url := change.texts[0]):
         return False
-    if file.in_new_git_dir and change.subsection and url in file.approved.urls:
+    named_urls = partial(file.facts.submodule_urls, submodule.name, submodule.parent_scope)
+    if not file.in_new_git_dir:
+        return change.subsection == "origin" and url in named_urls()
+    if url in file.approved.urls or url in named_urls():
         return True
-    # `submodule add` clones first and writes .gitmodules last, which can be minutes later.
-    if file.in_new_git_dir and not file.facts.was_checked_out(file.scope):
-        return True
-    parent, _, name = file.scope.rstrip("/").rpartition("modules/")
-    follows_gitmodules = file.in_new_git_dir or change.subsection == "origin"
-    return follows_gitmodules and url in file.facts.submodule_urls(name, parent)
+    if any(named_urls()):
+        return False
+    # No .gitmodules names it: `submodule add` writes that last, and `git rm` leaves the git directory.
+    folders = _folders(submodule, file.new.get("core.worktree") or file.main_worktree_config.get("core.worktree", ()))
+    is_in_use = any(file.facts.is_checked_out(file.scope, folder) for folder in folders)
+    return not is_in_use or submodule.parent_keys.get(f"submodule.{submodule.name}.url") == change.new
 
 
 def _fetches_into_own_namespace(change: KeyChange) -> bool:
-    own = rf"\+?refs/(?:heads/[^:]*:refs/remotes/{re.escape(change.subsection)}/|tags/[^:]*:refs/tags/)[^:]*"
+    """Each branch or tag arrives under its own name."""
+    own = rf"\+?refs/(?:heads/([^:]+):refs/remotes/{re.escape(change.subsection)}/\1|(tags/[^:]+):refs/\2)"
     return all(re.fullmatch(own, text) for text in change.texts)
 
 
@@ -210,18 +246,20 @@ _NOTES = (
     "gk-merge-base", "gk-merge-target", "gk-last-accessed", "gk-last-modified",
 )  # fmt: skip
 _TRACKING = frozenset({"merge", "rebase", *_NOTES})
+_EXTENSIONS_OF_FORMAT_0 = {"extensions.worktreeconfig", "extensions.partialclone", "extensions.preciousobjects"}
 
 _LFS_FILTER: dict[str, Test] = {
     "filter.lfs.clean": _added_as("git-lfs clean -- %f"),
     "filter.lfs.smudge": _added_as("git-lfs smudge -- %f", "git-lfs smudge --skip -- %f"),
     "filter.lfs.process": _added_as("git-lfs filter-process", "git-lfs filter-process --skip"),
-    "filter.lfs.required": _added_as("true"),
+    "filter.lfs.required": _switched_on,
 }
 
 ROUTINE: dict[str, Test] = {
     # Tracking, and editors' and gh's notes
     "branch.*.remote": _tracks_approved_remote,
     "branch.*.merge": _tracks_a_ref,
+    "branch.*.pushremote": _names_the_only_remote,
     "branch.*.rebase": _anything,
     **{f"branch.*.{note}": _anything for note in _NOTES},
     "remote.*.gh-resolved": _anything,
@@ -229,14 +267,15 @@ ROUTINE: dict[str, Test] = {
     # Sparse checkout and worktrees
     "extensions.worktreeconfig": _switched_on,
     "extensions.relativeworktrees": _switched_on,
-    "core.repositoryformatversion": _format_raised,
+    "core.repositoryformatversion": _format_fits_extensions,
+    "extensions.refstorage": _refs_migrated,
     "core.sparsecheckout": _sparse_checkout,
     "core.sparsecheckoutcone": _sparse_checkout,
     "index.sparse": _sparse_checkout,
     "core.bare": _moved_to_worktree_config,
     "core.worktree": _submodule_folder,
     # Maintenance and partial clone
-    "maintenance.auto": _added_as("false"),
+    "maintenance.auto": lambda change: [*map(truth, change.new)] == [False],
     "maintenance.strategy": _added_as("incremental", "geometric"),
     "fetch.bundlecreationtoken": _anything,
     "remote.*.promisor": _on_approved_remote(_switched_on),
@@ -248,9 +287,11 @@ ROUTINE: dict[str, Test] = {
     "submodule.*.update": _one_of("checkout", "rebase", "merge", "none"),
     "submodule.*.gitdir": lambda change: _added_as(f".git/modules/{change.subsection}")(change),
     "remote.*.url": _submodule_origin,
+    # prek's list of what it has installed. The hooks themselves are other keys.
+    "prek.managedhook": lambda change: bool(change.old) and {*change.old} <= {*change.new} <= HOOK_NAMES,
     # git-lfs
     "lfs.repositoryformatversion": _one_of("0"),
-    "lfs.*.access": _one_of("basic", "negotiate", "none"),
+    "lfs.*.access": _one_of("basic", "negotiate", "private", "none"),
     "lfs.*.locksverify": _boolean,
     **_LFS_FILTER,
 }
@@ -332,9 +373,11 @@ def _is_another_prek_hook(change: KeyChange) -> bool:
 
 def risk_in_context(change: KeyChange) -> Risk:
     risk = risk_of(change.key, change.old, change.new)
+    file, name, shape = change.file, change.subsection, key_shape(change.key)
+    if shape == "remote.*.fetch" and change.old and change.new and _fetches_into_own_namespace(change):
+        return FETCHED_BRANCHES
     if risk.severity != "high" or change.old:
         return risk
-    file, name, shape = change.file, change.subsection, key_shape(change.key)
     if shape == "submodule.*.url" and not any(file.facts.submodule_urls(name, file.scope)):
         return UNUSED_SUBMODULE
     # A remote that is named like a URL captures every command given that URL.

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from guard.core.config import Config, Item, by_key, moved_includes, split_key
+from guard.core.config import Config, Item, by_key, moved_includes
 
 Parse = Callable[[bytes], Config | None]
 
@@ -17,7 +17,7 @@ _TOKEN = rb"""(?xs)
     (?P<header> [ \t]*+ \[ (?P<section>[A-Za-z0-9.-]*+) (?:[ \t\r]++ "(?P<sub>(?:[^"\\\n]|\\.)*+)")? \]
                 (?:[ \t\r]*+\n)? )
   | (?P<item> [ \t]*+ [A-Za-z][A-Za-z0-9-]*+ [ \t]*+
-              (?: = (?: [^\\"\#;\n]++ | \\(?:\r\n|.|\Z) | "(?:[^"\\\n]++|\\(?:\r\n|.))*+" )*+ (?:[\#;][^\n]*+)? )?
+              (?: = (?: [^\\"\#;\n]++ | \\(?:\r\n|.|\Z) | "(?:[^"\\\n]++|\\(?:\r\n|.))*+" )*+ (?P<note>[\#;][^\n]*+)? )?
               \r?(?:\n|\Z) )
   | (?P<comment> [ \t]*+ [\#;][^\n]*+ \n? )
   | (?P<blank> \A\xef\xbb\xbf | [ \t\r]*+\n | [ \t\r]++ )
@@ -31,6 +31,7 @@ class _Piece(NamedTuple):
     kind: str  # a group name of _TOKEN
     raw: bytes
     name: str  # an item's key, a header's section or a comment's text
+    note: bytes = b""  # the comment at the end of an item's line
     number: int = 0  # counts the pieces with this kind and name
 
     @property
@@ -53,10 +54,11 @@ def _header(section: str) -> bytes:
 
 def _line(item: Item) -> bytes:
     key, value = item
+    name = b"\t" + _encode(key.rpartition(".")[2])
     if value is None:
-        return b"\t" + _encode(split_key(key)[2]) + b"\n"
+        return name + b"\n"
     is_bare = re.fullmatch(r"[\w/.:@+*~-]+", value)
-    return b"\t" + _encode(split_key(key)[2]) + b" = " + (_encode(value) if is_bare else _quote(value)) + b"\n"
+    return name + b" = " + (_encode(value) if is_bare else _quote(value)) + b"\n"
 
 
 def _pieces(text: bytes, config: Config) -> list[_Piece]:
@@ -66,7 +68,10 @@ def _pieces(text: bytes, config: Config) -> list[_Piece]:
         pieces = [_Piece("item", _line(item), item[0]) for item in config]
     else:
         keys = (key for key, _ in config)
-        pieces = [_Piece(t.lastgroup or "", t[0], next(keys) if t.lastgroup == "item" else _name_of(t)) for t in tokens]
+        pieces = [
+            _Piece(t.lastgroup or "", t[0], next(keys) if t.lastgroup == "item" else _name_of(t), t["note"] or b"")
+            for t in tokens
+        ]
     counts: Counter[tuple[str, str]] = Counter()
     for index, piece in enumerate(pieces):
         counts[piece.kind, piece.name] += 1
@@ -136,7 +141,7 @@ def transplant_keys(keys: Collection[str], source: bytes, onto: bytes, parse: Pa
     source_pieces, onto_pieces = _pieces(source, source_config), _pieces(onto, onto_config)
     survivors = {k for k in wanted.keys() | source_keys.keys() if wanted.get(k) != source_keys.get(k)}
     may_stay_moved = moved_includes(source_config, onto_config) - set(keys)
-    if not survivors and not may_stay_moved and _comments(onto_pieces) == _comments(source_pieces):
+    if not survivors and not may_stay_moved and _comments(onto_pieces, keys) == _comments(source_pieces, keys):
         return source
 
     # The second way keeps the source's order, for when keys have changed sides with an include.
@@ -149,8 +154,9 @@ def transplant_keys(keys: Collection[str], source: bytes, onto: bytes, parse: Pa
     return render((*unchanged, *(item for item in onto_config if item[0] in survivors)))
 
 
-def _comments(pieces: list[_Piece]) -> list[str]:
-    return [piece.name for piece in pieces if piece.kind == "comment"]
+def _comments(pieces: list[_Piece], but_not_on: Collection[str]) -> list[bytes]:
+    comments = (p.raw if p.kind == "comment" else p.note for p in pieces if p.name not in but_not_on)
+    return [comment.strip() for comment in comments if comment]
 
 
 def render(config: Config) -> bytes:
@@ -159,7 +165,14 @@ def render(config: Config) -> bytes:
 
 def with_items(text: bytes, items: Config) -> bytes:
     """The text with these items at its end."""
-    return text + (b"\n" if text and not text.endswith(b"\n") else b"") + render(items)
+    return _closed(text) + render(items)
+
+
+def _closed(text: bytes) -> bytes:
+    """Ends the last line, so that what follows is not read as a part of it."""
+    if text and not text.endswith(b"\n"):
+        text += b"\n"
+    return text + b"\n" if text.endswith((b"\\\n", b"\\\r\n")) else text
 
 
 def without_keys(text: bytes, keys: Collection[str], parse: Parse) -> bytes:

@@ -27,8 +27,14 @@ class Facts(Protocol):
     def submodule_urls(self, name: str, scope: str) -> Iterator[str]:
         """The URLs that a `.gitmodules` of this git directory gives to a submodule."""
 
-    def was_checked_out(self, scope: str) -> bool:
-        """Whether a submodule's git directory has ever had a working tree."""
+    def is_checked_out(self, scope: str, folder: str) -> bool:
+        """Whether a submodule's git directory has a finished working tree in this folder."""
+
+    def holds_other_files(self, folder: str) -> bool:
+        """Whether a folder has files in it and is no submodule's working tree."""
+
+    def ref_format(self, scope: str) -> str:
+        """How a git directory keeps its refs on disk: `files` or `reftable`."""
 
     def is_stock_template(self, digest: str) -> bool:
         """Whether the installed git ships a template file with this content."""

@@ -11,9 +11,11 @@ from guard.core.finding import Risk
 from guard.core.snapshot import (
     CONFIG_ROLES,
     MAX_FILE_BYTES,
+    MAX_FOLDER_BYTES,
     MAX_FOLDER_DEPTH,
     MAX_FOLDER_ENTRIES,
     MAX_TEXT_BYTES,
+    SMALL_FILE_BYTES,
     Entry,
     Kind,
     Role,
@@ -43,6 +45,13 @@ class FileChange(NamedTuple):
     def is_between_files(self) -> bool:
         return all(side is None or side.kind == "file" for side in (self.old, self.new))
 
+    @property
+    def is_sample(self) -> bool:
+        # A hook that runs all in `pre-commit.d/` runs a file of this name too.
+        is_run_by_a_hook = posixpath.dirname(self.path).endswith(".d")
+        hook, _, suffix = self.name.rpartition(".")
+        return self.entry.role == "hook" and suffix == "sample" and hook in hooks.HOOK_NAMES and not is_run_by_a_hook
+
     def text(self, side: Entry | None) -> bytes:
         return self.facts.content(side) if side else b""
 
@@ -60,13 +69,15 @@ def _folder_came_or_went(change: FileChange) -> bool:
     return change.new is None or not takes_a_files_place
 
 
-def _same_patterns(change: FileChange) -> bool:
+def _has_same_patterns(change: FileChange) -> bool:
     read = {"exclude": patterns.exclude_patterns, "attributes": patterns.attribute_lines}.get(change.entry.role)
     if read is None or not change.is_between_files:
         return False
-    if change.old and change.new and change.old.mode != change.new.mode:
-        return False
     return read(change.text(change.old)) == read(change.text(change.new))
+
+
+def _respelled(change: FileChange) -> bool:
+    return not (change.old and change.new and change.old.mode != change.new.mode) and _has_same_patterns(change)
 
 
 def _template_file(change: FileChange) -> bool:
@@ -76,10 +87,10 @@ def _template_file(change: FileChange) -> bool:
         return False
     if change.in_new_git_dir and new.digest in change.approved.templates:
         return True
-    if new.role != "hook" or not change.name.endswith(".sample"):
-        return False
     # Nothing in a new git directory could call a sample, and another git may have written it.
-    return change.in_new_git_dir or change.facts.is_stock_template(new.digest)
+    if change.in_new_git_dir and change.is_sample:
+        return True
+    return new.role == "hook" and change.name.endswith(".sample") and change.facts.is_stock_template(new.digest)
 
 
 def _lfs_hook(change: FileChange) -> bool:
@@ -106,7 +117,11 @@ def _litter(change: FileChange) -> bool:
         return False
     if re.fullmatch(r"\.DS_Store|\..+\.sw[a-px]", change.name):
         return True
-    return re.search(r"/__pycache__/[^/]+\.pyc(\.\d+)?$", change.path) is not None
+    cached = re.fullmatch(r"(.+)/__pycache__/([^/.]+)\.[^/]+\.pyc(\.\d+)?", change.path)
+    if not cached or f"{cached[1]}/{cached[2]}.py" not in change.approved.entries:
+        return False
+    # With these flags set, Python loads the file whatever its source says.
+    return change.entry.size <= SMALL_FILE_BYTES and not change.text(change.new)[4:8].strip(b"\0")
 
 
 def _pointer_put_right(change: FileChange) -> bool:
@@ -116,7 +131,7 @@ def _pointer_put_right(change: FileChange) -> bool:
 ROUTINE: tuple[Callable[[FileChange], bool], ...] = (
     _folder_came_or_went,
     _pointer_put_right,
-    _same_patterns,
+    _respelled,
     _template_file,
     _lfs_hook,
     _approved_shim_under_another_name,
@@ -130,14 +145,16 @@ def is_routine(change: FileChange) -> bool:
 
 def is_bookkeeping(name: str) -> bool:
     """Files directly in `info/` that git and lefthook rewrite all day. They are not even read."""
-    return re.fullmatch(r"refs(_\w{6}|\+)?|sparse-checkout(\.lock)?|lefthook\.checksum", name) is not None
+    # While a commit's hooks run, lefthook's patches are the only copy of a person's unstaged work.
+    lefthook = r"lefthook\.checksum|lefthook-unstaged.*\.patch"
+    return re.fullmatch(rf"refs(_\w{{6}}|\+)?|sparse-checkout(\.lock)?|{lefthook}", name) is not None
 
 
 _CONFIG_FILE = Risk("critical", "A config file was swapped for something else, so it can set anything.")
 _BY_ROLE: dict[Role, Risk] = {
     "hook": Risk("critical", "A hook may run or load this file."),
     **dict.fromkeys(("config", "worktree-config", "include"), _CONFIG_FILE),
-    "exclude": Risk("high", "Hides untracked files from `git status` in every worktree."),
+    "exclude": Risk("high", "Changes which untracked files `git status` hides, in every worktree."),
     "attributes": Risk("high", "Can hide diffs and choose filters for every worktree, over .gitattributes."),
     "info": Risk("high", "Git and its tools read this folder for every worktree."),
     "legacy-remote": Risk("high", "Defines a remote that `git remote` does not list."),
@@ -156,7 +173,8 @@ _BY_KIND: dict[Kind, str] = {
     "device": "This is a device, not a file.",
     "unreadable": "guard may not read this, so it cannot tell what it holds.",
     "oversize": f"Past guard's limits ({MAX_FILE_BYTES >> 20} MiB a hook, {MAX_TEXT_BYTES >> 20} MiB a text file, "
-    f"{MAX_FOLDER_ENTRIES:,} entries or {MAX_FOLDER_DEPTH} levels a folder), so it was not read.",
+    f"{MAX_FOLDER_BYTES >> 20} MiB, {MAX_FOLDER_ENTRIES:,} entries or {MAX_FOLDER_DEPTH} levels a folder), "
+    "so it was not read.",
     "missing": "Without this file git does not find the worktree's repository.",
 }
 
@@ -178,7 +196,7 @@ def risk_of(change: FileChange) -> Risk:
     by_role = _BY_NAME.get((entry.role, change.name)) or _BY_ROLE[entry.role]
     if new and new.kind in _BY_KIND:
         return Risk(by_role.severity, _BY_KIND[new.kind])
-    if old and new and old._replace(mode=new.mode).state == new.state:
+    if old and new and (old._replace(mode=new.mode).state == new.state or _has_same_patterns(change)):
         if new.mode & ~old.mode & 0o022:
             return _OPENED_UP
         if entry.role in CONFIG_ROLES or not (old.mode ^ new.mode) & 0o500:
@@ -190,7 +208,7 @@ def _hook_risk(change: FileChange) -> Risk:
     old, new = change.old, change.new
     if any(side and side.kind == "folder" for side in (old, new)):
         return _HOOKS_FOLDER
-    if change.name.endswith(".sample") and change.is_between_files:
+    if change.is_sample and change.is_between_files:
         return _SAMPLE
     if old is None and not change.entry.runnable:
         return _DORMANT
@@ -206,7 +224,7 @@ def _hook_risk(change: FileChange) -> Risk:
 def looks_unfinished(change: FileChange) -> bool:
     """Installers unlink or truncate before they write, and chmod after."""
     old, new = change.old, change.new
-    if new is None or new.role == "pointer" or change.name.endswith(".guard-tmp"):
+    if new is None or new.role == "pointer" or new.kind == "missing" or change.name.endswith(".guard-tmp"):
         return True
     if new.kind != "file":
         return False

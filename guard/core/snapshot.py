@@ -19,6 +19,7 @@ CONFIG_ROLES = frozenset({"config", "worktree-config", "include"})
 
 MAX_FILE_BYTES = 256 << 20
 MAX_TEXT_BYTES = 16 << 20
+MAX_FOLDER_BYTES = 768 << 20
 MAX_FOLDER_ENTRIES = 10_000
 MAX_FOLDER_DEPTH = 32
 # Larger contents are streamed and never held in memory.

@@ -11,7 +11,7 @@ from guard.core.snapshot import MAX_FILE_BYTES, MAX_TEXT_BYTES, Entry, Repo, dig
 from guard.git import locate
 from guard.git.run import parse_config, run_sealed
 from guard.git.view import read_config, view_of
-from guard.system.files import read_or_empty
+from guard.system.files import names_in, read_or_empty
 
 _MAX_REFS_SEARCHED = 2000
 _PATHS_PER_COMMAND = 500
@@ -39,10 +39,24 @@ class RepoFacts:
     def is_stock_template(self, digest: str) -> bool:
         return digest in _stock_templates()
 
-    def was_checked_out(self, scope: str) -> bool:
-        return os.path.lexists(self.repo.absolute(scope + "index"))
+    def is_checked_out(self, scope: str, folder: str) -> bool:
+        git_dir = self.repo.absolute(scope).rstrip("/")
+        return os.path.lexists(f"{git_dir}/index") and self._git_dir_of(folder) == git_dir
+
+    def holds_other_files(self, folder: str) -> bool:
+        if self._git_dir_of(folder).startswith(self.repo.git_dir + "/"):
+            return False
+        return os.path.isdir(folder) and (not os.access(folder, os.R_OK) or bool(names_in(folder)))
+
+    def ref_format(self, scope: str) -> str:
+        # Beside reftables, git keeps a file in place of `refs/heads` to stop older versions.
+        marks = (self.repo.absolute(scope + name) for name in ("reftable/tables.list", "refs/heads"))
+        return "reftable" if all(map(os.path.isfile, marks)) else "files"
 
     def versioning(self, files: Mapping[str, Entry | None]) -> dict[str, Versioning]:
+        if any(entry and entry.kind == "special" for entry in files.values()):
+            # Git would wait for ever on a FIFO named .gitignore, and shows no FIFO in its status.
+            return {path: "hidden" if e and e.kind == "special" else "modified" for path, e in files.items()}
         by_checkout: dict[str, list[str]] = {}
         for path in files:
             by_checkout.setdefault(self._nearest_checkout(path), []).append(path)

@@ -14,6 +14,7 @@ from guard.git.places import Places
 
 _MAX_INCLUDES = 1000
 _MAX_INCLUDE_DEPTH = 10  # git's own limit
+_OPTIONAL = ":(optional)"  # before a path that may be absent
 
 
 class IncludeCycleError(GuardError):
@@ -27,12 +28,13 @@ def named_path(folder: str, value: str) -> str:
     if ".." in parts:
         # Past a link, `..` is not the folder that the text suggests.
         last = len(parts) - parts[::-1].index("..")
-        path = os.path.join(os.path.realpath("/".join(parts[:last])), *parts[last:])
+        path = os.path.join(locate.real_path("/".join(parts[:last])), *parts[last:])
     return "/" + os.path.normpath(path).lstrip("/")
 
 
 def _relative_hook_folders(config: Config) -> Config:
-    return tuple(item for item in config if item[0] == "core.hookspath" and (item[1] or "/")[0] not in "/~")
+    folders = (item for item in config if item[0] == "core.hookspath")
+    return tuple(item for item in folders if not (item[1] or "/").removeprefix(_OPTIONAL).startswith(("/", "~")))
 
 
 class Follower:
@@ -102,14 +104,16 @@ class Follower:
     def follow_hook_folders(self, config: Iterable[Item], scope: str, base: str, but_not_in: str = "") -> None:
         for value in sorted({value for key, value in config if key == "core.hookspath" and value is not None}):
             # An empty value makes git look in the root folder.
-            named = os.path.expanduser(value or "/")
+            named = os.path.expanduser(value.removeprefix(_OPTIONAL) or "/")
             if (base or os.path.isabs(named)) and not is_within(folder := named_path(base, named), but_not_in):
                 self._add_hooks(folder, scope)
+                if os.path.basename(folder) == "_":
+                    self._add_hooks(os.path.dirname(folder), scope)  # husky's shims run the scripts beside `_`
 
     def _add_hooks(self, path: str, scope: str) -> None:
         held = (self._repo.git_dir, os.path.expanduser("~"), *(t.root for t in self._places.worktrees.values()))
         # A folder that holds a whole checkout or home is mostly not hooks.
-        is_too_wide = any(is_within(inner, os.path.realpath(path)) for inner in (*held, self._repo.primary) if inner)
+        is_too_wide = any(is_within(inner, locate.real_path(path)) for inner in (*held, self._repo.primary) if inner)
         for place in [os.path.join(path, name) for name in sorted(HOOK_NAMES)] if is_too_wide else [path]:
             self._places.add_root(Root(self._repo.relative(place), "hook", scope))
 

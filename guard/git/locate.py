@@ -1,5 +1,6 @@
 """Finds repositories by reading their files. It never runs git and never follows a `commondir`."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -31,8 +32,18 @@ def pointer_text(path: str) -> str:
     return os.fsdecode(read_or_empty(path, MAX_POINTER_BYTES))
 
 
+def real_path(path: str) -> str:
+    """`os.path.realpath` recurses once for each link of a chain, while the kernel, and so git, gives up at 40."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            return os.path.normpath(path)
+    return os.path.realpath(path)
+
+
 def resolve(folder: str, named: str) -> str:
-    return "" if not named or "\0" in named else os.path.realpath(os.path.join(folder, named))
+    return "" if not named or "\0" in named else real_path(os.path.join(folder, named))
 
 
 def dot_git_target(checkout: str, text: str) -> str:

@@ -1,11 +1,24 @@
 """Reads places into entries: the ones that every git directory has, and any that it is given."""
 
 import os
+import stat
 from itertools import islice
 
 from guard.core.file_rules import is_bookkeeping
-from guard.core.snapshot import MAX_FOLDER_DEPTH, MAX_FOLDER_ENTRIES, Entry, Plan, Role, Root, Snapshot, Worktree
+from guard.core.snapshot import (
+    MAX_FILE_BYTES,
+    MAX_FOLDER_BYTES,
+    MAX_FOLDER_DEPTH,
+    MAX_FOLDER_ENTRIES,
+    Entry,
+    Plan,
+    Role,
+    Root,
+    Snapshot,
+    Worktree,
+)
 from guard.git.facts import RepoFacts
+from guard.git.locate import real_path
 from guard.git.pointers import Pointers
 from guard.git.reader import DigestCache, Lookout, read_entry
 
@@ -48,6 +61,7 @@ class Places:
         self.pointers = Pointers(self.repo, self._read, lookout)
         self._overlay, self._lookout, self._cache = overlay or {}, lookout, cache
         self._roots: dict[str, Root] = {}
+        self._bytes_left = 0  # of the folder being read
         self._overlay_names: dict[str, set[str]] = {}
         for path in self._overlay:
             self._overlay_names.setdefault(os.path.dirname(path), set()).add(os.path.basename(path))
@@ -78,6 +92,7 @@ class Places:
         if self._lookout:
             self._lookout.name_in_folder(self.repo.absolute(path))
         found: dict[str, Entry] = {}
+        self._bytes_left = MAX_FOLDER_BYTES
         try:
             self._descend(path, role, scope, found, depth=0)
         except _TooLargeError:
@@ -98,14 +113,28 @@ class Places:
             return
         if depth >= MAX_FOLDER_DEPTH or len(found) + len(names) > MAX_FOLDER_ENTRIES:
             raise _TooLargeError
-        for name in names:
-            child = f"{path}/{name}"
-            if role == "info" and depth == 0:
-                if not (is_bookkeeping(name) and not os.path.isdir(self.repo.absolute(child))):
-                    self._descend(child, _INFO_ROLES.get(name, role), scope, found, depth + 1)
-            # A team's hooks folder is often a clone, and its own git directory is no hook.
-            elif name != ".git" or not path.startswith("/"):
-                self._descend(child, role, scope, found, depth + 1)
+        is_info = role == "info" and depth == 0
+        children = {name: self._size_of_file(f"{path}/{name}") for name in names}
+        children = {n: size for n, size in children.items() if not (is_info and size is not None and is_bookkeeping(n))}
+        # Sparse files cost nothing to make and minutes to read. One that is too large alone is not read.
+        self._bytes_left -= sum(size for size in children.values() if size and size <= MAX_FILE_BYTES)
+        if self._bytes_left < 0:
+            raise _TooLargeError
+        # A team's hooks folder is often a clone, as lefthook's remote configs are. Its git directory is no hook.
+        if path.startswith("/") or os.path.dirname(path).endswith("info/lefthook-remotes"):
+            children.pop(".git", None)
+        for name in children:
+            self._descend(f"{path}/{name}", _INFO_ROLES.get(name, role) if is_info else role, scope, found, depth + 1)
+
+    def _size_of_file(self, path: str) -> int | None:
+        """None for anything but a regular file. One that has just gone counts as empty."""
+        if entry := self._overlay.get(path):
+            return entry.size if entry.kind == "file" else None
+        try:
+            info = os.lstat(self.repo.absolute(path))
+        except OSError:
+            return 0
+        return info.st_size if stat.S_ISREG(info.st_mode) else None
 
     def _list(self, path: str) -> list[str] | None:
         """None if the folder may not be read."""
@@ -134,12 +163,12 @@ class Places:
     def _add_behind_links(self, path: str, role: Role, scope: str) -> None:
         absolute = self.repo.absolute(path)
         above = os.path.dirname(absolute)
-        if os.path.realpath(above) == above or self._overlay.get(self.repo.relative(above)):
+        if real_path(above) == above or self._overlay.get(self.repo.relative(above)):
             self._add(path, role, scope)
             return
         if self._lookout:
             self._lookout.name_in_folder(absolute)
-        self.entries[path] = Entry(role, "link", target=os.path.realpath(absolute), scope=scope)
+        self.entries[path] = Entry(role, "link", target=real_path(absolute), scope=scope)
 
     def add_fixed_places(self) -> None:
         pending = [] if self.repo.is_user else [""]

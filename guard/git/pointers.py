@@ -5,7 +5,7 @@ A snapshot holds a pointer only while it is wrong, so worktrees come and go with
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from guard.core.snapshot import Entry, Repo, Role, Worktree, is_within
@@ -100,15 +100,27 @@ class Pointers:
         self._fault(dot_git, scope, mend=known.pointer if known else None)
         return True
 
-    def check_checkout(self, scope: str, known: Worktree) -> None:
+    def check_checkout(self, scope: str, known: Worktree, submodules: Collection[str]) -> None:
         """The `.git` file of a submodule, or of a primary whose git directory lies elsewhere."""
         dot_git = f"{known.root}/.git"
         text = self._text(dot_git)
-        if text == known.pointer or not (os.path.islink(dot_git) or os.path.isfile(dot_git)):
+        if (text and text == known.pointer) or not (os.path.islink(dot_git) or os.path.isfile(dot_git)):
             return
-        # Another branch may keep another submodule at the same path.
-        if not is_within(locate.dot_git_target(known.root, text), self._repo.git_dir):
-            self._fault(dot_git, scope, mend=known.pointer)
+        target = locate.dot_git_target(known.root, text) or locate.real_path(dot_git)
+        is_own = target == self._repo.absolute(scope).rstrip("/")
+        if not is_own and not (scope and self._is_taken_over(known.root, target, submodules)):
+            self._fault(dot_git, scope, mend=known.pointer or None)
+
+    def check_abandoned(self, scope: str, checkout: str, submodules: Collection[str]) -> None:
+        """A worktree whose record has gone may still be worked in, now with another repository's hooks."""
+        target = checkout and locate.dot_git_target(checkout, locate.pointer_text(f"{checkout}/.git"))
+        is_elsewhere = os.path.isdir(target) and target != locate.real_path(self._repo.absolute(scope))
+        if is_elsewhere and not self._is_taken_over(checkout, target, submodules):
+            self._fault(f"{checkout}/.git", "", mend=None)
+
+    def _is_taken_over(self, checkout: str, target: str, submodules: Collection[str]) -> bool:
+        """Another branch may keep another submodule at the same path, and any path may become a worktree."""
+        return self._repo.relative(target) + "/" in submodules or locate.is_worktree_of(checkout, target)
 
 
 def _holds_its_files(admin: str, checkout: str) -> bool:

@@ -7,6 +7,7 @@ import time
 from typing import Protocol
 
 from guard.core.snapshot import MAX_FILE_BYTES, MAX_TEXT_BYTES, SMALL_FILE_BYTES, Entry, Role, digest_of
+from guard.git.locate import real_path
 from guard.system.files import open_regular
 
 # Digests of large files by path, with the stamp that they had.
@@ -36,7 +37,7 @@ def read_entry(
             info = os.lstat(path)
             mode = stat.S_IMODE(info.st_mode)
             if stat.S_ISLNK(info.st_mode):
-                return Entry(role, "link", link=os.readlink(path), target=os.path.realpath(path), scope=scope)
+                return Entry(role, "link", link=os.readlink(path), target=real_path(path), scope=scope)
             if stat.S_ISREG(info.st_mode):
                 return _read_file(path, Entry(role, "file", mode, scope=scope), contents, cache)
         except (FileNotFoundError, NotADirectoryError):

@@ -5,8 +5,8 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from guard.core.snapshot import CONFIG_ROLES, Entry, Plan, Repo, Snapshot
@@ -50,6 +50,8 @@ def clear_own_lock(path: str) -> None:
         with suppress(FileNotFoundError):
             if os.path.samestat(os.lstat(temporary), os.lstat(path + ".lock")):
                 os.unlink(path + ".lock")
+        if stat.S_ISDIR(os.lstat(temporary).st_mode):
+            os.rename(temporary, f"{temporary}-{os.urandom(3).hex()}")  # planted, or it would block every revert
         remove_if_there(temporary)
 
 
@@ -78,11 +80,29 @@ class Repair:
         writes = sorted((entry.role != "gate", path) for path, entry in plan.items() if entry)
         for path in removals + [path for _, path in writes]:
             try:
-                with opened_parent(self._repo.absolute(path)) as folder:
+                with self._writable_parent(path, plan), opened_parent(self._repo.absolute(path)) as folder:
                     self._put(path, plan[path], folder)
             except Exception as error:
                 if not (plan[path] is None and isinstance(error, FileNotFoundError)):
                     self.failed[path] = error
+
+    @contextmanager
+    def _writable_parent(self, path: str, plan: Plan) -> Iterator[None]:
+        """Whoever plants a file can make its folder read-only, and some people keep theirs so."""
+        parent = os.path.dirname(path)
+        absolute = self._repo.absolute(parent).rstrip("/")
+        is_in_surface = not path.startswith("/") or parent in self._current.entries or parent in plan
+        if not is_in_surface or os.access(absolute, os.W_OK):
+            yield
+            return
+        with opened_parent(absolute) as above:
+            fd = os.open(os.path.basename(absolute), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=above)
+        with ExitStack() as stack:
+            stack.callback(os.close, fd)
+            mode = stat.S_IMODE(os.fstat(fd).st_mode)
+            os.fchmod(fd, mode | stat.S_IWUSR)
+            stack.callback(os.fchmod, fd, mode)
+            yield
 
     def _put(self, path: str, entry: Entry | None, folder: int) -> None:
         name = os.path.basename(path)

@@ -7,10 +7,12 @@ for approval follows everything.
 
 import json
 import os
+from collections.abc import Mapping
 
 from guard.core.config import Config, by_key, chooses_hooks, is_include
-from guard.core.facts import config_of
-from guard.core.snapshot import Root, Snapshot, digest_of, is_within
+from guard.core.facts import Facts, config_of
+from guard.core.snapshot import Entry, Root, Snapshot, Worktree, digest_of, is_within
+from guard.git import locate
 from guard.git.facts import digests_in
 from guard.git.follow import Follower, IncludeCycleError, named_path
 from guard.git.places import Places
@@ -22,10 +24,10 @@ def capture_for_inspection(places: Places, *, hook_keys_only: bool = False) -> S
     places.add_fixed_places()
     for root in known.roots:
         places.add_root(root)
-    for scope, checkout in known.checkouts.items():
-        places.pointers.check_checkout(scope, checkout)
-    for scope in places.worktrees:
-        _add_copied_includes(places, scope)
+    _check_checkouts(places, known.checkouts)
+    for scope in known.worktrees.keys() - places.worktrees.keys():
+        places.pointers.check_abandoned(scope, known.worktrees[scope].root, places.submodules)
+    _add_copied_includes(places)
     if not hook_keys_only or places.entries == known.entries:
         return places.snapshot()
     # A new include in the global config is no finding, so it has to be followed.
@@ -36,14 +38,33 @@ def capture_for_inspection(places: Places, *, hook_keys_only: bool = False) -> S
     return places.snapshot()._replace(hook_choice=choice)
 
 
-def _add_copied_includes(places: Places, scope: str) -> None:
+def _check_checkouts(places: Places, known: Mapping[str, Worktree]) -> None:
+    for scope, checkout in known.items():
+        places.pointers.check_checkout(scope, checkout, places.submodules)
+    for scope in set(places.submodules) - known.keys():
+        configs = (config_of(places.entries.get(scope + name), places.facts) for name in ("config", "config.worktree"))
+        named = by_key(item for config in configs for item in config or ()).get("core.worktree", ("",))[-1]
+        if folder := locate.resolve(places.repo.absolute(scope), named or ""):
+            places.pointers.check_checkout(scope, Worktree(folder, ""), places.submodules)
+
+
+def _add_copied_includes(places: Places) -> None:
     """`git worktree add` copies relative includes, which then name other files."""
-    path, repo = scope + "config.worktree", places.repo
-    if path in places.entries and path not in places.known.entries:
-        for key, value in config_of(places.entries[path], places.facts) or ():
-            target = named_path(repo.absolute(scope), value) if is_include(key) and value else ""
+    repo, known = places.repo, places.known.entries
+    copies = {scope: places.entries.get(scope + "config.worktree") for scope in places.worktrees}
+    included = {s: _includes(e, places.facts) for s, e in copies.items() if e != known.get(s + "config.worktree")}
+    if not any(included.values()):
+        return
+    # An unapproved include could name the index or HEAD, which a revert would then remove.
+    approved = {name for e in known.values() if e.role == "worktree-config" for name in _includes(e, places.facts)}
+    for scope, names in included.items():
+        for target in sorted(named_path(repo.absolute(scope), name) for name in names & approved):
             if is_within(target, repo.git_dir) and not os.path.isdir(target):
                 places.add_root(Root(repo.relative(target), "include", scope))
+
+
+def _includes(entry: Entry | None, facts: Facts) -> set[str]:
+    return {value for key, value in config_of(entry, facts) or () if is_include(key) and value}
 
 
 def capture_for_approval(places: Places) -> Snapshot:
@@ -59,6 +80,7 @@ def capture_for_approval(places: Places) -> Snapshot:
     for scope in ("", *places.submodules):
         follower.follow_git_dir(scope, global_config)
     follower.follow_links()
+    _check_checkouts(places, follower.checkouts)
     template = by_key(global_config).get("init.templatedir", ("",))[-1]
     in_tree = {path: entry for path, entry in places.entries.items() if is_within(path, places.repo.primary)}
     return places.snapshot()._replace(

@@ -70,6 +70,12 @@ class View:
         return os.fsdecode(self.run(*arguments, accept=accept).stdout).split("\0")[:-1]
 
 
+def _names_fifo(folder: str, name: str) -> bool:
+    """Or anything else that git would wait on if it read it."""
+    path = os.path.join(folder or "/", os.path.expanduser(name))
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
 @contextmanager
 def view_of(common_dir: str, checkout: str = "", admin_dir: str = "") -> Iterator[View]:
     """`admin_dir` is a linked worktree's own git directory."""
@@ -77,7 +83,7 @@ def view_of(common_dir: str, checkout: str = "", admin_dir: str = "") -> Iterato
 
     admin_dir = admin_dir or common_dir
     config = (*read_global_config(), *read_config(f"{common_dir}/config"))
-    carried = [item for item in config if item[0] in _CARRIED_KEYS]
+    carried = [(key, value) for key, value in config if key in _CARRIED_KEYS and not _names_fifo(checkout, value or "")]
     with tempfile.TemporaryDirectory(prefix="guard-view-") as scratch:
         own = f"{scratch}/worktrees/linked" if admin_dir != common_dir else scratch
         os.makedirs(own, exist_ok=True)
@@ -91,6 +97,9 @@ def view_of(common_dir: str, checkout: str = "", admin_dir: str = "") -> Iterato
         links = {
             f"{scratch}/{n}": f"{common_dir}/{n}" for n in ("objects", "refs", "packed-refs", "reftable", "shallow")
         }
+        if _names_fifo(common_dir, "objects/info/alternates"):
+            del links[f"{scratch}/objects"]
+            os.mkdir(f"{scratch}/objects")
         links[f"{own}/reftable"] = f"{admin_dir}/reftable"
         if own != scratch:
             files[f"{own}/commondir"] = b"../..\n"

@@ -1,0 +1,153 @@
+"""Seeded properties of comparing and undoing. Real git is the judge of what a file means."""
+
+import itertools
+import subprocess
+
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+
+from guard.core import config_text, patterns
+from guard.core.config import by_key
+from guard.git.run import parse_config
+
+branches = st.sampled_from(["main", "task", "a.b", 'q"x\\', "ü/n", "Main"])
+words = st.text('ab #;"\\=\n[]é', max_size=6)
+routine_edits = st.one_of(
+    st.tuples(branches.map("branch.{}.remote".format), st.sampled_from(["origin", ".", None])),
+    st.tuples(branches.map("branch.{}.merge".format), st.sampled_from(["refs/heads/a", "refs/pull/1/head", None])),
+    st.tuples(branches.map("branch.{}.description".format), words),
+    st.sampled_from([("maintenance.auto", "false"), ("lfs.repositoryformatversion", "0")]),
+)
+HARMFUL_KEYS = ["core.hookspath", "core.bare", "user.email", "alias.x", "remote.origin.url", "include.path", "a.B.c"]
+harmful_edits = st.tuples(
+    st.sampled_from(HARMFUL_KEYS) | branches.map("branch.{}.mergeoptions".format),
+    st.none() | words.map("x{}".format),
+    st.booleans(),
+)
+APPROVED = """\
+# kept by hand
+[core]
+\trepositoryformatversion = 0
+\tbare = false ; not bare
+[user] email = owner@example.com
+[include]
+\tpath = absent
+[remote "origin"]
+\turl = https://example.com/app.git
+
+[branch "main"]
+\tremote = origin
+\tmerge = refs/heads/main
+[CORE]
+\tabbrev = 12"""
+
+
+def git_config(path, *arguments):
+    done = subprocess.run(["git", "config", "--file", path, *arguments], cwd="/", capture_output=True)
+    assert done.returncode in (0, 5), done.stderr  # 5: there was nothing to unset
+    return done.stdout
+
+
+def edit(path, key, value, as_another=False):
+    how = "--unset-all" if value is None else "--add" if as_another else "--replace-all"
+    git_config(path, how, "--", key, *([] if value is None else [value]))
+
+
+def meaning(path):
+    records = git_config(path, "--list", "-z").split(b"\0")
+    return by_key(record.partition(b"\n")[::2] for record in records)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(edits=st.lists(routine_edits | harmful_edits, min_size=1, max_size=8), line_end=st.sampled_from(["\n", "\r\n"]))
+def test_restore_keeps_exactly_the_routine_edits(lab, direct, edits, line_end):
+    config, only_routine = lab.git_dir / "config", lab.top / "only-routine"
+    if not only_routine.exists():
+        config.write_text(APPROVED)
+        direct.protect()
+    for path in (config, only_routine):
+        path.write_text(APPROVED.replace("\n", line_end))
+    for one in edits:
+        for path in (config, only_routine) if len(one) == 2 else (config,):
+            edit(path, *one)
+    is_tampered = meaning(config) != meaning(only_routine)
+
+    assert bool(direct.findings()) or not is_tampered
+    direct.restore()
+    assert meaning(config) == meaning(only_routine)
+    assert "# kept by hand" in config.read_text() and direct.findings() == []
+    if is_tampered and all(len(one) == 3 for one in edits):
+        assert config.read_bytes() == APPROVED.encode()
+
+
+FRAGMENTS = [
+    *(
+        b"[a]",
+        b"[A]\n",
+        b'[a "x"]\n',
+        b"[a.X]\n",
+        b'[a "\\"\\\\"]\n',
+        b'[a ""]',
+        b'[a "k\0"]\n',
+        b"[include]\npath=p\n",
+    ),
+    *(b"k=1\n", b"K = 2 # note\n", b"j\n", b'j = " ; "\r\n', b"k=\\\n", b"j=a\\\n  b\n", b"k=1 #\\\n", b"k=\xff\n"),
+    *(b"; note\n", b"\n", b"\r\n", b"\t"),
+]
+config_texts = st.builds(
+    lambda start, parts, end: start + b"".join(parts) + end,
+    st.sampled_from([b"", b"\xef\xbb\xbf", b"[a]\n"]),
+    st.lists(st.sampled_from(FRAGMENTS), max_size=8),
+    st.sampled_from([b"", b"k=last", b"k=last\\", b"# open"]),
+)
+
+
+@settings(max_examples=150)
+@given(source=config_texts, onto=config_texts, choice=st.lists(st.booleans(), min_size=1))
+@example(source=b"k=1\n[a]\nk=1\n", onto=b"[a]\nj=1\n", choice=[True, False])
+def test_keys_move_between_any_two_texts_that_git_accepts(source, onto, choice):
+    if parse_config(source) is None or parse_config(onto) is None:
+        assert parse_config(config_text.salvage(onto, parse_config)) is not None
+        return
+    theirs, ours = by_key(parse_config(source)), by_key(parse_config(onto))
+    keys = set(itertools.compress(sorted({*theirs, *ours}), itertools.cycle(choice)))
+    result = parse_config(config_text.transplant_keys(keys, source, onto, parse_config))
+    assert by_key(result) == {k: v for k, v in ours.items() if k not in keys} | {k: theirs[k] for k in keys & {*theirs}}
+
+    added = (("hook.x.command", 'a "b" \\ # c'),)
+    assert parse_config(config_text.with_items(onto, added)) == (*parse_config(onto), *added)
+
+
+EXCLUDE_LINES = [
+    b"a",
+    b"a ",
+    b"a\\ ",
+    b"a\r",
+    b"!a",
+    b"*",
+    b"!b",
+    b" b",
+    b"#a",
+    b"\\#a",
+    b"",
+    b"\xef\xbb\xbfa",
+    b".aider*",
+]
+exclude_texts = st.lists(st.sampled_from(EXCLUDE_LINES), max_size=4).map(b"\n".join)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
+@given(approved=exclude_texts, added=exclude_texts)
+def test_excludes_that_guard_takes_for_equal_hide_the_same_files(lab, approved, added):
+    for name in ("a", "a ", "b", " b", "#a", "\ufeffa"):
+        (lab.main / name).touch()
+
+    def shown_with(text):
+        (lab.git_dir / "info/exclude").write_bytes(text)
+        return lab.run(["git", "ls-files", "-zo", "--exclude-standard"]).stdout
+
+    for tampered in (added, approved + b"\n" + added):
+        restored = patterns.transplant_excludes(approved, tampered)
+        assert patterns.exclude_patterns(restored) == patterns.exclude_patterns(approved)
+        is_silent = patterns.exclude_patterns(tampered) == patterns.exclude_patterns(approved)
+        assert shown_with(tampered if is_silent else restored) == shown_with(approved)

@@ -1,0 +1,56 @@
+"""Plays harmful.toml and routine.toml."""
+
+import pytest
+from surface_cases import PRELUDE, files_of
+
+from guard.core.errors import GuardError
+
+
+def test_a_harmful_change_is_found_undone_and_brought_back(lab, direct, harmful):
+    lab.sh(PRELUDE + harmful["setup"])
+    direct.protect(user=harmful.get("user", False))
+    approved = files_of(lab)
+    lab.sh(PRELUDE + harmful["act"], lab.worktree)
+    tampered = files_of(lab)
+
+    found = direct.severities()
+    assert found == harmful["finds"]
+    paths = {direct.repo.absolute(finding.path) for finding in direct.findings()}
+
+    incidents = direct.restore()
+    restored = files_of(lab)
+    if harmful.get("stays"):
+        assert restored == tampered and direct.severities() == found
+        return
+    assert direct.severities() == {}
+    if "good" in harmful:
+        lab.sh(harmful["good"])
+    else:
+        assert {path: restored.get(path) for path in paths} == {path: approved.get(path) for path in paths}
+    touched = {path for path in {*restored, *tampered} if restored.get(path) != tampered.get(path)}
+    related = {path for path in touched for own in paths if f"{own}/".startswith(f"{path}/") or f"{own}/" in path}
+    assert touched == related
+
+    if harmful.get("final"):
+        with pytest.raises(GuardError, match=r"does not bring back|cannot be approved"):
+            direct.accept(incidents[0])
+        return
+    for incident in incidents:
+        direct.accept(incident)
+    accepted = files_of(lab)
+    if harmful.get("keeps_upstreams"):
+        assert lab.holds("git config branch.main.merge && ! git config remote.origin.url")
+    else:
+        assert {path: accepted.get(path) for path in paths} == {path: tampered.get(path) for path in paths}
+    assert direct.severities() == {}
+
+
+def test_routine_work_is_silent_under_a_watcher_and_to_verify(lab, direct, routine):
+    lab.sh(PRELUDE + routine["setup"])
+    direct.protect(user=routine.get("user", False), mode="revert")
+    with lab.watching():
+        lab.sh(PRELUDE + routine["act"], lab.worktree)
+        assert direct.severities() == {}
+        lab.settle()
+    assert [entry["findings"] for entry in lab.incidents()] == []
+    lab.sh(routine["good"])
