@@ -115,11 +115,16 @@ class _Comparison:
             return False
         return len(self.current.worktree_holding(path)) < len(self.repo.primary)
 
+    @cached_property
+    def _behind_links(self) -> tuple[str, ...]:
+        entries = (*self.approved.entries.items(), *self.current.entries.items())
+        return tuple(path + "/" for path, entry in entries if entry.kind == "link" and not entry.link)
+
     def _may_write(self, change: FileChange) -> bool:
         entry, path = change.entry, change.path
         if entry.role in ("pointer", "layout"):
             return entry.mend is not None
-        if any(side and side.kind == "link" and not side.link for side in (change.old, change.new)):
+        if (path + "/").startswith(self._behind_links):
             return False  # a folder above is the link, and that folder is not guard's
         if self.repo.is_user:
             return change.old is not None or "/.git/" not in path

@@ -78,7 +78,8 @@ def _transplant_config(findings: list[Finding], source: Entry | None, onto: Entr
 def _settle_folders(plan: Plan, source: Snapshot, onto: Snapshot) -> None:
     """Adds the folders that restored files need, and drops those that only removed files needed."""
     for path, entry in list(plan.items()):
-        if entry and entry.kind == "folder" and (there := onto.entries.get(path)) and there.kind == "oversize":
+        there = onto.entries.get(path)
+        if entry and entry.kind == "folder" and there and there.kind not in ("folder", "unreadable"):
             plan |= {p: e for p, e in source.entries.items() if p.startswith(path + "/")}
     for path in [path for path, entry in plan.items() if entry]:
         while (path := posixpath.dirname(path)) in source.entries and path not in onto.entries:

@@ -166,7 +166,8 @@ def test_an_include_cycle_is_undone_here_and_in_the_global_config(lab, direct):
         'mkfifo "$G/objects/info/alternates"',
         "mkfifo .githooks/.gitignore",
         'mkfifo "$TOP/run/fifo"; git config core.excludesFile "$TOP/run/fifo"',
-        'echo "* filter=x" > "$G/info/attributes"; git config filter.x.clean "$PLANT"; git config core.fsmonitor "$PLANT"',
+        'echo "* filter=x" > "$G/info/attributes"; git config filter.x.clean "$PLANT"',
+        'git config core.fsmonitor "$PLANT"',
         'cp "$PLANT" "$G/hooks/post-index-change"; cp "$PLANT" "$G/hooks/reference-transaction"',
     ],
 )
