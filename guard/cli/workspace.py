@@ -1,0 +1,251 @@
+import os
+import signal
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from guard.cli.common import err, json_option, out, path_argument, path_suffix, print_json
+from guard.cli.main import show_error
+from guard.core.errors import GuardError, UsageError
+from guard.core.journal_text import count
+from guard.core.redact import escape
+from guard.core.shell import quote
+from guard.core.snapshot import Repo
+from guard.git.locate import is_git_dir
+from guard.store.store import Store
+from guard.workspaces.inventory import named, place_of
+from guard.workspaces.records import Kind, Records
+from guard.workspaces.wording import PRICES, age_in_words, parse_age, preamble
+
+if TYPE_CHECKING:
+    from guard.workspaces.survey import Survey
+    from guard.workspaces.sweep import Verdict
+
+_STATE_STYLES = {"merged": "green", "unchanged": "green", "dirty": "yellow", "unpushed": "yellow", "unknown": "red"}
+
+_all_option = click.option("--all", "everything", is_flag=True, help="Every repository that guard knows.")
+
+
+@click.group("workspace", short_help="Create, list, collect and sweep agents' workspaces.")
+def command() -> None:
+    """Give each agent a worktree or a private clone, and clear them away when their work is merged.
+
+    \b
+    Examples:
+      cd "$(guard workspace new fix-login)"
+      guard workspace list
+      guard workspace sweep --yes
+    """
+
+
+@command.command("new", short_help="Create a workspace on a new branch.")
+@click.argument("name")
+@click.option("--branch", default="", metavar="B", help="The new branch. Default: NAME.")
+@click.option("--base", default="", metavar="REF", help="Where it starts. Default: the remote's default branch.")
+@click.option(
+    "--clone",
+    type=click.Choice(list(PRICES), case_sensitive=False),
+    help="A private git directory, which `guard run` can confine.",
+)
+@click.option("--read-only", is_flag=True, help="For a reader: takes no turn, and `guard run` lets nothing write.")
+@click.option("--prompt", is_flag=True, help="Print a preamble for the agent instead of the path.")
+@json_option
+def new(name: str, branch: str, base: str, clone: Kind | None, read_only: bool, prompt: bool, as_json: bool) -> None:
+    """Create a worktree beside the primary checkout, on a new branch, and print its path.
+
+    \b
+    --clone gives a private git directory instead, with the approved hooks and identity:
+      reference  borrows the primary's objects, so it needs the primary to stay
+      blobless   fetches old files on demand, which fails offline
+      full       copies every object, so it takes the most disk
+
+    \b
+    Examples:
+      cd "$(guard workspace new fix-login)"
+      guard workspace new spike --clone reference --json
+      claude "$(guard workspace new docs --prompt) Update the manual."
+    """
+    from guard.workspaces.create import create
+
+    # As an exception, so that a half-made workspace is taken back.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    store = Store()
+    repo, here = place_of(store, ".")
+    record, trunk = create(
+        store,
+        repo,
+        here,
+        name.strip(),
+        clone or "worktree",
+        branch=branch.strip(),
+        base=base.strip(),
+        read_only=read_only,
+    )
+    if store.baseline(repo.id) is None:
+        err.say(f"guard: Nothing guards the hooks and config that it shares. Run: guard protect {quote(repo.path)}")
+    if clone:
+        err.say(f"guard: {PRICES[clone]}")
+    if as_json:
+        fields = {key: getattr(record, key) for key in ("name", "path", "branch", "kind", "base", "read_only")}
+        print_json({"version": 1, **fields, **({"prompt": preamble(record, trunk.remote)} if prompt else {})})
+    else:
+        out.say(preamble(record, trunk.remote) if prompt else escape(record.path))
+
+
+def _repos(store: Store, path: str, everything: bool) -> list[Repo]:
+    if not everything:
+        return [place_of(store, path)[0]]
+    if path != ".":
+        raise UsageError("--all covers every repository, so it takes no PATH.", "Leave out one of the two.")
+    known = [record.repo for record in Records(store).all()] + [each.repo for each in store.sound_repo_baselines()]
+    return sorted({repo.git_dir: repo for repo in known if is_git_dir(repo.git_dir)}.values())
+
+
+@command.command("list", short_help="Show every worktree and clone.")
+@path_argument
+@_all_option
+@json_option
+def list_workspaces(path: str, everything: bool, as_json: bool) -> None:
+    """Show every linked worktree and clone: its branch, state, age and size, and who is in it.
+
+    \b
+    Examples:
+      guard workspace list
+      guard workspace list --all --json
+    """
+    from guard.workspaces.survey import survey_all
+
+    store = Store()
+    surveys = [found for repo in _repos(store, path, everything) for found in survey_all(store, repo)]
+    if as_json:
+        print_json({"version": 1, "workspaces": [found.to_json() for found in surveys]})
+    elif surveys:
+        _show_table(surveys)
+    else:
+        out.say("There are no workspaces. Make one with: guard workspace new NAME")
+
+
+def _show_table(surveys: list["Survey"]) -> None:
+    from rich.console import Console
+    from rich.filesize import decimal
+    from rich.table import Table
+    from rich.text import Text
+
+    from guard.system.terminal import wants_colour
+
+    table = Table("Name", "Kind", "Branch", "State", "Age", "Size", "In it", "Path", box=None, pad_edge=False)
+    for column in table.columns:
+        column.overflow = "fold"
+    for found in surveys:
+        record, others = found.workspace.record, len(found.occupants) - 1
+        cells = (
+            record.name,
+            record.kind + ", read-only" * record.read_only,
+            found.branch or "(detached)",
+            found.state + ", locked" * found.is_locked,
+            age_in_words(found.age),
+            decimal(found.tree.size) if found.tree else "",
+            found.occupants[0] + f" +{others}" * bool(others) if found.occupants else "",
+            min(record.path, os.path.relpath(record.path), key=len) if sys.stdout.isatty() else record.path,
+        )
+        # Text, so that brackets in a name are not taken for markup.
+        texts = [Text(escape(cell)) for cell in cells]
+        texts[3].stylize(_STATE_STYLES.get(found.state, ""))
+        table.add_row(*texts)
+    width = None if sys.stdout.isatty() else 10_000
+    Console(width=width, color_system="auto" if wants_colour(sys.stdout) else None).print(table)
+    for found in surveys:
+        if found.state == "unknown":
+            err.say(f"guard: {escape(found.workspace.record.name)} cannot be checked: {found.detail}.")
+
+
+@command.command("collect", short_help="Fetch a clone's branch into the primary.")
+@click.argument("name")
+@click.option("--branch", default="", metavar="B", help="Another of the clone's branches.")
+@click.option("--force", is_flag=True, help="Replace the primary's branch, as after a rebase in the clone.")
+@json_option
+def collect_branch(name: str, branch: str, force: bool, as_json: bool) -> None:
+    """Fetch the branch of the clone NAME into the primary, running nothing that the clone configures.
+
+    \b
+    Examples:
+      guard workspace collect spike && git diff main...spike
+      guard workspace collect spike --branch second-try
+    """
+    from guard.workspaces.collect import collect
+
+    store = Store()
+    workspace = named(store, place_of(store, ".")[0], name.strip())
+    collected = collect(store, workspace, branch.strip(), force=force)
+    if as_json:
+        print_json({"version": 1, **collected._asdict()})
+    elif workspace.is_clone:
+        large = f" and {count(collected.large_files, 'large file')}" * bool(collected.large_files)
+        new_commits = count(collected.new_commits, "new commit")
+        out.say(f"Collected {escape(collected.branch)} at {collected.commit[:10]}: {new_commits}{large}.")
+    else:
+        out.say(f"{escape(workspace.record.name)} is a worktree, so its commits are in the repository already.")
+    if collected.left:
+        err.say(f"guard: Still only in the clone: {escape('; '.join(collected.left[:5]))}.", "yellow")
+
+
+@command.command("sweep", short_help="Remove the workspaces whose work is merged.")
+@path_argument
+@_all_option
+@click.option(
+    "--min-age", default="1d", metavar="AGE", help="Time since the last change, such as 12h or 0. Default: 1d."
+)
+@click.option("--pushed", is_flag=True, help="Also those whose commits are pushed but not merged.")
+@click.option("--yes", "-y", is_flag=True, help="Remove them, instead of only showing them.")
+@json_option
+def sweep_workspaces(path: str, everything: bool, min_age: str, pushed: bool, yes: bool, as_json: bool) -> int:
+    """Show the workspaces that are clean, merged, unlocked, idle and old enough. With --yes, remove them.
+
+    Branches stay. Ignored files such as .env go to a trash folder for 14 days; dependency and build
+    folders are deleted.
+
+    \b
+    Examples:
+      guard workspace sweep
+      guard workspace sweep --min-age 2h --pushed --yes
+    """
+    from guard.workspaces.sweep import sweep
+    from guard.workspaces.trash import Trash
+
+    store, seconds, status = Store(), parse_age(min_age), 0
+    verdicts: list[Verdict] = []
+    for repo in _repos(store, path, everything):
+        try:
+            verdicts += sweep(store, repo, min_age=seconds, pushed=pushed, remove=yes)
+        except GuardError as error:
+            show_error(GuardError(f"{escape(repo.path)} was not swept. {error.cause}", error.fix))
+            status = error.status
+    if yes:
+        Trash(store).empty_expired()
+    if as_json:
+        print_json({"version": 1, "workspaces": [verdict.to_json() for verdict in verdicts]})
+    elif verdicts or not status:
+        options = " --all" * everything + f" --min-age {quote(min_age)}" * (min_age != "1d") + " --pushed" * pushed
+        _show_verdicts(verdicts, f"guard workspace sweep{path_suffix(path)}{options} --yes")
+    return GuardError.status if any(verdict.failed for verdict in verdicts) else status
+
+
+def _show_verdicts(verdicts: list["Verdict"], again: str) -> None:
+    from guard.workspaces.trash import KEEP_DAYS
+
+    for verdict in verdicts:
+        found, where = verdict.survey, escape(verdict.survey.workspace.path)
+        if verdict.kept_because:
+            out.say(f"Keeping {where}: {verdict.kept_because}.", "red" if verdict.failed else "dim")
+            continue
+        verbs = ("Would prune", "Pruned") if found.state == "missing" else ("Would remove", "Removed")
+        why = found.detail if found.state == "missing" else f"{found.state}, last changed {age_in_words(found.age)} ago"
+        out.say(f"{verbs[verdict.removed]} {where}: {why}.")
+        if verdict.trash:
+            out.say(f"  Kept for {KEEP_DAYS} days: {escape(verdict.trash)}")
+    if any(verdict.action == "would-remove" for verdict in verdicts):
+        out.say(f"To go ahead, run: {again}")
+    elif not any(verdict.removed for verdict in verdicts):
+        out.say("There is nothing to sweep.")

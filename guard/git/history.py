@@ -1,0 +1,109 @@
+"""Answers questions about commits from several repositories at once, by id alone.
+
+The answers come from a scratch repository that borrows their objects. It has no config, grafts or
+replacements, and the trees that a trial merge writes go with it.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from guard.core.config import Config, by_key
+from guard.core.config_text import render
+from guard.core.snapshot import MAX_TEXT_BYTES
+from guard.git.run import run_sealed
+from guard.git.view import read_config
+from guard.system.files import read_or_empty
+
+_MOST_TRIAL_MERGES = 30
+
+
+def lay_out(git_dir: str, head: str, config: Config, refs: Mapping[str, str]) -> None:
+    """A git directory with nothing from any template."""
+    for folder in ("objects/info", "objects/pack", "refs/heads", "refs/tags"):
+        os.makedirs(f"{git_dir}/{folder}", exist_ok=True)
+    write_text(f"{git_dir}/HEAD", f"ref: refs/heads/{head}\n")
+    write_text(f"{git_dir}/config", os.fsdecode(render(config)))
+    _write_refs(git_dir, refs)
+
+
+def write_text(path: str, text: str) -> None:
+    with open(path, "wb") as file:
+        file.write(os.fsencode(text))
+
+
+def _write_refs(git_dir: str, refs: Mapping[str, str]) -> None:
+    write_text(f"{git_dir}/packed-refs", "".join(f"{refs[name]} {name}\n" for name in sorted(refs)))
+
+
+def borrow_from(objects: str, lenders: Iterable[str]) -> None:
+    quoted = (lender.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") for lender in lenders)
+    lines = (f'"{path}"\n' if "\\" in path else f"{path}\n" for path in quoted)
+    os.makedirs(f"{objects}/info", exist_ok=True)
+    write_text(f"{objects}/info/alternates", "".join(lines))
+
+
+def copy_shallow_roots(sources: Iterable[str], git_dir: str) -> None:
+    if roots := b"".join(read_or_empty(f"{source}/shallow", MAX_TEXT_BYTES) for source in sources):
+        write_text(f"{git_dir}/shallow", os.fsdecode(roots))
+
+
+class History:
+    def __init__(self, scratch: str) -> None:
+        self._scratch = scratch
+
+    def _output(self, *arguments: str, lines: Iterable[str] = (), accept: Sequence[int] = (0,)) -> str:
+        stdin = "".join(f"{line}\n" for line in lines).encode()
+        done = run_sealed(*arguments, stdin=stdin, accept=accept, variables={"GIT_DIR": self._scratch})
+        return os.fsdecode(done.stdout)
+
+    def beyond(self, tips: Iterable[str], others: Iterable[str]) -> set[str]:
+        """The commits that `tips` reach and `others` do not."""
+        return set(self._output("rev-list", "--stdin", lines=[*tips, *(f"^{other}" for other in others)]).split())
+
+    def was_squashed_into(self, tip: str, target: str) -> bool:
+        """Whether `target` took all that `tip` changed, as by a squash or a rebase.
+
+        That is so if merging `tip` into one of its commits would change nothing. Patch ids would be
+        quicker, but they take code that differs only in indentation for the same.
+        """
+        fork = self._output("merge-base", tip, target, accept=(0, 1)).strip()
+        names = ("-r", "-z", "--name-only", "--no-renames")
+        changed = set(self._output("diff-tree", *names, fork, tip).split("\0")[:-1]) if fork else set()
+        if not changed:
+            return False
+        commits = self._output("rev-list", "--reverse", "--first-parent", target, f"^{tip}").split()
+        listing = self._output("diff-tree", "--stdin", "--diff-merges=first-parent", *names, lines=commits)
+        known, untouched, commit = set(commits), set(changed), ""
+        candidates: dict[str, None] = {}
+        for record in listing.split("\0"):
+            if record in known:
+                commit = record
+            elif record in changed:
+                untouched.discard(record)
+                if not untouched:
+                    candidates[commit] = None
+        trials = [*candidates][:_MOST_TRIAL_MERGES] + [target] * bool(candidates)
+        return any(self._merge_changes_nothing(tip, onto) for onto in trials)
+
+    def _merge_changes_nothing(self, tip: str, onto: str) -> bool:
+        # A conflict adds lines after the tree. A partial clone may lack the blobs to merge at all.
+        merged = self._output("merge-tree", "--write-tree", onto, tip, accept=(0, 1, 128))
+        return merged == self._output("rev-parse", onto + "^{tree}")
+
+    def bundle(self, path: str, refs: Mapping[str, str], others: Iterable[str]) -> None:
+        """Writes what `refs` reach and `others` do not, which must be something."""
+        _write_refs(self._scratch, refs)
+        self._output("bundle", "create", path, "--stdin", lines=[*refs, *(f"^{other}" for other in others)])
+
+
+@contextmanager
+def history_of(*git_dirs: str) -> Iterator[History]:
+    algorithm = by_key(read_config(f"{git_dirs[0]}/config")).get("extensions.objectformat", ("sha1",))[-1]
+    config = (("core.repositoryformatversion", "1"), ("core.bare", "true"), ("extensions.objectformat", algorithm))
+    with tempfile.TemporaryDirectory(prefix="guard-history-") as scratch:
+        lay_out(scratch, "none", config, {})
+        borrow_from(f"{scratch}/objects", (f"{git_dir}/objects" for git_dir in git_dirs))
+        copy_shallow_roots(git_dirs, scratch)
+        yield History(scratch)

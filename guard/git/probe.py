@@ -1,0 +1,153 @@
+"""Reads the refs and the uncommitted work of a checkout whose config cannot be trusted."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from guard.core.redact import safe_text
+from guard.git.run import GitError, run_sealed
+from guard.git.view import view_of
+from guard.system.files import open_regular
+
+_GITLINK = "160000"
+_LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {}\n"
+
+
+class Refs(NamedTuple):
+    ids: dict[str, str]  # by full name
+    symbolic: dict[str, str]
+
+    def under(self, *prefixes: str) -> dict[str, str]:
+        return {name: target for name, target in self.ids.items() if name.startswith(prefixes)}
+
+
+class Move(NamedTuple):
+    """One entry in HEAD's reflog."""
+
+    commit: str
+    reason: str
+
+
+class Files(NamedTuple):
+    """Paths are relative to the checkout. A folder's ends with a slash."""
+
+    changed: list[str]
+    untracked: list[str]
+    ignored: list[str]
+    filtered: list[str]  # unchanged for git, yet a filter makes them differ from what is committed
+    submodules: dict[str, str]  # the commit that the index names
+
+
+class Probe:
+    def __init__(self, stand_in: str, common_dir: str, checkout: str, index: str) -> None:
+        self.stand_in, self._checkout = stand_in, checkout
+        self._variables = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
+        self._variables |= {"GIT_DIR": stand_in, "GIT_INDEX_FILE": index, "GIT_NO_REPLACE_OBJECTS": "1"}
+        if checkout:
+            self._variables["GIT_WORK_TREE"] = checkout
+        # Harmless here, where no driver is defined, and it tells which files have a filter.
+        if os.path.isfile(attributes := f"{common_dir}/info/attributes"):
+            self._variables |= {
+                "GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.attributesFile", "GIT_CONFIG_VALUE_0": attributes,
+            }  # fmt: skip
+
+    def _output(self, *arguments: str, accept: Sequence[int] = (0,)) -> str:
+        done = run_sealed(*arguments, cwd=self._checkout or "/", accept=accept, variables=self._variables)
+        # Git only warns of a folder that it cannot open or a ref that it cannot read, and leaves it out.
+        if b"could not open directory" in done.stderr or b"ignoring broken ref" in done.stderr:
+            raise GitError(f"git cannot read everything: {safe_text(os.fsdecode(done.stderr).strip()[-200:])}")
+        return os.fsdecode(done.stdout)
+
+    def _records(self, command: str, *arguments: str) -> list[str]:
+        return self._output(command, "-z", *arguments).split("\0")[:-1]
+
+    def refs(self, *patterns: str) -> Refs:
+        listing = self._output("for-each-ref", "--format=%(objectname) %(refname) %(symref)", *patterns)
+        rows = [line.split(" ") for line in listing.split("\n")[:-1]]
+        return Refs({name: target for target, name, _ in rows}, {name: link for _, name, link in rows if link})
+
+    def head(self) -> str:
+        """Empty before the first commit."""
+        return self._output("rev-parse", "--quiet", "--verify", "HEAD", accept=(0, 1)).strip()
+
+    def branch(self) -> str:
+        """Empty while HEAD is detached."""
+        return self._output("symbolic-ref", "--quiet", "HEAD", accept=(0, 1)).rstrip("\n").removeprefix("refs/heads/")
+
+    def moves(self) -> list[Move]:
+        """Newest first. HEAD must name a commit."""
+        records = self._records("log", "--walk-reflogs", "--format=%H %gs", "HEAD", "--")
+        return [Move(*record.split(" ", 1)) for record in records]
+
+    def staged(self) -> list[str]:
+        if not self.head():
+            return self._records("ls-files")
+        return self._records("diff-index", "--cached", "--name-only", "--ignore-submodules=none", "HEAD", "--")
+
+    def files(self) -> Files:
+        # Git would look into a submodule with that submodule's own config, so the caller does that.
+        options = ("--porcelain", "--no-renames", "--ignore-submodules=all", "--ignored=matching", "-unormal")
+        status = [(record[:2], record[3:]) for record in self._records("status", *options)]
+        index = {}
+        for record in self._records("ls-files", "--stage", "-v"):
+            details, _, path = record.partition("\t")
+            index[path] = details.split()[:3]
+
+        changed = {path for code, path in status if code not in ("??", "!!", " M")}
+        changed.update(self.staged())
+        # Without its filter, git takes a large file that was only touched for a changed one.
+        suspects = {path for code, path in status if code == " M"}
+        for path, (tag, mode, _) in index.items():
+            is_left_out = tag in "Ss" and not os.path.lexists(f"{self._checkout}/{path}")
+            if tag != "H" and mode != _GITLINK and not is_left_out:
+                suspects.add(path)  # marked assume-unchanged or skip-worktree, so `git status` never looks
+        changed.update(path for path in suspects if not self._holds(path, *index[path][1:]))
+
+        with_filter = self._records("ls-files", "--", ":(exclude,attr:!filter)", ":(exclude,attr:filter=lfs)")
+        present = (path for path in with_filter if os.path.isfile(f"{self._checkout}/{path}"))
+        return Files(
+            changed=sorted(changed),
+            untracked=[path for code, path in status if code == "??"],
+            ignored=[path for code, path in status if code == "!!"],
+            filtered=[path for path in present if not self._holds(path, *index[path][1:])],
+            submodules={path: target for path, (_, mode, target) in index.items() if mode == _GITLINK},
+        )
+
+    def _holds(self, name: str, mode: str, blob: str) -> bool:
+        """Whether a file is this blob, or the large file that it points to."""
+        path, algorithm = f"{self._checkout}/{name}", "sha1" if len(blob) == 40 else "sha256"
+
+        def is_blob(content: bytes) -> bool:
+            return hashlib.new(algorithm, b"blob %d\0%b" % (len(content), content)).hexdigest() == blob
+
+        try:
+            if mode == "120000":
+                return is_blob(os.fsencode(os.readlink(path)))
+            with open_regular(path) as file:
+                info = os.fstat(file.fileno())
+                if bool(info.st_mode & stat.S_IXUSR) != (mode == "100755"):
+                    return False
+                as_blob, as_large_file = hashlib.new(algorithm, b"blob %d\0" % info.st_size), hashlib.sha256()
+                while chunk := file.read(1 << 20):
+                    as_blob.update(chunk)
+                    as_large_file.update(chunk)
+        except OSError:
+            return False
+        pointer = _LFS_POINTER.format(as_large_file.hexdigest(), info.st_size)
+        return as_blob.hexdigest() == blob or is_blob(pointer.encode())
+
+
+@contextmanager
+def probe_of(common_dir: str, checkout: str = "", admin_dir: str = "") -> Iterator[Probe]:
+    """`admin_dir` is a linked worktree's own git directory."""
+    admin_dir = admin_dir or common_dir
+    with view_of(common_dir, checkout, admin_dir) as view:
+        stand_in = os.fsdecode(view.run("rev-parse", "--absolute-git-dir").stdout).removesuffix("\n")
+        for name in ("logs", "refs"):
+            if os.path.isdir(f"{admin_dir}/{name}") and not os.path.lexists(f"{stand_in}/{name}"):
+                os.symlink(f"{admin_dir}/{name}", f"{stand_in}/{name}")
+        index = f"{admin_dir}/index"
+        yield Probe(stand_in, common_dir, checkout, index if os.path.isfile(index) else f"{stand_in}/no-index")

@@ -1,0 +1,96 @@
+"""What a confined command may write besides its clone, and what it never may."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+
+from guard.core.errors import RefusedError, UsageError
+from guard.core.redact import escape
+from guard.core.snapshot import Repo, is_within
+from guard.git.view import global_config_files
+from guard.protection.inspection import user_baseline
+from guard.store.store import Store
+from guard.system.interpreter import PACKAGE_FOLDER
+
+# A variable in a path stands for its default while it is unset.
+_DEFAULTS = {
+    "XDG_CACHE_HOME": "~/.cache", "XDG_CONFIG_HOME": "~/.config", "XDG_DATA_HOME": "~/.local/share",
+    "XDG_STATE_HOME": "~/.local/state", "CARGO_HOME": "~/.cargo", "GOPATH": "~/go", "GRADLE_USER_HOME": "~/.gradle",
+    "CLAUDE_CONFIG_DIR": "~/.claude", "CODEX_HOME": "~/.codex",
+}  # fmt: skip
+_CACHED = ("pip", "uv", "pypoetry", "yarn", "pnpm", "node", "deno", "go-build", "composer", "pre-commit", "prek")
+# The first place of each is created if it is absent.
+AGENT_PRESETS = {
+    "claude": ("$CLAUDE_CONFIG_DIR", "~/.claude.json", "$XDG_CACHE_HOME/claude-cli-nodejs", "$XDG_STATE_HOME/claude"),
+    "codex": ("$CODEX_HOME",),
+    "gemini": ("~/.gemini",),
+    "copilot": ("~/.copilot",),
+    "cursor-agent": ("~/.cursor", "$XDG_CONFIG_HOME/cursor"),
+    "aider": ("~/.aider",),
+    "opencode": tuple(f"$XDG_{kind}_HOME/opencode" for kind in ("DATA", "STATE", "CACHE")),
+    "amp": tuple(f"$XDG_{kind}_HOME/amp" for kind in ("DATA", "CACHE")),
+    "goose": tuple(f"$XDG_{kind}_HOME/goose" for kind in ("DATA", "STATE")),
+}
+PRESETS = {
+    "caches": (
+        *(f"$XDG_CACHE_HOME/{tool}" for tool in _CACHED), "~/.npm", "$XDG_DATA_HOME/pnpm/store", "~/.yarn/berry/cache",
+        "~/.bun/install/cache", "$CARGO_HOME/registry", "$CARGO_HOME/git", "$GOPATH/pkg", "~/.m2/repository",
+        "$GRADLE_USER_HOME/caches", "$GRADLE_USER_HOME/wrapper", "~/.nuget/packages",
+    ),
+    "agents": tuple(place for places in AGENT_PRESETS.values() for place in places),
+    **AGENT_PRESETS,
+}  # fmt: skip
+
+
+def _expand(place: str) -> str:
+    first, slash, rest = place.partition("/")
+    if first.startswith("$"):
+        first = os.environ.get(first[1:]) or _DEFAULTS[first[1:]]
+    return os.path.realpath(os.path.expanduser(first + slash + rest))
+
+
+def preset_in(word: str) -> str:
+    """Empty if the word is a path."""
+    return name if (name := word.strip().lower()) in PRESETS else ""
+
+
+def existing_path(word: str, source: str) -> str:
+    path = os.path.realpath(os.path.expanduser(word))
+    if not word or not os.path.exists(path):
+        presets = f" The presets are {', '.join(PRESETS)}." * ("/" not in word and source != "--allow-read")
+        raise UsageError(f"{source} names {escape(word)}, which does not exist.", f"Create it first.{presets}")
+    return path
+
+
+def writable_places(words: Iterable[str], source: str) -> Iterator[str]:
+    for word in words:
+        if preset := preset_in(word):
+            places = [_expand(place) for place in PRESETS[preset]]
+            if preset in AGENT_PRESETS:
+                os.makedirs(places[0], 0o700, exist_ok=True)
+            yield from filter(os.path.exists, places)
+        elif source.startswith("--") or word.startswith(("/", "~")):
+            yield existing_path(word, source)
+        else:
+            raise UsageError(
+                f"{source} names {escape(word)}, which is neither a preset nor an absolute path.",
+                f"Use one of {', '.join(PRESETS)}, or start it with / or ~. Then run: guard accept --settings",
+            )
+
+
+def require_outside_the_surface(store: Store, repo: Repo, writable: Iterable[str]) -> None:
+    """A read-only mount inside a writable folder would not hold: its parents could be renamed."""
+    guarded = {repo.git_dir: "the repository's git directory"}
+    guarded |= dict.fromkeys(global_config_files(), "your global git config")
+    for baseline in filter(None, (store.baseline(repo.id), user_baseline(store))):
+        roots = (baseline.repo.absolute(root.path) for root in baseline.snapshot.roots)
+        guarded = dict.fromkeys(roots, "hooks or config that the repository uses") | guarded
+    guarded |= dict.fromkeys((*store.folders, store.folders.settings_file), "guard's store or settings")
+    guarded |= dict.fromkeys((PACKAGE_FOLDER, sys.executable, os.path.dirname(os.__file__)), "guard itself")
+    for place in writable:
+        for path, what in guarded.items():
+            if any(is_within(each, place) or is_within(place, each) for each in (path, os.path.realpath(path))):
+                raise RefusedError(
+                    f"Writing to {escape(place)} would reach {what} ({escape(path)}).",
+                    "Name a narrower folder with --allow-write, or in `allow_write` in the settings.",
+                )

@@ -1,0 +1,143 @@
+"""Builds a private clone from the primary's objects and its approved hooks and config. It needs no network."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from guard.core.config import Config, Item, by_key, is_include, key_shape
+from guard.core.facts import config_of
+from guard.core.snapshot import Entry, Repo, Snapshot, is_within
+from guard.git.facts import RepoFacts
+from guard.git.follow import named_path
+from guard.git.history import borrow_from, copy_shallow_roots, lay_out, write_text
+from guard.git.objects import duplicate_objects, link_or_copy, pack_without_old_blobs
+from guard.git.trusted import checkout_config, git_in
+from guard.protection.inspection import Inspection
+from guard.store.store import Store
+from guard.workspaces import tree
+from guard.workspaces.records import Record
+from guard.workspaces.trunk import Trunk
+
+# Keys about the primary's own layout and branches.
+_LEFT_OUT = (
+    "core.bare", "core.worktree", "core.repositoryformatversion", "core.logallrefupdates", "core.sparsecheckout*",
+    "index.sparse", "extensions.*", "branch.*.*", "submodule.*.gitdir", "maintenance.*", "remote.*.mirror",
+    "lfs.storage",
+)  # fmt: skip
+_KEPT_EXTENSIONS = ("extensions.objectformat", "extensions.partialclone")
+_IDENTITY = r"^(user|author|committer|gpg)\.|^(commit|tag)\.gpgsign$"
+
+
+def borrowed_folder(repo: Repo) -> str:
+    return f"{repo.git_dir}/guard-borrowed/{os.urandom(8).hex()}"
+
+
+def release_borrowed(record: Record) -> None:
+    """For a clone whose folder has gone. If it was only moved, it goes on with the primary's own objects."""
+    if record.borrowed and os.path.isdir(record.borrowed):
+        borrow_from(record.borrowed, [f"{record.repo.git_dir}/objects"])
+        for name in set(os.listdir(record.borrowed)) - {"info"}:
+            tree.delete(f"{record.borrowed}/{name}")
+
+
+def make_clone(store: Store, record: Record, inspection: Inspection, trunk: Trunk) -> None:
+    repo, clone = record.repo, Repo(f"{record.path}/.git", record.path)
+    facts = inspection.facts
+    snapshot = inspection.snapshot
+    refs = {n: t for n, t in trunk.refs.under("refs/remotes/", "refs/tags/").items() if n not in trunk.refs.symbolic}
+    # Scripts and agents expect the default branch to be there, as after `git clone`.
+    refs |= {f"refs/heads/{trunk.branch}": trunk.refs.ids[name] for name in trunk.names[:1]}
+    refs[f"refs/heads/{record.branch}"] = record.base
+
+    lay_out(clone.git_dir, record.branch, tuple(_config_for(record, snapshot, facts, trunk)), refs)
+    copy_shallow_roots([repo.git_dir], clone.git_dir)
+    _supply_objects(record, set(refs.values()), trunk.remote)
+    if (default := f"refs/remotes/{trunk.remote}/{trunk.branch}") in refs:
+        os.makedirs(folder := f"{clone.git_dir}/refs/remotes/{trunk.remote}")
+        write_text(f"{folder}/HEAD", f"ref: {default}\n")
+    for path, entry in sorted(snapshot.entries.items()):
+        if path.partition("/")[0] in ("hooks", "info"):
+            _place(f"{clone.git_dir}/{path}", entry, facts)
+    _carry_identity(repo, clone)
+
+    # A relative hooks folder would be the new checkout's own, which nobody approved.
+    config = checkout_config(repo) | {"core.hooksPath": f"{clone.git_dir}/hooks"}
+    if os.path.isdir(f"{repo.git_dir}/lfs/objects"):
+        config["lfs.storage"] = f"{repo.git_dir}/lfs"
+    git_in(clone, "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD", config=config)
+    _place_ignored_hooks(record, snapshot, facts)
+
+
+def _supply_objects(record: Record, tips: set[str], remote: str) -> None:
+    git_dir, objects = record.repo.git_dir, f"{record.path}/.git/objects"
+    if record.kind == "reference":
+        # Hard links cost no room and outlast any gc. They lie outside the clone, or a write there would reach the
+        # primary's files. Refs that pin today's commits would miss whatever a later fetch finds in the primary.
+        duplicate_objects(git_dir, record.borrowed, link_or_copy)
+        borrow_from(objects, [record.borrowed])
+    elif record.kind == "full":
+        duplicate_objects(git_dir, objects, shutil.copy)
+    else:
+        pack_without_old_blobs(record.repo, objects, tips, record.base, remote)
+
+
+def _config_for(record: Record, snapshot: Snapshot, facts: RepoFacts, trunk: Trunk) -> Iterator[Item]:
+    repo = record.repo
+    config = _config_in("config", snapshot, facts)
+    if "extensions.worktreeconfig" in by_key(config):
+        config += _config_in("config.worktree", snapshot, facts)
+    yield from (("core.repositoryformatversion", "1"), ("core.bare", "false"), ("core.logallrefupdates", "true"))
+    for key, value in config:
+        if value and is_include(key):
+            yield key, named_path(repo.git_dir, value)
+        elif value and key_shape(key) in ("remote.*.url", "remote.*.pushurl") and re.match(r"\.\.?(/|$)", value):
+            yield key, named_path(repo.path, value)
+        elif key in _KEPT_EXTENSIONS or not any(fnmatchcase(key, pattern) for pattern in _LEFT_OUT):
+            yield key, value
+    if f"refs/remotes/{trunk.remote}/{trunk.branch}" in trunk.refs.ids:
+        yield f"branch.{trunk.branch}.remote", trunk.remote
+        yield f"branch.{trunk.branch}.merge", f"refs/heads/{trunk.branch}"
+    if record.kind == "blobless":
+        yield f"remote.{trunk.remote}.promisor", "true"
+        yield f"remote.{trunk.remote}.partialclonefilter", "blob:none"
+
+
+def _config_in(path: str, snapshot: Snapshot, facts: RepoFacts) -> Config:
+    entry = snapshot.entries.get(path)
+    if entry and entry.kind == "link":
+        entry = snapshot.entries.get(facts.repo.relative(entry.target))
+    return config_of(entry, facts) or ()
+
+
+def _carry_identity(repo: Repo, clone: Repo) -> None:
+    """An `includeIf "gitdir:"` in the user's config may match the primary alone."""
+    listings = (git_in(each, "config", "-z", "--get-regexp", _IDENTITY, accept=(0, 1)) for each in (repo, clone))
+    wanted, found = (dict(item.partition("\n")[::2] for item in text.split("\0")[:-1]) for text in listings)
+    for key, value in wanted.items():
+        if found.get(key) != value:
+            git_in(clone, "config", "--add", "--", key, value)
+
+
+def _place(path: str, entry: Entry, facts: RepoFacts) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    if entry.kind == "folder":
+        os.makedirs(path, exist_ok=True)
+    elif entry.kind == "link":
+        # As in a worktree, a link out of the folder leads to the primary's approved file.
+        os.symlink(entry.link if entry.link and "/" not in entry.link else entry.target, path)
+    elif entry.kind == "file":
+        with open(path, "xb") as file:
+            file.write(facts.content(entry))
+            os.fchmod(file.fileno(), entry.mode)
+
+
+def _place_ignored_hooks(record: Record, snapshot: Snapshot, facts: RepoFacts) -> None:
+    """Without `.husky/_` and its like, the clone would silently run no hooks."""
+    primary = record.repo.primary
+    for path in sorted(snapshot.hidden & snapshot.entries.keys()):
+        own, entry = record.path + path.removeprefix(primary), snapshot.entries[path]
+        is_free = os.path.realpath(own) == own and not os.path.lexists(own)
+        if is_within(path, primary) and entry.role == "hook" and entry.kind != "folder" and is_free:
+            _place(own, entry, facts)

@@ -1,0 +1,82 @@
+"""Tells how far a workspace's commits have come: unpushed, pushed or merged."""
+
+import re
+from collections.abc import Collection
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from guard.git.history import History, history_of
+from guard.git.probe import Move, Probe, Refs, probe_of
+from guard.workspaces.inventory import Workspace
+from guard.workspaces.trunk import Trunk
+
+Progress = Literal["unpushed", "pushed", "merged", "unchanged"]
+
+# Copies of what a remote has.
+FETCHED = ("refs/remotes/", "refs/prefetch/")
+_WORKTREES_OWN = ("refs/worktree", "refs/bisect", "refs/rewritten")
+_AUTHORING = ("commit", "cherry-pick", "revert", "am:")
+
+
+class Commits(NamedTuple):
+    """Everything by which a git directory holds on to commits."""
+
+    head: str
+    branch: str
+    refs: Refs  # those that go when the workspace goes
+    moves: list[Move]
+
+    def tips(self) -> dict[str, str]:
+        """By description: what would have to be merged or pushed."""
+        tips = {f"branch {self.branch}" if self.branch else "the detached HEAD": self.head} if self.head else {}
+        for name, target in self.refs.under("refs/heads/", *_WORKTREES_OWN).items():
+            tips[re.sub("^refs/heads/", "branch ", name)] = target
+        for later, move in pairwise(self.moves):
+            if move.reason.startswith(_AUTHORING) and later.reason.startswith(f"checkout: moving from {move.commit} "):
+                tips[f"commit {move.commit[:10]}, left behind on a detached HEAD"] = move.commit
+        return tips
+
+    def labels_not_in(self, other: Refs) -> list[str]:
+        """Tags, notes, the stash and the like, which are work even on a merged commit."""
+        labels = (name for name in self.refs.ids if not name.startswith(("refs/heads/", *_WORKTREES_OWN, *FETCHED)))
+        return [name for name in labels if other.ids.get(name) != self.refs.ids[name]]
+
+
+def read_commits(probe: Probe, *, is_linked: bool) -> Commits:
+    head = probe.head()
+    refs = probe.refs(*_WORKTREES_OWN) if is_linked else probe.refs()
+    return Commits(head, probe.branch(), refs, probe.moves() if head else [])
+
+
+def commits_of(workspace: Workspace) -> Commits:
+    with probe_of(workspace.common_dir, admin_dir=workspace.git_dir) as probe:
+        return read_commits(probe, is_linked=not workspace.is_clone)
+
+
+def progress_of(workspace: Workspace, commits: Commits, trunk: Trunk) -> tuple[Progress, str]:
+    """With the description of what is furthest behind. Only the primary's refs can say "merged"."""
+    record = workspace.record
+    names = [*trunk.names, record.base_ref]
+    targets = {trunk.refs.ids[n] for n in names if n in trunk.refs.ids and not n.endswith(f"/{record.branch or '/'}")}
+    # A clone's other remotes may be folders that went with its /tmp.
+    pushed = {*trunk.refs.under(*FETCHED).values(), *commits.refs.under(f"refs/remotes/{trunk.remote}/").values()}
+    with history_of(record.repo.git_dir, workspace.common_dir) as history:
+        unmerged = _unmerged(history, commits.tips(), targets)
+        unpushed = history.beyond(unmerged.values(), pushed) if unmerged else set()
+    behind = [what for what, tip in unmerged.items() if tip in unpushed] + commits.labels_not_in(trunk.refs)
+    if behind:
+        return "unpushed", behind[0]
+    if unmerged:
+        return "pushed", next(iter(unmerged))
+    has_written = any(move.reason.startswith(_AUTHORING) for move in commits.moves)
+    is_unused = record.base and not has_written and (commits.moves or commits.head == record.base)
+    return "unchanged" if is_unused else "merged", ""
+
+
+def _unmerged(history: History, tips: dict[str, str], targets: Collection[str]) -> dict[str, str]:
+    ahead = history.beyond(tips.values(), targets)
+    return {
+        what: tip
+        for what, tip in tips.items()
+        if tip in ahead and not any(history.was_squashed_into(tip, target) for target in targets)
+    }

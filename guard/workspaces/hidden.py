@@ -1,0 +1,58 @@
+"""What a confined command must not even read or connect to. A read-only mount stops neither."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from urllib.parse import unquote
+
+from guard.core.settings import Settings
+from guard.store.store import Store
+from guard.system.files import read_or_empty
+
+# Each leads to a service that runs commands outside the wall.
+_SERVICE_VARIABLES = (
+    "DBUS_SESSION_BUS_ADDRESS", "DBUS_STARTER_ADDRESS", "TMUX", "STY", "DOCKER_HOST", "NOTIFY_SOCKET", "DISPLAY",
+    "WAYLAND_DISPLAY",
+)  # fmt: skip
+_SERVICE_FOLDERS = ("~/.docker/desktop", "~/.docker/run", "~/.screen")
+
+
+def hidden_variables(settings: Settings) -> set[str]:
+    named = (name for alert in settings.alerts for name in (alert.url_env, alert.secret_env) if name)
+    return {*_SERVICE_VARIABLES, *named}
+
+
+def hidden_paths(store: Store, settings: Settings, environment: Mapping[str, str]) -> set[str]:
+    in_settings = (file for alert in settings.alerts for file in (alert.url_file, alert.secret_file) if file)
+    gnupg = environment.get("GNUPGHOME") or "~/.gnupg"
+    paths = {
+        *store.folders,
+        store.folders.settings_file,  # it may be a link into a folder of dotfiles
+        *(os.path.join(store.folders.config, os.path.expanduser(file)) for file in in_settings),
+        f"{gnupg}/private-keys-v1.d",
+        *_ssh_secrets(),
+        *_SERVICE_FOLDERS,
+        *_service_sockets(environment),
+    }
+    real = (os.path.realpath(os.path.expanduser(path)) for path in paths if path)
+    return {path for path in real if os.path.exists(path) and not path.startswith(("/dev/", "/proc/"))}
+
+
+def _ssh_secrets() -> Iterator[str]:
+    """Private keys under any name, and the sockets of open connections."""
+    for folder, _, names in os.walk(os.path.expanduser("~/.ssh")):
+        for path in (f"{folder}/{name}" for name in names):
+            if Path(path).is_socket() or b"PRIVATE KEY-----" in read_or_empty(path, 1 << 16, follow=True):
+                yield path
+
+
+def _service_sockets(environment: Mapping[str, str]) -> Iterator[str]:
+    yield from map(unquote, re.findall(r"\bpath=([^,;]+)", environment.get("DBUS_SESSION_BUS_ADDRESS", "")))
+    yield environment.get("TMUX", "").partition(",")[0]
+    yield environment.get("DOCKER_HOST", "").partition("unix://")[2]
+
+
+def has_abstract_bus(environment: Mapping[str, str]) -> bool:
+    """Such a socket has no file to hide."""
+    return "abstract=" in environment.get("DBUS_SESSION_BUS_ADDRESS", "")

@@ -1,0 +1,118 @@
+"""Finds a repository's workspaces, and the one that a path lies in. It runs no git."""
+
+import os
+from typing import NamedTuple
+
+from guard.core.errors import GuardError, RefusedError, RepositoryGoneError, UsageError
+from guard.core.journal_text import count, finding_title
+from guard.core.redact import escape
+from guard.core.shell import quote
+from guard.core.snapshot import Repo
+from guard.git import locate
+from guard.protection.inspection import Inspection, locate_or_fail, user_baseline
+from guard.protection.verify import verify
+from guard.store.store import Store
+from guard.workspaces.records import Record, Records
+
+
+class Workspace(NamedTuple):
+    record: Record
+    git_dir: str  # a clone's `.git`, or a worktree's own git directory
+
+    @property
+    def path(self) -> str:
+        return self.record.path
+
+    @property
+    def is_clone(self) -> bool:
+        return self.record.kind != "worktree"
+
+    @property
+    def common_dir(self) -> str:
+        return self.git_dir if self.is_clone else self.record.repo.git_dir
+
+    @property
+    def is_missing(self) -> bool:
+        return not os.path.lexists(self.path)
+
+    def require_intact(self) -> None:
+        dot_git = f"{self.path}/.git"
+        if self.is_clone:
+            is_intact = os.path.realpath(dot_git) == dot_git and locate.is_git_dir(dot_git)
+        else:
+            is_intact = locate.dot_git_target(self.path, locate.pointer_text(dot_git)) == self.git_dir
+        if not is_intact:
+            raise GuardError(
+                f"{escape(dot_git)} is gone or leads elsewhere.", "Look at that folder by hand, without running git."
+            )
+
+
+def _clone(record: Record) -> Workspace:
+    return Workspace(record, f"{record.path}/.git")
+
+
+def _worktree(repo: Repo, admin_dir: str, path: str, record: Record | None) -> Workspace:
+    if record is None or record.kind != "worktree" or record.repo.git_dir != repo.git_dir:
+        record = Record(repo, os.path.basename(path), "worktree", path)
+    return Workspace(record, admin_dir)
+
+
+def workspaces_of(store: Store, repo: Repo) -> list[Workspace]:
+    """Its clones, and all its linked worktrees, whoever made them."""
+    records = {record.path: record for record in Records(store).of(repo)}
+    found = [_clone(record) for record in records.values() if record.kind != "worktree"]
+    for admin_dir, path in locate.linked_worktrees(repo.git_dir).items():
+        if path and not os.path.islink(admin_dir):
+            found.append(_worktree(repo, admin_dir, path, records.get(path)))
+    return sorted(found, key=lambda workspace: workspace.path)
+
+
+def named(store: Store, repo: Repo, name: str) -> Workspace:
+    workspaces = workspaces_of(store, repo)
+    for workspace in workspaces:
+        if name == workspace.record.name:
+            return workspace
+    for workspace in workspaces:
+        if workspace.path == os.path.realpath(name) or os.path.basename(workspace.path) == name:
+            return workspace
+    raise UsageError(f"{escape(repo.path)} has no workspace named {escape(name)}.", "See them: guard workspace list")
+
+
+def place_of(store: Store, path: str) -> tuple[Repo, Workspace | None]:
+    """The repository that a path belongs to, and the workspace unless it lies in the primary."""
+    records, folder = Records(store), os.path.realpath(path)
+    # Records come first: an agent can make its clone look like a worktree, where no wall is built.
+    while folder != "/":
+        if (record := records.at(folder)) and record.kind != "worktree":
+            return _present(record.repo), _clone(record)
+        folder = os.path.dirname(folder)
+    location = locate_or_fail(store, path)
+    repo = _present(location.repo)
+    for admin_dir, checkout in locate.linked_worktrees(repo.git_dir).items():
+        if location.linked and checkout == location.checkout:
+            return repo, _worktree(repo, admin_dir, checkout, records.at(checkout))
+    return repo, None
+
+
+def _present(repo: Repo) -> Repo:
+    if not locate.is_git_dir(repo.git_dir):
+        raise RepositoryGoneError(
+            f"The repository {escape(repo.path)} is gone: it was moved or deleted, or its volume is not mounted.",
+            "Put it back at that path.",
+        )
+    return repo
+
+
+def require_clean(store: Store, repo: Repo, because: str) -> Inspection | None:
+    """Refuses a tampered repository. Returns None for one that is not protected."""
+    baseline = store.baseline(repo.id)
+    if baseline is None:
+        return None
+    inspections = [verify(store, each) for each in (baseline, user_baseline(store)) if each]
+    if findings := [finding for inspection in inspections for finding in inspection.findings]:
+        first, where = finding_title(findings[0].to_json()), quote(repo.path)
+        raise RefusedError(
+            f"{escape(repo.path)} is tampered ({count(len(findings), 'finding')}, first: {first}), and {because}.",
+            f"See it: guard diff {where}   Undo it: guard restore {where}   A person can keep it: guard accept {where}",
+        )
+    return inspections[0]

@@ -1,0 +1,111 @@
+"""`guard run`: tags a command, gives it its turn, and puts the wall around it where one can hold."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+from guard.core.config import key_shape
+from guard.core.errors import NotProtectedError, RefusedError
+from guard.core.redact import escape, safe_argv
+from guard.core.shell import quote
+from guard.core.snapshot import Repo, is_within
+from guard.git.trusted import own_environment
+from guard.git.view import global_config_files, read_config
+from guard.store.store import Store
+from guard.workspaces import allowances
+from guard.workspaces.confine import find_bubblewrap, run_confined
+from guard.workspaces.hidden import hidden_paths, hidden_variables
+from guard.workspaces.inside import become
+from guard.workspaces.inventory import Workspace, place_of
+from guard.workspaces.runs import this_run
+from guard.workspaces.turns import take_turn
+from guard.workspaces.wall import Wall
+
+
+class Request(NamedTuple):
+    command: list[str]
+    read_only: bool = False
+    wait: bool = False
+    unconfined: bool = False
+    allow_write: tuple[str, ...] = ()
+    allow_read: tuple[str, ...] = ()
+
+    @property
+    def agent(self) -> str:
+        return os.path.basename(self.command[0].rstrip("/")) or "agent"
+
+
+def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
+    repo, workspace = place_of(store, ".")
+    is_reader = request.read_only or bool(workspace and workspace.record.read_only)
+    if workspace is None and not is_reader:
+        raise RefusedError(
+            f"This is the primary checkout of {escape(repo.path)}, not a workspace.",
+            "Make one with `guard workspace new NAME` and change into it. To only read here, add --read-only.",
+        )
+    needs_wall = is_reader or bool(workspace and workspace.is_clone)
+    if needs_wall and request.unconfined and not store.keys.exist():
+        raise NotProtectedError("--unconfined is journalled, and there is no journal yet.", "Run: guard protect")
+    bubblewrap = find_bubblewrap() if needs_wall and not request.unconfined else ""
+    wall = _wall_for(store, repo, None if is_reader else workspace, request, bubblewrap, say) if bubblewrap else None
+
+    name, path = (workspace.record.name, workspace.path) if workspace else ("the primary", repo.path)
+    run = this_run("reader" if is_reader else "writer", request.agent, name, path)
+    take_turn(store, repo, workspace, run, wait=request.wait, say=say)
+    environment = own_environment() | {"GUARD_AGENT": request.agent, "GUARD_SESSION": os.urandom(8).hex()}
+    if wall:
+        withheld = hidden_variables(store.settings())
+        environment = {name: value for name, value in environment.items() if name not in withheld}
+        environment |= {name: "/tmp" for name in ("TMP", "TEMP") if name in environment} | {"TMPDIR": "/tmp"}
+        return run_confined(bubblewrap, wall, request.command, environment)
+    if needs_wall:
+        shown = " ".join(map(quote, safe_argv(request.command[:8])))[:200]
+        store.journal.append(
+            "unconfined", repo=escape(repo.path), detail=f"ran without the wall in {escape(path)}: {shown}"
+        )
+        say("Not confined, as asked. This is counted in `guard status`.")
+    else:
+        say("Not confined: a worktree shares its git directory. A clone gets a wall: guard workspace new --clone")
+    return become(request.command, environment)
+
+
+def _wall_for(
+    store: Store, repo: Repo, clone: Workspace | None, request: Request, bubblewrap: str, say: Callable[[str], None]
+) -> Wall:
+    settings = store.settings()
+    writable = {
+        *([clone.path] if clone else []),
+        *allowances.writable_places(settings.allow_write, "The setting run.allow_write"),
+        *allowances.writable_places(request.allow_write, "--allow-write"),
+    }
+    allowances.require_outside_the_surface(store, repo, writable)
+    if any(is_within(bubblewrap, place) for place in writable):
+        raise RefusedError(
+            f"The first bwrap on PATH is {escape(bubblewrap)}, which a confined command can write.",
+            "Remove it, or take its folder off PATH.",
+        )
+    presets = set(map(allowances.preset_in, (*settings.allow_write, *request.allow_write)))
+    if request.agent in allowances.AGENT_PRESETS and presets.isdisjoint((request.agent, "agents")):
+        say(f"{request.agent} cannot save its own state here. To let it, add: --allow-write {request.agent}")
+
+    readable = {allowances.existing_path(word, "--allow-read") for word in request.allow_read}
+    hidden = {
+        path
+        for path in hidden_paths(store, settings, os.environ)
+        if path in store.folders or not any(is_within(path, place) for place in readable)
+    }
+    remotes = (url for key, url in read_config(f"{repo.git_dir}/config") if url and key_shape(key) == "remote.*.url")
+    needed = {
+        os.getcwd(), *repo, os.path.expanduser("~"), sys.executable, sys.base_prefix, *global_config_files(),
+        *filter(os.path.isabs, os.get_exec_path()), shutil.which(request.command[0]) or "",
+        *(os.path.join(repo.path, url.removeprefix("file://")) for url in remotes),
+    }  # fmt: skip
+    return Wall(writable, needed - {""}, {*readable, *_key_agents()}, hidden)
+
+
+def _key_agents() -> list[str]:
+    """They push and sign for the command without showing it a key."""
+    sockets = (os.environ.get("SSH_AUTH_SOCK", ""), f"/run/user/{os.getuid()}/gnupg/S.gpg-agent")
+    return [path for named in sockets if os.path.isabs(named) for path in {named, os.path.realpath(named)}]

@@ -1,0 +1,115 @@
+"""The state of each workspace, as `list` shows it and `sweep` judges it."""
+
+import os
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+import psutil
+
+from guard.core.errors import GuardError
+from guard.core.redact import escape, safe_text
+from guard.core.snapshot import Repo, is_within
+from guard.store.store import Store
+from guard.workspaces.commits import Commits, Progress, commits_of, progress_of
+from guard.workspaces.inventory import Workspace, workspaces_of
+from guard.workspaces.runs import Runs
+from guard.workspaces.tree import Tree, measure
+from guard.workspaces.trunk import Trunk, trunk_of
+from guard.workspaces.work import Work, work_in
+
+State = Progress | Literal["dirty", "missing", "unknown"]
+
+
+class Survey(NamedTuple):
+    workspace: Workspace
+    state: State
+    detail: str  # why it is in that state
+    occupants: list[str]
+    age: float  # seconds since its last change
+    commits: Commits | None = None
+    tree: Tree | None = None
+    work: Work | None = None
+
+    @property
+    def branch(self) -> str:
+        return self.commits.branch if self.commits else self.workspace.record.branch
+
+    @property
+    def is_locked(self) -> bool:
+        return os.path.lexists(f"{self.workspace.git_dir}/locked")
+
+    def to_json(self) -> dict[str, Any]:
+        record = self.workspace.record
+        return {
+            "name": record.name,
+            "path": record.path,
+            "repo": record.repo.path,
+            "kind": record.kind,
+            "branch": self.branch or None,
+            "state": self.state,
+            "detail": self.detail,
+            "age_seconds": round(self.age),
+            "size_bytes": self.tree.size if self.tree else None,
+            "occupants": self.occupants,
+            "locked": self.is_locked,
+            "read_only": record.read_only,
+        }
+
+
+def occupants_of(store: Store, repo: Repo, folders: Collection[str]) -> dict[str, list[str]]:
+    """By folder: the runs in it, then the other processes that stand in it or have a file there open."""
+    found: dict[str, dict[int, str]] = {folder: {} for folder in folders}
+    for run in Runs(store, repo).alive():
+        found.get(run.path, {})[run.pid] = run.describe()
+    for process in psutil.process_iter(["name", "cwd", "exe", "open_files"]):
+        paths = {process.info["cwd"], process.info["exe"], *(file.path for file in process.info["open_files"] or ())}
+        for path in paths:
+            while path and path != "/" and os.path.isabs(path):
+                if path in found:
+                    found[path].setdefault(process.pid, f"{escape(process.info['name'] or '?')} (pid {process.pid})")
+                path = os.path.dirname(path)
+    return {folder: list(processes.values()) for folder, processes in found.items()}
+
+
+def survey_all(store: Store, repo: Repo) -> list[Survey]:
+    workspaces, trunk = workspaces_of(store, repo), trunk_of(repo)
+    occupants = occupants_of(store, repo, [workspace.path for workspace in workspaces])
+    return [survey(workspace, trunk, occupants[workspace.path]) for workspace in workspaces]
+
+
+def survey(workspace: Workspace, trunk: Trunk, occupants: list[str]) -> Survey:
+    result = Survey(workspace, "unknown", "", occupants, _age(workspace, 0))
+    try:
+        if workspace.is_missing:
+            commits = None if workspace.is_clone else commits_of(workspace)
+            return result._replace(state="missing", detail="its folder has gone", commits=commits)
+        workspace.require_intact()
+        # First, so that whatever is written during the other looks changes the stamp.
+        tree = measure(workspace.path)
+        commits = commits_of(workspace)
+        result = result._replace(tree=tree, commits=commits, age=_age(workspace, tree.changed))
+        result = result._replace(work=(work := work_in(workspace, tree.repositories)))
+        if unsaved := work.unsaved + ["a stash"] * ("refs/stash" in commits.refs.ids):
+            return result._replace(state="dirty", detail=escape("; ".join(unsaved)))
+        progress, what = progress_of(workspace, commits, trunk)
+        return result._replace(state=progress, detail=escape(what))
+    except GuardError as error:
+        return result._replace(detail=error.cause.rstrip("."))
+    except OSError as error:
+        return result._replace(detail=safe_text(f"{error.filename}: {error.strerror}"))
+
+
+def _age(workspace: Workspace, changed: float) -> float:
+    times = [changed]
+    # Not the index while the folder is there: an editor's `git status` rewrites it.
+    names = ("HEAD", "logs/HEAD", "reftable", *["index"] * workspace.is_missing)
+    for path in (workspace.path, *(f"{workspace.git_dir}/{name}" for name in names)):
+        with suppress(OSError):
+            times.append(os.lstat(path).st_mtime)
+    return max(0, time.time() - max(times)) if any(times) else 0
+
+
+def mounts_in(folder: str) -> list[str]:
+    return [mount.mountpoint for mount in psutil.disk_partitions(all=True) if is_within(mount.mountpoint, folder)]

@@ -1,0 +1,121 @@
+"""One writing agent at a time, where the repository's policy asks for that."""
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from guard.core.errors import GuardError, RefusedError
+from guard.core.redact import escape
+from guard.core.shell import quote
+from guard.core.snapshot import Repo
+from guard.store.store import Store
+from guard.workspaces.commits import commits_of, progress_of
+from guard.workspaces.inventory import Workspace, workspaces_of
+from guard.workspaces.records import Records
+from guard.workspaces.runs import Run, Runs
+from guard.workspaces.trunk import Trunk, trunk_of
+from guard.workspaces.work import work_in
+
+_LOCK_PATIENCE_SECONDS = 600
+_SHORTEST_WAIT_SECONDS = 0.1
+_RESTING_SHARE = 20
+_READERS = "Readers are always let in: add --read-only."
+
+
+def workspace_lock(store: Store, repo: Repo) -> AbstractContextManager[None]:
+    """Held while a workspace or a turn is claimed, and while a workspace is taken away."""
+    return store.locks.hold(f"workspaces-{repo.id}", _LOCK_PATIENCE_SECONDS)
+
+
+def _taken(by: str, fix: str) -> RefusedError:
+    return RefusedError(f"This repository takes one writer at a time, and {by}.", f"{fix} {_READERS}")
+
+
+def _taken_by_run(run: Run, fix: str) -> RefusedError:
+    doing = "is waiting for its turn" if run.role == "waiting" else "is running"
+    return _taken(f"{run.describe()} {doing} in {escape(run.workspace)} ({escape(run.path)})", fix)
+
+
+def _taken_by_workspace(workspace: Workspace, why: str) -> RefusedError:
+    drop = "rm -r" if workspace.is_clone else f"git -C {quote(workspace.record.repo.path)} worktree remove"
+    return _taken(
+        f"the workspace {escape(workspace.record.name)} ({escape(workspace.path)}) {why}",
+        f"Merge its work and fetch, or drop it with `{drop} {quote(workspace.path)}`.",
+    )
+
+
+def _writers(store: Store, repo: Repo) -> list[Workspace]:
+    """A worktree that guard neither made nor ran in may be a person's, and holds no turn."""
+    records = Records(store)
+    present = (w for w in workspaces_of(store, repo) if not w.is_missing and not w.record.read_only)
+    return [workspace for workspace in present if records.at(workspace.path) == workspace.record]
+
+
+def _why_unfinished(workspace: Workspace, trunk: Trunk, *, commits_only: bool) -> str:
+    try:
+        workspace.require_intact()
+        progress, what = progress_of(workspace, commits_of(workspace), trunk)
+        if what:
+            return f"has unmerged work: {escape(what)}"
+        if commits_only:
+            return ""
+        if progress == "unchanged":
+            return "has the turn, and has not committed yet"
+        return "has uncommitted work" if work_in(workspace).unsaved else ""
+    except GuardError as error:
+        return f"cannot be read ({error.cause.rstrip('.')})"
+
+
+def require_turn_for_new_workspace(store: Store, repo: Repo, trunk: Trunk) -> None:
+    """The caller holds the lock until its own workspace exists."""
+    for run in Runs(store, repo).alive():
+        if run.role != "reader":
+            raise _taken_by_run(run, "Try again when its work is merged or dropped.")
+    for workspace in _writers(store, repo):
+        if why := _why_unfinished(workspace, trunk, commits_only=False):
+            raise _taken_by_workspace(workspace, why)
+
+
+def _obstacle(store: Store, repo: Repo, own: Workspace, run: Run) -> RefusedError | None:
+    others = [other for other in Runs(store, repo).alive() if other.pid != run.pid]
+    queue = "To queue, add --wait."
+    for other in others:
+        if other.role == "writer":
+            return _taken_by_run(other, queue)
+    waiting = [other for other in others if other.role == "waiting" and other.since < run.since]
+    rivals = [workspace for workspace in _writers(store, repo) if workspace.path != own.path]
+    if waiting or rivals:
+        trunk = trunk_of(repo)
+        # Work that has begun may be finished. Otherwise two such workspaces would wait for each other.
+        if _why_unfinished(own, trunk, commits_only=True):
+            rivals, waiting = [], [other for other in waiting if other.path == own.path]
+        for workspace in rivals:
+            if why := _why_unfinished(workspace, trunk, commits_only=True):
+                return _taken_by_workspace(workspace, why)
+    return _taken_by_run(waiting[0], queue) if waiting else None
+
+
+def take_turn(
+    store: Store, repo: Repo, workspace: Workspace | None, run: Run, *, wait: bool, say: Callable[[str], None]
+) -> None:
+    """The turn lasts as long as this process."""
+    runs, records, said = Runs(store, repo), Records(store), ""
+    while True:
+        with workspace_lock(store, repo):
+            started, obstacle = time.monotonic(), None
+            if workspace and workspace.is_missing:
+                raise GuardError(f"{escape(workspace.path)} has been removed.", "See: guard workspace list")
+            baseline = store.baseline(repo.id)
+            if workspace and run.role == "writer" and baseline and baseline.policy.writers == "one":
+                obstacle = _obstacle(store, repo, workspace, run)
+                if not obstacle and records.at(workspace.path) != workspace.record:
+                    records.save(workspace.record)
+            if obstacle and not wait:
+                raise obstacle
+            runs.note(run._replace(role="waiting") if obstacle else run)
+        if not obstacle:
+            return
+        if obstacle.cause != said:
+            say(f"{obstacle.cause} Waiting.")
+            said = obstacle.cause
+        time.sleep(min(10, max(_SHORTEST_WAIT_SECONDS, (time.monotonic() - started) * _RESTING_SHARE)))
