@@ -1,5 +1,6 @@
 import contextlib
 import ctypes
+import os
 import socket
 import sys
 from pathlib import Path
@@ -38,7 +39,15 @@ def listening(address):
         yield
 
 
-def test_every_write_to_the_surface_fails_also_after_git_config_outside(lab, clone):
+def as_ordinary_user(lab):
+    """Root cannot make a namespace behind the wall, and so has fewer things to try."""
+    if os.geteuid() == 0:
+        lab.prefix = ["unshare", "--map-user=1000", "--map-group=1000"]
+
+
+@pytest.mark.parametrize("become", [as_ordinary_user, lambda lab: None], ids=["ordinary user", "this user"])
+def test_every_write_to_the_surface_fails_also_after_git_config_outside(lab, clone, become):
+    become(lab)
     with running(lab, clone, script=f"echo ready; read line\n{attempts()}") as run:
         lab.sh("git config branch.main.description outside; git config --global maintenance.repo /x")
         seen = outcomes(run.communicate("go\n")[0])
@@ -62,17 +71,17 @@ def test_a_reader_can_read_and_write_only_its_temporary_folder(lab, clone, where
 @pytest.mark.parametrize("kind", CLONES)
 def test_all_of_git_works_quietly_in_a_clone(protected, kind):
     protected.sh('git config --global trace2.eventTarget "$XDG_RUNTIME_DIR/trace/"; mkdir "$XDG_RUNTIME_DIR/trace"')
-    protected.sh(
-        f"git config --global trace2.perfTarget {protected.state}/; git config --global include.path {protected.state}/x"
-    )
+    for key, path in (("trace2.perfTarget", f"{protected.state}/"), ("include.path", protected.state / "tracing")):
+        git(protected, f"config --global {key} {path}")
     script = """
         echo a > a; git add a; git commit -qm a; git push -qu origin fix; git pull -q; git fetch -q --prune
         echo b > a; git stash -q; git stash pop -q; git commit -qam b; git rebase -q --force-rebase origin/main
         git switch -qc side origin/main; git cherry-pick fix~; git branch -m other; git switch -q fix
         git branch -qD other; git config user.name Agent; git tag v1; git remote add fork "$TOP/origin.git"
-        git worktree add -q /tmp/side; git worktree remove /tmp/side; git sparse-checkout set; git sparse-checkout disable
+        git worktree add -q /tmp/side; git worktree remove /tmp/side
+        git sparse-checkout set; git sparse-checkout disable
         git gc -q --prune=now; git pack-refs --all; git fsck --no-dangling; git blame file; git push -qf
-        git submodule -q add "$TOP/origin.git" sub 2>&1 || git -C sub checkout -q main
+        git submodule -q add "$TOP/origin.git" sub
     """
     path = new(protected, "fix", kind)
     assert inside(protected, path, script, "--allow-write", protected.top / "origin.git").stderr == ""
@@ -204,4 +213,5 @@ def test_no_allowance_can_open_the_surface_or_guard(lab, clone):
 
 
 def test_a_command_can_build_a_sandbox_of_its_own(lab, clone):
+    as_ordinary_user(lab)
     assert inside(lab, clone, "bwrap --unshare-user --ro-bind / / --dev /dev echo in").stdout == "in\n"
