@@ -10,7 +10,7 @@ from guard.git.facts import RepoFacts
 from guard.protection.incidents import Incident, load_incident
 from guard.protection.inspection import baselines_at, inspect_settled
 from guard.protection.report import show_findings
-from guard.protection.restore import writers_of
+from guard.protection.verdicts import writers_of
 from guard.store.store import Store
 
 
