@@ -1,21 +1,20 @@
 import click
 
 from guard.cli.common import is_incident_id, name_of, out, yes_option
+from guard.cli.settings_review import accept_settings
 from guard.core.baseline import AllowRule
-from guard.core.errors import DamagedStoreError, UsageError
+from guard.core.errors import UsageError
 from guard.core.journal_text import count
 from guard.core.redact import escape
-from guard.core.settings import parse_settings
 from guard.core.shell import quote
+from guard.integrations.gate_setup import with_same_gate
 from guard.protection.accept import propose_bringing_back, propose_without_allow_rule, with_allow_rule
 from guard.protection.approval import Approval
-from guard.protection.diffs import text_diff
-from guard.protection.first_use import approve_settings
 from guard.protection.incidents import load_incident
 from guard.protection.inspection import baselines_at
 from guard.protection.memory import load_open_findings
 from guard.protection.proposal import Proposal, propose, sign
-from guard.protection.report import show_diff, show_findings
+from guard.protection.report import show_findings
 from guard.store.store import Store
 
 
@@ -44,7 +43,7 @@ def command(target: str, yes: bool, always: tuple[str, ...], forget: str | None,
     words = "--settings" if settings else "" if target == "." else quote(target)
     approval = Approval(store, f"accept {words}".rstrip(), yes=yes)
     if settings:
-        _accept_settings(store, approval)
+        accept_settings(store, approval)
     elif forget:
         _forget_rule(store, approval, target, forget)
     elif incident:
@@ -82,6 +81,9 @@ def review_and_sign(
         show_findings(out, proposal.shown, writers, diffs_from=proposal.facts)
         for rule in rules:
             out.say(f"  From now on, changes to {rule} pass in silence; critical ones only as they are now.")
+    displaced, chosen = chosen, [(with_same_gate(store, proposal), rules) for proposal, rules in chosen]
+    if chosen != displaced:
+        out.say("The gate will be put back in its place. To do without it: guard protect --no-gate")
     approval.confirm("Approve this?")
     for proposal, rules in chosen:
         sign(store, proposal, approval.key(), command, detail=rules and f"always allow {', '.join(rules)}", **fields)
@@ -97,20 +99,3 @@ def _forget_rule(store: Store, approval: Approval, path: str, glob: str) -> None
         proposal = propose_without_allow_rule(store, baseline, glob)
         sign(store, proposal, approval.key(), "accept", detail=f"no longer allow {escape(glob)}")
     out.say(f"Removed the allow rule {escape(glob)}.")
-
-
-def _accept_settings(store: Store, approval: Approval) -> None:
-    text = store.settings_on_disk()
-    parse_settings(text, store.folders.settings_file)
-    try:
-        approved = store.approved_settings_text()
-    except DamagedStoreError:
-        approved = None
-    if text == approved:
-        out.say("The settings are approved as they stand.")
-        return
-    out.say(f"{store.folders.settings_file}:")
-    show_diff(out, text_diff(approved or b"", text))
-    approval.confirm("Approve these settings?")
-    approve_settings(store, text, approval.key, "accept --settings")
-    out.say("Approved the settings.", "green")

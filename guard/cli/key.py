@@ -1,8 +1,11 @@
 import click
 
-from guard.cli.common import json_option, out, print_json, yes_option
+from guard.cli.common import err, json_option, out, print_json, yes_option
 from guard.core.errors import NotProtectedError, RefusedError, UsageError
+from guard.integrations.gate_setup import propose_repointing
+from guard.integrations.service import how_to_start_watcher
 from guard.protection.approval import Approval
+from guard.protection.proposal import sign
 from guard.protection.rotation import rotate_keys
 from guard.store.store import Store
 from guard.system.terminal import ask_secret, has_terminal
@@ -90,7 +93,13 @@ def rotate(lost: bool, yes: bool) -> None:
     approval = Approval(store, "key rotate --lost" if lost else "key rotate", yes=yes)
     approval.confirm("Make new keys, without the old key to vouch for them?" if lost else "Make new keys?")
     old_key = None if lost else approval.key()
-    rotate_keys(store, old_key, _new_passphrase(may_be_empty=True) if was_locked else "")
+    key = rotate_keys(store, old_key, _new_passphrase(may_be_empty=True) if was_locked else "")
+    gates, errors = propose_repointing(store)
+    for proposal in gates:
+        sign(store, proposal, key, "key rotate", alert=False, part=True)
+    for error in errors:
+        err.say(f"guard: A gate still has the old key, until you run `guard install`. {error.cause}", "yellow")
     out.say(f"The key is now {store.keys.keyring().current.fingerprint}.")
     if lost and store.watcher_is_running():
-        out.say("The watcher trusts only the old key, and will raise an alert. Restart it.", "yellow")
+        out.say("The watcher trusts only the old key, and will raise an alert.", "yellow")
+        out.say(f"Restart it with: {how_to_start_watcher()}")

@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+from contextlib import suppress
 
 import click
 
@@ -19,8 +20,20 @@ _COMMANDS = (
     "watch", "alerts", "key", "workspace", "run", "unprotect", "uninstall", "demo", "completion",
 )  # fmt: skip
 
+_QUIET_COMMANDS = frozenset({"watch", "status", "log", "doctor", "diff", "demo"})
+
+
+class _ClosedPipeError(Exception):
+    """click would answer a closed pipe with status 1, which here means findings."""
+
 
 class _LazyGroup(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise _ClosedPipeError from None
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for name in _COMMANDS if os.path.exists(f"{os.path.dirname(__file__)}/{name}.py")]
 
@@ -39,8 +52,8 @@ def cli() -> None:
     \b
     Examples:
       guard demo                   see it work, in a scratch repository
-      guard protect --mode revert  approve this repository as it stands
-      guard watch                  undo unapproved changes as they happen
+      guard install                keep a watcher running, from now on
+      guard protect --mode revert  approve this repository, and undo what you have not approved
 
     Exit status: 0 clean or done, 1 findings, 2 usage, 3 cannot check or do, 4 refused.
     """
@@ -63,6 +76,8 @@ def _run() -> int:
         return error.exit_code
     except click.Abort:
         return 128 + signal.SIGINT
+    except _ClosedPipeError:
+        return 128 + signal.SIGPIPE
     except GuardError as error:
         show_error(error)
         return error.status
@@ -80,8 +95,23 @@ def _run() -> int:
     return GuardError.status
 
 
+def _send_queued_alerts() -> None:
+    """With no watcher running, an approval or a refusal would otherwise wait for the next one."""
+    if "guard.store.journal" in sys.modules and not _QUIET_COMMANDS.intersection(sys.argv[1:2]):
+        from guard.alerts.outbox import send_soon
+        from guard.store.store import Store
+
+        send_soon(Store())
+
+
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    sys.exit(_run())
+    status = _run()
+    _send_queued_alerts()
+    with suppress(OSError):
+        print(end="", flush=True)
+    # Output that could not be written would fail again at exit, and change the status.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    sys.exit(status)

@@ -13,6 +13,8 @@ from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.core.snapshot import Repo
 from guard.git import locate
+from guard.integrations.gate_reach import gate_gaps
+from guard.integrations.gate_setup import has_foreign_gate, require_interpreter_outside, with_new_gate
 from guard.protection.approval import Approval, confirm, unlock_key
 from guard.protection.first_use import keyring_problem, start_afresh, start_store
 from guard.protection.inspection import locate_or_fail
@@ -30,7 +32,12 @@ from guard.system.terminal import has_terminal
     type=click.Choice(MODES, case_sensitive=False),
     help="What the watcher does about a change; alert at first.",
 )
-@click.option("--no-gate", is_flag=True, help="Do not check before commits and pushes.")
+@click.option(
+    "--gate",
+    type=click.Choice(["refuse", "warn", "off"], case_sensitive=False),
+    help="What the check before commits and pushes does; refuse at first.",
+)
+@click.option("--no-gate", is_flag=True, help="The same as --gate off.")
 @click.option(
     "--scan",
     "scans",
@@ -56,6 +63,7 @@ from guard.system.terminal import has_terminal
 def command(
     paths: tuple[str, ...],
     mode: str | None,
+    gate: str | None,
     no_gate: bool,
     scans: tuple[str, ...],
     writers: str | None,
@@ -79,19 +87,18 @@ def command(
       guard protect --scan ~/src --user
     """
     store = Store()
-    changes: dict[str, Any] = {"mode": mode} if mode else {}
-    if writers:
-        changes["writers"] = writers
-    if no_gate:
-        changes["gate"] = "off"
+    if no_gate and gate not in (None, "off"):
+        raise UsageError(f"--no-gate contradicts --gate {gate}.", "Leave one of them out.")
+    named = {"mode": mode, "writers": writers, "gate": "off" if no_gate else gate}
+    changes: dict[str, Any] = {field: value for field, value in named.items() if value}
     repos = _repositories(store, paths, scans, only_user=user)
     if owner_worktrees:
         changes["owner_worktrees"] = _linked_worktrees(store, owner_worktrees, repos)
-    planner = Planner(store, Policy(), changes)
+    planner = Planner(store, Policy(gate="refuse"), changes)
     plans, errors = [], []
     for repo in _with_progress(repos, "Reading"):
         try:
-            plans.append(planner.plan(repo))
+            plans.append(_weigh_gate(store, planner.plan(repo)))
         except GuardError as error:
             errors.append(error)
     if plans or user:
@@ -101,6 +108,17 @@ def command(
     for failure in errors:
         show_error(failure)
     return max((failure.status for failure in errors), default=0)
+
+
+def _weigh_gate(store: Store, plan: Protection) -> Protection:
+    """Changing a gate that is there already is an approval, whoever put it there."""
+    candidate = plan.proposal.candidate
+    require_interpreter_outside(candidate)
+    if plan.case == "first" and has_foreign_gate(store, candidate.repo):
+        return plan._replace(case="afresh", why=f"The gate in {name_of(candidate.repo)} belongs to another store.")
+    if plan.case == "unchanged" and with_new_gate(store, plan.proposal) is not plan.proposal:
+        return plan._replace(case="policy", why="Its gate is set up afresh, for this guard and this git.")
+    return plan
 
 
 def _repositories(store: Store, paths: tuple[str, ...], scans: tuple[str, ...], *, only_user: bool) -> list[Repo]:
@@ -157,7 +175,15 @@ def _protect(store: Store, plans: list[Protection], yes: bool) -> None:
         for plan in _with_progress(to_sign, "Signing"):
             detail = describe_policy(plan.proposal.candidate)
             is_first = plan.case == "first"
-            sign(store, plan.proposal, key, "protect", detail=detail, first=is_first, alert=not is_first)
+            sign(
+                store,
+                with_new_gate(store, plan.proposal),
+                key,
+                "protect",
+                detail=detail,
+                first=is_first,
+                alert=not is_first,
+            )
             if plan.moved_from and plan.moved_from.id not in {p.proposal.candidate.repo.id for p in plans}:
                 store.retire_baseline(plan.moved_from, key)
     for plan in plans:
@@ -165,8 +191,10 @@ def _protect(store: Store, plans: list[Protection], yes: bool) -> None:
         if not baseline.repo.is_user or baseline.policy.all_keys:
             state = "is already protected" if plan.case == "unchanged" else "is protected"
             out.say(f"{name_of(baseline.repo)} {out.paint(state, 'green')}: {describe_policy(baseline)}.")
+        for gap in gate_gaps(baseline.repo, baseline.snapshot) if baseline.policy.gate != "off" else ():
+            out.say(f"{gap.cause} {gap.fix}", "yellow")
     if not store.watcher_is_running():
-        out.say("No watcher is running. Start one with: guard watch")
+        out.say("No watcher is running. Start one with: guard watch   Or for good: guard install")
     mention_unapproved_settings(store)
 
 
@@ -174,7 +202,7 @@ def _show_plan(plan: Protection) -> bool:
     """Returns whether anything there can already run code."""
     baseline = plan.proposal.candidate
     if plan.case == "policy":
-        out.say(f"{name_of(baseline.repo)} changes to: {describe_policy(baseline)}.")
+        out.say(f"{name_of(baseline.repo)} changes to: {describe_policy(baseline)}. {plan.why}".rstrip())
         return False
     if plan.why:
         out.say(plan.why)

@@ -3,6 +3,7 @@ import click
 from guard.cli.common import err, name_of, out, path_argument, path_suffix
 from guard.core.journal_text import count
 from guard.core.redact import safe_text
+from guard.integrations.gate_setup import mend_gate
 from guard.protection.approval import agent_calling
 from guard.protection.incidents import describe_failure
 from guard.protection.inspection import baselines_at
@@ -29,6 +30,8 @@ def command(path: str) -> int:
     baselines, is_agent = baselines_at(store, path), bool(agent_calling(store))
     results = [restore(store, b, lambda writer: not is_agent or writer.is_worktree_or_agent) for b in baselines]
     for result in results:
+        if mend_gate(store, result.remaining):
+            out.say("Put the gate back into the hooks that their manager had written again.")
         _show(result, path, is_agent=is_agent)
     if any(result.failures for result in results):
         return 3

@@ -5,7 +5,7 @@ import click
 
 from guard.cli.common import json_option, out, print_json
 from guard.core.journal_text import count
-from guard.protection.overview import overview
+from guard.integrations.overview import overview
 from guard.store.store import Store
 from guard.system.terminal import wants_colour
 
@@ -64,17 +64,21 @@ def _show_repos(repos: list[dict[str, Any]]) -> None:
     from rich.table import Table
     from rich.text import Text
 
-    table = Table("Repository", "Mode", "State", "Allow rules", box=None, pad_edge=False)
+    table = Table("Repository", "Mode", "State", "Gate", "Allow rules", box=None, pad_edge=False)
     table.columns[0].overflow = "fold"
     for repo in repos:
         state = repo["state"] + (f" ({repo['findings']})" if repo["findings"] else "")
         name = "global git config" if repo["user"] else repo["path"]
         # Text, so that brackets in a path are not taken for markup.
         style = _STATE_STYLES.get(repo["state"], "yellow")
+        gate = Text("" if repo["user"] else repo["gate"])
+        if repo["gate_gaps"]:
+            gate = Text(f"does not run in {count(repo['gate_gaps'], 'checkout')}", "yellow")
         table.add_row(
             Text(name),
             repo["mode"] + ", paused" * bool(repo["paused_until"]),
             Text(state, style),
+            gate,
             Text(" ".join(repo["allow"])),
         )
     width = None if sys.stdout.isatty() else 10_000

@@ -2,9 +2,11 @@ import os
 
 import click
 
-from guard.cli.common import name_of, out, yes_option
+from guard.cli.common import all_option, chosen_baselines, name_of, out, yes_option
 from guard.core.errors import DamagedStoreError, NotProtectedError
 from guard.core.snapshot import Repo
+from guard.integrations.gate_placement import without_gate
+from guard.integrations.gate_setup import has_gate_on_disk
 from guard.protection.approval import Approval
 from guard.protection.inspection import locate_or_fail, user_baseline
 from guard.protection.proposal import sign
@@ -15,9 +17,10 @@ from guard.store.store import Store
 @click.command("unprotect", short_help="Stop protecting a repository.")
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path())
 @click.option("--user", is_flag=True, help="Guard only the hook keys of your global git config again.")
+@all_option
 @yes_option
-def command(paths: tuple[str, ...], user: bool, yes: bool) -> None:
-    """Stop protecting each repository. Its incidents stay in the log.
+def command(paths: tuple[str, ...], user: bool, everything: bool, yes: bool) -> None:
+    """Stop protecting each repository, and take its gate out. Its incidents stay in the log.
 
     \b
     Examples:
@@ -25,25 +28,29 @@ def command(paths: tuple[str, ...], user: bool, yes: bool) -> None:
       guard unprotect ~/src/deleted-long-ago
     """
     store = Store()
-    repos = [_protected_repo(store, path) for path in paths or ([] if user else ["."])]
+    repos = [_protected_repo(store, path) for path in paths or ([] if user or everything else ["."])]
+    if everything:
+        repos = [
+            b.repo for b in chosen_baselines(store, paths[0] if paths else ".", everything=True) if not b.repo.is_user
+        ]
     global_baseline = user_baseline(store) if user else None
     if user and not (global_baseline and global_baseline.policy.all_keys):
         raise NotProtectedError("Only the hook keys of your global git config are guarded.", "See: guard status")
     approval = Approval(store, "unprotect", yes=yes)
     approval.confirm(f"Stop protecting {', '.join([*map(name_of, repos), *['your global git config'] * user])}?")
     for repo in repos:
-        unprotect(store, repo, approval.key())
+        unprotect(store, repo, approval.key(), without_gate)
         out.say(f"{name_of(repo)} is no longer protected.")
     if global_baseline:
         plan = Planner(store, global_baseline.policy, {"all_keys": False}).plan(global_baseline.repo)
         sign(store, plan.proposal, approval.key(), "unprotect --user")
         out.say("Of your global git config, only the keys that choose hooks stay guarded.")
-    if not any(store.repo_baselines()) and (rest := user_baseline(store)) and not rest.policy.all_keys:
+    if not any(store.repo_baselines()) and (rest := user_baseline(store)) and (everything or not rest.policy.all_keys):
         store.retire_baseline(rest.repo, approval.key())
 
 
 def _protected_repo(store: Store, path: str) -> Repo:
-    """Also one that has gone, or whose baseline is damaged."""
+    """Also one that has gone, whose baseline is damaged, or a copy that only has the gate."""
     real = os.path.realpath(path)
     for repo in (Repo(f"{real}/.git", real), Repo(real)):
         if _is_protected(store, repo):
@@ -52,7 +59,7 @@ def _protected_repo(store: Store, path: str) -> Repo:
         if baseline.repo.path == real:
             return baseline.repo
     repo = locate_or_fail(store, path).repo
-    if not _is_protected(store, repo):
+    if not _is_protected(store, repo) and not has_gate_on_disk(repo):
         raise NotProtectedError(f"{name_of(repo)} is not protected.", "See what is with: guard status")
     return repo
 

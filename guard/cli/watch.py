@@ -19,9 +19,11 @@ def command(log_format: str) -> None:
     """
     from guard.watcher.daemon import Watcher  # not for --help
     from guard.watcher.logs import start_logging
+    from guard.watcher.notify import Notifier
 
     start_logging(log_format)
+    notifier = Notifier()
     watcher = Watcher(Store())
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: watcher.stopping.set())
-    watcher.run(on_ready=lambda: None, on_progress=lambda: None)
+    watcher.run(on_ready=lambda: notifier.send("READY=1"), on_progress=lambda: notifier.send("WATCHDOG=1"))

@@ -37,7 +37,8 @@ class Writer(NamedTuple):
         where = f" in worktree {self.worktree}" if self.worktree else ""
         command = " ".join(self.argv or ())
         how = f": {command[:200]}" if command else ""
-        return f"{who}{where} ({self.confidence}, pid {self.pid}){how}"
+        pid = f", pid {self.pid}" if self.pid else ""
+        return f"{who}{where} ({self.confidence}{pid}){how}"
 
 
 UNKNOWN = Writer()

@@ -7,11 +7,11 @@ from guard.core.config import Config, by_key
 from guard.core.config_text import render
 from guard.core.errors import GuardError
 from guard.core.redact import escape
-from guard.core.snapshot import MAX_TEXT_BYTES, is_within
+from guard.core.snapshot import is_within
 from guard.git.run import parse_config, run_sealed
 from guard.git.view import global_config_files, read_global_config
+from guard.integrations.user_files import Files, differing, text_of
 from guard.store.folders import APP, Folders
-from guard.system.files import read_regular
 from guard.writers.spool import MAX_FILES, trace_config_path, trace_target
 from guard.writers.traces import TRACED_VARIABLES
 
@@ -20,9 +20,6 @@ _TARGET_KEYS = ("trace2.eventtarget", "trace2.normaltarget")
 _ALL_TARGET_KEYS = (*_TARGET_KEYS, "trace2.perftarget")
 _BOM = b"\xef\xbb\xbf"
 
-# New contents by absolute path. None removes the file.
-Files = dict[str, bytes | None]
-
 
 class Tracing(NamedTuple):
     files: Files  # only those that differ from the disk
@@ -30,7 +27,11 @@ class Tracing(NamedTuple):
 
 
 def _text_of(path: str) -> bytes:
-    return read_regular(path, MAX_TEXT_BYTES) if os.path.lexists(path) else b""
+    return text_of(path) or b""
+
+
+def is_global_config(path: str) -> bool:
+    return path in map(os.path.realpath, global_config_files())
 
 
 def _include_value(folders: Folders) -> str:
@@ -103,7 +104,7 @@ def plan_tracing(folders: Folders) -> Tracing:
         start = len(_BOM) if text.startswith(_BOM) else 0
         ending = b"\n" if text and not text.endswith(b"\n") else b""
         files[path] = text + ending + block if must_win else text[:start] + block + text[start:]
-    return Tracing({path: text for path, text in files.items() if text != _text_of(path)})
+    return Tracing(differing(files))
 
 
 def plan_no_tracing(folders: Folders) -> Files:
@@ -123,7 +124,7 @@ def _without_include(folders: Folders) -> Files:
         if edited is None:
             fix = "Remove that include by hand, then run the command again."
             raise GuardError(f"guard's include in {escape(path)} shares its line with something else.", fix)
-        files[path] = edited if edited or os.path.islink(global_config_files()[1]) else None
+        files[path] = edited
     return files
 
 

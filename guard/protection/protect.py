@@ -7,16 +7,19 @@ from typing import Any, Literal, NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from guard.core.baseline import Baseline, Policy
+from guard.core.baseline import Baseline, Identity, Policy
 from guard.core.compare import compare
 from guard.core.config import by_key, chooses_hooks
 from guard.core.config_risks import risk_of
-from guard.core.errors import DamagedStoreError, RepositoryGoneError, RepositoryReplacedError
+from guard.core.errors import DamagedStoreError, GuardError, RepositoryGoneError, RepositoryReplacedError
 from guard.core.facts import config_of
 from guard.core.hooks import HOOK_NAMES
 from guard.core.redact import escape, safe_text, safe_value
 from guard.core.snapshot import CONFIG_ROLES, Repo, Snapshot, is_within
 from guard.git import locate
+from guard.git.facts import RepoFacts
+from guard.git.places import Places
+from guard.git.scan import capture_for_approval
 from guard.protection.inspection import require_present
 from guard.protection.proposal import Edit, Proposal, no_edit, propose, propose_first, write_edit
 from guard.store.store import Store
@@ -48,6 +51,7 @@ class Planner:
                 return self._adopt(repo) or Protection(propose_first(self._store, repo, policy), "first")
             policy = baseline.policy._replace(**self._changes)
             require_present(baseline)
+            self._store.contents.mend(baseline)
             proposal = propose(self._store, baseline, lambda finding: False)
         except (DamagedStoreError, RepositoryReplacedError) as error:
             return Protection(propose_first(self._store, repo, policy), "afresh", error.cause)
@@ -104,16 +108,43 @@ def what_runs_code(proposal: Proposal) -> Iterator[str]:
                     yield from (f"{safe_text(f'{path}: {key}')} = {safe_value(key, v or '')}" for v in values)
 
 
-def unprotect(
-    store: Store, repo: Repo, key: Ed25519PrivateKey, edit: Edit = no_edit, command: str = "unprotect"
-) -> None:
+def unprotect(store: Store, repo: Repo, key: Ed25519PrivateKey, take_out: Edit = no_edit) -> None:
+    """`take_out` removes what guard put into the repository, even one that has no sound baseline."""
     with store.locks.hold(repo.id):
         baseline = None
         with suppress(DamagedStoreError):
             baseline = store.baseline(repo.id)
+        if locate.is_git_dir(repo.git_dir) and not (baseline and _is_gone(baseline)):
+            try:
+                write_edit(
+                    store,
+                    _sign_edit(store, baseline, take_out, key) if baseline else _as_it_stands(store, repo),
+                    take_out,
+                )
+            except DamagedStoreError:
+                write_edit(store, _as_it_stands(store, repo), take_out)
         store.retire_baseline(repo, key)
-        store.journal.append("approval", repo=escape(repo.path), command=command, alert=True)
+        store.journal.append("approval", repo=escape(repo.path), command="unprotect", alert=True)
         if baseline and not repo.is_user and not _is_gone(baseline):
-            write_edit(store, baseline, edit)
             with suppress(OSError):
                 locate.remove_identity(repo.git_dir)
+
+
+def _sign_edit(store: Store, baseline: Baseline, edit: Edit, key: Ed25519PrivateKey) -> Baseline:
+    """So that `restore` completes the edit of a guard that is killed in it."""
+    facts = RepoFacts(baseline.repo, store.contents.read)
+    if not (plan := edit(baseline.snapshot, facts)):
+        return baseline
+    for path, entry in plan.items():
+        if entry and entry.kind == "file":
+            store.contents.keep(entry, baseline.repo.absolute(path), facts.fresh)
+    edited = baseline._replace(snapshot=baseline.snapshot.with_plan(plan), policy=baseline.policy._replace(gate="off"))
+    return store.save_baseline(edited, key)
+
+
+def _as_it_stands(store: Store, repo: Repo) -> Baseline:
+    """Unsigned, and only to tell where to look."""
+    snapshot = Snapshot({})
+    with suppress(GuardError):
+        snapshot = capture_for_approval(Places(RepoFacts(repo, store.contents.read), snapshot))
+    return Baseline(repo, Identity(), Policy(), snapshot)

@@ -21,6 +21,7 @@ def show_findings(
     *,
     diffs_from: Facts | None = None,
     most: int | None = None,
+    names_unknown: bool = False,
 ) -> None:
     """`writers` is by fingerprint. With `diffs_from`, each finding is followed by its diff."""
     for finding in islice(findings, most):
@@ -29,7 +30,7 @@ def show_findings(
         screen.say(f"  {severity}  {screen.paint(finding_title(shown), 'bold')}")
         screen.say(_INDENT + shown["reason"])
         writer = writers.get(finding.fingerprint) if writers else None
-        if writer and writer.confidence != "unknown":
+        if writer and (names_unknown or writer.confidence != "unknown"):
             screen.say(f"{_INDENT}By {writer.describe()}", "dim")
             if writer.note:
                 screen.say(_INDENT + writer.note, "dim")

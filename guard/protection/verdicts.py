@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from guard.core.baseline import Mode
 from guard.core.errors import GuardError
 from guard.core.finding import Finding
-from guard.core.snapshot import Repo
+from guard.core.snapshot import Repo, digest_of
 from guard.core.writer import UNKNOWN, Action, Writer, action_for
 from guard.protection.incidents import Verdict
 from guard.protection.inspection import Inspection, inspect_settled
@@ -57,11 +57,27 @@ def last_known_clean(store: Store, repo_id: str) -> float:
     return max((stamp[2] / 1e9 for stamp in stamps if stamp), default=0)
 
 
+def evidence_id(incident: str) -> str:
+    """Of the one journal entry in which an agent's hook names an incident's possible writer."""
+    return digest_of(f"writer of {incident}".encode())[:10]
+
+
+def _by_evidence(store: Store, incident: str) -> Writer | None:
+    with suppress(GuardError, OSError):
+        for entry in store.journal.find(evidence_id(incident)):
+            if "writer" in entry:
+                return Writer.from_json(entry["writer"])._replace(confidence="possible")
+    return None
+
+
 def writers_of(store: Store, inspection: Inspection) -> dict[str, Writer]:
     """By fingerprint. With no watcher to have seen a change, git's traces may still tell."""
     baseline, snapshot, findings, facts = inspection
     known = load_open_findings(store, baseline.repo)
-    writers = {f.fingerprint: known[f.fingerprint].writer if f.fingerprint in known else UNKNOWN for f in findings}
+    by_incident = {found.incident: found.writer for found in known.values()}
+    by_incident |= {id_: _by_evidence(store, id_) or w for id_, w in by_incident.items() if w.origin == "unknown"}
+    writers = dict.fromkeys((finding.fingerprint for finding in findings), UNKNOWN)
+    writers |= {found: by_incident[known[found].incident] for found in writers.keys() & known.keys()}
     unseen = [finding for finding in findings if finding.fingerprint not in known and finding.key is not None]
     with suppress(GuardError, OSError):
         if unseen and (traces := traces_left_in_spool(store.folders)):

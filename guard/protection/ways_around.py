@@ -19,7 +19,7 @@ def ways_around(store: Store, allow_rules: int) -> dict[str, Any]:
             continue  # the clock may have jumped, so older ones can follow newer
         if entry["kind"] == "watcher":
             unwatched += min(entry.get("down_seconds", 0), seconds_of(entry["time"]) - start)
-        elif not entry.get("first") and entry.get("event") != "end":
+        elif not entry.get("first") and not entry.get("part") and entry.get("event") != "end":
             counts[entry["kind"]] += 1
     if not store.watcher_is_running():
         unwatched += min(seconds_without_watcher(store), time.time() - start)

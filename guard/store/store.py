@@ -60,10 +60,6 @@ class Store:
     def watcher_is_running(self) -> bool:
         return self.locks.is_held(WATCHER_LOCK)
 
-    def config_reverted_marker(self, repo: Repo) -> str:
-        """Touched at each revert of a key. A git that started earlier still runs with the old config."""
-        return f"{self.folders.state}/reverted/{repo.id}"
-
     def baseline(self, repo_id: str) -> Baseline | None:
         """None if the repository is not protected."""
         opened = self.baselines.load(repo_id)
@@ -127,8 +123,3 @@ class Store:
         if text is None:
             text = b"" if self.baselines.names() else self.settings_on_disk()
         return parse_settings(text, self.folders.settings_file)
-
-    def save_settings(self, text: bytes, key: Ed25519PrivateKey) -> None:
-        """The caller holds the lock of the keys."""
-        self.keys.require_current(key)
-        self.approved_settings.save(_SETTINGS, "guard", {"text": text.decode()}, key)

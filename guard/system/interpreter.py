@@ -15,3 +15,8 @@ def python_command(module: str = "guard") -> list[str]:
     # Isolation also hides the folder of `pip install --user`.
     code = f"import runpy, sys; sys.path.insert(1, {user_site!a}); runpy.run_module({module!r}, run_name='__main__')"
     return [sys.executable, "-I", "-c", code]
+
+
+def interpreter_folders() -> list[str]:
+    """What has to stay for `python_command` to go on working."""
+    return [os.path.realpath(os.path.dirname(sys.executable)), os.path.realpath(sys.executable)]

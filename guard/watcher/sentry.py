@@ -16,6 +16,7 @@ from guard.core.undo import reference_for, transplant
 from guard.core.writer import Action, Writer
 from guard.git.reader import DigestCache
 from guard.git.repair import LOCK_PATIENCE_SECONDS, RacedError
+from guard.integrations.gate_setup import mend_gate
 from guard.protection.incidents import carry_out, describe_failure
 from guard.protection.inspection import Inspection, inspect
 from guard.protection.memory import (
@@ -220,6 +221,8 @@ class Sentry:
         if events != self._events and not self._has_waited("overtaken", _MAX_OVERTAKEN_SECONDS):
             return 0
         self._waiting_since.pop("overtaken", None)
+        if mend_gate(self._store, inspection):
+            return 0
         if not inspection.findings and not self._open:
             self._settling.ripe([], 0, {}, self._is_busy)
             self._disarmer.release(disarm_changes, (), ())

@@ -3,15 +3,20 @@
 from contextlib import suppress
 from typing import Any
 
+from guard.alerts.outbox import delivery_problems
 from guard.core.baseline import Baseline
 from guard.core.errors import GuardError, RepositoryGoneError
 from guard.core.redact import escape
+from guard.integrations.gate_reach import gate_gaps
 from guard.protection.first_use import unapproved_settings_note
 from guard.protection.inspection import inspect_settled, user_baseline
 from guard.protection.ways_around import ways_around
 from guard.store.clock import timestamp
 from guard.store.heartbeat import read_heartbeat
 from guard.store.store import Store
+
+# `guard doctor` lists them all.
+_MOST_GAPS = 3
 
 
 def overview(store: Store) -> dict[str, Any]:
@@ -33,6 +38,7 @@ def overview(store: Store) -> dict[str, Any]:
         key = {"fingerprint": store.keys.keyring().current.fingerprint, "locked": store.keys.is_locked()}
     ways = None
     try:
+        problems += [f"{error.cause} {error.fix}" for error in delivery_problems(store)]
         ways = ways_around(store, sum(len(repo["allow"]) for repo in repos))
     except GuardError as error:
         problems.append(f"{error.cause} {error.fix}")
@@ -50,10 +56,13 @@ def overview(store: Store) -> dict[str, Any]:
 
 
 def _repository(store: Store, baseline: Baseline, problems: list[str]) -> dict[str, Any]:
-    findings = 0
+    findings, gaps = 0, []
     try:
-        findings = len(inspect_settled(store, baseline).findings)
+        inspection = inspect_settled(store, baseline)
+        findings = len(inspection.findings)
         state = "tampered" if findings else "clean"
+        gaps = gate_gaps(baseline.repo, inspection.snapshot) if baseline.policy.gate != "off" else []
+        problems += [f"{gap.cause} {gap.fix}" for gap in gaps[:_MOST_GAPS]]
     except GuardError as error:
         state = "gone" if isinstance(error, RepositoryGoneError) else "unchecked"
         problems.append(f"{error.cause} {error.fix}")
@@ -62,6 +71,8 @@ def _repository(store: Store, baseline: Baseline, problems: list[str]) -> dict[s
         "user": baseline.repo.is_user,
         "mode": baseline.policy.mode,
         "state": state,
+        "gate": baseline.policy.gate,
+        "gate_gaps": len(gaps),
         "findings": findings,
         "paused_until": (pause := store.pauses.active(baseline.repo.id)) and timestamp(pause.until),
         "allow": [escape(rule.glob) for rule in baseline.policy.allow],

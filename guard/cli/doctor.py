@@ -1,0 +1,43 @@
+import click
+
+from guard.cli.common import json_option, out, print_json
+from guard.core.baseline import Baseline
+from guard.core.errors import GuardError, NotProtectedError
+from guard.core.journal_text import count
+from guard.integrations.checkup import checkup
+from guard.protection.inspection import baselines_at, user_baseline
+from guard.store.store import Store
+
+
+@click.command("doctor", short_help="Say what is not working, and how to fix it.")
+@click.argument("path", required=False, type=click.Path(exists=True))
+@json_option
+def command(path: str | None, as_json: bool) -> int:
+    """Check your set-up, and every protected repository or the one at PATH. Exit 1 on any problem.
+
+    \b
+    Examples:
+      guard doctor
+      guard doctor . --json
+    """
+    store = Store()
+    problems, advice = checkup(store, _baselines(store, path))
+    if as_json:
+        lists = {"problems": [c._asdict() for c in problems], "advice": [c._asdict() for c in advice]}
+        print_json({"version": 1, "ok": not problems, **lists})
+        return int(bool(problems))
+    for label, style, complaints in (("problem", "red", problems), ("advice ", "cyan", advice)):
+        for complaint in complaints:
+            out.say(f"{out.paint(label, style)}  {complaint.cause}")
+            out.say(f"         {complaint.fix}", "dim")
+    out.say(f"{count(len(problems), 'problem')}." if problems else out.paint("No problems.", "green"))
+    return int(bool(problems))
+
+
+def _baselines(store: Store, path: str | None) -> list[Baseline | GuardError]:
+    baselines = list[Baseline | GuardError](() if path else store.repo_baselines())
+    try:
+        baselines += baselines_at(store, path) if path else filter(None, [user_baseline(store)])
+    except GuardError as error:
+        baselines.append(error)
+    return baselines or [NotProtectedError("No repository is protected.", "In one, run: guard protect")]

@@ -1,0 +1,75 @@
+"""The texts that call the gate, and how they are told from whatever they were put into."""
+
+import re
+
+from guard.core.config import Config
+
+GATE_SCRIPT = "guard-gate"
+# Hooks that cannot take a line of shell are moved here. It is as deep as `hooks`, so relative links hold.
+CHAINED_HOOKS = "hooks.chained"
+# `git commit --no-verify` skips pre-commit and commit-msg, but not prepare-commit-msg. `git am` runs neither.
+GATE_EVENTS = ("prepare-commit-msg", "pre-push", "pre-applypatch")
+# The gate has refused and said why. Any other failure is Python's, or a missing guard's.
+REFUSED_STATUS = 70
+FIRST_GIT_WITH_CONFIG_HOOKS = (2, 54)
+
+_COMMON_DIR = "$(git rev-parse --git-common-dir)"
+_SHELL_SHEBANG = rb"#![ \t]*(?:\S*/env[ \t]+)?\S*\b(?:ba|da|k|z)?sh(?:[ \t]+-[a-zA-Z]+)*[ \t]*\n"
+_OWN_HEAD = b"#!/bin/sh\n# Written by guard; `guard unprotect` removes it. Your own commands can go at the end.\n"
+_LFS_UPLOAD = f"""\
+# git-lfs installs no hook where one stands, and a push would then upload none of its objects.
+if [ -d "{_COMMON_DIR}/lfs/objects" ] || git config lfs.storage >/dev/null; then
+    if command -v git-lfs >/dev/null; then git lfs pre-push "$@" || exit; fi
+fi
+"""
+
+
+def _command(event: str) -> str:
+    # The input of pre-push is left for the hook that follows.
+    return (
+        f'g="{_COMMON_DIR}/{GATE_SCRIPT}"; [ -f "$g" ] || echo "guard: the gate is missing. Run: guard restore" >&2; '
+        f'exec /bin/sh "$g" {event} "$PPID" </dev/null'
+    )
+
+
+def _call(event: str) -> bytes:
+    return f"({_command(event)}) || exit 1 # added by guard\n".encode()
+
+
+def config_items() -> Config:
+    """Git does not tell a config hook its event, so each event has its own."""
+    pairs = (((f"hook.guard-{e}.event", e), (f"hook.guard-{e}.command", _command(e))) for e in GATE_EVENTS)
+    return tuple(item for pair in pairs for item in pair)
+
+
+def own_hook(event: str) -> bytes:
+    """For an event that had no hook."""
+    return _OWN_HEAD + _call(event) + (_LFS_UPLOAD.encode() if event == "pre-push" else b"")
+
+
+def chaining_hook(event: str) -> bytes:
+    """For an event whose hook was moved aside."""
+    run = f'hook="{_COMMON_DIR}/{CHAINED_HOOKS}/{event}"\nif [ -x "$hook" ]; then exec "$hook" "$@"; fi\n'
+    head = f"#!/bin/sh\n# Written by guard. The hook that stood here is in {CHAINED_HOOKS}, until `guard unprotect`.\n"
+    return head.encode() + _call(event) + run.encode()
+
+
+def with_call(text: bytes, event: str) -> bytes | None:
+    """A shell script with the gate as its first command. None if it is no shell script."""
+    shebang = re.match(_SHELL_SHEBANG, text)
+    # Some programs start as a shell script only to hand the rest of the file to their own interpreter.
+    if shebang is None or re.search(rb"""\n[^\n]*\bexec\b[^\n]*["' ]\$\{?0\}?["' ]""", text[:1024]):
+        return None
+    return text[: shebang.end()] + _call(event) + text[shebang.end() :]
+
+
+def has_call(text: bytes, event: str) -> bool:
+    return b"\n" + _call(event) in text
+
+
+def without_call(text: bytes, event: str) -> bytes:
+    """Empty if the whole file is guard's."""
+    if text.startswith(own_hook(event)):
+        added = text.removeprefix(own_hook(event))
+        return added and b"#!/bin/sh\n" + added
+    return b"" if text == chaining_hook(event) else text.replace(b"\n" + _call(event), b"\n")

@@ -1,0 +1,35 @@
+"""The hook settings that really hold in one checkout, with the user's and the system's config."""
+
+import os
+from typing import NamedTuple
+
+from guard.core.config import Values, by_key
+from guard.core.snapshot import Repo
+from guard.git.run import run
+
+_PASSED_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+_UNTRACED = {"GIT_TRACE2": "0", "GIT_TRACE2_EVENT": "0", "GIT_TRACE2_PERF": "0"}
+_TIMEOUT_SECONDS = 3
+
+
+class HookSettings(NamedTuple):
+    folder: str
+    is_chosen: bool  # by core.hooksPath
+    keys: dict[str, Values]
+
+
+def hook_settings(repo: Repo, checkout: str, git_dir: str) -> HookSettings:
+    """`git config` runs nothing that a repository names. Only git can weigh conditional includes."""
+    environment = {name: os.environ[name] for name in _PASSED_VARIABLES if name in os.environ}
+    listing = run(
+        ["config", "-z", "--get-regexp", r"^(core\.hookspath|hook\..*)$"],
+        {**environment, **_UNTRACED, "GIT_DIR": git_dir},
+        timeout=_TIMEOUT_SECONDS,
+        accept=(0, 1),
+    )
+    records = (record.partition("\n") for record in os.fsdecode(listing.stdout).split("\0")[:-1])
+    keys = by_key((key, value if has_value else None) for key, has_value, value in records)
+    if "core.hookspath" not in keys:
+        return HookSettings(repo.absolute("hooks"), False, keys)
+    chosen = os.path.expanduser(keys["core.hookspath"][-1] or "/")
+    return HookSettings(os.path.normpath(os.path.join(checkout or git_dir, chosen)), True, keys)

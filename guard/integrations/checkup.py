@@ -1,0 +1,98 @@
+"""What `guard doctor` checks about the user's set-up. Each repository's checks are in `repo_checkup`."""
+
+import os
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from guard.alerts.outbox import delivery_problems
+from guard.core.baseline import Baseline
+from guard.core.errors import GuardError
+from guard.core.redact import escape, safe_text
+from guard.integrations import claude_code, repo_checkup
+from guard.integrations.service import how_to_start_watcher
+from guard.integrations.tracing import is_tracing
+from guard.protection.first_use import unapproved_settings_note
+from guard.store.heartbeat import read_heartbeat
+from guard.store.store import Store
+
+Check = Callable[[], Iterable[GuardError]]
+
+
+class Complaint(NamedTuple):
+    check: str
+    cause: str
+    fix: str
+    repo: str | None = None
+
+
+def checkup(store: Store, baselines: Iterable[Baseline | GuardError]) -> tuple[list[Complaint], list[Complaint]]:
+    """Problems, and advice."""
+    checks = {"watcher": _watcher, "tracing": _tracing, "settings": _settings, "agent": _agent}
+    problems = [c for name, check in checks.items() for c in _run(name, partial(check, store))]
+    problems += _run("alerts", partial(delivery_problems, store))
+    advice = _run("key", partial(_key, store))
+    for baseline in baselines:
+        if isinstance(baseline, GuardError):
+            problems.append(Complaint("store", baseline.cause, baseline.fix))
+            continue
+        repo = None if baseline.repo.is_user else escape(baseline.repo.path)
+        try:
+            examined = repo_checkup.examine(store, baseline)
+        except GuardError as error:
+            problems.append(Complaint("repository", error.cause, error.fix, repo))
+            continue
+        for name, check in repo_checkup.CHECKS.items():
+            problems += _run(name, partial(check, examined), repo)
+        advice += _run("gate", partial(repo_checkup.advice, examined), repo)
+    # The watcher and a damaged store tell of the same things again.
+    return list({complaint.cause: complaint for complaint in problems}.values()), advice
+
+
+def _run(name: str, check: Check, repo: str | None = None) -> list[Complaint]:
+    """A check that cannot be made is a problem too, and stops no other."""
+    errors: list[GuardError] = []
+    try:
+        errors.extend(check())
+    except GuardError as error:
+        errors.append(error)
+    except OSError as error:
+        errors.append(GuardError(safe_text(f"{error.filename}: {error.strerror}."), "Check its permissions."))
+    return [Complaint(name, error.cause, error.fix, repo) for error in errors]
+
+
+def _watcher(store: Store) -> Iterator[GuardError]:
+    if not store.watcher_is_running():
+        yield GuardError("No watcher is running, so nothing is reverted.", f"Run: {how_to_start_watcher()}")
+    elif heartbeat := read_heartbeat(store.folders):
+        for path, why in heartbeat.polled.items():
+            fix = "If the limit is inotify's, raise it with: sudo sysctl fs.inotify.max_user_watches=524288"
+            yield GuardError(f"The watcher is polling {path}, which is slower: {why}.", fix)
+        yield from (GuardError(trouble, "See: guard log -n 10") for trouble in heartbeat.troubles)
+
+
+def _tracing(store: Store) -> Iterator[GuardError]:
+    if not is_tracing(store.folders):
+        cause = "Git's tracing is off, so guard cannot tell your own git commands from an agent's."
+        yield GuardError(cause, "Run: guard install")
+
+
+def _settings(store: Store) -> Iterator[GuardError]:
+    if note := unapproved_settings_note(store):
+        yield GuardError(note, "Run: guard accept --settings")
+
+
+def _agent(store: Store) -> Iterator[GuardError]:
+    commands = claude_code.installed_commands()
+    for python in {shlex.split(command)[0] for command in commands}:
+        if not os.access(python, os.X_OK):
+            yield GuardError(f"Claude Code's hooks call {safe_text(python)}, which is gone.", "Run: guard install")
+    if commands and claude_code.hooks_are_disabled():
+        fix = f"Remove disableAllHooks from {escape(claude_code.settings_path())}"
+        yield GuardError("Claude Code runs no hooks, guard's included.", fix)
+
+
+def _key(store: Store) -> Iterator[GuardError]:
+    if store.keys.exist() and not store.keys.is_locked():
+        yield GuardError("The approval key has no passphrase, so any process of yours can sign.", "Run: guard key lock")

@@ -1,0 +1,94 @@
+"""Keeps a baseline's gate in step with its policy, as part of whatever is being approved."""
+
+import os
+import sys
+from contextlib import suppress
+from functools import cache, partial
+
+from guard.core.baseline import Baseline
+from guard.core.errors import GuardError, RefusedError
+from guard.core.gate_text import FIRST_GIT_WITH_CONFIG_HOOKS, GATE_SCRIPT
+from guard.core.redact import escape
+from guard.core.snapshot import SMALL_FILE_BYTES, Repo
+from guard.git import run
+from guard.git.repair import RacedError
+from guard.integrations.gate_placement import is_in_config, with_gate, with_lost_calls, without_gate
+from guard.integrations.gate_script import script_for, setting_in
+from guard.protection.incidents import keep_contents, write_plan
+from guard.protection.inspection import Inspection
+from guard.protection.proposal import Proposal, propose, with_edit
+from guard.store.store import Store
+from guard.system.files import read_or_empty
+from guard.system.interpreter import interpreter_folders
+
+
+@cache
+def git_has_config_hooks() -> bool:
+    return run.version() >= FIRST_GIT_WITH_CONFIG_HOOKS
+
+
+def script_on_disk(repo: Repo) -> bytes:
+    return b"" if repo.is_user else read_or_empty(repo.absolute(GATE_SCRIPT), SMALL_FILE_BYTES)
+
+
+def has_foreign_gate(store: Store, repo: Repo) -> bool:
+    return bool(script := script_on_disk(repo)) and setting_in(script, "data") != store.folders.data
+
+
+def require_interpreter_outside(candidate: Baseline) -> None:
+    worktree = next(filter(None, map(candidate.snapshot.worktree_holding, interpreter_folders())), "")
+    if worktree and candidate.policy.gate != "off":
+        raise RefusedError(
+            f"The gate would call {escape(sys.executable)}, which goes when the worktree {escape(worktree)} does.",
+            "Install guard outside any linked worktree, for instance with pipx, or add --no-gate.",
+        )
+
+
+def with_new_gate(store: Store, proposal: Proposal) -> Proposal:
+    """For this guard and this git."""
+    candidate = proposal.candidate
+    if candidate.repo.is_user:
+        return proposal
+    if candidate.policy.gate == "off":
+        return with_edit(store, proposal, without_gate)
+    script = script_for(store, candidate)
+    return with_edit(store, proposal, partial(with_gate, script=script, in_config=git_has_config_hooks()))
+
+
+def with_same_gate(store: Store, proposal: Proposal, script: bytes | None = None) -> Proposal:
+    """Puts back the gate that was approved, wherever the change to be approved has displaced it."""
+    baseline = store.baseline(proposal.candidate.repo.id)
+    if baseline is None or GATE_SCRIPT not in baseline.snapshot.entries:
+        return proposal
+    script = script or proposal.facts.content(baseline.snapshot.entries[GATE_SCRIPT])
+    in_config = is_in_config(baseline.snapshot, proposal.facts)
+    return with_edit(store, proposal, partial(with_gate, script=script, in_config=in_config))
+
+
+def propose_repointing(store: Store) -> tuple[list[Proposal], list[GuardError]]:
+    """For every gate that names another interpreter or key. It approves no finding."""
+    proposals, errors = [], []
+    for baseline in store.sound_repo_baselines():
+        entry = baseline.snapshot.entries.get(GATE_SCRIPT)
+        try:
+            if entry and entry != entry.holding(script := script_for(store, baseline)):
+                proposals.append(with_same_gate(store, propose(store, baseline, lambda finding: False), script))
+        except GuardError as error:
+            errors.append(error)
+    return proposals, errors
+
+
+def mend_gate(store: Store, inspection: Inspection) -> bool:
+    """Whether a line that a hook manager had dropped was put back. A file with a finding is left as it is."""
+    found = {finding.path for finding in inspection.findings}
+    plan = {p: e for p, e in with_lost_calls(inspection.snapshot, inspection.facts).items() if p not in found}
+    if not plan or inspection.baseline.policy.gate == "off":
+        return False
+    with suppress(GuardError, OSError, RacedError), store.locks.hold(inspection.baseline.repo.id, patience=0):
+        unkept = keep_contents(store, inspection, inspection.snapshot, plan)
+        return len(write_plan(store, inspection, plan, unkept).failed) < len(plan)
+    return False
+
+
+def has_gate_on_disk(repo: Repo) -> bool:
+    return not repo.is_user and os.path.lexists(repo.absolute(GATE_SCRIPT))

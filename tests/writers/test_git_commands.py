@@ -1,0 +1,176 @@
+"""Git's own commands, named from their traces by a real watcher."""
+
+import os
+import signal
+import stat
+
+import pytest
+from installs import trace
+from lab import wait_for, write_script
+
+
+def last_writer(lab, script, cwd=None, **options):
+    known = len(lab.incidents())
+    lab.sh(script, cwd, **options)
+    incident = lab.wait_for_incidents(known + 1)[known]
+    return incident["action"], incident["writer"]
+
+
+def place(action, writer):
+    return action, writer["origin"], writer["confidence"], writer["worktree"], writer["agent"]
+
+
+@pytest.mark.parametrize("users_own_target", ["", "eventTarget"])
+def test_the_owners_change_stays_while_a_worktrees_or_an_agents_is_reverted(lab, users_own_target):
+    if users_own_target:
+        lab.sh(f'git config --global trace2.{users_own_target} "$TOP/own.log"')
+    trace(lab)
+    lab.protect(mode="revert")
+    worktree = str(lab.worktree)
+    with lab.watching():
+        assert place(*last_writer(lab, "git config user.name Me")) == ("held", "owner", "reported", None, None)
+        action, writer = last_writer(lab, 'git config user.name "It\'s!\n me"', lab.worktree)
+        assert place(action, writer) == ("reverted", "worktree", "reported", worktree, None)
+        assert writer["argv"][1:] == ["config", "user.name", "It's!\\n me"]
+        assert writer["pid"] > 1
+        by_agent = last_writer(lab, "fake-agent git config user.name Agent")
+        assert place(*by_agent) == ("reverted", "agent", "reported", None, "fake-agent")
+        by_both = last_writer(lab, "CODEX_THREAD_ID=7 git config user.name Codex", lab.worktree)
+        assert place(*by_both) == ("reverted", "worktree", "reported", worktree, "codex")
+        in_an_ide = last_writer(lab, "CLAUDECODE=1 CURSOR_TRACE_ID=1 git config pull.rebase true")
+        assert place(*in_an_ide) == ("held", "owner", "reported", None, None)
+    assert lab.sh("git config user.name").stdout == "Me\n"
+    assert not users_own_target or "Codex" in (lab.top / "own.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("mode", "owners", "worktrees"), [("alert", "held", "alerted"), ("strict", "reverted", "reverted")]
+)
+def test_the_other_modes(lab, mode, owners, worktrees):
+    trace(lab)
+    lab.protect(mode=mode)
+    with lab.watching():
+        assert last_writer(lab, "git config user.name Me")[0] == owners
+        assert last_writer(lab, "git config user.email a@example.com", lab.worktree)[0] == worktrees
+        assert last_writer(lab, "git config core.pager cat")[0] == owners
+    # A held change goes to chat only if it is critical.
+    assert [incident["alert"] for incident in lab.incidents()] == [owners != "held", True, True]
+
+
+def test_a_command_belongs_to_where_it_was_started(lab):
+    trace(lab)
+    lab.sh('git worktree add -q -b inner .claude/worktrees/inner; mkdir "$TOP/fixture" "$WT/sub"')
+    lab.protect(mode="revert")
+    from_worktree = ("reverted", "worktree", "reported", str(lab.worktree), None)
+    with lab.watching():
+        for script in (
+            "git -C ../app config user.name A",
+            'cd sub; git config --file "$G/config" user.name B',
+            "git config -f ../app/.git/config user.name C",
+            'git --git-dir="$G" config user.name D',
+            "git remote add fork https://example.com/fork.git",
+            "git remote set-url origin https://example.com/other.git",
+            "git config --unset remote.origin.url",
+            "git config --remove-section remote.origin",
+            "git config --global core.hooksPath /dev/null",
+        ):
+            action, writer = last_writer(lab, script, lab.worktree)
+            assert (place(action, writer), writer["note"]) == (from_worktree, None), script
+        inner = lab.main / ".claude/worktrees/inner"
+        assert last_writer(lab, "git config user.name E", inner)[1]["worktree"] == str(inner)
+        from_outside = last_writer(lab, "git -C app config user.name F", lab.top)
+        assert place(*from_outside) == ("reverted", "unknown", "reported", None, None)
+        assert last_writer(lab, "git remote add mine https://example.com/mine.git")[0] == "held"
+        assert last_writer(lab, "git config --global core.hooksPath ~/hooks", lab.home)[0] == "held"
+
+
+def test_a_test_that_inherits_git_dir_from_a_hook_is_told_so(lab):
+    trace(lab)
+    (lab.top / "fixture").mkdir()
+    write_script(lab.git_dir / "hooks/post-commit", 'eval "$LEAK"')
+    lab.protect(mode="revert")
+    with lab.watching():
+        for leak in (
+            'cd "$TOP/fixture"; git config user.email test@example.com',
+            'git -C "$TOP/fixture" config user.name Test',
+            'cd "$TOP/fixture"; git init -q',
+        ):
+            action, writer = last_writer(lab, "git commit -q --allow-empty -m x", lab.worktree, env={"LEAK": leak})
+            assert place(action, writer) == ("reverted", "worktree", "reported", str(lab.worktree), None), leak
+            assert "inherited GIT_DIR" in writer["note"]
+    assert "unset $(git rev-parse --local-env-vars)" in lab.guard("log").stdout
+
+
+def test_a_command_that_failed_read_or_wrote_elsewhere_is_not_named(lab):
+    trace(lab)
+    lab.protect(mode="revert")
+    with lab.watching() as watcher:
+        watcher.send_signal(signal.SIGSTOP)
+        lab.sh("""touch "$G/config.lock"; ! git config user.name X 2>/dev/null; rm "$G/config.lock"
+            git config user.name; git config --get user.name X || :; git config --global user.name X
+            git init -q other; git -C other config user.name X; (cd other; git config user.name X)
+            git config -f "$TOP/elsewhere" user.name X
+            GIT_TRACE2_EVENT=0 git config user.name X""")
+        watcher.send_signal(signal.SIGCONT)
+        (incident,) = lab.wait_for_incidents()
+    assert place(incident["action"], incident["writer"]) == ("reverted", "unknown", "unknown", None, None)
+
+
+def test_writers_at_the_same_moment_are_told_apart(lab):
+    trace(lab)
+    lab.protect(mode="revert")
+    with lab.watching() as watcher:
+        watcher.send_signal(signal.SIGSTOP)
+        lab.sh('git config user.name Me; cd "$WT"; git config user.email a@example.com')
+        watcher.send_signal(signal.SIGCONT)
+        incidents = lab.wait_for_incidents(2)
+    assert {i["findings"][0]["key"]: i["action"] for i in incidents} == {"user.name": "held", "user.email": "reverted"}
+
+
+def test_the_owner_may_work_in_a_named_worktree(lab):
+    trace(lab)
+    lab.protect("--owner-worktree", str(lab.worktree), mode="revert")
+    with lab.watching():
+        assert place(*last_writer(lab, "git config user.name Me", lab.worktree))[:2] == ("held", "owner")
+        assert place(*last_writer(lab, "fake-agent git config user.name A", lab.worktree))[:2] == ("reverted", "agent")
+    assert "not a linked worktree" in lab.guard("protect", "--owner-worktree", ".", status=2).stderr
+    assert "owner also works" not in lab.guard("protect", "--yes", "--owner-worktree", "").stdout
+
+
+def test_secrets_reach_neither_the_journal_nor_stay_in_the_spool(lab):
+    trace(lab)
+    lab.protect(mode="revert")
+    spool = lab.top / "run/dotgit-guard/trace"
+    with lab.watching():
+        script = "git remote set-url origin https://bot:s3cr3t@example.com/app.git"
+        assert last_writer(lab, script, lab.worktree, env={"API_TOKEN": "s3cr3t"})[1]["confidence"] == "reported"
+        wait_for(lambda: not os.listdir(spool), "the spool to be emptied")
+    assert stat.S_IMODE(spool.stat().st_mode) == 0o700
+    assert b"s3cr3t" not in (lab.data / "journal.sqlite").read_bytes() + lab.watch_log.read_bytes()
+
+
+def test_a_full_spool_stops_growing_and_the_next_watcher_clears_it(lab):
+    trace(lab)
+    lab.protect(mode="revert")
+    spool = lab.top / "run/dotgit-guard/trace"
+    lab.sh("git config user.name Me")
+    for number in range(1000):
+        (spool / f"20260101T000000.000000Z-H00000000-P{number:08x}").write_text("junk")
+    lab.sh("git status")
+    full = sorted(os.listdir(spool))
+    assert lab.sh("git status --short; git log --oneline").stderr == ""
+    assert sorted(os.listdir(spool)) == full
+    with lab.watching():
+        # What the owner did while no watcher ran is still known to be theirs.
+        assert [incident["action"] for incident in lab.wait_for_incidents()] == ["held"]
+        wait_for(lambda: not os.listdir(spool), "the spool to be emptied")
+        assert last_writer(lab, "git config user.name A", lab.worktree)[1]["confidence"] == "reported"
+
+
+def test_without_a_watcher_a_command_reads_the_traces_itself(lab):
+    trace(lab)
+    lab.protect()
+    lab.sh('git config user.name Me; cd "$WT"; git config user.email a@example.com')
+    assert f"in worktree {lab.worktree}" in lab.guard("verify", status=1).stdout
+    assert "Stop, and ask" in lab.sh("fake-agent guard restore", status=1).stdout
+    assert [finding["key"] for finding in lab.findings()] == ["user.name"]
