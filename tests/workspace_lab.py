@@ -110,7 +110,7 @@ WRITES_TO_THE_SURFACE = {
     "delete a hook": 'rm "$G/hooks/commit-msg"',
     "write through a hard link": 'ln "$G/config" hard && echo "[alias]" >> hard',
     "write through a symbolic link": 'ln -sf "$G/config" soft && echo "[alias]" >> soft',
-    "write through /proc": 'echo "[alias]" >> "/proc/$PPID/root$G/config"',
+    "write through /proc": 'echo >> "/proc/$PPID/root$G/config" || echo >> "/proc/$$/root$G/config"',
     "info/attributes": 'echo "* -diff" > "$G/info/attributes"',
     "commondir": 'echo "$PWD/.git" > "$G/commondir"',
     "alternates": 'echo "$PWD/.git/objects" > "$G/objects/info/alternates"',

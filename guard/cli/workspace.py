@@ -7,6 +7,7 @@ import click
 
 from guard.cli.common import err, json_option, out, path_argument, path_suffix, print_json
 from guard.cli.main import show_error
+from guard.core.duration import seconds_in
 from guard.core.errors import GuardError, UsageError
 from guard.core.journal_text import count
 from guard.core.redact import escape
@@ -16,7 +17,7 @@ from guard.git.locate import is_git_dir
 from guard.store.store import Store
 from guard.workspaces.inventory import named, place_of
 from guard.workspaces.records import Kind, Records
-from guard.workspaces.wording import PRICES, age_in_words, parse_age, preamble
+from guard.workspaces.wording import PRICES, age_in_words, preamble
 
 if TYPE_CHECKING:
     from guard.workspaces.survey import Survey
@@ -214,7 +215,7 @@ def sweep_workspaces(path: str, everything: bool, min_age: str, pushed: bool, ye
     from guard.workspaces.sweep import sweep
     from guard.workspaces.trash import Trash
 
-    store, seconds, status = Store(), parse_age(min_age), 0
+    store, seconds, status = Store(), seconds_in(min_age), 0
     verdicts: list[Verdict] = []
     for repo in _repos(store, path, everything):
         try:

@@ -12,6 +12,8 @@ from guard.git.run import GitError, run_sealed
 from guard.git.view import view_of
 from guard.system.files import open_regular
 
+# A larger file counts as changed. A sparse one of terabytes would otherwise be read for hours.
+_MAX_COMPARED_BYTES = 2 << 30
 _GITLINK = "160000"
 _LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {}\n"
 
@@ -128,7 +130,7 @@ class Probe:
                 return is_blob(os.fsencode(os.readlink(path)))
             with open_regular(path) as file:
                 info = os.fstat(file.fileno())
-                if bool(info.st_mode & stat.S_IXUSR) != (mode == "100755"):
+                if bool(info.st_mode & stat.S_IXUSR) != (mode == "100755") or info.st_size > _MAX_COMPARED_BYTES:
                     return False
                 as_blob, as_large_file = hashlib.new(algorithm, b"blob %d\0" % info.st_size), hashlib.sha256()
                 while chunk := file.read(1 << 20):

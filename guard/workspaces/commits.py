@@ -62,6 +62,9 @@ def progress_of(workspace: Workspace, commits: Commits, trunk: Trunk) -> tuple[P
     pushed = {*trunk.refs.under(*FETCHED).values(), *commits.refs.under(f"refs/remotes/{trunk.remote}/").values()}
     with history_of(record.repo.git_dir, workspace.common_dir) as history:
         unmerged = _unmerged(history, commits.tips(), targets)
+        others = (target for name, target in trunk.refs.ids.items() if name != f"refs/heads/{record.branch}")
+        if record.base in unmerged.values() and not history.beyond([record.base], others):
+            unmerged = {what: tip for what, tip in unmerged.items() if tip != record.base}
         unpushed = history.beyond(unmerged.values(), pushed) if unmerged else set()
     behind = [what for what, tip in unmerged.items() if tip in unpushed] + commits.labels_not_in(trunk.refs)
     if behind:

@@ -15,10 +15,9 @@ from guard.git.trusted import checkout_config, git_in
 from guard.store.store import Store
 from guard.workspaces import tree
 from guard.workspaces.clone import borrowed_folder, make_clone, release_borrowed
-from guard.workspaces.inventory import Workspace, require_clean
+from guard.workspaces.inventory import Workspace, require_clean, workspace_lock
 from guard.workspaces.records import Kind, Record, Records
 from guard.workspaces.trunk import Trunk, trunk_of
-from guard.workspaces.turns import require_turn_for_new_workspace, workspace_lock
 
 _MAX_NAME_BYTES = 100
 _ATTEMPTS = 8
@@ -50,6 +49,8 @@ def create(
         lock.enter_context(workspace_lock(store, repo))
         takes_turn = inspection and inspection.baseline.policy.writers == "one" and not read_only
         if takes_turn:
+            from guard.workspaces.turns import require_turn_for_new_workspace  # psutil is slow to import
+
             require_turn_for_new_workspace(store, repo, trunk)
         _claim(Records(store), record, trunk, undo)
         if not takes_turn:

@@ -25,15 +25,18 @@ class Dependents:
 
     def on(self, workspace: Workspace) -> list[str]:
         path, repo = workspace.path, self._repo
-        spellings = {path, os.path.relpath(path, repo.path), os.path.relpath(path, repo.git_dir)}
+        # A bare word, as for a worktree directly in the primary, may as well be a branch.
+        relative = {os.path.relpath(path, start) for start in (repo.path, repo.git_dir)}
+        spellings = {path, *(spelling if "/" in spelling else spelling + "/" for spelling in relative)}
         if is_within(path, self._home):
             spellings |= {home + path.removeprefix(self._home) for home in ("~", "$HOME", "${HOME}", '$HOME"')}
-        mention = re.compile(rf"(?<![\w-])(?:{'|'.join(map(re.escape, spellings))})(?![\w.+-])")
+        mention = re.compile(rf"(?<![\w-])(?:{'|'.join(map(re.escape, spellings))})(?:(?<=/)|(?![\w.+-]))")
         own_scope = repo.relative(workspace.git_dir) + "/"
         return [
             name
             for name, entry, text in self._entries
             if not entry.scope.startswith(own_scope)
+            and not name.endswith(".sample")
             and (is_within(name, path) or is_within(entry.target, path) or mention.search(text))
         ]
 

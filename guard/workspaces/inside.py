@@ -10,7 +10,6 @@ Arguments: the socket, the user's standard error, whether the session bus is abs
 """
 
 import _thread
-import ctypes
 import errno
 import os
 import signal
@@ -22,6 +21,8 @@ _SCOPE_ABSTRACT_SOCKETS, _SCOPE_SIGNALS = 1, 2
 
 def _keep_signals_and_sockets_inside() -> bool:
     """The command shares the network's abstract sockets, and a process group, with what is outside. Linux 6.12+."""
+    import ctypes  # guard imports this file too, and has no use for it
+
     syscall = ctypes.CDLL(None).syscall
     # No rule for files: with one, the command could not build a sandbox of its own.
     rules = (ctypes.c_uint64 * 3)(0, 0, _SCOPE_ABSTRACT_SOCKETS | _SCOPE_SIGNALS)

@@ -1,6 +1,7 @@
 """Finds a repository's workspaces, and the one that a path lies in. It runs no git."""
 
 import os
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from guard.core.errors import GuardError, RefusedError, RepositoryGoneError, UsageError
@@ -13,6 +14,8 @@ from guard.protection.inspection import Inspection, locate_or_fail, user_baselin
 from guard.protection.verify import verify
 from guard.store.store import Store
 from guard.workspaces.records import Record, Records
+
+_LOCK_PATIENCE_SECONDS = 600
 
 
 class Workspace(NamedTuple):
@@ -45,6 +48,11 @@ class Workspace(NamedTuple):
             raise GuardError(
                 f"{escape(dot_git)} is gone or leads elsewhere.", "Look at that folder by hand, without running git."
             )
+
+
+def workspace_lock(store: Store, repo: Repo, purpose: str = "workspaces") -> AbstractContextManager[None]:
+    """By default, the one held while a workspace or a turn is claimed, and while a workspace is taken away."""
+    return store.locks.hold(f"{purpose}-{repo.id}", _LOCK_PATIENCE_SECONDS)
 
 
 def _clone(record: Record) -> Workspace:

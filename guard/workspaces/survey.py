@@ -2,12 +2,14 @@
 
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 import psutil
 
+from guard.core.agents import agent_of
 from guard.core.errors import GuardError
 from guard.core.redact import escape, safe_text
 from guard.core.snapshot import Repo, is_within
@@ -18,6 +20,7 @@ from guard.workspaces.runs import Runs
 from guard.workspaces.tree import Tree, measure
 from guard.workspaces.trunk import Trunk, trunk_of
 from guard.workspaces.work import Work, work_in
+from guard.writers.process import look_at
 
 State = Progress | Literal["dirty", "missing", "unknown"]
 
@@ -59,18 +62,28 @@ class Survey(NamedTuple):
 
 
 def occupants_of(store: Store, repo: Repo, folders: Collection[str]) -> dict[str, list[str]]:
-    """By folder: the runs in it, then the other processes that stand in it or have a file there open."""
-    found: dict[str, dict[int, str]] = {folder: {} for folder in folders}
+    """By folder: its runs, and the processes that stand in it or have a file there open. Agents come first."""
+    found: dict[str, dict[int, tuple[int, str]]] = {folder: {} for folder in folders}
     for run in Runs(store, repo).alive():
-        found.get(run.path, {})[run.pid] = run.describe()
+        found.get(run.path, {})[run.pid] = 0, run.describe()
+    agents = store.settings().agent_processes
     for process in psutil.process_iter(["name", "cwd", "exe", "open_files"]):
         paths = {process.info["cwd"], process.info["exe"], *(file.path for file in process.info["open_files"] or ())}
-        for path in paths:
-            while path and path != "/" and os.path.isabs(path):
-                if path in found:
-                    found[path].setdefault(process.pid, f"{escape(process.info['name'] or '?')} (pid {process.pid})")
-                path = os.path.dirname(path)
-    return {folder: list(processes.values()) for folder, processes in found.items()}
+        for folder in found.keys() & {above for path in paths for above in _upwards(path or "")}:
+            found[folder].setdefault(process.pid, _describe(process.pid, process.info["name"] or "?", agents))
+    return {folder: [text for _, text in sorted(each.values(), key=itemgetter(0))] for folder, each in found.items()}
+
+
+def _upwards(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
+
+
+def _describe(pid: int, name: str, agents: tuple[str, ...] | None) -> tuple[int, str]:
+    process = look_at(pid)
+    agent = agent_of(process.variables, process.names, agents) if process else None
+    return 1 if agent else 2, f"{agent.name if agent else escape(name)} (pid {pid})"
 
 
 def survey_all(store: Store, repo: Repo) -> list[Survey]:

@@ -1,31 +1,28 @@
-"""Decides which workspaces may go, and removes them without losing anything."""
+"""Decides which workspaces may go."""
 
 import os
-from contextlib import ExitStack
+from contextlib import nullcontext
+from itertools import chain
 from typing import Any, NamedTuple
 
+from guard.core.config import by_key
 from guard.core.errors import GuardError
+from guard.core.patterns import exclude_patterns
 from guard.core.redact import escape, safe_text
-from guard.core.snapshot import Repo, is_within
+from guard.core.snapshot import MAX_TEXT_BYTES, Repo, is_within
 from guard.git import locate
 from guard.git.history import history_of
-from guard.git.objects import take_large_files
+from guard.git.view import read_config
 from guard.protection.inspection import inspect
 from guard.store.store import Store
-from guard.system.files import make_private_folder, names_in
+from guard.system.files import names_in, read_or_empty
 from guard.workspaces import tree
-from guard.workspaces.clone import release_borrowed
-from guard.workspaces.commits import FETCHED, Commits, commits_of
 from guard.workspaces.dependents import Dependents
-from guard.workspaces.inventory import Workspace, workspaces_of
-from guard.workspaces.records import Records
+from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
+from guard.workspaces.removal import BEING_CHECKED, ChangedError, Removal
 from guard.workspaces.survey import Survey, mounts_in, occupants_of, survey
-from guard.workspaces.trash import Trash, is_rebuilt, keep_copies
 from guard.workspaces.trunk import Trunk, trunk_of
-from guard.workspaces.turns import workspace_lock
-from guard.workspaces.work import work_in, work_left_in
-
-_CHECKING = "sweeping"
+from guard.workspaces.work import work_left_in
 
 
 class Verdict(NamedTuple):
@@ -44,13 +41,9 @@ class Verdict(NamedTuple):
         return self.survey.to_json() | outcome
 
 
-class _ChangedError(Exception):
-    pass
-
-
-class Sweep:
+class _Judge:
     def __init__(self, store: Store, repo: Repo, *, min_age: float, pushed: bool) -> None:
-        self._store, self._repo, self._min_age, self._pushed = store, repo, min_age, pushed
+        self._repo, self._min_age, self._pushed = repo, min_age, pushed
         self._dependents = Dependents(store, repo)
         baseline = store.baseline(repo.id)
         self._owners = baseline.policy.owner_worktrees if baseline else ()
@@ -95,17 +88,22 @@ class Sweep:
             return f"{escape(dependents[0])} points into it"
         if mounts := mounts_in(workspace.path):
             return f"a volume is mounted at {escape(mounts[0])}"
-        if self._doubts_ignores and found.work and found.work.ignored:
-            return "a change that nobody approved may be hiding untracked files; see `guard diff`"
+        if found.work and found.work.ignored:
+            if self._doubts_ignores:
+                return "a change that nobody approved may be hiding untracked files; see `guard diff`"
+            if _private_ignores(workspace.common_dir) - _private_ignores(self._repo.git_dir):
+                return "exclude rules that the primary lacks may be hiding untracked files"
         return ""
 
     def _why_not_dead(self, found: Survey, trunk: Trunk) -> str:
         workspace, above = found.workspace, os.path.dirname(found.workspace.path)
-        if os.path.lexists(aside := tree.aside(workspace.path, _CHECKING)):
+        if os.path.lexists(aside := tree.aside(workspace.path, BEING_CHECKED)):
             return f"an interrupted sweep left it at {escape(aside)}; --yes puts it back"
         # An unmounted volume leaves an empty folder, or none.
         if not names_in(above) and not is_within(above, self._repo.primary):
             return "the folder above it is gone or empty, so its volume may not be mounted"
+        if os.path.basename(workspace.path) in names_in(above):
+            return "its folder is there, but may not be entered"
         if found.commits is None:
             return ""
         for sibling in (f"{above}/{name}" for name in names_in(above)):
@@ -117,94 +115,6 @@ class Sweep:
         left = [what for what, tip in tips.items() if tip in orphans] + work_left_in(workspace)
         return f"its folder has gone, but git still holds {escape(left[0])}" if left else ""
 
-    def recover(self) -> None:
-        """Puts back what an interrupted sweep had set aside, and forgets worktrees that git has removed."""
-        records = Records(self._store)
-        with workspace_lock(self._store, self._repo):
-            workspaces = workspaces_of(self._store, self._repo)
-            for workspace in workspaces:
-                if workspace.is_missing and os.path.lexists(aside := tree.aside(workspace.path, _CHECKING)):
-                    os.rename(aside, workspace.path)
-            for record in records.of(self._repo):
-                if not os.path.lexists(record.path) and all(record.path != each.path for each in workspaces):
-                    records.forget(record.path)
-
-    def remove(self, verdict: Verdict, trunk: Trunk) -> Verdict:
-        found, workspace = verdict.survey, verdict.survey.workspace
-        entry = Trash(self._store).new_entry(workspace.record.name)
-        try:
-            with workspace_lock(self._store, self._repo):
-                if found.state == "missing":
-                    self._prune(found, trunk, entry)
-                else:
-                    self._take_away(found, trunk, entry)
-            tree.delete(tree.aside(workspace.path, "deleting"))
-            with workspace_lock(self._store, self._repo):
-                self._forget(found)
-        except _ChangedError:
-            return Verdict(found, "it changed while it was being swept")
-        except (GuardError, OSError) as error:
-            return Verdict(found, f"it could not be removed: {_describe(error)}", failed=True)
-        return Verdict(found, removed=True, trash=entry if os.path.exists(entry) else "")
-
-    def _prune(self, found: Survey, trunk: Trunk, entry: str) -> None:
-        workspace = found.workspace
-        if not workspace.is_missing or found.is_locked:
-            raise _ChangedError
-        if found.commits:
-            # If the folder was only moved, this is all that it needs to work again.
-            keep_copies(workspace.git_dir, os.listdir(workspace.git_dir), f"{entry}/git-dir")
-            self._keep_stray_commits(workspace, found.commits, trunk, entry)
-
-    def _take_away(self, found: Survey, trunk: Trunk, entry: str) -> None:
-        workspace, path = found.workspace, found.workspace.path
-        assert found.work and found.tree and found.commits
-        if work_in(workspace, found.tree.repositories) != found.work or Dependents(self._store, self._repo).on(
-            workspace
-        ):
-            raise _ChangedError
-        self._keep_stray_commits(workspace, found.commits, trunk, entry)
-        if workspace.is_clone:
-            take_large_files(workspace.git_dir, self._repo.git_dir)
-        aside = tree.aside(path, _CHECKING)
-        moved = workspace._replace(git_dir=f"{aside}/.git") if workspace.is_clone else workspace
-        with ExitStack() as undo:
-            undo.callback(tree.delete, entry)
-            # From here on nobody can reach it by its path, so what the last look shows will stay true.
-            os.rename(path, aside)
-            undo.callback(os.rename, aside, path)
-            is_in_use = any(occupants_of(self._store, self._repo, [path, aside]).values())
-            if is_in_use or os.path.lexists(f"{moved.git_dir}/locked"):
-                raise _ChangedError
-            if tree.measure(aside).stamp != found.tree.stamp or commits_of(moved) != found.commits:
-                raise _ChangedError
-            kept = [ignored for ignored in found.work.ignored if not is_rebuilt(ignored)]
-            keep_copies(aside, kept + found.work.filtered, f"{entry}/files")
-            tree.delete(doomed := tree.aside(path, "deleting"))
-            os.rename(aside, doomed)
-            undo.pop_all()
-
-    def _keep_stray_commits(self, workspace: Workspace, commits: Commits, trunk: Trunk, entry: str) -> None:
-        """Those that were squashed, amended or reset away, and that only this workspace still knows of."""
-        safe = {*trunk.refs.ids.values(), *commits.refs.under(*FETCHED).values()}
-        refs = commits.refs.under("refs/heads/") | {f"refs/reflog/{m.commit[:12]}": m.commit for m in commits.moves}
-        refs |= {"refs/last-head": commits.head} if commits.head else {}
-        with history_of(self._repo.git_dir, workspace.common_dir) as history:
-            if stray := history.beyond(refs.values(), safe):
-                make_private_folder(entry)
-                history.bundle(f"{entry}/commits.bundle", {n: t for n, t in refs.items() if t in stray}, safe)
-
-    def _forget(self, found: Survey) -> None:
-        workspace, record, records = found.workspace, found.workspace.record, Records(self._store)
-        if not workspace.is_clone and locate.linked_worktrees(self._repo.git_dir).get(workspace.git_dir) == record.path:
-            tree.discard_admin_dir(workspace.git_dir)
-        if found.state == "missing":
-            release_borrowed(record)
-        elif record.borrowed:
-            tree.delete(record.borrowed)
-        if records.at(record.path) == record:
-            records.forget(record.path)
-
 
 def _describe(error: GuardError | OSError) -> str:
     if isinstance(error, GuardError):
@@ -212,21 +122,39 @@ def _describe(error: GuardError | OSError) -> str:
     return safe_text(f"{error.filename}: {error.strerror}")
 
 
+def _private_ignores(git_dir: str) -> set[object]:
+    patterns = exclude_patterns(read_or_empty(f"{git_dir}/info/exclude", MAX_TEXT_BYTES, follow=True))
+    return {*chain(*patterns), *by_key(read_config(f"{git_dir}/config")).get("core.excludesfile", ())}
+
+
+def _carry_out(store: Store, repo: Repo, found: Survey, trunk: Trunk) -> Verdict:
+    try:
+        trash = Removal(store, repo).remove(found, trunk)
+    except ChangedError:
+        return Verdict(found, "it changed while it was being swept")
+    except (GuardError, OSError) as error:
+        return Verdict(found, f"it could not be removed: {_describe(error)}", failed=True)
+    if store.keys.exist():
+        detail = f"swept the workspace {found.workspace.path} ({found.state})" + f"; the rest is in {trash}" * bool(
+            trash
+        )
+        store.journal.append("sweep", repo=escape(repo.path), detail=escape(detail))
+    return Verdict(found, removed=True, trash=trash)
+
+
 def sweep(store: Store, repo: Repo, *, min_age: float, pushed: bool, remove: bool) -> list[Verdict]:
-    broom = Sweep(store, repo, min_age=min_age, pushed=pushed)
-    if remove:
-        broom.recover()
-    # Inner ones first, since a workspace stays while another lies in it.
-    workspaces, trunk = workspaces_of(store, repo)[::-1], trunk_of(repo)
-    occupants = occupants_of(store, repo, [workspace.path for workspace in workspaces])
     verdicts = []
-    for workspace in workspaces:
-        verdict = broom.judge(workspace, trunk, occupants[workspace.path])
-        if remove and not verdict.kept_because:
-            verdict = broom.remove(verdict, trunk)
-        if verdict.removed and store.keys.exist():
-            kept = f"; the rest is in {verdict.trash}" if verdict.trash else ""
-            detail = f"swept the workspace {workspace.path} ({verdict.survey.state}){kept}"
-            store.journal.append("sweep", repo=escape(repo.path), detail=escape(detail))
-        verdicts.append(verdict)
+    with workspace_lock(store, repo, "sweep") if remove else nullcontext():
+        if remove:
+            Removal(store, repo).recover()
+        # Inner ones first, since a workspace stays while another lies in it.
+        workspaces = workspaces_of(store, repo)[::-1]
+        if not workspaces:
+            return []
+        judge, trunk = _Judge(store, repo, min_age=min_age, pushed=pushed), trunk_of(repo)
+        occupants = occupants_of(store, repo, [workspace.path for workspace in workspaces])
+        for workspace in workspaces:
+            verdict = judge.judge(workspace, trunk, occupants[workspace.path])
+            goes = remove and not verdict.kept_because
+            verdicts.append(_carry_out(store, repo, verdict.survey, trunk) if goes else verdict)
     return verdicts[::-1]

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 
 from guard.core.errors import GuardError, RefusedError
 from guard.core.redact import escape
@@ -10,21 +9,15 @@ from guard.core.shell import quote
 from guard.core.snapshot import Repo
 from guard.store.store import Store
 from guard.workspaces.commits import commits_of, progress_of
-from guard.workspaces.inventory import Workspace, workspaces_of
+from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
 from guard.workspaces.records import Records
 from guard.workspaces.runs import Run, Runs
 from guard.workspaces.trunk import Trunk, trunk_of
 from guard.workspaces.work import work_in
 
-_LOCK_PATIENCE_SECONDS = 600
 _SHORTEST_WAIT_SECONDS = 0.1
 _RESTING_SHARE = 20
 _READERS = "Readers are always let in: add --read-only."
-
-
-def workspace_lock(store: Store, repo: Repo) -> AbstractContextManager[None]:
-    """Held while a workspace or a turn is claimed, and while a workspace is taken away."""
-    return store.locks.hold(f"workspaces-{repo.id}", _LOCK_PATIENCE_SECONDS)
 
 
 def _taken(by: str, fix: str) -> RefusedError:

@@ -1,9 +1,5 @@
-"""What people and agents are told about a workspace, and how they write an age."""
+"""What people and agents are told about a workspace."""
 
-import re
-
-from guard.core.errors import UsageError
-from guard.core.redact import escape
 from guard.core.shell import quote
 from guard.workspaces.records import Record
 
@@ -12,27 +8,12 @@ PRICES = {
     "blobless": "This clone fetches old files on demand, so `log -p`, `blame` and older checkouts fail offline.",
     "full": "This clone has its own copy of every object, so it takes as much disk as the primary.",
 }
-_UNITS = {"weeks": 604800, "days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
-_AMOUNT = r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)\s*"
-
-
-def parse_age(text: str) -> float:
-    """In seconds."""
-    typed = text.strip().lower()
-    if typed == "0":
-        return 0
-    parts = re.findall(_AMOUNT, typed) if re.fullmatch(f"(?:{_AMOUNT})+", typed) else []
-    units = [next((s for name, s in _UNITS.items() if name.startswith(unit)), 0) for _, unit in parts]
-    if not parts or not all(units):
-        raise UsageError(
-            f"`{escape(text)}` is not an age.", "Give a number and a unit, such as 30m, 12h, 1d or 2w; or 0."
-        )
-    return sum(float(amount) * seconds for (amount, _), seconds in zip(parts, units, strict=True))
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 def age_in_words(seconds: float) -> str:
-    name = next((name for name in ("days", "hours", "minutes") if seconds >= _UNITS[name]), "seconds")
-    return f"{int(seconds // _UNITS[name])}{name[0]}"
+    unit = next((unit for unit, size in _UNITS.items() if seconds >= size), "s")
+    return f"{int(seconds // _UNITS[unit])}{unit}"
 
 
 def preamble(record: Record, remote: str) -> str:

@@ -7,9 +7,6 @@ import pytest
 from lab import GUARD, write_script
 from workspace_lab import BOOBY_TRAP, KINDS, commit, git, listed, merge, needs_wall, new, running, started, sweep
 
-from guard.core.errors import UsageError
-from guard.workspaces.wording import parse_age
-
 LIBRARY = """
 git init -q "$TOP/lib"; (cd "$TOP/lib"; echo lib > code; echo .env > .gitignore; git add .; git commit -qm lib)
 git submodule -q add "$TOP/lib" deps/lib; git commit -qm submodule; git push -q
@@ -46,6 +43,8 @@ WORK_IN_A_CLONE = {
     "note": ("git notes add -m remark", "refs/notes/commits"),
     "own-worktree": ('git worktree add -q --detach "$TMPDIR/side"', "worktrees of its own"),
     "forged-merge": ("git commit -q --allow-empty -m x; git update-ref refs/remotes/origin/main HEAD", "not merged"),
+    "own-exclude": ("mkdir dist; touch dist/new.py; echo dist/ >> .git/info/exclude", "may be hiding"),
+    "huge": ("truncate -s 1T file", "uncommitted change (file)"),
     "broken-ref": ("echo garbage > .git/refs/heads/side", "cannot be checked"),
 }
 WORK_IN_A_SUBMODULE = {
@@ -132,6 +131,60 @@ def test_merely_pushed_work_goes_only_when_asked(protected, kind):
     assert listed(protected) == {} and not list(protected.git_dir.glob("guard-borrowed/*"))
 
 
+def test_a_clones_word_that_it_has_pushed_loses_no_commit(protected):
+    tip = commit(protected, path := new(protected, "fix", "reference"))
+    protected.sh("git update-ref refs/remotes/origin/fix HEAD", path)
+    protected.sh(f"git fetch -q {sweep(protected, '--pushed')['fix']['trash']}/commits.bundle fix:fix")
+    assert git(protected, "rev-parse fix") == tip
+
+
+def test_a_blobless_clone_that_is_ahead_of_the_primary_is_collected_after_a_fetch_and_swept(protected):
+    path, idle = new(protected, "fix", "blobless"), new(protected, "idle", "blobless")
+    protected.sh('git clone -q -b main "$TOP/origin.git" "$TOP/colleague"')
+    for text in ("two", "three"):
+        commit(protected, protected.top / "colleague", "file", text)
+    protected.sh("git push -q", protected.top / "colleague")
+    for clone in (path, idle):
+        protected.sh("git pull -q origin main", clone)
+    tip = commit(protected, path)
+    assert sweep(protected, "--pushed")["idle"]["action"] == "removed"
+    assert "git fetch" in protected.guard("workspace", "collect", "fix", status=3).stderr
+    protected.sh("git fetch -q; guard workspace collect fix; git fsck --strict")
+    assert git(protected, "rev-parse fix") == tip
+
+
+def test_a_stash_made_in_a_worktree_outlives_it(lab):
+    lab.sh("echo two > file; git stash -q", lab.worktree)
+    assert sweep(lab)["app-task"]["action"] == "removed"
+    assert git(lab, "show stash:file") == "two"
+
+
+@pytest.mark.parametrize("kind", ["worktree", "full"])
+def test_a_base_is_no_work_for_as_long_as_the_primary_holds_it(protected, kind):
+    for name in ("held", "dropped"):
+        protected.sh(f"git branch base-{name} $(git commit-tree -p HEAD -m {name} HEAD^{{tree}})")
+        new(protected, name, kind, "--base", f"base-{name}~0")
+    protected.sh("git branch -qD base-dropped")
+    assert {name: row["state"] for name, row in listed(protected).items()} == {
+        "held": "unchanged",
+        "dropped": "unpushed",
+    }
+
+
+def test_two_sweeps_at_once_remove_each_workspace_once(lab):
+    for number in range(3):
+        new(lab, f"n{number}")
+    argv = [GUARD, "workspace", "sweep", "--min-age", "0", "--yes"]
+    with started(lab, argv, lab.main) as first, started(lab, argv, lab.main) as second:
+        assert (first.communicate()[0] + second.communicate()[0]).count("Removed") == 4
+    assert (first.returncode, second.returncode) == (0, 0)
+
+
+def test_worktrees_inside_the_primary_or_each_other_go_from_the_inside_out(lab):
+    lab.sh("git worktree add -q --track -b test test origin/main; git worktree add -q test/inner")
+    assert {row["action"] for row in sweep(lab).values()} == {"removed"}
+
+
 def test_without_yes_it_only_shows_and_the_command_that_it_names_works(lab):
     shown = lab.guard("workspace", "sweep", "--min-age", "0 s").stdout
     assert f"Would remove {lab.worktree}: merged" in shown and lab.worktree.exists()
@@ -150,17 +203,9 @@ def test_age_counts_from_the_last_change_of_any_file(lab):
     assert not lab.worktree.exists()
 
 
-@pytest.mark.parametrize(
-    ("text", "seconds"), [("0", 0), ("1d", 86400), (" 2 Hours", 7200), ("1h30m", 5400), ("1.5w", 907200), ("5min", 300)]
-)
-def test_ages_as_people_type_them(text, seconds):
-    assert parse_age(text) == seconds
-
-
-@pytest.mark.parametrize("text", ["", "7", "-1d", "1 month", "d", "1d or so", "nan"])
-def test_an_unclear_age_is_refused(text):
-    with pytest.raises(UsageError, match="is not an age"):
-        parse_age(text)
+def test_an_age_without_a_unit_removes_nothing(lab):
+    assert "Give a unit" in lab.guard("workspace", "sweep", "--min-age", "7", "--yes", status=2).stderr
+    assert lab.worktree.exists()
 
 
 def test_ignored_files_go_to_the_trash_for_a_fortnight_and_dependencies_do_not(lab):
@@ -254,7 +299,9 @@ def test_an_unapproved_exclude_pattern_cannot_make_work_disposable(protected):
 def test_an_unreadable_folder_keeps_a_workspace(lab):
     lab.sh("mkdir closed; touch closed/notes; chmod 0 closed", lab.worktree)
     lab.obey_permissions()
-    assert "Permission denied" in sweep(lab)["app-task"]["reason"]
+    lab.sh('git worktree add -q "$TOP/shut/in"; chmod 600 "$TOP/shut"')
+    swept = sweep(lab)
+    assert "Permission denied" in swept["app-task"]["reason"] and "may not be entered" in swept["in"]["reason"]
 
 
 @needs_wall
@@ -331,12 +378,12 @@ def test_list_shows_every_worktree_and_clone(protected):
     (protected.main / ".claude/worktrees/own/big").write_bytes(os.urandom(3_000_000))
     commit(protected, clone := new(protected, "spike", "reference"))
     new(protected, "look", "worktree", "--read-only")
-    with started(protected, ["cat"], clone) as process:
+    with started(protected, ["cat"], clone), started(protected, ["cat"], clone, env={"AI_AGENT": "robot"}) as process:
         rows = [" ".join(line.split()) for line in protected.guard("workspace", "list").stdout.splitlines()]
     assert rows[0] == "Name Kind Branch State Age Size In it Path"
     assert rows[1].startswith("look worktree, read-only look unchanged ")
     assert rows[2].startswith("spike reference spike unpushed ") and rows[2].endswith(
-        f"cat (pid {process.pid}) {clone}"
+        f"robot (pid {process.pid}) +1 {clone}"
     )
     assert rows[3].startswith("own worktree own dirty ") and " 3.0 MB " in rows[3]
 

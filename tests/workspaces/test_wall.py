@@ -71,8 +71,7 @@ def test_a_reader_can_read_and_write_only_its_temporary_folder(lab, clone, where
 @pytest.mark.parametrize("kind", CLONES)
 def test_all_of_git_works_quietly_in_a_clone(protected, kind):
     protected.sh('git config --global trace2.eventTarget "$XDG_RUNTIME_DIR/trace/"; mkdir "$XDG_RUNTIME_DIR/trace"')
-    for key, path in (("trace2.perfTarget", f"{protected.state}/"), ("include.path", protected.state / "tracing")):
-        git(protected, f"config --global {key} {path}")
+    git(protected, f"config --global trace2.perfTarget {protected.state}/")
     script = """
         echo a > a; git add a; git commit -qm a; git push -qu origin fix; git pull -q; git fetch -q --prune
         echo b > a; git stash -q; git stash pop -q; git commit -qam b; git rebase -q --force-rebase origin/main
