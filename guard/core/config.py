@@ -31,8 +31,8 @@ def split_key(key: str) -> tuple[str, str, str]:
 
 def key_shape(key: str) -> str:
     """`remote.origin.url` has the shape `remote.*.url`."""
-    section, _, name = split_key(key)
-    return f"{section}.*.{name}" if key.count(".") > 1 else key
+    first, last = key.find("."), key.rfind(".")
+    return f"{key[:first]}.*{key[last:]}" if first < last else key
 
 
 def by_key(config: Iterable[Item]) -> dict[str, Values]:

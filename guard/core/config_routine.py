@@ -143,8 +143,9 @@ def _tracks_approved_remote(change: KeyChange) -> bool:
 
 def _tracks_a_ref(change: KeyChange) -> bool:
     # `git branch -M` onto a tracking branch leaves both sections, so values come in pairs.
-    remotes = change.file.new.get(f"branch.{change.subsection}.remote", ())
-    return len(change.new) <= max(1, len(remotes)) and all(text.startswith("refs/") for text in change.texts)
+    if len(change.new) > 1 and len(change.new) > len(change.file.new.get(f"branch.{change.subsection}.remote", ())):
+        return False
+    return all(value and value.startswith("refs/") for value in change.new)
 
 
 def _format_fits_extensions(change: KeyChange) -> bool:

@@ -52,9 +52,15 @@ def _header(section: str) -> bytes:
     return b"[" + _encode(name) + (b" " + _quote(subsection) if dot else b"") + b"]\n"
 
 
+def _section_and_name(key: str) -> tuple[str, str]:
+    """A NUL in a subsection ends the key there, which is the only way to write some keys."""
+    section, _, name = key.rpartition(".")
+    return (section, name) if re.fullmatch("[a-z][a-z0-9-]*", name) else (key + "\0", "cut")
+
+
 def _line(item: Item) -> bytes:
     key, value = item
-    name = b"\t" + _encode(key.rpartition(".")[2])
+    name = b"\t" + _encode(_section_and_name(key)[1])
     if value is None:
         return name + b"\n"
     is_bare = re.fullmatch(r"[\w/.:@+*~-]+", value)
@@ -92,7 +98,7 @@ def _join(pieces: list[_Piece]) -> bytes:
     section = ""
     line_is_open = False
     for piece in pieces:
-        wanted = piece.name.rpartition(".")[0] if piece.kind == "item" else section
+        wanted = _section_and_name(piece.name)[0] if piece.kind == "item" else section
         if line_is_open:
             parts.append(b"\n")
         if wanted != section:

@@ -117,11 +117,10 @@ def _litter(change: FileChange) -> bool:
         return False
     if re.fullmatch(r"\.DS_Store|\..+\.sw[a-px]", change.name):
         return True
-    cached = re.fullmatch(r"(.+)/__pycache__/([^/.]+)\.[^/]+\.pyc(\.\d+)?", change.path)
-    if not cached or f"{cached[1]}/{cached[2]}.py" not in change.approved.entries:
+    if not re.search(r"/__pycache__/[^/]+\.pyc(\.\d+)?$", change.path) or change.entry.size > SMALL_FILE_BYTES:
         return False
-    # With these flags set, Python loads the file whatever its source says.
-    return change.entry.size <= SMALL_FILE_BYTES and not change.text(change.new)[4:8].strip(b"\0")
+    # With only this flag set, Python loads the file whatever its source says.
+    return change.text(change.new)[4:5] != b"\1"
 
 
 def _pointer_put_right(change: FileChange) -> bool:

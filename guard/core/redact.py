@@ -102,7 +102,7 @@ _SECRETS: tuple[tuple[str, Callable[[re.Match[str]], str]], ...] = (
     (r"cookie:[^\n\"']++", _mask_cookies),
     (rf"(?:authorization|[-_]token|[-_]key)[\"']?:[ \t]*+(?:{_SCHEME}[ \t]++)?+(?!//){_VALUE}", _mask_value),
     (rf"\b(?:bearer|basic)[ \t]++(?=\S{{6}}){_VALUE}", _mask_random_value),
-    (rf"{_SECRET_NAME}[\"']?[ \t]*+[=:][ \t]*+(?!//|[\"']?{_SCHEME} ){_VALUE}", _mask_value),
+    (rf"(?:{_SECRET_NAME}|_key)[\"']?[ \t]*+[=:][ \t]*+(?!//|[\"']?{_SCHEME} ){_VALUE}", _mask_value),
     (rf"\s-[-\w]{{0,40}}{_SECRET_NAME}[ \t]++(?!-){_VALUE}", _mask_value),
     (rf"\s(?:-u|--user)[ \t=]++[\"']?[\w.@-]{{0,200}}+:{_VALUE}", _mask_value),
     (rf"\bsshpass[ \t]++-p[ \t]*+{_VALUE}", _mask_value),
@@ -145,7 +145,7 @@ def safe_value(key: str, value: str) -> str:
         if re.fullmatch(_SECRET_KEY, key):
             return MASK
         if key.lower().endswith((".url", ".pushurl", ".proxy")):
-            value = re.sub(r"\A(https?://[\w.%+-]+:)[^/\s]+(?=@)", rf"\g<1>{MASK}", value)
+            value = re.sub(r"\A((?:https?://)?[\w.%+-]+:)[^/\s]+(?=@)", rf"\g<1>{MASK}", value)
     return safe_text(value)
 
 

@@ -108,14 +108,20 @@ class Follower:
             if (base or os.path.isabs(named)) and not is_within(folder := named_path(base, named), but_not_in):
                 self._add_hooks(folder, scope)
                 if os.path.basename(folder) == "_":
-                    self._add_hooks(os.path.dirname(folder), scope)  # husky's shims run the scripts beside `_`
+                    self._add_by_name(os.path.dirname(folder), scope)  # husky's shims run the scripts beside `_`
 
     def _add_hooks(self, path: str, scope: str) -> None:
         held = (self._repo.git_dir, os.path.expanduser("~"), *(t.root for t in self._places.worktrees.values()))
         # A folder that holds a whole checkout or home is mostly not hooks.
         is_too_wide = any(is_within(inner, locate.real_path(path)) for inner in (*held, self._repo.primary) if inner)
-        for place in [os.path.join(path, name) for name in sorted(HOOK_NAMES)] if is_too_wide else [path]:
-            self._places.add_root(Root(self._repo.relative(place), "hook", scope))
+        if is_too_wide:
+            self._add_by_name(path, scope)
+        else:
+            self._places.add_root(Root(self._repo.relative(path), "hook", scope))
+
+    def _add_by_name(self, folder: str, scope: str) -> None:
+        for name in sorted(HOOK_NAMES):
+            self._places.add_root(Root(self._repo.relative(os.path.join(folder, name)), "hook", scope))
 
     def follow_links(self) -> None:
         followed: set[str] = set()

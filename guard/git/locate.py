@@ -43,7 +43,11 @@ def real_path(path: str) -> str:
 
 
 def resolve(folder: str, named: str) -> str:
-    return "" if not named or "\0" in named else real_path(os.path.join(folder, named))
+    if not named or "\0" in named:
+        return ""
+    real = real_path(path := os.path.join(folder, named))
+    # Python steps back out of `absent/..`, and the kernel does not.
+    return real if os.path.lexists(path) or not os.path.lexists(real) else ""
 
 
 def dot_git_target(checkout: str, text: str) -> str:

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from guard.core.config import Config
 from guard.core.errors import GuardError
@@ -76,6 +76,7 @@ class _RecentConfigs:
     """A watcher meets the same few texts again and again. Bounded by their length."""
 
     _MAX_BYTES = 2 << 20
+    _OVERHEAD_BYTES = 2048
     _MIN_COUNT = 4
 
     def __init__(self) -> None:
@@ -85,14 +86,34 @@ class _RecentConfigs:
 
     def parse(self, text: bytes) -> Config | None:
         digest = digest_of(text)
-        known = self._parsed.get(digest) or (_parse(text), len(text) + 2048)
+        known = self._parsed.get(digest)
+        config = known[0] if known else _parse(text)
+        self._keep(digest, config, len(text))
+        return config
+
+    def parse_ahead(self, texts: Iterable[bytes]) -> None:
+        """One git process for many small files, such as those of a submodule in every worktree."""
+        # A file with an open last line can read differently once something follows it.
+        whole = {digest_of(text): text for text in texts if text.endswith(b"\n")}
+        unknown = {digest: text for digest, text in whole.items() if digest not in self._parsed}
+        if len(unknown) < 2:
+            return
+        border = f"border-{os.urandom(8).hex()}"
+        # The blank line ends a value that a last backslash would continue.
+        config = _parse(b"".join(b"%b\n[%b]\nend\n" % (text, border.encode()) for text in unknown.values()))
+        ends = [number for number, (key, _) in enumerate(config or ()) if key.startswith(border)]
+        # Otherwise one is broken, or has a key before any section. Each is then parsed when it is needed.
+        if config and len(ends) == len(unknown):
+            for (digest, text), last, end in zip(unknown.items(), (-1, *ends), ends, strict=False):
+                self._keep(digest, config[last + 1 : end], len(text))
+
+    def _keep(self, digest: str, config: Config | None, length: int) -> None:
         with self._lock:
-            if self._parsed.pop(digest, None) is None:
-                self._bytes += known[1]
-            self._parsed[digest] = known
+            self._bytes -= self._parsed.pop(digest, (None, 0))[1]
+            self._parsed[digest] = config, length + self._OVERHEAD_BYTES
+            self._bytes += length + self._OVERHEAD_BYTES
             while self._bytes > self._MAX_BYTES and len(self._parsed) > self._MIN_COUNT:
                 self._bytes -= self._parsed.pop(next(iter(self._parsed)))[1]
-        return known[0]
 
 
 def _parse(text: bytes) -> Config | None:
@@ -106,4 +127,5 @@ def _parse(text: bytes) -> Config | None:
     return None if done.returncode else tuple((key, value if has_value else None) for key, has_value, value in records)
 
 
-parse_config = _RecentConfigs().parse
+_recent = _RecentConfigs()
+parse_config, parse_ahead = _recent.parse, _recent.parse_ahead

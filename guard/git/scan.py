@@ -16,7 +16,10 @@ from guard.git import locate
 from guard.git.facts import digests_in
 from guard.git.follow import Follower, IncludeCycleError, named_path
 from guard.git.places import Places
+from guard.git.run import parse_ahead
 from guard.git.view import global_config_files, read_global_config
+
+_SMALL_CONFIG_BYTES = 4096
 
 
 def capture_for_inspection(places: Places, *, hook_keys_only: bool = False) -> Snapshot:
@@ -41,7 +44,10 @@ def capture_for_inspection(places: Places, *, hook_keys_only: bool = False) -> S
 def _check_checkouts(places: Places, known: Mapping[str, Worktree]) -> None:
     for scope, checkout in known.items():
         places.pointers.check_checkout(scope, checkout, places.submodules)
-    for scope in set(places.submodules) - known.keys():
+    new = set(places.submodules) - known.keys()
+    entries = (places.entries.get(scope + "config") for scope in new)
+    parse_ahead(places.facts.content(e) for e in entries if e and e.kind == "file" and e.size <= _SMALL_CONFIG_BYTES)
+    for scope in new:
         configs = (config_of(places.entries.get(scope + name), places.facts) for name in ("config", "config.worktree"))
         named = by_key(item for config in configs for item in config or ()).get("core.worktree", ("",))[-1]
         if folder := locate.resolve(places.repo.absolute(scope), named or ""):

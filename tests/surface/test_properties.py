@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from guard.core import config_text, patterns
 from guard.core.config import by_key
-from guard.git.run import parse_config
+from guard.git.run import _RecentConfigs, parse_config
 
 branches = st.sampled_from(["main", "task", "a.b", 'q"x\\', "ü/n", "Main"])
 words = st.text('ab #;"\\=\n[]é', max_size=6)
@@ -105,6 +105,7 @@ config_texts = st.builds(
 @settings(max_examples=150)
 @given(source=config_texts, onto=config_texts, choice=st.lists(st.booleans(), min_size=1))
 @example(source=b"k=1\n[a]\nk=1\n", onto=b"[a]\nj=1\n", choice=[True, False])
+@example(source=b'[a "\0"]k=1\n[a "K\0"]k=1\n', onto=b"[b]j\n", choice=[True, True, False])
 def test_keys_move_between_any_two_texts_that_git_accepts(source, onto, choice):
     if parse_config(source) is None or parse_config(onto) is None:
         assert parse_config(config_text.salvage(onto, parse_config)) is not None
@@ -116,6 +117,17 @@ def test_keys_move_between_any_two_texts_that_git_accepts(source, onto, choice):
 
     added = (("hook.x.command", 'a "b" \\ # c'),)
     assert parse_config(config_text.with_items(onto, added)) == (*parse_config(onto), *added)
+
+
+AWKWARD_TEXTS = [b"end\n[a]k\n", b"[a]k=1\r", b"[a]k\r", b"[a]k=\\\r", b'[a]k="\\', b'[a]k="a\r']
+
+
+@given(texts=st.lists(config_texts | st.sampled_from(AWKWARD_TEXTS), max_size=3))
+@example(texts=[b"[a]k\r", b"[a]k=\\\r"])
+def test_files_parsed_together_read_as_each_does_alone(texts):
+    together = _RecentConfigs()
+    together.parse_ahead(texts)
+    assert [together.parse(text) for text in texts] == [_RecentConfigs().parse(text) for text in texts]
 
 
 EXCLUDE_LINES = [
