@@ -1,7 +1,6 @@
 """Reads places into entries: the ones that every git directory has, and any that it is given."""
 
 import os
-import stat
 from itertools import islice
 
 from guard.core.file_rules import is_bookkeeping
@@ -20,7 +19,7 @@ from guard.core.snapshot import (
 from guard.git.facts import RepoFacts
 from guard.git.locate import real_path
 from guard.git.pointers import Pointers
-from guard.git.reader import DigestCache, Lookout, read_entry
+from guard.git.reader import DigestCache, Lookout, is_file_or_absent, read_entry
 
 GATE_SCRIPT = "guard-gate"
 CHAINED_HOOKS = "hooks.chained"
@@ -114,27 +113,29 @@ class Places:
         if depth >= MAX_FOLDER_DEPTH or len(found) + len(names) > MAX_FOLDER_ENTRIES:
             raise _TooLargeError
         is_info = role == "info" and depth == 0
-        children = {name: self._size_of_file(f"{path}/{name}") for name in names}
-        children = {n: size for n, size in children.items() if not (is_info and size is not None and is_bookkeeping(n))}
+        children = [name for name in names if not (is_info and self._is_bookkeeping(f"{path}/{name}"))]
         # Sparse files cost nothing to make and minutes to read. One that is too large alone is not read.
-        self._bytes_left -= sum(size for size in children.values() if size and size <= MAX_FILE_BYTES)
+        sizes = (self._size(f"{path}/{name}") for name in children)
+        self._bytes_left -= sum(size for size in sizes if size <= MAX_FILE_BYTES)
         if self._bytes_left < 0:
             raise _TooLargeError
         # A team's hooks folder is often a clone, as lefthook's remote configs are. Its git directory is no hook.
         if path.startswith("/") or os.path.dirname(path).endswith("info/lefthook-remotes"):
-            children.pop(".git", None)
+            children = [name for name in children if name != ".git"]
         for name in children:
             self._descend(f"{path}/{name}", _INFO_ROLES.get(name, role) if is_info else role, scope, found, depth + 1)
 
-    def _size_of_file(self, path: str) -> int | None:
-        """None for anything but a regular file. One that has just gone counts as empty."""
-        if entry := self._overlay.get(path):
-            return entry.size if entry.kind == "file" else None
+    def _is_bookkeeping(self, path: str) -> bool:
+        """Git and lefthook would wait on a FIFO of such a name, or write through a link."""
+        if self._overlay.get(path) or not is_bookkeeping(os.path.basename(path)):
+            return False
+        return is_file_or_absent(self.repo.absolute(path))
+
+    def _size(self, path: str) -> int:
         try:
-            info = os.lstat(self.repo.absolute(path))
+            return os.lstat(self.repo.absolute(path)).st_size
         except OSError:
             return 0
-        return info.st_size if stat.S_ISREG(info.st_mode) else None
 
     def _list(self, path: str) -> list[str] | None:
         """None if the folder may not be read."""

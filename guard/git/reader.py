@@ -27,6 +27,13 @@ class Lookout(Protocol):
     def file(self, path: str, role: Role) -> None: ...
 
 
+def is_file_or_absent(path: str) -> bool:
+    try:
+        return stat.S_ISREG(os.lstat(path).st_mode)
+    except OSError:
+        return True
+
+
 def read_entry(
     path: str, role: Role, scope: str, contents: dict[str, bytes], cache: DigestCache | None = None
 ) -> Entry | None:
