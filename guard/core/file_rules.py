@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from guard.core import hooks, patterns
+from guard.core import gate_rules, hooks, patterns
 from guard.core.facts import Facts
 from guard.core.finding import Risk
 from guard.core.snapshot import (
@@ -111,6 +111,13 @@ def _approved_shim_under_another_name(change: FileChange) -> bool:
     return any(s and s.runnable and hooks.renamed_shim(change.shim_text(s), change.name) == text for s in siblings)
 
 
+def _manager_rewrote_its_shim(change: FileChange) -> bool:
+    is_hook = change.entry.role == "hook" and not change.in_new_git_dir
+    return is_hook and gate_rules.is_managers_rewrite(
+        change.path, change.new, change.approved.entries, change.shim_text
+    )
+
+
 def _litter(change: FileChange) -> bool:
     """What Finder and vim leave behind, and what Python writes when it runs a hook."""
     if not change.is_between_files or (change.new and change.new.runnable):
@@ -134,6 +141,7 @@ ROUTINE: tuple[Callable[[FileChange], bool], ...] = (
     _template_file,
     _lfs_hook,
     _approved_shim_under_another_name,
+    _manager_rewrote_its_shim,
     _litter,
 )
 

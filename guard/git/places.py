@@ -4,6 +4,7 @@ import os
 from itertools import islice
 
 from guard.core.file_rules import is_bookkeeping
+from guard.core.gate_text import CHAINED_HOOKS, GATE_SCRIPT
 from guard.core.snapshot import (
     MAX_FILE_BYTES,
     MAX_FOLDER_BYTES,
@@ -20,9 +21,6 @@ from guard.git.facts import RepoFacts
 from guard.git.locate import real_path
 from guard.git.pointers import Pointers
 from guard.git.reader import DigestCache, Lookout, is_file_or_absent, read_entry
-
-GATE_SCRIPT = "guard-gate"
-CHAINED_HOOKS = "hooks.chained"
 
 _GIT_DIR_PARTS: dict[str, Role] = {
     "config": "config",
