@@ -14,6 +14,7 @@ from guard.git.follow import named_path
 from guard.git.history import borrow_from, copy_shallow_roots, lay_out, write_text
 from guard.git.objects import duplicate_objects, link_or_copy, pack_without_old_blobs
 from guard.git.trusted import checkout_config, git_in
+from guard.integrations.gate_placement import without_gate
 from guard.protection.inspection import Inspection
 from guard.store.store import Store
 from guard.workspaces import tree
@@ -45,7 +46,8 @@ def release_borrowed(record: Record) -> None:
 def make_clone(store: Store, record: Record, inspection: Inspection, trunk: Trunk) -> None:
     repo, clone = record.repo, Repo(f"{record.path}/.git", record.path)
     facts = inspection.facts
-    snapshot = inspection.snapshot
+    # The gate checks the primary against its baseline, which is neither the clone's nor in sight behind the wall.
+    snapshot = inspection.snapshot.with_plan(without_gate(inspection.snapshot, facts))
     refs = {n: t for n, t in trunk.refs.under("refs/remotes/", "refs/tags/").items() if n not in trunk.refs.symbolic}
     # Scripts and agents expect the default branch to be there, as after `git clone`.
     refs |= {f"refs/heads/{trunk.branch}": trunk.refs.ids[name] for name in trunk.names[:1]}
@@ -59,7 +61,8 @@ def make_clone(store: Store, record: Record, inspection: Inspection, trunk: Trun
         write_text(f"{folder}/HEAD", f"ref: {default}\n")
     for path, entry in sorted(snapshot.entries.items()):
         if path.partition("/")[0] in ("hooks", "info"):
-            _place(f"{clone.git_dir}/{path}", entry, facts)
+            own = entry._replace(target=_own_copy(entry.target, record, snapshot))
+            _place(f"{clone.git_dir}/{path}", own, facts)
     _carry_identity(repo, clone)
 
     # A relative hooks folder would be the new checkout's own, which nobody approved.
@@ -94,6 +97,8 @@ def _config_for(record: Record, snapshot: Snapshot, facts: RepoFacts, trunk: Tru
             yield key, named_path(repo.git_dir, value)
         elif value and key_shape(key) in ("remote.*.url", "remote.*.pushurl") and re.match(r"\.\.?(/|$)", value):
             yield key, named_path(repo.path, value)
+        elif value and key == "core.hookspath" and value.startswith(("/", "~")):
+            yield key, _own_copy(named_path("/", value), record, snapshot)
         elif key in _KEPT_EXTENSIONS or not any(fnmatchcase(key, pattern) for pattern in _LEFT_OUT):
             yield key, value
     if f"refs/remotes/{trunk.remote}/{trunk.branch}" in trunk.refs.ids:
@@ -102,6 +107,16 @@ def _config_for(record: Record, snapshot: Snapshot, facts: RepoFacts, trunk: Tru
     if record.kind == "blobless":
         yield f"remote.{trunk.remote}.promisor", "true"
         yield f"remote.{trunk.remote}.partialclonefilter", "blob:none"
+
+
+def _own_copy(path: str, record: Record, snapshot: Snapshot) -> str:
+    """Where the clone has these hooks of the primary's. Without a copy, the path as it is."""
+    repo = record.repo
+    if is_within(path, f"{repo.git_dir}/hooks"):
+        return f"{record.path}/.git{path.removeprefix(repo.git_dir)}"
+    if is_within(path, repo.primary) and any(is_within(hidden, path) for hidden in snapshot.hidden):
+        return record.path + path.removeprefix(repo.primary)
+    return path
 
 
 def _config_in(path: str, snapshot: Snapshot, facts: RepoFacts) -> Config:

@@ -38,6 +38,33 @@ def test_a_clone_does_not_depend_on_the_primarys_gate(protected):
     assert not protected.holds("grep -rIl guard-gate .git", clone)
 
 
+@pytest.mark.needs("husky")
+def test_husky_runs_in_a_clone_without_the_gate(lab):
+    write_script(lab.main / ".husky/pre-push", 'echo "$PWD" >> "$TOP/calls"')
+    lab.sh('git add .; git commit -qm husky; git push -q; husky; git config core.hooksPath "$MAIN/.husky/_"')
+    lab.guard("protect", "--yes")
+    clone = new(lab, "fix", "reference")
+    assert lab.sh("git push -q origin fix", clone).stderr == ""
+    assert (lab.top / "calls").read_text() == f"{clone}\n"
+    assert sweep(lab)["fix"]["action"] == "removed"
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        'git config core.hooksPath "$G/hooks"; cp "$TOP/hook" .git/hooks/pre-push',
+        'ln -s "$TOP/hook" .git/hooks/pre-push',
+        'mkdir .git/hooks/lib; cp "$TOP/hook" .git/hooks/lib; ln -s lib/hook .git/hooks/pre-push',
+    ],
+    ids=["absolute hooksPath", "link out", "link within"],
+)
+def test_a_hook_that_shares_its_place_with_the_gate_runs_in_a_clone(lab, setup):
+    write_script(lab.top / "hook", "echo checked >&2")
+    lab.sh(setup)
+    lab.guard("protect", "--yes")
+    assert lab.sh("git push -q origin fix", new(lab, "fix", "full")).stderr == "checked\n"
+
+
 def test_linked_and_ignored_hooks_run_in_a_clone(lab):
     write_script(lab.main / "scripts/check", 'echo linked >> "$TOP/calls"')
     lab.sh("ln -s ../../scripts/check .git/hooks/pre-commit")

@@ -215,6 +215,7 @@ def test_odd_characters_in_the_repositorys_path(tmp_path):
 
 def test_new_collect_and_sweep_are_silent_under_a_reverting_watcher(protected):
     protected.sh("git sparse-checkout set; git sparse-checkout disable")
+    protected.guard("install", "--no-service", "--yes")
     with protected.watching():
         for kind in KINDS:
             commit(protected, new(protected, kind, kind), kind)
@@ -225,4 +226,7 @@ def test_new_collect_and_sweep_are_silent_under_a_reverting_watcher(protected):
         assert [row["action"] for row in sweep(protected).values()] == ["removed"] * 5
         protected.settle()
     assert protected.incidents() == [] and protected.findings() == []
+    assert not [
+        entry for entry in protected.journal() if entry.get("alert") and entry["kind"] not in ("approval", "change")
+    ]
     assert not list(protected.top.glob("*app-*"))

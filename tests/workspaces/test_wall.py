@@ -1,5 +1,6 @@
 import contextlib
 import ctypes
+import json
 import os
 import socket
 import sys
@@ -70,8 +71,8 @@ def test_a_reader_can_read_and_write_only_its_temporary_folder(lab, clone, where
 
 @pytest.mark.parametrize("kind", CLONES)
 def test_all_of_git_works_quietly_in_a_clone(protected, kind):
-    protected.sh('git config --global trace2.eventTarget "$XDG_RUNTIME_DIR/trace/"; mkdir "$XDG_RUNTIME_DIR/trace"')
-    git(protected, f"config --global trace2.perfTarget {protected.state}/")
+    protected.guard("install", "--no-service", "--yes")
+    protected.sh('mkdir "$TOP/traces"; git config --global trace2.perfTarget "$TOP/traces/"')
     script = """
         echo a > a; git add a; git commit -qm a; git push -qu origin fix; git pull -q; git fetch -q --prune
         echo b > a; git stash -q; git stash pop -q; git commit -qam b; git rebase -q --force-rebase origin/main
@@ -209,6 +210,28 @@ def test_no_allowance_can_open_the_surface_or_guard(lab, clone):
     assert "presets are caches" in inside(lab, clone, '"$PLANT"', "--allow-write", "cache", status=2).stderr
     change_settings(lab, '[run]\nallow_write = ["relative"]\n')
     assert "absolute path" in inside(lab, clone, '"$PLANT"', status=2).stderr
+
+
+def test_claudes_hooks_let_it_work_behind_the_wall(lab, clone):
+    lab.guard("install", "--no-service", "--agent", "claude-code", "--yes")
+    hooks = json.loads((lab.home / ".claude/settings.json").read_text())["hooks"]
+    for event, tool in (("PreToolUse", {"file_path": f"{clone}/file"}), ("PostToolUse", {"command": "ls"})):
+        hook = hooks[event][0]["hooks"][0]
+        argv = [hook["command"], *hook["args"]] if "args" in hook else ["sh", "-c", hook["command"]]
+        call = json.dumps({"hook_event_name": event, "cwd": str(clone), "tool_input": tool})
+        assert lab.guard("run", "--allow-write", "claude", "--", *argv, cwd=clone, stdin=call).stderr == ""
+
+
+@pytest.mark.needs("ssh")
+def test_ssh_accepts_the_systems_config_snippets(lab, clone):
+    """They are root's, and behind the wall root's files look like nobody's."""
+    if not os.path.isdir(snippets := "/etc/ssh/ssh_config.d"):
+        pytest.skip("this system has no folder of ssh snippets")
+    lab.sh("mkdir snippets; echo 'Port 2222' > snippets/port.conf; chmod 666 snippets/port.conf", lab.top)
+    lab.prefix = ["bwrap", "--dev-bind", "/", "/", "--ro-bind", str(lab.top / "snippets"), snippets]
+    show = f"echo 'Include {snippets}/*.conf' > config; ssh -F config -G localhost"
+    assert "Bad owner or permissions" in lab.sh(show, clone, status=255).stderr
+    assert "port 2222" in inside(lab, clone, show).stdout
 
 
 def test_a_command_can_build_a_sandbox_of_its_own(lab, clone):
