@@ -92,7 +92,9 @@ class Courier:
             self._desktop_since = ""
         for id_, (lane, _) in list(self._lanes.items()):
             if lane.is_finished:
-                del self._lanes[id_]
+                # A row that could not be deleted must not be delivered over and over.
+                if id_ not in wanted or wanted[id_].last != lane.subscription.last:
+                    del self._lanes[id_]
             elif id_ in wanted:
                 lane.subscription = wanted[id_]
             elif lane.subscription.last is None:

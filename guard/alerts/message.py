@@ -191,7 +191,7 @@ def _commands(entry: JournalEntry, repo: str) -> list[tuple[str, str]]:
     if entry["kind"] == "test" or (entry["kind"] != "change" and entry.get("fix")):
         return []
     # A command is never cut short, so a path that would not fit, or would not survive chat, is left out.
-    path = f" {quote(repo)}" if re.fullmatch(r"/[\w ./+-]{1,100}", repo) else ""
+    path = f" {quote(repo)}" if re.fullmatch(r"(?i)(?!.*(www\.|  ))/[\w ./+-]{1,100}", repo) else ""
     if entry["kind"] == "summary":
         return [("List them", f"guard log{path} -n {min(int(entry['count']), 10**9) + 10}")]
     if entry["kind"] != "change":

@@ -75,6 +75,8 @@ def _align(store: Store, database: sqlite3.Connection) -> None:
         envelope, current = read_or_empty(path, _MAX_ENVELOPE_BYTES), approved_subscriptions(store)
         if envelope == read_or_empty(path, _MAX_ENVELOPE_BYTES):
             break
+    if not envelope:
+        return  # the settings were deleted, and only an approval removes a destination
     rows = dict(database.execute("SELECT destination, last FROM outbox"))
     for target, since, _ in current:
         if target.id not in rows:

@@ -12,6 +12,8 @@ _CROWDS = ((5, 3.0), (30, 60.0))
 _MOST_CAUGHT_UP_SINGLY = 20
 _REPEATS_SENT_SINGLY = 3
 _FIRST_HOLD_SECONDS = 5.0
+# So long without an alert ends a storm.
+_LULL_SECONDS = 10.0
 # Noise must not hide something new for long.
 _LONGEST_HOLD_OF_NEWS_SECONDS = 30.0
 _LONGEST_HOLD_SECONDS = 600.0
@@ -49,6 +51,9 @@ class Pace:
             self._subjects.clear()
         is_repeat = all(self._subjects[alert.subject] >= _REPEATS_SENT_SINGLY for alert in alerts)
         has_news = any(alert.subject not in self._subjects for alert in alerts)
+        if has_news and self._hold and alerts[0].time - self._times[-1] > _LULL_SECONDS:
+            self._times.clear()
+            self._hold = 0
         hold = self._hold or _FIRST_HOLD_SECONDS
         hold = min(hold, _LONGEST_HOLD_OF_NEWS_SECONDS) if has_news else hold
         if is_repeat or (self._hold and quiet < hold) or self._is_crowded(alerts):

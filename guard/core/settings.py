@@ -49,6 +49,9 @@ class _Allowed(NamedTuple):
 _SWITCH = _Allowed("true or false, without quotes", lambda v: isinstance(v, bool))
 _TEXT = _Allowed("text in quotes", lambda v: isinstance(v, str) and bool(v.strip()) and "\0" not in v)
 _TEXTS = _Allowed('a list such as ["a", "b"]', lambda v: isinstance(v, list) and all(map(_TEXT.accepts, v)))
+_ARGV = _Allowed(
+    _TEXTS.wording, lambda v: isinstance(v, list) and all(isinstance(word, str) and "\0" not in word for word in v)
+)
 _AMOUNT = _Allowed(
     "a number above 0 and up to 1000000, without quotes", lambda v: type(v) in (int, float) and 0 < v <= 1_000_000
 )
@@ -88,7 +91,7 @@ def parse_settings(content: bytes, file: str) -> Settings:
         return _settings(_fold(tomllib.loads(content.decode("utf-8-sig"))))
     except UnicodeDecodeError:
         problem = "the text is not UTF-8; save it as UTF-8"
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         problem = f"the text is not valid TOML: {error}"
     except SettingError as error:
         problem = str(error)
@@ -111,8 +114,16 @@ def _checked(key: str, value: Any, allowed: _Allowed) -> Any:
     if not allowed.accepts(value):
         raise SettingError(f"`{key}` must be {allowed.wording}")
     if isinstance(value, list):
-        return tuple(value)
+        return tuple(value if allowed is _ARGV else map(str.strip, value))
     return value.strip() if isinstance(value, str) else value
+
+
+def _require_in_place(name: str) -> None:
+    """A line added at the end of a TOML file lands in the last section."""
+    for section, _, known in (key.rpartition(".") for key in _KEYS):
+        if name == known:
+            place = f"under [{section}]" if section else "above the first [section]"
+            raise SettingError(f"`{name}` must stand {place}")
 
 
 def _settings(table: dict[str, Any]) -> Settings:
@@ -126,6 +137,7 @@ def _settings(table: dict[str, Any]) -> Settings:
     fields = {}
     for key, value in flat.items():
         if key not in _KEYS:
+            _require_in_place(key.rpartition(".")[2])
             raise SettingError(f"`{key}` is not a setting; allowed are {', '.join(_KEYS)} and [[alerts]]")
         field, allowed = _KEYS[key]
         fields[field] = _checked(key, value, allowed)
@@ -137,11 +149,12 @@ def destination_from(table: Mapping[str, Any], label: str) -> Destination:
     kind = _checked(f"{label}.type", table.get("type"), _EVERY_ALERT["type"]).lower()
     allowed = dict(_EVERY_ALERT)
     if kind == "command":
-        allowed["command"] = _TEXTS
+        allowed["command"] = _ARGV
     elif kind != "desktop":
         allowed |= dict.fromkeys(_URL_KEYS + (_SECRET_KEYS if kind == "webhook" else ()), _TEXT)
     for key in table:
         if key not in allowed:
+            _require_in_place(key)
             raise SettingError(f"`{label}.{key}` does not apply to {kind}; allowed are {', '.join(allowed)}")
     fields = {key: _checked(f"{label}.{key}", value, allowed[key]) for key, value in table.items()}
     fields |= {key: fields[key].lower() for key in ("type", "min_severity") if key in fields}
@@ -150,7 +163,7 @@ def destination_from(table: Mapping[str, Any], label: str) -> Destination:
         raise SettingError(f"`{label}` needs exactly one of {', '.join(_URL_KEYS)}")
     if sum(key in fields for key in _SECRET_KEYS) > 1:
         raise SettingError(f"`{label}` takes only one of {', '.join(_SECRET_KEYS)}")
-    if kind == "command" and not fields.get("command"):
+    if kind == "command" and not _TEXT.accepts(next(iter(fields.get("command", ())), None)):
         raise SettingError(f'`{label}.command` must name a program, as in ["/path/to/program", "argument"]')
     if kind == "command" and "/" in fields["command"][0] and fields["command"][0][0] not in "/~":
         raise SettingError(f"`{label}.command` must name its program by an absolute path, or by a name on PATH")

@@ -14,7 +14,7 @@ from guard.alerts.destinations import (
     save_document,
     targets_of,
 )
-from guard.core.errors import DamagedStoreError, UsageError
+from guard.core.errors import DamagedStoreError, GuardError, UsageError
 from guard.core.settings import KEY_OF_FIELD, Settings, parse_settings
 from guard.store.store import Store
 
@@ -81,7 +81,8 @@ def approve_settings(
             subscriptions(store)
         store.journal.append("approval", command=command, detail=changes, severity="critical", alert=True)
         save_document(store, document, signing_key)
-        subscriptions(store)
+        with suppress(GuardError):  # the watcher would catch up on this
+            subscriptions(store)
     send_soon(store)
 
 

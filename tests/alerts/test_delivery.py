@@ -27,7 +27,7 @@ def problems(lab):
 
 def wait_until_all_is_delivered(lab):
     latest = "SELECT IFNULL(MAX(sequence), 0) FROM entries WHERE body LIKE '%\"alert\": true%'"
-    wait_for(lambda: not sql(lab, f"SELECT 1 FROM outbox WHERE delivered < ({latest})"), "the outbox to empty")
+    wait_for(lambda: sql(lab, f"SELECT MIN(delivered) >= ({latest}) FROM outbox") == [(1,)], "the outbox to empty")
 
 
 @pytest.fixture
@@ -276,6 +276,17 @@ def test_tampering_with_the_queue_does_not_pass_in_silence(lab, hook, tampering,
     hook.start()
     with lab.watching():
         hook.wait_for(expected)
+
+
+def test_deleting_the_approved_settings_does_not_switch_alerts_off(lab, hook):
+    with lab.watching():
+        wait_until_all_is_delivered(lab)
+    (lab.data / "settings/settings.json").unlink()
+    (lab.state / "settings/settings.head").unlink()
+    with lab.watching():
+        lab.settle()
+        lab.sh(PLANT_HOOK.format("pre-push"))
+        hook.wait_for("pre-push")
 
 
 def test_row_added_by_hand_sends_nothing(lab, hook):
