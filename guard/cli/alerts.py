@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from guard.alerts.destinations import Target, load_document, targets_of
 from guard.cli.common import err, json_option, mention_unapproved_settings, out, print_json, yes_option
 from guard.core.errors import GuardError, RefusedError, UsageError
 from guard.core.finding import SEVERITIES
-from guard.core.redact import escape
+from guard.core.redact import MASK, escape
 from guard.core.settings import ALERT_TYPES, SettingError, destination_from, parse_settings
 from guard.protection.first_use import approve_settings, propose_settings, unapproved_settings_note
 from guard.store.store import Store
@@ -60,12 +61,17 @@ def add(kind: str, words: tuple[str, ...], yes: bool, **options: Any) -> None:
     from guard.cli.settings_review import show_settings_edit
     from guard.protection.approval import Approval
 
+    # A refusal journals the command line and sends it on, and a webhook's URL is a secret.
+    sys.argv[1:] = [MASK if "://" in word or (word in words and kind != "command") else word for word in sys.argv[1:]]
     store = Store()
     approval = Approval(store, "alerts add", yes=yes)
     before = store.settings_on_disk()
     settings = parse_settings(before, store.folders.settings_file)
-    if note := unapproved_settings_note(store):
-        raise RefusedError(note, "Approve or undo that edit first, then add the destination.")
+    note = unapproved_settings_note(store)
+    if note or settings != store.settings():  # the file may have been switched between two readings
+        raise RefusedError(
+            note or "The settings were edited.", "Approve or undo that edit first, then add the destination."
+        )
     table = _table(kind, words, options)
     try:
         destination = destination_from(table, "alerts")

@@ -47,7 +47,7 @@ class _Allowed(NamedTuple):
 
 
 _SWITCH = _Allowed("true or false, without quotes", lambda v: isinstance(v, bool))
-_TEXT = _Allowed("text in quotes", lambda v: isinstance(v, str) and bool(v.strip()) and "\0" not in v)
+_TEXT = _Allowed("text in quotes, and not empty", lambda v: isinstance(v, str) and bool(v.strip()) and "\0" not in v)
 _TEXTS = _Allowed('a list such as ["a", "b"]', lambda v: isinstance(v, list) and all(map(_TEXT.accepts, v)))
 _ARGV = _Allowed(
     _TEXTS.wording, lambda v: isinstance(v, list) and all(isinstance(word, str) and "\0" not in word for word in v)
@@ -80,6 +80,11 @@ _EVERY_ALERT = {
     "enabled": _SWITCH,
     "timeout": _SECONDS,
 }
+_PASTED = (
+    (r"\r.", "a carriage return as a line end"),
+    (r"[\xa0\u200b\u202f]", "a no-break or invisible space"),
+    (r"[\u2018\u2019\u201c\u201d]", "curly quotes"),
+)
 _URL_KEYS = ("url", "url_file", "url_env")
 _SECRET_KEYS = ("secret", "secret_file", "secret_env")
 
@@ -92,10 +97,20 @@ def parse_settings(content: bytes, file: str) -> Settings:
     except UnicodeDecodeError:
         problem = "the text is not UTF-8; save it as UTF-8"
     except (ValueError, RecursionError) as error:
-        problem = f"the text is not valid TOML: {error}"
+        problem = f"the text is not valid TOML: {error}{_pasting_hint(content)}"
     except SettingError as error:
         problem = str(error)
     raise UsageError(f"In {file}, {escape(problem)}.", "Correct the file, then run the command again.")
+
+
+def _pasting_hint(content: bytes) -> str:
+    """Such characters look right in an editor, so the parser's own message would puzzle."""
+    lines = content.decode("utf-8-sig").split("\n")
+    for pattern, name in _PASTED:
+        for number, line in enumerate(lines, 1):
+            if re.search(pattern, line.partition("#")[0]):
+                return f"; line {number} has {name}"
+    return ""
 
 
 def _fold(table: Mapping[str, Any]) -> dict[str, Any]:

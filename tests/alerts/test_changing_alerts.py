@@ -88,6 +88,17 @@ def test_add_needs_an_approval(lab):
     assert lab.settings.read_text() == SETTINGS and names(lab) == []
 
 
+def test_agent_that_tries_to_add_a_destination_is_reported_without_the_url(lab, serve):
+    old, new = serve("discord"), serve()
+    configure(lab, old.table())
+    lab.protect()
+    with lab.watching():
+        lab.run(["fake-agent", "guard", "alerts", "add", "webhook", new.url, "--yes"], status=4)
+        text = old.wait_for("refused an approval").text
+    assert "(confirmed) fake-agent" in text and "Ran: guard alerts add webhook *** --yes" in text
+    assert TOKEN not in lab.guard("log", "--json").stdout + lab.watch_log.read_text()
+
+
 def test_add_does_not_approve_another_edit_unseen(lab):
     lab.protect()
     configure(lab, '[[alerts]]\ntype = "command"\ncommand = ["false"]\n')
@@ -175,6 +186,17 @@ def test_url_file_that_changes_redirects_nothing_until_it_is_approved(lab, serve
         old.wait_for("no more alerts")
         lab.sh("git config user.name Else", lab.worktree)
         new.wait_for("user.name")
+
+
+@pytest.mark.parametrize("options", [[], ["--lost"]])
+def test_new_key_keeps_the_destinations_and_is_announced(lab, serve, options):
+    service = serve()
+    lab.guard("alerts", "add", "webhook", "--url-env", "HOOK", "--yes", env={"HOOK": service.url})
+    lab.protect()
+    lab.guard("key", "rotate", "--yes", *options)
+    key = json.loads(lab.guard("status", "--json").stdout)["key"]["fingerprint"]
+    with lab.watching():
+        assert service.wait_for("guard key rotate").json["key"] == key
 
 
 def test_variables_count_as_they_were_at_approval(lab, serve):

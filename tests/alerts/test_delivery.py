@@ -34,14 +34,14 @@ def wait_until_all_is_delivered(lab):
 def hook(lab, serve):
     service = serve()
     configure(lab, service.table())
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     return service
 
 
 def test_every_chat_service_gets_one_message_that_says_everything(lab, serve):
     services = [serve(kind) for kind in CHAT_TYPES]
     configure(lab, *(service.table() for service in services))
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     with lab.watching():
         lab.sh("git config core.hooksPath /dev/null", lab.worktree)
         (incident,) = lab.wait_for_incidents()
@@ -135,7 +135,7 @@ def test_destination_that_hangs_delays_neither_a_revert_nor_another(lab, serve):
     stuck, sound = serve(), serve()
     stuck.answering.clear()
     configure(lab, stuck.table(timeout=300, min_severity="critical"), sound.table())
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     with lab.watching():
         for name in ("pre-push", "post-merge"):
             lab.sh(PLANT_HOOK.format(name))
@@ -188,6 +188,21 @@ def test_approval_by_another_process_is_sent_and_logged(lab, hook):
     assert logged.items() >= incident.items() and logged["level"] == "warning"
 
 
+def test_pause_is_sent(lab, hook):
+    with lab.watching():
+        lab.guard("pause", "10m", "--yes")
+        assert hook.wait_for("paused").json["kind"] == "pause"
+
+
+def test_writer_is_named_with_how_sure_that_is(lab, hook):
+    with lab.watching():
+        lab.run(["fake-agent", "sh", "-c", 'echo true >> "$G/hooks/commit-msg"'], lab.worktree)
+        message = hook.wait_for("commit-msg")
+    writer = message.json["writer"]
+    assert f"Who: ({writer['confidence']}) fake-agent in worktree {lab.worktree}, pid {writer['pid']}" in message.text
+    assert "Ran: sh -c echo true" in message.text
+
+
 def test_filters_by_severity_and_repository(lab, serve):
     critical, elsewhere, here = serve(), serve(), serve()
     tables = elsewhere.table(repos=[f"{lab.top}/ap"]), here.table(repos=[str(lab.top)])
@@ -207,7 +222,7 @@ def test_filters_by_severity_and_repository(lab, serve):
 def test_storm_becomes_a_few_messages_that_count_every_change(lab, serve):
     slack, webhook = serve("slack"), serve()
     configure(lab, slack.table(), webhook.table())
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     planted = lab.git_dir / "hooks/pre-push"
     with lab.watching():
         for _ in range(30):
@@ -339,7 +354,7 @@ def test_desktop_is_on_by_default_where_there_is_one(lab, serve, environment, ta
     configure(lab, service.table(), table)
     lab.protect()
     with lab.watching(env=environment):
-        lab.sh(PLANT_HOOK.format("pre-push"))
+        lab.sh(PLANT_HOOK.format("pre-push"), lab.worktree)
         service.wait_for("pre-push")
         lab.guard("accept", "--yes")
         service.wait_for("Command: guard accept")

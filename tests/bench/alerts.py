@@ -28,7 +28,7 @@ def stage():
     try:
         with scratch_lab() as lab:
             configure(lab, *(service.table() for service in services))
-            lab.protect(mode="revert")
+            lab.protect(mode="strict")
             yield lab, services
         assert not any(service.violations for service in services)
     finally:

@@ -77,6 +77,9 @@ def test_empty_file_gives_the_defaults():
     [
         (EVERYTHING.encode("utf-16"), "save it as UTF-8"),
         ("unattended_approval = yes", "line 1"),
+        ("# one\nunattended_approval =\xa0true", "line 2 has a no-break or invisible space"),
+        (EVERYTHING.replace("\n", "\r"), "carriage return"),
+        ("[[alerts]]\ntype = \u201cslack\u201d", "curly quotes"),
         ('unattended_approval = "false"', "true or false, without quotes"),
         ("unattended = true", "`unattended` is not a setting; allowed are unattended_approval"),
         ("[agents]\nunattended_approval = true", "must stand above the first [section]"),
