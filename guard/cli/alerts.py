@@ -205,7 +205,7 @@ def test(name: str | None, as_json: bool) -> int:
         result = f"{out.paint('failed', 'red')}: {error}" if error else out.paint("sent", "green")
         out.say(f"{target.describe()}: {result}")
     if not is_ok:
-        err.say(f"Correct it in {store.folders.settings_file}, then run: guard accept --settings")
+        err.say(f"To correct a destination, edit {store.folders.settings_file} and run: guard accept --settings")
     elif not store.watcher_is_running():
         err.say("No watcher is running, so changes raise no alert as they happen. Start it with: guard watch")
     return 0 if is_ok else GuardError.status

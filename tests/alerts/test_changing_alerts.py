@@ -23,6 +23,7 @@ def test_add_sets_a_destination_up_from_nothing(lab, serve):
     lab.settings.parent.rmdir()
     status, screen = lab.at_terminal("guard alerts add Slack", ("URL", f" {service.url} "), ("[y/N]", "y"))
     assert status == 0 and "alerts to slack (127.0.0.1)" in screen and "unencrypted" in screen
+    assert TOKEN not in screen
     assert lab.settings.stat().st_mode & 0o777 == 0o600
     lab.guard("alerts", "test")
     assert service.about("This is a test")
@@ -45,6 +46,12 @@ def test_add_keeps_the_file_as_it_was_written_and_a_link_a_link(lab, serve, text
         {"type": "webhook", "url": url, "name": name, "min_severity": "high", "repos": [str(lab.main)]}
     ]
     assert "not in force" not in lab.guard("verify").stderr
+
+
+def test_code_dressed_as_a_url_is_shown_for_approval(lab):
+    lab.protect()
+    configure(lab, '[[alerts]]\ntype = "command"\ncommand = ["sh", "-c", """\nurl="http://x/$(evil)"\n"""]\n')
+    assert "$(evil)" in lab.at_terminal("guard accept --settings", ("[y/N]", "n"))[1]
 
 
 def test_adding_twice_adds_once(lab):
@@ -150,7 +157,8 @@ def test_removed_destination_hears_of_it_and_then_of_nothing(lab, serve, is_reac
     if not is_reachable:
         old.script.append((503, {}, b""))
     configure(lab, new.table(name="new"))
-    lab.guard("accept", "--settings", "--yes")
+    shown = lab.guard("accept", "--settings", "--yes").stdout
+    assert f'+ url = "http://127.0.0.1:{new.port}/***"' in shown and TOKEN not in shown
     wait_for(lambda: old.attempts, "a sender to start, with no watcher running")
     with lab.watching():
         assert "no more alerts to webhook (127.0.0.1); alerts to new" in old.wait_for("accept --settings").text
