@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from guard.alerts import outbox
 from guard.alerts.failure import NotSentError
@@ -22,6 +22,7 @@ _GAP_SECONDS = {"slack": 1.0, "discord": 0.4, "teams": 0.25, "mattermost": 0.1}
 _LONGEST_BACKOFF_SECONDS = 60.0
 _LONGEST_RETRY_AFTER_SECONDS = 3600.0
 _PATIENCE_WITH_REMOVED_SECONDS = 3 * 86400
+_LONGEST_TURN_SECONDS = 400.0
 _MOST_WAITING = 5000
 _MOST_KEPT_WHOLE = 100
 # Entries that are no alerts are not worth a write each.
@@ -85,7 +86,10 @@ class Lane:
         """Without a watcher: until the first failure."""
         # This process has its caller's environment, where a sandbox's proxy may refuse everything.
         self._may_give_up = False
-        with suppress(GuardError, OSError), self._store.locks.hold(self._lock_name, patience=60):
+        with suppress(GuardError, OSError), ExitStack() as turn:
+            # One sender at work and one waiting will do, however many commands start one.
+            with self._store.locks.hold(f"{self._lock_name}-next", patience=0):
+                turn.enter_context(self._store.locks.hold(self._lock_name, patience=_LONGEST_TURN_SECONDS))
             while not (self.is_finished or self._failures or self._store.watcher_is_running()):
                 wait = self.step()
                 if wait is None or wait > _LONGEST_BACKOFF_SECONDS:

@@ -160,7 +160,7 @@ def _facts(entry: JournalEntry) -> list[tuple[str, str]]:
     if entry["kind"] == "change":
         failure = entry.get("error") and f"Could not revert it: {entry['error']}"
         facts.append(("Action", failure or _DID[entry["action"]]))
-    facts += [("Incident", entry.get("incident")), ("Next", entry.get("fix"))]
+    facts += [("Incident", entry.get("incident")), ("Next", str(entry.get("fix") or "").replace("`", '"'))]
     return [(label, _text(text)) for label, text in facts]
 
 

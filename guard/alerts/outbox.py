@@ -102,7 +102,8 @@ def progress_of(store: Store, subscription: Subscription) -> Progress:
     with store.journal.database() as database:
         query = "SELECT CAST(delivered AS INT), problem, CAST(dropped AS INT) FROM outbox WHERE destination = ?"
         row = database.execute(query, [subscription.target.id]).fetchone()
-        delivered, problem, dropped = row or (sequence_at(database, subscription.since), None, 0)
+        # A removed destination's row is deleted by whichever sender finishes with it first.
+        delivered, problem, dropped = row or (subscription.last or sequence_at(database, subscription.since), None, 0)
     try:
         cause, failing_since, not_before = json.loads(problem or "")
         return Progress(delivered, Trouble(safe_text(cause), float(failing_since), float(not_before)), dropped)

@@ -65,7 +65,7 @@ def approve_settings(
     write_file: Callable[[], None] = lambda: None,
 ) -> None:
     """`write_file` is for a command that edits `config.toml` itself."""
-    from guard.alerts.outbox import send_soon, subscriptions  # a clean check needs no SQLite
+    from guard.alerts.outbox import subscriptions  # a clean check needs no SQLite
 
     document = propose_settings(store, proposed, reread_sources=False) if isinstance(proposed, bytes) else proposed
     with store.locks.hold(_LOCK):
@@ -83,7 +83,6 @@ def approve_settings(
         save_document(store, document, signing_key)
         with suppress(GuardError):  # the watcher would catch up on this
             subscriptions(store)
-    send_soon(store)
 
 
 def keyring_problem(store: Store) -> DamagedStoreError | None:

@@ -156,6 +156,8 @@ def test_refused_message_is_given_up_on_and_shown_until_a_test_succeeds(lab, hoo
     assert not hook.about("pre-push")
     assert problems(lab) == ["Gave up on 1 alert to webhook: HTTP 410 Gone, channel_is_archived."]
     assert "gave up on 1 alert to webhook" in lab.watch_log.read_text()
+    assert "Gave up on 1 alert" in lab.guard("status").stdout
+    assert "Gave up on 1 alert" in lab.guard("doctor", status=1).stdout
     lab.guard("alerts", "test")
     assert problems(lab) == []
 
@@ -171,6 +173,18 @@ def test_finding_met_with_the_watcher_down_is_sent_once(lab, serve):
         lab.sh(PLANT_HOOK.format("post-merge"))
         service.wait_for("post-merge")
     assert len(service.about("pre-push")) == 1
+
+
+def test_gate_that_stops_an_agent_is_heard_of_once_without_a_watcher(lab, serve):
+    service = serve("mattermost")
+    configure(lab, service.table())
+    lab.guard("protect", "--yes")
+    lab.sh(PLANT_HOOK.format("post-merge"))
+    for _ in range(2):
+        assert not lab.holds("fake-agent git commit --allow-empty -m work", lab.worktree)
+    assert '"guard accept"' in service.wait_for("is blocking commits").text
+    wait_until_all_is_delivered(lab)
+    assert len(service.received) == 2 and service.about("found a critical change")
 
 
 def test_approval_by_another_process_is_sent_and_logged(lab, hook):

@@ -51,7 +51,6 @@ def bench(serve, monkeypatch):
     )
     monkeypatch.setattr(lanes, "time", clock)
     monkeypatch.setattr(outbox, "time", clock)
-    monkeypatch.setattr(outbox, "send_soon", lambda store: None)
     return bench
 
 
@@ -152,3 +151,11 @@ def test_sender_without_a_watcher_gives_up_on_nothing(bench):
     bench.restart()
     bench.run_for(60)
     assert bench.service.delivered_ids() == [id_]
+
+
+def test_two_senders_tell_a_removed_destination_once(bench):
+    approve_settings(bench.store, b"", lambda: bench.store.keys.approval_key(str), "accept --settings")
+    (removed,) = outbox.subscriptions(bench.store)
+    for _ in range(2):
+        Lane(bench.store, removed).run_once()
+    assert len(bench.service.received) == 1
