@@ -36,6 +36,9 @@ class Facts(Protocol):
     def ref_format(self, scope: str) -> str:
         """How a git directory keeps its refs on disk: `files` or `reftable`."""
 
+    def hook_on_disk(self, path: str) -> Entry | None:
+        """What stands now at a snapshot's path."""
+
     def is_stock_template(self, digest: str) -> bool:
         """Whether the installed git ships a template file with this content."""
 

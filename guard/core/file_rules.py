@@ -8,6 +8,7 @@ from typing import NamedTuple
 from guard.core import gate_rules, hooks, patterns
 from guard.core.facts import Facts
 from guard.core.finding import Risk
+from guard.core.gate_text import GATE_EVENTS, own_hook
 from guard.core.snapshot import (
     CONFIG_ROLES,
     MAX_FILE_BYTES,
@@ -101,14 +102,33 @@ def _lfs_hook(change: FileChange) -> bool:
 
 
 def _approved_shim_under_another_name(change: FileChange) -> bool:
-    if change.old or change.entry.role != "hook" or change.name not in hooks.HOOK_NAMES:
+    if change.entry.role != "hook" or change.name not in hooks.HOOK_NAMES:
         return False
     text = change.shim_text(change.new)
-    if hooks.manager_of(text) is None:
+    if (manager := hooks.manager_of(text)) is None:
+        return False
+    if change.old and not (manager in gate_rules.LEGACY_MANAGERS and _runs_the_gate_it_replaced(change)):
         return False
     folder = posixpath.dirname(change.path)
     siblings = (change.approved.entries.get(f"{folder}/{name}") for name in hooks.HOOK_NAMES)
     return any(s and s.runnable and hooks.renamed_shim(change.shim_text(s), change.name) == text for s in siblings)
+
+
+def _runs_the_gate_it_replaced(shim: FileChange) -> bool:
+    # From the disk, since the watcher judges a hook on its own before it disarms it.
+    legacy = shim.path + ".legacy"
+    moved = shim._replace(path=legacy, old=None, new=shim.facts.hook_on_disk(legacy))
+    return shim.entry.runnable and moved.new is not None and _gate_moved_to_legacy(moved)
+
+
+def _gate_moved_to_legacy(change: FileChange) -> bool:
+    """pre-commit and prek move guard's own hook to `HOOK.legacy`, and their shim runs it there."""
+    event, _, suffix = change.name.rpartition(".")
+    if suffix != "legacy" or event not in GATE_EVENTS or change.old:
+        return False
+    approved = change.approved.entries.get(change.path.removesuffix(".legacy"))
+    is_unchanged = approved is not None and approved.state == change.entry.state
+    return is_unchanged and change.shim_text(approved) == own_hook(event)
 
 
 def _manager_rewrote_its_shim(change: FileChange) -> bool:
@@ -142,6 +162,7 @@ ROUTINE: tuple[Callable[[FileChange], bool], ...] = (
     _lfs_hook,
     _approved_shim_under_another_name,
     _manager_rewrote_its_shim,
+    _gate_moved_to_legacy,
     _litter,
 )
 

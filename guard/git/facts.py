@@ -9,6 +9,7 @@ from guard.core.config import Config, by_key, key_shape, split_key
 from guard.core.facts import Versioning
 from guard.core.snapshot import MAX_FILE_BYTES, MAX_TEXT_BYTES, Entry, Repo, digest_of
 from guard.git import locate
+from guard.git.reader import read_entry
 from guard.git.run import parse_config, run_sealed
 from guard.git.view import read_config, view_of
 from guard.system.files import names_in, read_or_empty
@@ -35,6 +36,9 @@ class RepoFacts:
 
     def parse(self, text: bytes) -> Config | None:
         return parse_config(text)
+
+    def hook_on_disk(self, path: str) -> Entry | None:
+        return read_entry(self.repo.absolute(path), "hook", "", self.fresh)
 
     def is_stock_template(self, digest: str) -> bool:
         return digest in _stock_templates()

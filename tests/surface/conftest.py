@@ -60,8 +60,9 @@ def direct(lab, monkeypatch):
 
 def pytest_generate_tests(metafunc):
     for kind in {"harmful", "routine"} & set(metafunc.fixturenames):
-        cases = [
-            pytest.param(case, id=case["name"], marks=pytest.mark.needs(*case.get("needs", "git").split()))
-            for case in load_cases(kind)
-        ]
-        metafunc.parametrize(kind, cases)
+        cases = load_cases(kind)
+        if kind == "routine":
+            # On older git the gate lives among the same files that these tools write.
+            cases += [{**c, "name": c["name"] + "-with-the-gate", "gate": True} for c in cases if "needs" in c]
+        needs = pytest.mark.needs
+        metafunc.parametrize(kind, [pytest.param(c, id=c["name"], marks=needs(c.get("needs", "git"))) for c in cases])

@@ -1,6 +1,7 @@
 """Plays harmful.toml and routine.toml."""
 
 import pytest
+from lab import HAS_CONFIG_HOOKS
 from surface_cases import PRELUDE, files_of
 
 from guard.core.errors import GuardError
@@ -47,10 +48,24 @@ def test_a_harmful_change_is_found_undone_and_brought_back(lab, direct, harmful)
 
 def test_routine_work_is_silent_under_a_watcher_and_to_verify(lab, direct, routine):
     lab.sh(PRELUDE + routine["setup"])
-    direct.protect(user=routine.get("user", False), mode="revert")
+    if routine.get("gate"):
+        lab.guard("protect", "--yes", "--mode", "revert", *["--user"] * routine.get("user", False))
+    else:
+        direct.protect(user=routine.get("user", False), mode="revert")
     with lab.watching():
         lab.sh(PRELUDE + routine["act"], lab.worktree)
         assert direct.severities() == {}
         lab.settle()
     assert [entry["findings"] for entry in lab.incidents()] == []
     lab.sh(routine["good"])
+
+
+@pytest.mark.needs("pre-commit")
+@pytest.mark.skipif(HAS_CONFIG_HOOKS, reason="the gate is no file on this git")
+def test_a_shim_may_take_the_gates_place_only_while_it_runs_the_gate(lab, direct):
+    lab.sh("pre-commit install")
+    lab.guard("protect", "--yes")
+    lab.sh("pre-commit install -t pre-push")
+    assert direct.severities() == {}
+    lab.sh("pre-commit install --overwrite -t pre-push")
+    assert direct.severities() == {"hooks/pre-push": "critical"}
