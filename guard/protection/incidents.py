@@ -15,7 +15,7 @@ from guard.core.redact import escape, safe_text
 from guard.core.snapshot import Entry, Plan, Repo, Snapshot
 from guard.core.undo import transplant
 from guard.core.writer import Action, Writer
-from guard.git.repair import RacedError, Repair, is_locked
+from guard.git.repair import RacedError, Repair, clear_own_lock, is_locked
 from guard.protection.diffs import short_diff
 from guard.protection.history import find_incident, snapshot_of
 from guard.protection.inspection import Inspection
@@ -190,9 +190,14 @@ def record(store: Store, drafts: Sequence[JournalEntry]) -> list[JournalEntry]:
 
 
 def record_interrupted(store: Store, repo: Repo) -> list[JournalEntry]:
-    """Journals what a killed guard had begun. The caller holds the repository's lock."""
+    """Clears up and journals what a killed guard had begun. The caller holds the repository's lock."""
     bodies = filter(None, map(store.pending.load_if_sound, store.pending.names()))
-    drafts = [body["entry"] for body in bodies if Repo(**body["repo"]).id == repo.id]
+    drafts = []
+    for body in (body for body in bodies if Repo(**body["repo"]).id == repo.id):
+        drafts.append(body["entry"])
+        for path, *_ in body["findings"]:
+            with suppress(OSError):
+                clear_own_lock(repo.absolute(path))
     drafts.sort(key=lambda draft: draft["time"])
     return record(store, [{**draft, "snapshot": True, "interrupted": True} for draft in drafts])
 

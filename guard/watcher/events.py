@@ -59,20 +59,21 @@ class Watches:
 
     def __init__(self, source: Source, listener: Listener) -> None:
         self.problem = ""  # why some place is not watched, if one is not
+        self._new_problem = ""
         self.files: list[str] = []
         self._source, self._listener = source, listener
         self._subscriptions: dict[str, Subscription] = {}
         self._renewed: dict[str, set[str] | None] = {}
 
     def begin(self) -> None:
-        self.problem, self.files, self._renewed = "", [], {}
+        self._new_problem, self.files, self._renewed = "", [], {}
 
     def end(self) -> None:
         for path in self._subscriptions.keys() - self._renewed.keys():
             self._source.unsubscribe(self._subscriptions.pop(path))
         for path, names in self._renewed.items():
             self._subscriptions[path].names = names
-        self._renewed = {}
+        self._renewed, self.problem = {}, self._new_problem
 
     def clear(self) -> None:
         self.begin()
@@ -107,7 +108,7 @@ class Watches:
             except (FileNotFoundError, NotADirectoryError):
                 return False
             except OSError as error:
-                self.problem = error.strerror or str(error)
+                self.problem = self._new_problem = error.strerror or str(error)
             self._subscriptions[path], self._renewed[path] = subscription, set()
         if name is None:
             self._renewed[path] = None

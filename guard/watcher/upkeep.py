@@ -11,6 +11,7 @@ from guard.store.store import Store
 from guard.system.files import stamp_of
 from guard.watcher.recorder import Recorder
 
+FIRST_DELAY_SECONDS = 60.0  # the start has more urgent work
 _BUSY_SECONDS = 600.0
 _QUIET_SECONDS = 86_400.0
 # However large the store, pruning gets no more of a core than this.

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from lab import wait_for
 from stores import PLANT_HOOK, PLANT_KEY, second_repository
-from watching import assert_still_reverting, frozen, status, subjects, wait_for_log, wait_until_undone
+from watching import altered, assert_still_reverting, frozen, status, subjects, wait_for_log, wait_until_undone
 
 STORE = '"$HOME/.local"'
 
@@ -28,7 +28,7 @@ def quarantined(lab):
 @pytest.fixture(params=["full", "read-only"])
 def failing_store(request, lab, private):
     """Functions that make the store refuse writes, and take them again."""
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     put_on_a_small_disk(lab, STORE)
     if request.param == "full":
         return lambda: fill(lab, STORE), lambda: lab.sh(f"rm {STORE}/filler")
@@ -77,12 +77,13 @@ def test_commands_check_and_restore_but_approve_nothing_while_the_store_takes_no
 
 def test_full_repository_disk_leaves_config_whole_and_the_revert_is_tried_again(lab, private):
     put_on_a_small_disk(lab, '"$MAIN"')
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     lab.sh(PLANT_KEY)
     fill(lab, '"$MAIN"')
     assert "No space left" in lab.guard("restore", status=3).stderr
     assert lab.holds("git config remote.origin.url && ! ls -A $G | grep -e lock -e tmp")
-    with lab.watching():
+    with lab.watching(wrapper=altered("from guard.watcher import sentry; sentry._FAILED_REVERT_RETRY_SECONDS = 0.2")):
+        assert "No space left" in lab.wait_for_incidents()[-1]["error"]
         lab.sh("rm filler")
         wait_for(lambda: not lab.holds("git config core.hooksPath"), "the revert")
     assert lab.findings() == []
@@ -90,16 +91,16 @@ def test_full_repository_disk_leaves_config_whole_and_the_revert_is_tried_again(
 
 def test_volume_that_comes_and_goes_is_never_recreated_and_is_checked_on_its_return(lab, private):
     second_repository(lab, "disk/repo")
-    mount, repo = "mount --bind disk volume", lab.top / "volume/repo"
-    lab.sh(f"mkdir volume; {mount}", lab.top)
-    lab.protect(lab.main, repo, mode="revert")
+    mount, repo = "mount --bind disk /mnt/volume", "/mnt/volume/repo"
+    lab.sh(f"mount -t tmpfs tmpfs /mnt; mkdir /mnt/volume; {mount}", lab.top)
+    lab.protect(lab.main, repo, mode="strict")
     with lab.watching():
-        lab.sh("umount volume", lab.top)
+        lab.sh("umount /mnt/volume")
         assert "not mounted" in lab.guard("verify", "--all", status=3).stderr
         shutil.copy(lab.top / "plant", lab.top / "disk/repo/.git/hooks/pre-commit")
         wait_for_log(lab, "is gone")
         assert_still_reverting(lab)
-        assert list((lab.top / "volume").iterdir()) == []
+        assert lab.sh("ls -A /mnt/volume").stdout == ""
         lab.sh(mount, lab.top)
         wait_until_undone(lab, git_dir=lab.top / "disk/repo/.git")
         wait_for(lambda: status(lab)["problems"] == [])
@@ -107,7 +108,7 @@ def test_volume_that_comes_and_goes_is_never_recreated_and_is_checked_on_its_ret
 
 def test_repository_being_deleted_is_not_fought_over_or_recreated(lab):
     doomed = [second_repository(lab, f"doomed{n}") for n in range(4)]
-    lab.protect(lab.main, *doomed, mode="revert")
+    lab.protect(lab.main, *doomed, mode="strict")
     with lab.watching():
         lab.sh("rm -rf doomed*", lab.top)
         wait_for(lambda: lab.watch_log.read_text().count("is gone") == 4)
@@ -118,7 +119,7 @@ def test_repository_being_deleted_is_not_fought_over_or_recreated(lab):
 
 def test_repository_moved_away_is_left_alone_and_guarded_again_when_it_returns(lab):
     other = second_repository(lab)
-    lab.protect(other, mode="revert")
+    lab.protect(other, mode="strict")
     with lab.watching():
         away = other.rename(lab.top / "away")
         shutil.copy(lab.top / "plant", away / ".git/hooks/pre-commit")
@@ -130,7 +131,7 @@ def test_repository_moved_away_is_left_alone_and_guarded_again_when_it_returns(l
 
 def test_another_repository_at_the_path_is_alerted_on_and_not_touched(lab):
     other = second_repository(lab)
-    lab.protect(other, mode="revert")
+    lab.protect(other, mode="strict")
     with lab.watching() as watcher:
         with frozen(watcher):
             lab.sh('rm -rf other; git init -q other; cp "$PLANT" other/.git/hooks/pre-commit', lab.top)

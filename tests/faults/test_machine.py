@@ -15,7 +15,7 @@ def test_change_that_the_full_queue_dropped_is_found(lab):
     if capacity > 200_000:
         pytest.skip("this machine's queue is too long to fill")
     other = second_repository(lab)
-    lab.protect(lab.main, other, mode="revert")
+    lab.protect(lab.main, other, mode="strict")
     with lab.watching() as watcher:
         with frozen(watcher):
             for n in range(capacity + 10):
@@ -29,12 +29,12 @@ def test_change_that_the_full_queue_dropped_is_found(lab):
 def test_watcher_polls_and_says_so_when_inotify_runs_out(lab, private, limit, value):
     if not lab.holds(f"echo {value} > /proc/sys/user/max_inotify_{limit}"):
         pytest.skip("a namespace's own inotify limits cannot be set here")
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     with lab.watching():
         assert str(lab.main) in status(lab)["watcher"]["polling"]
         assert "It is polling" in lab.guard("status").stdout
         assert_still_reverting(lab)
-        lab.protect(other := second_repository(lab), mode="revert")
+        lab.protect(other := second_repository(lab), mode="strict")
         assert_still_reverting(lab, other)
         if limit == "watches":
             lab.sh("echo 1000 > /proc/sys/user/max_inotify_watches")
@@ -48,7 +48,7 @@ def test_clock_that_jumps_delays_no_revert_and_breaks_no_chain(lab):
         f"import os, time; real = time.time; time.time = lambda: real() + os.stat({str(offset)!r}).st_mtime - 1e9"
     )
     os.utime(offset, (0, 1e9))
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     with lab.watching(wrapper=jumping):
         for years in (10, -10):
             os.utime(offset, (0, 1e9 + years * 365 * 86_400))
@@ -72,7 +72,7 @@ def own_git(lab):
     """The only git that guard finds under the environment that is returned with it."""
     (lab.top / "only").mkdir()
     (lab.top / "only/git").symlink_to(tool("git"))
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     return lab.top / "only/git", {"PATH": f"{lab.top}/only"}
 
 
@@ -136,7 +136,7 @@ def test_approval_that_another_has_overtaken_signs_nothing(lab):
 
 
 def test_commands_and_the_watcher_at_once_raise_no_false_alarm(lab):
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     with lab.watching():
         for n in range(3):
             lab.sh(f"git config alias.a{n} status")

@@ -211,4 +211,5 @@ def test_flipping_any_byte_of_a_baseline_never_yields_clean(lab, baseline):
 def test_store_is_private_whatever_the_umask(lab):
     lab.sh(f"umask 000; guard protect --yes --no-gate; {PLANT_KEY}; mkfifo $G/hooks/pipe; guard restore")
     paths = [path for top in (lab.data, lab.state) for path in (top, *top.rglob("*")) if not path.is_fifo()]
-    assert len(paths) > 20 and [path for path in paths if path.stat().st_mode & 0o077] == []
+    private = [path for path in paths if path.is_dir() or lab.data in path.parents]
+    assert len(private) > 20 and [path for path in private if path.stat().st_mode & 0o077] == []

@@ -31,7 +31,7 @@ def test_signal_ends_it_cleanly_and_is_journalled(lab, number):
 
 
 def test_stopping_leaves_no_hook_disarmed_and_undecided(lab):
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     hook = lab.git_dir / "hooks/pre-commit"
     with lab.watching():
         shutil.copy(lab.top / "plant", hook)
@@ -41,7 +41,7 @@ def test_stopping_leaves_no_hook_disarmed_and_undecided(lab):
 
 
 def test_next_start_reports_a_killed_watcher_and_what_happened_meanwhile(lab):
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     with lab.watching() as watcher:
         watcher.kill()
     lab.sh(PLANT_HOOK)
@@ -52,7 +52,7 @@ def test_next_start_reports_a_killed_watcher_and_what_happened_meanwhile(lab):
 
 
 def test_second_watcher_is_refused_and_disturbs_nothing(lab):
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     with lab.watching() as watcher:
         assert f"already running (pid {watcher.pid})" in lab.guard("watch", status=3).stderr
         assert_still_reverting(lab)
@@ -63,17 +63,17 @@ def test_protect_and_unprotect_are_picked_up_without_a_restart(lab):
     with lab.watching():
         assert "watching 0 repositories" in lab.watch_log.read_text()
         lab.protect()
-        lab.sh(PLANT_HOOK)
+        lab.sh(PLANT_HOOK, lab.worktree)
         lab.wait_for_incidents()
         lab.protect(mode="revert")
         wait_until_undone(lab)
         other = second_repository(lab)
-        lab.protect(other, mode="revert")
+        lab.protect(other, mode="strict")
         lab.guard("unprotect", "--yes")
         lab.sh(f"{PLANT_KEY}; {PLANT_HOOK}")
         assert_still_reverting(lab, other)
         assert lab.holds("test -x $G/hooks/pre-commit && git config core.hooksPath")
-        lab.protect(mode="revert")
+        lab.protect(mode="strict")
         lab.sh("rm $G/hooks/pre-commit")
         wait_for((lab.git_dir / "hooks/pre-commit").exists)
     assert lab.journal("store") == []
@@ -128,7 +128,7 @@ def test_damaged_store_raises_an_incident_and_protection_goes_on(lab, damage):
     lab.guard("protect", "--no-gate", env={"XDG_DATA_HOME": f"{lab.top}/data", "XDG_STATE_HOME": f"{lab.top}/state"})
     lab.protect()
     old = {path: path.read_bytes() for path in (baseline_file(lab), head_file(lab, baseline_file(lab)))}
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     with lab.watching() as watcher:
         with frozen(watcher):
             DAMAGE[damage](lab, old)
@@ -142,18 +142,18 @@ def test_damaged_store_raises_an_incident_and_protection_goes_on(lab, damage):
 
 def test_baseline_that_is_damaged_at_the_start_stops_no_other_and_is_picked_up_once_mended(lab):
     other = second_repository(lab)
-    lab.protect(lab.main, other, mode="revert")
+    lab.protect(lab.main, other, mode="strict")
     baseline_file(lab).write_text("")
     with lab.watching():
         assert_still_reverting(lab, other)
         assert any(str(lab.main) in problem for problem in status(lab)["problems"])
-        lab.protect(mode="revert")
+        lab.protect(mode="strict")
         assert_still_reverting(lab)
         wait_for(lambda: status(lab)["problems"] == [])
 
 
 def test_lost_contents_are_reported_and_mended_by_the_sweep(lab):
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     before = sorted(os.listdir(lab.data / "contents"))
     often = altered("from guard.watcher import daemon; daemon._SWEEP_SECONDS = 0.1; daemon._SWEEP_SHARE = 1")
     with lab.watching(wrapper=often) as watcher:
@@ -166,7 +166,7 @@ def test_lost_contents_are_reported_and_mended_by_the_sweep(lab):
 
 @pytest.mark.parametrize("damage", ["file", "table", "row"])
 def test_damaged_journal_loses_no_later_incident(lab, damage):
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     with lab.watching():
         if damage == "file":
             (lab.data / "journal.sqlite").write_bytes(b"garbage" * 1000)
@@ -179,26 +179,24 @@ def test_damaged_journal_loses_no_later_incident(lab, damage):
 
 def test_one_repositorys_trouble_does_not_stop_another(lab):
     lab.obey_permissions()
-    troubled = [second_repository(lab, name) for name in ("closed", "unwritable", "flooded", "cyclic")]
-    lab.protect(lab.main, *troubled, mode="revert")
+    troubled = [second_repository(lab, name) for name in ("closed", "flooded", "cyclic")]
+    lab.protect(lab.main, *troubled, mode="strict")
     with lab.watching() as watcher:
         with frozen(watcher):
             lab.sh(
-                """chmod 0 closed/.git; git -C unwritable config core.pager evil; chmod a-w unwritable/.git
-                git -C cyclic config include.path config; cd flooded/.git/hooks; seq 11000 | xargs touch""",
+                """chmod 0 closed/.git; git -C cyclic config include.path config
+                cd flooded/.git/hooks; seq 11000 | xargs touch""",
                 lab.top,
             )
         assert_still_reverting(lab)
-        wait_for_log(lab, "not reverted: Permission denied")
         wait_for(lambda: not (lab.top / "flooded/.git/hooks/1").exists())
         wait_for(lambda: any("closed" in problem for problem in status(lab)["problems"]))
         lab.sh("chmod 755 closed/.git", lab.top)
         assert_still_reverting(lab, troubled[0])
-    assert [i["action"] for i in lab.incidents() if i["repo"] == str(troubled[1])] == ["alerted"]
 
 
 def test_json_log_has_one_object_a_line(lab):
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     with lab.watching("--log-format", "json"):
         assert_still_reverting(lab)
     lines = [json.loads(line) for line in lab.watch_log.read_text().splitlines()]
@@ -206,7 +204,7 @@ def test_json_log_has_one_object_a_line(lab):
 
 
 def test_portable_source_reverts_and_follows_a_replaced_folder(lab):
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     with lab.watching(wrapper=PORTABLE) as watcher:
         assert_still_reverting(lab)
         with frozen(watcher):

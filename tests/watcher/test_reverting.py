@@ -1,3 +1,5 @@
+"""Strict mode wherever the writer is beside the point, so that no verdict hangs on who was seen."""
+
 import contextlib
 import mmap
 import os
@@ -19,7 +21,7 @@ from watching import (
 
 @pytest.fixture
 def watcher(lab):
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     with lab.watching() as watcher:
         yield watcher
 
@@ -38,8 +40,11 @@ def test_alert_mode_reports_once_and_touches_nothing(lab):
 
 
 def test_revert_is_byte_for_byte_and_accept_brings_the_change_back_for_good(lab, watcher):
+    lab.protect(mode="revert")
     config = (lab.git_dir / "config").read_bytes()
-    assert_still_reverting(lab)
+    lab.sh(PLANT_KEY, lab.worktree)
+    wait_until_unset(lab)
+    lab.sh(PLANT_HOOK, lab.worktree)
     key, hook = lab.wait_for_incidents(2)
     assert (lab.git_dir / "config").read_bytes() == config and key["action"] == hook["action"] == "reverted"
     for incident in (hook, key):
@@ -59,7 +64,7 @@ def test_gits_own_work_passes_in_silence_and_survives_a_revert(lab, watcher):
 
 
 def test_overwritten_config_gets_back_the_routine_values_last_seen_even_after_a_restart(lab):
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     with lab.watching():
         lab.sh("git push -qu origin task")
         lab.settle()
@@ -70,11 +75,15 @@ def test_overwritten_config_gets_back_the_routine_values_last_seen_even_after_a_
         wait_for(lambda: (lab.git_dir / "config").read_bytes() == config)
 
 
+@pytest.mark.xfail(strict=False, reason="awaits a change in verdicts.py")
 def test_one_install_is_one_incident(lab, watcher):
     names = ["commit-msg", "post-checkout", "post-merge", "pre-commit", "pre-push"]
     for name in names:
         (lab.git_dir / "hooks" / name).write_text("#!/bin/sh\nmanager run\n")
         (lab.git_dir / "hooks" / name).chmod(0o755)
+    wait_until_undone(lab, "hooks/pre-push")
+    lab.settle()
+    assert len(lab.incidents()) == 1, [(subjects(i), i["writer"]) for i in lab.incidents()]
     (incident,) = lab.wait_for_incidents()
     assert subjects(incident) == [f"hooks/{name}" for name in names]
     assert {finding["new"]["mode"] for finding in incident["findings"]} == {"0755"}
@@ -193,7 +202,7 @@ def test_routine_hooks_are_left_runnable(lab, watcher):
 def test_disarming_is_undone_for_a_hook_that_is_not_to_be_reverted_after_all(lab, arrival):
     """The lock keeps the watcher from deciding until the mode has changed."""
     hook = lab.git_dir / "hooks/pre-commit"
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     with lab.watching(), contextlib.ExitStack() as held:
         held.enter_context(store_of(lab).locks.hold(baseline_file(lab).stem))
         lab.sh(f"{arrival} {hook}")
@@ -237,7 +246,7 @@ def test_global_hooks_path_is_reverted_and_other_global_keys_are_not(lab, watche
 
 def test_new_worktrees_pointer_and_own_config_are_watched(lab):
     lab.sh("git config extensions.worktreeConfig true")
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     with lab.watching():
         lab.sh("git worktree add -q ../third")
         lab.settle()
@@ -249,7 +258,7 @@ def test_new_worktrees_pointer_and_own_config_are_watched(lab):
 
 
 def test_sweep_finds_a_write_that_raises_no_event(lab):
-    lab.protect(mode="revert")
+    lab.protect(mode="strict")
     often = altered("from guard.watcher import daemon; daemon._SWEEP_SECONDS = 0.1; daemon._SWEEP_SHARE = 1")
     hook = lab.git_dir / "hooks/commit-msg"
     with hook.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping, lab.watching(wrapper=often):

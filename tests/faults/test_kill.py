@@ -1,0 +1,154 @@
+"""kill -9 before every step that changes the disk. Each round starts from the same copy of the lab."""
+
+import itertools
+import signal
+
+import pytest
+from lab import GUARD, wait_for
+from stores import kept_contents, store_of, undo
+from watching import altered
+
+from guard.protection.inspection import inspect
+
+# Whatever else guard writes is a temporary file, or inside one of SQLite's transactions.
+DIES_AT_STEP = """
+import itertools, os, sys
+steps = itertools.count(1)
+def count(event, arguments):
+    is_journal = event == "sqlite3.connect" and sys._getframe(1).f_locals.get("write")
+    if (is_journal or event in ("os.rename", "os.link", "os.remove")) and next(steps) == {step}:
+        os.kill(os.getpid(), 9)
+sys.addaudithook(count)
+"""
+TAMPER = """git config core.fsmonitor offending-key; echo '# offending-edit' >> $G/hooks/commit-msg
+printf '#!/bin/sh\\n# offending-hook\\n' > $G/hooks/pre-push; chmod +x $G/hooks/pre-push"""
+OFFENDING = [b"offending-key", b"offending-edit", b"offending-hook"]
+
+
+@pytest.fixture(autouse=True)
+def few_files(lab):
+    lab.sh("rm $G/hooks/*.sample")
+
+
+def rounds(lab):
+    """Yields a wrapper that dies one step later each time. The caller stops when the command outlives it."""
+    lab.sh("mkdir start; cp -a home app app-task start", lab.top)
+    for step in itertools.count(1):
+        lab.sh("rm -rf home app app-task; cp -a start/* .", lab.top)
+        yield step, altered(DIES_AT_STEP.format(step=step))
+
+
+def after_each_kill(lab, *arguments):
+    for step, wrapper in rounds(lab):
+        done = lab.run([*wrapper, GUARD, *arguments], status=None)
+        if done.returncode != -signal.SIGKILL:
+            assert done.returncode == 0 and step > 3, done.stderr
+            return
+        print(f"killed at step {step}")
+        assert_whole(lab)
+        yield
+
+
+def assert_whole(lab):
+    assert lab.holds("git config remote.origin.url && test -s $G/hooks/commit-msg")
+    store = store_of(lab)
+    for name in store.baselines.names():
+        store.baseline(name)
+    store.settings()
+    store.journal.check()
+
+
+def assert_finished(lab):
+    store = store_of(lab)
+    assert [inspect(store, baseline).findings for baseline in store.repo_baselines()] == [[]]
+    assert [path for path in lab.git_dir.rglob("*") if path.name.endswith((".lock", "guard-tmp"))] == []
+    assert store.pending.names() == []
+    store.journal.check()
+
+
+def assert_offence_is_kept_and_on_record(lab):
+    kept = b"".join(kept_contents(lab).values())
+    assert all(text in kept for text in OFFENDING)
+    entries = [entry for entry in store_of(lab).journal.entries() if entry["kind"] == "change"]
+    paths = {finding["path"] for entry in entries for finding in entry["findings"]}
+    assert paths == {"config", "hooks/commit-msg", "hooks/pre-push"}
+
+
+def protect(lab):
+    lab.protect(mode="strict")
+
+
+def test_protect(lab):
+    for _ in after_each_kill(lab, "protect", "--yes", "--no-gate", "--mode", "strict"):
+        protect(lab)
+        assert_finished(lab)
+
+
+def test_accept(lab):
+    protect(lab)
+    lab.sh(TAMPER)
+    for _ in after_each_kill(lab, "accept", "--yes"):
+        lab.guard("accept", "--yes")
+        assert_finished(lab)
+        assert lab.holds("git config core.fsmonitor && test -x $G/hooks/pre-push")
+
+
+@pytest.mark.xfail(strict=False, reason="awaits a change in accept.py")
+def test_accept_that_brings_an_incident_back(lab):
+    protect(lab)
+    incident = undo(lab, TAMPER)
+    for _ in after_each_kill(lab, "accept", incident, "--yes"):
+        lab.guard("accept", incident, "--yes")
+        assert_finished(lab)
+        assert lab.holds("git config core.fsmonitor && test -x $G/hooks/pre-push && grep -q edit $G/hooks/commit-msg")
+
+
+def test_restore(lab):
+    protect(lab)
+    config = (lab.git_dir / "config").read_bytes()
+    lab.sh(TAMPER)
+    for _ in after_each_kill(lab, "restore"):
+        lab.guard("restore")
+        assert_finished(lab)
+        assert_offence_is_kept_and_on_record(lab)
+        assert (lab.git_dir / "config").read_bytes() == config
+
+
+def test_watchers_revert(lab):
+    protect(lab)
+    lab.sh(TAMPER)
+    for step, wrapper in rounds(lab):
+        with lab.watch_log.open("w") as log, lab.start([*wrapper, GUARD, "watch"], stderr=log) as watcher:
+            wait_for(lambda: watcher.poll() is not None or "reverted" in lab.watch_log.read_text())
+            watcher.terminate()
+        if watcher.returncode != -signal.SIGKILL:
+            assert step > 10
+            return
+        print(f"killed at step {step}")
+        assert_whole(lab)
+        with lab.watching():
+            wait_for(
+                lambda: not (lab.git_dir / "hooks/pre-push").exists() and not lab.holds("git config core.fsmonitor")
+            )
+        assert_finished(lab)
+        assert_offence_is_kept_and_on_record(lab)
+
+
+def test_key_rotation(lab):
+    protect(lab)
+    for _ in after_each_kill(lab, "key", "rotate", "--yes"):
+        assert_finished(lab)
+        lab.guard("key", "rotate", "--yes")
+        assert_finished(lab)
+        assert len(list(lab.data.glob("keys/*.key"))) == 2
+
+
+@pytest.mark.xfail(strict=False, reason="awaits a change in protect.py")
+def test_unprotect(lab):
+    config = (lab.git_dir / "config").read_bytes()
+    protect(lab)
+    for _ in after_each_kill(lab, "unprotect", "--yes"):
+        lab.guard("unprotect", "--yes", status=None)
+        store = store_of(lab)
+        assert [store.baseline(name) for name in store.baselines.names()] == [None, None]
+        assert list(lab.git_dir.glob("guard-*")) == [] and (lab.git_dir / "config").read_bytes() == config
