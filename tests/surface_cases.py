@@ -7,7 +7,7 @@ A case has an `act`, which runs in the linked worktree once the repository is pr
     good    a shell test that holds once all is as it should be
     stays   true if guard only reports it
     final   true if `accept ID` refuses to bring it back
-    keeps_upstreams  true if `accept ID` brings back the findings but not the loss of upstreams beside them
+    remains a shell test for after `accept ID`, where the act also lost something that was no finding
     user    true for `protect --user`
     needs   a program;  git: the oldest git that can play it
 """

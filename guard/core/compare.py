@@ -14,8 +14,8 @@ from guard.core.config import (
     moved_includes,
     split_key,
 )
+from guard.core.config_change import Approved, ConfigFile, KeyChange, Keys, Submodule
 from guard.core.config_risks import MOVED_INCLUDE, is_same_boolean, risk_of
-from guard.core.config_routine import Approved, ConfigFile, KeyChange, Keys, Submodule
 from guard.core.errors import GuardError
 from guard.core.facts import Facts, Versioning, config_of
 from guard.core.file_rules import FileChange

@@ -3,118 +3,17 @@
 `ROUTINE` maps the shape of a key to the test that its change must pass. Any other key is a finding.
 """
 
-import posixpath
 import re
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
-from typing import NamedTuple
 
-from guard.core.config import Values, key_shape, split_key, truth
-from guard.core.config_risks import FETCHED_BRANCHES, UNUSED_REMOTE, UNUSED_SUBMODULE, risk_of, runs_helper
-from guard.core.facts import Facts
+from guard.core.config import key_shape, split_key, truth
+from guard.core.config_change import BRANCH_NOTES, KeyChange
+from guard.core.config_risks import FETCHED_BRANCHES, UNUSED_REMOTE, UNUSED_SUBMODULE, risk_of
+from guard.core.config_submodules import is_named_origin, is_named_url, is_own_folder
 from guard.core.finding import Risk
 from guard.core.hooks import HOOK_NAMES
-from guard.core.snapshot import Role
-
-Keys = Mapping[str, Values]
-
-
-class Approved(NamedTuple):
-    """What the baseline holds beyond the file in hand."""
-
-    remotes: frozenset[str]  # of this git directory
-    urls: frozenset[str]  # of any remote or submodule
-    shared: Keys  # this git directory's `config`
-    worktree_configs: tuple[Keys, ...]
-
-
-class Submodule(NamedTuple):
-    name: str
-    git_dir: str
-    parent_scope: str
-    parent_checkout: str
-    parent_keys: Keys
-
-
-class ConfigFile:
-    """One config file before and after, with what its rules need to know."""
-
-    def __init__(
-        self,
-        *,
-        role: Role,
-        scope: str,
-        old: Keys,
-        new: Keys,
-        approved: Approved,
-        main_worktree_config: Keys,
-        is_main_worktree_config: bool,
-        in_new_git_dir: bool,
-        submodule: Submodule | None,
-        facts: Facts,
-    ) -> None:
-        self.role, self.scope, self.old, self.new = role, scope, old, new
-        self.approved, self.main_worktree_config = approved, main_worktree_config
-        self.is_main_worktree_config = is_main_worktree_config
-        self.in_new_git_dir, self.submodule, self.facts = in_new_git_dir, submodule, facts
-
-    @cached_property
-    def old_branches(self) -> dict[str, dict[str, Values]]:
-        return _sections(self.old, "branch")
-
-    @cached_property
-    def new_branches(self) -> dict[str, dict[str, Values]]:
-        return _sections(self.new, "branch")
-
-    @cached_property
-    def approved_branch_settings(self) -> dict[frozenset[tuple[str, Values]], list[str]]:
-        branches: dict[frozenset[tuple[str, Values]], list[str]] = {}
-        for branch, section in self.old_branches.items():
-            branches.setdefault(self.beyond_tracking(section), []).append(branch)
-        return branches
-
-    def beyond_tracking(self, section: Keys) -> frozenset[tuple[str, Values]]:
-        return frozenset(
-            (name, values)
-            for name, values in section.items()
-            if name not in _TRACKING and not (name == "remote" and self.are_remotes(values))
-        )
-
-    def are_remotes(self, values: Values) -> bool:
-        # Git takes any other word for a URL or a folder.
-        return all(value == "." or value in self.approved.remotes for value in values)
-
-    @cached_property
-    def remotes_in_use(self) -> set[str | None]:
-        pointing = ("branch.*.remote", "branch.*.pushremote", "remote.pushdefault", "checkout.defaultremote")
-        return {"origin", *(v for key, values in self.new.items() if key_shape(key) in pointing for v in values)}
-
-
-class KeyChange(NamedTuple):
-    file: ConfigFile
-    key: str
-    old: Values
-    new: Values
-
-    @property
-    def subsection(self) -> str:
-        return split_key(self.key)[1]
-
-    @property
-    def texts(self) -> list[str]:
-        return [value or "" for value in self.new]
-
 
 Test = Callable[[KeyChange], bool]
-
-
-def _sections(keys: Keys, wanted: str) -> dict[str, dict[str, Values]]:
-    sections: dict[str, dict[str, Values]] = {}
-    for key, values in keys.items():
-        section, subsection, name = split_key(key)
-        if section == wanted and subsection:
-            sections.setdefault(subsection, {})[name] = values
-    return sections
 
 
 def _anything(change: KeyChange) -> bool:
@@ -187,66 +86,12 @@ def _moved_to_worktree_config(change: KeyChange) -> bool:
     return file.is_main_worktree_config and not change.old and change.new == file.approved.shared.get(change.key)
 
 
-def _submodule_folder(change: KeyChange) -> bool:
-    file, submodule = change.file, change.file.submodule
-    if submodule is None:
-        return _moved_to_worktree_config(change)
-    above = submodule.parent_checkout
-    for folder in _folders(submodule, change.new):
-        if not folder.startswith(above + "/") or "/.git/" in folder[len(above) :] + "/":
-            return False
-        if change.old and file.facts.holds_other_files(folder):
-            return False
-    return True
-
-
-def _folders(submodule: Submodule, values: Values) -> list[str]:
-    return [posixpath.normpath(posixpath.join(submodule.git_dir, value or "")) for value in values]
-
-
-def _submodule_url(change: KeyChange) -> bool:
-    if not change.new:
-        return True
-    file, url = change.file, change.texts[0]
-    if len(change.new) > 1 or runs_helper(url):
-        return False
-    if not change.old and url in file.approved.urls:
-        return True
-    if url in file.facts.submodule_urls(change.subsection, file.scope):
-        return True
-    # `git rm` leaves both keys behind. They do nothing until a .gitmodules names the submodule again.
-    was_initialised = f"submodule.{change.subsection}.active" in file.new or "submodule.active" in file.new
-    return not change.old and was_initialised and not any(file.facts.submodule_urls(change.subsection, file.scope))
-
-
-def _submodule_origin(change: KeyChange) -> bool:
-    file, submodule = change.file, change.file.submodule
-    if submodule is None or len(change.new) != 1 or runs_helper(url := change.texts[0]):
-        return False
-    named_urls = partial(file.facts.submodule_urls, submodule.name, submodule.parent_scope)
-    if not file.in_new_git_dir:
-        return change.subsection == "origin" and url in named_urls()
-    if url in file.approved.urls or url in named_urls():
-        return True
-    if any(named_urls()):
-        return False
-    # No .gitmodules names it: `submodule add` writes that last, and `git rm` leaves the git directory.
-    folders = _folders(submodule, file.new.get("core.worktree") or file.main_worktree_config.get("core.worktree", ()))
-    is_in_use = any(file.facts.is_checked_out(file.scope, folder) for folder in folders)
-    return not is_in_use or submodule.parent_keys.get(f"submodule.{submodule.name}.url") == change.new
-
-
 def _fetches_into_own_namespace(change: KeyChange) -> bool:
     """Each branch or tag arrives under its own name."""
     own = rf"\+?refs/(?:heads/([^:]+):refs/remotes/{re.escape(change.subsection)}/\1|(tags/[^:]+):refs/\2)"
     return all(re.fullmatch(own, text) for text in change.texts)
 
 
-_NOTES = (
-    "description", "vscode-merge-base", "gh-merge-base", "github-pr-owner-number", "github-pr-base-branch",
-    "gk-merge-base", "gk-merge-target", "gk-last-accessed", "gk-last-modified",
-)  # fmt: skip
-_TRACKING = frozenset({"merge", "rebase", *_NOTES})
 _EXTENSIONS_OF_FORMAT_0 = {"extensions.worktreeconfig", "extensions.partialclone", "extensions.preciousobjects"}
 
 _LFS_FILTER: dict[str, Test] = {
@@ -262,7 +107,7 @@ ROUTINE: dict[str, Test] = {
     "branch.*.merge": _tracks_a_ref,
     "branch.*.pushremote": _names_the_only_remote,
     "branch.*.rebase": _anything,
-    **{f"branch.*.{note}": _anything for note in _NOTES},
+    **{f"branch.*.{note}": _anything for note in BRANCH_NOTES},
     "remote.*.gh-resolved": _anything,
     "remote.*.followremotehead": _one_of("warn"),
     # Sparse checkout and worktrees
@@ -274,7 +119,7 @@ ROUTINE: dict[str, Test] = {
     "core.sparsecheckoutcone": _sparse_checkout,
     "index.sparse": _sparse_checkout,
     "core.bare": _moved_to_worktree_config,
-    "core.worktree": _submodule_folder,
+    "core.worktree": lambda change: is_own_folder(change) or _moved_to_worktree_config(change),
     # Maintenance and partial clone
     "maintenance.auto": lambda change: [*map(truth, change.new)] == [False],
     "maintenance.strategy": _added_as("incremental", "geometric"),
@@ -283,11 +128,11 @@ ROUTINE: dict[str, Test] = {
     "remote.*.partialclonefilter": _on_approved_remote(_anything),
     "extensions.partialclone": _names_approved_remote,
     # Submodules
-    "submodule.*.url": _submodule_url,
+    "submodule.*.url": is_named_url,
     "submodule.*.active": _boolean,
     "submodule.*.update": _one_of("checkout", "rebase", "merge", "none"),
     "submodule.*.gitdir": lambda change: _added_as(f".git/modules/{change.subsection}")(change),
-    "remote.*.url": _submodule_origin,
+    "remote.*.url": is_named_origin,
     # prek's list of what it has installed. The hooks themselves are other keys.
     "prek.managedhook": lambda change: bool(change.old) and {*change.old} <= {*change.new} <= HOOK_NAMES,
     # git-lfs

@@ -236,7 +236,7 @@ def _hook_risk(change: FileChange) -> Risk:
     old, new = change.old, change.new
     if any(side and side.kind == "folder" for side in (old, new)):
         return _HOOKS_FOLDER
-    if change.is_sample and change.is_between_files:
+    if change.is_sample and change.is_between_files and not _is_linked_to(change):
         return _SAMPLE
     if old is None and not change.entry.runnable:
         return _DORMANT
@@ -247,6 +247,10 @@ def _hook_risk(change: FileChange) -> Risk:
     if not old.runnable:
         return _HOOK_ON if new and new.runnable else _DORMANT
     return _CHANGED_HOOK if new and new.runnable else _HOOK_OFF
+
+
+def _is_linked_to(change: FileChange) -> bool:
+    return any(entry.target.endswith("/" + change.path.lstrip("/")) for entry in change.approved.entries.values())
 
 
 def looks_unfinished(change: FileChange) -> bool:

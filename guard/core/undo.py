@@ -61,8 +61,9 @@ def _transplant_config(findings: list[Finding], source: Entry | None, onto: Entr
     onto_keys = by_key(facts.parse(onto_text) or ())
 
     lost = source_keys.keys() - onto_keys.keys()
-    if onto_config is None or "core.repositoryformatversion" in lost:
-        keys |= lost  # the file was overwritten, so its missing upstreams are no routine removal
+    was_deleted = onto is None and all(finding.change == "removed" for finding in findings)
+    if was_deleted or onto_config is None or "core.repositoryformatversion" in lost:
+        keys |= lost  # the whole file went, so its missing upstreams are no routine removal
     # `git remote remove` takes the upstreams of the remote's branches with it.
     remotes = {split_key(key)[1] for key in keys & lost if key_shape(key) == "remote.*.url"}
     for key in lost:

@@ -39,8 +39,8 @@ def test_a_harmful_change_is_found_undone_and_brought_back(lab, direct, harmful)
     for incident in incidents:
         direct.accept(incident)
     accepted = files_of(lab)
-    if harmful.get("keeps_upstreams"):
-        assert lab.holds("git config branch.main.merge && ! git config remote.origin.url")
+    if "remains" in harmful:
+        lab.sh(harmful["remains"])
     else:
         assert {path: accepted.get(path) for path in paths} == {path: tampered.get(path) for path in paths}
     assert direct.severities() == {}
