@@ -17,6 +17,7 @@ from guard.git.view import read_config
 from guard.system.files import read_or_empty
 
 _MOST_TRIAL_MERGES = 30
+_MOST_PATHS_NAMED = 200
 
 
 def lay_out(git_dir: str, head: str, config: Config, refs: Mapping[str, str]) -> None:
@@ -74,7 +75,11 @@ class History:
         if not changed:
             return False
         commits = self._output("rev-list", "--reverse", "--first-parent", target, f"^{tip}").split()
-        listing = self._output("diff-tree", "--stdin", "--diff-merges=first-parent", *names, lines=commits)
+        # Naming the paths spares git most of a long history.
+        paths = [f":(literal){path}" for path in changed] if len(changed) <= _MOST_PATHS_NAMED else []
+        listing = self._output(
+            "diff-tree", "--stdin", "--diff-merges=first-parent", *names, "--", *paths, lines=commits
+        )
         known, untouched, commit = set(commits), set(changed), ""
         candidates: dict[str, None] = {}
         for record in listing.split("\0"):

@@ -110,7 +110,7 @@ def _claim(records: Records, record: Record, trunk: Trunk, undo: ExitStack) -> N
         if f"{taken}/".startswith(f"{record.branch}/") or record.branch.startswith(f"{taken}/"):
             raise UsageError(
                 f"The branch {escape(taken)} exists already, and a workspace starts a new one.",
-                f"Name another with --branch. To go on from it, add: --base {quote(taken)}",
+                f"Name another with --branch (and --base {quote(taken)} to go on from it), or delete it.",
             )
     os.mkdir(path)
     undo.callback(records.forget, path)

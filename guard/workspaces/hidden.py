@@ -25,18 +25,37 @@ def hidden_variables(settings: Settings) -> set[str]:
 
 def hidden_paths(store: Store, settings: Settings, environment: Mapping[str, str]) -> set[str]:
     in_settings = (file for alert in settings.alerts for file in (alert.url_file, alert.secret_file) if file)
-    gnupg = environment.get("GNUPGHOME") or "~/.gnupg"
     paths = {
         *store.folders,
         store.folders.settings_file,  # it may be a link into a folder of dotfiles
         *(os.path.join(store.folders.config, os.path.expanduser(file)) for file in in_settings),
-        f"{gnupg}/private-keys-v1.d",
+        f"{_gnupg_home()}/private-keys-v1.d",
         *_ssh_secrets(),
         *_SERVICE_FOLDERS,
         *_service_sockets(environment),
     }
     real = (os.path.realpath(os.path.expanduser(path)) for path in paths if path)
     return {path for path in real if os.path.exists(path) and not path.startswith(("/dev/", "/proc/"))}
+
+
+def ssh_agent() -> set[str]:
+    """Its socket, which pushes and signs for the command without showing it a key."""
+    named = os.environ.get("SSH_AUTH_SOCK", "")
+    return {named, os.path.realpath(named)} if os.path.isabs(named) and Path(named).is_socket() else set()
+
+
+def gpg_agent() -> dict[str, str]:
+    """Its usual socket also exports keys. The one meant for forwarding does not, and takes its place."""
+    sockets = (f"{folder}/S.gpg-agent" for folder in (_gnupg_home(), f"/run/user/{os.getuid()}/gnupg"))
+    return {
+        path: f"{path}.extra" if os.path.exists(f"{path}.extra") else os.devnull
+        for path in sockets
+        if os.path.exists(path)
+    }
+
+
+def _gnupg_home() -> str:
+    return os.path.realpath(os.path.expanduser(os.environ.get("GNUPGHOME") or "~/.gnupg"))
 
 
 def _ssh_secrets() -> Iterator[str]:

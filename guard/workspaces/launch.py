@@ -14,9 +14,10 @@ from guard.core.snapshot import Repo, is_within
 from guard.git.trusted import own_environment
 from guard.git.view import global_config_files, read_config
 from guard.store.store import Store
+from guard.system.files import make_private_folder
 from guard.workspaces import allowances
 from guard.workspaces.confine import find_bubblewrap, run_confined
-from guard.workspaces.hidden import hidden_paths, hidden_variables
+from guard.workspaces.hidden import gpg_agent, hidden_paths, hidden_variables, ssh_agent
 from guard.workspaces.inside import become
 from guard.workspaces.inventory import Workspace, place_of
 from guard.workspaces.runs import this_run
@@ -90,7 +91,9 @@ def _wall_for(
     if request.agent in allowances.AGENT_PRESETS and presets.isdisjoint((request.agent, "agents")):
         say(f"{request.agent} cannot save its own state here. To let it, add: --allow-write {request.agent}")
 
-    readable = {allowances.existing_path(word, "--allow-read") for word in request.allow_read}
+    for folder in store.folders:
+        make_private_folder(folder)  # only what exists can be hidden, and keys may come later
+    readable = {*(allowances.existing_path(word, "--allow-read") for word in request.allow_read), *ssh_agent()}
     hidden = {
         path
         for path in hidden_paths(store, settings, os.environ)
@@ -102,10 +105,4 @@ def _wall_for(
         *filter(os.path.isabs, os.get_exec_path()), shutil.which(request.command[0]) or "",
         *(os.path.join(repo.path, url.removeprefix("file://")) for url in remotes),
     }  # fmt: skip
-    return Wall(writable, needed - {""}, {*readable, *_key_agents()}, hidden)
-
-
-def _key_agents() -> list[str]:
-    """They push and sign for the command without showing it a key."""
-    sockets = (os.environ.get("SSH_AUTH_SOCK", ""), f"/run/user/{os.getuid()}/gnupg/S.gpg-agent")
-    return [path for named in sockets if os.path.isabs(named) for path in {named, os.path.realpath(named)}]
+    return Wall(writable, needed - {""}, readable, hidden, gpg_agent())

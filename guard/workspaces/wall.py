@@ -6,7 +6,7 @@ outside renames another file to that name, as git and most editors do to save.
 """
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from guard.core.snapshot import is_within
@@ -25,8 +25,9 @@ _SSH_SNIPPETS = "/etc/ssh/ssh_config.d"
 class Wall(NamedTuple):
     writable: Collection[str]
     needed: Collection[str]  # must stay readable, even if it lies in a private folder
-    sockets: Collection[str]  # stay reachable, without their neighbours
+    shown: Collection[str]  # the same, but without its neighbours
     hidden: Collection[str]
+    substitutes: Mapping[str, str]  # by path: the file to show there instead
 
 
 class _Mount(NamedTuple):
@@ -101,7 +102,7 @@ def arguments_for(wall: Wall, descriptors: list[int]) -> list[str]:
     """Adds to `descriptors` the open files that the arguments name."""
     private = {folder for folder in _private_folders() if folder not in wall.writable}
     kept = _kept_in(private, (*wall.needed, *wall.writable)) - private
-    wanted = {*wall.sockets, *_SYSTEM_PLACES, os.path.realpath("/etc/resolv.conf")} - private
+    wanted = {*wall.shown, *_SYSTEM_PLACES, os.path.realpath("/etc/resolv.conf")} - private
     covered = {path for path in wanted if _nearest(path, (*private, *kept, *wall.hidden, *wall.writable)) in private}
     single = {path for path in covered if _nearest(os.path.dirname(path), covered) == ""}
     hiding = [*_hiding(wall, private, kept | single), *_ssh_snippets(descriptors)]
@@ -110,6 +111,7 @@ def arguments_for(wall: Wall, descriptors: list[int]) -> list[str]:
         *(_tmpfs(path, 2, "1777" if path.endswith("/tmp") else "0700") for path in private),
         *(_bind(path, 3, "--dev-bind" if is_within(path, "/dev") else "--bind") for path in wall.writable),
         *hiding,
+        *(_Mount(path, 5, ("--ro-bind", other, path)) for path, other in wall.substitutes.items()),
     ]
     # A folder sorts before what is in it.
     by_path = {mount.path: mount for mount in sorted(mounts)}

@@ -145,9 +145,12 @@ def test_a_signal_to_its_own_process_group_stays_inside(lab, clone, at_terminal)
     assert screen.split() == ["own", "end"]
 
 
-@pytest.mark.parametrize("where", ["run/bus", "run/systemd/private", "home/bus"])
-def test_the_users_bus_is_out_of_reach_and_the_ssh_agent_is_not(lab, clone, where):
-    bus, agent = lab.top / where, lab.top / "run/ssh/agent"
+@pytest.mark.parametrize(
+    ("bus", "agent"),
+    [("run/bus", "run/ssh/agent"), ("run/systemd/private", "run/agent"), ("home/bus", "home/.ssh/agent")],
+)
+def test_the_users_bus_is_out_of_reach_and_the_ssh_agent_is_not(lab, clone, bus, agent):
+    bus, agent = lab.top / bus, lab.top / agent
     for path in (bus, agent):
         path.parent.mkdir(exist_ok=True)
     env = {"DBUS_SESSION_BUS_ADDRESS": f"unix:path={lab.top}/home/bus,guid=1", "SSH_AUTH_SOCK": str(agent)}
@@ -219,7 +222,7 @@ def test_claudes_hooks_let_it_work_behind_the_wall(lab, clone):
         hook = hooks[event][0]["hooks"][0]
         argv = [hook["command"], *hook["args"]] if "args" in hook else ["sh", "-c", hook["command"]]
         call = json.dumps({"hook_event_name": event, "cwd": str(clone), "tool_input": tool})
-        assert lab.guard("run", "--allow-write", "claude", "--", *argv, cwd=clone, stdin=call).stderr == ""
+        assert lab.guard("run", "--allow-write", "claude", "--", *argv, cwd=clone, stdin=call).stdout == ""
 
 
 @pytest.mark.needs("ssh")
@@ -232,6 +235,20 @@ def test_ssh_accepts_the_systems_config_snippets(lab, clone):
     show = f"echo 'Include {snippets}/*.conf' > config; ssh -F config -G localhost"
     assert "Bad owner or permissions" in lab.sh(show, clone, status=255).stderr
     assert "port 2222" in inside(lab, clone, show).stdout
+
+
+@pytest.mark.needs("gpg", "gpg-agent")
+def test_commits_can_be_signed_with_a_key_that_cannot_be_exported(lab, clone):
+    if os.path.isdir(f"/run/user/{os.getuid()}"):
+        pytest.skip("GnuPG would put its sockets among the user's own")
+    (lab.home / ".gnupg").mkdir(mode=0o700)
+    script = attempts({"sign": "git commit -qS --allow-empty -m x", "export": "gpg -a --export-secret-keys | grep KEY"})
+    try:
+        lab.sh("gpg --batch --passphrase '' --quick-generate-key 'Owner <owner@example.com>' ed25519")
+        assert outcomes(lab.sh(script, clone).stdout) == {"sign": "done", "export": "done"}
+        assert outcomes(inside(lab, clone, script).stdout) == {"sign": "done", "export": "failed"}
+    finally:
+        lab.sh("gpgconf --kill gpg-agent")
 
 
 def test_a_command_can_build_a_sandbox_of_its_own(lab, clone):
