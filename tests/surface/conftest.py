@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -25,6 +26,7 @@ class Direct:
     def protect(self, *, user=False, mode="alert"):
         start_store(self.store)
         self.repo = inspection.locate_or_fail(self.store, str(self.lab.main)).repo
+        self.lab.git_dir = Path(self.repo.git_dir)  # a case may have set up another layout
         for one, policy in ((user_repo(), Policy(all_keys=user)), (self.repo, Policy(mode))):
             sign(self.store, propose_first(self.store, one, policy), unlock_key(self.store), "protect")
 
