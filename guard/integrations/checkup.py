@@ -59,7 +59,7 @@ def _run(name: str, check: Check, repo: str | None = None) -> list[Complaint]:
         errors.append(error)
     except OSError as error:
         errors.append(GuardError(safe_text(f"{error.filename}: {error.strerror}."), "Check its permissions."))
-    return [Complaint(name, error.cause, error.fix, repo) for error in errors]
+    return [Complaint(name, error.cause, error.fix or "Run: guard verify --all", repo) for error in errors]
 
 
 def _watcher(store: Store) -> Iterator[GuardError]:

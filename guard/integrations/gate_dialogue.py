@@ -50,7 +50,7 @@ def _tell_agent(store: Store, standing: Standing, agent: Agent, action: str) -> 
     if all(map(standing.agent_can_restore, standing.blocking)):
         _screen.say(f"Run `guard restore` to undo it, then {action} again. If the change is needed, ask the user.")
         return
-    told = " They have been alerted." if report_blocked_agents(store, standing, agent) else ""
+    told = " guard has raised an alert." if report_blocked_agents(store, standing, agent) else ""
     _screen.say(f"Only a person can settle this. Do not work around it: stop, and ask the user.{told}")
 
 

@@ -55,18 +55,19 @@ def report_blocked_agents(store: Store, standing: Standing, agent: Agent) -> boo
     baseline, findings = standing.inspections[0].baseline, standing.blocking
     known = {f: o for i in standing.inspections for f, o in load_open_findings(store, i.baseline.repo).items()}
     names = sorted(f.fingerprint + (known[f.fingerprint].incident if f.fingerprint in known else "") for f in findings)
+    entry = {
+        "kind": "gate",
+        "id": digest_of(" ".join((baseline.digest, *names)).encode())[:10],  # the journal takes an id once
+        "repo": escape(baseline.repo.path),
+        "detail": f"commits are blocked until a person decides, and an agent ({agent.name}) is waiting",
+        "findings": [finding.to_json() for finding in findings[:_LISTED_FINDINGS]],
+        "finding_count": len(findings),
+        "severity": worst(finding.severity for finding in findings),
+        "fix": "In the repository, keep the change with `guard accept` or undo it with `guard restore`.",
+        "alert": True,
+    }
     with suppress(GuardError, OSError):
-        store.journal.append(
-            "gate",
-            id=digest_of(" ".join((baseline.digest, *names)).encode())[:10],
-            repo=escape(baseline.repo.path),
-            detail=f"commits are blocked until a person decides, and an agent ({agent.name}) is waiting",
-            findings=[finding.to_json() for finding in findings[:_LISTED_FINDINGS]],
-            finding_count=len(findings),
-            severity=worst(finding.severity for finding in findings),
-            fix="In the repository, keep the change with `guard accept` or undo it with `guard restore`.",
-            alert=True,
-        )
+        store.journal.append_all([entry])
         send_soon(store)
         return True
     return False

@@ -120,6 +120,6 @@ def _add_evidence(store: Store, entry: "JournalEntry", call: _Call) -> bool:
         )
         fields |= {"id": evidence_id(entry["id"]), "writer": writer._asdict()}
     with suppress(GuardError, OSError):
-        store.journal.append("evidence", **fields)
+        store.journal.append_all([{"kind": "evidence", **fields}])
         return is_named
     return False

@@ -1,6 +1,5 @@
 """Who wrote each finding, as far as a command can know, and what is to be done about it."""
 
-import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -82,10 +81,8 @@ def writers_of(store: Store, inspection: Inspection) -> dict[str, Writer]:
     with suppress(GuardError, OSError):
         if unseen and (traces := traces_left_in_spool(store.folders)):
             attribution = Attribution(baseline, snapshot, facts, store.settings().agent_processes, traces)
-            since = last_known_clean(store, baseline.repo.id)
-            for finding in unseen:
-                arrival = Arrival(since, time.time(), os.lstat(baseline.repo.absolute(finding.path)).st_ctime)
-                writers[finding.fingerprint] = attribution.writer_of(finding, arrival)
+            arrival = Arrival(last_known_clean(store, baseline.repo.id), time.time(), None)
+            writers |= {finding.fingerprint: attribution.writer_of(finding, arrival) for finding in unseen}
     return writers
 
 

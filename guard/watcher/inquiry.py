@@ -54,7 +54,7 @@ class Inquiry:
     def end_look(self, undecided: Sequence[Finding]) -> None:
         with self._lock:
             now, earlier = time.time(), self._arrivals
-            arrival = Arrival(self._last_look, now, min(self._event_times, default=self._look_started))
+            arrival = Arrival(self._last_look, now, min(self._event_times, default=None))
             self._arrivals = {
                 (f.path, f.key): earlier.get((f.path, f.key), arrival)._replace(before=now) for f in undecided
             }
@@ -67,7 +67,7 @@ class Inquiry:
     def standing_since(self, findings: Sequence[Finding]) -> float:
         """When the first of these came; for one that is on record already, a time before any command."""
         arrivals = (self._arrivals.get((finding.path, finding.key)) for finding in findings)
-        return min(max(arrival.after, arrival.noticed - _EVENT_LAG_SECONDS) if arrival else 0 for arrival in arrivals)
+        return min(max(a.after, (a.noticed or 0) - _EVENT_LAG_SECONDS) if a else 0 for a in arrivals)
 
     def forget(self, decided: Iterable[Finding]) -> None:
         for finding in decided:

@@ -14,7 +14,7 @@ from guard.core.settings import Settings
 from guard.core.snapshot import Snapshot, is_within
 from guard.core.undo import reference_for, transplant
 from guard.core.writer import Action, Writer
-from guard.git.reader import DigestCache
+from guard.git.reader import DigestCache, is_file_or_absent
 from guard.git.repair import LOCK_PATIENCE_SECONDS, RacedError
 from guard.integrations.gate_setup import mend_gate
 from guard.protection.incidents import carry_out, describe_failure
@@ -104,7 +104,7 @@ class Sentry:
 
     def on_event(self, event: Event) -> None:
         folder, name = os.path.split(event.path)
-        if folder.endswith("/info") and is_bookkeeping(name) and not os.path.isdir(event.path):
+        if folder.endswith("/info") and is_bookkeeping(name) and is_file_or_absent(event.path):
             return
         path = self.repo.relative(event.path)
         if event.what == "written":

@@ -11,6 +11,7 @@ from guard.core.finding import Finding
 from guard.core.snapshot import Entry, Snapshot, digest_of, is_within
 from guard.core.writer import UNKNOWN, Confidence, Writer
 from guard.git.view import global_config_files
+from guard.system.files import stamp_of
 from guard.writers.git_commands import CommandLine
 from guard.writers.origin import Origins
 from guard.writers.sighting import Sighting
@@ -25,8 +26,13 @@ class Arrival(NamedTuple):
 
     after: float  # the start of the last look that did not have it
     before: float  # the end of the first that had
-    noticed: float  # the first event in between
+    noticed: float | None  # the first event in between, if a watcher heard one
     writes: int = 0  # how often its file was closed after writing since `after`
+
+    def earliest(self, path: str) -> float:
+        """For evidence that does not hold the value itself, and so counts only if it is close in time."""
+        stamp = stamp_of(path)
+        return min(self.noticed or self.before, stamp[3] / 1e9 if stamp else self.before) - _SLACK_SECONDS
 
 
 class Attribution:
@@ -50,7 +56,7 @@ class Attribution:
         in_place = self._in_place(finding, arrival, [s for s in seen if s.path == path and s.evidence != "command"])
         if in_place and (in_place.confidence == "confirmed" or not by_git):
             return in_place
-        hints = (s.process for s in seen if s.evidence == "command" and s.time >= arrival.noticed - _SLACK_SECONDS)
+        hints = (s.process for s in seen if s.evidence == "command" and s.time >= arrival.earliest(path))
         return by_git or _agreed([self._origins.writer(process, "possible") for process in hints if process]) or UNKNOWN
 
     # Git's own reports
@@ -68,7 +74,7 @@ class Attribution:
             if match and self._writes_to(trace, line, finding.path):
                 if match == "exact":
                     exact.append((trace, line))
-                elif ended >= arrival.noticed - _SLACK_SECONDS:
+                elif ended >= arrival.earliest(self._repo.absolute(finding.path)):
                     implied.append((trace, line))
         # One that is still running may be about to lose the race for git's lock.
         if succeeded := [self.writer_of_trace(*found) for found in exact if found[0].succeeded]:

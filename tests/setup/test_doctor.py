@@ -1,0 +1,78 @@
+import json
+
+import pytest
+from lab import HAS_CONFIG_HOOKS, write_script
+
+
+def report(lab):
+    done = lab.guard("doctor", "--json", status=None)
+    found = json.loads(done.stdout)
+    assert done.returncode == (not found["ok"]) == bool(found["problems"])
+    assert all(problem["fix"] for problem in found["problems"])
+    return found
+
+
+def causes(lab, check):
+    return [problem["cause"] for problem in report(lab)["problems"] if problem["check"] == check]
+
+
+def test_a_sound_set_up_has_only_advice(installed):
+    lab = installed
+    assert {problem["check"] for problem in report(lab)["problems"]} == {"watcher", "tracing", "store"}
+    lab.sh("git remote add ssh ssh://me@example.com/app; git remote add named https://me@example.com/app")
+    lab.sh("guard install --no-service; guard protect --yes")
+    with lab.watching():
+        found = report(lab)
+        assert (found["problems"], [advice["check"] for advice in found["advice"]]) == ([], ["key"])
+        assert "guard key lock" in lab.guard("doctor").stdout
+
+
+@pytest.mark.parametrize(
+    ("arrange", "check", "words"),
+    [
+        ("chmod -x .git/hooks/commit-msg", "hooks", ["no run bit"]),
+        ("ln -s ../../gone .git/hooks/pre-commit", "hooks", ["leads nowhere"]),
+        (r"printf '#!/bin/sh\r\n' > .git/hooks/commit-msg", "hooks", ["Windows line ends"]),
+        ("echo '#!/gone/python' > .git/hooks/commit-msg", "hooks", ["/gone/python is gone"]),
+        ("mkdir .githooks; git config core.hooksPath .githooks", "hooks", ["app-task/.githooks is no folder"]),
+        ("git config core.hooksPath .git/hooks", "hooks", ["No hook files run in", "app-task"]),
+        ('echo "exec $WT/.venv/bin/python" >> .git/hooks/commit-msg', "worktree-path", ["commit-msg", "app-task"]),
+        ('touch "$WT/hook"; ln -s "$WT/hook" .git/hooks/pre-commit', "worktree-path", ["pre-commit"]),
+        ('git config core.fsmonitor "$WT/watch"', "worktree-path", ["core.fsmonitor"]),
+        ("touch .git/config.lock", "lock", ["config.lock stays"]),
+        ("git remote set-url origin https://me:s3cr3t@example.com/", "credentials", ["remote.origin.url"]),
+        ("git config http.extraHeader 'Authorization: Bearer s3cr3t'", "credentials", ["http.extraheader"]),
+        ("git config url.https://me:s3cr3t@example.com/.insteadOf x:", "credentials", ["insteadof"]),
+    ],
+)
+def test_each_problem_is_named(lab, arrange, check, words):
+    lab.sh(arrange)
+    lab.protect()
+    (cause,) = causes(lab, check)
+    assert all(word in cause for word in words)
+    assert "s3cr3t" not in lab.guard("doctor", status=1).stdout
+
+
+def test_a_name_that_only_starts_like_a_worktrees_is_no_problem(lab):
+    lab.sh('echo "# $WT-tools" >> .git/hooks/commit-msg')
+    lab.protect()
+    assert causes(lab, "worktree-path") == []
+
+
+@pytest.mark.skipif(not HAS_CONFIG_HOOKS, reason="git is older than 2.54")
+def test_a_gate_in_config_is_not_green_under_an_older_git(lab):
+    lab.guard("protect")
+    write_script(
+        lab.top / "bin/git", '[ "$2" != version ] || exec echo git version 2.39.5\nPATH=${PATH#*:} exec git "$@"'
+    )
+    assert all("which this git ignores" in cause for cause in causes(lab, "gate")) and causes(lab, "gate")
+    lab.guard("protect", "--yes")
+    assert (causes(lab, "gate"), (lab.git_dir / "hooks/pre-push").exists()) == ([], True)
+
+
+def test_one_broken_repository_hides_no_other_problem(lab):
+    lab.sh(
+        'git init -q "$TOP/other"; chmod -x .git/hooks/commit-msg; guard protect . "$TOP/other"; rm -rf "$TOP/other"'
+    )
+    lab.sh('echo "[broken" >> .git/config')
+    assert {"repository", "findings", "watcher"} <= {problem["check"] for problem in report(lab)["problems"]}

@@ -1,0 +1,200 @@
+import json
+import os
+import plistlib
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from installs import make_installation
+from lab import PATIENCE
+
+from guard.integrations.service import Launchd
+
+UNITS = Path(__file__).parents[2] / "systemd"
+UNIT = ".config/systemd/user/dotgit-guard.service"
+
+
+def users_files(lab):
+    paths = (path for path in lab.home.rglob("*") if "dotgit-guard" not in path.parts and ".local" not in path.parts)
+    return {path: (path.is_symlink(), path.stat().st_mode, path.is_file() and path.read_bytes()) for path in paths}
+
+
+def calls(lab):
+    lines = (lab.top / "systemctl.log").read_text().splitlines()
+    (lab.top / "systemctl.log").unlink()
+    return [line.removeprefix("--user ") for line in lines if "show-environment" not in line]
+
+
+def is_traced(lab):
+    spool = lab.top / "run/dotgit-guard/trace"
+    before = set(spool.glob("*"))
+    lab.sh("git version")
+    return bool(set(spool.glob("*")) - before)
+
+
+def test_install_twice_then_uninstall(installed):
+    lab, before = installed, users_files(installed)
+    said = lab.sh("guard install").stdout
+    assert str(lab.home / ".gitconfig") in said and str(lab.home / UNIT) in said
+    assert calls(lab) == ["daemon-reload", "enable dotgit-guard.service", "restart dotgit-guard.service"]
+    assert f'ExecStart="{lab.top}/venv/bin/python" "-I" "-m" "guard" watch\n' in (lab.home / UNIT).read_text()
+    assert is_traced(lab)
+    once = users_files(lab)
+    assert "already" in lab.sh("fake-agent guard install").stdout
+    assert (users_files(lab), calls(lab)[-1]) == (once, "start dotgit-guard.service")
+    lab.sh("fake-agent guard uninstall --yes", status=4)
+    lab.sh("guard uninstall --yes")
+    assert calls(lab) == ["disable --now dotgit-guard.service", "daemon-reload"]
+    assert users_files(lab) == before
+    assert not (lab.top / "run/dotgit-guard/trace").exists()
+    assert "Nothing is installed" in lab.sh("guard uninstall").stdout
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        "rm .gitconfig",
+        "mkdir .config/git; mv .gitconfig .config/git/config",
+        "mkdir dotfiles; mv .gitconfig dotfiles/git; ln -s dotfiles/git .gitconfig; chmod 600 dotfiles/git",
+        r"printf '\357\273\277[User]\r\n name = A' > .gitconfig",
+        r"printf '[trace2]\nenvVars = MINE\neventTarget = 0' >> .gitconfig",
+    ],
+)
+@pytest.mark.parametrize("guarded", [False, True])
+def test_any_global_config_is_traced_and_comes_back_byte_for_byte(installed, arrange, guarded):
+    lab = installed
+    lab.sh(arrange, lab.home)
+    lab.sh(f"guard protect --no-gate {'--user' * guarded}")
+    before = users_files(lab)
+    lab.sh("guard install --no-service" + " --yes" * guarded)
+    assert (is_traced(lab), lab.findings()) == (True, [])
+    assert "tracing" not in lab.guard("doctor", status=1).stdout
+    assert "already" in lab.sh("guard install --no-service").stdout
+    lab.sh("guard uninstall --yes")
+    assert (users_files(lab), lab.findings()) == (before, [])
+
+
+def test_what_the_user_adds_after_install_wins_and_outlives_uninstall(installed):
+    lab = installed
+    lab.sh("guard install --no-service; mkdir ~/traces")
+    lab.sh('git config --global --add include.path more; git config --global trace2.eventTarget "$HOME/traces"')
+    assert (is_traced(lab), len(os.listdir(lab.home / "traces"))) == (False, 1)
+    assert "tracing is off" in lab.guard("doctor", status=1).stdout
+    lab.sh("guard install --no-service --yes")
+    assert is_traced(lab)
+    assert not lab.holds("git config trace2.maxFiles")  # it would also cap the user's folder
+    lab.sh("guard uninstall --yes")
+    assert lab.sh("git config --global --get-all include.path").stdout == "more\n"
+
+
+def test_with_no_service_manager_it_says_how_to_run_the_watcher(installed):
+    (installed.top / "no-manager").touch()
+    assert "guard watch" in installed.sh("guard install").stdout
+    installed.sh("guard uninstall --yes")
+    assert not (installed.home / UNIT).exists()
+
+
+def test_an_interpreter_in_a_linked_worktree_is_refused(lab):
+    before = users_files(lab)
+    assert "linked worktree" in lab.run([make_installation(lab.worktree / ".venv"), "install"], status=4).stderr
+    assert users_files(lab) == before
+
+
+def test_after_an_upgrade_one_approval_repoints_everything(installed):
+    lab = installed
+    lab.sh('git init -q "$TOP/other"; guard install --agent claude-code; guard protect . "$TOP/other"')
+    lab.sh("git config pull.rebase true")
+    new = make_installation(lab.top / "new")
+    lab.sh(f"fake-agent {new} install --yes", status=4)
+    status, screen = lab.at_terminal(f"{new} install", ("[y/N]", "y"))
+    assert (status, screen.count("[y/N]"), calls(lab)[-1]) == (0, 1, "restart dotgit-guard.service")
+    for path in (lab.home / UNIT, lab.home / ".claude/settings.json", *lab.top.glob("*/.git/guard-gate")):
+        assert f"{lab.top}/new/" in path.read_text() and f"{lab.top}/venv/" not in path.read_text()
+    assert [finding["key"] for finding in lab.findings()] == ["pull.rebase"]
+    assert json.loads(lab.guard("status", "--json").stdout)["ways_around"]["approvals"] == 1
+
+
+def test_a_global_config_that_may_not_be_written_changes_nothing(installed):
+    lab = installed
+    lab.sh("mkdir store; mv .gitconfig store/git; ln -s store/git .gitconfig; chmod a-w store", lab.home)
+    lab.obey_permissions()
+    assert "may not write" in lab.sh("guard install", status=3).stderr
+    assert not (lab.home / UNIT).exists()
+
+
+@pytest.mark.needs("systemd-analyze")
+def test_systemd_accepts_the_units_as_shipped_and_as_installed(installed):
+    lab = installed
+    lab.run([make_installation(lab.top / "a 100% $odd venv"), "install", "--sweep-timer"])
+    assert calls(lab)[1] == "enable dotgit-guard.service dotgit-guard-sweep.timer"
+    for folder in (UNITS, (lab.home / UNIT).parent):
+        units = sorted(folder.iterdir())
+        assert len(units) == 3
+        done = lab.run(["systemd-analyze", "--user", "verify", "--recursive-errors=no", *units])
+        assert done.stdout + done.stderr == ""
+
+
+def test_the_package_ships_the_same_units():
+    shipped = Path(__file__).parents[2] / "guard/integrations/units"
+    assert {p.name: p.read_text() for p in shipped.iterdir()} == {p.name: p.read_text() for p in UNITS.iterdir()}
+
+
+@pytest.mark.parametrize("is_abstract", [False, True])
+def test_the_watcher_speaks_the_notify_protocol(lab, is_abstract):
+    lab.protect(mode="revert")
+    address = f"{lab.top}/notify"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind("\0" * is_abstract + address)
+        manager.settimeout(PATIENCE)
+        with lab.watching(env={"NOTIFY_SOCKET": "@" * is_abstract + address}):
+            assert [manager.recv(100) for _ in range(3)] == [b"READY=1", b"WATCHDOG=1", b"WATCHDOG=1"]
+
+
+STUCK_WATCHER = """
+import threading, time
+from guard.store.store import Store
+from guard.watcher import daemon
+
+class Stuck:
+    def step(self):
+        started.release()
+        time.sleep(600)
+
+daemon._STUCK_SECONDS, daemon._TICK_SECONDS = 0, 0.01
+watcher, started, pings, ticks = daemon.Watcher(Store()), threading.Semaphore(0), [], []
+
+def tick():
+    ticks.append(len(pings))
+    if len(pings) == 2 and ticks.count(2) == 1:
+        for _ in range(daemon._WORKERS):
+            watcher.schedule.soon(Stuck())
+            started.acquire()
+    if ticks.count(ticks[-1]) == 20 or len(pings) > 10:
+        watcher.stopping.set()
+
+watcher._tick = tick
+watcher.run(lambda: None, lambda: pings.append(1))
+print(len(pings))
+"""
+
+
+def test_a_watcher_whose_workers_are_stuck_sends_no_ping(lab):
+    lab.protect()
+    assert lab.run([sys.executable, "-c", STUCK_WATCHER]).stdout == "2\n"
+
+
+def test_the_launchd_agent(tmp_path, monkeypatch):
+    called = []
+    monkeypatch.setattr(
+        subprocess,
+        "run",
+        lambda argv, **_: called.append(argv[1]) or subprocess.CompletedProcess(argv, argv[1] == "kickstart", b"", b""),
+    )
+    ((path, text),) = Launchd().files(with_sweep=False).items()
+    agent = plistlib.loads(text)
+    assert path == f"{tmp_path}/Library/LaunchAgents/{agent['Label']}.plist"
+    assert agent["ProgramArguments"] == [sys.executable, "-I", "-m", "guard", "watch"]
+    Launchd().start(has_changed=True)
+    assert called == ["bootout", "kickstart", "bootstrap"]
