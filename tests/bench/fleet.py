@@ -1,8 +1,11 @@
 """What the watcher's benchmarks share: many repositories, and changes made as fast as a program can."""
 
+import contextlib
 import os
 import shutil
 import time
+
+import psutil
 
 # Linux's default for a process, which a container often raises.
 DEFAULT_LIMITS = ("prlimit", "--nofile=1024:1024")
@@ -20,6 +23,18 @@ def protect_many(lab, number, mode="revert"):
     for start in range(1, number, 200):
         lab.protect(*(git_dir.parent for git_dir in git_dirs[start : start + 200]), mode=mode)
     return git_dirs
+
+
+def family(watcher):
+    return [psutil.Process(watcher.pid), *psutil.Process(watcher.pid).children(recursive=True)]
+
+
+def processor_seconds(watcher):
+    total = 0
+    for process in family(watcher):
+        with contextlib.suppress(psutil.NoSuchProcess):  # a git that has just ended
+            total += sum(process.cpu_times()[:4])
+    return total
 
 
 def seconds_until(condition, patience=30):

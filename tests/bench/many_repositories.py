@@ -7,14 +7,10 @@ import os
 import time
 
 import psutil
-from fleet import DEFAULT_LIMITS, move_hook_in, protect_many, seconds_until
+from fleet import DEFAULT_LIMITS, family, move_hook_in, processor_seconds, protect_many, seconds_until
 from measure import print_table, scratch_lab
 
 HOOKS_AT_ONCE = 25
-
-
-def family(watcher):
-    return [psutil.Process(watcher.pid), *psutil.Process(watcher.pid).children(recursive=True)]
 
 
 def mebibytes(watcher):
@@ -23,10 +19,6 @@ def mebibytes(watcher):
         with contextlib.suppress(psutil.NoSuchProcess):  # a git that has just ended
             total += process.memory_info().rss
     return total / (1 << 20)
-
-
-def processor_seconds(watcher):
-    return sum(sum(process.cpu_times()[:4]) for process in family(watcher))
 
 
 def watches(watcher):

@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from fleet import DEFAULT_LIMITS, move_hook_in
+from fleet import DEFAULT_LIMITS, move_hook_in, processor_seconds
 from measure import print_table, scratch_lab
 
 HARMFUL_KEYS = ["core.hooksPath", "user.email", "core.sshCommand", "remote.origin.pushurl"]
@@ -76,12 +76,13 @@ def kind_of(message):
 
 def measure(options, *, guarded, with_harm):
     with scratch_lab() as lab:
-        incidents = []
+        incidents, load = [], 0.0
         if guarded:
             lab.guard("install", "--no-service", "--yes")
             lab.guard("protect", "--yes", "--mode", "revert")
-            with lab.watching(wrapper=DEFAULT_LIMITS):
+            with lab.watching(wrapper=DEFAULT_LIMITS) as watcher:
                 (run := Run(lab, options.seconds)).go(options.workers, with_harm)
+                load = processor_seconds(watcher) / options.seconds * 100
                 time.sleep(3)  # for what is still settling
             incidents = lab.incidents()
         else:
@@ -96,6 +97,7 @@ def measure(options, *, guarded, with_harm):
             print("not reverted:", incident)
         return {
             "Git commands": f"{run.commands:,}",
+            "Watcher, % of a core": load,
             "Harmful changes": len(run.harm),
             "… with a revert in the journal": sum(word in reverted for word in run.harm),
             "… left at the end": sum(word in config for word in run.harm),

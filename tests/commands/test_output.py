@@ -119,7 +119,6 @@ def test_output_survives_a_locale_without_unicode(lab):
 
 
 @pytest.mark.parametrize("command", ["log", "verify", "status"])
-@pytest.mark.xfail(strict=False, reason="awaits a change in main.py")
 def test_closed_pipe_ends_quietly_and_is_not_taken_for_findings(lab, command):
     lab.protect()
     store_of(lab).journal.append_all([{"kind": "watcher", "detail": "x" * 200}] * 500)
@@ -130,7 +129,6 @@ def test_closed_pipe_ends_quietly_and_is_not_taken_for_findings(lab, command):
         assert (process.stderr.read(), process.wait()) == (b"", 141)
 
 
-@pytest.mark.xfail(strict=False, reason="awaits a change in main.py")
 def test_output_to_a_full_disk_is_exit_3(lab):
     lab.protect()
     assert "No space left" in lab.sh("guard verify > /dev/full", status=3).stderr

@@ -38,7 +38,6 @@ def test_protect_again_approves_no_finding_and_keeps_what_is_not_named(lab):
     assert (repos(lab)[str(lab.main)]["mode"], repos(lab)[str(lab.main)]["allow"]) == ("strict", ["pull.*"])
 
 
-@pytest.mark.xfail(strict=False, reason="awaits a change in protect.py")
 def test_protect_again_mends_contents_that_the_store_has_lost(lab):
     lab.protect()
     before = kept_contents(lab)

@@ -74,14 +74,23 @@ def assert_offence_is_kept_and_on_record(lab):
     assert paths == {"config", "hooks/commit-msg", "hooks/pre-push"}
 
 
+def assert_gate_works(lab):
+    lab.sh("git commit -q --allow-empty -m passes", lab.worktree)
+    assert (
+        "guard"
+        in lab.sh('cp "$PLANT" $G/hooks/post-merge; git commit --allow-empty -m no', lab.worktree, status=1).stderr
+    )
+
+
 def protect(lab):
-    lab.protect(mode="strict")
+    lab.guard("protect", "--yes", "--mode", "strict")
 
 
 def test_protect(lab):
-    for _ in after_each_kill(lab, "protect", "--yes", "--no-gate", "--mode", "strict"):
+    for _ in after_each_kill(lab, "protect", "--yes", "--mode", "strict"):
         protect(lab)
         assert_finished(lab)
+        assert_gate_works(lab)
 
 
 def test_accept(lab):
@@ -141,14 +150,18 @@ def test_key_rotation(lab):
         lab.guard("key", "rotate", "--yes")
         assert_finished(lab)
         assert len(list(lab.data.glob("keys/*.key"))) == 2
+        assert_gate_works(lab)
 
 
 @pytest.mark.xfail(strict=False, reason="awaits a change in protect.py")
 def test_unprotect(lab):
-    config = (lab.git_dir / "config").read_bytes()
+    def git_dir():
+        return {path: path.read_bytes() for path in lab.git_dir.rglob("*") if path.is_file()}
+
+    before = git_dir()
     protect(lab)
     for _ in after_each_kill(lab, "unprotect", "--yes"):
         lab.guard("unprotect", "--yes", status=None)
         store = store_of(lab)
         assert [store.baseline(name) for name in store.baselines.names()] == [None, None]
-        assert list(lab.git_dir.glob("guard-*")) == [] and (lab.git_dir / "config").read_bytes() == config
+        assert git_dir() == before
