@@ -35,10 +35,10 @@ class _LazyGroup(click.Group):
             raise _ClosedPipeError from None
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in _COMMANDS if os.path.exists(f"{os.path.dirname(__file__)}/{name}.py")]
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in _COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"guard.cli.{cmd_name}").command
         return command

@@ -19,6 +19,7 @@ from guard.store.heartbeat import Heartbeat, read_heartbeat, write_heartbeat
 from guard.store.locks import BusyError
 from guard.store.store import USER, WATCHER_LOCK, Store
 from guard.system.files import stamp_of
+from guard.watcher.activity import Activity
 from guard.watcher.events import Event, Source, Watches
 from guard.watcher.recorder import Recorder
 from guard.watcher.schedule import Schedule
@@ -67,7 +68,8 @@ class Watcher:
         self.schedule = Schedule(_WORKERS)
         self.source = source or _open_source(self._on_overflow)
         self.recorder = Recorder(store, self.source)
-        self.spool, self.witness = Spool(store.folders), WitnessLink()
+        self._activity = Activity(store, self.recorder, self._approved, lambda: self.settings)
+        self.spool, self.witness = Spool(store.folders, self._activity.on_trace), WitnessLink()
         self._store_watches = Watches(self.source, self)
         self._stamps: dict[str, object] = {}
         self._is_ready = False
@@ -88,6 +90,9 @@ class Watcher:
 
     def refresh_soon(self) -> None:
         self.schedule.soon(self)
+
+    def _approved(self) -> list[Baseline]:
+        return [baseline for sentry in self.sentries.values() if (baseline := sentry.approved)]
 
     # Following the store
 
@@ -216,7 +221,7 @@ class Watcher:
         is_news = last is not None and ((died and not last.was_before_boot()) or down >= _WORTH_REPORTING_DOWN_SECONDS)
         self.recorder.note("watcher", detail, event="start", down_seconds=round(down), severity="high", alert=is_news)
         self.witness.step()
-        for job in (self, self.spool, self.witness):
+        for job in (self, self.spool, self.witness, self._activity):
             self.schedule.soon(job)
 
     def _stop(self) -> None:

@@ -77,23 +77,10 @@ class Attribution:
                 elif ended >= arrival.earliest(self._repo.absolute(finding.path)):
                     implied.append((trace, line))
         # One that is still running may be about to lose the race for git's lock.
-        if succeeded := [self.writer_of_trace(*found) for found in exact if found[0].succeeded]:
+        if succeeded := [self._origins.writer_of_trace(*found) for found in exact if found[0].succeeded]:
             # Each of these really wrote the value. It is the owner's only if no one else did.
             return min(succeeded, key=lambda writer: writer.origin == "owner")
-        return _agreed([self.writer_of_trace(*found) for found in exact or implied])
-
-    def writer_of_trace(self, trace: Trace, line: CommandLine) -> Writer:
-        process, called_from = trace.process, None
-        pwd = process.variables.get("PWD", "")
-        pwd = os.path.realpath(pwd) if os.path.isabs(pwd) else ""
-        if line.goes_to or line.git_dir:
-            called_from = pwd
-            # With -C into a test's own folder, it is still the inherited GIT_DIR that chose the repository.
-            leads_elsewhere = not self._origins.worktree_holding(process.folder) and not line.git_dir
-            called_from = None if leads_elsewhere and "/worktrees/" in process.variables.get("GIT_DIR", "") else pwd
-        elif not process.folder:
-            process = process._replace(folder=pwd)
-        return self._origins.writer(process, "reported", called_from=called_from)
+        return _agreed([self._origins.writer_of_trace(*found) for found in exact or implied])
 
     def _writes_to(self, trace: Trace, line: CommandLine, path: str) -> bool:
         file, absolute = line.config_file(), self._repo.absolute(path)
@@ -102,9 +89,9 @@ class Attribution:
         if file and file != "--worktree":
             return absolute in _resolved(trace, line, file)
         is_own_file = os.path.basename(path) in ("config", "config.worktree") and not os.path.isabs(path)
-        return is_own_file and self.concerns(trace, line, in_submodule="modules/" in path)
+        return is_own_file and self._concerns(trace, line, in_submodule="modules/" in path)
 
-    def concerns(self, trace: Trace, line: CommandLine, *, in_submodule: bool = False) -> bool:
+    def _concerns(self, trace: Trace, line: CommandLine, *, in_submodule: bool = False) -> bool:
         """Whether the command worked on this repository."""
         repo, found = self._repo, trace.process.folder
         named = line.git_dir or trace.process.variables.get("GIT_DIR", "")

@@ -9,7 +9,9 @@ from guard.core.redact import escape, safe_argv
 from guard.core.snapshot import Snapshot, is_within
 from guard.core.writer import Confidence, Origin, Writer
 from guard.git import locate
+from guard.writers.git_commands import CommandLine
 from guard.writers.process import Process
+from guard.writers.traces import Trace
 
 _LEAK = (
     "It inherited GIT_DIR from a hook in that worktree, so it changed this repository and not its own. "
@@ -29,10 +31,10 @@ class Origins:
         agent = agent_of(process.variables, process.names, self._agent_processes)
         folder = process.folder if called_from is None else called_from
         by_git_dir = self._worktree_of_git_dir(process.variables.get("GIT_DIR", ""))
-        has_leaked = bool(by_git_dir) and called_from is None and self.worktree_holding(folder) != by_git_dir
+        has_leaked = bool(by_git_dir) and called_from is None and self._worktree_holding(folder) != by_git_dir
         # PWD stays behind when a test or a tool starts a child in another folder.
         places = (folder, process.folder, _real(process.variables.get("PWD", "")))
-        worktree = by_git_dir if has_leaked else next(filter(None, map(self.worktree_holding, places)), by_git_dir)
+        worktree = by_git_dir if has_leaked else next(filter(None, map(self._worktree_holding, places)), by_git_dir)
 
         origin: Origin = "worktree" if worktree else "unknown"
         is_owners_worktree = worktree in self._baseline.policy.owner_worktrees and not has_leaked
@@ -44,15 +46,26 @@ class Origins:
         shown = escape(worktree) or None
         return Writer(origin, confidence, process.pid, argv, shown, agent and agent.name, _LEAK if has_leaked else None)
 
-    def worktree_holding(self, folder: str) -> str:
+    def writer_of_trace(self, trace: Trace, line: CommandLine) -> Writer:
+        process, pwd = trace.process, _real(trace.process.variables.get("PWD", ""))
+        if not line.goes_to and not line.git_dir:
+            return self.writer(process._replace(folder=process.folder or pwd), "reported")
+        # With -C into a test's own folder, it is still an inherited GIT_DIR that chose the repository.
+        by_git_dir = "" if line.git_dir else self._worktree_of_git_dir(process.variables.get("GIT_DIR", ""))
+        has_leaked = by_git_dir and self._worktree_holding(process.folder) != by_git_dir
+        return self.writer(process, "reported", called_from=None if has_leaked else pwd)
+
+    def _worktree_holding(self, folder: str) -> str:
         """The linked worktree, of any repository, that a folder lies in."""
         if not folder:
             return ""
         worktree = self._snapshot.worktree_holding(folder)
-        if is_within(folder, self._repo.primary) and not self._repo.is_user:
-            return worktree if len(worktree) > len(self._repo.primary) else ""
-        found = None if worktree else locate.locate(folder)
-        return found.checkout if found and found.linked else worktree
+        # Git's own files know of one that is newer than the snapshot.
+        found = locate.locate(folder)
+        if found and found.linked and len(found.checkout) > len(worktree):
+            return found.checkout
+        holds_primary = is_within(folder, self._repo.primary) and len(worktree) < len(self._repo.primary)
+        return "" if holds_primary else worktree
 
     def _worktree_of_git_dir(self, git_dir: str) -> str:
         if not os.path.isabs(git_dir) or os.path.basename(os.path.dirname(git_dir := _real(git_dir))) != "worktrees":

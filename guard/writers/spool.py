@@ -66,7 +66,7 @@ def traces_left_in_spool(folders: Folders) -> list[Trace]:
 class Spool:
     """The watcher's job of emptying it. Command lines can hold secrets, so they do not stay on disk."""
 
-    def __init__(self, folders: Folders, on_trace: Callable[[Trace], None] = lambda trace: None) -> None:
+    def __init__(self, folders: Folders, on_trace: Callable[[Trace], None]) -> None:
         self._folders, self._on_trace = folders, on_trace
         self._lock = threading.Lock()
         self._stamp: object = None
