@@ -114,7 +114,9 @@ def _escaped(value: Any) -> Any:
 def parse_entry(body: bytes) -> dict[str, Any] | None:
     """The entry with all its text printable, or None if it is not shaped like one."""
     try:
-        entry: dict[str, Any] = _escaped(json.loads(body, parse_float=_finite, parse_constant=_finite))
+        entry: dict[str, Any] = json.loads(body, parse_float=_finite, parse_constant=_finite)
+        if re.search(rb'[^ -~]|\\[^"]', body):  # most entries are spared the walk
+            entry = _escaped(entry)
         return entry if _ENTRY(entry) and _REQUIRED_BY_KIND.get(entry["kind"], set()) <= entry.keys() else None
     except (ValueError, TypeError, RecursionError):
         return None

@@ -85,7 +85,10 @@ class _Pruner:
         return Pruned(removed["snapshots"], removed["contents"], removed["entries"], max(0, self._excess))
 
     def _measure(self) -> None:
-        self._excess = _size_of(self._store.folders.data) - self._limit
+        """Only history counts. The data folder also holds what workspaces' owners may want back."""
+        store = self._store
+        folders = (store.contents.folder, store.snapshots.folder, store.pending.folder, store.quarantine)
+        self._excess = sum(map(_size_of, (*folders, store.journal.path))) - self._limit
 
     def _is_due(self, written: float) -> bool:
         return written < self._expired or self._excess > 0
@@ -143,14 +146,16 @@ class _Pruner:
         """What a guard that was killed had half written, and journals that were set aside."""
         store = self._store
         store.contents.recover_discarded()
-        for top in (store.folders.data, store.folders.state):
-            for folder in (top, *(f"{top}/{name}" for name in names_in(top) if f"{top}/{name}" != store.quarantine)):
-                for name in names_in(folder):
-                    path, is_temporary = f"{folder}/{name}", name.startswith(".") and name.endswith(".tmp")
-                    if (is_temporary and _modified(path) < self._now - _YOUNG_SECONDS) or (
-                        path.startswith(f"{store.journal.path}.damaged-") and _modified(path) < self._expired
-                    ):
-                        self._remove(path)
+        approved = (store.baselines, store.approved_settings)
+        folders = [store.folders.state, store.contents.folder]
+        folders += [notes.folder for notes in (store.pending, store.seen, store.open_findings)]
+        for folder in (*folders, *(a.folder for a in approved), *(a.heads_folder for a in approved)):
+            for path in (f"{folder}/{name}" for name in names_in(folder) if name.endswith(".tmp")):
+                if _modified(path) < self._now - _YOUNG_SECONDS:
+                    self._remove(path)
+        for path in (f"{store.folders.data}/{name}" for name in names_in(store.folders.data)):
+            if path.startswith(f"{store.journal.path}.damaged-") and _modified(path) < self._expired:
+                self._remove(path)
 
     def _prune_journal(self, *, under_pressure: bool) -> None:
         """Under pressure, also entries that only repeat another. The `prune` entry keeps their count."""

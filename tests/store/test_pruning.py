@@ -184,6 +184,13 @@ def test_backdating_entries_does_not_get_them_pruned(lab, store):
     assert len(lab.journal("approval")) == 2
 
 
+def test_other_things_in_the_data_folder_are_neither_counted_nor_touched(lab, store):
+    (lab.data / "trash").mkdir()
+    (lab.data / "trash/.work.tmp").write_bytes(os.urandom(2_000_000))
+    assert prune_after(store, 5000, keep_megabytes=1).excess == 0
+    assert (lab.data / "trash/.work.tmp").exists()
+
+
 def test_nothing_goes_while_a_baseline_is_unreadable(lab, store):
     before = kept_contents(lab)
     baseline_file(lab).write_text("")
