@@ -33,7 +33,7 @@ def command(path: str) -> int:
         if mend_gate(store, result.remaining):
             out.say("Put the gate back into the hooks that their manager had written again.")
         _show(result, path, is_agent=is_agent)
-    if any(result.failures for result in results):
+    if any(result.failures or result.unrecorded for result in results):
         return 3
     if not any(result.reverted or result.remaining.findings for result in results):
         out.say(f"{name_of(results[0].remaining.baseline.repo)} is clean; there is nothing to undo.")
@@ -52,6 +52,8 @@ def _show(result: Restored, path: str, *, is_agent: bool) -> None:
             out.say(f"Bring it back: guard accept {entry['id']}")
     for failed, error in result.failures.items():
         err.say(f"guard: Could not put back {safe_text(failed)}: {describe_failure(error)}", "red")
+    if result.unrecorded:
+        err.say(f"guard: This is not in the journal. {describe_failure(result.unrecorded)}", "red")
     if remaining:
         out.say(f"{name}: {count(len(remaining), 'finding')} left in place.")
         show_findings(out, remaining, most=_MOST_SHOWN)

@@ -9,6 +9,7 @@ from guard.core.snapshot import Entry, Plan, Snapshot
 from guard.core.undo import transplant
 from guard.git.facts import RepoFacts
 from guard.protection.incidents import Incident
+from guard.protection.inspection import inspect
 from guard.protection.proposal import Proposal, propose, with_edit
 from guard.store.store import Store
 
@@ -27,12 +28,14 @@ def propose_bringing_back(store: Store, incident: Incident) -> Proposal:
         return transplant(incident.findings, incident.after, state, facts)
 
     unchanged = propose(store, baseline, lambda finding: False)
-    proposal = with_edit(store, unchanged, bring_back)
+    proposal = with_edit(store, unchanged, bring_back, always=True)
     before, after = unchanged.candidate, proposal.candidate.snapshot
     # Entries that only leave the surface are still on disk, and are no news.
     on_disk = before.snapshot.with_plan(bring_back(before.snapshot, proposal.facts))
     shown = compare(before, after._replace(entries={**on_disk.entries, **after.entries}), proposal.facts)
-    return proposal._replace(shown=shown)
+    # Approved already, but not on disk: guard was killed before it had written everything.
+    standing = set() if shown else {(f.path, f.key) for f in inspect(store, baseline).findings}
+    return proposal._replace(shown=shown or [f for f in incident.findings if (f.path, f.key) in standing])
 
 
 def _require_returnable(incident: Incident, finding: Finding) -> None:

@@ -4,6 +4,7 @@ import errno
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -24,6 +25,7 @@ from guard.git.repair import LOCK_PATIENCE_SECONDS, RacedError
 from guard.git.scan import capture_for_approval
 from guard.protection.incidents import MAX_LISTED_FINDINGS, describe_failure, keep_contents, write_plan
 from guard.protection.inspection import Inspection, inspect, inspect_settled
+from guard.protection.restore import finish_interrupted_work
 from guard.store.store import Store
 
 # A change that guard itself makes as part of an approval, worked out against the state that it is given.
@@ -53,6 +55,8 @@ def propose_first(store: Store, repo: Repo, policy: Policy) -> Proposal:
 
 def propose(store: Store, baseline: Baseline, approves: Callable[[Finding], bool]) -> Proposal:
     """The baseline with its routine changes and the chosen findings. Other findings stay findings."""
+    with suppress(GuardError, OSError), store.locks.hold(baseline.repo.id, patience=1):
+        finish_interrupted_work(store, baseline)  # or a temporary file of guard's own would be approved
     baseline, current, findings, facts = inspect_settled(store, baseline)
     others = [finding for finding in findings if not approves(finding)]
     wanted = current.with_plan(transplant(others, baseline.snapshot, current, facts))
@@ -68,11 +72,11 @@ def _is_pointer(finding: Finding) -> bool:
     return isinstance(finding.new, Entry) and finding.new.role in ("pointer", "layout")
 
 
-def with_edit(store: Store, proposal: Proposal, edit: Edit) -> Proposal:
-    """Signing the result also writes the edit to disk."""
+def with_edit(store: Store, proposal: Proposal, edit: Edit, *, always: bool = False) -> Proposal:
+    """Signing the result also writes the edit to disk; with `always`, even if the baseline has it already."""
     snapshot, facts, earlier = proposal.candidate.snapshot, proposal.facts, proposal.edit
     plan = edit(snapshot, facts)
-    if not plan:
+    if not plan and not always:
         return proposal
 
     def both(state: Snapshot, facts: RepoFacts) -> Plan:

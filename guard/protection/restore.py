@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from guard.core.baseline import Baseline
+from guard.core.errors import GuardError
 from guard.core.finding import Finding
-from guard.core.snapshot import CONFIG_ROLES
 from guard.core.undo import reference_for
 from guard.core.writer import UNKNOWN, Writer
 from guard.git.repair import LOCK_PATIENCE_SECONDS, RacedError, clear_own_lock
@@ -38,15 +38,15 @@ class Restored(NamedTuple):
     reverted: list[Finding]
     remaining: Inspection
     failures: dict[str, Exception]
+    unrecorded: Exception | None  # why the journal did not take the entries
 
 
 def finish_interrupted_work(store: Store, baseline: Baseline) -> list[JournalEntry]:
     """Cleans up after a guard that was killed. The caller holds the repository's lock."""
     repo = baseline.repo
-    for path, entry in baseline.snapshot.entries.items():
-        if entry.role in CONFIG_ROLES:
-            with suppress(OSError):
-                clear_own_lock(repo.absolute(path))
+    for path in baseline.snapshot.entries:
+        with suppress(OSError):
+            clear_own_lock(repo.absolute(path))
     return record_interrupted(store, repo)
 
 
@@ -62,6 +62,7 @@ def restore(store: Store, baseline: Baseline, may_undo: Callable[[Writer], bool]
         entries = finish_interrupted_work(store, baseline)
         reverted: list[Finding] = []
         failures: dict[str, Exception] = {}
+        unrecorded: Exception | None = None
         started, passes = time.monotonic(), 0
         while True:
             inspection = inspect(store, baseline, seen=seen)
@@ -90,6 +91,10 @@ def restore(store: Store, baseline: Baseline, may_undo: Callable[[Writer], bool]
             passes += not outcome.raced
             reverted += outcome.reverted
             failures |= outcome.failures
-            entries += record(store, outcome.drafts)
-        forget_closed(store, inspection)
-    return Restored(entries, reverted, inspection, failures)
+            try:
+                entries += record(store, outcome.drafts)
+            except (GuardError, OSError) as error:
+                entries, unrecorded = entries + outcome.drafts, error
+        with suppress(OSError):
+            forget_closed(store, inspection)
+    return Restored(entries, reverted, inspection, failures, unrecorded)

@@ -35,12 +35,19 @@ def group_verdicts(judged: Iterable[tuple[Finding, Writer, Action]]) -> list[Ver
         action = "alerted" if action == "reverted" and not finding.revertible else action
         place = (writer.origin, writer.confidence, writer.worktree, writer.agent, action)
         verdicts.setdefault(place, Verdict([], writer, action)).findings.append(finding)
-    # One install is one incident, although a glance catches its writer at only some of the files.
-    for hinted in verdicts.values():
-        unnamed = verdicts.get(("unknown", "unknown", None, None, hinted.action))
-        if unnamed and hinted.writer.confidence == "possible" and len(verdicts) == 2:
-            return [hinted._replace(findings=hinted.findings + unnamed.findings)]
-    return list(verdicts.values())
+    return _as_one_install(list(verdicts.values()))
+
+
+def _as_one_install(verdicts: list[Verdict]) -> list[Verdict]:
+    """One install is one incident, although a lease or a glance catches its writer at only some of the files."""
+    named = [verdict for verdict in verdicts if verdict.writer.confidence != "unknown"]
+    writers = {(v.writer.origin, v.writer.worktree, v.writer.agent) for v in named}
+    # What git itself has said of a key is not watered down.
+    has_report = any(verdict.writer.confidence == "reported" for verdict in named)
+    if len(verdicts) < 2 or len(writers) != 1 or has_report or len({verdict.action for verdict in verdicts}) > 1:
+        return verdicts
+    findings = [finding for verdict in verdicts for finding in verdict.findings]
+    return [Verdict(findings, named[0].writer._replace(confidence="possible"), named[0].action)]
 
 
 def noting_reverts(store: Store, repo: Repo, verdicts: Iterable[Verdict], since: float) -> AbstractContextManager[None]:

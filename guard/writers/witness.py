@@ -13,13 +13,16 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 from guard.writers.glance import glance
 from guard.writers.leases import Leases
 from guard.writers.process import look_at
-from guard.writers.sighting import MAX_MESSAGE_BYTES, Sighting
+from guard.writers.sighting import Request, Sighting
 
+_REQUESTS_PER_ROUND = 100
+_MAX_REQUEST_BYTES = 8192
 _LOOP_SECONDS = 0.3
 _DEADLINE_NANOSECONDS = 800_000_000
 # By then the writer has gone, and whoever is there now is somebody else.
@@ -52,26 +55,37 @@ def serve(watcher: socket.socket) -> None:
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGIO, lambda *_: None)
     switch, leases = _DeadMansSwitch(), Leases(tell)
+    glances: dict[tuple[str, bool], float] = {}
     while True:
         switch.reset()
-        ready = select.select([signals, watcher.fileno()], [], [], leases.retake() or _LOOP_SECONDS)[0]
+        select.select([signals, watcher.fileno()], [], [], 0 if glances else leases.retake() or _LOOP_SECONDS)
         switch.reset()
-        if signals in ready:
+        with suppress(BlockingIOError):
             os.read(signals, 65536)
             leases.answer()
-        if watcher.fileno() in ready:
-            if not (message := watcher.recv(MAX_MESSAGE_BYTES)):
-                return
-            request, path, asked_at = marshal.loads(message)
+        for request, path, asked_at in _requests(watcher):
             if request == "echo":
-                tell(Sighting("", asked_at, "command", None))
+                tell(Sighting("", time.time(), "command", None))
             elif request in ("keep", "drop"):
                 leases.keep(path) if request == "keep" else leases.drop(path)
-            elif time.monotonic() - asked_at < _STALE_GLANCE_SECONDS:
-                may_be_open = request == "glance at writers"
-                is_known = may_be_open and leases.has_named_writer_of(path)
-                if not is_known and (sighting := glance(path, may_be_open=may_be_open)):
+            else:
+                glances[path, request == "glance at writers"] = asked_at
+        # Leases come first, since they are sure. So one glance a round, and the newest, which has the best chance.
+        if glances:
+            (path, may_be_open), asked_at = glances.popitem()
+            is_fresh = time.monotonic() - asked_at < _STALE_GLANCE_SECONDS
+            if is_fresh and not (may_be_open and leases.has_named_writer_of(path)):
+                leases.retake()
+                if sighting := glance(path, may_be_open=may_be_open):
                     tell(sighting)
+
+
+def _requests(watcher: socket.socket) -> Iterator[tuple[Request, str, float]]:
+    with suppress(BlockingIOError):
+        for _ in range(_REQUESTS_PER_ROUND):
+            if not (message := watcher.recv(_MAX_REQUEST_BYTES)):
+                raise ConnectionResetError
+            yield marshal.loads(message)
 
 
 if __name__ == "__main__":

@@ -61,7 +61,8 @@ class WitnessLink:
                 self._unsent[path] = None
 
     def glance(self, path: str, *, may_be_open: bool) -> None:
-        self._send("glance at writers" if may_be_open else "glance", path)
+        if not path.endswith((".guard-tmp", ".lock")):
+            self._send("glance at writers" if may_be_open else "glance", path)
 
     def sightings(self) -> list[Sighting]:
         with self._lock:
