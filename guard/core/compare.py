@@ -136,8 +136,9 @@ class _Comparison:
             yield from self._judge_config(change, versioning)
         elif versioning and versioning != "hidden" and change.path not in self.approved.hidden:
             if versioning != "committed" and not file_rules.is_routine(change):
-                # A checkout writes files before it moves HEAD.
-                yield _file_finding(change, file_rules.UNCOMMITTED)._replace(revertible=False, unsettled=True)
+                # A checkout writes files before it moves HEAD. An older edit must not slow every commit.
+                unsettled = self.facts.may_be_in_checkout(change.path)
+                yield _file_finding(change, file_rules.UNCOMMITTED)._replace(revertible=False, unsettled=unsettled)
         elif not file_rules.is_routine(change):
             yield _file_finding(change, file_rules.risk_of(change))
 

@@ -13,11 +13,13 @@ from guard.core.config import Config, Item, by_key, moved_includes
 
 Parse = Callable[[bytes], Config | None]
 
+# Groups are atomic and not possessive, which Python gets wrong before 3.11.5.
 _TOKEN = rb"""(?xs)
-    (?P<header> [ \t]*+ \[ (?P<section>[A-Za-z0-9.-]*+) (?:[ \t\r]++ "(?P<sub>(?:[^"\\\n]|\\.)*+)")? \]
+    (?P<header> [ \t]*+ \[ (?P<section>[A-Za-z0-9.-]*+) (?:[ \t\r]++ "(?P<sub>(?>(?:[^"\\\n]++|\\.)*))")? \]
                 (?:[ \t\r]*+\n)? )
   | (?P<item> [ \t]*+ [A-Za-z][A-Za-z0-9-]*+ [ \t]*+
-              (?: = (?: [^\\"\#;\n]++ | \\(?:\r\n|.|\Z) | "(?:[^"\\\n]++|\\(?:\r\n|.))*+" )*+ (?P<note>[\#;][^\n]*+)? )?
+              (?: = (?>(?: [^\\"\#;\n]++ | \\(?:\r\n|.|\Z) | "(?>(?:[^"\\\n]++|\\(?:\r\n|.))*)" )*)
+                  (?P<note>[\#;][^\n]*+)? )?
               \r?(?:\n|\Z) )
   | (?P<comment> [ \t]*+ [\#;][^\n]*+ \n? )
   | (?P<blank> \A\xef\xbb\xbf | [ \t\r]*+\n | [ \t\r]++ )

@@ -36,6 +36,9 @@ class Facts(Protocol):
     def ref_format(self, scope: str) -> str:
         """How a git directory keeps its refs on disk: `files` or `reftable`."""
 
+    def may_be_in_checkout(self, path: str) -> bool:
+        """Whether git may be writing the primary's files just now. Only ever a reason to look again."""
+
     def hook_on_disk(self, path: str) -> Entry | None:
         """What stands now at a snapshot's path."""
 

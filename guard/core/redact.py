@@ -13,7 +13,8 @@ _SECRET_WORD = (
     r"(?:pass(?:word|wd|phrase)?|pwd|secret|token|credentials?|auth|signature|(?:api|access|private)[-_]?key)"
 )
 _SECRET_NAME = rf"{_SECRET_WORD}(?:[-_.]?(?:key|id))?"
-_PLAIN = r"""(?:[^\s"'`$;&|<>(){}\\]|\$\$|\$(?![A-Za-z_@*({\["']))++"""
+# Groups are atomic and not possessive, which Python gets wrong before 3.11.5.
+_PLAIN = r"""(?>(?:[^\s"'`$;&|<>(){}\\]++|\$\$|\$(?![A-Za-z_@*({\["']))+)"""
 _VALUE = rf"""(?P<quote>["']?)(?P<word>{_PLAIN})"""
 _SCHEME = r"(?:bearer|basic|token)"
 _RUNS_CODE = (
@@ -100,13 +101,13 @@ _SECRETS: tuple[tuple[str, Callable[[re.Match[str]], str]], ...] = (
     ),
     (rf"[?&](?:key|sig|code|\w{{0,40}}{_SECRET_WORD})=(?P<word>[\w.~+/=%-]++)(?!\()", _mask),
     (r"cookie:[^\n\"']++", _mask_cookies),
-    (rf"(?:authorization|[-_]token|[-_]key)[\"']?:[ \t]*+(?:{_SCHEME}[ \t]++)?+(?!//){_VALUE}", _mask_value),
+    (rf"(?:authorization|[-_]token|[-_]key)[\"']?:[ \t]*+(?>(?:{_SCHEME}[ \t]++)?)(?!//){_VALUE}", _mask_value),
     (rf"\b(?:bearer|basic)[ \t]++(?=\S{{6}}){_VALUE}", _mask_random_value),
     (rf"(?:{_SECRET_NAME}|_key)[\"']?[ \t]*+[=:][ \t]*+(?!//|[\"']?{_SCHEME} ){_VALUE}", _mask_value),
     (rf"\s-[-\w]{{0,40}}{_SECRET_NAME}[ \t]++(?!-){_VALUE}", _mask_value),
     (rf"\s(?:-u|--user)[ \t=]++[\"']?[\w.@-]{{0,200}}+:{_VALUE}", _mask_value),
     (rf"\bsshpass[ \t]++-p[ \t]*+{_VALUE}", _mask_value),
-    (r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:[^-]++|-(?!----END))*+", _mask_private_key),
+    (r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?>(?:[^-]++|-(?!----END))*)", _mask_private_key),
     (
         r"(?<![\w-])(?-i:(?P<word>(?:github_pat_|glpat-|xox[abeprs]-|sk-|pypi-|AIza)[\w-]{16,}+"
         r"|(?:gh[pousr]_|npm_|hf_|AKIA|ASIA)[A-Za-z0-9]{16,}+|eyJ[\w-]{8,}+\.[\w-]++\.[\w-]{20,}+))(?!\()",

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 
@@ -12,10 +13,11 @@ from guard.git import locate
 from guard.git.reader import read_entry
 from guard.git.run import parse_config, run_sealed
 from guard.git.view import read_config, view_of
-from guard.system.files import names_in, read_or_empty
+from guard.system.files import names_in, read_or_empty, stamp_of
 
 _MAX_REFS_SEARCHED = 2000
 _PATHS_PER_COMMAND = 500
+_CHECKOUT_NS = 2_000_000_000
 
 
 class RepoFacts:
@@ -36,6 +38,13 @@ class RepoFacts:
 
     def parse(self, text: bytes) -> Config | None:
         return parse_config(text)
+
+    def may_be_in_checkout(self, path: str) -> bool:
+        if os.path.lexists(self.repo.absolute("index.lock")):
+            return True
+        while (stamp := stamp_of(path)) is None:
+            path = os.path.dirname(path)  # a removal shows in the folder above
+        return abs(time.time_ns() - stamp[-1]) < _CHECKOUT_NS
 
     def hook_on_disk(self, path: str) -> Entry | None:
         return read_entry(self.repo.absolute(path), "hook", "", self.fresh)

@@ -1,7 +1,7 @@
 """Plays harmful.toml and routine.toml."""
 
 import pytest
-from lab import HAS_CONFIG_HOOKS
+from lab import HAS_CONFIG_HOOKS, wait_for
 from surface_cases import PRELUDE, files_of
 
 from guard.core.errors import GuardError
@@ -69,3 +69,12 @@ def test_a_shim_may_take_the_gates_place_only_while_it_runs_the_gate(lab, direct
     assert direct.severities() == {}
     lab.sh("pre-commit install --overwrite -t pre-push")
     assert direct.severities() == {"hooks/pre-push": "critical"}
+
+
+def test_an_uncommitted_hook_gets_a_second_look_only_while_git_may_be_writing_it(lab, direct):
+    lab.sh(PRELUDE + "tracked_hooks")
+    direct.protect()
+    lab.sh("echo more >> .githooks/commit-msg")
+    wait_for(lambda: [finding.unsettled for finding in direct.findings()] == [False], "the edit to count as settled")
+    (lab.git_dir / "index.lock").touch()
+    assert [finding.unsettled for finding in direct.findings()] == [True]
