@@ -7,15 +7,12 @@ import resource
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import BinaryIO
 
 from guard.core.snapshot import SMALL_FILE_BYTES
 from guard.system.files import open_regular
 from guard.writers.process import look_at
 from guard.writers.sighting import Sighting
 
-# An open file keeps its volume from being unmounted.
-_REMOVABLE = ("/media/", "/run/media/", "/mnt/")
 _SPARE_DESCRIPTORS = 64
 _BREAKER_PATIENCE_SECONDS = 0.005
 # Writes that come before a lease is taken again go unnamed, so at first it is tried very often.
@@ -23,8 +20,8 @@ _EAGER_SECONDS, _EAGER_STEP_SECONDS = 0.1, 0.0005
 
 
 class _Lease:
-    def __init__(self, path: str, file: BinaryIO) -> None:
-        self.path, self.fd, self.inode = path, os.dup(file.fileno()), os.fstat(file.fileno()).st_ino
+    def __init__(self, path: str, fd: int) -> None:
+        self.path, self.fd, self.inode = path, fd, os.fstat(fd).st_ino
         self.lost_at = time.monotonic()
         self.sighting: Sighting | None = None
 
@@ -50,13 +47,20 @@ class Leases:
         try:
             if lease is None or lease.inode != os.lstat(path).st_ino:
                 self.drop(path)
-                if len(self._held) + len(self._wanted) < self._most and not path.startswith(_REMOVABLE):
+                if len(self._held) + len(self._wanted) < self._most:
                     with open_regular(path) as file:
-                        self._wanted[path] = _Lease(path, file)
+                        self._wanted[path] = _Lease(path, os.dup(file.fileno()))
         except OSError:
             self.drop(path)
         if path in self._wanted:
             self._take(self._wanted[path])
+
+    def adopt(self, path: str, fd: int) -> None:
+        """A lease that the watcher took. Its signal may have come before it did."""
+        self.drop(path)
+        self._held[path] = _Lease(path, fd)
+        if self._held[path].is_breaking():
+            self.answer()
 
     def drop(self, path: str) -> None:
         if path in self._held and self._held[path].is_breaking():
@@ -114,10 +118,10 @@ class Leases:
 
 
 def _waiting_writers() -> dict[int, set[int]]:
-    """By inode. Each is listed on a line of its own below this process's lease."""
+    """By inode. Each is listed on a line of its own below the lease that it waits for."""
     with open("/proc/locks") as file:
         table = file.read()
     waiting: dict[int, set[int]] = {}
-    for inode, lines in re.findall(rf"BREAKING +\w+ +{os.getpid()} \w+:\w+:(\d+) .*\n((?:\d+: +->.*\n)+)", table):
+    for inode, lines in re.findall(r"BREAKING +\w+ +\d+ \w+:\w+:(\d+) .*\n((?:\d+: +->.*\n)+)", table):
         waiting.setdefault(int(inode), set()).update(map(int, re.findall(r"BREAKER +\w+ +(\d+)", lines)))
     return waiting

@@ -49,11 +49,11 @@ def serve(watcher: socket.socket) -> None:
         with suppress(OSError):  # a watcher that does not read loses the sighting, and holds up nobody
             watcher.send(sighting.encode())
 
+    signal.signal(signal.SIGIO, lambda *_: None)
     look_at(os.getpid())  # loads psutil before a writer has to wait for it
     watcher.setblocking(False)
     signals, wake = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    signal.signal(signal.SIGIO, lambda *_: None)
     switch, leases = _DeadMansSwitch(), Leases(tell)
     glances: dict[tuple[str, bool], float] = {}
     while True:
@@ -63,8 +63,10 @@ def serve(watcher: socket.socket) -> None:
         with suppress(BlockingIOError):
             os.read(signals, 65536)
             leases.answer()
-        for request, path, asked_at in _requests(watcher):
-            if request == "echo":
+        for request, path, asked_at, fds in _requests(watcher):
+            if fds:
+                leases.adopt(path, fds[0])
+            elif request == "echo":
                 tell(Sighting("", time.time(), "command", None))
             elif request in ("keep", "drop"):
                 leases.keep(path) if request == "keep" else leases.drop(path)
@@ -80,12 +82,14 @@ def serve(watcher: socket.socket) -> None:
                     tell(sighting)
 
 
-def _requests(watcher: socket.socket) -> Iterator[tuple[Request, str, float]]:
+def _requests(watcher: socket.socket) -> Iterator[tuple[Request, str, float, list[int]]]:
     with suppress(BlockingIOError):
         for _ in range(_REQUESTS_PER_ROUND):
-            if not (message := watcher.recv(_MAX_REQUEST_BYTES)):
+            message, fds, _, _ = socket.recv_fds(watcher, _MAX_REQUEST_BYTES, 1)
+            if not message:
                 raise ConnectionResetError
-            yield marshal.loads(message)
+            request, path, asked_at = marshal.loads(message)
+            yield request, path, asked_at, fds
 
 
 if __name__ == "__main__":

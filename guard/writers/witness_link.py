@@ -1,5 +1,6 @@
 """The watcher's end of the line to its witness process."""
 
+import fcntl
 import marshal
 import socket
 import subprocess
@@ -10,9 +11,12 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from contextlib import suppress
 
+from guard.system.files import open_regular
 from guard.system.interpreter import python_command
 from guard.writers.sighting import MAX_MESSAGE_BYTES, Request, Sighting
 
+# An open file keeps its volume from being unmounted.
+_REMOVABLE = ("/media/", "/run/media/", "/mnt/")
 _MAX_LEASES_PER_HOLDER = 200
 _MAX_SIGHTINGS = 500
 _MAX_SIGHTED_BYTES = 8 << 20
@@ -41,7 +45,8 @@ class WitnessLink:
 
     def keep(self, holder: object, paths: Iterable[str], *, again: bool = False) -> None:
         """The files that one sentry wants leases on. `again` repeats them, in case an event was missed."""
-        files = frozenset(sorted(paths, key=len)[:_MAX_LEASES_PER_HOLDER])
+        fixed = (path for path in paths if not path.startswith(_REMOVABLE))
+        files = frozenset(sorted(fixed, key=len)[:_MAX_LEASES_PER_HOLDER])
         with self._lock:
             before = self._files.pop(holder, frozenset())
             if files:
@@ -59,6 +64,16 @@ class WitnessLink:
         if self._takes_leases and path in self._holders and not self._send("keep", path):
             with self._lock:
                 self._unsent[path] = None
+
+    def hand_over(self, staged: str, path: str) -> None:
+        """Leases a file that guard is about to rename to `path`, so that not one write finds it without."""
+        line, witness = self._socket, self._process
+        if line and witness and self._takes_leases and path in self._holders:
+            with suppress(OSError), open_regular(staged) as file:
+                # A lease belongs to the open file, which only the witness has by the time of the rename.
+                fcntl.fcntl(file, fcntl.F_SETOWN, witness.pid)
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+                socket.send_fds(line, [marshal.dumps(("keep", path, time.monotonic()))], [file.fileno()])
 
     def glance(self, path: str, *, may_be_open: bool) -> None:
         if not path.endswith((".guard-tmp", ".lock")):
