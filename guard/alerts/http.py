@@ -3,6 +3,7 @@
 import json
 import re
 import ssl
+import threading
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -21,6 +22,8 @@ _HEADERS = {
     "Accept-Encoding": "identity",
 }
 _MOST_ANSWER_BYTES = 4096
+# All destinations send their first alert at once, and should not each load the certificates.
+_loading = threading.Lock()
 
 
 @cache
@@ -36,7 +39,9 @@ def post(destination: Destination, body: bytes, headers: dict[str, str]) -> None
     if destination.type == "discord":
         url = url.copy_set_param("wait", "true")  # or a message that was not saved counts as sent
     try:
-        client = httpx.Client(verify=_trusted_certificates(), timeout=destination.timeout, follow_redirects=False)
+        with _loading:
+            certificates = _trusted_certificates()
+        client = httpx.Client(verify=certificates, timeout=destination.timeout, follow_redirects=False)
     except (OSError, ValueError, ImportError, httpx.InvalidURL):
         raise NotSentError("a proxy variable or SSL_CERT_FILE in the environment cannot be used") from None
     try:

@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import json
 import queue
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -80,7 +81,9 @@ def _as_json(entry: JournalEntry, alerts: Sequence[Alert], message: Message, ori
 
 
 def _post(destination: Destination, body: bytes, headers: dict[str, str]) -> None:
-    from guard.alerts.http import post  # 20 MB that a watcher with nothing to say does without
+    # httpx would load its own command line, and rich with it, which doubles the time to the first alert.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    from guard.alerts.http import post  # 10 MB that a watcher with nothing to say does without
 
     _within(destination.timeout, lambda: post(destination, body, headers))
 
