@@ -1,9 +1,9 @@
 """Whether redaction stays linear on text that is made to slow it down."""
 
 import argparse
-import functools
+import time
 
-from measure import print_table, side_by_side
+from measure import print_table
 
 from guard.core.redact import safe_value
 
@@ -14,6 +14,12 @@ UNITS = [
 OPENINGS = ["", "://", "token=", "token: ", "cookie:", "-----BEGIN PRIVATE KEY-----\n"]
 
 
+def processor_milliseconds(text):
+    started = time.process_time()
+    safe_value(text, text)
+    return (time.process_time() - started) * 1000
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=20_000, help="characters in the smaller text")
@@ -22,8 +28,7 @@ def main():
     for opening in OPENINGS:
         for unit in UNITS:
             texts = [opening + unit * (length // len(unit)) for length in (size, size * 4)]
-            actions = {len(text): functools.partial(safe_value, text, text) for text in texts}
-            small, large = side_by_side(actions, rounds=1).values()
+            small, large = map(processor_milliseconds, texts)
             rows.append((ascii(opening + unit), small, large, large / small))
     slowest = sorted(rows, key=lambda row: -row[2])[:5]
     print_table(("Slowest texts", f"{size:,} characters, ms", f"{size * 4:,} characters, ms", "Growth"), slowest)

@@ -54,7 +54,7 @@ def test_routine_work_is_silent_under_a_watcher_and_to_verify(lab, direct, routi
         direct.protect(user=routine.get("user", False), mode="revert")
     with lab.watching():
         lab.sh(PRELUDE + routine["act"], lab.worktree)
-        assert direct.severities() == {}
+        assert lab.findings() == []
         lab.settle()
     assert [entry["findings"] for entry in lab.incidents()] == []
     lab.sh(routine["good"])
