@@ -7,6 +7,7 @@ from guard.core.errors import GuardError, UsageError
 from guard.core.journal_text import count
 from guard.core.writer import Writer
 from guard.git.facts import RepoFacts
+from guard.protection.history import evidence_for
 from guard.protection.incidents import Incident, load_incident
 from guard.protection.inspection import baselines_at, inspect_settled
 from guard.protection.report import show_findings
@@ -50,6 +51,8 @@ def _show_incident(store: Store, incident: Incident) -> None:
     out.say(f"By {writer.describe()}")
     for line in filter(None, (writer.note, entry.get("error") and f"Not reverted: {entry['error']}")):
         out.say(line)
+    for evidence in evidence_for(store, entry):
+        out.say(f"Evidence: {evidence.get('detail')}")
     show_findings(out, incident.findings, diffs_from=RepoFacts(incident.repo, store.contents.read))
     for path, kept in entry.get("moved", {}).items():
         out.say(f"{path} was moved to {kept}")

@@ -64,6 +64,12 @@ def snapshot_of(store: Store, entry: JournalEntry) -> dict[str, Any] | None:
     return next((store.snapshots.load(e["id"]) for e in later if change_key(e) == key), None)
 
 
+def evidence_for(store: Store, entry: JournalEntry) -> Iterator[JournalEntry]:
+    """What agents' hooks journalled later about who was at work."""
+    entries = store.journal.mentioning(entry["id"], after=entry["sequence"])
+    return (e for e in entries if e["kind"] == "evidence" and e.get("incident") == entry["id"])
+
+
 def unreviewed_incidents(store: Store) -> Iterator[JournalEntry]:
     """Those whose snapshot pruning has to keep, oldest first: the latest of each change."""
     entries = filter(None, (entry_in(store.snapshots.load_if_sound(name)) for name in store.snapshots.names()))

@@ -168,6 +168,11 @@ class Journal:
             query = f"{_ROWS} WHERE id >= ?1 AND id < ?1 || 'g' AND sequence BETWEEN 1 AND {_END - 1} LIMIT 2"
             return [_entry_of(Row(*row), timestamp()) for row in database.execute(query, [id_prefix.lower()])]
 
+    def mentioning(self, text: str, after: int) -> list[JournalEntry]:
+        with self.database() as database:
+            query = f"{_ROWS} WHERE sequence > ? AND instr(body, ?) ORDER BY 1 LIMIT {_PAGE}"
+            return [_entry_of(Row(*row), timestamp()) for row in database.execute(query, [after, text])]
+
     def mark_reviewed(self, ids: Sequence[str]) -> None:
         with self.database(write=True) as database:
             database.executemany("INSERT OR IGNORE INTO reviewed VALUES (?)", [[id_] for id_ in ids])

@@ -14,6 +14,7 @@ from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.core.settings import Settings
 from guard.protection.first_use import start_store, unapproved_settings_note
+from guard.protection.incidents import describe_failure
 from guard.protection.ways_around import seconds_without_watcher
 from guard.store.heartbeat import Heartbeat, read_heartbeat, write_heartbeat
 from guard.store.locks import BusyError
@@ -21,9 +22,11 @@ from guard.store.store import USER, WATCHER_LOCK, Store
 from guard.system.files import stamp_of
 from guard.watcher.activity import Activity
 from guard.watcher.events import Event, Source, Watches
+from guard.watcher.patience import Patience
 from guard.watcher.recorder import Recorder
 from guard.watcher.schedule import Schedule
 from guard.watcher.sentry import Sentry
+from guard.watcher.upkeep import Upkeep
 from guard.writers.spool import Spool
 from guard.writers.witness_link import WitnessLink
 
@@ -31,6 +34,8 @@ _WORKERS = 3
 _TICK_SECONDS = 1.0
 _HEARTBEAT_SECONDS = 60.0
 _STUCK_SECONDS = 60.0
+# A volume that does not answer must not keep the service from starting.
+_FIRST_LOOKS_SECONDS = 30.0
 # Every repository is swept this often, unless that would take more than its share of a core.
 _SWEEP_SECONDS = 30.0
 _SWEEP_SHARE = 0.002
@@ -70,6 +75,7 @@ class Watcher:
         self.recorder = Recorder(store, self.source)
         self._activity = Activity(store, self.recorder, self._approved, lambda: self.settings)
         self.spool, self.witness = Spool(store.folders, self._activity.on_trace), WitnessLink()
+        self._upkeep = Upkeep(store, self.recorder)
         self._store_watches = Watches(self.source, self)
         self._stamps: dict[str, object] = {}
         self._is_ready = False
@@ -121,7 +127,7 @@ class Watcher:
         watches.end()
         self._refresh_keys_and_settings()
         sentries = dict(self.sentries)  # other threads are reading the old one
-        repo_ids = sorted({*store.baselines.names(), *sentries})
+        repo_ids = sorted({*self._baseline_names(), *sentries})
         changed = [sentry for repo_id in repo_ids if (sentry := self._refresh(repo_id, sentries))]
         self.sentries = sentries
         self.source.plan_for(len(self.sentries))
@@ -138,14 +144,24 @@ class Watcher:
             self._is_ready = True
         return _POLL_SECONDS * 4 if watches.problem else None
 
+    def _baseline_names(self) -> list[str]:
+        try:
+            names = self.store.baselines.names()
+        except OSError as error:
+            cause = f"The baselines in {error.filename} cannot be listed. {describe_failure(error)}"
+            self.recorder.trouble("baselines", "store", cause, fix=_STORE_FIX)
+            return []
+        self.recorder.mended("baselines")
+        return names
+
     def _refresh_keys_and_settings(self) -> None:
         try:
             self.store.keys.keyring()
             self.store.keys.watcher_key()
             self.settings = self.store.settings()
             note = unapproved_settings_note(self.store)
-        except GuardError as error:
-            self.recorder.trouble("keys", "store", error.cause, fix=_STORE_FIX)
+        except (GuardError, OSError) as error:
+            self.recorder.trouble("keys", "store", describe_failure(error), fix=_STORE_FIX)
             return
         self.recorder.mended("keys")
         self.recorder.configure(self.settings)
@@ -169,6 +185,7 @@ class Watcher:
         except DamagedStoreError as error:
             self.recorder.trouble(repo_id, "store", error.cause, fix=_STORE_FIX, repo=held and escape(held.repo.path))
             baseline = held
+            del self._stamps[repo_id]  # the cause may lie elsewhere, such as in the keyring, and pass
         else:
             self.recorder.mended(repo_id)
         if held and baseline and held.digest == baseline.digest:
@@ -188,17 +205,19 @@ class Watcher:
     def run(self, on_ready: Callable[[], None], on_progress: Callable[[], None]) -> None:
         # The event thread waits this long for a busy worker to give up the interpreter.
         sys.setswitchinterval(0.0002)
-        with ExitStack() as stack:
+        with ExitStack() as locks, ExitStack() as stack:
             try:
-                stack.enter_context(self.store.locks.hold(WATCHER_LOCK, patience=0.5))
+                locks.enter_context(self.store.locks.hold(WATCHER_LOCK, patience=0.5))
             except BusyError:
                 running = read_heartbeat(self.store.folders)
                 pid = f" (pid {running.pid})" if running else ""
                 raise GuardError(f"A watcher is already running{pid}.", "See it with: guard status") from None
             self._start()
             stack.callback(self._stop)
-            while not (self._is_ready and self.schedule.background_is_done()) and not self.stopping.wait(0.01):
-                pass
+            first_looks = Patience(_FIRST_LOOKS_SECONDS)
+            while not (self._is_ready and (self.schedule.background_is_done() or first_looks.has_run_out())):
+                if self.stopping.wait(0.01):
+                    break
             self.witness.catch_up(patience=2)
             self._beat()
             _log.info("watching %s", count(len(self.sentries.keys() - {USER}), "repository", "repositories"))
@@ -208,7 +227,14 @@ class Watcher:
                     raise GuardError("The thread that reads file events has died.", "Start the watcher again.")
                 if self.schedule.is_making_progress(_STUCK_SECONDS):
                     on_progress()
+                self._keep_lock(locks)
                 self._tick()
+
+    def _keep_lock(self, locks: ExitStack) -> None:
+        """Once its file is deleted, the lock no longer tells commands or a second watcher that one runs."""
+        if not self.store.watcher_is_running():
+            with suppress(OSError, BusyError):
+                locks.enter_context(self.store.locks.hold(WATCHER_LOCK, patience=0))
 
     def _start(self) -> None:
         start_store(self.store)
@@ -223,6 +249,7 @@ class Watcher:
         self.witness.step()
         for job in (self, self.spool, self.witness, self._activity):
             self.schedule.soon(job)
+        self.schedule.soon(self._upkeep, Upkeep.FIRST_DELAY_SECONDS)
 
     def _stop(self) -> None:
         self.schedule.stop(patience=2)

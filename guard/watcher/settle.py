@@ -12,7 +12,7 @@ _LONGEST_BURST_SECONDS = 1.0
 _UNFINISHED_FILE_SECONDS = 0.15
 # Between the steps of one git command, such as `worktree add`, `submodule add` or a merge.
 _UNFINISHED_COMMAND_SECONDS = 1.0
-_OPEN_FOR_WRITING_SECONDS = 1.0
+OPEN_FOR_WRITING_SECONDS = 1.0
 _LONGEST_WAIT_SECONDS = 30.0
 _BUSY_RECHECK_SECONDS = 0.1
 
@@ -60,6 +60,6 @@ class Settling:
         age = now - self._since[finding.path, finding.key]
         if age > _LONGEST_WAIT_SECONDS:
             return 0
-        writing = last_writes[finding.path] + _OPEN_FOR_WRITING_SECONDS - now if finding.path in last_writes else 0
+        writing = last_writes[finding.path] + OPEN_FOR_WRITING_SECONDS - now if finding.path in last_writes else 0
         wait = max(_grace(finding) - age, writing)
         return _BUSY_RECHECK_SECONDS if wait <= 0 and finding.unsettled and is_busy(finding) else wait

@@ -1,17 +1,14 @@
 """Prunes the store from inside the watcher, when there can be something to prune."""
 
 import time
-from collections.abc import Callable
 
 from guard.core.errors import GuardError
-from guard.core.settings import Settings
 from guard.protection.incidents import describe_failure
 from guard.protection.pruning import prune
 from guard.store.store import Store
 from guard.system.files import stamp_of
 from guard.watcher.recorder import Recorder
 
-FIRST_DELAY_SECONDS = 60.0  # the start has more urgent work
 _BUSY_SECONDS = 600.0
 _QUIET_SECONDS = 86_400.0
 # However large the store, pruning gets no more of a core than this.
@@ -25,22 +22,22 @@ _OVER_LIMIT = (
 class Upkeep:
     """A job for the watcher's schedule."""
 
-    def __init__(self, store: Store, recorder: Recorder, settings: Callable[[], Settings | None]) -> None:
-        """`settings` gives None while the approved ones cannot be read."""
-        self._store, self._recorder, self._settings = store, recorder, settings
+    FIRST_DELAY_SECONDS = 60.0  # the start has more urgent work
+
+    def __init__(self, store: Store, recorder: Recorder) -> None:
+        self._store, self._recorder = store, recorder
         self._pruned_at, self._pruned_for = float("-inf"), object()
 
     def _state(self) -> object:
-        return self._settings(), stamp_of(self._store.journal.path), stamp_of(self._store.contents.folder)
+        store = self._store
+        return [stamp_of(path) for path in (store.journal.path, store.contents.folder, store.approved_settings.folder)]
 
     def step(self) -> float:
-        settings, started = self._settings(), time.thread_time()
-        if settings is None or (
-            self._state() == self._pruned_for and time.monotonic() - self._pruned_at < _QUIET_SECONDS
-        ):
+        started = time.thread_time()
+        if self._state() == self._pruned_for and time.monotonic() - self._pruned_at < _QUIET_SECONDS:
             return _BUSY_SECONDS
         try:
-            if prune(self._store, settings).excess:
+            if prune(self._store, self._store.settings()).excess:
                 self._recorder.trouble("pruning", "store", _OVER_LIMIT, severity="low")
             else:
                 self._recorder.mended("pruning")

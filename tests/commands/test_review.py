@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from stores import PLANT_HOOK, PLANT_KEY, second_repository, undo
+from stores import PLANT_HOOK, PLANT_KEY, second_repository, store_of, undo
 
 
 @pytest.fixture(autouse=True)
@@ -53,6 +53,13 @@ def test_diff_shows_files_by_line_and_config_by_key_without_secrets(lab):
     for command in (["diff", incident], ["log"], ["log", "--json"]):
         assert "hunter2" not in lab.guard(*command).stdout
     assert "+ exit 1" in lab.guard("diff", incident[:4].upper()).stdout
+
+
+def test_diff_lists_the_evidence_of_that_incident_only(lab):
+    first, second = undo(lab, PLANT_KEY), undo(lab, PLANT_HOOK)
+    store_of(lab).journal.append("evidence", incident=first, detail=f"an agent ran: echo {second}")
+    assert "Evidence: an agent ran" in lab.guard("diff", first).stdout
+    assert "Evidence" not in lab.guard("diff", second).stdout
 
 
 def test_diff_describes_a_binary_and_a_change_of_mode(lab):

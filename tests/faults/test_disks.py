@@ -82,7 +82,9 @@ def test_full_repository_disk_leaves_config_whole_and_the_revert_is_tried_again(
     fill(lab, '"$MAIN"')
     assert "No space left" in lab.guard("restore", status=3).stderr
     assert lab.holds("git config remote.origin.url && ! ls -A $G | grep -e lock -e tmp")
-    with lab.watching(wrapper=altered("from guard.watcher import sentry; sentry._FAILED_REVERT_RETRY_SECONDS = 0.2")):
+    with lab.watching(
+        wrapper=altered("from guard.watcher import responder as r; r._FAILED_REVERT_RETRY_SECONDS = 0.2")
+    ):
         assert "No space left" in lab.wait_for_incidents()[-1]["error"]
         lab.sh("rm filler")
         wait_for(lambda: not lab.holds("git config core.hooksPath"), "the revert")

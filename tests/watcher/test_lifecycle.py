@@ -9,6 +9,8 @@ from lab import SETTINGS, wait_for
 from stores import PLANT_HOOK, PLANT_KEY, baseline_file, head_file, second_repository, sql, store_of, undo
 from watching import altered, assert_still_reverting, frozen, status, subjects, wait_for_log, wait_until_undone
 
+from guard.store.heartbeat import read_heartbeat
+
 PORTABLE = altered(
     "from guard.watcher import daemon, portable; daemon._open_source = lambda *_: portable.ObserverSource()"
 )
@@ -140,6 +142,49 @@ def test_damaged_store_raises_an_incident_and_protection_goes_on(lab, damage):
     assert any(entry["alert"] and entry["severity"] == "critical" for entry in lab.journal("store"))
 
 
+def test_closing_the_baselines_folder_does_not_switch_it_off(lab):
+    lab.obey_permissions()
+    lab.protect(mode="strict")
+    with lab.watching():
+        (lab.data / "baselines").chmod(0)
+        wait_for_log(lab, "cannot be listed")
+        assert_still_reverting(lab)
+
+
+def test_deleting_its_lock_lets_no_second_watcher_in(lab):
+    lab.protect()
+    with lab.watching():
+        shutil.rmtree(lab.state / "locks")
+        wait_for(store_of(lab).watcher_is_running)
+        assert "already running" in lab.guard("watch", status=3).stderr
+
+
+def test_baseline_signed_while_the_keyring_was_away_is_taken_once_it_is_back(lab):
+    lab.protect()
+    with lab.watching() as watcher:
+        with frozen(watcher):
+            lab.protect(mode="strict")
+            (lab.data / "keys/keyring").rename(lab.top / "keyring")
+        wait_for_log(lab, "The keyring")
+        lab.settle()
+        (lab.top / "keyring").rename(lab.data / "keys/keyring")
+        assert_still_reverting(lab)
+
+
+def test_fault_in_guard_itself_is_an_incident_and_stops_no_other_repository(lab):
+    other = second_repository(lab)
+    lab.protect(lab.main, other, mode="strict")
+    faulty = altered(f"""from guard.watcher import schedule, sentry
+real, schedule._RETRY_AFTER_BUG_SECONDS = sentry.inspect, 0.3
+sentry.inspect = lambda store, b, **options: 1 / 0 if b.repo.path == {str(other)!r} else real(store, b, **options)""")
+    with lab.watching(wrapper=faulty):
+        wait_for_log(lab, f"A check of {other} failed")
+        assert_still_reverting(lab)
+        lab.watch_log.unlink()
+        lab.watch_log.touch()  # without the traceback that is due here
+    assert [entry["alert"] for entry in lab.journal("repository")] == [True]
+
+
 def test_baseline_that_is_damaged_at_the_start_stops_no_other_and_is_picked_up_once_mended(lab):
     other = second_repository(lab)
     lab.protect(lab.main, other, mode="strict")
@@ -161,7 +206,10 @@ def test_lost_contents_are_reported_and_mended_by_the_sweep(lab):
             shutil.rmtree(lab.data / "contents")
         wait_for_log(lab, "missing or altered")
         wait_for(lambda: sorted(path.name for path in lab.data.glob("contents/*")) == before)
-        wait_for(lambda: status(lab)["problems"] == [])
+        (lab.state / "watcher.json").unlink()
+        lab.settings.write_text("unattended_approval = false")  # news, so that the heartbeat is written again
+        folders = store_of(lab).folders
+        wait_for(lambda: (beat := read_heartbeat(folders)) and ["was edited" in t for t in beat.troubles] == [True])
 
 
 @pytest.mark.parametrize("damage", ["file", "table", "row"])
@@ -220,12 +268,11 @@ def test_portable_source_reverts_and_follows_a_replaced_folder(lab):
     ]
 
 
-@pytest.mark.xfail(strict=False, reason="not wired in yet")
 def test_watcher_prunes_and_says_when_the_limit_cannot_be_met(lab):
     lab.settings.write_text(SETTINGS + "[store]\nkeep_megabytes = 0.001\n")
     lab.protect()
     reviewed, unreviewed = undo(lab, PLANT_HOOK), undo(lab, PLANT_KEY)
     lab.guard("diff", reviewed)
-    with lab.watching(wrapper=altered("from guard.watcher import upkeep; upkeep.FIRST_DELAY_SECONDS = 0")):
+    with lab.watching(wrapper=altered("from guard.watcher import upkeep; upkeep.Upkeep.FIRST_DELAY_SECONDS = 0")):
         wait_for(lambda: any("keep_megabytes" in problem for problem in status(lab)["problems"]))
     assert store_of(lab).snapshots.names() == [unreviewed]

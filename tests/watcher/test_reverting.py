@@ -173,6 +173,20 @@ def test_revert_waits_for_a_git_that_holds_the_lock_and_keeps_what_it_wrote(lab,
     assert lab.holds("git config branch.task.merge")
 
 
+def test_wait_for_one_lock_is_not_counted_against_the_next(lab, watcher):
+    config, lock = lab.git_dir / "config", lab.git_dir / "config.lock"
+    approved = config.read_text()
+    for pause_after in (1.1, 0):
+        with frozen(watcher):
+            lab.sh(PLANT_KEY)
+            lock.write_text(approved)
+        locked_at = time.monotonic()
+        time.sleep(0.3)
+        assert "hooksPath" in config.read_text() or time.monotonic() - locked_at > 0.9
+        lock.rename(config)
+        time.sleep(pause_after)
+
+
 @pytest.mark.parametrize("is_refreshed", [False, True], ids=["stale", "kept fresh"])
 def test_lock_that_never_goes_delays_a_revert_and_is_left_alone(lab, watcher, is_refreshed):
     lock = lab.git_dir / "config.lock"
