@@ -18,8 +18,9 @@ TRACED_VARIABLES = (*KEPT_VARIABLES, CANARY_VARIABLE)
 
 _NAME = r"(\d{8}T\d{6}\.\d{6}Z)-(?:H[0-9a-f]{8}|Localhost)-P([0-9a-f]{8})(?:\.\d+)?"
 _WANTED_EVENT = r'(?m)^\{"event":"(?:start|cmd_ancestry|def_repo|cmd_name|def_param|exit|signal)".*$'
-_QUOTED_WORD = r"(?:'[^']*+'|\\.|[^\s'\\])++"
-_NORMAL_LINE = rf"(?m)^(?:\d\d:\S++ \S++ ++)?(?:start((?: {_QUOTED_WORD})*+)|(\w++) (.*+))$"
+# Atomic groups, because possessive ones misbehave before Python 3.11.5.
+_QUOTED_WORD = r"(?>(?:'[^']*+'|\\.|[^\s'\\])+)"
+_NORMAL_LINE = rf"(?m)^(?:\d\d:\S++ \S++ ++)?(?:start((?>(?: {_QUOTED_WORD})*))|(\w++) (.*+))$"
 
 
 class Trace(NamedTuple):
