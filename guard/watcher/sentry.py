@@ -12,6 +12,7 @@ from guard.core.redact import escape
 from guard.core.settings import Settings
 from guard.core.snapshot import is_within
 from guard.git.reader import DigestCache, is_file_or_absent
+from guard.git.run import GitError
 from guard.integrations.gate_setup import mend_gate
 from guard.protection.incidents import describe_failure
 from guard.protection.inspection import Inspection, inspect
@@ -74,7 +75,8 @@ class Sentry:
         self._baseline: Baseline | None = None
         self._next: tuple[Baseline | None, object] = baseline, stamp
         self._last_writes: dict[str, float] = {}
-        self._events = 0
+        self._events = 0  # those that can make a look under way inconsistent
+        self._last_replaced = ""
         self._errors, self._overtaken = Patience(_ERROR_PATIENCE_SECONDS), Patience(_MAX_OVERTAKEN_SECONDS)
         self._own_lock = Patience(_OWN_LOCK_PATIENCE_SECONDS)
 
@@ -104,7 +106,9 @@ class Sentry:
         if is_complete and is_hook_name(name) and not self._is_outdated():
             self._disarm(event.path)
         self._inquiry.on_event(event)
-        self._events += 1
+        # The old file's last events trail a rename. Starting the look again for them would double a revert's time.
+        self._events += not (event.by_inode and event.what in ("touched", "gone") and path == self._last_replaced)
+        self._last_replaced = path if event.what == "replaced" else self._last_replaced
         self._post.schedule.soon(self, AGAIN_SECONDS if event.what in ("created", "written") else 0)
 
     def _disarm(self, path: str) -> None:
@@ -142,7 +146,9 @@ class Sentry:
             # A fault of guard's own too: a repository must not go unguarded in silence.
             if self._errors.has_run_out():
                 kind = "store" if isinstance(error, DamagedStoreError) else "repository"
-                cause = f"A check of {shown} failed. {describe_failure(error)}"
+                # A git that will not run is one incident, however many repositories need it.
+                which = "" if isinstance(error, GitError) else f" of {shown}"
+                cause = f"A check{which} failed. {describe_failure(error)}"
                 self._post.recorder.trouble(subject, kind, cause, repo=shown)
             if not isinstance(error, GuardError | OSError):
                 raise

@@ -57,7 +57,6 @@ def test_watcher_starts_while_the_store_takes_no_writes(lab, failing_store):
         assert_still_reverting(lab)
 
 
-@pytest.mark.xfail(strict=False, reason="awaits a change in restore.py")
 def test_commands_check_and_restore_but_approve_nothing_while_the_store_takes_no_writes(lab, failing_store):
     fail, recover = failing_store
     fail()
@@ -82,9 +81,8 @@ def test_full_repository_disk_leaves_config_whole_and_the_revert_is_tried_again(
     fill(lab, '"$MAIN"')
     assert "No space left" in lab.guard("restore", status=3).stderr
     assert lab.holds("git config remote.origin.url && ! ls -A $G | grep -e lock -e tmp")
-    with lab.watching(
-        wrapper=altered("from guard.watcher import responder as r; r._FAILED_REVERT_RETRY_SECONDS = 0.2")
-    ):
+    sooner = altered("from guard.watcher import responder; responder._FAILED_REVERT_RETRY_SECONDS = 0.2")
+    with lab.watching(wrapper=sooner):
         assert "No space left" in lab.wait_for_incidents()[-1]["error"]
         lab.sh("rm filler")
         wait_for(lambda: not lab.holds("git config core.hooksPath"), "the revert")

@@ -91,7 +91,6 @@ def test_protect(lab):
         assert_gate_works(lab)
 
 
-@pytest.mark.xfail(strict=False, reason="awaits a change in proposal.py")
 def test_accept(lab):
     protect(lab)
     lab.sh(TAMPER)
@@ -101,7 +100,6 @@ def test_accept(lab):
         assert lab.holds("git config core.fsmonitor && test -x $G/hooks/pre-push")
 
 
-@pytest.mark.xfail(strict=False, reason="awaits a change in accept.py")
 def test_accept_that_brings_an_incident_back(lab):
     protect(lab)
     incident = undo(lab, TAMPER)
@@ -151,7 +149,6 @@ def test_key_rotation(lab):
         assert_gate_works(lab)
 
 
-@pytest.mark.xfail(strict=False, reason="awaits a change in protect.py")
 def test_unprotect(lab):
     def git_dir():
         # The token goes last, and one that is left does nothing.

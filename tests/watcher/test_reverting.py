@@ -75,7 +75,6 @@ def test_overwritten_config_gets_back_the_routine_values_last_seen_even_after_a_
         wait_for(lambda: (lab.git_dir / "config").read_bytes() == config)
 
 
-@pytest.mark.xfail(strict=False, reason="awaits a change in verdicts.py")
 def test_one_install_is_one_incident(lab, watcher):
     names = ["commit-msg", "post-checkout", "post-merge", "pre-commit", "pre-push"]
     for name in names:
