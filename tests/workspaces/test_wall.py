@@ -230,6 +230,8 @@ def test_ssh_accepts_the_systems_config_snippets(lab, clone):
     """They are root's, and behind the wall root's files look like nobody's."""
     if not os.path.isdir(snippets := "/etc/ssh/ssh_config.d"):
         pytest.skip("this system has no folder of ssh snippets")
+    if not lab.holds("id -un"):
+        pytest.skip("ssh does not start for a user without a name")
     lab.sh("mkdir snippets; echo 'Port 2222' > snippets/port.conf; chmod 666 snippets/port.conf", lab.top)
     lab.prefix = ["bwrap", "--dev-bind", "/", "/", "--ro-bind", str(lab.top / "snippets"), snippets]
     show = f"echo 'Include {snippets}/*.conf' > config; ssh -F config -G localhost"
