@@ -56,7 +56,10 @@ def clear_own_lock(path: str) -> None:
 
 
 class Repair:
-    """`unkept` are paths whose content the store lacks. They go to the first `quarantines` that takes them."""
+    """`unkept` are paths whose content the store lacks. They go to the first `quarantines` that takes them.
+
+    `before_rename` hears of each new file, by its temporary and final paths, before anyone can write to it there.
+    """
 
     def __init__(
         self,
@@ -67,11 +70,13 @@ class Repair:
         unkept: Collection[str] = (),
         *,
         may_skip_lock: bool = False,
+        before_rename: Callable[[str, str], None] | None = None,
     ) -> None:
         self.moved: dict[str, str] = {}
         self.failed: dict[str, Exception] = {}
         self._repo, self._current, self._write_content = repo, current, write_content
         self._quarantines, self._unkept, self._may_skip_lock = quarantines, unkept, may_skip_lock
+        self._before_rename = before_rename
 
     def apply(self, plan: Plan) -> None:
         """One path's failure does not stop the others."""
@@ -141,6 +146,9 @@ class Repair:
                     os.fsync(fd)
             source = self._take_lock(path, folder) if entry.role in CONFIG_ROLES else temporary
             self._clear(path, folder)
+            if self._before_rename and entry.kind == "file":
+                final = self._repo.absolute(path)
+                self._before_rename(os.path.join(os.path.dirname(final), temporary), final)
             os.rename(source, name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:
             clear_own_lock(self._repo.absolute(path))
