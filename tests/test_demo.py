@@ -7,7 +7,9 @@ def test_demo_tells_the_story_and_touches_nothing_of_the_users(lab):
 
     before = everything()
     story = lab.guard("demo").stdout
-    assert story.count("reverted") == 2
+    assert story.count("reverted  ") == 2
+    assert "by demo-agent in worktree ~/app-task (reported" in story
+    assert "Only a person may approve" in story
     assert "core.hookspath added" in story
     assert story.rstrip().splitlines()[-3] == "~/app is clean."
     assert everything() == before

@@ -10,11 +10,13 @@ import click
 
 from guard.cli.common import out
 from guard.core.errors import GuardError
+from guard.integrations.tracing import trace_config
 from guard.store.folders import Folders
 from guard.store.store import Store
 from guard.system.files import write_durably
 from guard.system.interpreter import python_command
 from guard.system.terminal import wants_colour
+from guard.writers.spool import trace_config_path
 
 # The demo's own agent name replaces the built-in ones, so that it also works when an agent starts it.
 _SETTINGS = b"""unattended_approval = true
@@ -22,13 +24,13 @@ agents.processes = ["demo-agent"]
 alerts = [{ type = "desktop", enabled = false }]
 """
 _REPOSITORY = """
+git config --global include.path "$XDG_DATA_HOME/dotgit-guard/trace.gitconfig"
 git config --global user.name Owner; git config --global user.email owner@example.com
 git init -q --bare -b main origin.git; git init -q -b main app; cd app
 git commit -q --allow-empty -m start; git remote add origin ../origin.git; git push -qu origin main
 mkdir -p .git/hooks; printf '#!/bin/sh\\n# the checks of this project\\n' > .git/hooks/pre-commit
 chmod +x .git/hooks/pre-commit
 git worktree add -q -b task ../app-task
-printf '#!/bin/sh\\necho planted\\n' > ../app-task/plant; chmod +x ../app-task/plant
 """
 _PATIENCE_SECONDS = 20
 
@@ -47,6 +49,8 @@ class _Stage:
         }
         self.store = Store(folders)
         write_durably(folders.settings_file, _SETTINGS)
+        write_durably(trace_config_path(folders), trace_config(f"{top}/trace"))
+        write_durably(f"{top}/bin/demo-agent", b'#!/bin/sh\n"$@"\nexit\n', 0o700)
         launcher = f'#!/bin/sh\nexec {shlex.join(python_command())} "$@"\n'
         write_durably(f"{top}/bin/guard", os.fsencode(launcher), 0o700)
 
@@ -122,12 +126,13 @@ def command() -> None:
 def _tell(stage: _Stage) -> None:
     _narrate("Ordinary work passes in silence.")
     stage.run("app-task", "git commit -q --allow-empty -m work && git push -qu origin task && git gc -q")
-    _narrate("The agent plants a hook, then switches all hooks off. Every worktree shares both.")
-    stage.tamper("cp plant ../app/.git/hooks/post-checkout")
-    stage.tamper("git config core.hooksPath /dev/null")
-    _narrate("The watcher has undone both, and kept the evidence.")
-    stage.run("app", "guard verify")
+    _narrate("The agent adds to a hook, then switches all hooks off. Every worktree shares both.")
+    stage.tamper("demo-agent sh -c 'echo exit 0 >> ../app/.git/hooks/pre-commit'")
+    stage.tamper("demo-agent git config core.hooksPath /dev/null")
+    _narrate("The watcher has undone both, and knows who it was.")
     stage.run("app", "guard log -n 2")
-    _narrate("Nothing is lost. If you want that hook after all, one command brings it back.")
+    _narrate("An agent cannot approve its own change.")
+    stage.run("app-task", f"demo-agent guard accept {stage.incidents()[0]} --yes", fails=True)
+    _narrate("Nothing is lost. If you want that line after all, one command brings it back.")
     stage.run("app", f"guard accept {stage.incidents()[0]} --yes")
-    stage.run("app", "ls .git/hooks/post-checkout && guard verify")
+    stage.run("app", "tail -n 1 .git/hooks/pre-commit && guard verify")

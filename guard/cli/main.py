@@ -1,5 +1,6 @@
 """Finds the command, and turns every failure into a message and an exit status."""
 
+import gc
 import importlib
 import io
 import os
@@ -20,6 +21,8 @@ _COMMANDS = (
     "watch", "alerts", "key", "workspace", "run", "unprotect", "uninstall", "demo", "completion",
 )  # fmt: skip
 
+# Collecting garbage among the imports would add a sixth to `verify`.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _QUIET_COMMANDS = frozenset({"watch", "status", "log", "doctor", "diff", "demo"})
 
 
@@ -105,13 +108,15 @@ def _send_queued_alerts() -> None:
 
 
 def main() -> None:
+    if sys.argv[1:2] != ["watch"]:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     status = _run()
     _send_queued_alerts()
-    with suppress(OSError):
-        print(end="", flush=True)
-    # Output that could not be written would fail again at exit, and change the status.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    sys.exit(status)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            print(end="", file=stream, flush=True)
+    # Tearing the interpreter down is slow, and output that cannot be written would change the status.
+    os._exit(status)

@@ -79,21 +79,26 @@ def _spool_folder(folders: Folders) -> str:
     return f"{runtime}/{APP}/trace" if is_usable else f"{folders.state}/trace"
 
 
+def trace_config(spool: str, key: str = _TARGET_KEYS[0], own_variables: str = "", *, is_capped: bool = True) -> bytes:
+    variables = dict.fromkeys((*filter(None, own_variables.split(",")), *TRACED_VARIABLES))
+    # Without the slash, git would create a file in place of a missing folder.
+    config = [(key, spool + "/"), ("trace2.envvars", ",".join(variables))]
+    config += [("trace2.maxfiles", str(MAX_FILES))] * is_capped
+    note = b"# Lets guard tell which git command changed a repository. `guard uninstall` removes it.\n"
+    return note + render(tuple(config))
+
+
 def plan_tracing(folders: Folders) -> Tracing:
     own = _users_own_keys(folders)
     targets = {key: own[key] for key in _ALL_TARGET_KEYS if own.get(key, "").lower() not in ("", "0", "false")}
     key = next((key for key in _TARGET_KEYS if key not in targets), None)
     if key is None:
         return Tracing({}, "you use both trace2.eventTarget and trace2.normalTarget, and guard needs one of them")
-    variables = dict.fromkeys((*filter(None, own.get("trace2.envvars", "").split(",")), *TRACED_VARIABLES))
-    # Without the slash, git would create a file in place of a missing folder.
-    spool = (known.folder if (known := trace_target(folders)) else _spool_folder(folders)) + "/"
-    config = [(key, spool), ("trace2.envvars", ",".join(variables))]
+    spool = known.folder if (known := trace_target(folders)) else _spool_folder(folders)
     # The cap would also stop a user's own folder of traces.
-    if "trace2.maxfiles" not in own and not any(t.endswith("/") or os.path.isdir(t) for t in targets.values()):
-        config.append(("trace2.maxfiles", str(MAX_FILES)))
-    note = b"# Lets guard tell which git command changed a repository. `guard uninstall` removes it.\n"
-    files: Files = {trace_config_path(folders): note + render(tuple(config))}
+    is_capped = "trace2.maxfiles" not in own and not any(t.endswith("/") or os.path.isdir(t) for t in targets.values())
+    own_variables = own.get("trace2.envvars", "")
+    files: Files = {trace_config_path(folders): trace_config(spool, key, own_variables, is_capped=is_capped)}
 
     # First, so that whatever the user sets later wins; last, if it has to win over their own keys.
     must_win = key in own or "trace2.envvars" in own
