@@ -37,8 +37,3 @@ def git_in(
         environment["GIT_CONFIG_COUNT"] = str(index + 1)
     done = run(arguments, environment, stdin=os.fsencode(stdin), cwd=repo.path, timeout=None, accept=accept)
     return os.fsdecode(done.stdout).removesuffix("\n")
-
-
-def checkout_config(repo: Repo) -> dict[str, str]:
-    """Git writes a checkout with one process unless it is told otherwise."""
-    return {} if git_in(repo, "config", "checkout.workers", accept=(0, 1)) else {"checkout.workers": "0"}

@@ -13,7 +13,7 @@ from guard.git.facts import RepoFacts
 from guard.git.follow import named_path
 from guard.git.history import borrow_from, copy_shallow_roots, lay_out, write_text
 from guard.git.objects import duplicate_objects, link_or_copy, pack_without_old_blobs
-from guard.git.trusted import checkout_config, git_in
+from guard.git.trusted import git_in
 from guard.integrations.gate_placement import without_gate
 from guard.protection.inspection import Inspection
 from guard.store.store import Store
@@ -66,7 +66,7 @@ def make_clone(store: Store, record: Record, inspection: Inspection, trunk: Trun
     _carry_identity(repo, clone)
 
     # A relative hooks folder would be the new checkout's own, which nobody approved.
-    config = checkout_config(repo) | {"core.hooksPath": f"{clone.git_dir}/hooks"}
+    config = {"core.hooksPath": f"{clone.git_dir}/hooks"}
     if os.path.isdir(f"{repo.git_dir}/lfs/objects"):
         config["lfs.storage"] = f"{repo.git_dir}/lfs"
     git_in(clone, "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD", config=config)

@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
 from guard.core.errors import RefusedError
 from guard.core.redact import safe_text
@@ -64,8 +64,8 @@ def _holding(content: bytes) -> int:
     return reading
 
 
-def run_confined(bubblewrap: str, wall: Wall, command: list[str], environment: Mapping[str, str]) -> int:
-    """Returns the command's exit code, or dies of the signal that it died of."""
+def run_confined(bubblewrap: str, wall: Wall, command: list[str], environment: Mapping[str, str]) -> NoReturn:
+    """Exits with the command's code, or dies of the signal that it died of."""
     terminal, seccomp = _open_terminal(), keystroke_filter()
     ours, theirs = socket.socketpair()
     descriptors = [channel := theirs.detach(), stderr := os.dup(2)]
@@ -99,7 +99,8 @@ def run_confined(bubblewrap: str, wall: Wall, command: list[str], environment: M
     process.wait()
     if terminal is not None:
         _take_back(terminal)
-    return code if code >= 0 else _die_of(-code)
+    # Nothing is left to save, and Python's own clean-up would add a tenth to a short run.
+    os._exit(code if code >= 0 else _die_of(-code))
 
 
 def _pass_on_signals(channel: socket.socket, early: set[signal.Signals], shares_terminal: bool) -> None:

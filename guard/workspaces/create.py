@@ -11,7 +11,7 @@ from guard.core.shell import quote
 from guard.core.snapshot import Repo
 from guard.git import locate
 from guard.git.run import GitError, run_sealed
-from guard.git.trusted import checkout_config, git_in
+from guard.git.trusted import git_in
 from guard.store.store import Store
 from guard.workspaces import tree
 from guard.workspaces.clone import borrowed_folder, make_clone, release_borrowed
@@ -129,10 +129,9 @@ def _add_worktree(record: Record, undo: ExitStack) -> None:
     undo.callback(_delete_branch, record)
     undo.callback(_unregister, record)
     undo.callback(tree.discard, record.path)
-    config = checkout_config(repo)
     for attempt in range(1, _ATTEMPTS + 1):
         try:
-            git_in(repo, "worktree", "add", "--quiet", record.path, record.branch, config=config)
+            git_in(repo, "worktree", "add", "--quiet", record.path, record.branch)
             return
         except GitError as error:
             # Git reads every other worktree's files, and dies on one that is being written.

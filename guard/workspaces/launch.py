@@ -60,7 +60,7 @@ def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
         withheld = hidden_variables(store.settings())
         environment = {name: value for name, value in environment.items() if name not in withheld}
         environment |= {name: "/tmp" for name in ("TMP", "TEMP") if name in environment} | {"TMPDIR": "/tmp"}
-        return run_confined(bubblewrap, wall, request.command, environment)
+        run_confined(bubblewrap, wall, request.command, environment)
     if needs_wall:
         shown = " ".join(map(quote, safe_argv(request.command[:8])))[:200]
         store.journal.append(

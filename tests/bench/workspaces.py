@@ -2,17 +2,19 @@
 
     python tests/bench/workspaces.py [--files 20000] [--commits 2000] [--rounds 7]
 
-Run it as an ordinary user. It exits 1 if a target is missed.
+Run it as an ordinary user. It needs about 10 GB in the temporary folder, and exits 1 if a target is missed.
 """
 
 import argparse
+import itertools
 import os
 import random
-import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 from measure import print_table, scratch_lab, side_by_side
 
@@ -45,15 +47,12 @@ def megabytes(lab):
     return int(lab.sh('du -sk "$TOP"').stdout.split()[0]) * 1024 / 1e6
 
 
-def measure_creation(lab, rounds):
+def measure_creation(lab, spent, rounds):
     """By way of creating: the seconds of each round, and the megabytes added."""
     path = lab.top / "app-bench"
     ways = {
         "git worktree add": lambda: lab.run(["git", "worktree", "add", "-qb", "bench", path, "origin/main"]),
         "guard: worktree": lambda: new(lab, "bench"),
-        "git worktree add, parallel checkout": lambda: lab.run(
-            ["git", "-c", "checkout.workers=0", "worktree", "add", "-qb", "bench", path, "origin/main"]
-        ),
         **{f"guard: {kind} clone": lambda kind=kind: new(lab, "bench", kind) for kind in CLONES},
         "git clone file://": lambda: lab.run(["git", "clone", "-q", f"file://{lab.top}/origin.git", path]),
     }
@@ -67,11 +66,23 @@ def measure_creation(lab, rounds):
             seconds[name].append(time.perf_counter() - started)
             disk[name] = disk.get(name) or megabytes(lab) - before
             # Deleted at the very end: for a while, ext4 steps over freshly freed inodes one by one.
-            spent = lab.top.with_name(f"{lab.top.name}-spent") / f"{number} {name.replace('/', '')}"
-            spent.parent.mkdir(exist_ok=True)
-            path.rename(spent)
+            path.rename(spent / f"{number} {name.replace('/', '')}")
             lab.sh('git worktree prune; git update-ref -d refs/heads/bench; rm -rf "$G/guard-borrowed"')
     return seconds, disk
+
+
+def measure_own_work(lab, rounds):
+    """What guard adds to `git worktree add` when there is nothing to check out, which the disk's moods cannot blur."""
+    empty, names = lab.sh("git commit-tree -m empty $(git mktree </dev/null)").stdout.strip(), itertools.count()
+    medians = side_by_side(
+        {
+            "git": lambda: lab.run(["git", "worktree", "add", "-q", lab.top / f"e{next(names)}", empty]),
+            "guard": lambda: new(lab, f"e{next(names)}", "worktree", "--base", empty),
+        },
+        rounds,
+    )
+    lab.sh('rm -r "$TOP"/e[0-9]* "$TOP"/app-e[0-9]*; git worktree prune')
+    return (medians["guard"] - medians["git"]) / 1000
 
 
 def measure_runs(lab, clone, rounds):
@@ -106,13 +117,11 @@ def main():
     options = parser.parse_args()
     if why_no_wall():
         sys.exit(why_no_wall())
-    with scratch_lab() as lab:
+    with scratch_lab() as lab, tempfile.TemporaryDirectory(prefix="bench-") as spent:
         generate_history(lab, options.files, options.commits)
         lab.guard("protect", "--yes")
-        try:
-            seconds, disk = measure_creation(lab, options.rounds)
-        finally:
-            shutil.rmtree(f"{lab.top}-spent", ignore_errors=True)
+        seconds, disk = measure_creation(lab, Path(spent), options.rounds)
+        own_work = measure_own_work(lab, options.rounds)
         clone = new(lab, "confined", "reference")
         added = measure_runs(lab, clone, options.rounds * 3)
         listing = side_by_side({"list": lambda: lab.guard("workspace", "list")}, 3)["list"] / 1000
@@ -121,7 +130,9 @@ def main():
     medians = {name: statistics.median(times) for name, times in seconds.items()}
     rows = [(name, medians[name], min(times), max(times), disk[name]) for name, times in seconds.items()]
     print_table((f"{options.files:,} files, {options.commits:,} commits", "Median s", "Least", "Most", "MB"), rows)
-    print_table(("Command", "Seconds added"), added.items())
+    print_table(
+        ("Command", "Seconds added"), [("guard workspace new, apart from the checkout", own_work), *added.items()]
+    )
     print(f"\n`guard workspace list`, with one workspace of that size: {listing:.2f} s")
     header = (f"Attempt, as uid {os.geteuid()}, no watcher", "Inside", "After git config outside", "Without the wall")
     print_table(header, [(name, *row) for name, row in zip(WRITES_TO_THE_SURFACE, outcomes, strict=True)])
