@@ -8,7 +8,7 @@ from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.core.shell import quote
 from guard.integrations.gate_setup import with_same_gate
-from guard.protection.accept import propose_bringing_back, propose_without_allow_rule, with_allow_rule
+from guard.protection.accept import left_behind, propose_bringing_back, propose_without_allow_rule, with_allow_rule
 from guard.protection.approval import Approval
 from guard.protection.incidents import load_incident
 from guard.protection.inspection import baselines_at
@@ -48,6 +48,8 @@ def command(target: str, yes: bool, always: tuple[str, ...], forget: str | None,
         _forget_rule(store, approval, target, forget)
     elif incident:
         proposals = [propose_bringing_back(store, incident)]
+        for error in left_behind(incident):
+            out.say(f"{error.cause} {error.fix}", "yellow")
         review_and_sign(store, approval, proposals, always, incident=incident.entry["id"])
         store.journal.mark_reviewed([incident.entry["id"]])
     else:

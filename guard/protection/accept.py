@@ -21,11 +21,12 @@ def propose_bringing_back(store: Store, incident: Incident) -> Proposal:
         raise NotProtectedError(
             f"{escape(incident.repo.path)} is no longer protected.", f"See it with: guard diff {incident.entry['id']}"
         )
-    for finding in incident.findings:
-        _require_returnable(incident, finding)
+    returnable = [finding for finding in incident.findings if _is_returnable(finding)]
+    if not returnable:
+        raise left_behind(incident)[0]
 
     def bring_back(state: Snapshot, facts: RepoFacts) -> Plan:
-        return transplant(incident.findings, incident.after, state, facts)
+        return transplant(returnable, incident.after, state, facts)
 
     unchanged = propose(store, baseline, lambda finding: False)
     proposal = with_edit(store, unchanged, bring_back, always=True)
@@ -35,17 +36,24 @@ def propose_bringing_back(store: Store, incident: Incident) -> Proposal:
     shown = compare(before, after._replace(entries={**on_disk.entries, **after.entries}), proposal.facts)
     # Approved already, but not on disk: guard was killed before it had written everything.
     standing = set() if shown else {(f.path, f.key) for f in inspect(store, baseline).findings}
-    return proposal._replace(shown=shown or [f for f in incident.findings if (f.path, f.key) in standing])
+    return proposal._replace(shown=shown or [f for f in returnable if (f.path, f.key) in standing])
 
 
-def _require_returnable(incident: Incident, finding: Finding) -> None:
+def _is_returnable(finding: Finding) -> bool:
     new = finding.new
-    if isinstance(new, Entry) and (new.kind not in ("file", "link", "folder") or new.role in ("pointer", "layout")):
-        where = incident.entry.get("moved", {}).get(finding.to_json()["path"])
-        raise GuardError(
-            f"guard does not bring back {finding.to_json()['path']}. {finding.reason}",
-            f"It is kept at {where}" if where else f"See what it held with: guard diff {incident.entry['id']}",
-        )
+    return not isinstance(new, Entry) or (
+        new.kind in ("file", "link", "folder") and new.role not in ("pointer", "layout")
+    )
+
+
+def left_behind(incident: Incident) -> list[GuardError]:
+    """Why each of an incident's findings that cannot be approved stays where it is."""
+    errors = []
+    for shown in (finding.to_json() for finding in incident.findings if not _is_returnable(finding)):
+        where = incident.entry.get("moved", {}).get(shown["path"])
+        fix = f"It is kept at {where}" if where else f"See what it held with: guard diff {incident.entry['id']}"
+        errors.append(GuardError(f"guard does not bring back {shown['path']}. {shown['reason']}", fix))
+    return errors
 
 
 def with_allow_rule(proposal: Proposal, glob: str) -> Proposal:

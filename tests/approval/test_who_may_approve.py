@@ -143,3 +143,10 @@ def test_after_a_lost_passphrase_findings_stay_findings(lab):
     assert [finding["key"] for finding in lab.findings()] == ["pull.rebase"]
     lab.guard("log", "--check")
     lab.sh("git commit -q --allow-empty -m x")
+
+
+def test_what_can_be_approved_of_an_incident_comes_back_without_the_rest(lab):
+    lab.protect()
+    lab.sh("mkfifo .git/hooks/post-merge; git config user.name Me; guard restore")
+    assert "does not bring back hooks/post-merge" in lab.guard("accept", lab.incidents()[0]["id"], "--yes").stdout
+    assert lab.holds('test "$(git config user.name)" = Me && test ! -e .git/hooks/post-merge && guard verify')
