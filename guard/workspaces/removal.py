@@ -1,13 +1,13 @@
 """Takes a workspace away, so that neither a late change nor a crash on the way loses anything."""
 
 import os
+import shutil
 from contextlib import ExitStack
-from functools import partial
 
 from guard.core.snapshot import Repo
 from guard.git import locate
 from guard.git.history import history_of
-from guard.git.objects import take_large_files
+from guard.git.objects import link_or_copy, take_large_files
 from guard.git.run import GitError
 from guard.store.store import Store
 from guard.system.files import make_private_folder
@@ -65,15 +65,15 @@ class Removal:
         workspace = found.workspace
         if found.commits:
             # If the folder was only moved, this is all that it needs to work again.
-            keep_copies(workspace.git_dir, os.listdir(workspace.git_dir), f"{entry}/git-dir")
+            make_private_folder(entry)
+            shutil.copytree(workspace.git_dir, f"{entry}/git-dir", symlinks=True, copy_function=link_or_copy)
             self._keep_stray_commits(workspace, found.commits, trunk, entry)
 
     def _take_away(self, found: Survey, trunk: Trunk, entry: str) -> None:
         workspace, path = found.workspace, found.workspace.path
         assert found.work and found.tree and found.commits
-        if work_in(workspace, found.tree.repositories) != found.work or Dependents(self._store, self._repo).on(
-            workspace
-        ):
+        is_needed = Dependents(self._store, self._repo).on(workspace)
+        if is_needed or work_in(workspace, found.tree.repositories) != found.work:
             raise ChangedError
         self._keep_stray_commits(workspace, found.commits, trunk, entry)
         if workspace.is_clone:
@@ -104,16 +104,14 @@ class Removal:
         with history_of(self._repo.git_dir, workspace.common_dir) as history:
             if stray := history.beyond(refs.values(), safe):
                 make_private_folder(entry)
-                bundle = partial(
-                    history.bundle, f"{entry}/commits.bundle", {n: t for n, t in refs.items() if t in stray}
-                )
+                path, refs = f"{entry}/commits.bundle", {name: tip for name, tip in refs.items() if tip in stray}
                 try:
-                    bundle(safe)
+                    history.bundle(path, refs, safe)
                 except GitError:
                     # A partial clone lacks the files of commits that it only fetched, and the remote has those.
                     safe.update(commits.refs.under(*FETCHED).values())
                     if history.beyond(refs.values(), safe):
-                        bundle(safe)
+                        history.bundle(path, refs, safe)
 
     def _forget(self, found: Survey) -> None:
         workspace, record, records = found.workspace, found.workspace.record, Records(self._store)

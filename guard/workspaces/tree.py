@@ -1,5 +1,6 @@
 """Measures a folder and removes one, never following a link."""
 
+import errno
 import os
 import shutil
 import stat
@@ -9,6 +10,8 @@ from typing import NamedTuple
 from guard.git import locate
 
 _CLOCK_SLACK_SECONDS = 60
+# `shutil.rmtree` recurses, and keeps a folder open at each level.
+_MAX_DEPTH = 200
 
 
 class Tree(NamedTuple):
@@ -26,6 +29,8 @@ def measure(top: str) -> Tree:
     pending = [("", False)]
     while pending:
         folder, is_in_git_dir = pending.pop()
+        if folder.count("/") > _MAX_DEPTH:
+            raise OSError(errno.ELOOP, f"Folders nest deeper than the limit of {_MAX_DEPTH} levels", top)
         try:
             with os.scandir(f"{top}/{folder}") as listing:
                 entries = [(entry.name, entry.stat(follow_symlinks=False)) for entry in listing]

@@ -44,6 +44,7 @@ WORK_IN_A_CLONE = {
     "own-worktree": ('git worktree add -q --detach "$TMPDIR/side"', "worktrees of its own"),
     "forged-merge": ("git commit -q --allow-empty -m x; git update-ref refs/remotes/origin/main HEAD", "not merged"),
     "own-exclude": ("mkdir dist; touch dist/new.py; echo dist/ >> .git/info/exclude", "may be hiding"),
+    "deep": ("mkdir -p $(printf 'a/%.0s' $(seq 250))", "deeper than the limit"),
     "huge": ("truncate -s 1T file", "uncommitted change (file)"),
     "broken-ref": ("echo garbage > .git/refs/heads/side", "cannot be checked"),
 }
@@ -328,6 +329,14 @@ def test_dead_entries_are_pruned_unless_something_may_still_need_them(protected)
         assert part in reasons[name]
     assert listed(protected).keys() == reasons.keys()
     assert git(protected, "show dead:work") == "done"
+
+
+def test_a_worktree_that_was_moved_far_away_can_be_mended_from_the_trash(lab):
+    tip = commit(lab, lab.worktree)
+    moved = lab.worktree.rename(lab.top / "tmp/far")
+    trash = sweep(lab)["app-task"]["trash"]
+    lab.sh(f"mv {trash}/git-dir $(cut -c9- .git); git worktree repair", moved)
+    assert (git(lab, "status --short", moved), git(lab, "rev-parse HEAD", moved)) == ("", tip)
 
 
 def test_a_reference_clone_that_was_moved_still_works_after_it_is_forgotten(protected):
