@@ -5,7 +5,7 @@ between leaves a record for the next one to journal.
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
@@ -55,7 +55,13 @@ class Incident(NamedTuple):
 
 
 def write_plan(
-    store: Store, inspection: Inspection, plan: Plan, unkept: Iterable[str] = (), *, may_skip_lock: bool = False
+    store: Store,
+    inspection: Inspection,
+    plan: Plan,
+    unkept: Iterable[str] = (),
+    *,
+    may_skip_lock: bool = False,
+    before_rename: Callable[[str, str], None] | None = None,
 ) -> Repair:
     repo, fresh = inspection.baseline.repo, inspection.facts.fresh
 
@@ -64,7 +70,15 @@ def write_plan(
 
     # A rename needs no room and no copy, but works only within one file system.
     quarantines = [store.quarantine, *([] if repo.is_user else [repo.absolute("guard-quarantine")])]
-    repair = Repair(repo, inspection.snapshot, write_content, quarantines, set(unkept), may_skip_lock=may_skip_lock)
+    repair = Repair(
+        repo,
+        inspection.snapshot,
+        write_content,
+        quarantines,
+        set(unkept),
+        may_skip_lock=may_skip_lock,
+        before_rename=before_rename,
+    )
     repair.apply(plan)
     return repair
 
@@ -91,6 +105,7 @@ def carry_out(
     reference: Snapshot,
     *,
     may_skip_lock: bool = False,
+    before_rename: Callable[[str, str], None] | None = None,
     **fields: Any,
 ) -> Outcome:
     """Raises RacedError, having done nothing, while git holds a lock. `fields` go into each entry."""
@@ -104,7 +119,7 @@ def carry_out(
     for verdict, draft in zip(verdicts, drafts, strict=True):
         if not _save_snapshot(store, inspection, reference, verdict, draft):
             unkept.update(finding.path for finding in verdict.findings)
-    repair = write_plan(store, inspection, plan, unkept, may_skip_lock=may_skip_lock)
+    repair = write_plan(store, inspection, plan, unkept, may_skip_lock=may_skip_lock, before_rename=before_rename)
 
     raced = {path for path, error in repair.failed.items() if isinstance(error, RacedError)}
     failures = {path: error for path, error in repair.failed.items() if path not in raced}

@@ -45,7 +45,7 @@ class _Kept(NamedTuple):
 
 
 def prune(store: Store, settings: Settings, now: float | None = None) -> Pruned:
-    """Raises DamagedStoreError, having removed nothing, while a baseline cannot be read."""
+    """Raises DamagedStoreError, and leaves contents and snapshots alone, if a baseline cannot be read."""
     with store.locks.hold("pruning"):
         return _Pruner(store, settings, time.time() if now is None else now).run()
 
@@ -61,10 +61,22 @@ class _Pruner:
         self._removed: Counter[str] = Counter()
 
     def run(self) -> Pruned:
-        store = self._store
-        self._count_what_is_in_force()
         self._remove_leftovers()
         self._measure()
+        if self._excess > 0 or self._has_expired_files():
+            self._prune_files()
+        self._prune_journal(under_pressure=False)
+        removed = self._removed
+        return Pruned(removed["snapshots"], removed["contents"], removed["entries"], max(0, self._excess))
+
+    def _has_expired_files(self) -> bool:
+        """Far cheaper than finding out what is needed, which means verifying every baseline and snapshot."""
+        folders = (self._store.contents.folder, self._store.snapshots.folder)
+        return any(_modified(f"{folder}/{name}") < self._expired for folder in folders for name in names_in(folder))
+
+    def _prune_files(self) -> None:
+        store = self._store
+        self._count_what_is_in_force()
         # A snapshot moves from `pending` to `snapshots`, so in this order none is missed.
         for name in store.pending.names():
             self._users.update(_digests_of_incident(store.pending.load_if_sound(name)))
@@ -79,10 +91,7 @@ class _Pruner:
         if self._excess > 0:
             self._prune_journal(under_pressure=True)
         self._remove_snapshots(i for i in incidents if latest[i.change] == i.name and i.name in reviewed)
-        self._prune_journal(under_pressure=False)
         store.journal.forget_reviewed(reviewed - {*store.pending.names(), *store.snapshots.names()})
-        removed = self._removed
-        return Pruned(removed["snapshots"], removed["contents"], removed["entries"], max(0, self._excess))
 
     def _measure(self) -> None:
         """Only history counts. The data folder also holds what workspaces' owners may want back."""

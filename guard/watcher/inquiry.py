@@ -51,6 +51,10 @@ class Inquiry:
     def keep_leases(self, files: Iterable[str], *, again: bool = False) -> None:
         self._witness.keep(self, files, again=again)
 
+    def hand_over(self, staged: str, path: str) -> None:
+        """So that a write right after a revert is named too."""
+        self._witness.hand_over(staged, path)
+
     def end_look(self, undecided: Sequence[Finding]) -> None:
         with self._lock:
             now, earlier = time.time(), self._arrivals

@@ -129,7 +129,14 @@ class Responder:
         reference, verdicts = self._reference(inspection), group_verdicts(self._judge(inspection, ripe, mode, settings))
         may_skip_lock = self._gits_lock.has_run_out()
         with noting_reverts(self._store, self._repo, verdicts, self._inquiry.standing_since(ripe)):
-            outcome = carry_out(self._store, inspection, verdicts, reference, may_skip_lock=may_skip_lock)
+            outcome = carry_out(
+                self._store,
+                inspection,
+                verdicts,
+                reference,
+                may_skip_lock=may_skip_lock,
+                before_rename=self._inquiry.hand_over,
+            )
         decided = [finding for finding in ripe if finding.fingerprint in outcome.left] + outcome.reverted
         self._settling.forget(decided)
         self._inquiry.forget(decided)
