@@ -82,6 +82,7 @@ def _show(entry: JournalEntry) -> None:
         f"by {writer.describe()}",
         writer.note or "",
         f"not reverted: {entry['error']}" if entry.get("error") else "",
+        "guard was killed in the middle of this; what was left has its own entry" if entry.get("interrupted") else "",
     ]
     for line in filter(None, lines):
         out.say(f"    {line}")

@@ -60,7 +60,9 @@ def assert_whole(lab):
 
 def assert_finished(lab):
     store = store_of(lab)
-    assert [inspect(store, baseline).findings for baseline in store.repo_baselines()] == [[]]
+    (baseline,) = store.repo_baselines()
+    findings = inspect(store, baseline).findings
+    assert not findings, (findings, lab.guard("log").stdout)
     assert [path for path in lab.git_dir.rglob("*") if path.name.endswith((".lock", "guard-tmp"))] == []
     assert store.pending.names() == []
     store.journal.check()
