@@ -23,7 +23,8 @@ def _baselines(store: Store, git_dir: str) -> list[Baseline]:
         where = repo.git_dir.removesuffix("/.git")
         raise NotProtectedError(
             f"{escape(where)} has guard's gate but is not protected: it was copied, moved, or mounted elsewhere.",
-            f"Run `guard protect {quote(where)}`, or take the gate out with `guard unprotect {quote(where)}`.",
+            f"Run `guard protect {quote(where)}`, or take the gate out with `guard unprotect {quote(where)}`. "
+            "An agent should stop here, and ask the user.",
         )
     return [baseline, *filter(None, [user_baseline(store)])]
 
@@ -39,7 +40,7 @@ def _passes(store: Store, git_dir: str, action: str, *, only_warns: bool) -> boo
     if any(git_has_reverted_keys(store, baseline.repo) for baseline in baselines):
         raise GuardError(
             "This git command read config that guard has since reverted, and would still go by it.",
-            "Run the same command again. See what was reverted with: guard log -n 1",
+            "Run the same command again, or with --continue if it stopped half way. See why with: guard log -n 1",
         )
     return True
 

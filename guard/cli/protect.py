@@ -15,6 +15,7 @@ from guard.core.snapshot import Repo
 from guard.git import locate
 from guard.integrations.gate_reach import gate_gaps
 from guard.integrations.gate_setup import has_foreign_gate, require_interpreter_outside, with_new_gate
+from guard.integrations.service import how_to_start_watcher
 from guard.protection.approval import Approval, confirm, unlock_key
 from guard.protection.first_use import keyring_problem, start_afresh, start_store
 from guard.protection.inspection import locate_or_fail
@@ -115,7 +116,10 @@ def _weigh_gate(store: Store, plan: Protection) -> Protection:
     candidate = plan.proposal.candidate
     require_interpreter_outside(candidate)
     if plan.case == "first" and has_foreign_gate(store, candidate.repo):
-        return plan._replace(case="afresh", why=f"The gate in {name_of(candidate.repo)} belongs to another store.")
+        return plan._replace(
+            case="afresh",
+            why=f"The gate in {name_of(candidate.repo)} belongs to another store, or its baseline is lost.",
+        )
     if plan.case == "unchanged" and with_new_gate(store, plan.proposal) is not plan.proposal:
         return plan._replace(case="policy", why="Its gate is set up afresh, for this guard and this git.")
     return plan
@@ -194,7 +198,7 @@ def _protect(store: Store, plans: list[Protection], yes: bool) -> None:
         for gap in gate_gaps(baseline.repo, baseline.snapshot) if baseline.policy.gate != "off" else ():
             out.say(f"{gap.cause} {gap.fix}", "yellow")
     if not store.watcher_is_running():
-        out.say("No watcher is running. Start one with: guard watch   Or for good: guard install")
+        out.say(f"No watcher is running. Start one with: {how_to_start_watcher()}")
     mention_unapproved_settings(store)
 
 

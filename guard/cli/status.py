@@ -6,6 +6,7 @@ import click
 from guard.cli.common import json_option, out, print_json
 from guard.core.journal_text import count
 from guard.integrations.overview import overview
+from guard.integrations.service import how_to_start_watcher
 from guard.store.store import Store
 from guard.system.terminal import wants_colour
 
@@ -41,7 +42,7 @@ def command(as_json: bool) -> None:
 
 def _show_watcher(watcher: dict[str, Any]) -> None:
     if not watcher["running"]:
-        out.say(f"Watcher: {out.paint('not running', 'red')}. Start it with: guard watch")
+        out.say(f"Watcher: {out.paint('not running', 'red')}. Start it with: {how_to_start_watcher()}")
         return
     out.say(f"Watcher: {out.paint('running', 'green')} (pid {watcher['pid']})")
     if polled := watcher["polling"]:
@@ -73,7 +74,7 @@ def _show_repos(repos: list[dict[str, Any]]) -> None:
         style = _STATE_STYLES.get(repo["state"], "yellow")
         gate = Text("" if repo["user"] else repo["gate"])
         if repo["gate_gaps"]:
-            gate = Text(f"does not run in {count(repo['gate_gaps'], 'checkout')}", "yellow")
+            gate = Text(count(repo["gate_gaps"], "problem"), "yellow")
         table.add_row(
             Text(name),
             repo["mode"] + ", paused" * bool(repo["paused_until"]),

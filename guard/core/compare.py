@@ -171,6 +171,8 @@ class _Comparison:
             if is_routine(key_change) or is_same_boolean(key, before, after):
                 continue
             risk = config_routine.risk_in_context(key_change)
+            if file.role == "worktree-config":
+                risk = risk._replace(reason=risk.reason.replace("every worktree", "that worktree"))
             # `git submodule add` writes .gitmodules last.
             awaits_gitmodules = key_shape(key) == "submodule.*.url" or file.in_new_git_dir
             kind = change_between(before, after)

@@ -16,19 +16,26 @@ FIRST_GIT_WITH_CONFIG_HOOKS = (2, 54)
 _COMMON_DIR = "$(git rev-parse --git-common-dir)"
 _SHELL_SHEBANG = rb"#![ \t]*(?:\S*/env[ \t]+)?\S*\b(?:ba|da|k|z)?sh(?:[ \t]+-[a-zA-Z]+)*[ \t]*\n"
 _OWN_HEAD = b"#!/bin/sh\n# Written by guard; `guard unprotect` removes it. Your own commands can go at the end.\n"
-_LFS_UPLOAD = f"""\
+LFS_UPLOAD = f"""\
 # git-lfs installs no hook where one stands, and a push would then upload none of its objects.
 if [ -d "{_COMMON_DIR}/lfs/objects" ] || git config lfs.storage >/dev/null; then
-    if command -v git-lfs >/dev/null; then git lfs pre-push "$@" || exit; fi
+    if command -v git-lfs >/dev/null; then
+        refs=$(cat)
+        printf '%s\\n' "$refs" | git lfs pre-push "$@" || exit
+        exec <<END
+$refs
+END
+    fi
 fi
-"""
+""".encode()
+_MISSING = "guard: the gate is missing. Run: guard restore (an agent should stop, and ask the user)"
 
 
 def _command(event: str) -> str:
-    # The input of pre-push is left for the hook that follows.
+    # A repository that only borrows these hooks has no guard-id. The input of pre-push is left for the next hook.
     return (
-        f'g="{_COMMON_DIR}/{GATE_SCRIPT}"; [ -f "$g" ] || echo "guard: the gate is missing. Run: guard restore" >&2; '
-        f'exec /bin/sh "$g" {event} "$PPID" </dev/null'
+        f'g="{_COMMON_DIR}"; [ -f "$g/{GATE_SCRIPT}" ] || {{ [ -f "$g/guard-id" ] || exit 0; echo "{_MISSING}" >&2; '
+        f'exit 1; }}; exec /bin/sh "$g/{GATE_SCRIPT}" {event} "$PPID" </dev/null'
     )
 
 
@@ -44,12 +51,16 @@ def config_items() -> Config:
 
 def own_hook(event: str) -> bytes:
     """For an event that had no hook."""
-    return _OWN_HEAD + _call(event) + (_LFS_UPLOAD.encode() if event == "pre-push" else b"")
+    return _OWN_HEAD + _call(event) + (LFS_UPLOAD if event == "pre-push" else b"")
 
 
 def chaining_hook(event: str) -> bytes:
     """For an event whose hook was moved aside."""
-    run = f'hook="{_COMMON_DIR}/{CHAINED_HOOKS}/{event}"\nif [ -x "$hook" ]; then exec "$hook" "$@"; fi\n'
+    # Another hook may be a link to this one, and must then keep its own name.
+    run = (
+        f'name={event}; [ ! -L "$0" ] || name=${{0##*/}}; hook="${{0%/*}}/../{CHAINED_HOOKS}/$name"\n'
+        'if [ -x "$hook" ]; then exec "$hook" "$@"; fi\n'
+    )
     head = f"#!/bin/sh\n# Written by guard. The hook that stood here is in {CHAINED_HOOKS}, until `guard unprotect`.\n"
     return head.encode() + _call(event) + run.encode()
 

@@ -39,7 +39,7 @@ def checkup(store: Store, baselines: Iterable[Baseline | GuardError]) -> tuple[l
             continue
         repo = None if baseline.repo.is_user else escape(baseline.repo.path)
         try:
-            examined = repo_checkup.examine(store, baseline)
+            examined = repo_checkup.Examined(store, baseline)
         except GuardError as error:
             problems.append(Complaint("repository", error.cause, error.fix, repo))
             continue

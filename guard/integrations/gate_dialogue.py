@@ -42,13 +42,13 @@ def settle_findings(store: Store, inspections: list[Inspection], action: str, *,
     if not agent:
         _screen.say("See it: guard diff   Undo it: guard restore   Keep it: guard accept")
     elif not only_warns:
-        _tell_agent(store, standing, agent, action)
+        _tell_agent(store, standing, agent)
     return False
 
 
-def _tell_agent(store: Store, standing: Standing, agent: Agent, action: str) -> None:
+def _tell_agent(store: Store, standing: Standing, agent: Agent) -> None:
     if all(map(standing.agent_can_restore, standing.blocking)):
-        _screen.say(f"Run `guard restore` to undo it, then {action} again. If the change is needed, ask the user.")
+        _screen.say("Run `guard restore` to undo it, then go on. If the change is needed, ask the user.")
         return
     told = " guard has raised an alert." if report_blocked_agents(store, standing, agent) else ""
     _screen.say(f"Only a person can settle this. Do not work around it: stop, and ask the user.{told}")

@@ -19,6 +19,7 @@ from guard.core.gate_text import (
     CHAINED_HOOKS,
     GATE_EVENTS,
     GATE_SCRIPT,
+    LFS_UPLOAD,
     chaining_hook,
     config_items,
     has_call,
@@ -29,17 +30,17 @@ from guard.core.gate_text import (
 from guard.core.hooks import manager_of
 from guard.core.snapshot import SMALL_FILE_BYTES, Entry, Plan, Snapshot
 from guard.git.facts import RepoFacts
+from guard.git.lfs import has_lfs_objects, stock_pre_push
 
 _NEW_HOOK = Entry("hook", "file", 0o755)
 _NEW_FOLDER = Entry("hook", "folder", 0o755)
 
 
 def with_gate(snapshot: Snapshot, facts: RepoFacts, script: bytes, *, in_config: bool) -> Plan:
-    plan = _out_of_files(snapshot, facts)
     if in_config:
-        plan |= _into_config(snapshot, facts)
+        plan = _out_of_files(snapshot, facts) | _into_config(snapshot, facts)
     else:
-        plan |= _out_of_config(snapshot, facts) | _into_files(snapshot.with_plan(plan), facts)
+        plan = _out_of_config(snapshot, facts) | _into_files(snapshot, facts)
     plan[GATE_SCRIPT] = facts.remember(Entry("gate", "file", 0o644), script)
     return _changes(plan, snapshot)
 
@@ -122,43 +123,74 @@ def _into_files(snapshot: Snapshot, facts: RepoFacts) -> Plan:
     if entries.get("hooks", _NEW_FOLDER).kind != "folder":
         return plan
     plan["hooks"] = entries.get("hooks", _NEW_FOLDER)
+    moved: dict[str, Entry] = {}
     for event in GATE_EVENTS:
         entry = entries.get(path := f"hooks/{event}")
         if entry and entry.runnable and manager_of(_text(entry, facts)) in LEGACY_MANAGERS:
             entry = entries.get(path := f"{path}.legacy")
+        text = _text(entry, facts)
         if entry is None:
-            plan[path] = facts.remember(_NEW_HOOK, own_hook(event))
-        elif entry.runnable and (called := with_call(_text(entry, facts), event)):
+            # Whoever deletes guard's file does not mean the hook that it called.
+            is_chained = _is_moved_hook(entries.get(f"{CHAINED_HOOKS}/{event}"), event)
+            plan[path] = facts.remember(_NEW_HOOK, chaining_hook(event) if is_chained else own_hook(event))
+        elif has_call(text, event):
+            plan[path] = entry if entry.runnable else entry._replace(mode=_NEW_HOOK.mode)
+        elif entry.runnable and (called := with_call(text, event)):
             plan[path] = facts.remember(entry, called)
         elif entry.kind in ("file", "link"):
-            plan |= {path: facts.remember(_NEW_HOOK, chaining_hook(event)), f"{CHAINED_HOOKS}/{event}": entry}
-    if any(path.startswith(CHAINED_HOOKS) for path in plan):
-        plan = _neighbours(snapshot, facts) | plan
+            plan[path], moved[event] = facts.remember(_NEW_HOOK, chaining_hook(event)), entry
+    if moved or CHAINED_HOOKS in entries:
+        plan |= _chained(moved, snapshot.with_plan(plan), facts)
     return plan
 
 
-def _neighbours(snapshot: Snapshot, facts: RepoFacts) -> Plan:
-    """A moved hook still finds the files that stood beside it."""
-    plan: Plan = {CHAINED_HOOKS: _NEW_FOLDER}
+def _is_moved_hook(entry: Entry | None, name: str) -> bool:
+    """As opposed to a link to a neighbour."""
+    return entry is not None and entry.kind != "folder" and entry.link != f"../hooks/{name}"
+
+
+def _chained(moved: dict[str, Entry], snapshot: Snapshot, facts: RepoFacts) -> Plan:
+    """The moved hooks, and links by which they still find the files that stood beside them."""
+    hooks, chained = (facts.repo.absolute(folder) + "/" for folder in ("hooks", CHAINED_HOOKS))
+    names = {*moved, *(e for e in GATE_EVENTS if _is_moved_hook(snapshot.entries.get(f"{CHAINED_HOOKS}/{e}"), e))}
+    plan: Plan = {CHAINED_HOOKS: snapshot.entries.get(CHAINED_HOOKS, _NEW_FOLDER)}
     for path, entry in snapshot.entries.items():
         folder, name = os.path.split(path)
-        if folder == "hooks" and name.removesuffix(".legacy") not in GATE_EVENTS and not name.endswith(".sample"):
-            target = entry.target or facts.repo.absolute(path)
-            plan[f"{CHAINED_HOOKS}/{name}"] = Entry("hook", "link", link=f"../{path}", target=target)
+        if folder != "hooks" or name.endswith(".sample") or name in names - moved.keys():
+            continue
+        entry = moved.get(name, entry)
+        if (sibling := entry.target.removeprefix(hooks)) in names:
+            entry = entry._replace(link=sibling, target=chained + sibling)
+        elif name not in moved:
+            entry = Entry("hook", "link", link=f"../{path}", target=entry.target or hooks + name)
+        plan[f"{CHAINED_HOOKS}/{name}"] = entry
     return plan
 
 
 def _out_of_files(snapshot: Snapshot, facts: RepoFacts) -> Plan:
-    entries = snapshot.entries
-    plan: Plan = {path: None for path in entries if path.partition("/")[0] == CHAINED_HOOKS}
+    entries, plan = snapshot.entries, Plan()
+    hooks, chained = (facts.repo.absolute(folder) + "/" for folder in ("hooks", CHAINED_HOOKS))
+    unclaimed = {event for event in GATE_EVENTS if _is_moved_hook(entries.get(f"{CHAINED_HOOKS}/{event}"), event)}
     for folder in _hook_folders(snapshot):
         for event in GATE_EVENTS:
             # A manager that was installed later has moved guard's file to one of the other two names.
             for path in (f"{folder}/{event}{suffix}" for suffix in ("", ".legacy", ".old")):
                 text = _text(entry := entries.get(path), facts)
                 if text == chaining_hook(event):
-                    plan[path] = entries.get(f"{CHAINED_HOOKS}/{event}")
+                    hook = entries.get(f"{CHAINED_HOOKS}/{event}") if event in unclaimed else None
+                    plan[path] = hook and hook._replace(target=hook.target.replace(chained, hooks, 1))
+                    unclaimed.discard(event)
                 elif entry and has_call(text, event):
-                    rest = without_call(text, event)
+                    rest = _without_call(text, event, facts)
                     plan[path] = facts.remember(entry, rest) if rest else None
-    return plan
+    # A hook that was not moved back stays, since an edited file may still call it.
+    return plan | {path: None for path in entries if path.partition("/")[0] == CHAINED_HOOKS and not unclaimed}
+
+
+def _without_call(text: bytes, event: str, facts: RepoFacts) -> bytes:
+    """Where guard's file kept git-lfs from installing its hook, the next push must still upload."""
+    rest = without_call(text, event)
+    if not (text.startswith(own_hook(event)) and LFS_UPLOAD in text and has_lfs_objects(facts.repo)):
+        return rest
+    shebang, newline, added = rest.partition(b"\n")
+    return shebang + newline + LFS_UPLOAD + added if rest else stock_pre_push()

@@ -4,16 +4,19 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from guard.core.baseline import Baseline
 from guard.core.config import by_key, truth
 from guard.core.errors import GuardError
 from guard.core.gate_rules import LEGACY_MANAGERS, REWRITING_MANAGERS
-from guard.core.gate_text import GATE_EVENTS, config_items, has_call
+from guard.core.gate_text import GATE_EVENTS, GATE_SCRIPT, config_items, has_call
 from guard.core.hooks import manager_of
 from guard.core.redact import escape, safe_text
 from guard.core.shell import quote
 from guard.core.snapshot import SMALL_FILE_BYTES, Repo, Snapshot
 from guard.git.effective import HookSettings, hook_settings
-from guard.integrations.gate_setup import git_has_config_hooks
+from guard.integrations.gate_script import setting_in
+from guard.integrations.gate_setup import git_has_config_hooks, trusts_key_of
+from guard.store.store import Store
 from guard.system.files import read_or_empty
 
 _NEWER_GIT = "With git 2.54 or later the gate needs no hook file: upgrade, then run: guard protect"
@@ -52,6 +55,17 @@ def why_gate_does_not_run(repo: Repo, checkout: Checkout) -> GuardError | None:
     else:
         why, fix = f"hooks/{missed[0]} does not call it", f"Run: guard restore {quote(repo.path)} && {protect}"
     return GuardError(f"The gate does not run in {escape(checkout.path)}: {why}.", fix)
+
+
+def why_gate_cannot_check(store: Store, baseline: Baseline) -> GuardError | None:
+    entry = baseline.snapshot.entries.get(GATE_SCRIPT)
+    script = store.contents.read(entry.digest) if entry and entry.kind == "file" else b""
+    gate, python = f"The gate of {escape(baseline.repo.path)}", setting_in(script, "python")
+    if script and not os.access(python, os.X_OK):
+        return GuardError(f"{gate} calls {escape(python)}, which is gone.", "Run: guard install")
+    if script and not trusts_key_of(store, script):
+        return GuardError(f"{gate} has an old key, and refuses everything.", "Run: guard install")
+    return None
 
 
 def gate_gaps(repo: Repo, snapshot: Snapshot) -> list[GuardError]:

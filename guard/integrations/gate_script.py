@@ -26,8 +26,16 @@ give_up() {{
     printf '%s\\n' "$2" "An agent should stop here, and ask the user." >&2
     exit 1
 }}
-start_time() {{
-    [ -r "/proc/$1/stat" ] && read -r stat <"/proc/$1/stat" && set -- ${{stat##*) }} && echo "${{20}}"
+# A sandbox gives each git the same pid, and a hook manager may stand between git and this script.
+calling_git() {{
+    pid=$1
+    for _ in 1 2 3 4; do
+        [ -r "/proc/$pid/stat" ] && read -r stat <"/proc/$pid/stat" || break
+        set -- "$1" ${{stat##*) }}
+        case $stat in *" (git) "*) echo "$pid ${{21}}"; return ;; esac
+        pid=$3
+    done
+    echo "$1"
 }}
 
 # One git process that makes a series of commits is checked at the first.
@@ -37,7 +45,7 @@ if [ "$1" != pre-push ]; then
     for series in sequencer rebase-apply rebase-merge; do
         [ -d "$git_dir/$series" ] && stamp=$git_dir/$series/guard-verified
     done
-    [ -n "$stamp" ] && process="$2 $(start_time "$2")"
+    [ -n "$stamp" ] && process=$(calling_git "$2")
     [ -f "$stamp" ] && IFS= read -r verified <"$stamp" && [ "$verified" = "$process" ] && exit 0
 fi
 

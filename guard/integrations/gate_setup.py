@@ -32,7 +32,16 @@ def script_on_disk(repo: Repo) -> bytes:
 
 
 def has_foreign_gate(store: Store, repo: Repo) -> bool:
-    return bool(script := script_on_disk(repo)) and setting_in(script, "data") != store.folders.data
+    """Of an unprotected repository. Only the gate in a copy of one of this store's repositories is nobody's."""
+    script = script_on_disk(repo)
+    is_copied = setting_in(script, "data") == store.folders.data and repo.id.encode() not in script
+    return bool(script) and not (is_copied and trusts_key_of(store, script))
+
+
+def trusts_key_of(store: Store, script: bytes) -> bool:
+    with suppress(GuardError):
+        return store.keys.keyring().descends_from(setting_in(script, "key"))
+    return False
 
 
 def require_interpreter_outside(candidate: Baseline) -> None:

@@ -7,7 +7,7 @@ from guard.alerts.outbox import delivery_problems
 from guard.core.baseline import Baseline
 from guard.core.errors import GuardError, RepositoryGoneError
 from guard.core.redact import escape
-from guard.integrations.gate_reach import gate_gaps
+from guard.integrations.gate_reach import gate_gaps, why_gate_cannot_check
 from guard.protection.first_use import unapproved_settings_note
 from guard.protection.inspection import inspect_settled, user_baseline
 from guard.protection.ways_around import ways_around
@@ -62,6 +62,7 @@ def _repository(store: Store, baseline: Baseline, problems: list[str]) -> dict[s
         findings = len(inspection.findings)
         state = "tampered" if findings else "clean"
         gaps = gate_gaps(baseline.repo, inspection.snapshot) if baseline.policy.gate != "off" else []
+        gaps += filter(None, [why_gate_cannot_check(store, baseline)])
         problems += [f"{gap.cause} {gap.fix}" for gap in gaps[:_MOST_GAPS]]
     except GuardError as error:
         state = "gone" if isinstance(error, RepositoryGoneError) else "unchecked"

@@ -10,27 +10,28 @@ from guard.core.baseline import Baseline
 from guard.core.config import Item, truth
 from guard.core.errors import GuardError
 from guard.core.facts import config_of
-from guard.core.gate_text import GATE_SCRIPT
+from guard.core.gate_text import CHAINED_HOOKS
 from guard.core.hooks import HOOK_NAMES, manager_of
 from guard.core.journal_text import count
 from guard.core.redact import escape, safe_text
 from guard.core.shell import quote
 from guard.core.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry
-from guard.integrations.gate_reach import Checkout, checkouts_of, why_gate_does_not_run
-from guard.integrations.gate_script import setting_in
-from guard.protection.inspection import Inspection, inspect_settled
+from guard.git.lfs import has_lfs_objects
+from guard.integrations.gate_reach import Checkout, checkouts_of, why_gate_cannot_check, why_gate_does_not_run
+from guard.protection.inspection import inspect_settled
 from guard.store.store import Store
-from guard.system.files import names_in, open_regular, stamp_of
+from guard.system.files import names_in, open_regular, read_or_empty, stamp_of
 
 _STALE_LOCK_SECONDS = 2
-_URL_WITH_SECRET = r"://(?:[^/\s:@]*:[^/\s@$]+|[\w-]{20,})@"
+# A password, or a user name that looks like a token: long, with a digit, and not the name of an organisation.
+_URL_WITH_SECRET = r"://[^/\s:@]*:[^/\s@$]+@|https?://(?=[\w-]*\d)([\w-]{20,})@(?!\S*\1)"
 _SECRET_NAME = r"(?:password|passwd|smtppass|\.pass|token|secret|apikey)$"
 
 
 class Examined:
-    def __init__(self, inspection: Inspection) -> None:
-        self.baseline, self.snapshot, self.findings, self.facts = inspection
-        self.repo = self.baseline.repo
+    def __init__(self, store: Store, baseline: Baseline) -> None:
+        self.baseline, self.snapshot, self.findings, self.facts = inspect_settled(store, baseline)
+        self.store, self.repo = store, baseline.repo
 
     @cached_property
     def checkouts(self) -> list[Checkout]:
@@ -40,10 +41,6 @@ class Examined:
         for path, entry in self.snapshot.entries.items():
             if entry.role in CONFIG_ROLES:
                 yield from ((self.repo.absolute(path), entry, item) for item in config_of(entry, self.facts) or ())
-
-
-def examine(store: Store, baseline: Baseline) -> Examined:
-    return Examined(inspect_settled(store, baseline))
 
 
 def _findings(it: Examined) -> Iterator[GuardError]:
@@ -63,19 +60,15 @@ def _hooks(it: Examined) -> Iterator[GuardError]:
             yield GuardError(f"No hook files run in {escape(checkout.path)}: {safe_text(folder)} is no folder.", fix)
     for folder in dict.fromkeys(checkout.hooks.folder for checkout in it.checkouts):
         for name in sorted(HOOK_NAMES.intersection(names_in(folder))):
-            yield from _hook_file(f"{folder}/{name}")
+            yield from _hook_file(f"{folder}/{name}", f"cd {quote(it.repo.path)} && guard allow --")
 
 
-def _hook_file(path: str) -> Iterator[GuardError]:
+def _hook_file(path: str, allow: str) -> Iterator[GuardError]:
     shown = safe_text(path)
     if not os.path.exists(path):
-        yield GuardError(
-            f"The hook {shown} is a link that leads nowhere.", f"Mend it, or: guard allow -- rm {quote(path)}"
-        )
+        yield GuardError(f"The hook {shown} is a link that leads nowhere.", f"Mend it, or: {allow} rm {quote(path)}")
     elif not os.access(path, os.X_OK):
-        yield GuardError(
-            f"Git skips the hook {shown}: it has no run bit.", f"Run: guard allow -- chmod +x {quote(path)}"
-        )
+        yield GuardError(f"Git skips the hook {shown}: it has no run bit.", f"Run: {allow} chmod +x {quote(path)}")
     elif os.path.isfile(path):
         with open_regular(path, follow=True) as file:
             shebang = re.match(rb"#![ \t]*([^ \t\n\0]+)(.*)", file.readline(512))
@@ -85,15 +78,28 @@ def _hook_file(path: str) -> Iterator[GuardError]:
             yield GuardError(f"The hook {shown} cannot start: {safe_text(program)} is gone.", "Install the hook again.")
 
 
+def _lfs_upload(it: Examined) -> Iterator[GuardError]:
+    for checkout in it.checkouts if not it.repo.is_user and has_lfs_objects(it.repo) else ():
+        hook = f"{checkout.hooks.folder}/pre-push"
+        files = (
+            hook,
+            f"{hook}.legacy",
+            it.repo.absolute(f"{CHAINED_HOOKS}/pre-push"),
+            f"{checkout.path}/.husky/pre-push",
+        )
+        texts = [read_or_empty(path, SMALL_FILE_BYTES, follow=True) for path in files]
+        is_run = any(b"lfs" in text for text in texts) or "lfs" in repr(checkout.hooks.keys)
+        # Git-lfs installs a missing hook by itself, and lefthook uploads without one.
+        if texts[0] and not is_run and manager_of(texts[0]) != "lefthook":
+            fix = 'Add to that hook: git lfs pre-push "$@"'
+            yield GuardError(f"Pushes upload no LFS objects: {safe_text(hook)} does not run git-lfs.", fix)
+
+
 def _gate(it: Examined) -> Iterator[GuardError]:
     if it.baseline.policy.gate == "off":
         return
     yield from filter(None, (why_gate_does_not_run(it.repo, checkout) for checkout in it.checkouts))
-    script = it.baseline.snapshot.entries.get(GATE_SCRIPT)
-    if script and not os.access(python := setting_in(it.facts.content(script), "python"), os.X_OK):
-        yield GuardError(
-            f"The gate of {escape(it.repo.path)} calls {escape(python)}, which is gone.", "Run: guard install"
-        )
+    yield from filter(None, [why_gate_cannot_check(it.store, it.baseline)])
 
 
 def _leads_into_worktree(it: Examined) -> Iterator[GuardError]:
@@ -155,6 +161,7 @@ def advice(it: Examined) -> Iterator[GuardError]:
 CHECKS: dict[str, Callable[[Examined], Iterator[GuardError]]] = {
     "findings": _findings,
     "hooks": _hooks,
+    "lfs": _lfs_upload,
     "gate": _gate,
     "worktree-path": _leads_into_worktree,
     "lock": _stale_locks,

@@ -161,4 +161,6 @@ class Launchd:
 
 def how_to_start_watcher() -> str:
     manager = find_manager()
-    return manager.restart_command if manager and manager.installed_files() else "guard install, or guard watch"
+    if manager is None or not manager.is_reachable():
+        return "guard watch"
+    return manager.restart_command if manager.installed_files() else "guard install"

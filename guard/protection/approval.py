@@ -65,12 +65,13 @@ class Approval:
     def _require_passphrase(self, agent: Agent) -> None:
         """No evidence of an agent is certain, so the owner must have a way past it."""
         cause = f"Only a person may approve, and an agent ({agent.name}) ran `guard {self._command}`: {agent.evidence}."
+        self._report_refusal()  # first, since an agent may be killed while it waits at the question
         with suppress(GuardError):
             if has_terminal() and self._store.keys.is_locked():
                 Screen(sys.stderr).say(f"{cause}\nThe passphrase proves you the owner. Otherwise press Enter.")
                 self._key = unlock_key(self._store)
                 return
-        self._refuse(cause, _FOR_AN_AGENT)
+        raise RefusedError(cause, _FOR_AN_AGENT)
 
     def _require_unattended(self, settings: Settings) -> None:
         at_a_terminal = f"A person has to run `guard {self._command}` at a terminal."
@@ -83,6 +84,10 @@ class Approval:
             raise RefusedError("There is no terminal to ask at.", f"Run: guard {self._command} --yes")
 
     def _refuse(self, cause: str, fix: str) -> NoReturn:
+        self._report_refusal()
+        raise RefusedError(cause, fix)
+
+    def _report_refusal(self) -> None:
         with suppress(GuardError, OSError):  # the refusal stands, whatever the state of the store
             here = locate.locate(".")
             self._store.journal.append(
@@ -94,7 +99,6 @@ class Approval:
                 severity="high",
                 alert=True,
             )
-        raise RefusedError(cause, fix)
 
     def confirm(self, question: str) -> None:
         if not self._yes:

@@ -36,14 +36,15 @@ def standing_of(store: Store, inspections: Sequence[Inspection]) -> Standing:
     standing = Standing([], [], [], {})
     for inspection in inspections:
         inspection = await_verdicts(store, inspection, lambda finding: finding.severity != "low")
-        held = held_among(load_open_findings(store, inspection.baseline.repo))
-        writers = writers_of(store, inspection)
-        mode = inspection.baseline.policy.mode
+        policy, repo = inspection.baseline.policy, inspection.baseline.repo
+        held, writers = held_among(load_open_findings(store, repo)), writers_of(store, inspection)
+        is_paused = bool(held) and store.pauses.active(repo.id) is not None
         for finding in inspection.findings:
-            # With a read-only store nothing is on record, but git's traces may still show the owner.
-            is_held = finding.fingerprint in held or (
-                writers[finding.fingerprint].origin == "owner" and mode != "strict"
-            )
+            if writers[finding.fingerprint].origin == "owner":
+                # With a read-only store nothing is on record, but git's traces may still show the owner.
+                is_held = finding.fingerprint in held or policy.mode != "strict"
+            else:
+                is_held = finding.fingerprint in held and is_paused  # a pause must not open the gate for good
             (standing.blocking if blocks(finding, is_held=is_held) else standing.passing).append(finding)
         standing.inspections.append(inspection)
         standing.writers.update(writers)

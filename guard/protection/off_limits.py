@@ -50,17 +50,12 @@ def _is_on_surface(baseline: Baseline, path: str, text: str) -> bool:
         return True
     if os.path.basename(path) == ".git" and not repo.is_user and os.path.isfile(path):
         return True
-    for root in snapshot.roots:
-        if not is_within(path, repo.absolute(root.path)):
-            continue
-        if repo.is_user:
-            if baseline.policy.all_keys or root.role not in CONFIG_ROLES or re.search(r"(?i)hook", text):
-                return True
-        elif (
-            is_within(path, repo.git_dir)
-            or not (is_within(path, repo.primary) or snapshot.worktree_holding(path))
-            or path in snapshot.hidden
-            or f"{os.path.dirname(path)}/.gitignore" in snapshot.hidden
-        ):
-            return True
-    return False
+    roles = {root.role for root in snapshot.roots if is_within(path, repo.absolute(root.path))}
+    if not roles:
+        return False
+    if repo.is_user:
+        return baseline.policy.all_keys or not roles <= CONFIG_ROLES or re.search(r"(?i)hook", text) is not None
+    # Tracked hook code is the agent's to edit, like any other file that `git status` shows.
+    in_checkout = is_within(path, repo.primary) or snapshot.worktree_holding(path)
+    is_hidden = path in snapshot.hidden or f"{os.path.dirname(path)}/.gitignore" in snapshot.hidden
+    return roles != {"hook"} or not in_checkout or is_hidden or is_within(path, repo.git_dir)

@@ -22,6 +22,7 @@ from guard.git.places import Places
 from guard.git.scan import capture_for_approval
 from guard.protection.inspection import require_present
 from guard.protection.proposal import Edit, Proposal, no_edit, propose, propose_first, write_edit
+from guard.protection.restore import finish_interrupted_work
 from guard.store.store import Store
 
 
@@ -115,6 +116,8 @@ def unprotect(store: Store, repo: Repo, key: Ed25519PrivateKey, take_out: Edit =
         with suppress(DamagedStoreError):
             baseline = store.baseline(repo.id)
         if locate.is_git_dir(repo.git_dir) and not (baseline and _is_gone(baseline)):
+            if baseline:
+                finish_interrupted_work(store, baseline)  # nothing will do it later
             try:
                 write_edit(
                     store,

@@ -4,7 +4,7 @@ import os
 import time
 from contextlib import suppress
 from itertools import takewhile
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from guard.core.errors import GuardError
 from guard.core.journal_text import finding_title
@@ -105,11 +105,10 @@ def _may_be_from(entry: "JournalEntry", call: _Call) -> bool:
 
 
 def _add_evidence(store: Store, entry: "JournalEntry", call: _Call) -> bool:
-    """Whether the command names what changed, which makes the call its possible writer."""
+    """Whether the command writes what changed, which makes the call its possible writer."""
     from guard.protection.verdicts import evidence_id
 
-    names = (finding["key"] or "/".join(finding["path"].split("/")[-2:]) for finding in entry["findings"])
-    is_named = all(name.lower() in call.command.lower() for name in names)
+    is_named = all(_could_have_made(call, finding) for finding in entry["findings"])
     command = safe_text(call.command[: _MAX_COMMAND_LENGTH * 8])[:_MAX_COMMAND_LENGTH]
     where = f" in {call.worktree}" if call.worktree else ""
     fields = {"incident": entry["id"], "repo": entry["repo"], "session": safe_text(call.session)[:100]}
@@ -123,3 +122,10 @@ def _add_evidence(store: Store, entry: "JournalEntry", call: _Call) -> bool:
         store.journal.append_all([{"kind": "evidence", **fields}])
         return is_named
     return False
+
+
+def _could_have_made(call: _Call, finding: dict[str, Any]) -> bool:
+    from guard.writers.shell_calls import could_have_written
+
+    old, new = (tuple(finding[side] or ()) if finding["key"] else () for side in ("old", "new"))
+    return could_have_written(call.command, os.path.join("/.git", finding["path"]), finding["key"], old, new)

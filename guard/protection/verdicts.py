@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 
-from guard.core.baseline import Mode
+from guard.core.baseline import Baseline, Mode
 from guard.core.errors import GuardError
 from guard.core.finding import Finding
 from guard.core.snapshot import Repo, digest_of
@@ -63,6 +63,14 @@ def last_known_clean(store: Store, repo_id: str) -> float:
     return max((stamp[2] / 1e9 for stamp in stamps if stamp), default=0)
 
 
+def with_owner_worktrees(baseline: Baseline, repo_baselines: Callable[[], Iterable[Baseline]]) -> Baseline:
+    """The global config can be written from the owner's worktrees of any repository."""
+    if not baseline.repo.is_user:
+        return baseline
+    worktrees = tuple(path for other in repo_baselines() for path in other.policy.owner_worktrees)
+    return baseline._replace(policy=baseline.policy._replace(owner_worktrees=worktrees))
+
+
 def evidence_id(incident: str) -> str:
     """Of the one journal entry in which an agent's hook names an incident's possible writer."""
     return digest_of(f"writer of {incident}".encode())[:10]
@@ -87,6 +95,7 @@ def writers_of(store: Store, inspection: Inspection) -> dict[str, Writer]:
     unseen = [finding for finding in findings if finding.fingerprint not in known and finding.key is not None]
     with suppress(GuardError, OSError):
         if unseen and (traces := traces_left_in_spool(store.folders)):
+            baseline = with_owner_worktrees(baseline, store.sound_repo_baselines)
             attribution = Attribution(baseline, snapshot, facts, store.settings().agent_processes, traces)
             arrival = Arrival(last_known_clean(store, baseline.repo.id), time.time(), None)
             writers |= {finding.fingerprint: attribution.writer_of(finding, arrival) for finding in unseen}

@@ -10,6 +10,7 @@ from guard.core.facts import Facts
 from guard.core.finding import Finding
 from guard.core.snapshot import Entry, Snapshot, digest_of, is_within
 from guard.core.writer import UNKNOWN, Confidence, Writer
+from guard.git import locate
 from guard.git.view import global_config_files
 from guard.system.files import stamp_of
 from guard.writers.git_commands import CommandLine
@@ -88,24 +89,37 @@ class Attribution:
             return file == "--global" and absolute in map(os.path.realpath, global_config_files())
         if file and file != "--worktree":
             return absolute in _resolved(trace, line, file)
-        is_own_file = os.path.basename(path) in ("config", "config.worktree") and not os.path.isabs(path)
-        return is_own_file and self._concerns(trace, line, in_submodule="modules/" in path)
+        scope = self._scope_of(trace, line)
+        if scope is None:
+            return False
+        shared, own = self._snapshot.git_dir_scope(scope) + "config", scope + "config.worktree"
+        if file == "--worktree":
+            return path == (own if own in self._snapshot.entries else shared)
+        if line.command == "submodule--helper":
+            return path == shared or (path.startswith(scope + "modules/") and path.endswith("/config"))
+        return path == shared or (path == own and line.command in ("sparse-checkout", "init", "init-db"))
 
-    def _concerns(self, trace: Trace, line: CommandLine, *, in_submodule: bool = False) -> bool:
-        """Whether the command worked on this repository."""
-        repo, found = self._repo, trace.process.folder
+    def _scope_of(self, trace: Trace, line: CommandLine) -> str | None:
+        """Which of this repository's git directories the command worked in, if any."""
         named = line.git_dir or trace.process.variables.get("GIT_DIR", "")
         if os.path.isabs(named) or line.git_dir:
-            git_dirs = [path for path in _resolved(trace, line, named) if is_within(path, repo.git_dir)]
-            # `git submodule` writes to a submodule's config from the superproject.
-            return any(in_submodule or "/modules/" not in path.removeprefix(repo.git_dir) for path in git_dirs)
-        checkouts = [repo.primary, *(tree.root for tree in self._snapshot.worktrees.values())]
-        if found:
-            return any(is_within(found, root) if in_submodule else found == root for root in checkouts)
-        # Inside a git directory there is no working tree to report, and `git init` reports none.
-        words = [word for word in line.arguments if not word.startswith("-")] if line.command == "init" else []
-        folders = _resolved(trace, line, words[-1] if words else ".")
-        return any(folder in checkouts or is_within(folder, repo.git_dir) for folder in folders)
+            places = _resolved(trace, line, named)
+        elif trace.process.folder:
+            places = {trace.process.folder}
+        else:
+            # Inside a git directory there is no working tree to report, and `git init` reports none.
+            words = [word for word in line.arguments if not word.startswith("-")] if line.command == "init" else []
+            places = _resolved(trace, line, words[-1] if words else ".")
+        repo, snapshot = self._repo, self._snapshot
+        scopes = {"", *snapshot.worktrees, *snapshot.submodules}
+        checkouts = {tree.root: scope for scope, tree in snapshot.worktrees.items()} | {repo.primary: ""}
+        for place in sorted(places):
+            if place in checkouts:
+                return checkouts[place]
+            git_dir = locate.dot_git_target(place, locate.pointer_text(f"{place}/.git")) or place
+            if is_within(git_dir, repo.git_dir):
+                return max((s for s in scopes if f"{git_dir}/".startswith(repo.absolute(s))), key=len)
+        return None
 
     # Leases and open descriptors
 

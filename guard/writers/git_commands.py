@@ -85,7 +85,7 @@ class CommandLine(NamedTuple):
                 and (not row.words or _matches_any(self.arguments, row.words))
                 and (not row.names_subsection or any(f"/{word}".endswith(f"/{subsection}") for word in self.arguments))
             ):
-                return "implied"
+                return "exact" if sets_url and added else "implied"
         return None
 
     def _match_config(self, key: str, old: Values, new: Values) -> Match:

@@ -11,15 +11,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from guard.writers.process import Process, bounded, look_at
+from guard.writers.shell_calls import changes_file, redirects_into
 from guard.writers.sighting import Sighting
 
 _NEWEST_PIDS = 32
 _SEARCH_SECONDS = 0.02
-# By program: whether it changes every file that it is given, or only the last.
-_CHANGES_ALL = {
-    **dict.fromkeys(("chmod", "mkdir", "mkfifo", "mv", "rm", "rmdir", "tee", "touch", "truncate", "unlink"), True),
-    **dict.fromkeys(("cp", "install", "ln", "rsync"), False),
-}
 _INSTALLER = r"(?:^|/)(?:(?:pre[-_]commit|prek|lefthook|git-lfs)(?: \S+)* (?:un)?install|husky|simple-git-hooks)(?: |$)"
 
 
@@ -72,23 +68,16 @@ def _inode_open_for_writing(pid: int, path: str) -> int:
 
 
 def _could_change(argv: Sequence[str], folder: str, path: str) -> bool:
-    program, operands = os.path.basename(argv[0]), [word for word in argv[1:] if not word.startswith("-")]
-    named = [os.path.normpath(os.path.join(folder, word)) for word in operands]
-    if program in ("sed", "perl"):
-        return path in named and any(re.match(r"-[a-zA-Z]*i|--in-place", word) for word in argv)
-    if program in _CHANGES_ALL:
-        targets = named if _CHANGES_ALL[program] else named[-1:]
-        in_last = [os.path.join(named[-1], os.path.basename(source)) for source in named[:-1]]
-        return path in targets + in_last or (program == "rm" and os.path.dirname(path) in targets)
-    if re.fullmatch(r"(ba|da|z)?sh", program):
-        tail = re.escape("/".join(path.split("/")[-2:]))
-        return any(re.search(rf">[ \t]*+[^\s>]*{tail}(?![\w.-])", script[:4096]) for script in operands[:1])
+    if changes_file(argv, lambda word: os.path.normpath(os.path.join(folder, word)) == path, os.path.basename(path)):
+        return True
+    if re.fullmatch(r"(ba|da|z)?sh", os.path.basename(argv[0])):
+        return any(redirects_into(script, path) for script in argv[1:4]) and _serves(folder, path)
     is_installer = re.search(_INSTALLER, " ".join(argv[:6])[:1000]) is not None
     return is_installer and re.search(r"/(hooks|\.husky/_)/", path) is not None and _serves(folder, path)
 
 
 def _serves(folder: str, path: str) -> bool:
-    """Whether an installer that runs in this folder would write to this path."""
+    """Whether the path belongs to the repository that this folder lies in."""
     from guard.git.locate import locate
 
     found = locate(folder)

@@ -10,7 +10,7 @@ from guard.core.snapshot import Snapshot, is_within
 from guard.core.writer import Confidence, Origin, Writer
 from guard.git import locate
 from guard.writers.git_commands import CommandLine
-from guard.writers.process import Process
+from guard.writers.process import Process, may_run_under_agent
 from guard.writers.traces import Trace
 
 _LEAK = (
@@ -47,6 +47,11 @@ class Origins:
         return Writer(origin, confidence, process.pid, argv, shown, agent and agent.name, _LEAK if has_leaked else None)
 
     def writer_of_trace(self, trace: Trace, line: CommandLine) -> Writer:
+        writer = self._by_folders(trace, line)
+        is_in_doubt = writer.origin == "owner" and may_run_under_agent(trace.process.names, self._agent_processes)
+        return writer._replace(origin="unknown") if is_in_doubt else writer
+
+    def _by_folders(self, trace: Trace, line: CommandLine) -> Writer:
         process, pwd = trace.process, _real(trace.process.variables.get("PWD", ""))
         if not line.goes_to and not line.git_dir:
             return self.writer(process._replace(folder=process.folder or pwd), "reported")

@@ -75,6 +75,25 @@ def _script_name(argv: Sequence[str]) -> list[str]:
     return []
 
 
+def may_run_under_agent(ancestors: Sequence[str], processes: Sequence[str] | None) -> bool:
+    """Git reports only its ancestors' plain names, in which an agent that is a script shows as its interpreter.
+
+    So this looks for a running agent whose own line of ancestors is the end of that one.
+    """
+    vague = {name for name in ancestors if re.fullmatch(_INTERPRETER, name) or name[:1].isdigit()}
+    if not vague:
+        return False
+    import psutil
+
+    for process in psutil.process_iter(["name"]):
+        with suppress(psutil.Error, OSError):
+            if process.info["name"] in vague and agent_of({}, _names_of(process), processes):
+                line = [above.name()[:15] for above in (process, *process.parents())]
+                if list(ancestors[-len(line) :]) == line:
+                    return True
+    return False
+
+
 def calling_agent(processes: Sequence[str] | None) -> Agent | None:
     """The agent that started this command, if one did."""
     this = look_at(os.getpid())

@@ -192,3 +192,51 @@ def test_lfs_objects_still_upload(lab, order):
     assert [path for path in (lab.top / "origin.git/lfs/objects").rglob("*") if path.is_file()]
     assert lab.incidents()[known:] == []
     assert gate_refuses(lab)
+
+
+DISPATCHER = """#!/usr/bin/env python3
+import os, sys
+os.system("note " + os.path.basename(sys.argv[0]))
+"""
+
+
+def test_hooks_that_are_links_to_one_another_keep_their_names(lab):
+    prepare(lab, "sh")
+    (lab.git_dir / "hooks/pre-push").write_text(DISPATCHER)
+    lab.sh("cd .git/hooks; chmod +x pre-push; ln -s pre-push pre-commit; ln -s pre-push prepare-commit-msg")
+    before = surface(lab)
+    lab.guard("protect")
+    assert (hooks_that_run(lab), lab.findings()) == (("pre-commit", *EVENTS), [])
+    assert "already protected" in lab.guard("protect").stdout
+    lab.guard("unprotect", "--yes")
+    assert surface(lab) == before
+
+
+@pytest.mark.parametrize("edit", ["echo '# mine' >> .git/hooks/pre-push", "rm .git/hooks/pre-push"])
+@pytest.mark.skipif(HAS_CONFIG_HOOKS, reason="this git needs no hook file for the gate")
+def test_a_moved_hook_outlives_an_edit_of_the_file_that_calls_it(lab, edit):
+    prepare(lab, "python3")
+    lab.sh(f"{MANAGERS['python3'].install}; guard protect --yes; {edit}; guard accept --yes")
+    assert hooks_that_run(lab) == EVENTS
+    lab.guard("unprotect", "--yes")
+    assert hooks_that_run(lab) == EVENTS
+
+
+@pytest.mark.needs("git-lfs")
+@pytest.mark.parametrize("has_own_line", [False, True])
+@pytest.mark.parametrize("then", ["true", "guard protect --yes --no-gate", "guard unprotect --yes"])
+@pytest.mark.skipif(HAS_CONFIG_HOOKS, reason="this git needs no hook file for the gate")
+def test_lfs_objects_upload_after_the_gates_file_is_added_to_or_taken_out(lab, has_own_line, then):
+    lab.sh("git lfs install --skip-repo; guard protect")
+    if has_own_line:
+        lab.sh("""echo 'cat > "$TOP/input"' >> .git/hooks/pre-push; guard accept --yes""")
+    lab.sh(f'git lfs track "*.bin"; echo data > a.bin; git add -A; {COMMIT}; {then}; {PUSH}')
+    assert [path for path in (lab.top / "origin.git/lfs/objects").rglob("*") if path.is_file()]
+    assert not has_own_line or (lab.top / "input").read_text().startswith("HEAD ")
+
+
+def test_a_repository_that_borrows_the_hooks_runs_them_without_the_gate(lab):
+    prepare(lab, "python3")
+    lab.sh(f"{MANAGERS['python3'].install}; guard protect --yes")
+    lab.sh('git clone -q -c core.hooksPath="$G/hooks" "$TOP/origin.git" "$TOP/other"')
+    assert hooks_that_run(lab, lab.top / "other") == EVENTS

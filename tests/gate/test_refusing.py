@@ -147,9 +147,19 @@ def test_a_store_with_another_key_is_refused(lab):
     script = (lab.git_dir / "guard-gate").read_bytes()
     shutil.rmtree(lab.data), shutil.rmtree(lab.state)
     assert "guard protect" in refusal(lab, COMMIT)
-    lab.guard("protect")
+    lab.sh("fake-agent guard protect --yes", status=4)
+    lab.guard("protect", "--yes")
     (lab.git_dir / "guard-gate").write_bytes(script)
     assert "is expected" in refusal(lab, COMMIT)
+
+
+def test_a_gate_that_missed_a_change_of_key_is_not_shown_as_sound(lab):
+    lab.guard("protect")
+    lab.sh("mv app away; guard key rotate --lost --yes; mv away app", lab.top)
+    assert "has an old key" in lab.guard("status").stdout
+    assert "has an old key" in lab.guard("doctor", status=1).stdout
+    lab.run([make_installation(lab.top / "venv"), "install", "--no-service", "--yes"])
+    lab.sh(COMMIT)
 
 
 def test_it_works_with_a_read_only_store(lab):
@@ -202,7 +212,17 @@ def test_the_gate_is_not_pointed_into_a_worktree(lab):
     lab.run([inside, "protect", "--no-gate"])
 
 
-def test_a_rebase_is_checked_once_for_each_git_process(lab):
+def test_a_pause_opens_the_gate_only_while_it_lasts(lab):
+    lab.sh("guard protect --mode revert; guard pause 1h --yes; git config user.email a@example.com")
+    lab.sh(f"{COMMIT}; guard resume")
+    assert "user.email added" in refusal(lab, COMMIT)
+
+
+@pytest.mark.parametrize("manager", ["", pytest.param("pre-commit", marks=pytest.mark.needs("pre-commit"))])
+def test_a_rebase_is_checked_once_for_each_git_process(lab, manager):
+    if manager:
+        lab.env["PRE_COMMIT_ALLOW_NO_CONFIG"] = "1"
+        lab.sh("pre-commit install -t prepare-commit-msg")
     guard = make_installation(lab.top / "venv")
     lab.run([guard, "protect"])
     lab.sh(f"echo > other; git add other; {COMMIT}")

@@ -64,13 +64,13 @@ def test_broken_settings_are_left_alone(installed, text):
 def test_edits_to_the_surface_and_the_store_are_refused(claude):
     lab = claude
     lab.sh('ln -s "$G/hooks" "$WT/link"; git init -q "$TOP/other"; mkdir .githooks')
-    lab.sh('guard allow --yes -- sh -c "git config include.path $TOP/extra; git config core.hooksPath .githooks"')
+    lab.sh('guard allow --yes -- sh -c "git config include.path ../extra; git config core.hooksPath .githooks"')
 
     def is_refused(path, content="x"):
         return call(lab, "PreToolUse", "Write", {"file_path": str(path), "content": content}) is not None
 
     in_git_dir = ("config", "hooks/new/deep", "info/exclude", "worktrees/app-task/config.worktree", "guard-gate")
-    others = (lab.worktree / ".git", lab.worktree / "link/pre-commit", lab.top / "extra", lab.settings, lab.data / "x")
+    others = (lab.worktree / ".git", lab.worktree / "link/pre-commit", lab.main / "extra", lab.settings, lab.data / "x")
     assert [path for path in (*(lab.git_dir / name for name in in_git_dir), *others) if not is_refused(path)] == []
     assert is_refused(lab.home / ".gitconfig", "[core]\nhooksPath = /dev/null")
     free = (

@@ -20,6 +20,7 @@ def test_a_sound_set_up_has_only_advice(installed):
     lab = installed
     assert {problem["check"] for problem in report(lab)["problems"]} == {"watcher", "tracing", "store"}
     lab.sh("git remote add ssh ssh://me@example.com/app; git remote add named https://me@example.com/app")
+    lab.sh("git remote add azure https://contoso-engineering-team-2@dev.azure.com/contoso-engineering-team-2/app")
     lab.sh("guard install --no-service; guard protect --yes")
     with lab.watching():
         found = report(lab)
@@ -39,6 +40,7 @@ def test_a_sound_set_up_has_only_advice(installed):
         ('echo "exec $WT/.venv/bin/python" >> .git/hooks/commit-msg', "worktree-path", ["commit-msg", "app-task"]),
         ('touch "$WT/hook"; ln -s "$WT/hook" .git/hooks/pre-commit', "worktree-path", ["pre-commit"]),
         ('git config core.fsmonitor "$WT/watch"', "worktree-path", ["core.fsmonitor"]),
+        ("mkdir -p .git/lfs/objects/ab; cp .git/hooks/commit-msg .git/hooks/pre-push", "lfs", ["no LFS objects"]),
         ("touch .git/config.lock", "lock", ["config.lock stays"]),
         ("git remote set-url origin https://me:s3cr3t@example.com/", "credentials", ["remote.origin.url"]),
         ("git config http.extraHeader 'Authorization: Bearer s3cr3t'", "credentials", ["http.extraheader"]),

@@ -3,6 +3,7 @@
 import os
 import signal
 import stat
+import subprocess
 
 import pytest
 from installs import trace
@@ -174,3 +175,31 @@ def test_without_a_watcher_a_command_reads_the_traces_itself(lab):
     assert f"in worktree {lab.worktree}" in lab.guard("verify", status=1).stdout
     assert "Stop, and ask" in lab.sh("fake-agent guard restore", status=1).stdout
     assert [finding["key"] for finding in lab.findings()] == ["user.name"]
+
+
+def test_one_key_in_several_config_files_has_a_writer_for_each(lab):
+    trace(lab)
+    lab.sh('git config extensions.worktreeConfig true; git submodule -q add "$TOP/origin.git" lib')
+    lab.protect()
+    lab.sh("git config a.b 1; git config --worktree a.b 1; git -C lib config c.d 1; fake-agent git config c.d 1")
+    lab.sh("git config --worktree a.b 1", lab.worktree)
+    lab.findings()
+    assert {(f["path"], f["key"]): i["writer"]["origin"] for i in lab.incidents() for f in i["findings"]} == {
+        ("config", "a.b"): "owner",
+        ("config.worktree", "a.b"): "owner",
+        ("worktrees/app-task/config.worktree", "a.b"): "worktree",
+        ("modules/lib/config", "c.d"): "owner",
+        ("config", "c.d"): "agent",
+    }
+
+
+def test_an_agent_that_git_reports_only_as_its_interpreter_is_not_the_owner(lab):
+    lab.settings.write_text(lab.settings.read_text().replace("fake-agent", "script-agent"))
+    trace(lab)
+    lab.protect(mode="revert")
+    script = "import os, sys; os.system(sys.argv[1]); sys.stdin.read()"
+    with lab.watching():
+        for number, (name, action) in enumerate((("script-agent", "reverted"), ("tool", "held"))):
+            (lab.top / name).write_text(script)
+            with lab.start(["python", lab.top / name, f"git config a.{name} 1"], stdin=subprocess.PIPE):
+                assert lab.wait_for_incidents(number + 1)[number]["action"] == action
