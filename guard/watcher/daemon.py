@@ -73,7 +73,7 @@ class Watcher:
         self.schedule = Schedule(_WORKERS)
         self.source = source or _open_source(self._on_overflow)
         self.recorder = Recorder(store, self.source)
-        self._activity = Activity(store, self.recorder, self._approved, lambda: self.settings)
+        self._activity = Activity(store, self.recorder, self.approved, lambda: self.settings)
         self.spool, self.witness = Spool(store.folders, self._activity.on_trace), WitnessLink()
         self._upkeep = Upkeep(store, self.recorder)
         self._store_watches = Watches(self.source, self)
@@ -97,7 +97,7 @@ class Watcher:
     def refresh_soon(self) -> None:
         self.schedule.soon(self)
 
-    def _approved(self) -> list[Baseline]:
+    def approved(self) -> list[Baseline]:
         return [baseline for sentry in self.sentries.values() if (baseline := sentry.approved)]
 
     # Following the store

@@ -3,11 +3,13 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from guard.core.baseline import Baseline
 from guard.core.finding import Finding
 from guard.core.writer import Writer
 from guard.protection.inspection import Inspection
+from guard.protection.verdicts import with_owner_worktrees
 from guard.watcher.events import Event
 from guard.writers.attribution import Arrival, Attribution
 from guard.writers.spool import Spool
@@ -19,8 +21,10 @@ _MAX_WRITES = 1000
 
 
 class Inquiry:
-    def __init__(self, spool: Spool, witness: WitnessLink, unwatched_since: float) -> None:
-        self._spool, self._witness = spool, witness
+    def __init__(
+        self, spool: Spool, witness: WitnessLink, unwatched_since: float, baselines: Callable[[], list[Baseline]]
+    ) -> None:
+        self._spool, self._witness, self._baselines = spool, witness, baselines
         self._lock = threading.Lock()
         self._last_look = unwatched_since
         self._event_times: list[float] = []  # of the first event since the last look, and of the first during this one
@@ -82,6 +86,7 @@ class Inquiry:
     ) -> dict[str, Writer]:
         """By fingerprint."""
         baseline, snapshot, _, facts = inspection
+        baseline = with_owner_worktrees(baseline, self._baselines)
         traces = self._spool.traces() if any(finding.key is not None for finding in findings) else []
         attribution = Attribution(baseline, snapshot, facts, agent_processes, traces, self._witness.sightings())
         writes: dict[str, list[float]] = {}

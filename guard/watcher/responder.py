@@ -30,6 +30,7 @@ from guard.store.store import Store
 from guard.system.files import is_being_emptied
 from guard.watcher.inquiry import Inquiry
 from guard.watcher.patience import Patience
+from guard.watcher.reversals import Reversals, action_on_reversal, find_reversals
 from guard.watcher.settle import Settling
 
 AGAIN_SECONDS = 0.002
@@ -52,6 +53,7 @@ class Responder:
         self._settling = Settling()
         self._gits_lock = Patience(LOCK_PATIENCE_SECONDS)
         self._failed_at: dict[str, float] = {}
+        self._reversals: Reversals = {}
         # As a pair, so that the thread that saves them never sees one without the other.
         self._seen: tuple[Baseline, Snapshot] | None = None
         self._saved: object = None
@@ -78,12 +80,18 @@ class Responder:
                 save_seen(self._store, *seen)
                 self._saved = seen
 
+    def news_in(self, inspection: Inspection) -> list[Finding]:
+        """What has no writer yet. To be called with each inspection before `respond`."""
+        self._reversals = find_reversals(inspection, self.seen, self.open)
+        return [*(finding for finding in inspection.findings if finding.fingerprint not in self.open), *self._reversals]
+
     def respond(
         self, inspection: Inspection, mode: Mode, settings: Settings, last_writes: Mapping[str, float]
     ) -> Response | None:
         """None if git was in the way and nothing was done. The caller holds the repository's lock."""
         now, standing = time.monotonic(), {finding.fingerprint for finding in inspection.findings}
         undecided = [finding for finding in inspection.findings if self._needs_action(finding, mode, now)]
+        undecided += self._reversals
         ripe, again = self._settling.ripe(undecided, now, last_writes, self._is_busy)
         try:
             outcome = self._act(inspection, ripe, mode, settings) if ripe else Outcome([], [], {}, False, {})
@@ -101,6 +109,10 @@ class Responder:
         # A held change that something wrote over is about to be put back, and must then still be held.
         kept = self.open.keys() if undecided and again is not None else standing
         still_open = {f: known for f, known in self.open.items() if f in kept and f not in gone} | left
+        for reversal, held in self._reversals.items():
+            still_open.pop(reversal.fingerprint, None)  # it is no finding, so it cannot stand
+            if reversal in ripe and reversal.fingerprint not in gone and not outcome.raced:
+                still_open.pop(held, None)
         self._set_open(still_open)
         if again is None:
             self._remember(inspection)
@@ -153,7 +165,11 @@ class Responder:
             known = self.open.get(finding.fingerprint)
             writer = known.writer if known else writers[finding.fingerprint]
             # A pause is for what comes during it. What was only alerted before is still to be reverted.
-            judged.append((finding, writer, "reverted" if known else action_under(mode, writer, pause)))
+            action: Action | None = "reverted" if known else action_under(mode, writer, pause)
+            if action and finding in self._reversals:
+                action = action_on_reversal(action, writer, self.open[self._reversals[finding]].writer)
+            if action:
+                judged.append((finding, writer, action))
         return judged
 
     def _news(self, outcome: Outcome, left: OpenFindings) -> list[JournalEntry]:

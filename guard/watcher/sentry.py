@@ -56,6 +56,8 @@ class Post(Protocol):
 
     def mode_for(self, baseline: Baseline) -> Mode: ...
 
+    def approved(self) -> list[Baseline]: ...
+
     def poll_interval(self) -> float: ...
 
     def refresh_soon(self) -> None: ...
@@ -70,7 +72,7 @@ class Sentry:
         self.look_cost = 0.0  # processor seconds
         self._post, self._store = post, post.store
         self._disarmer = Disarmer(self.repo, post.store.contents.read)
-        self._inquiry = Inquiry(post.spool, post.witness, last_known_clean(post.store, self.repo.id))
+        self._inquiry = Inquiry(post.spool, post.witness, last_known_clean(post.store, self.repo.id), post.approved)
         self._responder = Responder(post.store, self.repo, self._inquiry)
         self._baseline: Baseline | None = None
         self._next: tuple[Baseline | None, object] = baseline, stamp
@@ -203,7 +205,7 @@ class Sentry:
         )
         self.watches.end()
         self._inquiry.keep_leases(filter(self._wants_lease, self.watches.files), again=is_sweep)
-        self._inquiry.end_look([f for f in inspection.findings if f.fingerprint not in responder.open])
+        self._inquiry.end_look(responder.news_in(inspection))
         for finding in inspection.findings:
             # The hook may have come while no watch was on its folder.
             if finding.new and is_hook_name(finding.path) and finding.path not in self._last_writes:
