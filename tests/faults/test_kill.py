@@ -6,7 +6,7 @@ import signal
 import pytest
 from lab import GUARD, wait_for
 from stores import kept_contents, store_of, undo
-from watching import altered, wait_until_undone
+from watching import altered
 
 from guard.protection.inspection import inspect
 
@@ -135,9 +135,7 @@ def test_watchers_revert(lab):
         print(f"killed at step {step}")
         assert_whole(lab)
         with lab.watching():
-            files = [lab.git_dir / name for name in ("config", "hooks/commit-msg")]
-            wait_for(lambda files=files: not any("offending" in path.read_text() for path in files))
-            wait_until_undone(lab, "hooks/pre-push")
+            wait_for(lambda: not lab.holds("grep -rq offending $G/config $G/hooks"))
         assert_finished(lab)
         assert_offence_is_kept_and_on_record(lab)
 
