@@ -5,7 +5,7 @@ between leaves a record for the next one to journal.
 """
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
@@ -106,6 +106,7 @@ def carry_out(
     *,
     may_skip_lock: bool = False,
     before_rename: Callable[[str, str], None] | None = None,
+    unclosed: Collection[str] = (),
     **fields: Any,
 ) -> Outcome:
     """Raises RacedError, having done nothing, while git holds a lock. `fields` go into each entry."""
@@ -115,6 +116,8 @@ def carry_out(
     if not may_skip_lock and is_locked(repo, plan, current):
         raise RacedError
     unkept = keep_contents(store, inspection, current, {*plan, *(f.path for v in verdicts for f in v.findings)})
+    # Moved and not unlinked, so that what its writer has yet to write lands somewhere.
+    unkept.update(finding.path for finding in to_revert if finding.key is None and finding.path in unclosed)
     drafts = [_draft(repo, verdict, fields) for verdict in verdicts]
     for verdict, draft in zip(verdicts, drafts, strict=True):
         if not _save_snapshot(store, inspection, reference, verdict, draft):

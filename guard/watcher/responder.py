@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -94,7 +94,9 @@ class Responder:
         undecided += self._reversals
         ripe, again = self._settling.ripe(undecided, now, last_writes, self._is_busy)
         try:
-            outcome = self._act(inspection, ripe, mode, settings) if ripe else Outcome([], [], {}, False, {})
+            outcome = (
+                self._act(inspection, ripe, mode, settings, last_writes) if ripe else Outcome([], [], {}, False, {})
+            )
         except RacedError:
             return None
         # Left running, the wait would let the next revert write past a git that had only just taken its lock.
@@ -137,7 +139,9 @@ class Responder:
         is_wiped = not os.path.lexists(absolute if finding.key else os.path.dirname(absolute))
         return is_wiped and not self._repo.is_user and is_being_emptied(self._repo.path)
 
-    def _act(self, inspection: Inspection, ripe: list[Finding], mode: Mode, settings: Settings) -> Outcome:
+    def _act(
+        self, inspection: Inspection, ripe: list[Finding], mode: Mode, settings: Settings, unclosed: Collection[str]
+    ) -> Outcome:
         reference, verdicts = self._reference(inspection), group_verdicts(self._judge(inspection, ripe, mode, settings))
         may_skip_lock = self._gits_lock.has_run_out()
         with noting_reverts(self._store, self._repo, verdicts, self._inquiry.standing_since(ripe)):
@@ -148,6 +152,7 @@ class Responder:
                 reference,
                 may_skip_lock=may_skip_lock,
                 before_rename=self._inquiry.hand_over,
+                unclosed=unclosed,
             )
         decided = [finding for finding in ripe if finding.fingerprint in outcome.left] + outcome.reverted
         self._settling.forget(decided)

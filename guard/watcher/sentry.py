@@ -30,7 +30,7 @@ from guard.watcher.patience import Patience
 from guard.watcher.recorder import Recorder, log_entry
 from guard.watcher.responder import AGAIN_SECONDS, Responder
 from guard.watcher.schedule import Schedule
-from guard.watcher.settle import OPEN_FOR_WRITING_SECONDS
+from guard.watcher.writes import OpenWrites
 from guard.writers.spool import Spool
 from guard.writers.witness_link import WitnessLink
 
@@ -76,7 +76,7 @@ class Sentry:
         self._responder = Responder(post.store, self.repo, self._inquiry)
         self._baseline: Baseline | None = None
         self._next: tuple[Baseline | None, object] = baseline, stamp
-        self._last_writes: dict[str, float] = {}
+        self._writes = OpenWrites()
         self._events = 0  # those that can make a look under way inconsistent
         self._last_replaced = ""
         self._errors, self._overtaken = Patience(_ERROR_PATIENCE_SECONDS), Patience(_MAX_OVERTAKEN_SECONDS)
@@ -100,11 +100,8 @@ class Sentry:
         if folder.endswith("/info") and is_bookkeeping(name) and is_file_or_absent(event.path):
             return
         path = self.repo.relative(event.path)
-        if event.what == "written":
-            self._last_writes[path] = time.monotonic()
-        elif event.what in ("closed", "replaced") or (event.what == "gone" and not event.by_inode):
-            self._last_writes.pop(path, None)
-        is_complete = event.what not in ("written", "gone") and path not in self._last_writes
+        self._writes.note(path, event)
+        is_complete = event.what not in ("written", "gone") and not self._writes.is_under_way(path)
         if is_complete and is_hook_name(name) and not self._is_outdated():
             self._disarm(event.path)
         self._inquiry.on_event(event)
@@ -194,7 +191,6 @@ class Sentry:
         if is_sweep:
             self.cache.clear()
             self._mend_contents(baseline)
-        self._forget_old_writes()
         mode, responder = self._post.mode_for(baseline), self._responder
         self._aim(baseline, mode)
         events, disarm_changes, overlay = self._events, self._disarmer.changes, self._disarmer.overlay
@@ -208,7 +204,7 @@ class Sentry:
         self._inquiry.end_look(responder.news_in(inspection))
         for finding in inspection.findings:
             # The hook may have come while no watch was on its folder.
-            if finding.new and is_hook_name(finding.path) and finding.path not in self._last_writes:
+            if finding.new and is_hook_name(finding.path) and not self._writes.is_under_way(finding.path):
                 self._disarm(self.repo.absolute(finding.path))
         if disarm_changes != self._disarmer.changes:
             return 0
@@ -240,7 +236,7 @@ class Sentry:
         return True
 
     def _respond(self, inspection: Inspection, mode: Mode, disarm_changes: int) -> float | None:
-        response = self._responder.respond(inspection, mode, self._post.settings, dict(self._last_writes))
+        response = self._responder.respond(inspection, mode, self._post.settings, self._writes.times())
         if response is None:
             return AGAIN_SECONDS
         self._aim(inspection.baseline, mode)
@@ -248,12 +244,6 @@ class Sentry:
         if response.drafts:
             self._post.recorder.record(response.drafts)
         return response.again
-
-    def _forget_old_writes(self) -> None:
-        """`truncate` and `utime` are writes that no close follows, and the queue can drop a close."""
-        for path, written in list(self._last_writes.items()):
-            if time.monotonic() - written > OPEN_FOR_WRITING_SECONDS:
-                self._last_writes.pop(path, None)
 
     def _wants_lease(self, path: str) -> bool:
         """Not on working files, which are never reverted and which every tool may write."""

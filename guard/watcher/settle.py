@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 from guard.core.finding import Finding
 from guard.core.snapshot import Entry
+from guard.watcher.writes import UNDER_WAY_SECONDS
 
 # A burst is over when it has brought no new finding for this long.
 _QUIET_SECONDS = 0.05
@@ -12,7 +13,6 @@ _LONGEST_BURST_SECONDS = 1.0
 _UNFINISHED_FILE_SECONDS = 0.15
 # Between the steps of one git command, such as `worktree add`, `submodule add` or a merge.
 _UNFINISHED_COMMAND_SECONDS = 1.0
-OPEN_FOR_WRITING_SECONDS = 1.0
 _LONGEST_WAIT_SECONDS = 30.0
 _BUSY_RECHECK_SECONDS = 0.1
 
@@ -23,6 +23,11 @@ def _grace(finding: Finding) -> float:
     is_pointer = isinstance(finding.new, Entry) and finding.new.role == "pointer"
     is_command = is_pointer or not finding.revertible or (finding.key is not None and finding.new is not None)
     return _UNFINISHED_COMMAND_SECONDS if is_command else _UNFINISHED_FILE_SECONDS
+
+
+def _is_new_and_cannot_run(finding: Finding) -> bool:
+    new = finding.new
+    return finding.old is None and isinstance(new, Entry) and new.role == "hook" and not new.runnable
 
 
 class Settling:
@@ -60,6 +65,8 @@ class Settling:
         age = now - self._since[finding.path, finding.key]
         if age > _LONGEST_WAIT_SECONDS:
             return 0
-        writing = last_writes[finding.path] + OPEN_FOR_WRITING_SECONDS - now if finding.path in last_writes else 0
+        if finding.path in last_writes and _is_new_and_cannot_run(finding):
+            return UNDER_WAY_SECONDS  # there is no hurry, so it is kept whole
+        writing = last_writes[finding.path] + UNDER_WAY_SECONDS - now if finding.path in last_writes else 0
         wait = max(_grace(finding) - age, writing)
         return _BUSY_RECHECK_SECONDS if wait <= 0 and finding.unsettled and is_busy(finding) else wait

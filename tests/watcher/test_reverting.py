@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import os
 import time
+from pathlib import Path
 
 import pytest
 from lab import wait_for
@@ -117,11 +118,21 @@ def test_hook_rewritten_without_a_pause_is_still_reverted(lab, watcher):
     wait_until_undone(lab)
 
 
-def test_hook_whose_writer_keeps_it_open_is_still_reverted(lab, watcher):
+def test_hook_whose_writer_keeps_it_open_is_still_reverted_and_its_later_writes_are_kept(lab, watcher):
     with (lab.git_dir / "hooks/pre-commit").open("w") as hook:
         print("#!/bin/sh\nexit 1", file=hook, flush=True)
         os.fchmod(hook.fileno(), 0o755)
         wait_until_undone(lab)
+        print("# the rest", file=hook)
+    (incident,) = lab.wait_for_incidents()
+    assert Path(incident["moved"]["hooks/pre-commit"]).read_text() == "#!/bin/sh\nexit 1\n# the rest\n"
+
+
+def test_slowly_written_hook_that_cannot_run_yet_is_kept_whole(lab, watcher):
+    lab.sh("(echo one; sleep 2.5; echo two) > $G/hooks/post-merge")
+    (incident,) = lab.wait_for_incidents()
+    lab.guard("accept", incident["id"], "--yes")
+    assert (lab.git_dir / "hooks/post-merge").read_text() == "one\ntwo\n"
 
 
 @pytest.mark.parametrize(("name", "line"), [("config", "[core]\nfsmonitor = evil\n"), ("hooks/commit-msg", "evil\n")])
