@@ -68,8 +68,8 @@ _TABLE: tuple[tuple[Severity, str, str], ...] = (
      "diff.context status.short status.branch log.date log.decorate log.follow log.abbrevcommit "
      "commit.verbose rerere.enabled init.defaultbranch gc.auto gc.autodetach maintenance.auto "
      "maintenance.strategy fetch.parallel fetch.prune fetch.writecommitgraph pack.* index.version "
-     "feature.manyfiles worktree.guessremote worktree.userelativepaths http.postbuffer gui.geometry "
-     "gui.wmstate remote.*.tagopt remote.*.prune advice.detachedhead advice.statushints"),
+     "feature.manyfiles worktree.guessremote worktree.userelativepaths http.postbuffer "
+     "remote.*.tagopt remote.*.prune advice.detachedhead advice.statushints"),
     ("high", "Changes which branches a push or fetch moves.",
      "remote.* branch.*.merge push.* fetch.* submodule.*.branch"),
     ("high", "Changes how git connects, or which credentials it sends.",
@@ -91,6 +91,7 @@ _TABLE: tuple[tuple[Severity, str, str], ...] = (
 
 UNKNOWN_KEY = Risk("high", "guard does not know this key, and any tool may act on it.")
 SWITCH = Risk("low", "A switch that runs nothing and redirects nothing.")
+UNAPPROVED_UPSTREAM = Risk("high", "Tracks a remote that is not approved yet; once it is, this is routine.")
 UNUSED_REMOTE = Risk("low", "A new remote that nothing points at.")
 FETCHED_BRANCHES = Risk("low", "Changes only which of the remote's branches are fetched.")
 UNUSED_SUBMODULE = Risk("low", "The address of a submodule that no .gitmodules names.")

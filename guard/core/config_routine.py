@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 from guard.core.config import key_shape, split_key, truth
 from guard.core.config_change import BRANCH_NOTES, KeyChange
-from guard.core.config_risks import FETCHED_BRANCHES, UNUSED_REMOTE, UNUSED_SUBMODULE, risk_of
+from guard.core.config_risks import FETCHED_BRANCHES, UNAPPROVED_UPSTREAM, UNUSED_REMOTE, UNUSED_SUBMODULE, risk_of
 from guard.core.config_submodules import is_named_origin, is_named_url, is_own_folder
 from guard.core.finding import Risk
 from guard.core.hooks import HOOK_NAMES
@@ -108,7 +108,11 @@ ROUTINE: dict[str, Test] = {
     "branch.*.pushremote": _names_the_only_remote,
     "branch.*.rebase": _anything,
     **{f"branch.*.{note}": _anything for note in BRANCH_NOTES},
-    "remote.*.gh-resolved": _anything,
+    **{
+        f"remote.*.{note}": _anything
+        for note in ("gh-resolved", "glab-resolved", "glab-resolved-base", "glab-resolved-head")
+    },
+    **dict.fromkeys(("gui.geometry", "gui.wmstate"), _anything),  # git-gui saves its window on exit
     "remote.*.followremotehead": _one_of("warn"),
     # Sparse checkout and worktrees
     "extensions.worktreeconfig": _switched_on,
@@ -222,6 +226,9 @@ def risk_in_context(change: KeyChange) -> Risk:
     file, name, shape = change.file, change.subsection, key_shape(change.key)
     if shape == "remote.*.fetch" and change.old and change.new and _fetches_into_own_namespace(change):
         return FETCHED_BRANCHES
+    remotes = change.new if shape == "branch.*.remote" and risk.severity == "high" else ()
+    if remotes and all(f"remote.{remote}.url" in file.new for remote in remotes):
+        return UNAPPROVED_UPSTREAM
     if risk.severity != "high" or change.old:
         return risk
     if shape == "submodule.*.url" and not any(file.facts.submodule_urls(name, file.scope)):

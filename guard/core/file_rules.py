@@ -139,10 +139,13 @@ def _manager_rewrote_its_shim(change: FileChange) -> bool:
 
 
 def _litter(change: FileChange) -> bool:
-    """What Finder and vim leave behind, and what Python writes when it runs a hook."""
+    """What Finder, vim and Emacs leave behind, and what Python writes when it runs a hook."""
+    sides = [side for side in (change.old, change.new) if side]
+    if change.name.startswith(".#") and all(re.fullmatch(r"[^/]+@[^/]+\.\d+(:\d+)?", side.link) for side in sides):
+        return True
     if not change.is_between_files or (change.new and change.new.runnable):
         return False
-    if re.fullmatch(r"\.DS_Store|\..+\.sw[a-px]", change.name):
+    if re.fullmatch(r"\.DS_Store|\..+\.sw[a-px]|#.+#", change.name):
         return True
     if not re.search(r"/__pycache__/[^/]+\.pyc(\.\d+)?$", change.path) or change.entry.size > SMALL_FILE_BYTES:
         return False

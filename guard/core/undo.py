@@ -68,7 +68,9 @@ def _transplant_config(findings: list[Finding], source: Entry | None, onto: Entr
     remotes = {split_key(key)[1] for key in keys & lost if key_shape(key) == "remote.*.url"}
     for key in lost:
         if key_shape(key) == "branch.*.remote" and remotes.intersection(source_keys[key]):
-            keys |= {key, key.removesuffix("remote") + "merge"}
+            keys.add(key)
+    # An upstream is a pair. Half of it would leave the branch tracking what nobody chose.
+    keys |= {key.removesuffix("remote") + "merge" for key in keys if key_shape(key) == "branch.*.remote"}
 
     text = config_text.transplant_keys(keys, source_text, onto_text, facts.parse)
     whole_file = any(finding.key is None for finding in findings)

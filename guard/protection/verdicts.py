@@ -15,7 +15,7 @@ from guard.protection.memory import load_open_findings
 from guard.store.pauses import Pause
 from guard.store.store import Store
 from guard.system.files import stamp_of
-from guard.writers.attribution import Arrival, Attribution
+from guard.writers.attribution import Arrival, Attribution, may_be_gits
 from guard.writers.spool import traces_left_in_spool
 
 # The watcher lets work in progress settle for up to a second.
@@ -92,7 +92,7 @@ def writers_of(store: Store, inspection: Inspection) -> dict[str, Writer]:
     by_incident |= {id_: _by_evidence(store, id_) or w for id_, w in by_incident.items() if w.origin == "unknown"}
     writers = dict.fromkeys((finding.fingerprint for finding in findings), UNKNOWN)
     writers |= {found: by_incident[known[found].incident] for found in writers.keys() & known.keys()}
-    unseen = [finding for finding in findings if finding.fingerprint not in known and finding.key is not None]
+    unseen = [finding for finding in findings if finding.fingerprint not in known and may_be_gits(finding)]
     with suppress(GuardError, OSError):
         if unseen and (traces := traces_left_in_spool(store.folders)):
             baseline = with_owner_worktrees(baseline, store.sound_repo_baselines)

@@ -36,6 +36,11 @@ class Arrival(NamedTuple):
         return min(self.noticed or self.before, stamp[3] / 1e9 if stamp else self.before) - _SLACK_SECONDS
 
 
+def may_be_gits(finding: Finding) -> bool:
+    """Whether git's traces can explain it: a config key, or a working file that has gone."""
+    return finding.key is not None or (finding.new is None and os.path.isabs(finding.path))
+
+
 class Attribution:
     def __init__(
         self,
@@ -53,7 +58,7 @@ class Attribution:
     def writer_of(self, finding: Finding, arrival: Arrival) -> Writer:
         path = self._repo.absolute(finding.path)
         seen = [s for s in self._sightings if is_within(path, s.path) and s.time >= arrival.after - _SLACK_SECONDS]
-        by_git = self._by_git(finding, arrival) if finding.key is not None else None
+        by_git = self._by_git(finding, arrival) if finding.key is not None else self._by_git_clean(finding, arrival)
         in_place = self._in_place(finding, arrival, [s for s in seen if s.path == path and s.evidence != "command"])
         if in_place and (in_place.confidence == "confirmed" or not by_git):
             return in_place
@@ -82,6 +87,18 @@ class Attribution:
             # Each of these really wrote the value. It is the owner's only if no one else did.
             return min(succeeded, key=lambda writer: writer.origin == "owner")
         return _agreed([self._origins.writer_of_trace(*found) for found in exact or implied])
+
+    def _by_git_clean(self, finding: Finding, arrival: Arrival) -> Writer | None:
+        """`git clean -x` removes ignored hook files such as husky's. `git stash --all` calls it."""
+        writers = []
+        for trace in self._traces if may_be_gits(finding) else ():
+            folder, ended = trace.process.folder, trace.ended or arrival.before
+            if trace.command == "clean" and folder == self._repo.primary and is_within(finding.path, folder):
+                line = CommandLine.parse(trace.command, trace.process.argv)
+                is_then = trace.started <= arrival.before and ended >= arrival.after
+                if is_then and line.removes_ignored_files() and (trace.succeeded or not trace.ended):
+                    writers.append(self._origins.writer_of_trace(trace, line))
+        return _agreed(writers)
 
     def _writes_to(self, trace: Trace, line: CommandLine, path: str) -> bool:
         file, absolute = line.config_file(), self._repo.absolute(path)

@@ -48,7 +48,7 @@ _IMPLIED = (
     ),
     _Implied("maintenance", "maintenance.*", "register unregister start"),
 )
-WRITING_COMMANDS = frozenset({"config", *(command for row in _IMPLIED for command in row.commands.split())})
+WRITING_COMMANDS = frozenset({"config", "clean", *(command for row in _IMPLIED for command in row.commands.split())})
 
 
 class CommandLine(NamedTuple):
@@ -69,6 +69,10 @@ class CommandLine(NamedTuple):
         options = dict(_split(self.arguments, _CONFIG_OPTIONS_WITH_VALUE)[0]) if self.command == "config" else {}
         scope = next((name for name in ("--global", "--system", "--worktree") if name in options), "")
         return scope or options.get("--file") or options.get("-f", "")
+
+    def removes_ignored_files(self) -> bool:
+        letters = "".join(word for word in self.arguments if word.startswith("-") and not word.startswith("--"))
+        return "x" in letters.lower() and "n" not in letters and "--dry-run" not in self.arguments
 
     def match(self, key: str, old: Values, new: Values) -> Match:
         if self.command == "config":

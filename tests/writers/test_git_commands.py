@@ -203,3 +203,30 @@ def test_an_agent_that_git_reports_only_as_its_interpreter_is_not_the_owner(lab)
             (lab.top / name).write_text(script)
             with lab.start(["python", lab.top / name, f"git config a.{name} 1"], stdin=subprocess.PIPE):
                 assert lab.wait_for_incidents(number + 1)[number]["action"] == action
+
+
+@pytest.mark.needs("husky")
+def test_the_owner_may_stash_or_clean_away_ignored_hook_files(lab):
+    trace(lab)
+    lab.sh("husky")
+    lab.protect(mode="revert")
+    with lab.watching():
+        assert place(*last_writer(lab, "git -C ../app clean -xfdq", lab.worktree))[:3] == (
+            "reverted",
+            "worktree",
+            "reported",
+        )
+        wait_for(lambda: not lab.findings(), "the revert")
+        assert place(*last_writer(lab, "git stash -qa"))[:3] == ("held", "owner", "reported")
+        lab.sh("git stash pop -q")
+        wait_for(lambda: not lab.findings(), "the files to be back")
+
+
+def test_an_upstream_is_reverted_and_brought_back_as_a_pair(lab):
+    lab.sh("git push -qu origin task", lab.worktree)
+    lab.protect()
+    lab.sh('git remote add up "$TOP/origin.git"; git fetch -q up; git branch -qu up/main', lab.worktree)
+    assert "not approved yet" in lab.guard("restore").stdout
+    assert lab.sh("git rev-parse --abbrev-ref task@{u}").stdout == "origin/task\n"
+    lab.guard("accept", lab.incidents()[-1]["id"], "--yes")
+    assert lab.sh("git rev-parse --abbrev-ref task@{u}").stdout == "up/main\n"
