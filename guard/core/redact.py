@@ -5,7 +5,7 @@ quote, operator or substitution, no path and no call. Where a secret holds one o
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 MASK = "***"
 
@@ -22,6 +22,13 @@ _RUNS_CODE = (
     r"|system|exec|eval|spawn|require|load"
 )
 _LONGEST_PREFIX = 200
+_URL_TAIL = r"[\w/@.~?=%+:-]++"
+_MYSQL = r"(?:mysql|mariadb)[a-z-]{0,10}"
+_MYSQL_OPTION = r"""(?>(?:-[uhDP][ \t]++|-)[\w.=:@$"'-]{1,100})"""
+_GIT_OPTIONS_WITH_A_VALUE = ("-c", "-C", "--config", "--git-dir", "--work-tree", "--namespace")
+
+# Secrets that no pattern would tell, and what stands for each.
+_known: dict[str, str] = {}
 
 
 def _looks_random(word: str) -> bool:
@@ -99,27 +106,58 @@ _SECRETS: tuple[tuple[str, Callable[[re.Match[str]], str]], ...] = (
         r"/(?P<word>[\w/@-]++)",
         _mask,
     ),
+    (r"(?:api\.telegram\.org|https?://[\w.:-]{1,200}+)/bot\d++:(?P<word>[\w-]++)(?!\()", _mask),
+    (
+        r"""webhook(?:(?:[-_]?url)?["']?[ \t]*+[=:]|[-_]?url[ \t])[ \t]*+["']?"""
+        rf"https?://[\w.:-]{{1,200}}+/(?P<word>{_URL_TAIL})(?!\()",
+        _mask,
+    ),
     (rf"[?&](?:key|sig|code|\w{{0,40}}{_SECRET_WORD})=(?P<word>[\w.~+/=%-]++)(?!\()", _mask),
     (r"cookie:[^\n\"']++", _mask_cookies),
     (rf"(?:authorization|[-_]token|[-_]key)[\"']?:[ \t]*+(?>(?:{_SCHEME}[ \t]++)?)(?!//){_VALUE}", _mask_value),
     (rf"\b(?:bearer|basic)[ \t]++(?=\S{{6}}){_VALUE}", _mask_random_value),
     (rf"(?:{_SECRET_NAME}|_key)[\"']?[ \t]*+[=:][ \t]*+(?!//|[\"']?{_SCHEME} ){_VALUE}", _mask_value),
     (rf"\s-[-\w]{{0,40}}{_SECRET_NAME}[ \t]++(?!-){_VALUE}", _mask_value),
+    (rf"(?<!\S)--key(?:=|[ \t]++)(?!-)(?=\S{{6}}){_VALUE}", _mask_value),
+    # Only options may come between, since to another program `-p...` can be code.
+    (
+        rf"(?<![\w=-]){_MYSQL}(?:[ \t]++{_MYSQL_OPTION}){{0,8}}?[ \t]++(?-i:-p){_VALUE}",
+        _mask_value,
+    ),
     (rf"\s(?:-u|--user)[ \t=]++[\"']?[\w.@-]{{0,200}}+:{_VALUE}", _mask_value),
     (rf"\bsshpass[ \t]++-p[ \t]*+{_VALUE}", _mask_value),
     (r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?>(?:[^-]++|-(?!----END))*)", _mask_private_key),
     (
         r"(?<![\w-])(?-i:(?P<word>(?:github_pat_|glpat-|xox[abeprs]-|sk-|pypi-|AIza)[\w-]{16,}+"
+        r"|(?:[sr]k_(?:live|test)_|whsec_)[A-Za-z0-9]{8,}+|\d{6,12}+:AA[\w-]{30,}+"
         r"|(?:gh[pousr]_|npm_|hf_|AKIA|ASIA)[A-Za-z0-9]{16,}+|eyJ[\w-]{8,}+\.[\w-]++\.[\w-]{20,}+))(?!\()",
         _mask,
     ),
 )
 # The user names aliases and the commands that have a pager, so `alias.auth` holds code.
-_SECRET_KEY = rf"(?i)(?!alias\.|pager\.).*(?:{_SECRET_NAME}|extraheader)"
+_SECRET_KEY = rf"(?i)--key|(?!alias\.|pager\.).*(?:{_SECRET_NAME}|extraheader)"
+# Where git fetches from is no secret, whatever the remote is called.
+_WEBHOOK_KEY = r"(?i)(?!remote\.|submodule\.).*webhook(?:[-_.]?url)?"
 _CODE_IN_VALUE = r"\$\(|`|\A(?:!\S*\s|!?[~.]*/[a-z.]+(?:/|\Z))|[|;&] *(?:ba)?sh\b|[|&] "
 
 
+def conceal(urls: Iterable[str], secrets: Iterable[str]) -> None:
+    """Masks these too, for the rest of the process. Only for what a person has approved."""
+    global _known
+    known, urls = dict(_known), list(urls)
+    for url in urls:
+        if parts := re.fullmatch(r"(?i)(?:https?://(?:[^/@]*@)?([^/?]+[/?])|(?!https?:)(\w+://))(.+)", url):
+            head = parts[1] or parts[2]
+            known[head + parts[3]] = head + re.sub(_URL_TAIL, MASK, parts[3])
+    # A script may put a URL together from pieces. A short or ordinary word could also be a command.
+    words = (word for text in (*urls, *secrets) for word in re.findall(r"[\w+%-]{12,}", text))
+    known |= dict.fromkeys(filter(_looks_random, words), MASK)
+    _known = dict(sorted(known.items(), key=lambda item: -len(item[0])))  # a new one, for threads that are reading
+
+
 def redact(text: str) -> str:
+    for secret, shown in _known.items():
+        text = text.replace(secret, shown)
     for pattern, mask in _SECRETS:
         text = re.sub(pattern, mask, text, flags=re.IGNORECASE)
     return text
@@ -145,16 +183,37 @@ def safe_value(key: str, value: str) -> str:
     if not re.search(_CODE_IN_VALUE, value):
         if re.fullmatch(_SECRET_KEY, key):
             return MASK
+        if re.fullmatch(_WEBHOOK_KEY, key):
+            value = re.sub(rf"\A(https?://[\w.:-]+/){_URL_TAIL}", rf"\g<1>{MASK}", value)
         if key.lower().endswith((".url", ".pushurl", ".proxy")):
             value = re.sub(r"\A((?:https?://)?[\w.%+-]+:)[^/\s]+(?=@)", rf"\g<1>{MASK}", value)
     return safe_text(value)
 
 
+def _git_settings(argv: Sequence[str]) -> set[int]:
+    """Which words are git's `-c key=value`. After a shell's `-c` comes code."""
+    found, is_gits = set(), False
+    for index, (previous, argument) in enumerate(zip(["", *argv], argv, strict=False)):
+        if not is_gits:
+            is_gits = argument.rpartition("/")[2] == "git" and (previous == "--" or not previous.startswith("-"))
+        elif previous in ("-c", "--config") and "=" in argument:
+            found.add(index)
+        else:
+            is_gits = argument.startswith("-") or argument == "clone" or previous in _GIT_OPTIONS_WITH_A_VALUE
+    return found
+
+
 def safe_argv(argv: list[str] | tuple[str, ...]) -> list[str]:
     """A command line, in which a secret often follows the option or key that names it."""
-    shown = []
-    for previous, argument in zip(["", *argv], argv, strict=False):
-        if previous in ("-u", "--user") and ":" in argument:
+    shown, git_settings = [], _git_settings(argv)
+    is_mysql = argv and re.fullmatch(_MYSQL, argv[0].rpartition("/")[2])
+    for index, (previous, argument) in enumerate(zip(["", *argv], argv, strict=False)):
+        if index in git_settings:
+            key, _, value = argument.partition("=")
+            shown.append(f"{safe_text(key)}={safe_value(key, value)}")
+        elif is_mysql and argument.startswith("-p") and argument[2:]:
+            shown.append(f"-p{safe_value('password', argument[2:])}")
+        elif previous in ("-u", "--user") and ":" in argument:
             user, _, password = argument.partition(":")
             shown.append(f"{safe_text(user)}:{safe_value('password', password)}")
         elif re.fullmatch(r"-[-\w]+|[\w-]+\.\S+", previous) and "=" not in previous:

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guard.core.redact import MASK, escape, redact, safe_argv, safe_text, safe_value
+from guard.core import redact as redact_module
+from guard.core.redact import MASK, conceal, escape, redact, safe_argv, safe_text, safe_value
 
 SECRET = "Zq7hT2vLx9Kp4Wm8Rn3B"
 PEM = "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----"
@@ -35,6 +36,14 @@ PLACES = [
     "curl -u bot:{} example.com",
     "sshpass -p {} ssh example.com",
     "echo ghp_{}",
+    "curl https://api.telegram.org/bot123456:{}/sendMessage",
+    "STRIPE=sk_live_{}",
+    "mysql -uroot -p{}",
+    "mysqldump -h db -P 3306 -u root -p'{}' app",
+    "notify --key {}",
+    "notify --key={}",
+    "WEBHOOK_URL=https://example.com/in/{}",
+    "git config hooks.slack.webhook-url 'https://example.com/in/{}'",
     PEM,
     PEM.replace("\n", "\\n"),
 ]
@@ -100,6 +109,13 @@ def test_code_in_place_of_a_secret_or_beside_it_stays_visible(place):
         "//tmp/hooks/evil",
         "echo $npm_config_user_agent_string",
         "# basic checks only",
+        "X=mysql perl -peunlink",
+        "mysql -V; perl -peunlink",
+        "mysql -P3306 -p app",
+        "sort --key 2",
+        "/tmp/bot1:evil",
+        "WEBHOOK=./evil; $WEBHOOK",
+        "git remote add webhook https://example.com/evil/app.git",
     ],
 )
 def test_what_could_run_or_redirect_is_shown_whole(text):
@@ -131,6 +147,9 @@ def test_exactly_the_secret_is_masked(text, shown):
         ("remote.origin.url", "https://bot:a&b;c(d@example.com/x", "https://***@example.com/x"),
         ("remote.origin.url", "https://bot:$(evil)@example.com/x", "https://***$(evil)@example.com/x"),
         ("http.proxy", "bot:abc@proxy.example.com:8080", "bot:***@proxy.example.com:8080"),
+        ("hooks.slack.webhook-url", "https://example.com/in/abc?x=1", "https://example.com/***"),
+        ("hooks.webhook", "evil", "evil"),
+        ("remote.webhook.url", "https://example.com/evil/app.git", "https://example.com/evil/app.git"),
         ("alias.auth", "!evil", "!evil"),
         ("pager.token", "evil", "evil"),
         ("sometool.token", "$(evil)", "$(evil)"),
@@ -147,6 +166,34 @@ def test_a_command_line_loses_its_secrets_and_keeps_its_code():
     assert safe_argv(["curl", "-u", "bot:abc", "--token", "abc"]) == ["curl", "-u", "bot:***", "--token", "***"]
     assert safe_argv(["git", "config", "alias.auth", "!evil"])[-1] == "!evil"
     assert safe_argv(["curl", "-u", "bot:$(evil)"])[-1] == "bot:$(evil)"
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [
+        ["git", "-c", f"http.extraHeader=X-Foo: {SECRET}", "config", "a.b", "c"],
+        ["/usr/bin/git", "-C", "app", "-c", "a.b", "-c", f"sendemail.smtpPass=a {SECRET}", "status"],
+        ["guard", "allow", "--", "git", "clone", "--config", f"http.extraHeader=X-Foo: {SECRET}"],
+        ["git", "config", "hooks.slack.webhook-url", f"https://example.com/{SECRET}"],
+        ["guard", "alerts", "add", "command", "--", "notify", "--key", SECRET],
+        ["notify", f"--key={SECRET}"],
+        ["mysql", "-uroot", f"-p{SECRET}"],
+    ],
+)
+def test_a_secret_in_an_argument_is_masked(argv):
+    assert SECRET not in " ".join(safe_argv(argv))
+
+
+@pytest.mark.parametrize("before", ["sh", "git bisect run sh", "bash --rcfile git"])
+def test_a_shells_code_does_not_pass_for_a_setting_of_git(before):
+    assert safe_argv([*before.split(), "-c", "a.token=x;evil"])[-1].endswith(";evil")
+
+
+def test_an_approved_destination_is_masked_wherever_it_stands_and_hides_no_code(monkeypatch):
+    monkeypatch.setattr(redact_module, "_known", {})
+    conceal(["https://ntfy.example/topic?a=1&b=2", f"https://{SECRET}.example.com", "ntfys://mine", ""], ["evil"])
+    assert redact("curl ntfy.example/topic?a=1&b=2;evil") == "curl ntfy.example/***&***;evil"
+    assert redact(f"H={SECRET} evil ntfys://mine topic") == "H=*** evil ntfys://*** topic"
 
 
 FRAGMENTS = [part for place in PLACES for part in place.split("{}")] + CODE + [SECRET, " ", "\t", "\\", "=", "@"]
