@@ -10,7 +10,7 @@ from guard.alerts.destinations import is_global, severity_of
 from guard.alerts.pace import Alert
 from guard.core.errors import GuardError
 from guard.core.finding import SEVERITIES, Severity, worst
-from guard.core.journal_text import count, finding_title, summary
+from guard.core.journal_text import count, finding_title, is_restore, summary
 from guard.core.redact import safe_argv, safe_text
 from guard.core.shell import quote
 from guard.core.snapshot import digest_of
@@ -27,13 +27,25 @@ _HAPPENED = {
     "reverted": "reverted a {severity} change",
     "alerted": "found a {severity} change",
     "held": "is holding the owner's {severity} change",
+    "paused": "left a {severity} change in place during a pause",
+    "restored": "was asked to undo a {severity} change",
+    "failed": "could not revert a {severity} change",
     "approval": "recorded an approval",
     "refusal": "refused an approval",
-    "pause": "reports a pause",
+    "pause": "was paused",
+    "pause end": "has resumed",
     "gate": "is blocking commits",
-    "store": "found its store damaged",
+    "store": "has trouble with its store",
+    "repository": "cannot check what it protects",
+    "activity": "saw more than one writer at work",
+    "activity head": "saw the primary's HEAD moved",
+    "evidence": "noted an agent's tool call",
+    "unconfined": "ran a command without the wall",
+    "sweep": "removed a workspace",
+    "prune": "pruned its journal",
     "garbled": "found its journal damaged",
     "watcher": "was not watching",
+    "watcher stop": "has stopped watching",
     "settings": "found its settings edited",
     "test": "is testing alerts",
 }
@@ -41,6 +53,8 @@ _DID = {
     "reverted": "Reverted it, and kept a copy.",
     "alerted": "Left it in place.",
     "held": "Left it in place, because the owner made it.",
+    "paused": "Left it in place, because a pause was on. It is not approved yet.",
+    "restored": "Someone ran guard restore, which undid it and kept a copy.",
 }
 _CERTAINTY = {"confirmed": "confirmed", "reported": "reported", "possible": "possible, not proven"}
 
@@ -141,8 +155,16 @@ def _diff_line(line: str) -> str:
 def _happened(entry: JournalEntry) -> str:
     if entry["kind"] == "summary":
         return f"has {count(min(int(entry['count']), 10**9), 'alert')}"
-    what = entry["action"] if entry["kind"] == "change" else entry["kind"]
-    return _HAPPENED.get(what, f"has a notice ({_name(what)[:16]})")
+    what = _outcome(entry) if entry["kind"] == "change" else entry["kind"]
+    return _HAPPENED.get(f"{what} {entry.get('event')}") or _HAPPENED.get(what, f"has a notice ({_name(what)[:16]})")
+
+
+def _outcome(change: JournalEntry) -> str:
+    if change.get("error"):
+        return "failed"
+    if change["action"] == "held" and change["writer"].get("origin") != "owner":
+        return "paused"
+    return "restored" if is_restore(change) else str(change["action"])
 
 
 def _facts(entry: JournalEntry) -> list[tuple[str, str]]:
@@ -156,15 +178,15 @@ def _facts(entry: JournalEntry) -> list[tuple[str, str]]:
     if (more := entry.get("finding_count", len(findings)) - len(shown)) > 0:
         facts.append(("And", count(more, "more finding")))
     if entry.get("writer"):
-        facts += _writer_facts(entry["writer"])
+        facts += _writer_facts(entry["writer"], sum(bool(finding["key"]) for finding in findings))
     if entry["kind"] == "change":
         failure = entry.get("error") and f"Could not revert it: {entry['error']}"
-        facts.append(("Action", failure or _DID[entry["action"]]))
+        facts.append(("Action", failure or _DID[_outcome(entry)]))
     facts += [("Incident", entry.get("incident")), ("Next", str(entry.get("fix") or "").replace("`", '"'))]
     return [(label, _text(text)) for label, text in facts]
 
 
-def _writer_facts(fields: Mapping[str, Any]) -> list[tuple[str, Any]]:
+def _writer_facts(fields: Mapping[str, Any], keys: int) -> list[tuple[str, Any]]:
     writer = Writer.from_json(fields)
     if writer.confidence == "unknown":
         return [("Who", "unknown"), ("Note", writer.note)]
@@ -174,7 +196,9 @@ def _writer_facts(fields: Mapping[str, Any]) -> list[tuple[str, Any]]:
     argv = safe_argv([argument[:_MOST_CHARACTERS_READ] for argument in (writer.argv or ())[:50]])
     # How sure guard is comes first, where a long name cannot push it out or imitate it.
     certainty = _CERTAINTY.get(writer.confidence, "unsure")
-    return [("Who", f"({certainty}) {who}{where}{pid}"), ("Ran", " ".join(argv)), ("Note", writer.note)]
+    # Commands from one place make one incident, which names only the first.
+    ran = "Ran, perhaps among others" if keys > 1 else "Ran"
+    return [("Who", f"({certainty}) {who}{where}{pid}"), (ran, " ".join(argv)), ("Note", writer.note)]
 
 
 def _summary_facts(entry: JournalEntry) -> list[tuple[str, str]]:
@@ -199,4 +223,6 @@ def _commands(entry: JournalEntry, repo: str) -> list[tuple[str, str]]:
     id_ = _name(entry["id"])
     if entry["action"] == "reverted":
         return [("See it", f"guard diff {id_}"), ("Bring it back", f"guard accept {id_}")]
-    return [("See it", f"guard diff {id_}"), ("Undo it", f"guard restore{path}"), ("Keep it", f"guard accept {id_}")]
+    # The global config is restored along with whichever repository the command is run in.
+    undo = "Undo it" if path else f"Undo it, from {'that' if repo else 'any protected'} repository"
+    return [("See it", f"guard diff {id_}"), (undo, f"guard restore{path}"), ("Keep it", f"guard accept {id_}")]

@@ -24,11 +24,16 @@ def findings_summary(entry: Mapping[str, Any], most: int = 3) -> str:
     return ", ".join(map(finding_title, findings[:most])) + (f" and {rest:,} more" if rest > 0 else "")
 
 
+def is_restore(entry: Mapping[str, Any]) -> bool:
+    return entry.get("by") == "restore" and entry.get("action") == "reverted"
+
+
 def summary(entry: Mapping[str, Any]) -> str:
     """One line, without the time and the repository."""
     if entry["kind"] == "change":
         error = f"; not reverted: {entry['error']}" if entry.get("error") else ""
-        return f"{entry['action']}: {findings_summary(entry)}, by {Writer.from_json(entry['writer']).describe()}{error}"
+        action = "reverted on request" if is_restore(entry) else entry["action"]
+        return f"{action}: {findings_summary(entry)}, by {Writer.from_json(entry['writer']).describe()}{error}"
     details = "; ".join(filter(None, (entry.get("detail"), findings_summary(entry))))
     if entry["kind"] in ("approval", "refusal"):
         verb = "approved" if entry["kind"] == "approval" else "refused"

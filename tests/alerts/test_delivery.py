@@ -282,7 +282,7 @@ def test_settings_damaged_while_no_watcher_ran_are_reported_to_their_destination
         wait_until_all_is_delivered(lab)
     (lab.data / "settings/settings.json").write_text("{}")
     with lab.watching():
-        assert "found its store damaged" in hook.wait_for("The settings").text
+        assert "has trouble with its store" in hook.wait_for("The settings").text
 
 
 @pytest.mark.parametrize(

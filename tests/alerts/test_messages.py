@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 from chat_services import CHAT_TYPES, READERS
@@ -122,7 +123,10 @@ def test_failed_revert_is_not_called_a_revert():
     ],
 )
 def test_suggested_command_is_safe_to_paste(repo, command):
-    assert ("Undo it", command) in compose(incident(repo=repo), ORIGIN).commands
+    assert compose(incident(repo=repo), ORIGIN).commands[1] == (
+        "Undo it, from that repository" if command == "guard restore" else "Undo it",
+        command,
+    )
 
 
 def test_summary_counts_everything_and_puts_the_odd_ones_first():
@@ -140,3 +144,24 @@ def test_desktop_body_holds_no_markup_and_no_escape_that_the_notifier_would_expa
     monkeypatch.setattr(desktop.sys, "platform", "linux")
     body = desktop.notifier_command(compose(incident("<b>&\\074a\n"), ORIGIN))[-1]
     assert "hooks/\u2039b&gt;&amp;\\\\074a\\\\n added" in body
+
+
+@pytest.mark.parametrize("origin", ["unknown", "agent", "worktree", "owner"])
+def test_held_change_is_called_the_owners_only_if_it_is(origin):
+    text = read("slack", incident(action="held", writer={"origin": origin, "confidence": "reported"}))
+    assert ("owner" in text, "during a pause" in text) == (origin == "owner", origin != "owner")
+
+
+def test_restore_is_not_told_as_guards_own_decision_or_one_command_as_the_cause_of_all():
+    findings = [{"path": "config", "key": key, "change": "added", "severity": "high"} for key in ("a.b", "c.d")]
+    text = read("slack", incident(action="reverted", by="restore", findings=findings))
+    assert "guard was asked to undo" in text and "Someone ran guard restore" in text
+    assert "Ran, perhaps among others: x" in text
+
+
+def test_every_documented_kind_has_a_title_of_its_own():
+    table = (Path(__file__).parents[2] / "docs/commands.md").read_text().partition("| `kind` |")[2]
+    kinds = re.findall(r"`(\w+)`", "".join(re.findall(r"(?m)^\|[^|]*", table)))
+    titles = {compose({"id": "1", "time": "2026-01-02T03:04:05Z", "kind": kind}, ORIGIN).title for kind in kinds}
+    assert len(titles) == len(kinds) > 10
+    assert not [title for title in titles if "has a notice" in title]
