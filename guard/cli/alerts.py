@@ -1,4 +1,3 @@
-import json
 import os
 import sys
 from collections.abc import Mapping
@@ -7,12 +6,14 @@ from typing import Any
 import click
 
 from guard.alerts.desktop import DEFAULT_DESKTOP, is_on_by_default
-from guard.alerts.destinations import Target, load_document, targets_of
+from guard.alerts.destinations import Target, covers, is_global, load_document, targets_of
+from guard.alerts.tables import with_table, without_table
 from guard.cli.common import err, json_option, mention_unapproved_settings, out, print_json, yes_option
 from guard.core.errors import GuardError, RefusedError, UsageError
 from guard.core.finding import SEVERITIES
 from guard.core.redact import MASK, escape
-from guard.core.settings import ALERT_TYPES, SettingError, destination_from, parse_settings
+from guard.core.settings import ALERT_TYPES, SettingError, Settings, destination_from, parse_settings
+from guard.git.locate import locate
 from guard.protection.first_use import approve_settings, propose_settings, unapproved_settings_note
 from guard.store.store import Store
 from guard.system.files import write_durably
@@ -22,11 +23,11 @@ _ADD_ONE = "Add one with: guard alerts add slack URL"
 _WHICH = {"low": "every alert", "high": "high and critical alerts", "critical": "critical alerts"}
 
 
-@click.group("alerts", short_help="Add, list and test the destinations of alerts.")
+@click.group("alerts", short_help="Add, remove, list and test the destinations of alerts.")
 def command() -> None:
     """Send alerts to chat, a webhook, a program or the desktop.
 
-    To change or remove a destination, edit config.toml and run `guard accept --settings`.
+    To change a destination, edit config.toml and run `guard accept --settings`.
 
     \b
     Examples:
@@ -40,7 +41,7 @@ def command() -> None:
 @click.argument("words", metavar="[URL | -- PROGRAM ARGUMENT...]", nargs=-1)
 @click.option("--name", help="What guard calls it.")
 @click.option("--min-severity", type=click.Choice(SEVERITIES, case_sensitive=False), help="Send nothing below this.")
-@click.option("--repo", "repos", metavar="PATH", multiple=True, help="Only repositories at or below this path.")
+@click.option("--repo", "repos", metavar="PATH", multiple=True, help="Only the repository here, or those below.")
 @click.option("--url-file", metavar="FILE", help="Take the URL from a file.")
 @click.option("--url-env", metavar="NAME", help="Take the URL from a variable.")
 @click.option("--secret-file", metavar="FILE", help="Sign a webhook's requests with the secret in a file.")
@@ -65,14 +66,8 @@ def add(kind: str, words: tuple[str, ...], yes: bool, **options: Any) -> None:
     sys.argv[1:] = [MASK if "://" in word or (word in words and kind != "command") else word for word in sys.argv[1:]]
     store = Store()
     approval = Approval(store, "alerts add", yes=yes)
-    before = store.settings_on_disk()
-    settings = parse_settings(before, store.folders.settings_file)
-    note = unapproved_settings_note(store)
-    if note or settings != store.settings():  # the file may have been switched between two readings
-        raise RefusedError(
-            note or "The settings were edited.", "Approve or undo that edit first, then add the destination."
-        )
-    table = _table(kind, words, options)
+    before, settings = _approved_file(store)
+    table = _table(store, kind, words, options)
     try:
         destination = destination_from(table, "alerts")
     except SettingError as error:
@@ -80,23 +75,18 @@ def add(kind: str, words: tuple[str, ...], yes: bool, **options: Any) -> None:
     if destination in settings.alerts:
         out.say("That destination is there already. Try it with: guard alerts test")
         return
-    document = propose_settings(store, _with_table(store, before, table), reread_sources=False)
+    document = propose_settings(store, with_table(before, table, store.folders.settings_file), reread_sources=False)
     show_settings_edit(store, document)
-    if targets_of(store, document)[-1].destination.url.lower().startswith("http://"):
+    added = targets_of(store, document)[-1]
+    _mention_idle_filters(store, added)
+    if added.destination.url.lower().startswith("http://"):
         err.say("guard: with http://, the alerts and the URL itself travel unencrypted.", "yellow")
     approval.confirm("Add this destination?")
-
-    def write_file() -> None:
-        if store.settings_on_disk() != before:
-            raise GuardError("The settings changed while you were being asked.", "Run the command again.")
-        # A link into a dotfiles folder stays a link. The file may now hold a secret, so it becomes private.
-        write_durably(os.path.realpath(store.folders.settings_file), document.text)
-
-    approve_settings(store, document, approval.key, "alerts add", write_file)
+    approve_settings(store, document, approval.key, "alerts add", lambda: _write(store, before, document.text))
     out.say("Added it. Try it with: guard alerts test", "green")
 
 
-def _table(kind: str, words: tuple[str, ...], options: Mapping[str, Any]) -> dict[str, Any]:
+def _table(store: Store, kind: str, words: tuple[str, ...], options: Mapping[str, Any]) -> dict[str, Any]:
     table: dict[str, Any] = {"type": kind}
     if kind == "command":
         table["command"] = [_absolute(word) if "/" in word else word for word in words[:1]] + list(words[1:])
@@ -108,7 +98,7 @@ def _table(kind: str, words: tuple[str, ...], options: Mapping[str, Any]) -> dic
         table["url"] = ask_secret("URL (it is not shown):").strip()
     for key, value in options.items():
         if value and key == "repos":
-            table[key] = [path if path.startswith("*") else _absolute(path) for path in value]
+            table[key] = [_repo_filter(store, path) for path in value]
         elif value:
             table[key] = _absolute(value) if key.endswith("_file") else value
     return table
@@ -118,22 +108,82 @@ def _absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-def _with_table(store: Store, text: bytes, table: Mapping[str, Any]) -> bytes:
-    """Appends, so that the user's comments and layout stay. JSON's strings and lists are also TOML's."""
-    lines = ["[[alerts]]", *(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items())]
-    newline = b"\r\n" if b"\r\n" in text else b"\n"
-    gap = newline * (1 if text.endswith(b"\n") else 2) if text else b""
-    addition = b"".join(line.encode(errors="surrogateescape") + newline for line in lines)
-    path = store.folders.settings_file
-    parse_settings(addition, "the arguments")
-    try:
-        parse_settings(text + gap + addition, path)
-    except UsageError:
-        fix = "Add the destination there with an editor, then run: guard accept --settings"
-        raise UsageError(
-            f"{path} does not write its destinations as [[alerts]], so none can be appended.", fix
-        ) from None
-    return text + gap + addition
+def _repo_filter(store: Store, path: str) -> str:
+    """Entries name a repository by its primary, so a worktree or a subfolder would match none."""
+    if path.startswith("*"):
+        return path
+    path = _absolute(path)
+    found = locate(path) if os.path.exists(path) and not _covers_a_repository(store, path) else None
+    # Dotfiles can make a repository of the home folder, and ~/work then still means ~/work.
+    if found is None or is_global(found.repo.path) or found.repo.path == os.path.realpath(path):
+        return path
+    err.say(f"guard: {escape(path)} is part of {escape(found.repo.path)}, so the filter names that.")
+    return found.repo.path
+
+
+def _covers_a_repository(store: Store, pattern: str) -> bool:
+    return any(covers(pattern, escape(baseline.repo.path)) for baseline in store.sound_repo_baselines())
+
+
+def _mention_idle_filters(store: Store, target: Target) -> None:
+    for pattern in target.destination.repos:
+        if not _covers_a_repository(store, pattern):
+            cause = f"{escape(pattern)}, a filter of {target.label}, covers no protected repository."
+            err.say(f"guard: {cause} See their paths with: guard status", "yellow")
+
+
+@command.command("remove", short_help="Remove a destination.")
+@click.argument("name")
+@yes_option
+def remove(name: str, yes: bool) -> None:
+    """Remove the destination called NAME from config.toml, and approve that. Comments stay.
+
+    The destination is told of its removal. `guard alerts list` shows the names.
+    """
+    from guard.cli.settings_review import show_settings_edit
+    from guard.protection.approval import Approval
+
+    sys.argv[1:] = [MASK if "://" in word else word for word in sys.argv[1:]]
+    store = Store()
+    approval = Approval(store, "alerts remove", yes=yes)
+    before, settings = _approved_file(store)
+    targets = targets_of(store, propose_settings(store, before, reread_sources=False))
+    indexes = [index for index, destination in enumerate(settings.alerts) if destination.enabled]
+    matches = [(t.label != name, i) for t, i in zip(targets, indexes, strict=True) if t.label.lower() == name.lower()]
+    if not matches and name.lower() == DEFAULT_DESKTOP.label and is_on_by_default(settings):
+        fix = 'Add an [[alerts]] table with type = "desktop" and enabled = false, then run: guard accept --settings'
+        raise UsageError(f"The desktop is on by default, and is not in {store.folders.settings_file}.", fix)
+    if not matches:
+        raise _no_such_destination(name)
+    text = without_table(before, min(matches)[1], store.folders.settings_file)
+    document = propose_settings(store, text, reread_sources=False)
+    show_settings_edit(store, document)
+    approval.confirm("Remove this destination?")
+    approve_settings(store, document, approval.key, "alerts remove", lambda: _write(store, before, document.text))
+    out.say("Removed it.", "green")
+
+
+def _no_such_destination(name: str) -> UsageError:
+    return UsageError(f"No destination is called {escape(name)}.", "List them with: guard alerts list")
+
+
+def _approved_file(store: Store) -> tuple[bytes, Settings]:
+    """Signing the edited file must not approve someone else's edit along with it."""
+    text = store.settings_on_disk()
+    settings = parse_settings(text, store.folders.settings_file)
+    note = unapproved_settings_note(store)
+    if note or settings != store.settings():  # the file may have been switched between two readings
+        raise RefusedError(
+            note or "The settings were edited.", "Approve or undo that edit first, then run the command again."
+        )
+    return text, settings
+
+
+def _write(store: Store, before: bytes, text: bytes) -> None:
+    if store.settings_on_disk() != before:
+        raise GuardError("The settings changed while you were being asked.", "Run the command again.")
+    # A link into a dotfiles folder stays a link. The file may hold a secret, so it becomes private.
+    write_durably(os.path.realpath(store.folders.settings_file), text)
 
 
 def _targets(store: Store) -> list[Target]:
@@ -171,6 +221,7 @@ def list_(as_json: bool) -> None:
         out.say(f"{target.describe()}: {_WHICH[severity]}" + (f" in {repos}" if repos else ""))
         for problem in problems:
             out.say(f"  {problem.cause} {problem.fix}", "yellow")
+        _mention_idle_filters(store, target)
     if not listed:
         out.say(f"Alerts have no destination. {_ADD_ONE}")
 
@@ -193,7 +244,7 @@ def test(name: str | None, as_json: bool) -> int:
         raise GuardError("Alerts have no destination.", _ADD_ONE)
     chosen = [target for target in targets if name is None or target.label.lower() == name.lower()]
     if not chosen:
-        raise UsageError(f"No destination is called {escape(name or '')}.", "List them with: guard alerts list")
+        raise _no_such_destination(name or "")
     with ThreadPoolExecutor(len(chosen)) as pool:
         results = list(zip(chosen, pool.map(lambda target: send_test(store, target), chosen), strict=True))
     is_ok = not any(error for _, error in results)

@@ -219,3 +219,80 @@ def test_variables_count_as_they_were_at_approval(lab, serve):
     assert not other.attempts and approved.url not in lab.settings.read_text()
     assert "approved as they stand" in lab.guard("accept", "--settings", "--yes").stdout
     assert "$HOOK holds another" in lab.guard("accept", "--settings", "--yes", env={"HOOK": other.url}).stdout
+
+
+def test_filter_given_as_a_worktree_or_subfolder_means_its_repository(lab, serve):
+    service = serve()
+    lab.protect()
+    (lab.main / "sub").mkdir()
+    paths = [lab.worktree, lab.main / "sub", lab.main.parent, lab.top / "absent"]
+    stderr = lab.guard("alerts", "add", "webhook", service.url, "--yes", *(f"--repo={p}" for p in paths)).stderr
+    repos = tomllib.loads(lab.settings.read_text())["alerts"][0]["repos"]
+    assert repos == [str(path) for path in (lab.main, lab.main, *paths[2:])]
+    for said in (stderr, lab.guard("alerts", "list").stderr):
+        assert said.count("covers no protected repository") == 1 and "absent, a filter" in said
+
+
+def test_destinations_own_url_in_the_repository_reaches_no_log_and_no_chat(lab, serve):
+    service, url = serve(), "http://127.0.0.1:9/plain-topic"
+    configure(lab, service.table() + f'\n[[alerts]]\ntype = "webhook"\nurl = "{url}"\nrepos = ["/elsewhere"]\n')
+    lab.protect()
+    with lab.watching():
+        lab.sh(f"git config notify.target {url}", lab.worktree)
+        text = service.wait_for("notify.target").text
+    assert "127.0.0.1:9/***" in text
+    assert "plain-topic" not in text + lab.guard("log", "--json").stdout + lab.watch_log.read_text()
+
+
+def test_commands_in_an_alert_on_the_global_config_work_where_it_says(lab, serve):
+    service = serve()
+    configure(lab, service.table())
+    lab.protect()
+    lab.sh("git config --global core.hooksPath /dev/null")
+    lab.guard("verify", status=1)
+    alert = service.wait_for("core.hookspath")
+    assert "Undo it, from any protected repository: guard restore" in alert.text
+    assert "/dev/null" in lab.guard("diff", alert.json["id"], cwd=lab.home).stdout
+    lab.guard("log", "-n", "10", cwd=lab.home)
+    assert "undid 1 finding" in lab.guard("restore").stdout
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_remove_keeps_every_comment_and_tells_the_destination(lab, serve, newline):
+    service = serve()
+    off = '[[alerts]]\ntype = "command"\ncommand = ["false"]\nenabled = false\n'
+    gone = f'[[alerts]] # a\n  # b\ntype = "webhook"\nurl = "{service.url}"\nrepos = [\n "/x#y", # c\n]\n'
+    kept = '\n# d\n[[alerts]]\ntype = "command"\ncommand = ["true"]\n'
+    lab.settings.write_bytes(f"{SETTINGS}{off}{gone}{kept}".replace("\n", newline).encode())
+    lab.protect()
+    lab.guard("alerts", "remove", "webhook", status=4)
+    lab.guard("alerts", "remove", "webhook", "--yes", cwd=lab.worktree, status=4)
+    assert "guard alerts list" in lab.guard("alerts", "remove", "other", "--yes", status=2).stderr
+    assert TOKEN not in lab.guard("alerts", "remove", "Webhook", "--yes").stdout
+    assert lab.settings.read_bytes().decode() == f"{SETTINGS}{off}# a\n  # b\n# c\n{kept}".replace("\n", newline)
+    assert names(lab) == ["command"] and "not in force" not in lab.guard("verify").stderr
+    with lab.watching():
+        service.wait_for("no more alerts to webhook")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'alerts = [{type = "command", command = ["true"]}]\n',
+        '[[alerts]]\ntype = "command"\ncommand = ["true", """\n[ x ]\n"""]\n',
+    ],
+)
+def test_remove_leaves_a_file_that_it_cannot_cut_cleanly(lab, text):
+    text = f"unattended_approval = true\n{text}"
+    lab.settings.write_text(text)
+    assert "with an editor" in lab.guard("alerts", "remove", "command", "--yes", status=2).stderr
+    assert lab.settings.read_text() == text
+
+
+def test_sender_without_a_watcher_masks_the_destinations_too(lab, serve):
+    service, url = serve(), "http://127.0.0.1:9/plain-topic"
+    configure(lab, service.table() + f'\n[[alerts]]\ntype = "webhook"\nurl = "{url}"\nrepos = ["/elsewhere"]\n')
+    lab.protect()
+    lab.sh(f"git config notify.target {url}", lab.worktree)
+    lab.guard("verify", status=1)
+    assert "plain-topic" not in json.dumps(service.wait_for("notify.target").json)
