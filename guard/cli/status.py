@@ -7,6 +7,7 @@ from guard.cli.common import json_option, out, print_json
 from guard.core.journal_text import count
 from guard.integrations.overview import overview
 from guard.integrations.service import how_to_start_watcher
+from guard.protection.inspection import require_store_in_sight
 from guard.store.store import Store
 from guard.system.terminal import wants_colour
 
@@ -23,7 +24,9 @@ def command(as_json: bool) -> None:
       guard status
       guard status --json | jq .watcher.running
     """
-    report = overview(Store())
+    store = Store()
+    require_store_in_sight(store)
+    report = overview(store)
     if as_json:
         print_json({"version": 1, **report})
         return

@@ -14,15 +14,17 @@ from guard.core.redact import escape
 from guard.core.shell import quote
 from guard.core.snapshot import Repo
 from guard.git.locate import is_git_dir
+from guard.protection.inspection import require_store_in_sight
+from guard.protection.workspace_records import Kind, Records
 from guard.store.store import Store
 from guard.workspaces.inventory import named, place_of
-from guard.workspaces.records import Kind, Records
 from guard.workspaces.wording import PRICES, age_in_words, preamble
 
 if TYPE_CHECKING:
     from guard.workspaces.survey import Survey
     from guard.workspaces.sweep import Verdict
 
+_MOST_NAMED = 8
 _STATE_STYLES = {"merged": "green", "unchanged": "green", "dirty": "yellow", "unpushed": "yellow", "unknown": "red"}
 
 _all_option = click.option("--all", "everything", is_flag=True, help="Every repository that guard knows.")
@@ -100,6 +102,7 @@ def _repos(store: Store, path: str, everything: bool) -> list[Repo]:
         return [place_of(store, path)[0]]
     if path != ".":
         raise UsageError("--all covers every repository, so it takes no PATH.", "Leave out one of the two.")
+    require_store_in_sight(store)
     known = [record.repo for record in Records(store).all()] + [each.repo for each in store.sound_repo_baselines()]
     return sorted({repo.git_dir: repo for repo in known if is_git_dir(repo.git_dir)}.values())
 
@@ -182,6 +185,9 @@ def collect_branch(name: str, branch: str, force: bool, as_json: bool) -> None:
     collected = collect(store, workspace, branch.strip(), force=force)
     if as_json:
         print_json({"version": 1, **collected._asdict()})
+    elif collected.behind:
+        ahead = count(collected.behind, "commit")
+        out.say(f"Nothing new: the primary's {escape(collected.branch)} has all of the clone's, and {ahead} more.")
     elif workspace.is_clone:
         large = f" and {count(collected.large_files, 'large file')}" * bool(collected.large_files)
         new_commits = count(collected.new_commits, "new commit")
@@ -204,8 +210,8 @@ def collect_branch(name: str, branch: str, force: bool, as_json: bool) -> None:
 def sweep_workspaces(path: str, everything: bool, min_age: str, pushed: bool, yes: bool, as_json: bool) -> int:
     """Show the workspaces that are clean, merged, unlocked, idle and old enough. With --yes, remove them.
 
-    Branches stay. Ignored files such as .env go to a trash folder for 14 days; dependency and build
-    folders are deleted.
+    Branches stay. Ignored files such as .env go to a trash folder for 14 days; dependency folders
+    and large build folders are named, and deleted.
 
     \b
     Examples:
@@ -244,6 +250,10 @@ def _show_verdicts(verdicts: list["Verdict"], again: str) -> None:
         verbs = ("Would prune", "Pruned") if found.state == "missing" else ("Would remove", "Removed")
         why = found.detail if found.state == "missing" else f"{found.state}, last changed {age_in_words(found.age)} ago"
         out.say(f"{verbs[verdict.removed]} {where}: {why}.")
+        if deleted := verdict.deleted:
+            more = f" and {len(deleted) - _MOST_NAMED} more, which --json lists" * (len(deleted) > _MOST_NAMED)
+            verb = "Deleted" if verdict.removed else "Would delete"
+            out.say(f"  {verb} for good: {', '.join(map(escape, deleted[:_MOST_NAMED]))}{more}")
         if verdict.trash:
             out.say(f"  Kept for {KEEP_DAYS} days: {escape(verdict.trash)}")
     if any(verdict.action == "would-remove" for verdict in verdicts):

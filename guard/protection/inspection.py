@@ -11,7 +11,7 @@ from guard.core.errors import NotProtectedError, RepositoryGoneError, Repository
 from guard.core.finding import Finding
 from guard.core.redact import escape
 from guard.core.shell import quote
-from guard.core.snapshot import Plan, Snapshot, is_within
+from guard.core.snapshot import Plan, Repo, Snapshot, is_within
 from guard.git import locate
 from guard.git.facts import RepoFacts
 from guard.git.locate import Location
@@ -19,6 +19,9 @@ from guard.git.places import Places
 from guard.git.reader import DigestCache, Lookout
 from guard.git.scan import capture_for_inspection
 from guard.store.store import USER, Store
+
+# `guard run` sets it to the store that its wall hides.
+HIDDEN_STORE_VARIABLE = "GUARD_HIDDEN_STORE"
 
 _SECOND_LOOK_SECONDS = 0.3
 _SECOND_LOOK_STEP = 0.05
@@ -123,11 +126,35 @@ def _claimed_by_protected_repository(store: Store, path: str, found: Location | 
     return None
 
 
+def require_store_in_sight(store: Store) -> None:
+    """Behind the wall the store looks empty, which says nothing about what is protected."""
+    if os.environ.get(HIDDEN_STORE_VARIABLE) == store.folders.data and not store.keys.exist():
+        raise NotProtectedError(
+            "This is inside `guard run`, which hides guard's store and watcher, so nothing can be checked from here.",
+            "Run the command outside it, or ask the user to.",
+        )
+
+
+def _not_protected(store: Store, repo: Repo) -> NotProtectedError:
+    from guard.protection.workspace_records import Records  # a clean check stays light
+
+    require_store_in_sight(store)
+    # To protect a clone would be to approve whatever its agent has put there.
+    if clone := Records(store).clone_at(repo.path):
+        primary = clone.repo.path
+        return NotProtectedError(
+            f"{escape(repo.path)} is a clone of {escape(primary)}. Its hooks and config are its agent's, "
+            "and guard does not check them.",
+            f"Check the primary with: guard verify {quote(primary)}",
+        )
+    return NotProtectedError(f"{escape(repo.path)} is not protected.", f"Run: guard protect {quote(repo.path)}")
+
+
 def baseline_at(store: Store, path: str) -> Baseline:
     repo = locate_or_fail(store, path).repo
     baseline = store.baseline(repo.id)
     if baseline is None:
-        raise NotProtectedError(f"{escape(repo.path)} is not protected.", f"Run: guard protect {quote(repo.path)}")
+        raise _not_protected(store, repo)
     return baseline
 
 

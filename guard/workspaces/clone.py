@@ -16,9 +16,9 @@ from guard.git.objects import duplicate_objects, link_or_copy, pack_without_old_
 from guard.git.trusted import git_in
 from guard.integrations.gate_placement import without_gate
 from guard.protection.inspection import Inspection
+from guard.protection.workspace_records import Record
 from guard.store.store import Store
 from guard.workspaces import tree
-from guard.workspaces.records import Record
 from guard.workspaces.trunk import Trunk
 
 # Keys about the primary's own layout and branches.

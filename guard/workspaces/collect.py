@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from guard.core.errors import GuardError, RefusedError, UsageError
+from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.core.shell import quote
 from guard.git.history import history_of
@@ -28,6 +29,7 @@ class Collected(NamedTuple):
     new_commits: int
     large_files: int
     left: list[str]  # what is still only in the clone, in words
+    behind: int = 0  # commits that the primary's branch has on top of the clone's
 
 
 def collect(store: Store, workspace: Workspace, branch: str, *, force: bool) -> Collected:
@@ -49,11 +51,16 @@ def collect(store: Store, workspace: Workspace, branch: str, *, force: bool) -> 
             raise UsageError(
                 f"The clone has no branch {escape(branch)}; it has: {escape(has[:200])}.", f"Run: {again} --branch NAME"
             )
-        if old and not force and history.beyond([old], [tip]):
+        behind = len(history.beyond([old], [tip])) if old and not force else 0
+        if old and behind and history.beyond([tip], [old]):
+            rename = f"git -C {quote(repo.path)} branch -m {quote(branch)} {quote(f'{branch}-{old[:7]}')}"
             raise RefusedError(
-                f"The primary's {escape(branch)} has commits that the clone's lacks, as after a rebase.",
-                f"To replace it, leaving the old commits in its reflog, run: {again} --branch {quote(branch)} --force",
+                f"The primary's {escape(branch)} has {count(behind, 'commit')} that the clone's lacks: "
+                "the clone was rebased, or both have gone on.",
+                f"To keep both, run `{rename}` and collect again. "
+                f"To replace it, leaving those only in its reflog, run: {again} --branch {quote(branch)} --force",
             )
+        tip = old if old and behind else tip
         new_commits = len(history.beyond([tip], known))
         unfetched = history.beyond(
             commits.tips().values(), [tip, *known, *commits.refs.under("refs/remotes/").values()]
@@ -67,7 +74,7 @@ def collect(store: Store, workspace: Workspace, branch: str, *, force: bool) -> 
             "The clone's history is cut short, and git will not cut the primary's.",
             "In the clone, run: guard run -- git fetch --unshallow",
         )
-    return Collected(branch, tip, new_commits, large_files, _left_in(workspace, commits, unfetched, trunk))
+    return Collected(branch, tip, new_commits, large_files, _left_in(workspace, commits, unfetched, trunk), behind)
 
 
 def _fetch(workspace: Workspace, source: str, refspec: str) -> None:

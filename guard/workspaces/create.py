@@ -12,11 +12,11 @@ from guard.core.snapshot import Repo
 from guard.git import locate
 from guard.git.run import GitError, run_sealed
 from guard.git.trusted import git_in
+from guard.protection.workspace_records import Kind, Record, Records, birth_text, new_token, put_token
 from guard.store.store import Store
 from guard.workspaces import tree
 from guard.workspaces.clone import borrowed_folder, make_clone, release_borrowed
 from guard.workspaces.inventory import Workspace, require_clean, workspace_lock
-from guard.workspaces.records import Kind, Record, Records
 from guard.workspaces.trunk import Trunk, trunk_of
 
 _MAX_NAME_BYTES = 100
@@ -43,7 +43,8 @@ def create(
     asked_in = Repo(here.git_dir, here.path) if here and not here.is_clone else repo
     commit, base_ref = _resolve(asked_in, base) if base else _tip_of(trunk)
     borrowed = borrowed_folder(repo) if kind == "reference" else ""
-    record = Record(repo, name, kind, path, branch, commit, base_ref, read_only, borrowed)
+    record = Record(repo, name, kind, path, branch, commit, base_ref, read_only, borrowed, new_token())
+    record = record._replace(repo_identity=locate.identity_of(repo.git_dir))
 
     with ExitStack() as undo, ExitStack() as lock:
         lock.enter_context(workspace_lock(store, repo))
@@ -104,7 +105,8 @@ def _claim(records: Records, record: Record, trunk: Trunk, undo: ExitStack) -> N
             f"Git still lists a worktree at {escape(path)}, whose folder has gone.",
             "Choose another name, or run: guard workspace sweep --min-age 0 --yes",
         )
-    in_clones = (r.branch for r in records.of(repo) if r.kind != "worktree" and os.path.lexists(r.path))
+    clones = (r for r in records.of(repo) if r.kind != "worktree" and not r.is_displaced)
+    in_clones = (clone.branch for clone in clones if os.path.lexists(clone.path))
     for taken in (*(name.removeprefix("refs/heads/") for name in trunk.refs.under("refs/heads/")), *in_clones):
         # Git cannot keep both `fix` and `fix/one`.
         if f"{taken}/".startswith(f"{record.branch}/") or record.branch.startswith(f"{taken}/"):
@@ -113,13 +115,17 @@ def _claim(records: Records, record: Record, trunk: Trunk, undo: ExitStack) -> N
                 f"Name another with --branch (and --base {quote(taken)} to go on from it), or delete it.",
             )
     os.mkdir(path)
-    undo.callback(records.forget, path)
+    undo.callback(records.forget, record)
     undo.callback(tree.discard, path)
     if record.borrowed:
         undo.callback(tree.delete, record.borrowed)
-    if earlier := records.at(path):
+    if earlier := records.made_at(path):
         release_borrowed(earlier)
-    records.save(record)
+        records.forget(earlier)
+    if record.kind != "worktree":
+        os.mkdir(f"{path}/.git")
+        put_token(f"{path}/.git", record.token)
+    records.save(record._replace(birth=birth_text(path)))
 
 
 def _add_worktree(record: Record, undo: ExitStack) -> None:
@@ -132,19 +138,24 @@ def _add_worktree(record: Record, undo: ExitStack) -> None:
     for attempt in range(1, _ATTEMPTS + 1):
         try:
             git_in(repo, "worktree", "add", "--quiet", record.path, record.branch)
-            return
+            break
         except GitError as error:
             # Git reads every other worktree's files, and dies on one that is being written.
             lost_a_race = re.search(r"failed to read \S*worktrees/|Invalid path '.*/worktrees/", error.cause)
             if attempt == _ATTEMPTS or not lost_a_race or os.path.lexists(f"{record.path}/.git"):
                 raise GitError(error.cause, "Nothing was created. Mend that, then run the command again.") from None
             time.sleep(0.02 * attempt)
+    for admin_dir in _admin_dirs(record):
+        put_token(admin_dir, record.token)
+
+
+def _admin_dirs(record: Record) -> list[str]:
+    return [admin for admin, path in locate.linked_worktrees(record.repo.git_dir).items() if path == record.path]
 
 
 def _unregister(record: Record) -> None:
-    for admin_dir, path in locate.linked_worktrees(record.repo.git_dir).items():
-        if path == record.path:
-            tree.discard_admin_dir(admin_dir)
+    for admin_dir in _admin_dirs(record):
+        tree.discard_admin_dir(admin_dir)
 
 
 def _delete_branch(record: Record) -> None:

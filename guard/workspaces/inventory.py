@@ -10,10 +10,10 @@ from guard.core.redact import escape
 from guard.core.shell import quote
 from guard.core.snapshot import Repo
 from guard.git import locate
-from guard.protection.inspection import Inspection, locate_or_fail, user_baseline
+from guard.protection.inspection import Inspection, locate_or_fail, require_store_in_sight, user_baseline
 from guard.protection.verify import verify
+from guard.protection.workspace_records import Record, Records, token_in
 from guard.store.store import Store
-from guard.workspaces.records import Record, Records
 
 _LOCK_PATIENCE_SECONDS = 600
 
@@ -38,6 +38,11 @@ class Workspace(NamedTuple):
     def is_missing(self) -> bool:
         return not os.path.lexists(self.path)
 
+    @property
+    def is_remembered(self) -> bool:
+        """Whether it is the very one that guard made, or ran a writer in."""
+        return bool(self.record.token) and token_in(self.git_dir) == self.record.token
+
     def require_intact(self) -> None:
         dot_git = f"{self.path}/.git"
         if self.is_clone:
@@ -47,6 +52,23 @@ class Workspace(NamedTuple):
         if not is_intact:
             raise GuardError(
                 f"{escape(dot_git)} is gone or leads elsewhere.", "Look at that folder by hand, without running git."
+            )
+        if self.is_clone and not self.is_remembered:
+            raise GuardError(
+                f"{escape(dot_git)} is not the git directory that guard made there.",
+                "guard leaves that folder alone. Move it to another path, or delete it.",
+            )
+        if self.record.borrowed:
+            self._require_lender()
+
+    def _require_lender(self) -> None:
+        borrowed, alternates = self.record.borrowed, ".git/objects/info/alternates"
+        lender = locate.pointer_text(f"{self.path}/{alternates}").strip()
+        if os.path.basename(lender) == os.path.basename(borrowed) and not os.path.isdir(lender):
+            # Behind the wall, since that file may be a link that the agent has left.
+            mend = f"echo {quote(borrowed)} | guard run -- tee {alternates}"
+            raise GuardError(
+                f"It borrows objects from where the primary used to be. In {escape(self.path)}, run `{mend}`."
             )
 
 
@@ -59,19 +81,21 @@ def _clone(record: Record) -> Workspace:
     return Workspace(record, f"{record.path}/.git")
 
 
-def _worktree(repo: Repo, admin_dir: str, path: str, record: Record | None) -> Workspace:
-    if record is None or record.kind != "worktree" or record.repo.git_dir != repo.git_dir:
-        record = Record(repo, os.path.basename(path), "worktree", path)
-    return Workspace(record, admin_dir)
+def _worktree(records: Records, repo: Repo, admin_dir: str, path: str) -> Workspace:
+    record = records.of_worktree(admin_dir) or Record(repo, os.path.basename(path), "worktree", path)
+    return Workspace(record._replace(repo=repo, path=path), admin_dir)
 
 
 def workspaces_of(store: Store, repo: Repo) -> list[Workspace]:
     """Its clones, and all its linked worktrees, whoever made them."""
-    records = {record.path: record for record in Records(store).of(repo)}
-    found = [_clone(record) for record in records.values() if record.kind != "worktree"]
+    records = Records(store)
+    found = [_clone(record) for record in records.of(repo) if record.kind != "worktree" and not record.is_displaced]
     for admin_dir, path in locate.linked_worktrees(repo.git_dir).items():
         if path and not os.path.islink(admin_dir):
-            found.append(_worktree(repo, admin_dir, path, records.get(path)))
+            found.append(_worktree(records, repo, admin_dir, path))
+    # A worktree that has taken the path of a deleted clone may have been deleted too.
+    worktrees = {workspace.path for workspace in found if not workspace.is_clone}
+    found = [each for each in found if not (each.is_clone and each.is_missing and each.path in worktrees)]
     return sorted(found, key=lambda workspace: workspace.path)
 
 
@@ -88,17 +112,18 @@ def named(store: Store, repo: Repo, name: str) -> Workspace:
 
 def place_of(store: Store, path: str) -> tuple[Repo, Workspace | None]:
     """The repository that a path belongs to, and the workspace unless it lies in the primary."""
+    require_store_in_sight(store)
     records, folder = Records(store), os.path.realpath(path)
     # Records come first: an agent can make its clone look like a worktree, where no wall is built.
     while folder != "/":
-        if (record := records.at(folder)) and record.kind != "worktree":
+        if record := records.clone_at(folder):
             return _present(record.repo), _clone(record)
         folder = os.path.dirname(folder)
     location = locate_or_fail(store, path)
     repo = _present(location.repo)
     for admin_dir, checkout in locate.linked_worktrees(repo.git_dir).items():
         if location.linked and checkout == location.checkout:
-            return repo, _worktree(repo, admin_dir, checkout, records.at(checkout))
+            return repo, _worktree(records, repo, admin_dir, checkout)
     return repo, None
 
 
@@ -106,7 +131,7 @@ def _present(repo: Repo) -> Repo:
     if not locate.is_git_dir(repo.git_dir):
         raise RepositoryGoneError(
             f"The repository {escape(repo.path)} is gone: it was moved or deleted, or its volume is not mounted.",
-            "Put it back at that path.",
+            "If it moved, run `guard protect` there. Otherwise put it back.",
         )
     return repo
 

@@ -13,6 +13,7 @@ from guard.core.shell import quote
 from guard.core.snapshot import Repo, is_within
 from guard.git.trusted import own_environment
 from guard.git.view import global_config_files, read_config
+from guard.protection.inspection import HIDDEN_STORE_VARIABLE
 from guard.store.store import Store
 from guard.system.files import make_private_folder
 from guard.workspaces import allowances
@@ -60,6 +61,7 @@ def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
         withheld = hidden_variables(store.settings())
         environment = {name: value for name, value in environment.items() if name not in withheld}
         environment |= {name: "/tmp" for name in ("TMP", "TEMP") if name in environment} | {"TMPDIR": "/tmp"}
+        environment[HIDDEN_STORE_VARIABLE] = store.folders.data
         run_confined(bubblewrap, wall, request.command, environment)
     if needs_wall:
         shown = " ".join(map(quote, safe_argv(request.command[:8])))[:200]

@@ -9,6 +9,7 @@ from guard.git import locate
 from guard.git.history import history_of
 from guard.git.objects import link_or_copy, take_large_files
 from guard.git.run import GitError
+from guard.protection.workspace_records import Records
 from guard.store.store import Store
 from guard.system.files import make_private_folder
 from guard.workspaces import tree
@@ -16,9 +17,8 @@ from guard.workspaces.clone import release_borrowed
 from guard.workspaces.commits import FETCHED, Commits, commits_of
 from guard.workspaces.dependents import Dependents
 from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
-from guard.workspaces.records import Records
 from guard.workspaces.survey import Survey, occupants_of
-from guard.workspaces.trash import Trash, is_rebuilt, keep_copies
+from guard.workspaces.trash import Trash, keep_copies, sort_ignored
 from guard.workspaces.trunk import Trunk
 from guard.workspaces.work import work_in
 
@@ -34,16 +34,19 @@ class Removal:
         self._store, self._repo = store, repo
 
     def recover(self) -> None:
-        """Puts back what an interrupted sweep had set aside, and forgets worktrees that git has removed."""
+        """Puts back what an interrupted sweep had set aside, and forgets workspaces that are no more."""
         records = Records(self._store)
         with workspace_lock(self._store, self._repo):
             workspaces = workspaces_of(self._store, self._repo)
             for workspace in workspaces:
                 if workspace.is_missing and os.path.lexists(aside := tree.aside(workspace.path, BEING_CHECKED)):
                     os.rename(aside, workspace.path)
+            tokens = {workspace.record.token for workspace in workspaces}
             for record in records.of(self._repo):
-                if not os.path.lexists(record.path) and all(record.path != each.path for each in workspaces):
-                    records.forget(record.path)
+                # A worktree that is being made has a folder, but no token yet.
+                if record.token not in tokens and (record.kind != "worktree" or not os.path.lexists(record.path)):
+                    release_borrowed(record)
+                    records.forget(record)
 
     def remove(self, found: Survey, trunk: Trunk) -> str:
         """Returns the entry in the trash, or "" if there was nothing to keep."""
@@ -90,8 +93,7 @@ class Removal:
                 raise ChangedError
             if tree.measure(aside).stamp != found.tree.stamp or commits_of(moved) != found.commits:
                 raise ChangedError
-            kept = [ignored for ignored in found.work.ignored if not is_rebuilt(ignored)]
-            keep_copies(aside, kept + found.work.filtered, f"{entry}/files")
+            keep_copies(aside, sort_ignored(aside, found.work.ignored).kept + found.work.filtered, f"{entry}/files")
             tree.delete(doomed := tree.aside(path, "deleting"))
             os.rename(aside, doomed)
             undo.pop_all()
@@ -121,5 +123,4 @@ class Removal:
             release_borrowed(record)
         elif record.borrowed:
             tree.delete(record.borrowed)
-        if records.at(record.path) == record and workspace.is_missing:
-            records.forget(record.path)
+        records.forget(record)

@@ -21,6 +21,7 @@ from guard.workspaces.dependents import Dependents
 from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
 from guard.workspaces.removal import BEING_CHECKED, ChangedError, Removal
 from guard.workspaces.survey import Survey, mounts_in, occupants_of, survey
+from guard.workspaces.trash import sort_ignored
 from guard.workspaces.trunk import Trunk, trunk_of
 from guard.workspaces.work import work_left_in
 
@@ -31,6 +32,7 @@ class Verdict(NamedTuple):
     removed: bool = False
     trash: str = ""  # where something of it was put
     failed: bool = False
+    deleted: tuple[str, ...] = ()  # ignored folders that do not go to the trash
 
     @property
     def action(self) -> str:
@@ -38,7 +40,7 @@ class Verdict(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         outcome = {"action": self.action, "reason": self.kept_because or None, "trash": self.trash or None}
-        return self.survey.to_json() | outcome
+        return self.survey.to_json() | outcome | {"deleted": self.deleted}
 
 
 class _Judge:
@@ -53,7 +55,10 @@ class _Judge:
     def judge(self, workspace: Workspace, trunk: Trunk, occupants: list[str]) -> Verdict:
         found = survey(workspace, trunk, occupants)
         try:
-            return Verdict(found, self._reason_to_keep(found, trunk))
+            if reason := self._reason_to_keep(found, trunk):
+                return Verdict(found, reason)
+            ignored = sort_ignored(workspace.path, found.work.ignored if found.work else ())
+            return Verdict(found, deleted=tuple(ignored.deleted))
         except (GuardError, OSError) as error:
             return Verdict(found, f"it cannot be checked: {_describe(error)}")
 
@@ -127,7 +132,8 @@ def _private_ignores(git_dir: str) -> set[object]:
     return {*chain(*patterns), *by_key(read_config(f"{git_dir}/config")).get("core.excludesfile", ())}
 
 
-def _carry_out(store: Store, repo: Repo, found: Survey, trunk: Trunk) -> Verdict:
+def _carry_out(store: Store, repo: Repo, verdict: Verdict, trunk: Trunk) -> Verdict:
+    found = verdict.survey
     try:
         trash = Removal(store, repo).remove(found, trunk)
     except ChangedError:
@@ -139,7 +145,7 @@ def _carry_out(store: Store, repo: Repo, found: Survey, trunk: Trunk) -> Verdict
             trash
         )
         store.journal.append("sweep", repo=escape(repo.path), detail=escape(detail))
-    return Verdict(found, removed=True, trash=trash)
+    return verdict._replace(removed=True, trash=trash)
 
 
 def sweep(store: Store, repo: Repo, *, min_age: float, pushed: bool, remove: bool) -> list[Verdict]:
@@ -156,5 +162,5 @@ def sweep(store: Store, repo: Repo, *, min_age: float, pushed: bool, remove: boo
         for workspace in workspaces:
             verdict = judge.judge(workspace, trunk, occupants[workspace.path])
             goes = remove and not verdict.kept_because
-            verdicts.append(_carry_out(store, repo, verdict.survey, trunk) if goes else verdict)
+            verdicts.append(_carry_out(store, repo, verdict, trunk) if goes else verdict)
     return verdicts[::-1]

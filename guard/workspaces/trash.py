@@ -4,7 +4,8 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from guard.git.objects import link_or_copy
 from guard.store.store import Store
@@ -12,6 +13,7 @@ from guard.system.files import make_private_folder, names_in
 from guard.workspaces import tree
 
 KEEP_DAYS = 14
+_SMALL_BYTES = 10_000_000
 _TIME_FORMAT = "%Y%m%dT%H%M%SZ"
 
 # Only tools write these, wherever they lie.
@@ -20,14 +22,47 @@ _TOOLS_FOLDERS = frozenset({
     ".ruff_cache", ".next", ".nuxt", ".svelte-kit", ".turbo", ".parcel-cache", ".dart_tool", ".stack-work",
     ".zig-cache",
 })  # fmt: skip
-# People use these names too, so the folder as a whole must be ignored.
+# People use these names too, so the folder must be ignored as a whole, and large.
 _BUILD_FOLDERS = frozenset({"build", "_build", ".build", "dist", "target", "venv", ".gradle", "Pods", "DerivedData"})
 
 
-def is_rebuilt(ignored: str) -> bool:
-    """Whether an ignored path, as `git status` lists it, is a dependency or build folder, or in one."""
-    *folders, name = ignored.split("/")
-    return not _TOOLS_FOLDERS.isdisjoint(folders) or (not name and folders[-1] in _BUILD_FOLDERS)
+class Ignored(NamedTuple):
+    kept: list[str]  # files and links
+    deleted: list[str]  # dependency and build folders; first those in which a person may have written
+
+
+def sort_ignored(top: str, ignored: Iterable[str]) -> Ignored:
+    """Which of the ignored paths, as `git status` lists them, go to the trash."""
+    kept, builds, tools = list[str](), list[str](), set[str]()
+    for listed in ignored:
+        *folders, name = listed.split("/")
+        path = listed.rstrip("/")
+        if depth := next((depth for depth, folder in enumerate(folders, 1) if folder in _TOOLS_FOLDERS), 0):
+            tools.add("/".join(folders[:depth]) + "/")
+        elif not name and folders[-1] in _BUILD_FOLDERS and tree.measure(f"{top}/{path}").size >= _SMALL_BYTES:
+            builds.append(listed)
+            kept += (file for file in _files_in(top, path, set()) if _holds_secrets(file))
+        else:
+            kept += _files_in(top, path, tools)
+    return Ignored(kept, sorted(builds) + sorted(tools))
+
+
+def _holds_secrets(path: str) -> bool:
+    return path.endswith(".env") or "/.env" in path
+
+
+def _files_in(top: str, start: str, passed_over: set[str]) -> Iterator[str]:
+    """Adds to `passed_over` the tools' folders, which it does not enter."""
+    pending = [start]
+    while pending:
+        path = pending.pop()
+        mode = os.lstat(f"{top}/{path}").st_mode
+        if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+            yield path
+        elif stat.S_ISDIR(mode) and os.path.basename(path) in _TOOLS_FOLDERS:
+            passed_over.add(path + "/")
+        elif stat.S_ISDIR(mode):
+            pending += (f"{path}/{name}" for name in os.listdir(f"{top}/{path}"))
 
 
 class Trash:
@@ -51,14 +86,8 @@ class Trash:
 
 def keep_copies(top: str, paths: Iterable[str], destination: str) -> None:
     """The originals stay, so that a full disk loses nothing."""
-    pending = [path.rstrip("/") for path in paths]
-    while pending:
-        path = pending.pop()
-        source, copy = f"{top}/{path}", f"{destination}/{path}"
-        mode = os.lstat(source).st_mode
-        if stat.S_ISDIR(mode):
-            if os.path.basename(path) not in _TOOLS_FOLDERS:
-                pending += (f"{path}/{name}" for name in os.listdir(source))
-        elif (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) and not os.path.lexists(copy):
-            make_private_folder(os.path.dirname(copy))
-            link_or_copy(source, copy)
+    for path in paths:
+        for file in _files_in(top, path, set()):
+            if not os.path.lexists(copy := f"{destination}/{file}"):
+                make_private_folder(os.path.dirname(copy))
+                link_or_copy(f"{top}/{file}", copy)

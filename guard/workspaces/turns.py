@@ -7,16 +7,19 @@ from guard.core.errors import GuardError, RefusedError
 from guard.core.redact import escape
 from guard.core.shell import quote
 from guard.core.snapshot import Repo
+from guard.git import locate
+from guard.protection.approval import agent_calling
+from guard.protection.workspace_records import Records, new_token, put_token
 from guard.store.store import Store
 from guard.workspaces.commits import commits_of, progress_of
 from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
-from guard.workspaces.records import Records
 from guard.workspaces.runs import Run, Runs
 from guard.workspaces.trunk import Trunk, trunk_of
 from guard.workspaces.work import work_in
 
 _SHORTEST_WAIT_SECONDS = 0.1
 _RESTING_SHARE = 20
+_QUEUE = "To queue, add --wait."
 _READERS = "Readers are always let in: add --read-only."
 
 
@@ -29,19 +32,35 @@ def _taken_by_run(run: Run, fix: str) -> RefusedError:
     return _taken(f"{run.describe()} {doing} in {escape(run.workspace)} ({escape(run.path)})", fix)
 
 
-def _taken_by_workspace(workspace: Workspace, why: str) -> RefusedError:
-    drop = "rm -r" if workspace.is_clone else f"git -C {quote(workspace.record.repo.path)} worktree remove"
-    return _taken(
-        f"the workspace {escape(workspace.record.name)} ({escape(workspace.path)}) {why}",
-        f"Merge its work and fetch, or drop it with `{drop} {quote(workspace.path)}`.",
-    )
+def _taken_by_workspace(store: Store, workspace: Workspace, why: str, *advice: str) -> RefusedError:
+    record, path = workspace.record, quote(workspace.path)
+    if agent_calling(store):
+        # An agent runs the command that it is shown, and this work is another's.
+        fix = "That work is not yours to merge or remove: wait until it is merged, or ask the user."
+    elif workspace.is_clone:
+        fix = (
+            f"Get its commits with `guard workspace collect {quote(record.name)}`, then merge them and fetch. "
+            f"Or drop it with `rm -rf {path}`, which loses for good all that is not collected or pushed."
+        )
+    else:
+        fix = (
+            f"Merge its work and fetch. Or drop it with `git -C {quote(record.repo.path)} worktree remove --force "
+            f"{path}`, which keeps its branch and loses for good all that is not committed there."
+        )
+    return _taken(f"the workspace {escape(record.name)} ({escape(workspace.path)}) {why}", " ".join((fix, *advice)))
 
 
 def _writers(store: Store, repo: Repo) -> list[Workspace]:
-    """A worktree that guard neither made nor ran in may be a person's, and holds no turn."""
+    """What guard neither made nor ran in may be a person's, and holds no turn."""
+    return [w for w in workspaces_of(store, repo) if w.is_remembered and not w.is_missing and not w.record.read_only]
+
+
+def _remember(store: Store, worktree: Workspace) -> None:
     records = Records(store)
-    present = (w for w in workspaces_of(store, repo) if not w.is_missing and not w.record.read_only)
-    return [workspace for workspace in present if records.at(workspace.path) == workspace.record]
+    if not records.of_worktree(worktree.git_dir):
+        identity = locate.identity_of(worktree.common_dir)
+        records.save(record := worktree.record._replace(token=new_token(), repo_identity=identity))
+        put_token(worktree.git_dir, record.token)
 
 
 def _why_unfinished(workspace: Workspace, trunk: Trunk, *, commits_only: bool) -> str:
@@ -66,15 +85,14 @@ def require_turn_for_new_workspace(store: Store, repo: Repo, trunk: Trunk) -> No
             raise _taken_by_run(run, "Try again when its work is merged or dropped.")
     for workspace in _writers(store, repo):
         if why := _why_unfinished(workspace, trunk, commits_only=False):
-            raise _taken_by_workspace(workspace, why)
+            raise _taken_by_workspace(store, workspace, why)
 
 
 def _obstacle(store: Store, repo: Repo, own: Workspace, run: Run) -> RefusedError | None:
     others = [other for other in Runs(store, repo).alive() if other.pid != run.pid]
-    queue = "To queue, add --wait."
     for other in others:
         if other.role == "writer":
-            return _taken_by_run(other, queue)
+            return _taken_by_run(other, _QUEUE)
     waiting = [other for other in others if other.role == "waiting" and other.since < run.since]
     rivals = [workspace for workspace in _writers(store, repo) if workspace.path != own.path]
     if waiting or rivals:
@@ -84,15 +102,15 @@ def _obstacle(store: Store, repo: Repo, own: Workspace, run: Run) -> RefusedErro
             rivals, waiting = [], [other for other in waiting if other.path == own.path]
         for workspace in rivals:
             if why := _why_unfinished(workspace, trunk, commits_only=True):
-                return _taken_by_workspace(workspace, why)
-    return _taken_by_run(waiting[0], queue) if waiting else None
+                return _taken_by_workspace(store, workspace, why, _QUEUE)
+    return _taken_by_run(waiting[0], _QUEUE) if waiting else None
 
 
 def take_turn(
     store: Store, repo: Repo, workspace: Workspace | None, run: Run, *, wait: bool, say: Callable[[str], None]
 ) -> None:
     """The turn lasts as long as this process."""
-    runs, records, said = Runs(store, repo), Records(store), ""
+    runs, said = Runs(store, repo), ""
     while True:
         with workspace_lock(store, repo):
             started, obstacle = time.monotonic(), None
@@ -101,8 +119,8 @@ def take_turn(
             baseline = store.baseline(repo.id)
             if workspace and run.role == "writer" and baseline and baseline.policy.writers == "one":
                 obstacle = _obstacle(store, repo, workspace, run)
-                if not obstacle and records.at(workspace.path) != workspace.record:
-                    records.save(workspace.record)
+                if not obstacle and not workspace.is_clone:
+                    _remember(store, workspace)
             if obstacle and not wait:
                 raise obstacle
             runs.note(run._replace(role="waiting") if obstacle else run)

@@ -159,6 +159,19 @@ def test_collect_replaces_a_rebased_branch_only_when_forced(protected):
     assert git(protected, "rev-parse fix fix@{1}").split() == [git(protected, "rev-parse HEAD", clone), first]
 
 
+def test_collect_keeps_a_reviewers_commit(protected):
+    commit(protected, clone := new(protected, "fix", "reference"))
+    protected.guard("workspace", "collect", "fix")
+    protected.sh("git switch -q fix")
+    review = commit(protected, protected.main, "review")
+    assert "Nothing new" in protected.guard("workspace", "collect", "fix").stdout
+    assert git(protected, "rev-parse fix") == review
+    later = commit(protected, clone, "later")
+    protected.sh(protected.guard("workspace", "collect", "fix", status=4).stderr.split("`")[1])
+    protected.guard("workspace", "collect", "fix")
+    assert git(protected, f"rev-parse fix fix-{review[:7]}").split() == [later, review]
+
+
 def test_collect_never_moves_a_branch_that_is_checked_out(protected):
     clone = new(protected, "fix", "reference")
     before = git(protected, "rev-parse main")

@@ -220,7 +220,7 @@ def test_ignored_files_go_to_the_trash_for_a_fortnight_and_dependencies_do_not(l
     lab.sh(script, path)
     trash = Path(sweep(lab)["fix"]["trash"])
     kept = lab.sh("find . ! -type d | sort", trash / "files").stdout.split()
-    assert kept == ["./.env", "./deps/lib/.env", "./local/db", "./local/link", "./tools/dist/a.log"]
+    assert kept == ["./.env", "./build/out", "./deps/lib/.env", "./local/db", "./local/link", "./tools/dist/a.log"]
     assert (trash / "files/.env").read_text() == "TOKEN=1\n" and trash.stat().st_mode & 0o077 == 0
     assert (lab.main / "file").exists()
     for days, stays in ((13, True), (15, False)):
@@ -228,6 +228,22 @@ def test_ignored_files_go_to_the_trash_for_a_fortnight_and_dependencies_do_not(l
         trash = trash.rename(trash.with_name(f"{stamp}-fix"))
         sweep(lab)
         assert trash.exists() == stays
+
+
+def test_only_a_large_build_folder_is_deleted_and_it_is_named_first(lab):
+    lab.sh(IGNORES)
+    script = """
+        mkdir -p src/build build/deep node_modules/x local/node_modules; head -c 11000000 /dev/urandom > build/big
+        touch src/build/gen.py src/build/.env build/deep/.env.local build/prod.env node_modules/x/.env
+        touch local/node_modules/y
+    """
+    lab.sh(script, new(lab, "fix"))
+    shown = lab.guard("workspace", "sweep", "--min-age", "0").stdout
+    assert "Would delete for good: build/, local/node_modules/, node_modules/\n" in shown
+    swept = sweep(lab)["fix"]
+    assert swept["deleted"] == ["build/", "local/node_modules/", "node_modules/"]
+    kept = lab.sh("find . ! -type d", Path(swept["trash"], "files")).stdout.split()
+    assert sorted(kept) == ["./build/deep/.env.local", "./build/prod.env", "./src/build/.env", "./src/build/gen.py"]
 
 
 def test_what_a_filter_leaves_out_of_a_commit_goes_to_the_trash(lab):

@@ -44,9 +44,21 @@ def test_a_workspace_holds_the_turn_until_its_work_is_merged(one, kind):
 
 @pytest.mark.parametrize("kind", ["worktree", "reference"])
 def test_dropping_a_workspace_as_the_refusal_says_frees_the_turn(one, kind):
-    commit(one, new(one, "first", kind))
-    one.sh(one.guard("workspace", "new", "next", status=4).stderr.split("`")[1])
+    commit(one, path := new(one, "first", kind))
+    (path / "notes").touch()
+    refusal = one.guard("workspace", "new", "next", status=4).stderr
+    assert "loses for good" in refusal and ("`guard workspace collect first`" in refusal) == (kind != "worktree")
+    one.sh(refusal.split("`")[-2])
     assert new(one, "next").exists()
+
+
+@pytest.mark.parametrize("kind", ["worktree", "reference"])
+def test_a_refused_agent_is_shown_no_command_that_destroys_anothers_work(one, kind):
+    commit(one, new(one, "first", kind))
+    for command in (("workspace", "new", "next"), ("run", "true")):
+        refusal = one.guard(*command, cwd=one.second, env={"AI_AGENT": "robot"}, status=4).stderr
+        assert "ask the user" in refusal and "`" not in refusal
+        assert ("--wait" in refusal) == ("run" in command)
 
 
 def test_of_eight_at_once_exactly_one_gets_the_turn(one):
