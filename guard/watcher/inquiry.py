@@ -11,7 +11,7 @@ from guard.core.writer import Writer
 from guard.protection.inspection import Inspection
 from guard.protection.verdicts import with_owner_worktrees
 from guard.watcher.events import Event
-from guard.writers.attribution import Arrival, Attribution
+from guard.writers.attribution import Arrival, Attribution, may_be_gits
 from guard.writers.spool import Spool
 from guard.writers.witness_link import WitnessLink
 
@@ -87,7 +87,7 @@ class Inquiry:
         """By fingerprint."""
         baseline, snapshot, _, facts = inspection
         baseline = with_owner_worktrees(baseline, self._baselines)
-        traces = self._spool.traces() if any(finding.key is not None for finding in findings) else []
+        traces = self._spool.traces() if any(map(may_be_gits, findings)) else []
         attribution = Attribution(baseline, snapshot, facts, agent_processes, traces, self._witness.sightings())
         writes: dict[str, list[float]] = {}
         with self._lock:
