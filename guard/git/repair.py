@@ -85,11 +85,22 @@ class Repair:
         writes = sorted((entry.role != "gate", path) for path, entry in plan.items() if entry)
         for path in removals + [path for _, path in writes]:
             try:
+                if plan[path] and path.startswith("/"):
+                    self._make_parents_in_primary(path)
                 with self._writable_parent(path, plan), opened_parent(self._repo.absolute(path)) as folder:
                     self._put(path, plan[path], folder)
             except Exception as error:
                 if not (plan[path] is None and isinstance(error, FileNotFoundError)):
                     self.failed[path] = error
+
+    def _make_parents_in_primary(self, path: str) -> None:
+        """`git clean` takes the folder above an ignored hooks folder too. The checkout itself is never recreated."""
+        parent = os.path.dirname(path)
+        is_in_primary = self._repo.git_dir and self._repo.primary and parent.startswith(self._repo.primary + "/")
+        if is_in_primary and not os.path.lexists(parent) and not self._current.worktree_holding(parent):
+            self._make_parents_in_primary(parent)
+            with opened_parent(parent) as above:
+                os.mkdir(os.path.basename(parent), dir_fd=above)
 
     @contextmanager
     def _writable_parent(self, path: str, plan: Plan) -> Iterator[None]:

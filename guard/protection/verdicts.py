@@ -34,7 +34,11 @@ def group_verdicts(judged: Iterable[tuple[Finding, Writer, Action]]) -> list[Ver
     for finding, writer, action in judged:
         action = "alerted" if action == "reverted" and not finding.revertible else action
         place = (writer.origin, writer.confidence, writer.worktree, writer.agent, action)
-        verdicts.setdefault(place, Verdict([], writer, action)).findings.append(finding)
+        verdict = verdicts.setdefault(place, Verdict([], writer, action))
+        verdict.findings.append(finding)
+        if writer.argv != verdict.writer.argv:
+            note = verdict.writer.note or writer.note or "Other commands from there made some of these changes."
+            verdicts[place] = verdict._replace(writer=verdict.writer._replace(note=note))
     return _as_one_install(list(verdicts.values()))
 
 
@@ -86,6 +90,9 @@ def _by_evidence(store: Store, incident: str) -> Writer | None:
 
 def writers_of(store: Store, inspection: Inspection) -> dict[str, Writer]:
     """By fingerprint. With no watcher to have seen a change, git's traces may still tell."""
+    from guard.alerts.destinations import conceal_destinations  # a clean check reads no settings
+
+    conceal_destinations(store)
     baseline, snapshot, findings, facts = inspection
     known = load_open_findings(store, baseline.repo)
     by_incident = {found.incident: found.writer for found in known.values()}

@@ -20,6 +20,8 @@ from guard.writers.traces import Trace
 
 # An event reaches the watcher later than the write, and a file's time is coarse.
 _SLACK_SECONDS = 0.1
+# Each version of a config costs a git process, and a revert is waiting.
+_MAX_WEIGHED = 6
 
 
 class Arrival(NamedTuple):
@@ -54,6 +56,7 @@ class Attribution:
         self._repo, self._snapshot, self._facts = baseline.repo, snapshot, facts
         self._origins = Origins(baseline, snapshot, agent_processes)
         self._traces, self._sightings = traces, sightings
+        self._keys: dict[bytes, dict[str, Values]] = {}
 
     def writer_of(self, finding: Finding, arrival: Arrival) -> Writer:
         path = self._repo.absolute(finding.path)
@@ -141,8 +144,8 @@ class Attribution:
     # Leases and open descriptors
 
     def _in_place(self, finding: Finding, arrival: Arrival, seen: list[Sighting]) -> Writer | None:
-        explaining = [s for s in seen if self._explains(s, finding)]
-        if not explaining or (sighting := explaining[-1]).process is None:
+        sighting = next((s for s in reversed(seen[-_MAX_WEIGHED:]) if self._explains(s, finding)), None)
+        if sighting is None or sighting.process is None:
             return None
         old, new = finding.old, finding.new
         # Nothing sees who changes a mode, or who opens a file while its lease is down.
@@ -173,7 +176,9 @@ class Attribution:
     def _has(self, content: bytes, finding: Finding) -> bool:
         if finding.key is None:
             return isinstance(finding.new, Entry) and finding.new.digest == digest_of(content)
-        return by_key(self._facts.parse(content) or ()).get(finding.key, ()) == _values(finding.new)
+        if content not in self._keys:
+            self._keys[content] = by_key(self._facts.parse(content) or ())
+        return self._keys[content].get(finding.key, ()) == _values(finding.new)
 
 
 def _values(side: Entry | Values | None) -> Values:

@@ -296,3 +296,4 @@ def test_sender_without_a_watcher_masks_the_destinations_too(lab, serve):
     lab.sh(f"git config notify.target {url}", lab.worktree)
     lab.guard("verify", status=1)
     assert "plain-topic" not in json.dumps(service.wait_for("notify.target").json)
+    assert "plain-topic" not in lab.guard("log", "--json").stdout
