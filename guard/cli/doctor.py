@@ -5,7 +5,7 @@ from guard.core.baseline import Baseline
 from guard.core.errors import GuardError, NotProtectedError
 from guard.core.journal_text import count
 from guard.integrations.checkup import checkup
-from guard.protection.inspection import baselines_at, user_baseline
+from guard.protection.inspection import baselines_at, require_store_in_sight, user_baseline
 from guard.store.store import Store
 
 
@@ -21,6 +21,7 @@ def command(path: str | None, as_json: bool) -> int:
       guard doctor . --json
     """
     store = Store()
+    require_store_in_sight(store)
     problems, advice = checkup(store, _baselines(store, path))
     if as_json:
         lists = {"problems": [c._asdict() for c in problems], "advice": [c._asdict() for c in advice]}

@@ -11,7 +11,7 @@ from guard.core.journal_text import count, finding_title, summary
 from guard.core.redact import escape
 from guard.core.writer import Writer
 from guard.protection.history import unreviewed_incidents
-from guard.protection.inspection import locate_or_fail
+from guard.protection.inspection import locate_or_fail, require_store_in_sight
 from guard.protection.report import SEVERITY_STYLES
 from guard.store.journal import JournalEntry
 from guard.store.store import Store
@@ -35,6 +35,7 @@ def command(path: str | None, limit: int | None, check: bool, unreviewed: bool, 
       guard log --check
     """
     store = Store()
+    require_store_in_sight(store)
     if check:
         entries, head = store.journal.check()
         if as_json:

@@ -14,7 +14,7 @@ from guard.core.baseline import Baseline
 from guard.core.errors import GuardError, NotProtectedError, UsageError
 from guard.core.journal_text import count
 from guard.core.redact import escape
-from guard.protection.inspection import Inspection, baselines_at, user_baseline
+from guard.protection.inspection import Inspection, baselines_at, require_store_in_sight, user_baseline
 from guard.protection.report import show_findings
 from guard.protection.verify import verify
 from guard.store.store import Store
@@ -57,6 +57,7 @@ def _inspect(store: Store, path: str | None) -> tuple[list[Inspection], list[Gua
         baselines += baselines_at(store, path) if path else store.repo_baselines()
         baselines += filter(None, [] if path else [user_baseline(store)])
         if not baselines:
+            require_store_in_sight(store)
             raise NotProtectedError("No repository is protected.", "In one, run: guard protect")
     except GuardError as error:
         errors.append(error)
