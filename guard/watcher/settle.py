@@ -17,11 +17,14 @@ _LONGEST_WAIT_SECONDS = 30.0
 _BUSY_RECHECK_SECONDS = 0.1
 
 
+def _is_pointer(finding: Finding) -> bool:
+    return isinstance(finding.new, Entry) and finding.new.role == "pointer"
+
+
 def _grace(finding: Finding) -> float:
     if not finding.unsettled:
         return 0
-    is_pointer = isinstance(finding.new, Entry) and finding.new.role == "pointer"
-    is_command = is_pointer or not finding.revertible or (finding.key is not None and finding.new is not None)
+    is_command = _is_pointer(finding) or not finding.revertible or (finding.key is not None and finding.new is not None)
     return _UNFINISHED_COMMAND_SECONDS if is_command else _UNFINISHED_FILE_SECONDS
 
 
@@ -49,8 +52,11 @@ class Settling:
         settled = [finding for finding, wait in zip(findings, waits, strict=True) if wait <= 0]
         # A critical key cannot be disarmed, so it does not wait for the rest of its burst.
         if not any(finding.key is not None and finding.severity == "critical" for finding in settled):
-            burst_ends = max(max(self._since.values()) + _QUIET_SECONDS - now, *waits)
-            wait = min(burst_ends, min(self._since.values()) + _LONGEST_BURST_SECONDS - now)
+            # Where agents add and remove worktrees all the time, some pointer is always in progress.
+            timed = [(f, self._since[f.path, f.key], wait) for f, wait in zip(findings, waits, strict=True)]
+            burst = [item for item in timed if not _is_pointer(item[0])] or timed
+            burst_ends = max(max(since + _QUIET_SECONDS - now, wait) for _, since, wait in burst)
+            wait = min(burst_ends, min(since for _, since, _ in burst) + _LONGEST_BURST_SECONDS - now)
             if wait > 0:
                 return [], wait
         return settled, min((wait for wait in waits if wait > 0), default=None)

@@ -1,0 +1,20 @@
+from guard.core.finding import Finding
+from guard.core.snapshot import Entry
+from guard.watcher.settle import Settling
+
+KEY = Finding("config", "user.email", "added", "high", "", None, ("a@example.com",))
+
+
+def unfinished(path, role):
+    return Finding(path, None, "added", "critical", "", None, Entry(role, "file"), unsettled=True)
+
+
+def ripe_after(seconds, findings):
+    settling = Settling()
+    assert settling.ripe(findings, 0, {}, lambda finding: False)[0] == []
+    return settling.ripe(findings, seconds, {}, lambda finding: False)[0]
+
+
+def test_a_change_waits_for_the_rest_of_its_install_but_not_for_another_agents_new_worktree():
+    assert ripe_after(0.1, [KEY, unfinished("hooks/pre-commit", "hook")]) == []
+    assert ripe_after(0.1, [KEY, unfinished("worktrees/new/gitdir", "pointer")]) == [KEY]
