@@ -47,7 +47,7 @@ class Leases:
         try:
             if lease is None or lease.inode != os.lstat(path).st_ino:
                 self.drop(path)
-                if len(self._held) + len(self._wanted) < self._most:
+                if self._has_room():
                     with open_regular(path) as file:
                         self._wanted[path] = _Lease(path, os.dup(file.fileno()))
         except OSError:
@@ -55,9 +55,15 @@ class Leases:
         if path in self._wanted:
             self._take(self._wanted[path])
 
+    def _has_room(self) -> bool:
+        return len(self._held) + len(self._wanted) < self._most
+
     def adopt(self, path: str, fd: int) -> None:
         """A lease that the watcher took. Its signal may have come before it did."""
         self.drop(path)
+        if not self._has_room():
+            os.close(fd)
+            return
         self._held[path] = _Lease(path, fd)
         if self._held[path].is_breaking():
             self.answer()

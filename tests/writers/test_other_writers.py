@@ -4,6 +4,7 @@ import signal
 import subprocess
 
 import psutil
+import pytest
 from lab import SETTINGS, wait_for
 
 from guard.writers.glance import glance
@@ -120,3 +121,14 @@ def test_a_glance_names_no_reader_and_no_bystander(lab):
     assert glance_while('exec 3<"$G/hooks/commit-msg"') is None
     assert wait_for(lambda: glance_while('exec 3>>"$G/hooks/commit-msg"')) == ("descriptor", True)
     assert wait_for(lambda: glance_while(': >> "$G/hooks/commit-msg"')) == ("command", True)
+
+
+@pytest.mark.needs("prlimit")
+def test_files_past_the_limit_of_open_files_go_without_a_lease_and_do_no_harm(lab):
+    lab.sh("for n in $(seq 150); do echo x > .git/info/$n; done")
+    lab.protect(mode="revert")
+    with lab.watching(wrapper=["prlimit", "--nofile=80:80"]):
+        lab.sh("for n in $(seq 150); do echo y > .git/info/$n; done")
+        wait_for(lambda: not lab.findings(), "the reverts")
+        lab.settle()
+        assert 0 < sum(map(is_leased, (lab.git_dir / "info").glob("[0-9]*"))) <= 16
