@@ -32,13 +32,15 @@ from guard.writers.witness_link import WitnessLink
 
 _WORKERS = 3
 _TICK_SECONDS = 1.0
+# Even asking every sentry for its news is felt, once there are many.
+_ROUND_SECONDS_PER_REPOSITORY = 0.005
 _HEARTBEAT_SECONDS = 60.0
 _STUCK_SECONDS = 60.0
 # A volume that does not answer must not keep the service from starting.
 _FIRST_LOOKS_SECONDS = 30.0
 # Every repository is swept this often, unless that would take more than its share of a core.
 _SWEEP_SECONDS = 30.0
-_SWEEP_SHARE = 0.002
+_SWEEP_SHARE = 0.001
 _SWEEP_BATCH = 10
 _POLL_SECONDS = 0.5
 _POLL_SECONDS_PER_REPOSITORY = 0.05
@@ -82,6 +84,7 @@ class Watcher:
         self._polled = 0
         self._strictest: Mode = "alert"
         self._heartbeat: Heartbeat | None = None
+        self._next_round = 0.0
         self._unswept: list[Sentry] = []
         self._next_sweep = time.monotonic() + _SWEEP_SECONDS
 
@@ -265,9 +268,11 @@ class Watcher:
 
     def _tick(self) -> None:
         self.recorder.flush()
-        for sentry in self.sentries.values():
-            sentry.save_seen()
-        self._beat()
+        if time.monotonic() >= self._next_round:
+            self._next_round = time.monotonic() + len(self.sentries) * _ROUND_SECONDS_PER_REPOSITORY
+            for sentry in self.sentries.values():
+                sentry.save_seen()
+            self._beat()
         self._sweep()
 
     def _sweep(self) -> None:

@@ -128,7 +128,7 @@ def test_files_past_the_limit_of_open_files_go_without_a_lease_and_do_no_harm(la
     lab.sh("for n in $(seq 150); do echo x > .git/info/$n; done")
     lab.protect(mode="revert")
     with lab.watching(wrapper=["prlimit", "--nofile=80:80"]):
-        lab.sh("for n in $(seq 150); do echo y > .git/info/$n; done")
+        lab.sh("for n in $(seq 150); do echo y > $G/info/$n; done", lab.worktree)
         wait_for(lambda: not lab.findings(), "the reverts")
         lab.settle()
         assert 0 < sum(map(is_leased, (lab.git_dir / "info").glob("[0-9]*"))) <= 16
