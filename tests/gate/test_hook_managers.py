@@ -179,6 +179,8 @@ def test_a_dormant_hook_stays_dormant_and_a_live_one_keeps_its_input(lab):
     "order", ["lfs first", "gate first", pytest.param("gate, pre-commit, lfs", marks=pytest.mark.needs("pre-commit"))]
 )
 def test_lfs_objects_still_upload(lab, order):
+    if "pre-commit" in order and HAS_CONFIG_HOOKS:
+        pytest.skip("with no file of the gate's, pre-commit keeps git-lfs's hook out as it does without guard")
     if "pre-commit" in order:
         prepare(lab, "pre-commit")
     lab.sh("git lfs install" if order == "lfs first" else "git lfs install --skip-repo")
