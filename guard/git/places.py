@@ -76,12 +76,13 @@ class Places:
         return read_entry(absolute, role, scope, self.facts.fresh, self._cache)
 
     def _look(self, path: str, role: Role, scope: str) -> Entry | None:
-        if path in self._overlay:
-            entry = self._overlay[path]
-            return entry and entry._replace(role=role, scope=scope)
         absolute = self.repo.absolute(path)
         if self._lookout and not path.endswith(".sample") and os.path.isfile(absolute):
             self._lookout.file(absolute, role)
+        # After the lookout has heard of it: a disarmed hook needs its watch and its lease like any other.
+        if path in self._overlay:
+            entry = self._overlay[path]
+            return entry and entry._replace(role=role, scope=scope)
         return self._read(absolute, role, scope)
 
     def _add(self, path: str, role: Role, scope: str) -> None:

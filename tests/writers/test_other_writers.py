@@ -2,11 +2,15 @@
 
 import signal
 import subprocess
+from unittest import mock
 
 import psutil
 import pytest
 from lab import SETTINGS, wait_for
 
+from guard.core.snapshot import Entry, Repo, Snapshot
+from guard.git.facts import RepoFacts
+from guard.git.places import Places
 from guard.writers.glance import glance
 
 
@@ -132,3 +136,10 @@ def test_files_past_the_limit_of_open_files_go_without_a_lease_and_do_no_harm(la
         wait_for(lambda: not lab.findings(), "the reverts")
         lab.settle()
         assert 0 < sum(map(is_leased, (lab.git_dir / "info").glob("[0-9]*"))) <= 16
+
+
+def test_a_disarmed_hook_is_still_among_the_files_to_lease(lab):
+    lookout, repo = mock.Mock(), Repo(str(lab.git_dir), str(lab.main))
+    as_written = {"hooks/commit-msg": Entry("hook", "file", 0o755)}
+    Places(RepoFacts(repo, bytes), Snapshot({}), overlay=as_written, lookout=lookout).add_fixed_places()
+    lookout.file.assert_any_call(str(lab.git_dir / "hooks/commit-msg"), "hook")
