@@ -32,7 +32,9 @@ def failing_store(request, lab, private):
     put_on_a_small_disk(lab, STORE)
     if request.param == "full":
         return lambda: fill(lab, STORE), lambda: lab.sh(f"rm {STORE}/filler")
-    return [lambda mode=mode: lab.sh(f"mount -o remount,{mode} {STORE}") for mode in ("ro", "rw")]
+    # The kernel refuses while the watcher has a file there open for writing.
+    remounts = (f"mount -o remount,{mode} {STORE}" for mode in ("ro", "rw"))
+    return [lambda remount=remount: wait_for(lambda: lab.holds(remount), remount) for remount in remounts]
 
 
 def test_watcher_reverts_and_loses_nothing_while_the_store_takes_no_writes(lab, failing_store):
