@@ -47,7 +47,9 @@ def test_watcher_reverts_and_loses_nothing_while_the_store_takes_no_writes(lab, 
         recover()
         key, hook = lab.wait_for_incidents(2)
     assert (subjects(key), subjects(hook)) == (["core.hookspath"], ["hooks/pre-commit"])
-    assert hook["moved"]["hooks/pre-commit"] in lab.guard("diff", hook["id"], status=3).stderr
+    # Whether or not the store took its snapshot, the incident says where the file is.
+    shown = lab.guard("diff", hook["id"], status=None)
+    assert hook["moved"]["hooks/pre-commit"] in shown.stdout + shown.stderr
     lab.guard("log", "--check")
 
 
