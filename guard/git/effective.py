@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from guard.core.config import Values, by_key
 from guard.core.snapshot import Repo
-from guard.git.run import run
+from guard.git.run import listed_config, run
 
 _PASSED_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 _UNTRACED = {"GIT_TRACE2": "0", "GIT_TRACE2_EVENT": "0", "GIT_TRACE2_PERF": "0"}
@@ -27,8 +27,7 @@ def hook_settings(repo: Repo, checkout: str, git_dir: str) -> HookSettings:
         timeout=_TIMEOUT_SECONDS,
         accept=(0, 1),
     )
-    records = (record.partition("\n") for record in os.fsdecode(listing.stdout).split("\0")[:-1])
-    keys = by_key((key, value if has_value else None) for key, has_value, value in records)
+    keys = by_key(listed_config(listing.stdout))
     if "core.hookspath" not in keys:
         return HookSettings(repo.absolute("hooks"), False, keys)
     chosen = os.path.expanduser(keys["core.hookspath"][-1] or "/")

@@ -123,8 +123,13 @@ def _parse(text: bytes) -> Config | None:
     done = run_sealed("config", "--file", "-", "--no-includes", "-z", "--list", stdin=text, accept=(0, 128))
     if done.returncode and b"bad config line" not in done.stderr:
         raise GitError(f"git could not read a config file: {safe_text(os.fsdecode(done.stderr).strip())}")
-    records = (record.partition("\n") for record in os.fsdecode(done.stdout).split("\0")[:-1])
-    return None if done.returncode else tuple((key, value if has_value else None) for key, has_value, value in records)
+    return None if done.returncode else listed_config(done.stdout)
+
+
+def listed_config(listing: bytes) -> Config:
+    """What `git config -z` printed."""
+    records = (record.partition("\n") for record in os.fsdecode(listing).split("\0")[:-1])
+    return tuple((key, value if has_value else None) for key, has_value, value in records)
 
 
 _recent = _RecentConfigs()

@@ -8,7 +8,7 @@ from guard.core.config_text import render
 from guard.core.errors import GuardError
 from guard.core.redact import escape
 from guard.core.snapshot import is_within
-from guard.git.run import parse_config, run_sealed
+from guard.git.run import listed_config, parse_config, run_sealed
 from guard.git.view import global_config_files, read_global_config
 from guard.integrations.user_files import Files, differing, text_of
 from guard.store.folders import APP, Folders
@@ -65,8 +65,7 @@ def _users_own_keys(folders: Folders) -> dict[str, str]:
     """The trace2 keys that hold without guard's file."""
     system = {"GIT_CONFIG_NOSYSTEM": "0"} | {n: v for n, v in os.environ.items() if n.startswith("GIT_CONFIG_")}
     listing = run_sealed("config", "--includes", "-z", "--get-regexp", "^trace2", variables=system, accept=(0, 1, 128))
-    records = (record.partition("\n") for record in os.fsdecode(listing.stdout).split("\0")[:-1])
-    items = [*((key, value) for key, _, value in records), *read_global_config()]
+    items = [*listed_config(listing.stdout), *read_global_config()]
     for item in parse_config(_text_of(trace_config_path(folders))) or () if _including_files(folders) else ():
         items = [other for other in items if other != item]
     return {key: value or "" for key, value in items if key.startswith("trace2.")}

@@ -91,10 +91,6 @@ class Recorder:
                 with suppress(GuardError, OSError):
                     self._log_entries_of_others()
 
-    def backlog(self) -> list[JournalEntry]:
-        with self._lock:
-            return list(self._backlog)
-
     def _write(self) -> dict[str, JournalEntry]:
         """Returns the new entries, by id."""
         if not self._backlog:
