@@ -1,0 +1,1 @@
+"""Keeps the module paths and names of earlier releases working. Nothing else imports this package."""
