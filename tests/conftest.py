@@ -12,6 +12,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--fresh-processes", action="store_true", help="start a new interpreter for every guard command")
+
+
 def pytest_configure():
     # A shell's `&` and nohup ignore these, and every process that a test starts would inherit that.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
@@ -38,10 +42,11 @@ def scratch_home(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def lab():
+def lab(request):
     # Short, because sockets live below it and their paths have a limit.
     top = tempfile.mkdtemp(prefix="lab-")
-    lab = Lab(top)
+    fresh = request.node.get_closest_marker("fresh_processes") or request.config.getoption("--fresh-processes")
+    lab = Lab(top, preload=not fresh)
     yield lab
     planted_command_ran = lab.ran.exists()
     subprocess.run(["chmod", "-R", "u+rwX", top], check=False)

@@ -13,11 +13,19 @@ import sys
 import time
 from pathlib import Path
 
+import preloaded
+
 BIN = Path(sys.executable).parent
 GUARD = str(BIN / "guard")
 GIT_VERSION = tuple(map(int, re.findall(r"\d+", subprocess.getoutput("git version"))[:2]))
 HAS_CONFIG_HOOKS = GIT_VERSION >= (2, 54)
 PATIENCE = 30
+
+# The commands that `Lab.guard` may run in a preloaded fork. The others start processes or look at their own.
+READING_COMMANDS = {"diff", "log", "status", "verify"}
+WRITING_COMMANDS = {"accept", "alerts", "key", "pause", "protect", "restore", "resume", "unprotect", "workspace"}
+# Variables that take effect as an interpreter starts, and so would have none in a fork.
+READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_")
 
 # The stand-in replaces the built-in agent names, so the suite passes when a real agent starts it.
 SETTINGS = """\
@@ -54,14 +62,14 @@ def write_script(path, body):
 class Lab:
     """Scripts see $TOP, $MAIN, $G (its .git), $WT and $PLANT, a script that creates `ran` if it is ever run."""
 
-    def __init__(self, top, repository=REPOSITORY):
+    def __init__(self, top, repository=REPOSITORY, *, preload=False):
         self.top = Path(top).resolve()
         self.home, self.main, self.worktree = self.top / "home", self.top / "app", self.top / "app-task"
         self.git_dir, self.ran = self.main / ".git", self.top / "ran"
         self.data, self.state = self.home / ".local/share/dotgit-guard", self.home / ".local/state/dotgit-guard"
         self.settings = self.home / ".config/dotgit-guard/config.toml"
         self.watch_log = self.top / "watch.log"
-        self.prefix = []
+        self.prefix, self.preload, self.started = [], preload, []
         self.settings.parent.mkdir(parents=True)
         self.settings.write_text(SETTINGS)
         for name in ("run", "tmp"):
@@ -95,10 +103,34 @@ class Lab:
         """The caller ends the process."""
         options = {"stdin": subprocess.DEVNULL, "start_new_session": True, **options}
         argv = [*self.prefix, *map(str, argv)]
-        return subprocess.Popen(argv, cwd=cwd or self.main, env=self.env | (env or {}), **options)
+        process = subprocess.Popen(argv, cwd=cwd or self.main, env=self.env | (env or {}), **options)
+        self.started.append(process)
+        return process
 
     def run(self, argv, cwd=None, *, status=0, env=None, stdin=""):
         """`status=None` accepts any exit status."""
+        environment = self.env | (env or {})
+        if not stdin and self._may_fork(argv, environment):
+            environment = {name: os.fspath(value) for name, value in environment.items()}
+            done = preloaded.run([*map(str, argv)], os.path.abspath(cwd or self.main), environment, PATIENCE * 4)
+        else:
+            done = self._run_afresh(argv, cwd, env, stdin)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert status in (None, done.returncode), f"{argv} exited {done.returncode}:\n{done.stdout}{done.stderr}"
+        return done
+
+    def _may_fork(self, argv, environment):
+        """Whether nothing could tell a preloaded fork from a fresh start of this command."""
+        if not self.preload or self.prefix or argv[0] != GUARD or len(argv) < 2:
+            return False
+        read_at_start = {name: environment[name] for name in environment if name.startswith(READ_AT_START)}
+        if read_at_start != {"LANG": "C.UTF-8"}:
+            return False
+        # A watcher, or anything else that runs meanwhile, may look at the process that writes.
+        self.started = [process for process in self.started if process.poll() is None]
+        return argv[1] in READING_COMMANDS or (argv[1] in WRITING_COMMANDS and not self.started)
+
+    def _run_afresh(self, argv, cwd, env, stdin):
         pipe = subprocess.PIPE
         with self.start(argv, cwd, env, stdin=pipe, stdout=pipe, stderr=pipe, text=True, errors="replace") as process:
             try:
@@ -106,8 +138,6 @@ class Lab:
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
                 raise
-        assert "Traceback" not in stderr, stderr
-        assert status in (None, process.returncode), f"{argv} exited {process.returncode}:\n{stdout}{stderr}"
         return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
 
     def sh(self, script, cwd=None, **options):

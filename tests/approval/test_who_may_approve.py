@@ -3,6 +3,8 @@ import json
 import pytest
 from lab import GUARD, SETTINGS, wait_for
 
+pytestmark = pytest.mark.fresh_processes
+
 APPROVALS = [
     "accept --yes",
     "accept --settings --yes",

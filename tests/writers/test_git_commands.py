@@ -9,6 +9,8 @@ import pytest
 from installs import trace
 from lab import wait_for, write_script
 
+pytestmark = pytest.mark.fresh_processes
+
 
 def last_writer(lab, script, cwd=None, **options):
     known = len(lab.incidents())

@@ -13,6 +13,8 @@ from guard.git.facts import RepoFacts
 from guard.git.places import Places
 from guard.writers.glance import glance
 
+pytestmark = pytest.mark.fresh_processes
+
 
 def write_in_place(lab, script, cwd, file="hooks/commit-msg"):
     wait_for(lambda: is_leased(lab.git_dir / file), f"a lease on {file}")
