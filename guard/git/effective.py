@@ -18,16 +18,20 @@ class HookSettings(NamedTuple):
     keys: dict[str, Values]
 
 
-def hook_settings(repo: Repo, checkout: str, git_dir: str) -> HookSettings:
+def effective_config(git_dir: str, pattern: str, *, may_be_broken: bool = False) -> dict[str, Values]:
     """`git config` runs nothing that a repository names. Only git can weigh conditional includes."""
     environment = {name: os.environ[name] for name in _PASSED_VARIABLES if name in os.environ}
     listing = run(
-        ["config", "-z", "--get-regexp", r"^(core\.hookspath|hook\..*)$"],
+        ["config", "-z", "--get-regexp", pattern],
         {**environment, **_UNTRACED, "GIT_DIR": git_dir},
         timeout=_TIMEOUT_SECONDS,
-        accept=(0, 1),
+        accept=(0, 1, 128) if may_be_broken else (0, 1),
     )
-    keys = by_key(listed_config(listing.stdout))
+    return by_key(listed_config(listing.stdout))
+
+
+def hook_settings(repo: Repo, checkout: str, git_dir: str) -> HookSettings:
+    keys = effective_config(git_dir, r"^(core\.hookspath|hook\..*)$")
     if "core.hookspath" not in keys:
         return HookSettings(repo.absolute("hooks"), False, keys)
     chosen = os.path.expanduser(keys["core.hookspath"][-1] or "/")

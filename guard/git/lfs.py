@@ -7,12 +7,20 @@ from functools import cache
 from guard.core.errors import GuardError
 from guard.core.hooks import MAX_SHIM_BYTES
 from guard.core.snapshot import Repo
+from guard.git.effective import effective_config
 from guard.git.run import run_sealed
 from guard.system.files import names_in, read_or_empty
 
 
+def lfs_storage(git_dir: str) -> str:
+    """The folder in which git-lfs keeps this repository's `objects/`."""
+    # Where git cannot read the config, git-lfs cannot either, and only the usual place is left to try.
+    chosen = effective_config(git_dir, r"^lfs\.storage$", may_be_broken=True).get("lfs.storage", ("",))[-1]
+    return os.path.join(git_dir, chosen or "lfs")
+
+
 def has_lfs_objects(repo: Repo) -> bool:
-    return os.path.isdir(objects := repo.absolute("lfs/objects")) and bool(names_in(objects))
+    return os.path.isdir(objects := f"{lfs_storage(repo.git_dir)}/objects") and bool(names_in(objects))
 
 
 @cache
@@ -20,6 +28,7 @@ def stock_pre_push() -> bytes:
     """As the installed git-lfs writes it, in a scratch repository. Empty if there is no git-lfs."""
     import tempfile  # slow to import, and rarely needed
 
+    # Git fails on `lfs` where git-lfs is not installed.
     with tempfile.TemporaryDirectory(prefix="guard-lfs-") as scratch, suppress(GuardError):
         for arguments in (("init", "--quiet", "--bare"), ("lfs", "update")):
             run_sealed(*arguments, cwd=scratch, variables={"GIT_DIR": scratch, "HOME": scratch})

@@ -12,6 +12,7 @@ from typing import BinaryIO
 from guard.core.errors import GuardError
 from guard.core.snapshot import MAX_TEXT_BYTES, Repo
 from guard.git.history import write_text
+from guard.git.lfs import lfs_storage
 from guard.git.trusted import git_in
 from guard.system.files import names_in, open_regular, read_or_empty, write_durably
 
@@ -49,7 +50,7 @@ def duplicate_objects(git_dir: str, destination: str, place: Callable[[str, str]
             files = _object_files(store)
             for folder in {os.path.dirname(path) for path in files}:
                 os.makedirs(f"{destination}/{folder}", exist_ok=True)
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError):  # a repack took it, so list them again
                 for path in files:
                     if not os.path.exists(f"{destination}/{path}"):
                         place(f"{store}/{path}", f"{destination}/{path}")
@@ -76,12 +77,12 @@ def pack_without_old_blobs(repo: Repo, destination: str, tips: Collection[str], 
 
 def take_large_files(clone_git_dir: str, git_dir: str) -> int:
     """Copies the git-lfs objects that only the clone has, and returns their number."""
-    taken = 0
-    for folder, _, names in os.walk(f"{clone_git_dir}/lfs/objects"):
+    taken, storage = 0, lfs_storage(git_dir)
+    for folder, _, names in os.walk(f"{lfs_storage(clone_git_dir)}/objects"):
         for name in names:
-            destination = f"{git_dir}/lfs/objects/{name[:2]}/{name[2:4]}/{name}"
+            destination = f"{storage}/objects/{name[:2]}/{name[2:4]}/{name}"
             if re.fullmatch("[0-9a-f]{64}", name) and not os.path.exists(destination):
-                with suppress(_MisnamedError):
+                with suppress(_MisnamedError):  # a forged file stays behind
                     write_durably(destination, partial(_copy_checked, f"{folder}/{name}"), 0o644)
                     taken += 1
     return taken

@@ -12,6 +12,7 @@ from guard.core.snapshot import Entry, Repo, Snapshot, is_within
 from guard.git.facts import RepoFacts
 from guard.git.follow import named_path
 from guard.git.history import borrow_from, copy_shallow_roots, lay_out, write_text
+from guard.git.lfs import lfs_storage
 from guard.git.objects import duplicate_objects, link_or_copy, pack_without_old_blobs
 from guard.git.trusted import git_in
 from guard.integrations.gate_placement import without_gate
@@ -67,8 +68,8 @@ def make_clone(store: Store, record: Record, inspection: Inspection, trunk: Trun
 
     # A relative hooks folder would be the new checkout's own, which nobody approved.
     config = {"core.hooksPath": f"{clone.git_dir}/hooks"}
-    if os.path.isdir(f"{repo.git_dir}/lfs/objects"):
-        config["lfs.storage"] = f"{repo.git_dir}/lfs"
+    if os.path.isdir(storage := lfs_storage(repo.git_dir)):
+        config["lfs.storage"] = storage
     git_in(clone, "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD", config=config)
     _place_ignored_hooks(record, snapshot, facts)
 

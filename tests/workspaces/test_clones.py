@@ -235,3 +235,22 @@ def test_a_touched_large_file_is_clean_and_an_edited_one_is_not(lab):
     lab.sh("head -c 3000 /dev/urandom > old.bin", new(lab, "edited"))
     swept = sweep(lab)
     assert (swept["touched"]["action"], swept["edited"]["state"]) == ("removed", "dirty")
+
+
+@pytest.mark.needs("git-lfs")
+@pytest.mark.parametrize(
+    ("in_the_primary", "in_the_clone"),
+    [
+        ('git config lfs.storage "$TOP/large"', "true"),
+        ("git config --global lfs.storage large", "true"),
+        ("true", "git config lfs.storage elsewhere"),
+    ],
+)
+def test_large_files_are_found_wherever_lfs_storage_puts_them(lab, in_the_primary, in_the_clone):
+    lab.sh(in_the_primary + LFS + 'rm -rf "$TOP/origin.git/lfs" "$TOP/origin.git/large"')
+    lab.guard("protect", "--yes")
+    clone = new(lab, "fix", "reference")
+    assert (clone / "old.bin").read_bytes() == (lab.main / "old.bin").read_bytes()
+    lab.sh(f"{in_the_clone}; echo large > new.bin; git add new.bin; git commit -qm more", clone)
+    lab.sh("guard workspace collect fix; git merge -q fix")
+    assert (lab.main / "new.bin").read_text() == "large\n"
