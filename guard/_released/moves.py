@@ -2,4 +2,6 @@
 
 MOVES: dict[str, str] = {
     # Rows are in order of the old name.
+    "guard.cli.common:chosen_baselines": "guard._released.cli:chosen_baselines",
+    "guard.protection.inspection:baselines_at": "guard.protection.selection:baselines_at",
 }

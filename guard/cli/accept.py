@@ -11,10 +11,10 @@ from guard.integrations.gate_setup import with_same_gate
 from guard.protection.accept import left_behind, propose_bringing_back, propose_without_allow_rule, with_allow_rule
 from guard.protection.approval import Approval
 from guard.protection.incidents import load_incident
-from guard.protection.inspection import baselines_at
 from guard.protection.memory import load_open_findings
 from guard.protection.proposal import Proposal, propose, sign
 from guard.protection.report import show_findings
+from guard.protection.selection import baselines_at
 from guard.store.store import Store
 
 

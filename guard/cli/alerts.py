@@ -15,6 +15,7 @@ from guard.core.redact import MASK, escape
 from guard.core.settings import ALERT_TYPES, SettingError, Settings, destination_from, parse_settings
 from guard.git.locate import locate
 from guard.protection.first_use import approve_settings, propose_settings, unapproved_settings_note
+from guard.protection.selection import select_all
 from guard.store.store import Store
 from guard.system.files import write_durably
 from guard.system.terminal import ask_secret, has_terminal
@@ -122,7 +123,7 @@ def _repo_filter(store: Store, path: str) -> str:
 
 
 def _covers_a_repository(store: Store, pattern: str) -> bool:
-    return any(covers(pattern, escape(baseline.repo.path)) for baseline in store.sound_repo_baselines())
+    return any(covers(pattern, escape(repo.path)) for repo in select_all(store).repos)
 
 
 def _mention_idle_filters(store: Store, target: Target) -> None:

@@ -10,9 +10,10 @@ from guard.core.baseline import Baseline
 from guard.core.errors import UsageError
 from guard.core.redact import escape, safe_argv
 from guard.protection.approval import Approval
-from guard.protection.inspection import baselines_at, inspect_settled
+from guard.protection.inspection import inspect_settled
 from guard.protection.pause import judged_under_pause, paused_for_command
 from guard.protection.proposal import Proposal, propose
+from guard.protection.selection import baselines_at
 from guard.protection.verdicts import writers_of
 from guard.store.pauses import Pause
 from guard.store.store import Store

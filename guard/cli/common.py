@@ -3,18 +3,18 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
 
+from guard.cli.main import show_error
 from guard.core.baseline import Baseline
-from guard.core.errors import DamagedStoreError, NotProtectedError, UsageError
+from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.redact import escape
 from guard.core.shell import quote
 from guard.core.snapshot import Repo
 from guard.protection.first_use import unapproved_settings_note
-from guard.protection.inspection import baselines_at, user_baseline
 from guard.store.store import Store
 from guard.system.terminal import Screen
 
@@ -39,15 +39,11 @@ def path_suffix(path: str) -> str:
     return "" if path == "." else " " + quote(path)
 
 
-def chosen_baselines(store: Store, path: str, *, everything: bool) -> list[Baseline]:
-    if everything and path != ".":
-        raise UsageError("--all means every repository, so it takes no PATH.", "Leave one of them out.")
-    if not everything:
-        return baselines_at(store, path)
-    baselines = [*store.sound_repo_baselines(), *filter(None, [user_baseline(store)])]
-    if not baselines:
-        raise NotProtectedError("No repository is protected.", "In one, run: guard protect")
-    return baselines
+def report_errors(errors: Sequence[GuardError]) -> int:
+    """Shows each cause once, and returns the exit status that they call for."""
+    for error in {error.cause: error for error in errors}.values():
+        show_error(error)
+    return max((error.status for error in errors), default=0)
 
 
 def is_incident_id(word: str) -> bool:

@@ -2,15 +2,16 @@ from contextlib import suppress
 
 import click
 
-from guard.cli.common import is_incident_id, name_of, out, path_suffix
+from guard.cli.common import is_incident_id, name_of, out, path_suffix, report_errors
 from guard.core.errors import GuardError, UsageError
 from guard.core.journal_text import count
 from guard.core.writer import Writer
 from guard.git.facts import RepoFacts
 from guard.protection.history import evidence_for
 from guard.protection.incidents import Incident, load_incident
-from guard.protection.inspection import baselines_at, inspect_settled
+from guard.protection.inspection import inspect_settled
 from guard.protection.report import show_findings
+from guard.protection.selection import select
 from guard.protection.verdicts import writers_of
 from guard.store.store import Store
 
@@ -35,14 +36,17 @@ def command(targets: tuple[str, ...]) -> int:
     if len(targets) > 1:
         raise UsageError("diff takes one path, or any number of incident ids.", "See: guard diff --help")
     target = targets[0] if targets else "."
-    inspections = [inspect_settled(store, baseline) for baseline in baselines_at(store, target)]
+    inspections, errors = select(store, target).apply(lambda baseline: inspect_settled(store, baseline))
     tampered = [inspection for inspection in inspections if inspection.findings]
     for inspection in tampered:
         out.say(f"{name_of(inspection.baseline.repo)}: {count(len(inspection.findings), 'finding')}")
         show_findings(out, inspection.findings, writers_of(store, inspection), diffs_from=inspection.facts)
     where = path_suffix(target)
-    out.say(f"Undo it: guard restore{where}   Keep it: guard accept{where}" if tampered else "No findings.")
-    return int(bool(tampered))
+    if tampered:
+        out.say(f"Undo it: guard restore{where}   Keep it: guard accept{where}")
+    elif not errors:
+        out.say("No findings.")
+    return report_errors(errors) or int(bool(tampered))
 
 
 def _show_incident(store: Store, incident: Incident) -> None:

@@ -2,10 +2,11 @@ import click
 
 from guard.cli.common import json_option, out, print_json
 from guard.core.baseline import Baseline
-from guard.core.errors import GuardError, NotProtectedError
+from guard.core.errors import GuardError
 from guard.core.journal_text import count
 from guard.integrations.checkup import checkup
-from guard.protection.inspection import baselines_at, require_store_in_sight, user_baseline
+from guard.protection.inspection import require_store_in_sight
+from guard.protection.selection import select
 from guard.store.store import Store
 
 
@@ -36,9 +37,8 @@ def command(path: str | None, as_json: bool) -> int:
 
 
 def _baselines(store: Store, path: str | None) -> list[Baseline | GuardError]:
-    baselines = list[Baseline | GuardError](() if path else store.repo_baselines())
     try:
-        baselines += baselines_at(store, path) if path else filter(None, [user_baseline(store)])
+        selection = select(store, path or ".", everything=not path)
     except GuardError as error:
-        baselines.append(error)
-    return baselines or [NotProtectedError("No repository is protected.", "In one, run: guard protect")]
+        return [error]
+    return [*selection.errors, *selection.baselines]

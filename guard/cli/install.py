@@ -2,8 +2,7 @@ import sys
 
 import click
 
-from guard.cli.common import err, out, yes_option
-from guard.cli.main import show_error
+from guard.cli.common import err, out, report_errors, yes_option
 from guard.core.errors import UsageError
 from guard.core.journal_text import count
 from guard.core.redact import escape
@@ -12,8 +11,10 @@ from guard.integrations.gate_setup import propose_repointing
 from guard.integrations.installation import Change
 from guard.integrations.service import Manager, find_manager
 from guard.protection.approval import Approval
+from guard.protection.approval_entry import journalled_approval
 from guard.protection.first_use import start_store
 from guard.protection.proposal import sign
+from guard.protection.selection import select_all
 from guard.store.store import Store
 
 
@@ -55,11 +56,15 @@ def command(no_service: bool, agent: str | None, sweep_timer: bool, yes: bool) -
     files = installation.files_of(changes)
     installation.remember_originals(store, manager, files)
     if approval:
-        for proposal in filter(None, (installation.propose_global_edit(store, files), *gates)):
-            sign(store, proposal, approval.key(), "install", alert=False, part=True)
-        detail = f"updated {', '.join(replaced)}, for {escape(sys.executable)}"
-        store.journal.append("approval", command="install", detail=detail, alert=True)
-    installation.finish_install(store, files)
+        proposals = list(filter(None, (installation.propose_global_edit(store, files), *gates)))
+        with journalled_approval(
+            store, "install", detail=f"updated {', '.join(replaced)}, for {escape(sys.executable)}"
+        ):
+            for proposal in proposals:
+                sign(store, proposal, approval.key(), "install", alert=False, part=True)
+            installation.finish_install(store, files)
+    else:
+        installation.finish_install(store, files)
 
     for change in changes:
         out.say(f"Set up {change.what}, in {' and '.join(map(escape, change.files))}.")
@@ -70,11 +75,9 @@ def command(no_service: bool, agent: str | None, sweep_timer: bool, yes: bool) -
     if tracing_problem:
         err.say(f"guard: Git's commands cannot be traced: {tracing_problem}.", "yellow")
     _start_watcher(store, manager, any(change.what == "the service" for change in changes), no_service=no_service)
-    for error in errors:
-        show_error(error)
-    if not store.sound_repo_baselines():
+    if not select_all(store).repos:
         out.say("Next, in each repository: guard protect")
-    return max((error.status for error in errors), default=0)
+    return report_errors(errors)
 
 
 def _start_watcher(store: Store, manager: Manager | None, has_changed: bool, *, no_service: bool) -> None:

@@ -1,10 +1,11 @@
 import click
 
-from guard.cli.common import err, json_option, out, print_json, yes_option
+from guard.cli.common import err, json_option, out, print_json, report_errors, yes_option
 from guard.core.errors import NotProtectedError, RefusedError, UsageError
 from guard.integrations.gate_setup import propose_repointing
 from guard.integrations.service import how_to_start_watcher
 from guard.protection.approval import Approval
+from guard.protection.approval_entry import journalled_approval
 from guard.protection.proposal import sign
 from guard.protection.rotation import rotate_keys
 from guard.store.store import Store
@@ -65,8 +66,9 @@ def lock(yes: bool) -> None:
     """Put a passphrase on the key, or change it. Verifying, watching and reverting never need it."""
     store = _store_with_keys()
     key = Approval(store, "key lock", yes=yes).key()
-    store.set_passphrase(key, _new_passphrase())
-    store.journal.append("approval", command="key lock", alert=True)
+    passphrase = _new_passphrase()
+    with journalled_approval(store, "key lock"):
+        store.set_passphrase(key, passphrase)
     out.say("The key is locked. If you lose the passphrase, run: guard key rotate --lost")
 
 
@@ -78,15 +80,16 @@ def unlock(yes: bool) -> None:
     if not store.keys.is_locked():
         out.say("The key is not locked.")
         return
-    store.set_passphrase(Approval(store, "key unlock", yes=yes).key(), "")
-    store.journal.append("approval", command="key unlock", severity="high", alert=True)
+    key = Approval(store, "key unlock", yes=yes).key()
+    with journalled_approval(store, "key unlock", severity="high"):
+        store.set_passphrase(key, "")
     out.say("The key no longer has a passphrase.")
 
 
 @command.command()
 @click.option("--lost", is_flag=True, help="Go on without the old key, or its passphrase.")
 @yes_option
-def rotate(lost: bool, yes: bool) -> None:
+def rotate(lost: bool, yes: bool) -> int:
     """Replace the keys. Baselines and the journal still verify, and the old key can sign no more."""
     store = _store_with_keys()
     was_locked = store.keys.is_locked()
@@ -97,9 +100,10 @@ def rotate(lost: bool, yes: bool) -> None:
     gates, errors = propose_repointing(store)
     for proposal in gates:
         sign(store, proposal, key, "key rotate", alert=False, part=True)
-    for error in errors:
-        err.say(f"guard: A gate still has the old key, until you run `guard install`. {error.cause}", "yellow")
+    if errors:
+        err.say("guard: A gate still has the old key, until you mend what follows and run `guard install`.", "yellow")
     out.say(f"The key is now {store.keys.keyring().current.fingerprint}.")
     if lost and store.watcher_is_running():
         out.say("The watcher trusts only the old key, and will raise an alert.", "yellow")
         out.say(f"Restart it with: {how_to_start_watcher()}")
+    return report_errors(errors)

@@ -2,12 +2,13 @@ import time
 
 import click
 
-from guard.cli.common import all_option, chosen_baselines, out, path_argument, path_suffix, yes_option
+from guard.cli.common import all_option, out, path_argument, path_suffix, report_errors, yes_option
 from guard.core.duration import seconds_in
 from guard.core.errors import UsageError
 from guard.core.shell import quote
 from guard.protection.approval import Approval
 from guard.protection.pause import LONGEST_PAUSE_SECONDS, start_pause
+from guard.protection.selection import select
 from guard.store.store import Store
 
 
@@ -16,7 +17,7 @@ from guard.store.store import Store
 @path_argument
 @all_option
 @yes_option
-def command(duration: str, path: str, everything: bool, yes: bool) -> None:
+def command(duration: str, path: str, everything: bool, yes: bool) -> int:
     """For DURATION, at most 24h, leave changes to the repository at PATH in place for you to approve.
 
     Those of agents and of other worktrees are handled as usual, and `verify` is never paused.
@@ -32,7 +33,10 @@ def command(duration: str, path: str, everything: bool, yes: bool) -> None:
             "A pause lasts from a moment to 24h.", "To stop reverting for good: guard protect --mode alert"
         )
     store = Store()
-    baselines = chosen_baselines(store, path, everything=everything)
+    selection = select(store, path, everything=everything)
+    baselines = selection.baselines if everything else selection.require_sound()
+    if selection.damaged and all(baseline.repo.is_user for baseline in baselines):
+        return report_errors(selection.errors)
     where = " --all" if everything else path_suffix(path)
     approval = Approval(store, f"pause {quote(duration)}{where}", yes=yes)
     length = " ".join(duration.split())
@@ -40,3 +44,6 @@ def command(duration: str, path: str, everything: bool, yes: bool) -> None:
     pause = start_pause(store, baselines, seconds, approval.key(), f"for {length}")
     out.say(f"Paused until {time.strftime('%H:%M:%S', time.localtime(pause.until))}. End it with: guard resume{where}")
     out.say("Your changes stay findings until you run: guard accept")
+    if selection.damaged:
+        out.say("That leaves out what has a damaged baseline.", "yellow")
+    return report_errors(selection.errors)

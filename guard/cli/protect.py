@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from guard.cli.common import describe_policy, mention_unapproved_settings, name_of, out, yes_option
-from guard.cli.main import show_error
+from guard.cli.common import describe_policy, mention_unapproved_settings, name_of, out, report_errors, yes_option
 from guard.core.baseline import MODES, Policy
 from guard.core.errors import GuardError, UsageError
 from guard.core.journal_text import count
@@ -22,6 +21,7 @@ from guard.protection.inspection import locate_or_fail
 from guard.protection.proposal import sign
 from guard.protection.protect import Planner, Protection, user_repo, what_runs_code
 from guard.protection.report import show_findings
+from guard.protection.selection import error_in
 from guard.store.store import Store
 from guard.system.terminal import has_terminal
 
@@ -100,15 +100,13 @@ def command(
     for repo in _with_progress(repos, "Reading"):
         try:
             plans.append(_weigh_gate(store, planner.plan(repo)))
-        except GuardError as error:
-            errors.append(error)
+        except (GuardError, OSError) as error:
+            errors.append(error_in(repo, error))
     if plans or user:
         user_changes = {"all_keys": True, **({"mode": mode} if mode and not repos else {})} if user else {}
         for_user = Planner(store, Policy(all_keys=False), user_changes).plan(user_repo())
         _protect(store, [for_user, *plans], yes)
-    for failure in errors:
-        show_error(failure)
-    return max((failure.status for failure in errors), default=0)
+    return report_errors(errors)
 
 
 def _weigh_gate(store: Store, plan: Protection) -> Protection:

@@ -6,9 +6,9 @@ from guard.core.redact import safe_text
 from guard.integrations.gate_setup import mend_gate
 from guard.protection.approval import agent_calling
 from guard.protection.incidents import describe_failure
-from guard.protection.inspection import baselines_at
 from guard.protection.report import show_findings
 from guard.protection.restore import Restored, restore
+from guard.protection.selection import baselines_at
 from guard.store.store import Store
 
 _MOST_SHOWN = 20

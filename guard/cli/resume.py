@@ -1,8 +1,9 @@
 import click
 
-from guard.cli.common import all_option, chosen_baselines, name_of, out, path_argument, path_suffix
+from guard.cli.common import all_option, name_of, out, path_argument, path_suffix, report_errors
 from guard.core.journal_text import count
 from guard.protection.pause import end_pause
+from guard.protection.selection import select
 from guard.store.store import Store
 
 
@@ -10,7 +11,7 @@ from guard.store.store import Store
 @path_argument
 @all_option
 @click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)
-def command(path: str, everything: bool) -> None:
+def command(path: str, everything: bool) -> int:
     """End the pause of the repository at PATH. Anyone may do that.
 
     \b
@@ -19,11 +20,20 @@ def command(path: str, everything: bool) -> None:
       guard resume --all
     """
     store = Store()
-    paused = [b for b in chosen_baselines(store, path, everything=everything) if store.pauses.active(b.repo.id)]
-    inspections = [end_pause(store, baseline) for baseline in paused]
-    out.say("Resumed." if paused else "There is no pause to end.")
+    selection = select(store, path, everything=everything)
+    paused = [baseline for baseline in selection.baselines if store.pauses.active(baseline.repo.id)]
+    # A running watcher goes on with the baseline that it had verified, and so with its pause.
+    paused_and_damaged = [damaged for damaged in selection.damaged if store.pauses.active(damaged.repo_id)]
+    for damaged in paused_and_damaged:
+        store.pauses.end(damaged.repo_id)
+    inspections, errors = selection._replace(baselines=paused).apply(lambda baseline: end_pause(store, baseline))
+    if inspections or paused_and_damaged:
+        out.say("Resumed.")
+    elif not paused:
+        out.say("There is no pause to end.")
     for inspection in filter(None, inspections):
         repo = inspection.baseline.repo
         where = path_suffix(repo.path if everything and not repo.is_user else path)
         if findings := inspection.findings:
             out.say(f"{name_of(repo)} has {count(len(findings), 'finding')}. Review with: guard accept{where}")
+    return report_errors(errors)

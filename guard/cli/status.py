@@ -8,6 +8,7 @@ from guard.core.journal_text import count
 from guard.integrations.overview import overview
 from guard.integrations.service import how_to_start_watcher
 from guard.protection.inspection import require_store_in_sight
+from guard.protection.selection import select_all
 from guard.store.store import Store
 from guard.system.terminal import wants_colour
 
@@ -33,7 +34,7 @@ def command(as_json: bool) -> None:
     _show_watcher(report["watcher"])
     if report["repos"]:
         _show_repos(report["repos"])
-    else:
+    elif not select_all(store).damaged:
         out.say("No repository is protected. In one, run: guard protect")
     if report["ways_around"] and report["repos"]:
         _show_ways_around(report["ways_around"])

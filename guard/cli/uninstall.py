@@ -1,20 +1,22 @@
 import click
 
-from guard.cli.common import out, yes_option
+from guard.cli.common import out, report_errors, yes_option
 from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.integrations import installation
 from guard.integrations.service import find_manager
 from guard.integrations.user_files import Originals, differing, require_writable, write_files
 from guard.protection.approval import Approval
+from guard.protection.approval_entry import journalled_approval
 from guard.protection.proposal import sign
+from guard.protection.selection import select_all
 from guard.store.store import Store
 from guard.writers.spool import remove_spool, trace_target
 
 
 @click.command("uninstall", short_help="Take out what `install` set up.")
 @yes_option
-def command(yes: bool) -> None:
+def command(yes: bool) -> int:
     """Stop the service, and leave your files as they were before `guard install`.
 
     Repositories stay protected, and the store stays. Before you delete guard itself, run both:
@@ -34,22 +36,26 @@ def command(yes: bool) -> None:
         require_writable(files)
         global_edit = installation.propose_global_edit(store, files)
         # Journalled while the watcher can still send it.
-        store.journal.append("approval", command="uninstall", detail=f"removed {names}", severity="high", alert=True)
-        running = manager if manager and manager.installed_files() and manager.is_reachable() else None
-        if running:
-            running.stop()
-        if global_edit:
-            sign(store, global_edit, key, "uninstall", alert=False, part=True)
-        write_files(differing(files))
-        originals.forget(files)
-        installation.remove_empty_folders(folders)
-        if spool:
-            remove_spool(spool.folder)
-        if running:
-            running.reload()
+        with journalled_approval(store, "uninstall", detail=f"removed {names}", severity="high"):
+            running = manager if manager and manager.installed_files() and manager.is_reachable() else None
+            if running:
+                running.stop()
+            if global_edit:
+                sign(store, global_edit, key, "uninstall", alert=False, part=True)
+            write_files(differing(files))
+            originals.forget(files)
+            installation.remove_empty_folders(folders)
+            if spool:
+                remove_spool(spool.folder)
+            if running:
+                running.reload()
     for change in changes:
         out.say(f"Removed {change.what}, from {' and '.join(map(escape, change.files))}.")
     if not changes:
         out.say("Nothing is installed.")
-    if gated := sum(baseline.policy.gate != "off" for baseline in store.sound_repo_baselines()):
+    selection = select_all(store)
+    if gated := sum(baseline.policy.gate != "off" for baseline in selection.baselines):
         out.say(f"{count(gated, 'gate')} will refuse commits if guard is deleted. First run: guard unprotect --all")
+    if selection.damaged:
+        out.say("A gate with a damaged baseline refuses every commit. Take it out with: guard unprotect --all")
+    return report_errors(selection.errors)

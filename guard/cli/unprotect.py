@@ -2,16 +2,19 @@ import os
 
 import click
 
-from guard.cli.common import all_option, chosen_baselines, name_of, out, yes_option
-from guard.core.errors import DamagedStoreError, NotProtectedError
+from guard.cli.common import all_option, name_of, out, report_errors, yes_option
+from guard.core.errors import GuardError, NotProtectedError
 from guard.core.snapshot import Repo
 from guard.integrations.gate_placement import without_gate
 from guard.integrations.gate_setup import has_gate_on_disk
 from guard.protection.approval import Approval
-from guard.protection.inspection import locate_or_fail, user_baseline
+from guard.protection.inspection import locate_or_fail
 from guard.protection.proposal import sign
-from guard.protection.protect import Planner, unprotect
+from guard.protection.protect import Planner, unprotect, unprotect_global_config
+from guard.protection.selection import Selection, error_in, select, select_all
 from guard.store.store import USER, Store
+
+_ONLY_HOOK_KEYS = "Only the hook keys of your global git config are guarded."
 
 
 @click.command("unprotect", short_help="Stop protecting a repository.")
@@ -19,7 +22,7 @@ from guard.store.store import USER, Store
 @click.option("--user", is_flag=True, help="Guard only the hook keys of your global git config again.")
 @all_option
 @yes_option
-def command(paths: tuple[str, ...], user: bool, everything: bool, yes: bool) -> None:
+def command(paths: tuple[str, ...], user: bool, everything: bool, yes: bool) -> int:
     """Stop protecting each repository, and take its gate out. Its incidents stay in the log.
 
     \b
@@ -28,51 +31,66 @@ def command(paths: tuple[str, ...], user: bool, everything: bool, yes: bool) -> 
       guard unprotect ~/src/deleted-long-ago
     """
     store = Store()
-    repos = [_protected_repo(store, path) for path in paths or ([] if user or everything else ["."])]
     if everything:
-        repos = [
-            b.repo for b in chosen_baselines(store, paths[0] if paths else ".", everything=True) if not b.repo.is_user
-        ]
-    global_baseline = user_baseline(store) if user else None
-    if user and not (global_baseline and global_baseline.policy.all_keys):
-        raise NotProtectedError("Only the hook keys of your global git config are guarded.", "See: guard status")
+        selection = select(store, paths[0] if paths else ".", everything=True)
+        repos, errors = selection.repos, _unplaced(store, selection)
+    else:
+        selection = select_all(store)
+        repos, errors = [_protected_repo(store, selection, path) for path in paths or ([] if user else ["."])], []
+    remaining = {baseline.repo.id for baseline in selection.baselines} | {each.repo_id for each in selection.damaged}
+    remaining -= {repo.id for repo in repos}
+    is_last = remaining == {USER}
+    global_baseline = next((baseline for baseline in selection.baselines if baseline.repo.is_user), None)
+    guards_all_keys = bool(global_baseline and global_baseline.policy.all_keys)
+    if user and not everything and not guards_all_keys:
+        damage = next((damaged.error for damaged in selection.damaged if damaged.repo_id == USER), None)
+        raise damage or NotProtectedError(_ONLY_HOOK_KEYS, "See: guard status")
+    retires_global = is_last and (everything or user or (global_baseline is not None and not guards_all_keys))
+    if not (repos or retires_global or user):
+        return report_errors(errors)
+
     approval = Approval(store, "unprotect", yes=yes)
-    approval.confirm(f"Stop protecting {', '.join([*map(name_of, repos), *['your global git config'] * user])}?")
+    names = [*map(name_of, repos), *(["your global git config"] if user or not repos else [])]
+    approval.confirm(f"Stop protecting {', '.join(names)}?")
+    key = approval.key()
     # First, so that if guard is killed there is still a repository to run the command again for.
-    others = {*store.baselines.names()} - {USER, *(repo.id for repo in repos)}
-    is_last = not any(_has_baseline(store, repo_id) for repo_id in others)
-    if is_last and (rest := user_baseline(store)) and (everything or user or not rest.policy.all_keys):
-        store.retire_baseline(rest.repo, approval.key())
-        if global_baseline:
-            store.journal.append("approval", command="unprotect --user", alert=True)
+    if retires_global:
+        unprotect_global_config(store, key, is_asked_for=user or not repos)
+        if user or not repos:
             out.say("Your global git config is no longer protected.")
-        global_baseline = None
     for repo in repos:
-        unprotect(store, repo, approval.key(), without_gate)
-        out.say(f"{name_of(repo)} is no longer protected.")
-    if global_baseline:
+        try:
+            unprotect(store, repo, key, without_gate)
+        except (GuardError, OSError) as error:
+            errors.append(error_in(repo, error))
+        else:
+            out.say(f"{name_of(repo)} is no longer protected.")
+    if user and global_baseline and not retires_global:
         plan = Planner(store, global_baseline.policy, {"all_keys": False}).plan(global_baseline.repo)
-        sign(store, plan.proposal, approval.key(), "unprotect --user")
+        sign(store, plan.proposal, key, "unprotect --user")
         out.say("Of your global git config, only the keys that choose hooks stay guarded.")
+    return report_errors(errors)
 
 
-def _protected_repo(store: Store, path: str) -> Repo:
+def _unplaced(store: Store, selection: Selection) -> list[GuardError]:
+    """An error for each damaged baseline whose repository, and so whose gate, cannot be found."""
+    errors = []
+    for damaged in selection.damaged:
+        if damaged.repo is None:
+            files = f"{store.baselines.path(damaged.repo_id)} and {store.baselines.head_path(damaged.repo_id)}"
+            fix = f"Run `guard unprotect` in the repository whose commits are refused. If it is gone, delete {files}"
+            errors.append(GuardError(damaged.error.cause, fix))
+    return errors
+
+
+def _protected_repo(store: Store, selection: Selection, path: str) -> Repo:
     """Also one that has gone, whose baseline is damaged, or a copy that only has the gate."""
     real = os.path.realpath(path)
-    for repo in (Repo(f"{real}/.git", real), Repo(real)):
-        if _has_baseline(store, repo.id):
+    for repo in selection.repos:
+        if real in (repo.path, repo.git_dir):
             return repo
-    for baseline in store.sound_repo_baselines():
-        if baseline.repo.path == real:
-            return baseline.repo
     repo = locate_or_fail(store, path).repo
-    if not _has_baseline(store, repo.id) and not has_gate_on_disk(repo):
+    ids = {each.id for each in selection.repos} | {damaged.repo_id for damaged in selection.damaged}
+    if repo.id not in ids and not has_gate_on_disk(repo):
         raise NotProtectedError(f"{name_of(repo)} is not protected.", "See what is with: guard status")
     return repo
-
-
-def _has_baseline(store: Store, repo_id: str) -> bool:
-    try:
-        return store.baseline(repo_id) is not None
-    except DamagedStoreError:
-        return True

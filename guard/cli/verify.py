@@ -8,14 +8,14 @@ from guard.cli.common import (
     path_argument,
     path_suffix,
     print_json,
+    report_errors,
 )
-from guard.cli.main import show_error
-from guard.core.baseline import Baseline
-from guard.core.errors import GuardError, NotProtectedError, UsageError
+from guard.core.errors import GuardError
 from guard.core.journal_text import count
 from guard.core.redact import escape
-from guard.protection.inspection import Inspection, baselines_at, require_store_in_sight, user_baseline
+from guard.protection.inspection import Inspection
 from guard.protection.report import show_findings
+from guard.protection.selection import select
 from guard.protection.verify import verify
 from guard.store.store import Store
 
@@ -34,41 +34,26 @@ def command(path: str, everything: bool, as_json: bool) -> int:
       guard verify && git push
       guard verify --all --json
     """
-    if everything and path != ".":
-        raise UsageError("--all checks every repository, so it takes no PATH.", "Run: guard verify --all")
     store = Store()
-    inspections, errors = _inspect(store, None if everything else path)
+    inspections, errors = _inspect(store, path, everything=everything)
     if as_json:
         print_json(_report(inspections, errors))
     else:
         for inspection in inspections:
             _show(store, inspection, inspection.baseline.repo.path if everything else path)
-    for error in {error.cause: error for error in errors}.values():
-        show_error(error)
+    status = report_errors(errors)
     if not errors:
         mention_unapproved_settings(store)
-    return max((error.status for error in errors), default=int(any(i.findings for i in inspections)))
+    return status or int(any(inspection.findings for inspection in inspections))
 
 
-def _inspect(store: Store, path: str | None) -> tuple[list[Inspection], list[GuardError]]:
-    inspections, errors = [], []
-    baselines: list[Baseline | GuardError] = []
+def _inspect(store: Store, path: str, *, everything: bool) -> tuple[list[Inspection], list[GuardError]]:
+    """With --json, even a repository that is not protected gets a report."""
     try:
-        baselines += baselines_at(store, path) if path else store.repo_baselines()
-        baselines += filter(None, [] if path else [user_baseline(store)])
-        if not baselines:
-            require_store_in_sight(store)
-            raise NotProtectedError("No repository is protected.", "In one, run: guard protect")
+        selection = select(store, path, everything=everything)
     except GuardError as error:
-        errors.append(error)
-    for baseline in baselines:
-        try:
-            if isinstance(baseline, GuardError):
-                raise baseline
-            inspections.append(verify(store, baseline))
-        except GuardError as error:
-            errors.append(error)
-    return inspections, errors
+        return [], [error]
+    return selection.apply(lambda baseline: verify(store, baseline))
 
 
 def _report(inspections: list[Inspection], errors: list[GuardError]) -> dict[str, object]:

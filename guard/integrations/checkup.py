@@ -14,6 +14,7 @@ from guard.integrations import claude_code, repo_checkup
 from guard.integrations.service import how_to_start_watcher
 from guard.integrations.tracing import is_tracing
 from guard.protection.first_use import unapproved_settings_note
+from guard.protection.selection import error_in
 from guard.store.heartbeat import read_heartbeat
 from guard.store.store import Store
 
@@ -40,7 +41,8 @@ def checkup(store: Store, baselines: Iterable[Baseline | GuardError]) -> tuple[l
         repo = None if baseline.repo.is_user else escape(baseline.repo.path)
         try:
             examined = repo_checkup.Examined(store, baseline)
-        except GuardError as error:
+        except (GuardError, OSError) as failure:
+            error = error_in(baseline.repo, failure)
             problems.append(Complaint("repository", error.cause, error.fix, repo))
             continue
         for name, check in repo_checkup.CHECKS.items():

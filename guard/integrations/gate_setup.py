@@ -17,6 +17,7 @@ from guard.integrations.gate_script import script_for, setting_in
 from guard.protection.incidents import keep_contents, write_plan
 from guard.protection.inspection import Inspection
 from guard.protection.proposal import Proposal, propose, with_edit
+from guard.protection.selection import select_all
 from guard.store.store import Store
 from guard.system.files import read_or_empty
 from guard.system.interpreter import interpreter_folders
@@ -76,15 +77,15 @@ def with_same_gate(store: Store, proposal: Proposal, script: bytes | None = None
 
 def propose_repointing(store: Store) -> tuple[list[Proposal], list[GuardError]]:
     """For every gate that names another interpreter or key. It approves no finding."""
-    proposals, errors = [], []
-    for baseline in store.sound_repo_baselines():
+
+    def repointed(baseline: Baseline) -> Proposal | None:
         entry = baseline.snapshot.entries.get(GATE_SCRIPT)
-        try:
-            if entry and entry != entry.holding(script := script_for(store, baseline)):
-                proposals.append(with_same_gate(store, propose(store, baseline, lambda finding: False), script))
-        except GuardError as error:
-            errors.append(error)
-    return proposals, errors
+        if entry and entry != entry.holding(script := script_for(store, baseline)):
+            return with_same_gate(store, propose(store, baseline, lambda finding: False), script)
+        return None
+
+    proposals, errors = select_all(store).apply(repointed)
+    return [proposal for proposal in proposals if proposal], errors
 
 
 def mend_gate(store: Store, inspection: Inspection) -> bool:

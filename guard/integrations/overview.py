@@ -9,7 +9,8 @@ from guard.core.errors import GuardError, RepositoryGoneError
 from guard.core.redact import escape
 from guard.integrations.gate_reach import gate_gaps, why_gate_cannot_check
 from guard.protection.first_use import unapproved_settings_note
-from guard.protection.inspection import inspect_settled, user_baseline
+from guard.protection.inspection import inspect_settled
+from guard.protection.selection import error_in, select_all
 from guard.protection.ways_around import ways_around
 from guard.store.clock import timestamp
 from guard.store.heartbeat import read_heartbeat
@@ -20,15 +21,13 @@ _MOST_GAPS = 3
 
 
 def overview(store: Store) -> dict[str, Any]:
-    problems: list[str] = []
-    baselines = list[Baseline | GuardError](store.repo_baselines())
+    selection = select_all(store)
+    problems = [f"{error.cause} {error.fix}" for error in selection.errors]
     try:
-        baselines += filter(None, [user_baseline(store)])
         problems.append(unapproved_settings_note(store))
     except GuardError as error:
-        baselines.append(error)
-    problems += [f"{error.cause} {error.fix}" for error in baselines if isinstance(error, GuardError)]
-    repos = [_repository(store, baseline, problems) for baseline in baselines if isinstance(baseline, Baseline)]
+        problems.append(f"{error.cause} {error.fix}")
+    repos = [_repository(store, baseline, problems) for baseline in selection.baselines]
 
     heartbeat = read_heartbeat(store.folders) if store.watcher_is_running() else None
     known = " ".join(problems)
@@ -64,7 +63,8 @@ def _repository(store: Store, baseline: Baseline, problems: list[str]) -> dict[s
         gaps = gate_gaps(baseline.repo, inspection.snapshot) if baseline.policy.gate != "off" else []
         gaps += filter(None, [why_gate_cannot_check(store, baseline)])
         problems += [f"{gap.cause} {gap.fix}" for gap in gaps[:_MOST_GAPS]]
-    except GuardError as error:
+    except (GuardError, OSError) as failure:
+        error = error_in(baseline.repo, failure)
         state = "gone" if isinstance(error, RepositoryGoneError) else "unchecked"
         problems.append(f"{error.cause} {error.fix}")
     return {

@@ -16,6 +16,7 @@ from guard.alerts.destinations import (
 )
 from guard.core.errors import DamagedStoreError, GuardError, UsageError
 from guard.core.settings import KEY_OF_FIELD, Settings, parse_settings
+from guard.protection.approval_entry import journalled_approval
 from guard.store.store import Store
 
 _LOCK = "keys"
@@ -77,10 +78,10 @@ def approve_settings(
         changes = "; ".join(settings_changes(store, document))
         # The old destinations are owed the news before the change takes effect, whenever guard is killed.
         # It counts as critical so that no filter keeps it from them.
-        with suppress(DamagedStoreError):
+        with suppress(DamagedStoreError):  # approving is how damaged settings are repaired
             subscriptions(store)
-        store.journal.append("approval", command=command, detail=changes, severity="critical", alert=True)
-        save_document(store, document, signing_key)
+        with journalled_approval(store, command, detail=changes, severity="critical"):
+            save_document(store, document, signing_key)
         with suppress(GuardError):  # the watcher would catch up on this
             subscriptions(store)
 
@@ -98,8 +99,9 @@ def start_afresh(store: Store) -> None:
     """New keys for a store whose keyring is lost. Every baseline then has to be signed again."""
     with store.locks.hold(_LOCK):
         document = propose_settings(store, store.settings_on_disk())
-        save_document(store, document, store.keys.add_generation())
-    store.journal.append("approval", command="protect", detail="made new keys for a damaged store", alert=True)
+        key = store.keys.add_generation()  # until now nothing could sign an entry; the new keys vouch for nothing yet
+        with journalled_approval(store, "protect", detail="made new keys for a damaged store"):
+            save_document(store, document, key)
 
 
 def unapproved_settings_note(store: Store) -> str:

@@ -135,7 +135,7 @@ def require_store_in_sight(store: Store) -> None:
         )
 
 
-def _not_protected(store: Store, repo: Repo) -> NotProtectedError:
+def not_protected(store: Store, repo: Repo) -> NotProtectedError:
     from guard.protection.workspace_records import Records  # a clean check stays light
 
     require_store_in_sight(store)
@@ -154,13 +154,5 @@ def baseline_at(store: Store, path: str) -> Baseline:
     repo = locate_or_fail(store, path).repo
     baseline = store.baseline(repo.id)
     if baseline is None:
-        raise _not_protected(store, repo)
+        raise not_protected(store, repo)
     return baseline
-
-
-def baselines_at(store: Store, path: str) -> list[Baseline]:
-    """The repository's baseline and the user's. Outside any repository, a whole-file baseline of the user's."""
-    user = user_baseline(store)
-    if user and user.policy.all_keys and os.path.exists(path) and locate.locate(path) is None:
-        return [user]
-    return [baseline_at(store, path), *filter(None, [user])]

@@ -49,7 +49,7 @@ def judged_under_pause(store: Store, baseline: Baseline) -> Inspection:
 def end_pause(store: Store, baseline: Baseline) -> Inspection | None:
     """Returns what stands now, if that can be told."""
     inspection = None
-    with suppress(GuardError):
+    with suppress(GuardError, OSError):  # a pause must end even where its repository cannot be checked
         inspection = judged_under_pause(store, baseline)
     store.pauses.end(baseline.repo.id)
     if not baseline.repo.is_user:

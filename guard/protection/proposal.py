@@ -23,6 +23,7 @@ from guard.git.facts import RepoFacts
 from guard.git.places import Places
 from guard.git.repair import LOCK_PATIENCE_SECONDS, RacedError
 from guard.git.scan import capture_for_approval
+from guard.protection.approval_entry import journalled_approval
 from guard.protection.incidents import MAX_LISTED_FINDINGS, describe_failure, keep_contents, write_plan
 from guard.protection.inspection import Inspection, inspect, inspect_settled
 from guard.protection.restore import finish_interrupted_work
@@ -142,7 +143,7 @@ def _why_not_approvable(repo: Repo, path: str, entry: Entry, snapshot: Snapshot,
 
 
 def sign(store: Store, proposal: Proposal, key: Ed25519PrivateKey, command: str, **fields: Any) -> None:
-    """Signs first and edits after: a guard killed in between leaves findings that `restore` completes."""
+    """Journals, signs, then edits: a guard killed before the edit leaves findings that `restore` completes."""
     candidate, repo = proposal.candidate, proposal.candidate.repo
     for path, entry in candidate.snapshot.entries.items():
         if entry.kind == "file":
@@ -153,19 +154,13 @@ def sign(store: Store, proposal: Proposal, key: Ed25519PrivateKey, command: str,
             raise GuardError(f"Another approval changed {escape(repo.path)} meanwhile.", "Run the command again.")
         if not repo.is_user:
             candidate = candidate._replace(identity=locate.give_identity(repo.git_dir))
-        baseline = store.save_baseline(candidate, key)
-        try:
-            if proposal.edit is not no_edit:
-                write_edit(store, baseline, proposal.edit, proposal.facts.fresh)
-        finally:
-            findings = [finding.to_json() for finding in proposal.shown[:MAX_LISTED_FINDINGS]]
-            fields = {
-                "repo": escape(repo.path),
-                "baseline": baseline.digest,
-                "findings": findings,
-                "alert": True,
-            } | fields
-            store.journal.append("approval", command=command, **fields)
+        findings = [finding.to_json() for finding in proposal.shown[:MAX_LISTED_FINDINGS]]
+        fields = {"repo": escape(repo.path), "findings": findings} | fields
+        baseline = store.save_baseline(
+            candidate, key, around=lambda digest: journalled_approval(store, command, baseline=digest, **fields)
+        )
+        if proposal.edit is not no_edit:
+            write_edit(store, baseline, proposal.edit, proposal.facts.fresh)
 
 
 def write_edit(store: Store, baseline: Baseline, edit: Edit, at_hand: dict[str, bytes] | None = None) -> None:

@@ -20,6 +20,7 @@ from guard.git import locate
 from guard.git.facts import RepoFacts
 from guard.git.places import Places
 from guard.git.scan import capture_for_approval
+from guard.protection.approval_entry import journalled_approval
 from guard.protection.inspection import require_present
 from guard.protection.proposal import Edit, Proposal, no_edit, propose, propose_first, write_edit
 from guard.protection.restore import finish_interrupted_work
@@ -27,6 +28,8 @@ from guard.store.store import Store
 
 
 class Protection(NamedTuple):
+    """What `guard protect` would do for one repository."""
+
     proposal: Proposal
     # Anyone may protect a repository for the first time. The other cases are approvals.
     case: Literal["first", "unchanged", "policy", "moved", "afresh"]
@@ -39,6 +42,8 @@ def user_repo() -> Repo:
 
 
 class Planner:
+    """Works out the protection of each repository in one run of `guard protect`."""
+
     def __init__(self, store: Store, defaults: Policy, changes: Mapping[str, Any]) -> None:
         """`changes` are the fields of the policy that the user named."""
         self._store, self._defaults, self._changes = store, defaults, changes
@@ -111,9 +116,9 @@ def what_runs_code(proposal: Proposal) -> Iterator[str]:
 
 def unprotect(store: Store, repo: Repo, key: Ed25519PrivateKey, take_out: Edit = no_edit) -> None:
     """`take_out` removes what guard put into the repository, even one that has no sound baseline."""
-    with store.locks.hold(repo.id):
+    with store.locks.hold(repo.id), journalled_approval(store, "unprotect", repo=escape(repo.path)):
         baseline = None
-        with suppress(DamagedStoreError):
+        with suppress(DamagedStoreError):  # its gate has to come out all the same
             baseline = store.baseline(repo.id)
         if locate.is_git_dir(repo.git_dir) and not (baseline and _is_gone(baseline)):
             if baseline:
@@ -127,10 +132,19 @@ def unprotect(store: Store, repo: Repo, key: Ed25519PrivateKey, take_out: Edit =
             except DamagedStoreError:
                 write_edit(store, _as_it_stands(store, repo), take_out)
         store.retire_baseline(repo, key)
-        store.journal.append("approval", repo=escape(repo.path), command="unprotect", alert=True)
         if baseline and not repo.is_user and not _is_gone(baseline):
-            with suppress(OSError):
+            with suppress(OSError):  # a token that is left does nothing
                 locate.remove_identity(repo.git_dir)
+
+
+def unprotect_global_config(store: Store, key: Ed25519PrivateKey, *, is_asked_for: bool) -> None:
+    """Unless it is asked for, this is a part of unprotecting the last repository, whose entry is the alert."""
+    if is_asked_for:
+        entry = journalled_approval(store, "unprotect --user")
+    else:
+        entry = journalled_approval(store, "unprotect", detail="the global git config", alert=False, part=True)
+    with entry:
+        store.retire_baseline(user_repo(), key)
 
 
 def _sign_edit(store: Store, baseline: Baseline, edit: Edit, key: Ed25519PrivateKey) -> Baseline:
@@ -148,6 +162,6 @@ def _sign_edit(store: Store, baseline: Baseline, edit: Edit, key: Ed25519Private
 def _as_it_stands(store: Store, repo: Repo) -> Baseline:
     """Unsigned, and only to tell where to look."""
     snapshot = Snapshot({})
-    with suppress(GuardError):
+    with suppress(GuardError):  # the gate's usual places are still looked at
         snapshot = capture_for_approval(Places(RepoFacts(repo, store.contents.read), snapshot))
     return Baseline(repo, Identity(), Policy(), snapshot)

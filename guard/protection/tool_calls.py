@@ -11,7 +11,8 @@ from guard.core.journal_text import finding_title
 from guard.core.redact import escape, safe_text
 from guard.core.snapshot import digest_of
 from guard.core.writer import Writer
-from guard.protection.inspection import Inspection, baselines_at, locate_or_fail
+from guard.protection.inspection import Inspection, locate_or_fail
+from guard.protection.selection import baselines_at
 from guard.protection.verify import verify
 from guard.store.clock import timestamp
 from guard.store.store import Store

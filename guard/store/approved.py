@@ -7,6 +7,7 @@ number is kept apart from it, in a head.
 import json
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -16,7 +17,7 @@ from guard.core.errors import DamagedStoreError
 from guard.core.redact import escape
 from guard.store.clock import timestamp
 from guard.store.folders import Folders
-from guard.store.keys import Keys
+from guard.store.keys import AroundWrite, Keys
 from guard.system.files import names_in, read_or_empty, read_regular, stamp_of, write_durably
 
 MAX_DOCUMENT_BYTES = 256 << 20
@@ -91,7 +92,9 @@ class Approved:
             raise BadEnvelopeError("belongs to another repository")
         return opened
 
-    def save(self, name: str, label: str, body: Mapping[str, Any], key: Ed25519PrivateKey) -> str:
+    def save(
+        self, name: str, label: str, body: Mapping[str, Any], key: Ed25519PrivateKey, around: AroundWrite = nullcontext
+    ) -> str:
         """Returns the new document's digest. The caller holds the document's lock."""
         previous = self.head(name)
         if previous is None and not os.path.lexists(self.path(name)):
@@ -106,8 +109,9 @@ class Approved:
         sequence, digest, _ = max(candidates)
         numbered = {**body, "name": name, "sequence": sequence + 1, "previous": digest or None, "time": timestamp()}
         envelope, digest = seal(self._kind, numbered, key)
-        write_durably(self.path(name), envelope)
-        self._write_head(name, Head(sequence + 1, digest, label))
+        with around(digest):
+            write_durably(self.path(name), envelope)
+            self._write_head(name, Head(sequence + 1, digest, label))
         return digest
 
     def _write_head(self, name: str, head: Head) -> None:

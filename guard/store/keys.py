@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -16,6 +16,9 @@ from guard.system.files import names_in, read_or_empty, read_regular, remove_if_
 
 _MAX_KEY_FILE_BYTES = 64 << 20
 START_AFRESH = "Restore guard's folders from a backup, or review and sign afresh with: guard protect"
+
+# Wraps the write that makes a key or a document count, and is told its fingerprint or digest beforehand.
+AroundWrite = Callable[[str], AbstractContextManager[object]]
 
 
 class Generation(NamedTuple):
@@ -157,6 +160,7 @@ class Keys:
         passphrase: str = "",
         *,
         keep_history: bool = False,
+        around: AroundWrite = nullcontext,
     ) -> Ed25519PrivateKey:
         """Makes new keys and returns the approval key. Writing the keyring is the one step that counts."""
         approval, watcher = Ed25519PrivateKey.generate(), Ed25519PrivateKey.generate()
@@ -172,7 +176,8 @@ class Keys:
         if old_pins := read_or_empty(self._pin_file, 4096):
             write_durably(self._pin_file, old_pins + new_pin)
         line = signer.public_key().public_bytes_raw().hex().encode() + b" " + envelope
-        write_durably(self._keyring_file, history + line)
+        with around(fingerprint(approval_public)):
+            write_durably(self._keyring_file, history + line)
         write_durably(self._pin_file, new_pin)
         self._pinned, self._read = "", None
         self.remove_retired_keys()

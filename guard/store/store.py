@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ from guard.core.snapshot import Repo
 from guard.store.approved import Approved
 from guard.store.contents import Contents
 from guard.store.folders import Folders
-from guard.store.keys import Keys
+from guard.store.keys import AroundWrite, Keys
 from guard.store.locks import Locks
 from guard.store.notes import Notes
 from guard.store.pauses import Pauses
@@ -78,9 +78,9 @@ class Store:
     def sound_repo_baselines(self) -> list[Baseline]:
         return [baseline for baseline in self.repo_baselines() if isinstance(baseline, Baseline)]
 
-    def save_baseline(self, baseline: Baseline, key: Ed25519PrivateKey) -> Baseline:
+    def save_baseline(self, baseline: Baseline, key: Ed25519PrivateKey, around: AroundWrite = nullcontext) -> Baseline:
         with self._signing_with(key):
-            digest = self.baselines.save(baseline.repo.id, baseline.repo.path, baseline.to_json(), key)
+            digest = self.baselines.save(baseline.repo.id, baseline.repo.path, baseline.to_json(), key, around)
         return baseline._replace(digest=digest)
 
     @contextmanager
