@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from guard.alerts.outbox import delivery_problems
 from guard.core.baseline import Baseline
 from guard.core.errors import GuardError
+from guard.core.journal_text import count
 from guard.core.redact import escape, safe_text
 from guard.integrations import claude_code, repo_checkup
 from guard.integrations.service import how_to_start_watcher
@@ -20,8 +22,13 @@ from guard.store.store import Store
 
 Check = Callable[[], Iterable[GuardError]]
 
+# About what one incident needs.
+_PROBE_BYTES = 64 << 10
+
 
 class Complaint(NamedTuple):
+    """A problem or a piece of advice, with the check that found it."""
+
     check: str
     cause: str
     fix: str
@@ -30,7 +37,7 @@ class Complaint(NamedTuple):
 
 def checkup(store: Store, baselines: Iterable[Baseline | GuardError]) -> tuple[list[Complaint], list[Complaint]]:
     """Problems, and advice."""
-    checks = {"watcher": _watcher, "tracing": _tracing, "settings": _settings, "agent": _agent}
+    checks = {"store": store_problems, "watcher": _watcher, "tracing": _tracing, "settings": _settings, "agent": _agent}
     problems = [c for name, check in checks.items() for c in _run(name, partial(check, store))]
     problems += _run("alerts", partial(delivery_problems, store))
     advice = _run("key", partial(_key, store))
@@ -62,6 +69,24 @@ def _run(name: str, check: Check, repo: str | None = None) -> list[Complaint]:
     except OSError as error:
         errors.append(GuardError(safe_text(f"{error.filename}: {error.strerror}."), "Check its permissions."))
     return [Complaint(name, error.cause, error.fix or "Run: guard verify --all", repo) for error in errors]
+
+
+def store_problems(store: Store) -> Iterator[GuardError]:
+    """Found by trying: a watcher has nowhere to write that the store takes no writes."""
+    for folder in filter(os.path.isdir, (store.folders.data, store.folders.state)):
+        try:
+            with tempfile.TemporaryFile(dir=folder) as probe:
+                probe.write(os.urandom(_PROBE_BYTES))  # zeros take no room on a disk that compresses
+        except OSError as error:
+            yield GuardError(
+                f"The store {escape(folder)} takes no writes ({error.strerror}), so nothing is journalled or approved.",
+                "Make room on its disk, or make it writable, before you stop the watcher: entries wait in its memory.",
+            )
+            return
+    store.journal.take_in_deferred()
+    if waiting := len(store.journal.deferred()):
+        cause = f"The journal {escape(store.journal.path)} is held, with {count(waiting, 'entry', 'entries')} waiting."
+        yield GuardError(cause, "Close the program that has it open, such as a backup or a database browser.")
 
 
 def _watcher(store: Store) -> Iterator[GuardError]:

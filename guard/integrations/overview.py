@@ -7,6 +7,7 @@ from guard.alerts.outbox import delivery_problems
 from guard.core.baseline import Baseline
 from guard.core.errors import GuardError, RepositoryGoneError
 from guard.core.redact import escape
+from guard.integrations.checkup import store_problems
 from guard.integrations.gate_reach import gate_gaps, why_gate_cannot_check
 from guard.protection.first_use import unapproved_settings_note
 from guard.protection.inspection import inspect_settled
@@ -33,10 +34,11 @@ def overview(store: Store) -> dict[str, Any]:
     known = " ".join(problems)
     problems += [trouble for trouble in heartbeat.troubles if trouble not in known] if heartbeat else []
     key = None
-    with suppress(GuardError):
+    with suppress(GuardError):  # before first use there is none, and damage shows with the baselines
         key = {"fingerprint": store.keys.keyring().current.fingerprint, "locked": store.keys.is_locked()}
     ways = None
     try:
+        problems += [f"{error.cause} {error.fix}" for error in store_problems(store)]
         problems += [f"{error.cause} {error.fix}" for error in delivery_problems(store)]
         ways = ways_around(store, sum(len(repo["allow"]) for repo in repos))
     except GuardError as error:

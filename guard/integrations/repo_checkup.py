@@ -29,6 +29,8 @@ _SECRET_NAME = r"(?:password|passwd|smtppass|\.pass|token|secret|apikey)$"
 
 
 class Examined:
+    """One repository, inspected once for all the checks."""
+
     def __init__(self, store: Store, baseline: Baseline) -> None:
         self.baseline, self.snapshot, self.findings, self.facts = inspect_settled(store, baseline)
         self.store, self.repo = store, baseline.repo

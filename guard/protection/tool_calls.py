@@ -29,6 +29,8 @@ _SESSION_SECONDS = 7 * 86400
 
 
 class _Call(NamedTuple):
+    """A shell call that an agent has just made."""
+
     agent: str
     session: str
     worktree: str | None
@@ -44,7 +46,7 @@ class _Told:
         self.ids = read_or_empty(self._path, 1 << 20).decode(errors="replace").split()
 
     def add(self, ids: list[str]) -> None:
-        with suppress(OSError):
+        with suppress(OSError):  # in a read-only store, the session hears of them again
             for path in (f"{self._folder}/{name}" for name in names_in(self._folder)):
                 if time.time() - os.lstat(path).st_mtime > _SESSION_SECONDS:
                     remove_if_there(path)
@@ -57,8 +59,8 @@ def review_call(store: Store, agent: str, session: str, folder: str, command: st
     inspections = [verify(store, baseline) for baseline in baselines_at(store, folder)]
     for inspection in inspections:
         store.locks.is_held(inspection.baseline.repo.id, patience=1)  # a revert is journalled under this lock
-    journal_stamp = stamp_of(f"{store.folders.data}/journal.sqlite")
-    if not any(i.findings for i in inspections) and (not journal_stamp or journal_stamp[2] / 1e9 < started):
+    stamps = (stamp_of(f"{store.folders.data}/{name}") for name in ("journal.sqlite", "deferred"))
+    if not any(i.findings for i in inspections) and all(stamp[2] / 1e9 < started for stamp in stamps if stamp):
         return ""
     here = locate_or_fail(store, folder)
     call = _Call(agent, session, escape(here.checkout) if here.linked else None, command)
@@ -71,7 +73,7 @@ def _review(store: Store, inspections: list[Inspection], call: _Call, since: str
 
     standing, told = standing_of(store, inspections), _Told(store, call.session)
     repos = {escape(inspection.baseline.repo.path) for inspection in inspections}
-    recent = takewhile(lambda entry: entry["time"] >= since, store.journal.entries(newest_first=True))
+    recent = _entries_since(store, since)
     ours = [e for e in recent if e["kind"] == "change" and e["repo"] in repos and _may_be_from(e, call)]
     ours = [entry for entry in ours if entry["id"] not in told.ids]
     named = {entry["id"] for entry in ours if _add_evidence(store, entry, call)}
@@ -99,6 +101,17 @@ def _review(store: Store, inspections: list[Inspection], call: _Call, since: str
     return "\n".join((head, *(line[:500] for line in lines), advice))
 
 
+def _entries_since(store: Store, since: str) -> list["JournalEntry"]:
+    from guard.store.journal import JournalBusyError, waiting_at_most
+
+    recent = {entry["id"]: entry for entry in store.journal.deferred() if entry["time"] >= since}
+    # While another program has the journal locked, what is new is among the deferred entries.
+    with suppress(JournalBusyError), waiting_at_most(1):
+        newest = takewhile(lambda entry: entry["time"] >= since, store.journal.entries(newest_first=True))
+        recent |= {entry["id"]: entry for entry in newest}
+    return list(recent.values())
+
+
 def _may_be_from(entry: "JournalEntry", call: _Call) -> bool:
     writer = Writer.from_json(entry["writer"])
     is_placed = writer.confidence in ("confirmed", "reported") and writer.origin != "unknown"
@@ -119,7 +132,7 @@ def _add_evidence(store: Store, entry: "JournalEntry", call: _Call) -> bool:
             "worktree" if call.worktree else "agent", "possible", None, (command,), call.worktree, call.agent
         )
         fields |= {"id": evidence_id(entry["id"]), "writer": writer._asdict()}
-    with suppress(GuardError, OSError):
+    with suppress(GuardError, OSError):  # evidence that is not on record names nobody
         store.journal.append_all([{"kind": "evidence", **fields}])
         return is_named
     return False

@@ -81,7 +81,10 @@ def evidence_id(incident: str) -> str:
 
 
 def _by_evidence(store: Store, incident: str) -> Writer | None:
-    with suppress(GuardError, OSError):
+    from guard.store.journal import waiting_at_most  # a clean check needs no SQLite
+
+    # `restore` is waiting, and can do without a name.
+    with suppress(GuardError, OSError), waiting_at_most():
         for entry in store.journal.find(evidence_id(incident)):
             if "writer" in entry:
                 return Writer.from_json(entry["writer"])._replace(confidence="possible")
@@ -100,7 +103,7 @@ def writers_of(store: Store, inspection: Inspection) -> dict[str, Writer]:
     writers = dict.fromkeys((finding.fingerprint for finding in findings), UNKNOWN)
     writers |= {found: by_incident[known[found].incident] for found in writers.keys() & known.keys()}
     unseen = [finding for finding in findings if finding.fingerprint not in known and may_be_gits(finding)]
-    with suppress(GuardError, OSError):
+    with suppress(GuardError, OSError):  # without the traces, the writers stay unknown
         if unseen and (traces := traces_left_in_spool(store.folders)):
             baseline = with_owner_worktrees(baseline, store.sound_repo_baselines)
             attribution = Attribution(baseline, snapshot, facts, store.settings().agent_processes, traces)

@@ -21,6 +21,8 @@ class BrokenChainError(Exception):
 
 
 class Row(NamedTuple):
+    """An entry as the database holds it, not verified."""
+
     sequence: int
     id: bytes
     body: bytes

@@ -10,6 +10,8 @@ from guard.system.files import read_or_empty, write_durably
 
 
 class Heartbeat(NamedTuple):
+    """The watcher's last report on itself."""
+
     pid: int
     time: float
     stopped: bool

@@ -1,10 +1,16 @@
-"""The journal: incidents, approvals and the watcher's life, each signed and chained to the one before."""
+"""The journal: incidents, approvals and the watcher's life, each signed and chained to the one before.
+
+Any program can hold the database, and SQLite lets even a reader keep writers out. So an entry that cannot go in
+at once is deferred: it waits as a signed note, and whoever uses the journal next takes it in.
+"""
 
 import json
 import os
 import sqlite3
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from guard.core.envelope import FORMAT_VERSION, fingerprint
@@ -17,6 +23,7 @@ from guard.store.chain import START, BrokenChainError, Link, Row, authentic_entr
 from guard.store.clock import timestamp
 from guard.store.folders import Folders
 from guard.store.keys import Keys
+from guard.store.notes import Notes
 from guard.system.files import make_private_folder, read_or_empty, write_durably
 
 JournalEntry = dict[str, Any]
@@ -36,7 +43,10 @@ _ROWS = "SELECT sequence, {}, {}, {} FROM entries".format(
 )
 _PAGE = 200
 _END = 1 << 62
-_PATIENCE = 10
+_PATIENCE_SECONDS = 10.0
+# A command may append while it holds a repository's lock, which a revert needs.
+_APPEND_PATIENCE_SECONDS = 0.5
+_BRIEF_PATIENCE_SECONDS = 0.02
 _MOVE_AWAY = "Move it away; guard starts a new one."
 _LOST_HEAD = {
     "kind": "store",
@@ -45,9 +55,29 @@ _LOST_HEAD = {
     "alert": True,
 }
 
+_patience = ContextVar("seconds to wait for the journal", default=_PATIENCE_SECONDS)
+
+
+class JournalBusyError(GuardError):
+    """Another connection holds the journal."""
+
+
+@contextmanager
+def waiting_at_most(seconds: float = _BRIEF_PATIENCE_SECONDS) -> Iterator[None]:
+    """For a thread with a revert to make. Past that time, reads raise JournalBusyError and entries are deferred."""
+    token = _patience.set(min(seconds, _patience.get()))
+    try:
+        yield
+    finally:
+        _patience.reset(token)
+
 
 def new_id() -> str:
     return os.urandom(5).hex()
+
+
+def _completed(draft: Mapping[str, Any]) -> JournalEntry:
+    return {"id": new_id(), "time": timestamp(), "repo": None, **draft}
 
 
 def _entry_of(row: Row, time_nearby: str) -> JournalEntry:
@@ -65,9 +95,12 @@ def _entry_of(row: Row, time_nearby: str) -> JournalEntry:
 
 
 class Journal:
+    """The SQLite file of entries, with its head and the entries that wait to go in."""
+
     def __init__(self, folders: Folders, keys: Keys) -> None:
         self.path = f"{folders.data}/journal.sqlite"
         self._head_file, self._keys = f"{folders.state}/journal.head", keys
+        self._deferred = Notes("deferred-entries", f"{folders.data}/deferred", keys)
 
     @contextmanager
     def database(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
@@ -81,7 +114,7 @@ class Journal:
             raise DamagedStoreError(f"The journal {self.path} is not a file.", _MOVE_AWAY)
         is_empty = not write and not (os.path.exists(self.path) and os.path.getsize(self.path))
         try:
-            with closing(sqlite3.connect(":memory:" if is_empty else self.path, timeout=_PATIENCE)) as database:
+            with closing(sqlite3.connect(":memory:" if is_empty else self.path, timeout=_patience.get())) as database:
                 version = database.execute("PRAGMA user_version").fetchone()[0]
                 if version > FORMAT_VERSION:
                     raise GuardError(f"The journal {self.path} has format {version}.", "Upgrade guard.")
@@ -89,9 +122,11 @@ class Journal:
                     database.executescript(f"PRAGMA auto_vacuum = FULL; BEGIN IMMEDIATE; {_SCHEMA} COMMIT;")
                 with database:
                     if write:
-                        database.execute("BEGIN IMMEDIATE")
+                        database.execute("BEGIN EXCLUSIVE")  # meets a reader before the work, not at the commit
                     yield database
         except (sqlite3.DatabaseError, json.JSONDecodeError, UnicodeDecodeError) as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                raise JournalBusyError(f"Another program holds the journal {self.path}.", "Close it there.") from None
             # SQLITE_ERROR is a missing table or column. The other operational errors are the disk's.
             if isinstance(error, sqlite3.OperationalError) and getattr(error, "sqlite_errorcode", 1) != 1:
                 fix = "Check that the disk has room and that the folder can be written to."
@@ -103,16 +138,38 @@ class Journal:
         return (int(number), digest) if number.isascii() and number.isdigit() and len(number) < 18 else None
 
     def _write_head(self, head: Link) -> None:
-        with suppress(OSError):
+        with suppress(OSError):  # a head that lags is valid, and the next entry moves it on
             write_durably(self._head_file, "{} {}".format(*head).encode())
 
     def append(self, kind: str, **fields: Any) -> JournalEntry:
         return self.append_all([{"kind": kind, **fields}])[0]
 
     def append_all(self, drafts: Sequence[Mapping[str, Any]]) -> list[JournalEntry]:
-        """A draft whose id is there already is skipped."""
-        with self._appending(drafts) as (_, entries):
-            return entries
+        """A draft whose id is there already is skipped. An entry that had to be deferred has no `sequence` yet."""
+        complete = list(map(_completed, drafts))
+        try:
+            with waiting_at_most(_APPEND_PATIENCE_SECONDS), self._appending(complete) as (_, entries):
+                return entries
+        except JournalBusyError:
+            self.defer(complete)
+            return complete
+
+    def defer(self, drafts: Sequence[JournalEntry]) -> None:
+        self._deferred.save(f"{time.time_ns()}-{new_id()}", {"drafts": drafts})
+
+    def deferred(self) -> list[JournalEntry]:
+        """The entries that wait to go in, oldest first."""
+        return self._drafts_in(self._deferred.names())
+
+    def _drafts_in(self, names: Iterable[str]) -> list[JournalEntry]:
+        return [draft for note in map(self._deferred.load_if_sound, names) if note for draft in note["drafts"]]
+
+    def take_in_deferred(self) -> None:
+        # If the journal is still held, or the store is read-only, they wait on. `status` says so.
+        with suppress(GuardError, OSError), waiting_at_most():
+            if self._deferred.names():
+                with self._appending([]):
+                    pass
 
     @contextmanager
     def _appending(
@@ -130,8 +187,9 @@ class Journal:
             notices = [_LOST_HEAD] if head is None and row and self._head() else []
             # Going on from the head leaves a gap where entries were cut off, for `log --check` to find.
             sequence, previous = max(head or START, last, key=lambda end: end[0])
-            for draft in (*notices, *drafts):
-                entry = {"id": new_id(), "time": timestamp(), "repo": None, **draft}
+            notes = self._deferred.names()
+            earlier = [*notices, *self._drafts_in(notes)]
+            for number, entry in enumerate(map(_completed, (*earlier, *drafts))):
                 if database.execute("SELECT 1 FROM entries WHERE id = ?", [entry["id"]]).fetchone():
                     continue
                 sequence += 1
@@ -139,9 +197,12 @@ class Journal:
                 values = [sequence, entry["id"], body, sign(body.encode(), key)]
                 database.execute("INSERT INTO entries VALUES (?, ?, ?, ?)", values)
                 previous = digest_of(body.encode())
-                entries.append({**json.loads(body), "digest": previous})
-            yield database, entries[len(notices) :]
+                if number >= len(earlier):
+                    entries.append({**json.loads(body), "digest": previous})
+            yield database, entries
         self._write_head((sequence, previous))
+        for name in notes:
+            self._deferred.remove(name)
 
     def _rows(self, after: int = 0, *, newest_first: bool = False) -> Iterator[Row]:
         """In pages, so that a slow reader, such as a pager, never keeps the watcher from writing."""
@@ -157,13 +218,15 @@ class Journal:
 
     def entries(self, after: int = 0, *, newest_first: bool = False) -> Iterator[JournalEntry]:
         """Well formed and printable, but not verified: that is `check`."""
-        time = timestamp()
+        self.take_in_deferred()
+        time_nearby = timestamp()
         for row in self._rows(after, newest_first=newest_first):
-            entry = _entry_of(row, time)
-            time = entry["time"]
+            entry = _entry_of(row, time_nearby)
+            time_nearby = entry["time"]
             yield entry
 
     def find(self, id_prefix: str) -> list[JournalEntry]:
+        self.take_in_deferred()
         with self.database() as database:
             query = f"{_ROWS} WHERE id >= ?1 AND id < ?1 || 'g' AND sequence BETWEEN 1 AND {_END - 1} LIMIT 2"
             return [_entry_of(Row(*row), timestamp()) for row in database.execute(query, [id_prefix.lower()])]
@@ -224,6 +287,7 @@ class Journal:
 
     def check(self) -> tuple[int, str]:
         """Verifies every signature and link. Returns the number of entries and the last digest."""
+        self.take_in_deferred()
         while True:
             head = self._head()
             keys = self._keys.keyring().watcher_keys if self._keys.exist() else {}

@@ -1,6 +1,7 @@
 """Disks that fill, turn read-only, or come and go."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 from lab import wait_for
@@ -44,13 +45,32 @@ def test_watcher_reverts_and_loses_nothing_while_the_store_takes_no_writes(lab, 
         assert_still_reverting(lab)
         wait_for_log(lab, "The journal cannot be written")
         assert "hooksPath" in quarantined(lab) and "touch" in quarantined(lab)
+        assert "takes no writes" in "".join(status(lab)["problems"])
+        assert "takes no writes" in lab.guard("doctor", status=1).stdout
         recover()
         key, hook = lab.wait_for_incidents(2)
     assert (subjects(key), subjects(hook)) == (["core.hookspath"], ["hooks/pre-commit"])
-    # Whether or not the store took its snapshot, the incident says where the file is.
-    shown = lab.guard("diff", hook["id"], status=None)
-    assert hook["moved"]["hooks/pre-commit"] in shown.stdout + shown.stderr
+    for incident, path, planted in ((key, "config", "hooksPath = /dev/null"), (hook, "hooks/pre-commit", "touch")):
+        kept = incident["moved"][path]
+        assert planted in Path(kept).read_text()
+        # The store took no snapshot, so the way to the content is the place that the message names.
+        assert kept in lab.guard("diff", incident["id"], status=3).stderr
+    assert (lab.top / "plant").read_bytes() == Path(hook["moved"]["hooks/pre-commit"]).read_bytes()
+    assert status(lab)["problems"] == []
     lab.guard("log", "--check")
+
+
+def test_a_stop_says_how_many_entries_the_store_did_not_take(lab, failing_store, request):
+    fail, recover = failing_store
+    with lab.watching():
+        fail()
+        assert_still_reverting(lab)
+    word = "The journal lost 4 entries"  # two incidents, the notice of the failure, and the stop
+    assert word in lab.watch_log.read_text()
+    recover()
+    if request.node.callspec.params["failing_store"] == "full":
+        with lab.watching():
+            wait_for(lambda: any(word in entry["detail"] for entry in lab.journal("store")), "word of the loss")
 
 
 def test_watcher_starts_while_the_store_takes_no_writes(lab, failing_store):
