@@ -6,11 +6,12 @@ import sys
 from guard.core.baseline import Baseline
 from guard.core.errors import GuardError, NotProtectedError
 from guard.core.gate_text import REFUSED_STATUS
+from guard.core.reach import Operation
 from guard.core.redact import escape, safe_text
 from guard.core.shell import quote
 from guard.core.snapshot import Repo
 from guard.protection.inspection import user_baseline
-from guard.protection.stale_config import git_has_reverted_keys
+from guard.protection.stale_config import change_met_by_git
 from guard.protection.verify import verify
 from guard.store.folders import Folders
 from guard.store.store import Store
@@ -29,24 +30,28 @@ def _baselines(store: Store, git_dir: str) -> list[Baseline]:
     return [baseline, *filter(None, [user_baseline(store)])]
 
 
-def _passes(store: Store, git_dir: str, action: str, *, only_warns: bool) -> bool:
+def _passes(store: Store, git_dir: str, operation: Operation, *, only_warns: bool) -> bool:
     baselines = _baselines(store, git_dir)
     inspections = [verify(store, baseline) for baseline in baselines]
+    checkout = os.getcwd()  # git runs its hooks at the top of the working tree
     if any(inspection.findings for inspection in inspections):
         from guard.integrations.gate_dialogue import settle_findings  # a clean check stays light
 
-        if not settle_findings(store, inspections, action, only_warns=only_warns):
+        if not settle_findings(store, inspections, operation, only_warns=only_warns):
             return False
-    if any(git_has_reverted_keys(store, baseline.repo) for baseline in baselines):
-        raise GuardError(
-            "This git command read config that guard has since reverted, and would still go by it.",
-            "Run the same command again, or with --continue if it stopped half way. See why with: guard log -n 1",
-        )
+    for baseline in baselines:
+        if span := change_met_by_git(store, baseline.repo, operation, checkout):
+            what = "may have skipped or run a hook" if span.is_hook else "read config"
+            raise GuardError(
+                f"This git command {what} that guard has since reverted.",
+                "Run the same command again, or with --continue if it stopped half way. See why with: guard log -n 1",
+            )
     return True
 
 
 def main(git_dir: str, data: str, state: str, key: str, mode: str, event: str) -> int:
-    action, only_warns = "push" if event == "pre-push" else "commit", mode == "warn"
+    action: Operation = "push" if event == "pre-push" else "commit"
+    only_warns = mode == "warn"
     try:
         if _passes(Store(Folders(data, state), pinned=key), git_dir, action, only_warns=only_warns):
             return 0

@@ -8,15 +8,14 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from guard.core.errors import GuardError, UsageError
+from guard.core.errors import UsageError
 from guard.core.finding import SEVERITIES, Severity
-from guard.core.redact import conceal, escape
+from guard.core.redact import escape
 from guard.core.settings import Destination, Settings, parse_settings, url_mistake
 from guard.core.snapshot import digest_of
 from guard.store.store import Store
@@ -102,13 +101,6 @@ def targets_of(store: Store, document: SettingsDocument | None) -> list[Target]:
             label += f"-{seen[label]}" * (seen[label] > 1)
             targets.append(Target(digest_of(f"{address} {seen[address]}".encode())[:16], label, destination))
     return targets
-
-
-def conceal_destinations(store: Store) -> None:
-    """Keeps the approved URLs and secrets out of all that this process shows, journals or sends."""
-    with suppress(GuardError, OSError):
-        destinations = [target.destination for target in targets_of(store, load_document(store))]
-        conceal((d.url for d in destinations), (d.secret for d in destinations))
 
 
 def _sources(destination: Destination) -> Iterator[tuple[str, str]]:

@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
@@ -22,6 +23,8 @@ _HEADERS = {
     "Accept-Encoding": "identity",
 }
 _MOST_ANSWER_BYTES = 4096
+# In seconds. Discord's limits on webhooks last a minute at most.
+_LONGEST_DISCORD_WAIT = 60
 # All destinations send their first alert at once, and should not each load the certificates.
 _loading = threading.Lock()
 
@@ -41,13 +44,13 @@ def post(destination: Destination, body: bytes, headers: dict[str, str]) -> None
     try:
         with _loading:
             certificates = _trusted_certificates()
-        client = httpx.Client(verify=certificates, timeout=destination.timeout, follow_redirects=False)
+        client = httpx.Client(verify=certificates, timeout=destination.timeout, proxy=_proxy_for(url), trust_env=False)
     except (OSError, ValueError, ImportError, httpx.InvalidURL):
         raise NotSentError("a proxy variable or SSL_CERT_FILE in the environment cannot be used") from None
     try:
         with client, client.stream("POST", url, content=body, headers=_HEADERS | headers) as response:
             if not response.is_success:
-                raise _refusal(response, next(response.iter_raw(_MOST_ANSWER_BYTES), b""), destination.url)
+                raise _refusal(response, next(response.iter_raw(_MOST_ANSWER_BYTES), b""), destination)
     except httpx.TimeoutException:
         raise NotSentError(f"no answer within {destination.timeout:g} s") from None
     except httpx.ProxyError as error:
@@ -59,16 +62,28 @@ def post(destination: Destination, body: bytes, headers: dict[str, str]) -> None
         raise NotSentError(f"the connection broke ({type(error).__name__})") from None
 
 
-def _refusal(response: httpx.Response, answer: bytes, url: str) -> NotSentError:
+def _proxy_for(url: httpx.URL) -> str | None:
+    """httpx would set up every proxy in the environment, and fail over one that this request does not need."""
+    proxies = getproxies()
+    proxy = None if proxy_bypass(url.netloc.decode()) else proxies.get(url.scheme) or proxies.get("all")
+    return proxy and (proxy if "://" in proxy else f"http://{proxy}")
+
+
+def _refusal(response: httpx.Response, answer: bytes, destination: Destination) -> NotSentError:
     status = response.status_code
     cause = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".rstrip()
     # Slack answers with a word such as `no_service`. Anything longer may quote the URL back.
-    if re.fullmatch(rb"[a-z]+(_[a-z]+){1,6}", answer[:60]) and answer[:60].decode() not in url:
+    if re.fullmatch(rb"[a-z]+(_[a-z]+){1,6}", answer[:60]) and answer[:60].decode() not in destination.url:
         cause += f", {answer[:60].decode()}"
     if 300 <= status < 400:
         cause += "; redirects are not followed"
     if status in (408, 429) or status >= 500:
-        return NotSentError(cause, retry_after=_retry_after(response.headers.get("Retry-After", ""), answer))
+        asked = _retry_after(response.headers.get("Retry-After", ""), answer)
+        # Discord's API counted in milliseconds before version 8, and a URL without a version may still do so.
+        is_old_discord = destination.type == "discord" and not re.search(r"/api/v([89]|\d\d+)/", destination.url)
+        return NotSentError(
+            cause, retry_after=asked / 1000 if is_old_discord and asked > _LONGEST_DISCORD_WAIT else asked
+        )
     return NotSentError(cause, is_final=True)
 
 

@@ -26,6 +26,9 @@ _MOST_CHARACTERS_READ = 4000
 _HAPPENED = {
     "reverted": "reverted a {severity} change",
     "alerted": "found a {severity} change",
+    "logged": "logged a {severity} change",
+    "superseded": "saw a {severity} change come and go",
+    "prevented": "stopped a {severity} change",
     "held": "is holding the owner's {severity} change",
     "paused": "left a {severity} change in place during a pause",
     "restored": "was asked to undo a {severity} change",
@@ -52,6 +55,9 @@ _HAPPENED = {
 _DID = {
     "reverted": "Reverted it, and kept a copy.",
     "alerted": "Left it in place.",
+    "logged": "Left it in place, because it harms nobody.",
+    "superseded": "It was replaced or removed before guard could act. A copy is kept.",
+    "prevented": "Stopped it before it landed.",
     "held": "Left it in place, because the owner made it.",
     "paused": "Left it in place, because a pause was on. It is not approved yet.",
     "restored": "Someone ran guard restore, which undid it and kept a copy.",
@@ -162,6 +168,8 @@ def _happened(entry: JournalEntry) -> str:
 def _outcome(change: JournalEntry) -> str:
     if change.get("error"):
         return "failed"
+    if change.get("superseded"):
+        return "superseded"
     if change["action"] == "held" and change["writer"].get("origin") != "owner":
         return "paused"
     return "restored" if is_restore(change) else str(change["action"])

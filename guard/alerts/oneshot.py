@@ -3,7 +3,6 @@
 import sys
 import threading
 
-from guard.alerts.destinations import conceal_destinations
 from guard.alerts.lane import Lane
 from guard.alerts.outbox import subscriptions
 from guard.store.folders import Folders
@@ -11,7 +10,6 @@ from guard.store.store import Store
 
 if __name__ == "__main__":
     store = Store(Folders(*sys.argv[1:]))
-    conceal_destinations(store)
     threads = [threading.Thread(target=Lane(store, s).run_once) for s in subscriptions(store)]
     for thread in threads:
         thread.start()

@@ -5,6 +5,7 @@ signed settings that named its destination, so that a removed one can still be t
 and so that a row added by hand sends nothing anywhere.
 """
 
+from guard.store.journal import waiting_at_most
 import json
 import sqlite3
 import time
@@ -166,7 +167,8 @@ def send_soon(store: Store) -> None:
 
     Whoever stops the watcher first and then asks for an approval is thereby still heard of.
     """
-    with suppress(GuardError, OSError):
+    # The next command or watcher sends what this one cannot.
+    with suppress(GuardError, OSError), waiting_at_most(1):
         if store.watcher_is_running():
             return
         if any(_oldest_unsent(store, s.target, progress_of(store, s).delivered) for s in subscriptions(store)):

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 import click
 
 from guard.cli.common import is_incident_id, name_of, out, yes_option
@@ -8,9 +10,16 @@ from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.core.shell import quote
 from guard.integrations.gate_setup import with_same_gate
-from guard.protection.accept import left_behind, propose_bringing_back, propose_without_allow_rule, with_allow_rule
+from guard.protection.accept import (
+    keep_later_edits,
+    later_edits,
+    left_behind,
+    propose_bringing_back,
+    propose_without_allow_rule,
+    with_allow_rule,
+)
 from guard.protection.approval import Approval
-from guard.protection.incidents import load_incident
+from guard.protection.incidents import Incident, load_incident
 from guard.protection.memory import load_open_findings
 from guard.protection.proposal import Proposal, propose, sign
 from guard.protection.report import show_findings
@@ -47,14 +56,28 @@ def command(target: str, yes: bool, always: tuple[str, ...], forget: str | None,
     elif forget:
         _forget_rule(store, approval, target, forget)
     elif incident:
-        proposals = [propose_bringing_back(store, incident)]
-        for error in left_behind(incident):
-            out.say(f"{error.cause} {error.fix}", "yellow")
-        review_and_sign(store, approval, proposals, always, incident=incident.entry["id"])
-        store.journal.mark_reviewed([incident.entry["id"]])
+        _accept_incident(store, approval, incident, always)
     else:
         proposals = [propose(store, baseline, lambda finding: True) for baseline in baselines_at(store, target)]
         review_and_sign(store, approval, proposals, always)
+
+
+def _accept_incident(store: Store, approval: Approval, incident: Incident, always: tuple[str, ...]) -> None:
+    proposal = propose_bringing_back(store, incident)
+    for error in left_behind(incident):
+        out.say(f"{error.cause} {error.fix}", "yellow")
+    if (later := later_edits(store, incident)).findings:
+        out.say("These later edits would be replaced, and kept as an incident of their own:", "yellow")
+        show_findings(out, later.findings, diffs_from=later.facts)
+
+    def keep_what_is_replaced() -> None:
+        for entry in keep_later_edits(store, incident):
+            out.say(f"Kept the later edits. See them: guard diff {entry['id']}")
+
+    review_and_sign(
+        store, approval, [proposal], always, once_approved=keep_what_is_replaced, incident=incident.entry["id"]
+    )
+    store.journal.mark_reviewed([incident.entry["id"]])
 
 
 def review_and_sign(
@@ -64,6 +87,7 @@ def review_and_sign(
     globs: tuple[str, ...] = (),
     *,
     command: str = "accept",
+    once_approved: Callable[[], None] = lambda: None,
     **fields: str,
 ) -> None:
     added: list[list[str]] = [[] for _ in proposals]
@@ -83,11 +107,13 @@ def review_and_sign(
         show_findings(out, proposal.shown, writers, diffs_from=proposal.facts)
         for rule in rules:
             out.say(f"  From now on, changes to {rule} pass in silence; critical ones only as they are now.")
-    displaced, chosen = chosen, [(with_same_gate(store, proposal), rules) for proposal, rules in chosen]
-    if chosen != displaced:
+    with_gates = [(with_same_gate(store, proposal), rules) for proposal, rules in chosen]
+    if with_gates != chosen:
         out.say("The gate will be put back in its place. To do without it: guard protect --no-gate")
     approval.confirm("Approve this?")
-    for proposal, rules in chosen:
+    approval.key()
+    once_approved()
+    for proposal, rules in with_gates:
         sign(store, proposal, approval.key(), command, detail=rules and f"always allow {', '.join(rules)}", **fields)
     out.say(f"Approved {count(sum(len(proposal.shown) for proposal, _ in chosen), 'change')}.", "green")
 

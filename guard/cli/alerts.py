@@ -7,7 +7,7 @@ import click
 
 from guard.alerts.desktop import DEFAULT_DESKTOP, is_on_by_default
 from guard.alerts.destinations import Target, covers, is_global, load_document, targets_of
-from guard.alerts.tables import with_table, without_table
+from guard.alerts.settings_edit import with_table, without_table
 from guard.cli.common import err, json_option, mention_unapproved_settings, out, print_json, yes_option
 from guard.core.errors import GuardError, RefusedError, UsageError
 from guard.core.finding import SEVERITIES

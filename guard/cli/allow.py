@@ -7,6 +7,7 @@ import click
 from guard.cli.accept import review_and_sign
 from guard.cli.common import err, yes_option
 from guard.core.baseline import Baseline
+from guard.core.decision import Pause
 from guard.core.errors import UsageError
 from guard.core.redact import escape, safe_argv
 from guard.protection.approval import Approval
@@ -15,7 +16,6 @@ from guard.protection.pause import judged_under_pause, paused_for_command
 from guard.protection.proposal import Proposal, propose
 from guard.protection.selection import baselines_at
 from guard.protection.verdicts import writers_of
-from guard.store.pauses import Pause
 from guard.store.store import Store
 
 

@@ -1,3 +1,4 @@
+from guard.core.errors import RepositoryGoneError
 import click
 
 from guard.cli.common import err, json_option, out, print_json, report_errors, yes_option
@@ -106,4 +107,6 @@ def rotate(lost: bool, yes: bool) -> int:
     if lost and store.watcher_is_running():
         out.say("The watcher trusts only the old key, and will raise an alert.", "yellow")
         out.say(f"Restart it with: {how_to_start_watcher()}")
-    return report_errors(errors)
+    report_errors(errors)
+    # A volume that is not mounted is no fault of the rotation's.
+    return max((error.status for error in errors if not isinstance(error, RepositoryGoneError)), default=0)

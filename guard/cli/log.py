@@ -1,3 +1,4 @@
+import json
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -8,7 +9,7 @@ import click
 
 from guard.cli.common import json_option, out, print_json
 from guard.core.journal_text import count, finding_title, summary
-from guard.core.redact import escape
+from guard.core.redact import escape, without_known_secrets
 from guard.core.writer import Writer
 from guard.protection.history import unreviewed_incidents
 from guard.protection.inspection import locate_or_fail, require_store_in_sight
@@ -45,7 +46,12 @@ def command(path: str | None, limit: int | None, check: bool, unreviewed: bool, 
         return
     last = None
     for last in _entries(store, path, limit, unreviewed):
-        print_json(last) if as_json else _show(last)
+        # An entry may be older than the destination whose URL it holds.
+        text = without_known_secrets(json.dumps(last))
+        if as_json:
+            out.say(text)
+        else:
+            _show(json.loads(text))
     if not as_json:
         nothing = "There is no such entry." if path or unreviewed else "The journal is empty."
         out.say("See an incident: guard diff ID   Approve it: guard accept ID" if last else nothing, "dim")

@@ -28,7 +28,7 @@ def command(path: str) -> int:
     """
     store = Store()
     baselines, is_agent = baselines_at(store, path), bool(agent_calling(store))
-    results = [restore(store, b, lambda writer: not is_agent or writer.is_worktree_or_agent) for b in baselines]
+    results = [restore(store, baseline, is_agent=is_agent) for baseline in baselines]
     for result in results:
         if mend_gate(store, result.remaining):
             out.say("Put the gate back into the hooks that their manager had written again.")

@@ -210,8 +210,8 @@ def collect_branch(name: str, branch: str, force: bool, as_json: bool) -> None:
 def sweep_workspaces(path: str, everything: bool, min_age: str, pushed: bool, yes: bool, as_json: bool) -> int:
     """Show the workspaces that are clean, merged, unlocked, idle and old enough. With --yes, remove them.
 
-    Branches stay. Ignored files such as .env go to a trash folder for 14 days; dependency folders
-    and large build folders are named, and deleted.
+    Branches stay, and each workspace goes to a trash folder for 14 days. Only files that the default
+    branch has, node_modules, virtualenvs and tagged caches are deleted at once.
 
     \b
     Examples:
@@ -254,6 +254,8 @@ def _show_verdicts(verdicts: list["Verdict"], again: str) -> None:
             more = f" and {len(deleted) - _MOST_NAMED} more, which --json lists" * (len(deleted) > _MOST_NAMED)
             verb = "Deleted" if verdict.removed else "Would delete"
             out.say(f"  {verb} for good: {', '.join(map(escape, deleted[:_MOST_NAMED]))}{more}")
+        if found.state == "missing" and (borrowed := found.workspace.record.borrowed):
+            out.say(f"  In case it was only moved, its objects stay. If it is gone for good: rm -rf {quote(borrowed)}")
         if verdict.trash:
             out.say(f"  Kept for {KEEP_DAYS} days: {escape(verdict.trash)}")
     if any(verdict.action == "would-remove" for verdict in verdicts):

@@ -1,6 +1,6 @@
 """What a person approved: a snapshot, the repository's identity and its policy."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple
 
@@ -68,3 +68,14 @@ class Baseline(NamedTuple):
         )
         snapshot = Snapshot.from_json(data["snapshot"])
         return cls(Repo(**data["repo"]), Identity(**data["identity"]), policy, snapshot, digest)
+
+
+def policy_in_force(baseline: Baseline, all_baselines: Callable[[], Iterable[Baseline]]) -> Policy:
+    """The global config serves every repository, so it has the strictest of their modes and all their owners."""
+    if not baseline.repo.is_user:
+        return baseline.policy
+    policies = [baseline.policy, *(other.policy for other in all_baselines())]
+    return baseline.policy._replace(
+        mode=max((policy.mode for policy in policies), key=MODES.index),
+        owner_worktrees=tuple(path for policy in policies for path in policy.owner_worktrees),
+    )

@@ -20,6 +20,7 @@ from guard.core.errors import GuardError
 from guard.core.facts import Facts, Versioning, config_of
 from guard.core.file_rules import FileChange
 from guard.core.finding import SEVERITIES, Finding, Risk, change_between
+from guard.core.reach import Reach, operations_of_file, operations_of_key
 from guard.core.snapshot import CONFIG_ROLES, Entry, Role, Snapshot, is_within
 
 
@@ -63,13 +64,29 @@ class _Comparison:
     def findings(self) -> list[Finding]:
         changes = list(self._changes())
         versioning = self._versioning(changes)
-        findings = []
+        findings: list[Finding] = []
         for change in changes:
             found = list(self._judge(change, versioning.get(change.path)))
             if found and not self._may_write(change):
                 found = [finding._replace(revertible=False) for finding in found]
-            findings += found
+            findings += (finding._replace(reach=self._reach(finding, change.entry)) for finding in found)
         return findings
+
+    def _reach(self, finding: Finding, entry: Entry) -> Reach:
+        operations = operations_of_key(finding.key) if finding.key else operations_of_file(finding.path, entry)
+        worktree = self.current.worktrees.get(entry.scope)
+        # A submodule's config is left to reach everything: git works in submodules as it commits and pushes.
+        if (
+            entry.role in ("worktree-config", "pointer")
+            and worktree
+            and worktree.root
+            and "modules/" not in entry.scope
+        ):
+            return Reach(operations, (worktree.root,))
+        # `git worktree add` copies the primary's file into the new worktree.
+        if finding.path == "config.worktree" and self.repo.primary and "checkout" not in operations:
+            return Reach(operations, (self.repo.primary,))
+        return Reach(operations)
 
     def _changes(self) -> Iterator[FileChange]:
         old_entries, new_entries = self.approved.entries, self.current.entries
@@ -107,8 +124,8 @@ class _Comparison:
         try:
             return self.facts.versioning(files) if files else {}
         except GuardError:
-            # A corrupt index must not keep every other finding from being reported and undone.
-            return dict.fromkeys(files, "modified")
+            # A corrupt index or a slow git must neither hide the other findings nor make these look harmless.
+            return dict.fromkeys(files, "unknown")
 
     def _is_in_primary(self, path: str) -> bool:
         if self.repo.is_user or not is_within(path, self.repo.primary):
@@ -134,6 +151,12 @@ class _Comparison:
     def _judge(self, change: FileChange, versioning: Versioning | None) -> Iterator[Finding]:
         if change.entry.role in CONFIG_ROLES:
             yield from self._judge_config(change, versioning)
+        elif versioning == "unknown" and change.path not in self.approved.hidden:
+            if not file_rules.is_routine(change):
+                # It may be somebody's tracked work, so it is not reverted.
+                risk = file_rules.risk_of(change)
+                risk = risk._replace(reason=f"{risk.reason} Git could not say whether version control sees it.")
+                yield _file_finding(change, risk)._replace(revertible=False, unsettled=True)
         elif versioning and versioning != "hidden" and change.path not in self.approved.hidden:
             if versioning != "committed" and not file_rules.is_routine(change):
                 # A checkout writes files before it moves HEAD. An older edit must not slow every commit.

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from guard.core.config import Config, Item, by_key, moved_includes
+from guard.core.snapshot import MAX_CONFIG_BYTES, MAX_CONFIG_LINE_BYTES, MAX_CONFIG_LINES
 
 Parse = Callable[[bytes], Config | None]
 
@@ -27,6 +28,8 @@ _TOKEN = rb"""(?xs)
 """
 # Enough to get past a stray line or a merge conflict, without a git process for each line of garbage.
 _MAX_REJECTED_LINES = 5
+# Names what stands before the first section.
+_TOP = (b"", 0)
 
 
 class _Piece(NamedTuple):
@@ -43,6 +46,18 @@ class _Piece(NamedTuple):
 
 def _encode(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
+
+
+def is_within_limits(text: bytes) -> bool:
+    """Past these limits a config is not parsed, so that no file can stall a check."""
+    if len(text) <= MAX_CONFIG_LINE_BYTES:
+        return True
+    if len(text) > MAX_CONFIG_BYTES or text.count(b"\n") > MAX_CONFIG_LINES:
+        return False
+    lines = re.sub(rb"\\\r?\n", b"", text).split(b"\n")
+    # Git repeats a section's name in each of its keys.
+    longest_header = max((len(line) for line in lines if line.lstrip().startswith(b"[")), default=0)
+    return max(map(len, lines)) <= MAX_CONFIG_LINE_BYTES and longest_header * len(lines) <= MAX_CONFIG_BYTES * 8
 
 
 def _quote(text: str) -> bytes:
@@ -201,3 +216,39 @@ def salvage(text: bytes, parse: Parse) -> bytes:
             parts.append(token[0])
     salvaged = b"".join(parts)
     return b"" if parse(salvaged) is None else salvaged
+
+
+def merge_sections(base: bytes, edited: bytes, current: bytes) -> bytes | None:
+    """`current` with the edit that made `edited` of `base`. None unless the two changed different sections.
+
+    It needs no git and takes milliseconds, so it can be done while git's lock is held.
+    """
+    if any(re.search(rb"\\\r?\n[ \t]*\[", text) or text[-1:] not in b"\n" for text in (base, edited, current)):
+        return None  # a line that looks like a header may not be one
+    before, after, now = map(_sections, (base, edited, current))
+    changed = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
+    is_reordered = [name for name in before if name in after] != [name for name in after if name in before]
+    if is_reordered or any(now.get(name) != before.get(name) for name in changed):
+        return None
+    following: dict[tuple[bytes, int], list[bytes]] = {}
+    anchor = _TOP
+    for name, text in after.items():
+        if name not in before:
+            following.setdefault(anchor, []).append(text)
+        elif name in now:
+            anchor = name
+    parts = (
+        (after.get(name, b"") if name in changed else text, *following.get(name, ())) for name, text in now.items()
+    )
+    return b"".join(text for texts in parts for text in texts)
+
+
+def _sections(text: bytes) -> dict[tuple[bytes, int], bytes]:
+    """By first line, and how many of that line came before."""
+    top, *rest = re.split(rb"(?m)^(?=[ \t]*\[)", text)
+    sections, counts = {_TOP: top}, Counter[bytes]()
+    for section in rest:
+        header = section.partition(b"\n")[0]
+        sections[header, counts[header]] = section
+        counts[header] += 1
+    return sections

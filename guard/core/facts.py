@@ -7,8 +7,8 @@ from guard.core.config import Config
 from guard.core.snapshot import Entry
 
 # committed: equal to HEAD's blob, or absent from both. modified: tracked, and `git status` shows it.
-# untracked: `git status` shows it. hidden: present, and in no `git status`.
-Versioning = Literal["committed", "modified", "untracked", "hidden"]
+# untracked: `git status` shows it. hidden: present, and in no `git status`. unknown: git gave no answer.
+Versioning = Literal["committed", "modified", "untracked", "hidden", "unknown"]
 
 
 class Facts(Protocol):

@@ -11,6 +11,9 @@ from guard.core.finding import Risk
 from guard.core.gate_text import GATE_EVENTS, own_hook
 from guard.core.snapshot import (
     CONFIG_ROLES,
+    MAX_CONFIG_BYTES,
+    MAX_CONFIG_LINE_BYTES,
+    MAX_CONFIG_LINES,
     MAX_FILE_BYTES,
     MAX_FOLDER_BYTES,
     MAX_FOLDER_DEPTH,
@@ -209,6 +212,11 @@ _BY_KIND: dict[Kind, str] = {
     "missing": "Without this file git does not find the worktree's repository.",
 }
 
+_OVERSIZE_CONFIG = Risk(
+    "critical",
+    f"Past guard's limits for a config file ({MAX_CONFIG_BYTES >> 20} MiB, {MAX_CONFIG_LINES:,} lines, "
+    f"{MAX_CONFIG_LINE_BYTES >> 10} KiB a line), so it was not read and may set anything.",
+)
 UNPARSEABLE = Risk("high", "Git cannot parse this file, so every git command fails.")
 UNCOMMITTED = Risk("low", "Hook code in the working tree differs from HEAD; `git status` shows it.")
 _NEW_HOOK = Risk("critical", "A new hook, which git runs in every worktree.")
@@ -225,6 +233,8 @@ _PERMISSIONS = Risk("low", "Only the permissions changed, and git behaves as bef
 def risk_of(change: FileChange) -> Risk:
     old, new, entry = change.old, change.new, change.entry
     by_role = _BY_NAME.get((entry.role, change.name)) or _BY_ROLE[entry.role]
+    if new and new.kind == "oversize" and entry.role in CONFIG_ROLES:
+        return _OVERSIZE_CONFIG
     if new and new.kind in _BY_KIND:
         return Risk(by_role.severity, _BY_KIND[new.kind])
     if old and new and (old._replace(mode=new.mode).state == new.state or _has_same_patterns(change)):

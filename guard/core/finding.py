@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from guard.core.config import Values
-from guard.core.redact import safe_text, safe_value
+from guard.core.reach import EVERYTHING, Reach
+from guard.core.redact import escape, safe_text, safe_value
 from guard.core.snapshot import Entry, digest_of
 
 Severity = Literal["critical", "high", "low"]
@@ -28,6 +29,7 @@ class Finding(NamedTuple):
     new: Entry | Values | None
     revertible: bool = True
     unsettled: bool = False  # looks like work in progress, so it is worth a second look
+    reach: Reach = EVERYTHING
 
     @property
     def fingerprint(self) -> str:
@@ -37,6 +39,7 @@ class Finding(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         """The public form, with secrets redacted and control characters escaped."""
+        checkouts = self.reach.checkouts
         return {
             "path": safe_text(self.path),
             "key": self.key and safe_text(self.key),
@@ -47,6 +50,7 @@ class Finding(NamedTuple):
             "new": self._side_to_json(self.new),
             "revertible": self.revertible,
             "fingerprint": self.fingerprint,
+            "reach": self.reach._replace(checkouts=checkouts and tuple(map(escape, checkouts))).to_json(),
         }
 
     def _side_to_json(self, side: Entry | Values | None) -> object:

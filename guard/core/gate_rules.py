@@ -1,9 +1,8 @@
-"""What the gate refuses, and what a hook manager may do to the gate without an alarm."""
+"""What a hook manager may do to the gate without an alarm."""
 
 import posixpath
 from collections.abc import Callable, Mapping
 
-from guard.core.finding import Finding
 from guard.core.gate_text import GATE_EVENTS, has_call, own_hook, without_call
 from guard.core.hooks import HOOK_NAMES, manager_of, renamed_shim
 from guard.core.snapshot import Entry
@@ -14,10 +13,6 @@ REWRITING_MANAGERS = ("lefthook", "husky")
 LEGACY_MANAGERS = ("pre-commit", "prek")
 
 ShimText = Callable[[Entry | None], bytes]
-
-
-def blocks(finding: Finding, *, is_held: bool) -> bool:
-    return finding.severity == "critical" or (finding.severity == "high" and not is_held)
 
 
 def is_managers_rewrite(path: str, new: Entry | None, approved: Mapping[str, Entry], text_of: ShimText) -> bool:

@@ -33,6 +33,7 @@ def summary(entry: Mapping[str, Any]) -> str:
     if entry["kind"] == "change":
         error = f"; not reverted: {entry['error']}" if entry.get("error") else ""
         action = "reverted on request" if is_restore(entry) else entry["action"]
+        action += ", and gone already" if entry.get("superseded") else ""
         return f"{action}: {findings_summary(entry)}, by {Writer.from_json(entry['writer']).describe()}{error}"
     details = "; ".join(filter(None, (entry.get("detail"), findings_summary(entry))))
     if entry["kind"] in ("approval", "refusal"):

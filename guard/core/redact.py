@@ -6,6 +6,7 @@ quote, operator or substitution, no path and no call. Where a secret holds one o
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from threading import RLock
 
 MASK = "***"
 
@@ -29,6 +30,8 @@ _GIT_OPTIONS_WITH_A_VALUE = ("-c", "-C", "--config", "--git-dir", "--work-tree",
 
 # Secrets that no pattern would tell, and what stands for each.
 _known: dict[str, str] = {}
+_unread_sources: dict[str, Callable[[], None]] = {}
+_reading_sources = RLock()
 
 
 def _looks_random(word: str) -> bool:
@@ -155,9 +158,23 @@ def conceal(urls: Iterable[str], secrets: Iterable[str]) -> None:
     _known = dict(sorted(known.items(), key=lambda item: -len(item[0])))  # a new one, for threads that are reading
 
 
-def redact(text: str) -> str:
+def conceal_when_needed(name: str, source: Callable[[], None]) -> None:
+    """`source` calls `conceal` before the next text is redacted. A clean check redacts none, and is spared it."""
+    with _reading_sources:
+        _unread_sources[name] = source
+
+
+def without_known_secrets(text: str) -> str:
+    with _reading_sources:
+        while _unread_sources:
+            _unread_sources.popitem()[1]()
     for secret, shown in _known.items():
         text = text.replace(secret, shown)
+    return text
+
+
+def redact(text: str) -> str:
+    text = without_known_secrets(text)
     for pattern, mask in _SECRETS:
         text = re.sub(pattern, mask, text, flags=re.IGNORECASE)
     return text

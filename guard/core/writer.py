@@ -1,13 +1,11 @@
-"""Who wrote a change, and what each mode does about it."""
+"""Who wrote a change."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from guard.core.baseline import Mode
-
 Origin = Literal["worktree", "agent", "owner", "unknown"]
 Confidence = Literal["confirmed", "reported", "possible", "unknown"]
-Action = Literal["alerted", "reverted", "held"]
+Action = Literal["logged", "alerted", "reverted", "held", "prevented"]
 
 
 class Writer(NamedTuple):
@@ -42,9 +40,3 @@ class Writer(NamedTuple):
 
 
 UNKNOWN = Writer()
-
-
-def action_for(mode: Mode, origin: Origin) -> Action:
-    if origin == "owner" and mode != "strict":
-        return "held"
-    return "alerted" if mode == "alert" else "reverted"

@@ -69,7 +69,7 @@ class RepoFacts:
     def versioning(self, files: Mapping[str, Entry | None]) -> dict[str, Versioning]:
         if any(entry and entry.kind == "special" for entry in files.values()):
             # Git would wait for ever on a FIFO named .gitignore, and shows no FIFO in its status.
-            return {path: "hidden" if e and e.kind == "special" else "modified" for path, e in files.items()}
+            return {path: "hidden" if e and e.kind == "special" else "unknown" for path, e in files.items()}
         by_checkout: dict[str, list[str]] = {}
         for path in files:
             by_checkout.setdefault(self._nearest_checkout(path), []).append(path)

@@ -63,13 +63,22 @@ class History:
         """The commits that `tips` reach and `others` do not."""
         return set(self._output("rev-list", "--stdin", lines=[*tips, *(f"^{other}" for other in others)]).split())
 
+    def files_of(self, commit: str) -> dict[str, str]:
+        """The blob of each regular file, by path."""
+        rows = (record.partition("\t") for record in self._output("ls-tree", "-rz", commit).split("\0")[:-1])
+        return {path: details.split()[2] for details, _, path in rows if details.startswith("100")}
+
+    def fork_point(self, one: str, other: str) -> str:
+        """Empty if they share no history."""
+        return self._output("merge-base", one, other, accept=(0, 1)).strip()
+
     def was_squashed_into(self, tip: str, target: str) -> bool:
         """Whether `target` took all that `tip` changed, as by a squash or a rebase.
 
         That is so if merging `tip` into one of its commits would change nothing. Patch ids would be
         quicker, but they take code that differs only in indentation for the same.
         """
-        fork = self._output("merge-base", tip, target, accept=(0, 1)).strip()
+        fork = self.fork_point(tip, target)
         names = ("-r", "-z", "--name-only", "--no-renames")
         changed = set(self._output("diff-tree", *names, fork, tip).split("\0")[:-1]) if fork else set()
         if not changed:
@@ -103,12 +112,15 @@ class History:
         self._output("bundle", "create", path, "--stdin", lines=[*refs, *(f"^{other}" for other in others)])
 
 
+def bare_config_like(git_dir: str) -> Config:
+    algorithm = by_key(read_config(f"{git_dir}/config")).get("extensions.objectformat", ("sha1",))[-1]
+    return ("core.repositoryformatversion", "1"), ("core.bare", "true"), ("extensions.objectformat", algorithm)
+
+
 @contextmanager
 def history_of(*git_dirs: str) -> Iterator[History]:
-    algorithm = by_key(read_config(f"{git_dirs[0]}/config")).get("extensions.objectformat", ("sha1",))[-1]
-    config = (("core.repositoryformatversion", "1"), ("core.bare", "true"), ("extensions.objectformat", algorithm))
     with tempfile.TemporaryDirectory(prefix="guard-history-") as scratch:
-        lay_out(scratch, "none", config, {})
+        lay_out(scratch, "none", bare_config_like(git_dirs[0]), {})
         borrow_from(f"{scratch}/objects", (f"{git_dir}/objects" for git_dir in git_dirs))
         copy_shallow_roots(git_dirs, scratch)
         yield History(scratch)

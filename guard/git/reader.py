@@ -6,7 +6,8 @@ import stat
 import time
 from typing import Protocol
 
-from guard.core.snapshot import MAX_FILE_BYTES, MAX_TEXT_BYTES, SMALL_FILE_BYTES, Entry, Role, digest_of
+from guard.core.config_text import is_within_limits
+from guard.core.snapshot import CONFIG_ROLES, MAX_FILE_BYTES, MAX_TEXT_BYTES, SMALL_FILE_BYTES, Entry, Role, digest_of
 from guard.git.locate import real_path
 from guard.system.files import open_regular
 
@@ -67,6 +68,8 @@ def _read_file(path: str, entry: Entry, contents: dict[str, bytes], cache: Diges
             return entry._replace(kind="oversize")
         if entry.role != "hook" or info.st_size <= SMALL_FILE_BYTES:
             content = file.read(info.st_size)
+            if entry.role in CONFIG_ROLES and not is_within_limits(content):
+                return entry._replace(kind="oversize")
             contents[digest := digest_of(content)] = content
             return entry._replace(digest=digest, size=len(content))
 

@@ -1,58 +1,28 @@
 """Writes a plan to disk: never through a link, never over something that was not kept first."""
 
 import errno
+import io
 import os
 import shutil
 import stat
-import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
-from guard.core.snapshot import CONFIG_ROLES, Entry, Plan, Repo, Snapshot
+from guard.core.config_text import merge_sections
+from guard.core.snapshot import CONFIG_ROLES, MAX_TEXT_BYTES, Entry, Plan, Repo, Snapshot, digest_of
+from guard.git.config_lock import Attempts, LockedError, RacedError, release, take_lock, temporary_name
 from guard.git.reader import read_entry
-from guard.system.files import make_private_folder, opened_parent, remove_if_there
-
-LOCK_PATIENCE_SECONDS = 1.0
+from guard.system.files import (
+    exchange,
+    is_open_for_writing,
+    make_private_folder,
+    opened_parent,
+    read_or_empty,
+)
 
 # Writes an entry's content, and raises if it does not match the digest.
 WriteContent = Callable[[Entry, BinaryIO], None]
-
-
-class RacedError(Exception):
-    """The file changed after it was captured, so the plan is out of date."""
-
-
-def temporary_name(name: str) -> str:
-    return f".{name[:50]}.guard-tmp"
-
-
-def is_locked(repo: Repo, plan: Plan, current: Snapshot) -> bool:
-    """Whether git has held the lock of one of these config files for less than guard's patience."""
-    for path, entry in plan.items():
-        known = entry or current.entries.get(path)
-        if known and known.role in CONFIG_ROLES and _lock_age(repo.absolute(path), 60) < LOCK_PATIENCE_SECONDS:
-            return True
-    return False
-
-
-def _lock_age(path: str, if_absent: float) -> float:
-    try:
-        return abs(time.time() - os.lstat(path + ".lock").st_ctime)
-    except OSError:
-        return if_absent
-
-
-def clear_own_lock(path: str) -> None:
-    """Removes what a guard killed in mid-write left. Its lock is a hard link to its temporary file."""
-    temporary = os.path.join(os.path.dirname(path), temporary_name(os.path.basename(path)))
-    if os.path.lexists(temporary):
-        with suppress(FileNotFoundError):
-            if os.path.samestat(os.lstat(temporary), os.lstat(path + ".lock")):
-                os.unlink(path + ".lock")
-        if stat.S_ISDIR(os.lstat(temporary).st_mode):
-            os.rename(temporary, f"{temporary}-{os.urandom(3).hex()}")  # planted, or it would block every revert
-        remove_if_there(temporary)
 
 
 class Repair:
@@ -71,11 +41,14 @@ class Repair:
         *,
         may_skip_lock: bool = False,
         before_rename: Callable[[str, str], None] | None = None,
+        attempts: Attempts | None = None,
     ) -> None:
+        self._attempts = attempts or Attempts(repo)
         self.moved: dict[str, str] = {}
         self.failed: dict[str, Exception] = {}
         self._repo, self._current, self._write_content = repo, current, write_content
         self._quarantines, self._unkept, self._may_skip_lock = quarantines, unkept, may_skip_lock
+        self._forced = self._attempts.forced
         self._before_rename = before_rename
 
     def apply(self, plan: Plan) -> None:
@@ -92,6 +65,7 @@ class Repair:
             except Exception as error:
                 if not (plan[path] is None and isinstance(error, FileNotFoundError)):
                     self.failed[path] = error
+        self._attempts.note(self.failed, self._current)
 
     def _make_parents_in_primary(self, path: str) -> None:
         """`git clean` takes the folder above an ignored hooks folder too. The checkout itself is never recreated."""
@@ -142,43 +116,79 @@ class Repair:
         os.chmod(name, entry.mode, dir_fd=folder, follow_symlinks=False)
 
     def _replace(self, path: str, entry: Entry, folder: int) -> None:
-        name = os.path.basename(path)
+        name, absolute = os.path.basename(path), self._repo.absolute(path)
         temporary = temporary_name(name)
-        clear_own_lock(self._repo.absolute(path))
+        release(absolute, temporary)
         try:
             if entry.kind == "link":
                 os.symlink(entry.link, temporary, dir_fd=folder)
             else:
-                fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-                with open(fd, "wb") as file:
+                with _written(temporary, folder, entry.mode, os.O_CREAT | os.O_EXCL) as file:
                     self._write_content(entry, file)
-                    file.flush()
-                    os.fchmod(fd, entry.mode)
-                    os.fsync(fd)
-            source = self._take_lock(path, folder) if entry.role in CONFIG_ROLES else temporary
-            self._clear(path, folder)
-            if self._before_rename and entry.kind == "file":
-                final = self._repo.absolute(path)
-                self._before_rename(os.path.join(os.path.dirname(final), temporary), final)
-            os.rename(source, name, src_dir_fd=folder, dst_dir_fd=folder)
+            if entry.role in CONFIG_ROLES:
+                self._replace_config(path, entry, folder)
+            else:
+                self._clear(path, folder)
+                self._announce(path, entry)
+                os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:
-            clear_own_lock(self._repo.absolute(path))
+            release(absolute, temporary)
 
-    def _take_lock(self, path: str, folder: int) -> str:
-        """Takes git's lock with the new content already in it, and returns the name to rename."""
-        name = os.path.basename(path)
-        temporary, lock = temporary_name(name), name + ".lock"
+    def _announce(self, path: str, entry: Entry) -> None:
+        if self._before_rename and entry.kind == "file":
+            folder, name = os.path.split(final := self._repo.absolute(path))
+            self._before_rename(os.path.join(folder, temporary_name(name)), final)
+
+    def _replace_config(self, path: str, entry: Entry, folder: int) -> None:
+        """The lock is taken with the new content already in it, so it is held only for a moment."""
+        name, absolute = os.path.basename(path), self._repo.absolute(path)
+        temporary, is_held = temporary_name(name), path in self._attempts.held
         try:
-            os.link(temporary, lock, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
-        except FileExistsError:
-            if _lock_age(self._repo.absolute(path), 0) < LOCK_PATIENCE_SECONDS and not self._may_skip_lock:
-                raise RacedError from None
-            return temporary
-        except OSError as error:
-            if error.errno not in (errno.EPERM, errno.ENOTSUP):
+            has_lock = not is_held and take_lock(absolute, temporary, folder)
+        except LockedError:
+            if not (self._may_skip_lock or self._attempts.may_skip_lock):
                 raise
-            return temporary  # a file system without hard links; the check of the content still holds
-        return lock
+            has_lock = False
+        replaced = self._merge_late_writes(path, entry, folder)
+        if replaced is None:
+            replaced = read_or_empty(absolute, MAX_TEXT_BYTES)
+            self._clear(path, folder)
+        self._announce(path, entry)
+        if has_lock or is_held or not self._swap_in(path, replaced, folder):
+            os.rename(f"{name}.lock" if has_lock else temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+    def _merge_late_writes(self, path: str, entry: Entry, folder: int) -> bytes | None:
+        """Takes what was written since the capture into the new file, and returns the text that it then replaces."""
+        absolute, captured = self._repo.absolute(path), self._current.entries.get(path)
+        if not (captured and captured.kind == entry.kind == "file") or path in self._unkept:
+            return None
+        current = read_or_empty(absolute, MAX_TEXT_BYTES)
+        if not current or digest_of(current) == captured.digest or is_open_for_writing(absolute):
+            return None
+        merged = merge_sections(self._text_of(captured), self._text_of(entry), current)
+        if merged is None:
+            return None
+        with _written(temporary_name(os.path.basename(path)), folder, entry.mode, os.O_TRUNC) as file:
+            file.write(merged)
+        return current
+
+    def _text_of(self, entry: Entry) -> bytes:
+        self._write_content(entry, text := io.BytesIO())
+        return text.getvalue()
+
+    def _swap_in(self, path: str, expected: bytes, folder: int) -> bool:
+        """Without the lock, its holder may write at the last moment. A swap shows that; a rename would not."""
+        above, name = os.path.split(self._repo.absolute(path))
+        temporary = temporary_name(name)
+        ours = os.lstat(temporary, dir_fd=folder)
+        if not exchange(temporary, name, folder):
+            return False
+        if read_or_empty(f"{above}/{temporary}", MAX_TEXT_BYTES) == expected:
+            return True
+        exchange(temporary, name, folder)
+        if not os.path.samestat(ours, os.lstat(temporary, dir_fd=folder)):  # yet another write came in between
+            self._quarantine(os.path.join(os.path.dirname(path), temporary), folder, leave_in_place=False)
+        raise RacedError
 
     def _clear(self, path: str, folder: int) -> bool:
         """Makes sure that nothing is lost at this path. True if a kept file or link still stands there."""
@@ -193,17 +203,19 @@ class Repair:
             captured.link,
         )
         if found.kind in ("file", "link"):
-            if not is_kept:
+            if not is_kept and path not in self._forced:
                 raise RacedError
-            if path not in self._unkept:
+            if is_kept and path not in self._unkept:
                 return True
         elif found.kind == "folder":
             with suppress(OSError):
                 os.rmdir(os.path.basename(path), dir_fd=folder)
                 return False
-            if captured is None or (captured.kind == "folder" and captured.role == "hook" and self._gained_files(path)):
+            is_hooks = captured is not None and captured.kind == "folder" and captured.role == "hook"
+            if (captured is None or (is_hooks and self._gained_files(path))) and path not in self._forced:
                 raise RacedError
-        return self._quarantine(path, folder, leave_in_place=found.kind == "file" and found.role in CONFIG_ROLES)
+        is_config = found.kind in ("file", "oversize") and found.role in CONFIG_ROLES
+        return self._quarantine(path, folder, leave_in_place=is_config)
 
     def _gained_files(self, path: str) -> bool:
         return any(f"{path}/{name}" not in self._current.entries for name in os.listdir(self._repo.absolute(path)))
@@ -234,3 +246,12 @@ class Repair:
         make_private_folder(self._quarantines[0])
         self.moved[path] = shutil.move(self._repo.absolute(path), f"{self._quarantines[0]}/{unique}")
         return False
+
+
+@contextmanager
+def _written(name: str, folder: int, mode: int, flags: int) -> Iterator[BinaryIO]:
+    with open(os.open(name, os.O_WRONLY | os.O_NOFOLLOW | flags, 0o600, dir_fd=folder), "wb") as file:
+        yield file
+        file.flush()
+        os.fchmod(file.fileno(), mode)
+        os.fsync(file.fileno())

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from guard.core.config import Config
-from guard.core.config_text import render
+from guard.core.config_text import is_within_limits, render
 from guard.core.snapshot import MAX_TEXT_BYTES
 from guard.git.run import parse_config, run_sealed
 from guard.system.files import read_or_empty
@@ -32,8 +32,9 @@ def global_config_files() -> list[str]:
 
 
 def read_config(path: str) -> Config:
-    """One file's own keys. Empty if it is absent or broken."""
-    return parse_config(read_or_empty(path, MAX_TEXT_BYTES, follow=True)) or ()
+    """One file's own keys. Empty if it is absent, broken or past the limits."""
+    text = read_or_empty(path, MAX_TEXT_BYTES, follow=True)
+    return (parse_config(text) or ()) if is_within_limits(text) else ()
 
 
 def read_config_with_includes(path: str, depth: int = 0) -> Config:

@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 
 from guard.core.agents import Agent
+from guard.core.decision import Asker
 from guard.core.journal_text import count, findings_summary
 from guard.integrations.gate_setup import with_same_gate
 from guard.protection.approval import Approval, agent_calling
@@ -27,7 +28,12 @@ _screen = Screen(sys.stderr)
 
 def settle_findings(store: Store, inspections: list[Inspection], action: str, *, only_warns: bool) -> bool:
     """Whether the commit or push may go on."""
-    standing = standing_of(store, inspections)
+    checkout = os.getcwd()  # git runs its hooks at the top of the working tree
+    is_linked = (
+        bool(inspections[0].snapshot.worktree_holding(checkout)) and checkout != inspections[0].baseline.repo.primary
+    )
+    asker = Asker("check", False, ("push",) if action == "push" else ("commit",), checkout, is_linked)
+    standing = standing_of(store, inspections, asker)
     if not standing.blocking:
         if standing.passing:
             listed = {"findings": [f.to_json() for f in standing.passing[:2]], "finding_count": len(standing.passing)}

@@ -11,12 +11,11 @@ from guard.core.gate_text import FIRST_GIT_WITH_CONFIG_HOOKS, GATE_SCRIPT
 from guard.core.redact import escape
 from guard.core.snapshot import SMALL_FILE_BYTES, Repo
 from guard.git import run
-from guard.git.repair import RacedError
 from guard.integrations.gate_placement import is_in_config, with_gate, with_lost_calls, without_gate
 from guard.integrations.gate_script import script_for, setting_in
-from guard.protection.incidents import keep_contents, write_plan
 from guard.protection.inspection import Inspection
 from guard.protection.proposal import Proposal, propose, with_edit
+from guard.protection.revert import keep_contents, write_plan
 from guard.protection.selection import select_all
 from guard.store.store import Store
 from guard.system.files import read_or_empty
@@ -94,7 +93,8 @@ def mend_gate(store: Store, inspection: Inspection) -> bool:
     plan = {p: e for p, e in with_lost_calls(inspection.snapshot, inspection.facts).items() if p not in found}
     if not plan or inspection.baseline.policy.gate == "off":
         return False
-    with suppress(GuardError, OSError, RacedError), store.locks.hold(inspection.baseline.repo.id, patience=0):
+    # If the store is busy or read-only, the next look tries again.
+    with suppress(GuardError, OSError), store.locks.hold(inspection.baseline.repo.id, patience=0):
         unkept = keep_contents(store, inspection, inspection.snapshot, plan)
         return len(write_plan(store, inspection, plan, unkept).failed) < len(plan)
     return False

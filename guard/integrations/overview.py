@@ -4,14 +4,14 @@ from contextlib import suppress
 from typing import Any
 
 from guard.alerts.outbox import delivery_problems
-from guard.core.baseline import Baseline
+from guard.core.baseline import Baseline, policy_in_force
 from guard.core.errors import GuardError, RepositoryGoneError
 from guard.core.redact import escape
 from guard.integrations.checkup import store_problems
 from guard.integrations.gate_reach import gate_gaps, why_gate_cannot_check
 from guard.protection.first_use import unapproved_settings_note
 from guard.protection.inspection import inspect_settled
-from guard.protection.selection import error_in, select_all
+from guard.protection.selection import Selection, error_in, select_all
 from guard.protection.ways_around import ways_around
 from guard.store.clock import timestamp
 from guard.store.heartbeat import read_heartbeat
@@ -28,7 +28,7 @@ def overview(store: Store) -> dict[str, Any]:
         problems.append(unapproved_settings_note(store))
     except GuardError as error:
         problems.append(f"{error.cause} {error.fix}")
-    repos = [_repository(store, baseline, problems) for baseline in selection.baselines]
+    repos = [_repository(store, baseline, selection, problems) for baseline in selection.baselines]
 
     heartbeat = read_heartbeat(store.folders) if store.watcher_is_running() else None
     known = " ".join(problems)
@@ -56,7 +56,7 @@ def overview(store: Store) -> dict[str, Any]:
     }
 
 
-def _repository(store: Store, baseline: Baseline, problems: list[str]) -> dict[str, Any]:
+def _repository(store: Store, baseline: Baseline, selection: Selection, problems: list[str]) -> dict[str, Any]:
     findings, gaps = 0, []
     try:
         inspection = inspect_settled(store, baseline)
@@ -72,7 +72,7 @@ def _repository(store: Store, baseline: Baseline, problems: list[str]) -> dict[s
     return {
         "path": escape(baseline.repo.path),
         "user": baseline.repo.is_user,
-        "mode": baseline.policy.mode,
+        "mode": policy_in_force(baseline, lambda: selection.baselines).mode,
         "state": state,
         "gate": baseline.policy.gate,
         "gate_gaps": len(gaps),

@@ -4,13 +4,15 @@ from guard.core.baseline import AllowRule, Baseline
 from guard.core.compare import compare
 from guard.core.errors import GuardError, NotProtectedError, UsageError
 from guard.core.finding import Finding
-from guard.core.redact import escape
+from guard.core.redact import escape, safe_text
 from guard.core.snapshot import Entry, Plan, Snapshot
 from guard.core.undo import transplant
 from guard.git.facts import RepoFacts
 from guard.protection.incidents import Incident
-from guard.protection.inspection import inspect
+from guard.protection.inspection import Inspection, inspect
 from guard.protection.proposal import Proposal, propose, with_edit
+from guard.protection.restore import restore
+from guard.store.journal import JournalEntry
 from guard.store.store import Store
 
 
@@ -44,6 +46,38 @@ def _is_returnable(finding: Finding) -> bool:
     return not isinstance(new, Entry) or (
         new.kind in ("file", "link", "folder") and new.role not in ("pointer", "layout")
     )
+
+
+def later_edits(store: Store, incident: Incident) -> Inspection:
+    """With only the findings that bringing the incident back would write over."""
+    baseline = store.baseline(incident.repo.id)
+    assert baseline is not None  # `propose_bringing_back` has said so otherwise
+    inspection = inspect(store, baseline)
+    own = {finding.fingerprint for finding in incident.findings}
+    places = {(finding.path, finding.key) for finding in incident.findings if _is_returnable(finding)}
+    paths = {path for path, _ in places}
+
+    def is_overwritten(finding: Finding) -> bool:
+        if finding.fingerprint in own or finding.new is None:
+            return False
+        return (finding.path, finding.key) in places or (finding.key is None and finding.path in paths)
+
+    return inspection._replace(findings=list(filter(is_overwritten, inspection.findings)))
+
+
+def keep_later_edits(store: Store, incident: Incident) -> list[JournalEntry]:
+    """Undoes them as an incident of their own, which can be brought back in its turn."""
+    later = later_edits(store, incident)
+    if not later.findings:
+        return []
+    places = {(finding.path, finding.key) for finding in later.findings}
+    restored = restore(store, later.baseline, is_wanted=lambda finding: (finding.path, finding.key) in places)
+    if left := later_edits(store, incident).findings or (later.findings if restored.unrecorded else []):
+        raise GuardError(
+            f"{safe_text(left[0].path)} was edited after that incident, and guard cannot keep the edit.",
+            "Copy it elsewhere and undo it by hand, or keep it instead with: guard accept",
+        )
+    return restored.entries
 
 
 def left_behind(incident: Incident) -> list[GuardError]:

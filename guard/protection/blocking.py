@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from guard.alerts.outbox import send_soon
 from guard.core.agents import Agent
+from guard.core.decision import Asker
 from guard.core.errors import GuardError
 from guard.core.finding import Finding, worst
-from guard.core.gate_rules import blocks
 from guard.core.redact import escape
 from guard.core.snapshot import digest_of
 from guard.core.writer import Writer
 from guard.protection.inspection import Inspection
-from guard.protection.memory import held_among, load_open_findings
-from guard.protection.verdicts import await_verdicts, writers_of
+from guard.protection.memory import load_open_findings
+from guard.protection.verdicts import await_verdicts, decisions_on
 from guard.store.store import Store
 
 _LISTED_FINDINGS = 20
@@ -32,22 +32,16 @@ class Standing(NamedTuple):
         return finding.revertible and self.writers[finding.fingerprint].is_worktree_or_agent
 
 
-def standing_of(store: Store, inspections: Sequence[Inspection]) -> Standing:
+def standing_of(store: Store, inspections: Sequence[Inspection], asker: Asker | None = None) -> Standing:
+    """Without an asker, it is for a commit or a push in the primary."""
+    asker = asker or Asker("check", operations=("commit", "push"), checkout=inspections[0].baseline.repo.primary)
     standing = Standing([], [], [], {})
     for inspection in inspections:
         inspection = await_verdicts(store, inspection, lambda finding: finding.severity != "low")
-        policy, repo = inspection.baseline.policy, inspection.baseline.repo
-        held, writers = held_among(load_open_findings(store, repo)), writers_of(store, inspection)
-        is_paused = bool(held) and store.pauses.active(repo.id) is not None
-        for finding in inspection.findings:
-            if writers[finding.fingerprint].origin == "owner":
-                # With a read-only store nothing is on record, but git's traces may still show the owner.
-                is_held = finding.fingerprint in held or policy.mode != "strict"
-            else:
-                is_held = finding.fingerprint in held and is_paused  # a pause must not open the gate for good
-            (standing.blocking if blocks(finding, is_held=is_held) else standing.passing).append(finding)
         standing.inspections.append(inspection)
-        standing.writers.update(writers)
+        for decision in decisions_on(store, inspection, asker) if inspection.findings else ():
+            (standing.blocking if decision.stops else standing.passing).append(decision.finding)
+            standing.writers[decision.finding.fingerprint] = decision.writer
     return standing
 
 

@@ -1,27 +1,23 @@
-"""Turns verdicts into incidents: keep the offending state, revert, then journal.
+"""Incidents: their journal entries, and the signed snapshots that keep the offending state.
 
-The signed snapshot goes to `pending/` first and to `snapshots/` last, so that a guard killed in
-between leaves a record for the next one to journal.
+A snapshot goes to `pending/` first and to `snapshots/` last, so that a guard killed in between leaves a record
+for the next one to journal.
 """
 
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.finding import Finding, worst
 from guard.core.redact import escape, safe_text
-from guard.core.snapshot import Entry, Plan, Repo, Snapshot
-from guard.core.undo import transplant
+from guard.core.snapshot import Entry, Repo, Snapshot
 from guard.core.writer import Action, Writer
-from guard.git.repair import RacedError, Repair, clear_own_lock, is_locked
-from guard.protection.diffs import short_diff
+from guard.git.config_lock import clear_own_lock
 from guard.protection.history import find_incident, snapshot_of
 from guard.protection.inspection import Inspection
-from guard.protection.memory import OpenFinding, OpenFindings
 from guard.store.clock import timestamp
-from guard.store.contents import ChangedError
 from guard.store.journal import JournalEntry, new_id
 from guard.store.store import Store
 from guard.system.files import make_private_folder
@@ -31,17 +27,11 @@ MAX_LISTED_FINDINGS = 200
 
 
 class Verdict(NamedTuple):
+    """The findings of one writer that get one action, and so make one incident."""
+
     findings: list[Finding]
     writer: Writer
     action: Action
-
-
-class Outcome(NamedTuple):
-    drafts: list[JournalEntry]  # for `record`
-    reverted: list[Finding]
-    left: OpenFindings
-    raced: bool  # something changed under the revert, so look again
-    failures: dict[str, Exception]  # by path
 
 
 class Incident(NamedTuple):
@@ -54,131 +44,27 @@ class Incident(NamedTuple):
     after: Snapshot
 
 
-def write_plan(
-    store: Store,
-    inspection: Inspection,
-    plan: Plan,
-    unkept: Iterable[str] = (),
-    *,
-    may_skip_lock: bool = False,
-    before_rename: Callable[[str, str], None] | None = None,
-) -> Repair:
-    repo, fresh = inspection.baseline.repo, inspection.facts.fresh
-
-    def write_content(entry: Entry, file: BinaryIO) -> None:
-        file.write(fresh[entry.digest]) if entry.digest in fresh else store.contents.copy_to(entry.digest, file)
-
-    # A rename needs no room and no copy, but works only within one file system.
-    quarantines = [store.quarantine, *([] if repo.is_user else [repo.absolute("guard-quarantine")])]
-    repair = Repair(
-        repo,
-        inspection.snapshot,
-        write_content,
-        quarantines,
-        set(unkept),
-        may_skip_lock=may_skip_lock,
-        before_rename=before_rename,
-    )
-    repair.apply(plan)
-    return repair
-
-
-def keep_contents(store: Store, inspection: Inspection, snapshot: Snapshot, paths: Iterable[str]) -> set[str]:
-    """Returns the paths whose content the store would not take."""
-    unkept = set()
-    for path in paths:
-        entry = snapshot.entries.get(path)
-        try:
-            if entry and entry.kind == "file":
-                store.contents.keep(entry, inspection.baseline.repo.absolute(path), inspection.facts.fresh)
-        except ChangedError:
-            raise RacedError from None
-        except OSError:
-            unkept.add(path)
-    return unkept
-
-
-def carry_out(
-    store: Store,
-    inspection: Inspection,
-    verdicts: Sequence[Verdict],
-    reference: Snapshot,
-    *,
-    may_skip_lock: bool = False,
-    before_rename: Callable[[str, str], None] | None = None,
-    unclosed: Collection[str] = (),
-    **fields: Any,
-) -> Outcome:
-    """Raises RacedError, having done nothing, while git holds a lock. `fields` go into each entry."""
-    repo, current = inspection.baseline.repo, inspection.snapshot
-    to_revert = [finding for verdict in verdicts if verdict.action == "reverted" for finding in verdict.findings]
-    plan = transplant(to_revert, reference, current, inspection.facts)
-    if not may_skip_lock and is_locked(repo, plan, current):
-        raise RacedError
-    unkept = keep_contents(store, inspection, current, {*plan, *(f.path for v in verdicts for f in v.findings)})
-    # Moved and not unlinked, so that what its writer has yet to write lands somewhere.
-    unkept.update(finding.path for finding in to_revert if finding.key is None and finding.path in unclosed)
-    drafts = [_draft(repo, verdict, fields) for verdict in verdicts]
-    for verdict, draft in zip(verdicts, drafts, strict=True):
-        if not _save_snapshot(store, inspection, reference, verdict, draft):
-            unkept.update(finding.path for finding in verdict.findings)
-    repair = write_plan(store, inspection, plan, unkept, may_skip_lock=may_skip_lock, before_rename=before_rename)
-
-    raced = {path for path, error in repair.failed.items() if isinstance(error, RacedError)}
-    failures = {path: error for path, error in repair.failed.items() if path not in raced}
-    outcome = Outcome([], [], {}, bool(raced), failures)
-    for verdict, draft in zip(verdicts, drafts, strict=True):
-        is_revert = verdict.action == "reverted"
-        done = [f for f in verdict.findings if not (is_revert and f.path in repair.failed)]
-        failed = [f for f in verdict.findings if is_revert and f.path in failures]
-        parts = [(verdict._replace(findings=done), draft)] if done else []
-        if not done:
-            with suppress(OSError):
-                store.pending.remove(draft["id"])
-        if failed:
-            alerted = Verdict(failed, verdict.writer, "alerted")
-            parts.append(
-                (alerted, _draft(repo, alerted, {**fields, "error": describe_failure(failures[failed[0].path])}))
-            )
-            _save_snapshot(store, inspection, reference, *parts[-1])
-        for part, part_draft in parts:
-            moved = {safe_text(f.path): escape(repair.moved[f.path]) for f in part.findings if f.path in repair.moved}
-            diff = short_diff(part.findings, inspection.facts)
-            if moved or part.findings != verdict.findings:
-                # The snapshot outlives the journal's entry, so it too has to say what really happened.
-                part_draft |= _listing(part) | ({"moved": moved} if moved else {})
-                _save_snapshot(store, inspection, reference, part, part_draft)
-            outcome.drafts.append({**part_draft, "diff": diff})
-            if part.action == "reverted":
-                outcome.reverted.extend(part.findings)
-            else:
-                left = OpenFinding(part_draft["id"], part.action, part.writer)
-                outcome.left.update(dict.fromkeys((finding.fingerprint for finding in part.findings), left))
-    with suppress(OSError):
-        keep_contents(store, inspection, reference, {f.path for v in verdicts for f in v.findings})
-    return outcome
-
-
 def describe_failure(error: Exception) -> str:
     return safe_text(error.strerror or str(error) if isinstance(error, OSError) else str(error))
 
 
-def _listing(verdict: Verdict) -> dict[str, Any]:
+def listing_of(verdict: Verdict) -> dict[str, Any]:
     severity = worst(finding.severity for finding in verdict.findings)
+    is_owners_preference = verdict.action == "logged" and verdict.writer.origin == "owner"
     return {
         "severity": severity,
         "findings": [finding.to_json() for finding in verdict.findings[:MAX_LISTED_FINDINGS]],
         "finding_count": len(verdict.findings),
-        "alert": verdict.action != "held" or severity == "critical",
+        "alert": severity == "critical" or (verdict.action != "held" and not is_owners_preference),
     }
 
 
-def _draft(repo: Repo, verdict: Verdict, fields: dict[str, Any]) -> JournalEntry:
+def draft_of(repo: Repo, verdict: Verdict, fields: dict[str, Any]) -> JournalEntry:
     head = {"id": new_id(), "time": timestamp(), "repo": escape(repo.path), "kind": "change", "action": verdict.action}
-    return {**head, **_listing(verdict), "writer": verdict.writer._asdict(), **fields}
+    return {**head, **listing_of(verdict), "writer": verdict.writer._asdict(), **fields}
 
 
-def _save_snapshot(
+def save_snapshot(
     store: Store, inspection: Inspection, reference: Snapshot, verdict: Verdict, draft: JournalEntry
 ) -> bool:
     paths = {finding.path for finding in verdict.findings}

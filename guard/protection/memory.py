@@ -41,6 +41,11 @@ def held_among(findings: Mapping[str, OpenFinding]) -> set[str]:
     return {fingerprint for fingerprint, finding in findings.items() if finding.action == "held"}
 
 
+def tolerated_among(findings: Mapping[str, OpenFinding]) -> set[str]:
+    """Those that were left on purpose, and that the revert of something else must not take along."""
+    return {fingerprint for fingerprint, finding in findings.items() if finding.action in ("held", "logged")}
+
+
 def load_seen(store: Store, baseline: Baseline) -> Snapshot | None:
     """The last state that the watcher saw under this baseline, without its findings."""
     body = store.seen.load_if_sound(baseline.repo.id)

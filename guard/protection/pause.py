@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from guard.core.baseline import Baseline
+from guard.core.decision import Pause
 from guard.core.errors import GuardError
 from guard.core.redact import escape
 from guard.protection.approval import calling_worktree
@@ -15,7 +16,6 @@ from guard.protection.inspection import Inspection
 from guard.protection.verdicts import await_verdicts
 from guard.protection.verify import verify
 from guard.store.clock import timestamp
-from guard.store.pauses import Pause
 from guard.store.store import Store
 
 LONGEST_PAUSE_SECONDS = 24 * 3600

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -19,20 +18,19 @@ from guard.core.redact import escape, safe_text
 from guard.core.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry, Plan, Repo, Snapshot, is_within
 from guard.core.undo import transplant
 from guard.git import locate
+from guard.git.config_lock import Attempts, RacedError
 from guard.git.facts import RepoFacts
 from guard.git.places import Places
-from guard.git.repair import LOCK_PATIENCE_SECONDS, RacedError
 from guard.git.scan import capture_for_approval
 from guard.protection.approval_entry import journalled_approval
-from guard.protection.incidents import MAX_LISTED_FINDINGS, describe_failure, keep_contents, write_plan
-from guard.protection.inspection import Inspection, inspect, inspect_settled
+from guard.protection.incidents import MAX_LISTED_FINDINGS, describe_failure
+from guard.protection.inspection import Inspection, inspect_settled
 from guard.protection.restore import finish_interrupted_work
+from guard.protection.revert import keep_contents, repeat_until_done, write_plan
 from guard.store.store import Store
 
 # A change that guard itself makes as part of an approval, worked out against the state that it is given.
 Edit = Callable[[Snapshot, RepoFacts], Plan]
-
-_MAX_WRITE_SECONDS = 10
 
 
 def no_edit(snapshot: Snapshot, facts: RepoFacts) -> Plan:
@@ -165,30 +163,22 @@ def sign(store: Store, proposal: Proposal, key: Ed25519PrivateKey, command: str,
 
 def write_edit(store: Store, baseline: Baseline, edit: Edit, at_hand: dict[str, bytes] | None = None) -> None:
     """The caller holds the repository's lock."""
-    started = time.monotonic()
-    while (waited := time.monotonic() - started) < _MAX_WRITE_SECONDS:
-        inspection = inspect(store, baseline)
+
+    def attempt(inspection: Inspection, attempts: Attempts) -> bool:
         inspection.facts.fresh |= at_hand or {}
-        failures = _try_edit(store, inspection, edit, may_skip_lock=waited > LOCK_PATIENCE_SECONDS)
+        entries = inspection.snapshot.entries
+        plan = {
+            path: entry
+            for path, entry in edit(inspection.snapshot, inspection.facts).items()
+            if (entry and entry.state) != (entries[path].state if path in entries else None)
+        }
+        unkept = keep_contents(store, inspection, inspection.snapshot, plan)
+        failures = write_plan(store, inspection, plan, unkept, attempts=attempts).failed
         for path, error in failures.items():
             if not isinstance(error, RacedError):
                 cause = f"Cannot write {safe_text(baseline.repo.absolute(path))}: {describe_failure(error)}."
                 raise GuardError(cause, "Remove the obstacle, then run: guard restore")
-        if not failures:
-            return
-        time.sleep(0.01)
-    raise GuardError(f"{escape(baseline.repo.path)} kept changing while guard wrote to it.", "Run: guard restore")
+        return not failures
 
-
-def _try_edit(store: Store, inspection: Inspection, edit: Edit, *, may_skip_lock: bool) -> dict[str, Exception]:
-    entries = inspection.snapshot.entries
-    plan = {
-        path: entry
-        for path, entry in edit(inspection.snapshot, inspection.facts).items()
-        if (entry and entry.state) != (entries[path].state if path in entries else None)
-    }
-    try:
-        unkept = keep_contents(store, inspection, inspection.snapshot, plan)
-    except RacedError as error:
-        return {"": error}
-    return write_plan(store, inspection, plan, unkept, may_skip_lock=may_skip_lock).failed
+    if not repeat_until_done(store, baseline, attempt):
+        raise GuardError(f"{escape(baseline.repo.path)} kept changing while guard wrote to it.", "Run: guard restore")

@@ -1,39 +1,37 @@
 """Reverts now, on request."""
 
-import time
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 from guard.core.baseline import Baseline
+from guard.core.decision import Asker
 from guard.core.errors import GuardError
 from guard.core.finding import Finding
 from guard.core.undo import reference_for
 from guard.core.writer import UNKNOWN, Writer
-from guard.git.repair import LOCK_PATIENCE_SECONDS, RacedError, clear_own_lock
-from guard.protection.incidents import carry_out, record, record_interrupted
+from guard.git.config_lock import Attempts, clear_own_lock
+from guard.protection.disarm import Disarmer
+from guard.protection.incidents import record, record_interrupted
 from guard.protection.inspection import Inspection, inspect, inspect_settled
-from guard.protection.memory import held_among, load_open_findings, load_seen
+from guard.protection.memory import load_open_findings, load_seen, tolerated_among
+from guard.protection.revert import carry_out, repeat_until_done
 from guard.protection.unwatched import forget_closed
-from guard.protection.verdicts import (
-    await_verdicts,
-    group_verdicts,
-    last_known_clean,
-    noting_reverts,
-    writers_of,
-)
+from guard.protection.verdicts import await_verdicts, decisions_on, verdicts_of
 from guard.protection.verify import verify
 from guard.store.journal import JournalEntry
+from guard.store.reverts import Span
 from guard.store.store import Store
-
-__all__ = ["writers_of"]
+from guard.system.processes import ancestors
 
 # Undoing one thing can uncover another, such as the files in a folder that was unreadable.
 _MAX_PASSES = 6
-_MAX_SECONDS = 10
 
 
 class Restored(NamedTuple):
+    """What `restore` did in one repository, and what it left."""
+
     entries: list[JournalEntry]
     reverted: list[Finding]
     remaining: Inspection
@@ -45,56 +43,82 @@ def finish_interrupted_work(store: Store, baseline: Baseline) -> list[JournalEnt
     """Cleans up after a guard that was killed. The caller holds the repository's lock."""
     repo = baseline.repo
     for path in baseline.snapshot.entries:
-        with suppress(OSError):
+        with suppress(OSError):  # what cannot be cleared shows as a finding, or in `doctor`
             clear_own_lock(repo.absolute(path))
+    if not store.watcher_is_running():
+        Disarmer(repo, store.contents.read, store).release_all()
     return record_interrupted(store, repo)
 
 
-def restore(store: Store, baseline: Baseline, may_undo: Callable[[Writer], bool] = lambda writer: True) -> Restored:
-    repo, seen = baseline.repo, load_seen(store, baseline)
-    inspection = inspect_settled(store, baseline, seen)
-    if not may_undo(UNKNOWN):
+def restore(
+    store: Store,
+    baseline: Baseline,
+    may_undo: Callable[[Writer], bool] = lambda writer: True,
+    *,
+    is_agent: bool = False,
+    is_wanted: Callable[[Finding], bool] = lambda finding: True,
+) -> Restored:
+    """Undoes the findings that the caller may undo, and that pass both `may_undo` and `is_wanted`."""
+    seen = load_seen(store, baseline)
+    if is_agent or not may_undo(UNKNOWN):
         # What may be undone depends on who wrote it, so that has to be on record first.
-        inspection = await_verdicts(store, verify(store, baseline))
-    baseline = inspection.baseline
-    with store.locks.hold(repo.id):
-        baseline = store.baseline(repo.id) or baseline
-        entries = finish_interrupted_work(store, baseline)
-        reverted: list[Finding] = []
-        failures: dict[str, Exception] = {}
-        unrecorded: Exception | None = None
-        started, passes = time.monotonic(), 0
-        while True:
-            inspection = inspect(store, baseline, seen=seen)
-            writers = writers_of(store, inspection)
-            wanted = [
-                f
-                for f in inspection.findings
-                if f.revertible and f.path not in failures and may_undo(writers[f.fingerprint])
-            ]
-            waited = time.monotonic() - started
-            if not wanted or passes == _MAX_PASSES or waited > _MAX_SECONDS:
-                break
-            known = load_open_findings(store, repo)
-            held = {fingerprint for fingerprint in held_among(known) if not may_undo(known[fingerprint].writer)}
-            verdicts = group_verdicts((f, writers[f.fingerprint], "reverted") for f in wanted)
-            try:
-                reference = reference_for(baseline, seen, held, inspection.facts)
-                patience_is_over = waited > LOCK_PATIENCE_SECONDS
-                with noting_reverts(store, repo, verdicts, last_known_clean(store, repo.id)):
-                    outcome = carry_out(
-                        store, inspection, verdicts, reference, may_skip_lock=patience_is_over, by="restore"
-                    )
-            except RacedError:
-                time.sleep(0.01)
-                continue
-            passes += not outcome.raced
-            reverted += outcome.reverted
-            failures |= outcome.failures
-            try:
-                entries += record(store, outcome.drafts)
-            except (GuardError, OSError) as error:
-                entries, unrecorded = entries + outcome.drafts, error
-        with suppress(OSError):
-            forget_closed(store, inspection)
-    return Restored(entries, reverted, inspection, failures, unrecorded)
+        await_verdicts(store, verify(store, baseline))
+    else:
+        inspect_settled(store, baseline, seen)  # an installer at work gets a moment to finish
+    with store.locks.hold(baseline.repo.id):
+        baseline = store.baseline(baseline.repo.id) or baseline
+        passes = _Passes(store, Asker("restore", is_agent), lambda f, writer: may_undo(writer) and is_wanted(f))
+        passes.entries += finish_interrupted_work(store, baseline)
+        repeat_until_done(store, baseline, passes.make_one, seen)
+        remaining = passes.last_look or inspect(store, baseline, seen=seen)
+        with suppress(OSError):  # a read-only store keeps its record, which the next check corrects
+            forget_closed(store, remaining)
+    return Restored(passes.entries, passes.reverted, remaining, passes.failures, passes.unrecorded)
+
+
+class _Passes:
+    """Gathers the results of one `restore`."""
+
+    def __init__(self, store: Store, asker: Asker, is_chosen: Callable[[Finding, Writer], bool]) -> None:
+        self.entries: list[JournalEntry] = []
+        self.reverted: list[Finding] = []
+        self.failures: dict[str, Exception] = {}
+        self.unrecorded: Exception | None = None
+        self.last_look: Inspection | None = None
+        self._store, self._asker, self._is_chosen = store, asker, is_chosen
+        self._made = 0
+
+    def make_one(self, inspection: Inspection, attempts: Attempts) -> bool:
+        """Returns whether there was nothing left to do."""
+        store, baseline = self._store, inspection.baseline
+        chosen = [
+            each
+            for each in decisions_on(store, inspection, self._asker)
+            if each.action and each.finding.path not in self.failures and self._is_chosen(each.finding, each.writer)
+        ]
+        if not chosen or self._made == _MAX_PASSES:
+            self.last_look = inspection
+            return True
+        # The owner's held value comes back from under another's, unless the owner is undoing everything.
+        is_everything = len(chosen) == len(inspection.findings) and not self._asker.is_agent
+        tolerated = set() if is_everything else tolerated_among(load_open_findings(store, baseline.repo))
+        tolerated -= {each.finding.fingerprint for each in chosen}
+        reference = reference_for(baseline, load_seen(store, baseline), tolerated, inspection.facts)
+        store.reverts.note_restore(baseline.repo.id)
+        span = Span(0, exempt_pid=_calling_shell())
+        outcome = carry_out(
+            store, inspection, verdicts_of(chosen), reference, attempts=attempts, span_of=lambda _: span, by="restore"
+        )
+        self._made += not outcome.raced
+        self.reverted += outcome.reverted
+        self.failures |= outcome.failures
+        try:
+            self.entries += record(store, outcome.drafts)
+        except (GuardError, OSError) as error:
+            self.entries, self.unrecorded = self.entries + outcome.drafts, error
+        return False
+
+
+def _calling_shell() -> int:
+    """In `guard restore; git commit` it may become that git, which then seems older than the restore."""
+    return next((each.pid for each in ancestors() if each.pid == os.getppid() and each.name != "git"), 0)

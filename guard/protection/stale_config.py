@@ -1,34 +1,75 @@
-"""Git reads config as it starts. So `git config user.email x && git commit` outruns any revert."""
+"""Git reads config as it starts, and each hook as it comes to it. So `chmod -x HOOK; git commit` outruns any revert."""
 
 import os
+import re
 import time
+from typing import NamedTuple
 
+from guard.core.reach import Operation
 from guard.core.snapshot import Repo
+from guard.store.reverts import Span
 from guard.store.store import Store
+from guard.system.processes import Ancestor, ancestors, this_moment, uptime, uptime_at
 
-_MAX_ANCESTORS = 8
-
-
-def git_has_reverted_keys(store: Store, repo: Repo) -> bool:
-    """Whether the git that called this hook started while a key stood that has since been reverted."""
-    spans = store.reverts.spans(repo.id)
-    started = _start_of_calling_git() if spans else None
-    return started is not None and any(since <= started <= until for since, until in spans)
+# By then even a git on a busy machine has read its config.
+_READING_SECONDS = 0.5
+_LONGEST_REVERT_SECONDS = 2
+_TRACE_ID = r"(?:.*/)?(\d{8}T\d{6}\.\d{6}Z)-\w+-P([0-9a-f]{8})"
 
 
-def _start_of_calling_git() -> float | None:
-    """Rounded up to the kernel's tick, so that a git started just after a revert passes. Linux only."""
-    pid = os.getppid()
-    for _ in range(_MAX_ANCESTORS):
-        try:
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                name, _, rest = file.read().partition(b"(")[2].rpartition(b") ")
-        except OSError:
-            break
-        fields = rest.split()
-        if name == b"git":
-            # psutil's start times are off by up to a second.
-            since_boot = (int(fields[19]) + 1) / os.sysconf("SC_CLK_TCK")
-            return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + since_boot
-        pid = int(fields[1])
-    return None
+class _CallingGit(NamedTuple):
+    """The git that has called the gate. Times are seconds of uptime."""
+
+    process: Ancestor
+    is_exact: bool  # otherwise the process may have been a shell for a while, and then become git
+    called_gate: float
+
+    def has_met(self, span: Span, operation: Operation) -> bool:
+        if span.is_hook:
+            # Other hooks of the gate's own event run beside it, and for a push there are no others.
+            last_read = uptime() if operation == "push" else self.called_gate
+        elif self.is_exact:
+            last_read = min(self.process.latest + _READING_SECONDS, self.called_gate)
+        else:
+            last_read = self.called_gate
+        ended_before = (span.until or this_moment()).is_before_start_of(self.process)
+        return span.since <= last_read and not ended_before and span.exempt_pid != self.process.pid
+
+
+def change_met_by_git(store: Store, repo: Repo, operation: Operation, checkout: str) -> Span | None:
+    """A change that is gone from the disk, but altered what the git that called this hook has done so far."""
+    if not store.reverts.load(repo.id) or (git := _calling_git()) is None:
+        return None
+    deadline = time.monotonic() + _LONGEST_REVERT_SECONDS
+    while True:
+        spans = (span for span in store.reverts.load(repo.id) if span.reach.alters(operation, checkout))
+        met = [span for span in spans if git.has_met(span, operation)]
+        if not met or any(span.until for span in met):
+            return next((span for span in met if span.until), None)
+        if time.monotonic() > deadline or not store.locks.is_held(repo.id):
+            return _after_a_kill(store, repo, operation, checkout, git)
+        time.sleep(0.005)
+
+
+def _after_a_kill(store: Store, repo: Repo, operation: Operation, checkout: str, git: _CallingGit) -> Span | None:
+    """Nobody will end the span. What it was about is gone, so it ends now, and a second try passes."""
+    store.reverts.add(repo.id, [], ending=this_moment())
+    spans = (span for span in store.reverts.load(repo.id) if span.until and span.reach.alters(operation, checkout))
+    return next((span for span in spans if git.has_met(span, operation)), None)
+
+
+def _calling_git() -> _CallingGit | None:
+    line = list(ancestors())
+    git = next((process for process in line if process.name == "git"), None)
+    if git is None:
+        return None
+    called_gate = line[line.index(git) - 1].latest
+    # A git that is traced tells its children when it started.
+    traced = re.fullmatch(_TRACE_ID, os.environ.get("GIT_TRACE2_PARENT_SID", ""))
+    if traced and int(traced[2], 16) == git.pid:
+        from datetime import datetime
+
+        started = uptime_at(datetime.fromisoformat(traced[1]).timestamp())
+        if git.earliest <= started <= called_gate:  # or the clock was set meanwhile
+            return _CallingGit(git._replace(earliest=started, latest=started), True, called_gate)
+    return _CallingGit(git, False, called_gate)

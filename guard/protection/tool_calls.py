@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from guard.core.decision import Asker
 from guard.core.errors import GuardError
 from guard.core.journal_text import finding_title
 from guard.core.redact import escape, safe_text
@@ -64,14 +65,15 @@ def review_call(store: Store, agent: str, session: str, folder: str, command: st
         return ""
     here = locate_or_fail(store, folder)
     call = _Call(agent, session, escape(here.checkout) if here.linked else None, command)
-    return _review(store, inspections, call, timestamp(started))
+    asker = Asker("check", True, ("commit", "push"), here.checkout, here.linked)
+    return _review(store, inspections, call, asker, timestamp(started))
 
 
-def _review(store: Store, inspections: list[Inspection], call: _Call, since: str) -> str:
+def _review(store: Store, inspections: list[Inspection], call: _Call, asker: Asker, since: str) -> str:
     from guard.protection.blocking import standing_of  # a quiet call stays light
     from guard.protection.memory import load_open_findings
 
-    standing, told = standing_of(store, inspections), _Told(store, call.session)
+    standing, told = standing_of(store, inspections, asker), _Told(store, call.session)
     repos = {escape(inspection.baseline.repo.path) for inspection in inspections}
     recent = _entries_since(store, since)
     ours = [e for e in recent if e["kind"] == "change" and e["repo"] in repos and _may_be_from(e, call)]

@@ -2,17 +2,18 @@
 
 import time
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 
-from guard.core.baseline import Baseline, Mode
+from guard.core.baseline import policy_in_force
+from guard.core.decision import Asker, Case, Decision, decide
 from guard.core.errors import GuardError
 from guard.core.finding import Finding
-from guard.core.snapshot import Repo, digest_of
-from guard.core.writer import UNKNOWN, Action, Writer, action_for
+from guard.core.redact import safe_text
+from guard.core.snapshot import digest_of
+from guard.core.writer import UNKNOWN, Action, Writer
 from guard.protection.incidents import Verdict
 from guard.protection.inspection import Inspection, inspect_settled
 from guard.protection.memory import load_open_findings
-from guard.store.pauses import Pause
 from guard.store.store import Store
 from guard.system.files import stamp_of
 from guard.writers.attribution import Arrival, Attribution, may_be_gits
@@ -20,12 +21,22 @@ from guard.writers.spool import traces_left_in_spool
 
 # The watcher lets work in progress settle for up to a second.
 _VERDICT_PATIENCE_SECONDS = 2.0
+_REVERT_PATIENCE_SECONDS = 5.0
 _VERDICT_STEP_SECONDS = 0.01
 _STEPS_BETWEEN_LOOKS = 10
 
 
-def action_under(mode: Mode, writer: Writer, pause: Pause | None) -> Action:
-    return "held" if pause and pause.covers(writer) else action_for(mode, writer.origin)
+def decisions_on(store: Store, inspection: Inspection, asker: Asker) -> list[Decision]:
+    """Asks `decide`, with what a command can know."""
+    repo, writers = inspection.baseline.repo, writers_of(store, inspection)
+    recorded = {fingerprint: found.action for fingerprint, found in load_open_findings(store, repo).items()}
+    cases = (Case(f, writers[f.fingerprint], recorded.get(f.fingerprint)) for f in inspection.findings)
+    policy = policy_in_force(inspection.baseline, store.sound_repo_baselines)
+    return decide(cases, policy, store.pauses.active(repo.id), asker)
+
+
+def verdicts_of(decisions: Iterable[Decision]) -> list[Verdict]:
+    return group_verdicts((each.finding, each.writer, each.action) for each in decisions if each.action)
 
 
 def group_verdicts(judged: Iterable[tuple[Finding, Writer, Action]]) -> list[Verdict]:
@@ -43,36 +54,31 @@ def group_verdicts(judged: Iterable[tuple[Finding, Writer, Action]]) -> list[Ver
 
 
 def _as_one_install(verdicts: list[Verdict]) -> list[Verdict]:
-    """One install is one incident, although a lease or a glance catches its writer at only some of the files."""
+    """One install is one incident, although its writer is caught at only some of the files.
+
+    The incident then has no writer. Its note says who was seen, and at which files.
+    """
     named = [verdict for verdict in verdicts if verdict.writer.confidence != "unknown"]
-    writers = {(v.writer.origin, v.writer.worktree, v.writer.agent) for v in named}
+    places = {(v.writer.origin, v.writer.worktree, v.writer.agent) for v in named}
     # What git itself has said of a key is not watered down.
     has_report = any(verdict.writer.confidence == "reported" for verdict in named)
-    if len(verdicts) < 2 or len(writers) != 1 or has_report or len({verdict.action for verdict in verdicts}) > 1:
+    if len(verdicts) < 2 or len(places) != 1 or has_report or len({verdict.action for verdict in verdicts}) > 1:
         return verdicts
-    findings = [finding for verdict in verdicts for finding in verdict.findings]
-    return [Verdict(findings, named[0].writer._replace(confidence="possible"), named[0].action)]
-
-
-def noting_reverts(store: Store, repo: Repo, verdicts: Iterable[Verdict], since: float) -> AbstractContextManager[None]:
-    """Tells the gate that harmful keys stood from `since` until the end of the block."""
-    reverted = (finding for verdict in verdicts if verdict.action == "reverted" for finding in verdict.findings)
-    has_keys = any(finding.key is not None and finding.severity != "low" for finding in reverted)
-    return store.reverts.reverting(repo.id, since) if has_keys else nullcontext()
+    findings, writer = [finding for verdict in verdicts for finding in verdict.findings], named[0].writer
+    if len(named) == len(verdicts):
+        return [Verdict(findings, writer._replace(confidence="possible"), named[0].action)]
+    if named[0].action != "reverted":
+        return verdicts  # the gate and an agent's `restore` go by the writer of each finding that stands
+    seen = [safe_text(finding.key or finding.path) for verdict in named for finding in verdict.findings]
+    note = f"{', '.join(seen[:3])}{' and others' * (len(seen) > 3)} came from {writer.describe()}"
+    return [Verdict(findings, UNKNOWN._replace(note=note), "reverted")]
 
 
 def last_known_clean(store: Store, repo_id: str) -> float:
     """Git commands that ended before this explain nothing that is on disk now."""
     stamps = map(stamp_of, (store.baselines.path(repo_id), store.reverts.path(repo_id)))
-    return max((stamp[2] / 1e9 for stamp in stamps if stamp), default=0)
-
-
-def with_owner_worktrees(baseline: Baseline, repo_baselines: Callable[[], Iterable[Baseline]]) -> Baseline:
-    """The global config can be written from the owner's worktrees of any repository."""
-    if not baseline.repo.is_user:
-        return baseline
-    worktrees = tuple(path for other in repo_baselines() for path in other.policy.owner_worktrees)
-    return baseline._replace(policy=baseline.policy._replace(owner_worktrees=worktrees))
+    # A time in the future was written before the clock was set back.
+    return max((written for stamp in stamps if stamp and (written := stamp[2] / 1e9) <= time.time()), default=0)
 
 
 def evidence_id(incident: str) -> str:
@@ -93,9 +99,6 @@ def _by_evidence(store: Store, incident: str) -> Writer | None:
 
 def writers_of(store: Store, inspection: Inspection) -> dict[str, Writer]:
     """By fingerprint. With no watcher to have seen a change, git's traces may still tell."""
-    from guard.alerts.destinations import conceal_destinations  # a clean check reads no settings
-
-    conceal_destinations(store)
     baseline, snapshot, findings, facts = inspection
     known = load_open_findings(store, baseline.repo)
     by_incident = {found.incident: found.writer for found in known.values()}
@@ -105,7 +108,7 @@ def writers_of(store: Store, inspection: Inspection) -> dict[str, Writer]:
     unseen = [finding for finding in findings if finding.fingerprint not in known and may_be_gits(finding)]
     with suppress(GuardError, OSError):  # without the traces, the writers stay unknown
         if unseen and (traces := traces_left_in_spool(store.folders)):
-            baseline = with_owner_worktrees(baseline, store.sound_repo_baselines)
+            baseline = baseline._replace(policy=policy_in_force(baseline, store.sound_repo_baselines))
             attribution = Attribution(baseline, snapshot, facts, store.settings().agent_processes, traces)
             arrival = Arrival(last_known_clean(store, baseline.repo.id), time.time(), None)
             writers |= {finding.fingerprint: attribution.writer_of(finding, arrival) for finding in unseen}
@@ -116,8 +119,11 @@ def await_verdicts(
     store: Store, inspection: Inspection, matters: Callable[[Finding], bool] = lambda finding: True
 ) -> Inspection:
     """Gives a running watcher a moment to name, hold or revert what has only just come."""
-    baseline, deadline = inspection.baseline, time.monotonic() + _VERDICT_PATIENCE_SECONDS
-    while time.monotonic() < deadline and inspection.findings and store.watcher_is_running():
+    baseline, started = inspection.baseline, time.monotonic()
+    while inspection.findings and store.watcher_is_running():
+        is_under_way = store.locks.is_held(baseline.repo.id)
+        if time.monotonic() - started > (_REVERT_PATIENCE_SECONDS if is_under_way else _VERDICT_PATIENCE_SECONDS):
+            break
         news = (store.open_findings.path(baseline.repo.id), store.journal.path)
         stamps = list(map(stamp_of, news))
         known = load_open_findings(store, baseline.repo)

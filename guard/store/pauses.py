@@ -1,26 +1,15 @@
 """Pauses. Starting one takes the approval key; anyone may end one."""
 
 import time
-from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from guard.core.decision import Pause
 from guard.core.envelope import BadEnvelopeError, seal, unseal
 from guard.core.errors import DamagedStoreError
-from guard.core.writer import Writer
 from guard.store.keys import Keys
 from guard.store.locks import Locks
 from guard.system.files import read_regular, remove_if_there, write_durably
-
-
-class Pause(NamedTuple):
-    since: float
-    until: float
-    worktree: str | None = None  # where the person who asked for it works, as a writer would name it
-    lock: str = ""  # of `guard allow`, whose pause must not outlive it
-
-    def covers(self, writer: Writer) -> bool:
-        return not writer.agent and writer.worktree in (None, self.worktree)
 
 
 class Pauses:

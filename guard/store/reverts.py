@@ -1,44 +1,94 @@
-"""When reverted config keys stood. A git that started in such a time still runs with them."""
+"""When changes stood that are gone now. A git that ran in such a time may still go by them."""
 
 import json
-import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from threading import Lock
+from typing import NamedTuple
 
-from guard.system.files import make_private_folder, read_or_empty
+from guard.core.reach import EVERYTHING, Reach
+from guard.system.files import read_or_empty, stamp_of, write_quickly
+from guard.system.processes import Moment, boot_id, this_moment, uptime, uptime_at
 
-_KEPT = 50
-_LONGEST_REVERT_SECONDS = 2
+_KEPT = 100
+_MAX_BYTES = 1 << 20
+_COARSE_CLOCK_SECONDS = 0.01
+
+
+class Span(NamedTuple):
+    """The time in which one change stood, in seconds of uptime."""
+
+    since: float
+    until: Moment | None = None  # None while its revert is under way
+    is_hook: bool = False  # git reads config as it starts, and a hook when it comes to it
+    reach: Reach = EVERYTHING
+    exempt_pid: int = 0  # the shell that ran `guard restore`, which may go on to become git
 
 
 class Reverts:
+    """Each repository's latest spans."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
+        self._lock = Lock()
 
     def path(self, repo_id: str) -> str:
         return f"{self._folder}/{repo_id}"
 
-    def spans(self, repo_id: str) -> list[tuple[float, float]]:
+    def load(self, repo_id: str) -> list[Span]:
         try:
-            return [(float(a), float(b)) for a, b in json.loads(read_or_empty(self.path(repo_id), 65536) or "[]")]
-        except (ValueError, TypeError, OverflowError, RecursionError):
+            noted = json.loads(read_or_empty(self.path(repo_id), _MAX_BYTES) or "[]")
+            if isinstance(noted, list):  # from a watcher of the first release, which went by the wall clock
+                return [Span(uptime_at(a), Moment(uptime_at(b))) for a, b in noted if b <= time.time()]
+            rows = noted["spans"] if noted["boot"] == boot_id() else []
+            return [
+                Span(float(since), until and Moment(float(until[0]), *until[1:]), is_hook, Reach.from_json(reach), pid)
+                for since, until, is_hook, reach, pid in rows
+            ]
+        except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
             return []
 
     @contextmanager
-    def reverting(self, repo_id: str, since: float) -> Iterator[None]:
-        """Written before the revert too, so that the gate never finds a clean config and no word of it."""
-        earlier = [span for span in self.spans(repo_id)[-_KEPT:] if span[0] != since]
-        self._write(repo_id, [*earlier, (since, time.time() + _LONGEST_REVERT_SECONDS)])
+    def ending(self, repo_id: str, spans: Sequence[Span]) -> Iterator[None]:
+        """The spans end with the block. They are written before it too, so that the gate never misses one."""
+        self.add(repo_id, spans)
         try:
             yield
         finally:
-            self._write(repo_id, [*earlier, (since, time.time())])
+            if any(span.until is None for span in spans):
+                self.add(repo_id, [], ending=this_moment())
 
-    def _write(self, repo_id: str, spans: list[tuple[float, float]]) -> None:
-        # Not durable, which would delay the revert: no git command outlives a crash of the machine.
-        with suppress(OSError):
-            make_private_folder(self._folder)
-            with open(temporary := f"{self.path(repo_id)}.tmp", "w") as file:
-                json.dump(spans, file)
-            os.rename(temporary, self.path(repo_id))
+    def add(self, repo_id: str, spans: Sequence[Span], ending: Moment | None = None) -> None:
+        """With `ending`, also ends the spans that are open: those of this revert, or of a guard that was killed."""
+        if not spans and not ending:
+            return
+        with self._lock, suppress(OSError):  # without the note, the gate still sees whatever is on disk
+            kept = [span._replace(until=span.until or ending) for span in (*self.load(repo_id), *spans)]
+            if len(kept) > _KEPT:
+                # The oldest become one, so that a storm of reverts lets no slow commit through.
+                old, kept = kept[: -_KEPT // 2], kept[-_KEPT // 2 :]
+                until = max(span.until or this_moment() for span in old)
+                kept.insert(0, Span(min(span.since for span in old), until, is_hook=True))
+            rows = [[*span[:3], span.reach.to_json(), span.exempt_pid] for span in kept]
+            write_quickly(self.path(repo_id), json.dumps({"boot": boot_id(), "spans": rows}).encode())
+
+    def note_restore(self, repo_id: str) -> None:
+        """Tells the watcher that what is about to vanish has been journalled by a command."""
+        with suppress(OSError):  # the change is then journalled twice
+            write_quickly(f"{self.path(repo_id)}.restored", b"")
+
+    def was_restored_since(self, repo_id: str, since: float) -> bool:
+        stamp = stamp_of(f"{self.path(repo_id)}.restored")
+        return stamp is not None and since <= stamp[2] / 1e9 + _COARSE_CLOCK_SECONDS
+
+    def spans(self, repo_id: str) -> list[tuple[float, float]]:
+        """The start and end of each, by the wall clock."""
+        boot = time.time() - uptime()
+        return [(boot + span.since, boot + (span.until or this_moment()).uptime) for span in self.load(repo_id)]
+
+    @contextmanager
+    def reverting(self, repo_id: str, since: float) -> Iterator[None]:
+        """`ending` for one key of any reach, which stood since that time of the wall clock."""
+        with self.ending(repo_id, [Span(uptime_at(since))]):
+            yield

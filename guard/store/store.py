@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from guard.core.baseline import Baseline
-from guard.core.errors import DamagedStoreError, UsageError
+from guard.core.errors import DamagedStoreError, GuardError, UsageError
+from guard.core.redact import conceal, conceal_when_needed
 from guard.core.snapshot import Repo
 from guard.store.approved import Approved
 from guard.store.contents import Contents
@@ -50,6 +51,7 @@ class Store:
         self.pauses = Pauses(f"{folders.data}/pauses", self.keys, self.locks)
         self.reverts = Reverts(f"{folders.state}/reverts")
         self.quarantine = f"{folders.data}/quarantine"
+        conceal_when_needed(folders.data, self.conceal_destinations)
 
     @cached_property
     def journal(self) -> "Journal":
@@ -114,6 +116,19 @@ class Store:
         """None before first use."""
         opened = self.approved_settings.load(_SETTINGS)
         return opened and opened.body["text"].encode()
+
+    def conceal_destinations(self) -> None:
+        """Keeps the approved URLs and secrets out of all that this process shows, journals or sends."""
+        from guard.core.settings import parse_settings
+
+        with suppress(GuardError, OSError):  # damaged settings are reported by whoever needs them
+            if opened := self.approved_settings.load(_SETTINGS):
+                alerts = parse_settings(opened.body["text"].encode(), self.folders.settings_file).alerts
+                sources = opened.body.get("sources", {})
+                conceal(
+                    (each.url or sources.get(each.url_file or f"${each.url_env}", "") for each in alerts),
+                    (each.secret or sources.get(each.secret_file or f"${each.secret_env}", "") for each in alerts),
+                )
 
     def settings(self) -> "Settings":
         """The settings in force. Before first use, those in the file."""

@@ -10,6 +10,9 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 _FS_IOC_GETVERSION = 0x80087601
+# A lease that is broken signals its holder. Unlike the usual SIGIO, this signal is ignored.
+_SIGURG = 23
+_RENAME_EXCHANGE = 2  # macOS has the same value for RENAME_SWAP
 
 
 def open_regular(path: str, dir_fd: int | None = None, *, follow: bool = False) -> BinaryIO:
@@ -33,6 +36,15 @@ def read_regular(path: str, limit: int, *, follow: bool = False) -> bytes:
 def read_or_empty(path: str, limit: int, *, follow: bool = False) -> bytes:
     try:
         return read_regular(path, limit, follow=follow)
+    except OSError:
+        return b""
+
+
+def read_proc(name: str) -> bytes:
+    """Empty where there is no /proc, or the process has gone."""
+    try:
+        with open(f"/proc/{name}", "rb") as file:
+            return file.read()
     except OSError:
         return b""
 
@@ -61,6 +73,36 @@ def write_durably(path: str, content: bytes | Callable[[BinaryIO], object], mode
         raise
     with opened_folder(folder) as fd:
         os.fsync(fd)
+
+
+def write_quickly(path: str, content: bytes) -> None:
+    """Whole for every reader, but not flushed: for notes that mean nothing after a crash of the machine."""
+    make_private_folder(os.path.dirname(path))
+    with open(temporary := f"{path}.{os.urandom(4).hex()}.tmp", "wb") as file:
+        file.write(content)
+    os.rename(temporary, path)
+
+
+def exchange(one: str, other: str, folder: int) -> bool:
+    """Swaps two names in one step. False where the system cannot, or one of them is absent."""
+    import ctypes  # rarely needed
+
+    swap = getattr(ctypes.CDLL(None), "renameatx_np" if sys.platform == "darwin" else "renameat2", None)
+    return swap is not None and swap(folder, os.fsencode(one), folder, os.fsencode(other), _RENAME_EXCHANGE) == 0
+
+
+def is_open_for_writing(path: str) -> bool | None:
+    """By any process, since the kernel then refuses a read lease. None where that cannot be told."""
+    if sys.platform != "linux":
+        return None
+    try:
+        with open_regular(path) as file:
+            fcntl.fcntl(file, fcntl.F_SETSIG, _SIGURG)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)  # a child that is being forked shares the lease
+    except OSError as error:
+        return True if error.errno == errno.EAGAIN else None
+    return False
 
 
 def remove_if_there(path: str, dir_fd: int | None = None) -> None:

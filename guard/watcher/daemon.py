@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from guard.core.baseline import MODES, Baseline, Mode
-from guard.core.errors import DamagedStoreError, GuardError
+from guard.core.baseline import Baseline, Mode, policy_in_force
+from guard.core.errors import GuardError
 from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.core.settings import Settings
@@ -82,7 +82,6 @@ class Watcher:
         self._stamps: dict[str, object] = {}
         self._is_ready = False
         self._polled = 0
-        self._strictest: Mode = "alert"
         self._heartbeat: Heartbeat | None = None
         self._next_round = 0.0
         self._unswept: list[Sentry] = []
@@ -91,8 +90,7 @@ class Watcher:
     # What the sentries ask
 
     def mode_for(self, baseline: Baseline) -> Mode:
-        """The global config serves every repository, so it gets the strictest of their modes."""
-        return self._strictest if baseline.repo.is_user else baseline.policy.mode
+        return policy_in_force(baseline, self.approved).mode
 
     def poll_interval(self) -> float:
         return max(_POLL_SECONDS, self._polled * _POLL_SECONDS_PER_REPOSITORY)
@@ -134,11 +132,8 @@ class Watcher:
         changed = [sentry for repo_id in repo_ids if (sentry := self._refresh(repo_id, sentries))]
         self.sentries = sentries
         self.source.plan_for(len(self.sentries))
-        modes = (sentry.approved.policy.mode for sentry in self.sentries.values() if sentry.approved)
-        strictest: Mode = max(modes, key=MODES.index, default="alert")
-        if strictest != self._strictest and USER in self.sentries:
-            changed.append(self.sentries[USER])
-        self._strictest = strictest
+        if changed and USER in sentries:
+            changed.append(sentries[USER])  # its mode follows from the others'
         if self._is_ready:
             for sentry in changed:
                 self.schedule.soon(sentry)
@@ -181,15 +176,16 @@ class Watcher:
         stamps = stamp, stamp_of(baselines.head_path(repo_id))
         if self._stamps.get(repo_id) == stamps:
             return None
-        self._stamps[repo_id] = stamps
         held = sentry.approved if sentry else None
         try:
             baseline = self.store.baseline(repo_id)
-        except DamagedStoreError as error:
-            self.recorder.trouble(repo_id, "store", error.cause, fix=_STORE_FIX, repo=held and escape(held.repo.path))
+        except (GuardError, OSError) as error:
+            cause = error.cause if isinstance(error, GuardError) else describe_failure(error)
+            self.recorder.trouble(repo_id, "store", cause, fix=_STORE_FIX, repo=held and escape(held.repo.path))
             baseline = held
-            del self._stamps[repo_id]  # the cause may lie elsewhere, such as in the keyring, and pass
+            self._stamps.pop(repo_id, None)  # the cause may lie elsewhere, such as in the keyring, and pass
         else:
+            self._stamps[repo_id] = stamps
             self.recorder.mended(repo_id)
         if held and baseline and held.digest == baseline.digest:
             baseline = held

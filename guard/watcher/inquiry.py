@@ -1,15 +1,16 @@
 """One sentry's side of attribution: when each finding came, and what to ask the witness."""
 
+import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
-from guard.core.baseline import Baseline
+from guard.core.baseline import Baseline, policy_in_force
 from guard.core.finding import Finding
 from guard.core.writer import Writer
 from guard.protection.inspection import Inspection
-from guard.protection.verdicts import with_owner_worktrees
+from guard.system.files import stamp_of
 from guard.watcher.events import Event
 from guard.writers.attribution import Arrival, Attribution, may_be_gits
 from guard.writers.spool import Spool
@@ -62,7 +63,7 @@ class Inquiry:
     def end_look(self, undecided: Sequence[Finding]) -> None:
         with self._lock:
             now, earlier = time.time(), self._arrivals
-            arrival = Arrival(self._last_look, now, min(self._event_times, default=None))
+            arrival = Arrival(min(self._last_look, now), now, min(self._event_times, default=None))
             self._arrivals = {
                 (f.path, f.key): earlier.get((f.path, f.key), arrival)._replace(before=now) for f in undecided
             }
@@ -77,6 +78,13 @@ class Inquiry:
         arrivals = (self._arrivals.get((finding.path, finding.key)) for finding in findings)
         return min(max(a.after, (a.noticed or 0) - _EVENT_LAG_SECONDS) if a else 0 for a in arrivals)
 
+    def came_at(self, finding: Finding, path: str) -> float:
+        """The earliest time at which it may have come. A busy watcher hears late, so the file's own time counts too."""
+        arrival = self._arrivals.get((finding.path, finding.key))
+        stamp = stamp_of(path) or stamp_of(os.path.dirname(path))
+        since = self.standing_since([finding])
+        return max(arrival.after, min(since, stamp[3] / 1e9)) if arrival and stamp else since
+
     def forget(self, decided: Iterable[Finding]) -> None:
         for finding in decided:
             self._arrivals.pop((finding.path, finding.key), None)
@@ -86,7 +94,7 @@ class Inquiry:
     ) -> dict[str, Writer]:
         """By fingerprint."""
         baseline, snapshot, _, facts = inspection
-        baseline = with_owner_worktrees(baseline, self._baselines)
+        baseline = baseline._replace(policy=policy_in_force(baseline, self._baselines))
         traces = self._spool.traces() if any(map(may_be_gits, findings)) else []
         attribution = Attribution(baseline, snapshot, facts, agent_processes, traces, self._witness.sightings())
         writes: dict[str, list[float]] = {}

@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import Any
 
 from guard.alerts.courier import Courier
-from guard.alerts.destinations import conceal_destinations
 from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.journal_text import count, safe_json, summary
 from guard.core.settings import Settings
@@ -47,7 +46,7 @@ class Recorder:
 
     def configure(self, settings: Settings) -> None:
         """Called once the watcher holds its lock, and whenever the store changes."""
-        conceal_destinations(self._store)
+        self._store.conceal_destinations()
         self._watches.begin()
         self._watches.name_in_folder(self._head_file)
         self._watches.end()

@@ -2,44 +2,50 @@
 
 import os
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from guard.core.baseline import Baseline, Mode
+from guard.core.baseline import Baseline, Mode, Policy
+from guard.core.decision import Asker, Case, Decision, decide
 from guard.core.errors import GuardError
 from guard.core.finding import Finding
 from guard.core.settings import Settings
 from guard.core.snapshot import Repo, Snapshot
 from guard.core.undo import reference_for, transplant
-from guard.core.writer import Action, Writer
-from guard.git.repair import LOCK_PATIENCE_SECONDS, RacedError
-from guard.protection.incidents import Outcome, carry_out
+from guard.git.config_lock import Attempts
+from guard.protection.disarm import Disarmer, is_hook_name
 from guard.protection.inspection import Inspection
 from guard.protection.memory import (
     OpenFindings,
-    held_among,
     load_open_findings,
     load_seen,
     save_open_findings,
     save_seen,
+    tolerated_among,
 )
-from guard.protection.verdicts import action_under, group_verdicts, noting_reverts
+from guard.protection.revert import Outcome, carry_out, spans_for_the_gate
+from guard.protection.verdicts import verdicts_of
 from guard.store.journal import JournalEntry
+from guard.store.reverts import Span
 from guard.store.store import Store
 from guard.system.files import is_being_emptied
+from guard.system.processes import this_moment, uptime_at
 from guard.watcher.inquiry import Inquiry
-from guard.watcher.patience import Patience
-from guard.watcher.reversals import Reversals, action_on_reversal, find_reversals
+from guard.watcher.reversals import Reversals, find_reversals
 from guard.watcher.settle import Settling
 
 AGAIN_SECONDS = 0.002
 _FAILED_REVERT_RETRY_SECONDS = 10.0
+# A change that may have stood this long is journalled, even if it is gone before it can be reverted.
+_WORTH_RECORDING_SECONDS = 0.1
 # Each save keeps another copy of a busy config, which pruning must spare for an hour.
 _SAVE_SEEN_SECONDS = 10.0
 
 
 class Response(NamedTuple):
+    """What was done after one look."""
+
     drafts: list[JournalEntry]
     reverted: list[str]  # paths
     undecided: list[str]  # paths, where a disarmed hook has to stay so
@@ -47,11 +53,16 @@ class Response(NamedTuple):
 
 
 class Responder:
-    def __init__(self, store: Store, repo: Repo, inquiry: Inquiry) -> None:
+    """Acts on one repository's findings."""
+
+    def __init__(self, store: Store, repo: Repo, inquiry: Inquiry, disarmer: Disarmer | None = None) -> None:
+        self.attempts = Attempts(repo)
+        self._disarmer = disarmer
+        self._last_look: Inspection | None = None
+        self._unrecorded: dict[Finding, float] = {}  # of the last look, with the time at which each may have come
         self.open: OpenFindings = {}
         self._store, self._repo, self._inquiry = store, repo, inquiry
         self._settling = Settling()
-        self._gits_lock = Patience(LOCK_PATIENCE_SECONDS)
         self._failed_at: dict[str, float] = {}
         self._reversals: Reversals = {}
         # As a pair, so that the thread that saves them never sees one without the other.
@@ -68,6 +79,7 @@ class Responder:
 
     def take_over(self, baseline: Baseline | None) -> None:
         self._failed_at.clear()
+        self._unrecorded = {}
         seen = baseline and load_seen(self._store, baseline)
         self._seen = self._saved = (baseline, seen) if baseline and seen else None
         self._store.contents.hold(f"seen {self._repo.id}", seen.entries.values() if seen else (), {})
@@ -85,23 +97,59 @@ class Responder:
         self._reversals = find_reversals(inspection, self.seen, self.open)
         return [*(finding for finding in inspection.findings if finding.fingerprint not in self.open), *self._reversals]
 
+    def record_superseded(self, inspection: Inspection, settings: Settings) -> list[JournalEntry]:
+        """Incidents for what the last look found and this one does not, because its writer was quicker than guard."""
+        standing, now = {finding.fingerprint for finding in inspection.findings}, time.time()
+        last, unrecorded = self._last_look, self._unrecorded
+        gone = [finding for finding in unrecorded if finding.fingerprint not in standing]
+        self._unrecorded = {finding: since for finding, since in unrecorded.items() if finding not in gone}
+        if not gone or last is None or self._store.reverts.was_restored_since(self._repo.id, min(unrecorded.values())):
+            return []
+        ended = this_moment()
+        spans = spans_for_the_gate(gone, lambda finding: Span(uptime_at(unrecorded[finding]), ended))
+        self._store.reverts.add(self._repo.id, spans)
+        lasting = [finding for finding in gone if now - unrecorded[finding] >= _WORTH_RECORDING_SECONDS]
+        if not lasting:
+            return []
+        verdicts = verdicts_of(self._decide(last, lasting, self._policy(last, "alert"), settings))
+        return carry_out(self._store, last, verdicts, self._reference(last), superseded=True).drafts
+
+    def note_unrecorded(self, inspection: Inspection, is_being_written: Callable[[str], bool]) -> None:
+        """After each look, once the arrival of its findings is known."""
+        self._unrecorded = {
+            finding: self._unrecorded.get(finding) or self._came_at(finding)
+            for finding in inspection.findings
+            if finding.fingerprint not in self.open
+            and _is_finished_harm(finding)
+            and not is_being_written(finding.path)
+        }
+        self._last_look = inspection if self._unrecorded else None
+
+    def _came_at(self, finding: Finding) -> float:
+        return self._inquiry.came_at(finding, self._repo.absolute(finding.path))
+
+    def _span_of(self, finding: Finding) -> Span:
+        disarmed = self._disarmer and self._disarmer.span_of(finding.path, is_new=finding.old is None)
+        return disarmed or Span(uptime_at(self._came_at(finding)))
+
+    @staticmethod
+    def _policy(inspection: Inspection, mode: Mode) -> Policy:
+        return inspection.baseline.policy._replace(mode=mode)
+
     def respond(
         self, inspection: Inspection, mode: Mode, settings: Settings, last_writes: Mapping[str, float]
-    ) -> Response | None:
-        """None if git was in the way and nothing was done. The caller holds the repository's lock."""
+    ) -> Response:
+        """The caller holds the repository's lock."""
         now, standing = time.monotonic(), {finding.fingerprint for finding in inspection.findings}
-        undecided = [finding for finding in inspection.findings if self._needs_action(finding, mode, now)]
+        policy = self._policy(inspection, mode)
+        undecided = [finding for finding in inspection.findings if self._needs_action(finding, policy, now)]
         undecided += self._reversals
         ripe, again = self._settling.ripe(undecided, now, last_writes, self._is_busy)
-        try:
-            outcome = (
-                self._act(inspection, ripe, mode, settings, last_writes) if ripe else Outcome([], [], {}, False, {})
-            )
-        except RacedError:
-            return None
-        # Left running, the wait would let the next revert write past a git that had only just taken its lock.
-        if not undecided or (ripe and not outcome.raced):
-            self._gits_lock.renew()
+        outcome = Outcome([], [], {}, False, {})
+        if ripe:
+            outcome = self._act(inspection, ripe, policy, settings, last_writes)
+        elif not undecided:
+            self.attempts.note({}, inspection.snapshot)
 
         gone = {finding.fingerprint for finding in outcome.reverted}
         left = {fingerprint: f for fingerprint, f in outcome.left.items() if fingerprint not in self.open}
@@ -123,13 +171,14 @@ class Responder:
         failed = [f.path for f in inspection.findings if f.fingerprint in self._failed_at]
         return Response(self._news(outcome, left), [f.path for f in outcome.reverted], waiting + failed, again)
 
-    def _needs_action(self, finding: Finding, mode: Mode, now: float) -> bool:
+    def _needs_action(self, finding: Finding, policy: Policy, now: float) -> bool:
         known = self.open.get(finding.fingerprint)
         if known is None:
             return True
-        # Only alerted so far: the mode has changed, a command met it first, or the revert failed.
+        # It is on record, yet the mode may have changed, a command may have met it first, or its revert failed.
+        (decision,) = decide([Case(finding, known.writer, known.action)], policy, None, Asker("watcher"))
         is_due = now - self._failed_at.get(finding.fingerprint, float("-inf")) >= _FAILED_REVERT_RETRY_SECONDS
-        return known.action == "alerted" and finding.revertible and mode != "alert" and is_due
+        return decision.action == "reverted" and is_due
 
     def _is_busy(self, finding: Finding) -> bool:
         """Whether a checkout is under way, or the whole repository is being deleted."""
@@ -140,42 +189,35 @@ class Responder:
         return is_wiped and not self._repo.is_user and is_being_emptied(self._repo.path)
 
     def _act(
-        self, inspection: Inspection, ripe: list[Finding], mode: Mode, settings: Settings, unclosed: Collection[str]
+        self, inspection: Inspection, ripe: list[Finding], policy: Policy, settings: Settings, unclosed: Collection[str]
     ) -> Outcome:
-        reference, verdicts = self._reference(inspection), group_verdicts(self._judge(inspection, ripe, mode, settings))
-        may_skip_lock = self._gits_lock.has_run_out()
-        with noting_reverts(self._store, self._repo, verdicts, self._inquiry.standing_since(ripe)):
-            outcome = carry_out(
-                self._store,
-                inspection,
-                verdicts,
-                reference,
-                may_skip_lock=may_skip_lock,
-                before_rename=self._inquiry.hand_over,
-                unclosed=unclosed,
-            )
+        outcome = carry_out(
+            self._store,
+            inspection,
+            verdicts_of(self._decide(inspection, ripe, policy, settings)),
+            self._reference(inspection),
+            attempts=self.attempts,
+            span_of=self._span_of,
+            before_rename=self._inquiry.hand_over,
+            unclosed=unclosed,
+        )
         decided = [finding for finding in ripe if finding.fingerprint in outcome.left] + outcome.reverted
         self._settling.forget(decided)
         self._inquiry.forget(decided)
+        for finding in decided:
+            self._unrecorded.pop(finding, None)
         return outcome
 
-    def _judge(
-        self, inspection: Inspection, findings: list[Finding], mode: Mode, settings: Settings
-    ) -> list[tuple[Finding, Writer, Action]]:
+    def _decide(
+        self, inspection: Inspection, findings: list[Finding], policy: Policy, settings: Settings
+    ) -> list[Decision]:
         new = [finding for finding in findings if finding.fingerprint not in self.open]
-        writers = self._inquiry.writers(inspection, new, settings.agent_processes)
-        pause = self._store.pauses.active(self._repo.id)
-        judged: list[tuple[Finding, Writer, Action]] = []
+        writers, cases = self._inquiry.writers(inspection, new, settings.agent_processes), []
         for finding in findings:
-            known = self.open.get(finding.fingerprint)
+            known, undone = self.open.get(finding.fingerprint), self.open.get(self._reversals.get(finding, ""))
             writer = known.writer if known else writers[finding.fingerprint]
-            # A pause is for what comes during it. What was only alerted before is still to be reverted.
-            action: Action | None = "reverted" if known else action_under(mode, writer, pause)
-            if action and finding in self._reversals:
-                action = action_on_reversal(action, writer, self.open[self._reversals[finding]].writer)
-            if action:
-                judged.append((finding, writer, action))
-        return judged
+            cases.append(Case(finding, writer, known and known.action, undone and undone.writer))
+        return decide(cases, policy, self._store.pauses.active(self._repo.id), Asker("watcher"))
 
     def _news(self, outcome: Outcome, left: OpenFindings) -> list[JournalEntry]:
         """Without the drafts that only say that the same revert has failed again."""
@@ -195,14 +237,20 @@ class Responder:
                 save_open_findings(self._store, self._repo, findings)
 
     def _reference(self, inspection: Inspection) -> Snapshot:
-        return reference_for(inspection.baseline, self.seen, held_among(self.open), inspection.facts)
+        return reference_for(inspection.baseline, self.seen, tolerated_among(self.open), inspection.facts)
 
     def _remember(self, inspection: Inspection) -> None:
-        """The state without its findings, but for the held ones, is what a later revert goes back to."""
+        """The state without its findings, but for those left on purpose, is what a later revert goes back to."""
         baseline, seen, findings, facts = inspection
-        held = held_among(self.open)
-        if unwanted := [finding for finding in findings if finding.fingerprint not in held]:
+        tolerated = tolerated_among(self.open)
+        if unwanted := [finding for finding in findings if finding.fingerprint not in tolerated]:
             seen = seen.with_plan(transplant(unwanted, self._reference(inspection), seen, facts))
         if seen != (self.seen or baseline.snapshot):
             self._store.contents.hold(f"seen {self._repo.id}", seen.entries.values(), facts.fresh)
             self._seen = baseline, seen
+
+
+def _is_finished_harm(finding: Finding) -> bool:
+    """As opposed to a step of an installer's, or its temporary file."""
+    is_known_place = finding.key is not None or finding.old is not None or is_hook_name(finding.path)
+    return finding.severity != "low" and finding.revertible and not finding.unsettled and is_known_place

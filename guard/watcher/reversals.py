@@ -5,7 +5,6 @@ from collections.abc import Collection
 from guard.core.compare import compare
 from guard.core.finding import Finding, change_between
 from guard.core.snapshot import Snapshot
-from guard.core.writer import Action, Writer
 from guard.protection.inspection import Inspection
 from guard.protection.memory import OpenFindings, held_among
 
@@ -28,6 +27,7 @@ def find_reversals(inspection: Inspection, seen: Snapshot | None, known: OpenFin
             change = change_between(held.new, now)
             # An installer removes a file before it writes it.
             undoing = Finding(held.path, held.key, change, held.severity, reason, held.new, now, True, not held.key)
+            undoing = undoing._replace(reach=held.reach)
             reversals[undoing] = held.fingerprint
     return reversals
 
@@ -36,11 +36,3 @@ def _is_simply_gone(held: Finding, places: Collection[tuple[str, str | None]]) -
     """What was written over has a finding in its place, and reverting that one brings it back."""
     is_overwritten = (held.path, held.key) in places or (held.path, None) in places
     return held.revertible and held.change != "moved" and not is_overwritten
-
-
-def action_on_reversal(usual: Action, writer: Writer, held_for: Writer) -> Action | None:
-    """None lets it pass. People take their own changes back, so doubt never puts one back."""
-    is_same_writer = (writer.worktree, writer.agent) == (held_for.worktree, held_for.agent)
-    if usual == "held" or is_same_writer or not writer.is_worktree_or_agent:
-        return None
-    return "alerted" if writer.confidence == "possible" else usual

@@ -14,6 +14,7 @@ from guard.core.snapshot import is_within
 from guard.git.reader import DigestCache, is_file_or_absent
 from guard.git.run import GitError
 from guard.integrations.gate_setup import mend_gate
+from guard.protection.disarm import Disarmer, is_hook_name
 from guard.protection.incidents import describe_failure
 from guard.protection.inspection import Inspection, inspect
 from guard.protection.memory import (
@@ -23,7 +24,6 @@ from guard.protection.restore import finish_interrupted_work
 from guard.protection.verdicts import last_known_clean
 from guard.store.locks import BusyError
 from guard.store.store import Store
-from guard.watcher.disarm import Disarmer, is_hook_name
 from guard.watcher.events import Event, Source, Watches
 from guard.watcher.inquiry import Inquiry
 from guard.watcher.patience import Patience
@@ -36,6 +36,7 @@ from guard.writers.witness_link import WitnessLink
 
 # Under constant change, a look that was overtaken by events is acted on after all.
 _MAX_OVERTAKEN_SECONDS = 0.05
+_MAX_DISARMING_SECONDS = 0.5
 _ABSENT_RECHECK_SECONDS = 3.0
 # A file that vanishes under a scan is no trouble unless it keeps happening.
 _ERROR_PATIENCE_SECONDS = 1.0
@@ -71,15 +72,16 @@ class Sentry:
         self.is_sweeping = False
         self.look_cost = 0.0  # processor seconds
         self._post, self._store = post, post.store
-        self._disarmer = Disarmer(self.repo, post.store.contents.read)
+        self._disarmer = Disarmer(self.repo, post.store.contents.read, post.store)
         self._inquiry = Inquiry(post.spool, post.witness, last_known_clean(post.store, self.repo.id), post.approved)
-        self._responder = Responder(post.store, self.repo, self._inquiry)
+        self._responder = Responder(post.store, self.repo, self._inquiry, self._disarmer)
         self._baseline: Baseline | None = None
         self._next: tuple[Baseline | None, object] = baseline, stamp
         self._writes = OpenWrites()
         self._events = 0  # those that can make a look under way inconsistent
         self._last_replaced = ""
         self._errors, self._overtaken = Patience(_ERROR_PATIENCE_SECONDS), Patience(_MAX_OVERTAKEN_SECONDS)
+        self._disarming = Patience(_MAX_DISARMING_SECONDS)
         self._own_lock = Patience(_OWN_LOCK_PATIENCE_SECONDS)
 
     # On other threads
@@ -131,7 +133,8 @@ class Sentry:
         subject, shown = f"repository {self.repo.id}", escape(self.repo.path)
         started = time.thread_time()
         try:
-            again = self._look(self._baseline)
+            with self._responder.attempts.holding_locks():
+                again = self._look(self._baseline)
             self.look_cost = min(time.thread_time() - started, 0.05)
         except RepositoryGoneError as error:
             self._stand_down()
@@ -182,7 +185,7 @@ class Sentry:
     def _stand_down(self) -> None:
         # A late event of the repository that has gone may have disarmed a hook of the one in its place.
         self._disarmer.aim(None)
-        self._disarmer.release(self._disarmer.changes, (), ())
+        self._disarmer.release_all()
         self.watches.clear()
         self._inquiry.keep_leases(())
 
@@ -201,16 +204,20 @@ class Sentry:
         )
         self.watches.end()
         self._inquiry.keep_leases(filter(self._wants_lease, self.watches.files), again=is_sweep)
+        if superseded := responder.record_superseded(inspection, self._post.settings):
+            self._post.recorder.record(superseded)
         self._inquiry.end_look(responder.news_in(inspection))
+        responder.note_unrecorded(inspection, self._writes.is_under_way)
         for finding in inspection.findings:
             # The hook may have come while no watch was on its folder.
             if finding.new and is_hook_name(finding.path) and not self._writes.is_under_way(finding.path):
                 self._disarm(self.repo.absolute(finding.path))
-        if disarm_changes != self._disarmer.changes:
+        if disarm_changes != self._disarmer.changes and not self._disarming.has_run_out():
             return 0
-        if events != self._events and not self._overtaken.has_run_out():
+        if events != self._events and not responder.attempts.held and not self._overtaken.has_run_out():
             return 0
         self._overtaken.renew()
+        self._disarming.renew()
         if mend_gate(self._store, inspection):
             return 0
         with ExitStack() as stack:
@@ -237,8 +244,6 @@ class Sentry:
 
     def _respond(self, inspection: Inspection, mode: Mode, disarm_changes: int) -> float | None:
         response = self._responder.respond(inspection, mode, self._post.settings, self._writes.times())
-        if response is None:
-            return AGAIN_SECONDS
         self._aim(inspection.baseline, mode)
         self._disarmer.release(disarm_changes, response.reverted, response.undecided)
         if response.drafts:

@@ -13,12 +13,20 @@ _LONGEST_BURST_SECONDS = 1.0
 _UNFINISHED_FILE_SECONDS = 0.15
 # Between the steps of one git command, such as `worktree add`, `submodule add` or a merge.
 _UNFINISHED_COMMAND_SECONDS = 1.0
+# A file that is written without end is reverted all the same.
+_LONGEST_WRITING_SECONDS = 2.0
 _LONGEST_WAIT_SECONDS = 30.0
 _BUSY_RECHECK_SECONDS = 0.1
 
 
 def _is_pointer(finding: Finding) -> bool:
     return isinstance(finding.new, Entry) and finding.new.role == "pointer"
+
+
+def _is_urgent(finding: Finding) -> bool:
+    if finding.key is None or finding.severity == "low":
+        return False
+    return finding.severity == "critical" or bool(finding.reach.operations)
 
 
 def _grace(finding: Finding) -> float:
@@ -34,6 +42,8 @@ def _is_new_and_cannot_run(finding: Finding) -> bool:
 
 
 class Settling:
+    """Remembers since when each finding of one repository has been waiting."""
+
     def __init__(self) -> None:
         self._since: dict[tuple[str, str | None], float] = {}
 
@@ -50,8 +60,8 @@ class Settling:
             return [], None
         waits = [self._wait_for(finding, now, last_writes, is_busy) for finding in findings]
         settled = [finding for finding, wait in zip(findings, waits, strict=True) if wait <= 0]
-        # A critical key cannot be disarmed, so it does not wait for the rest of its burst.
-        if not any(finding.key is not None and finding.severity == "critical" for finding in settled):
+        # A key cannot be disarmed, so one that others' commits or pushes could meet does not wait for its burst.
+        if not any(map(_is_urgent, settled)):
             # Where agents add and remove worktrees all the time, some pointer is always in progress.
             timed = [(f, self._since[f.path, f.key], wait) for f, wait in zip(findings, waits, strict=True)]
             burst = [item for item in timed if not _is_pointer(item[0])] or timed
@@ -74,5 +84,5 @@ class Settling:
         if finding.path in last_writes and _is_new_and_cannot_run(finding):
             return UNDER_WAY_SECONDS  # there is no hurry, so it is kept whole
         writing = last_writes[finding.path] + UNDER_WAY_SECONDS - now if finding.path in last_writes else 0
-        wait = max(_grace(finding) - age, writing)
+        wait = max(_grace(finding) - age, min(writing, _LONGEST_WRITING_SECONDS - age))
         return _BUSY_RECHECK_SECONDS if wait <= 0 and finding.unsettled and is_busy(finding) else wait

@@ -19,7 +19,6 @@ from guard.integrations.gate_placement import without_gate
 from guard.protection.inspection import Inspection
 from guard.protection.workspace_records import Record
 from guard.store.store import Store
-from guard.workspaces import tree
 from guard.workspaces.trunk import Trunk
 
 # Keys about the primary's own layout and branches.
@@ -34,14 +33,6 @@ _IDENTITY = r"^(user|author|committer|gpg)\.|^(commit|tag)\.gpgsign$"
 
 def borrowed_folder(repo: Repo) -> str:
     return f"{repo.git_dir}/guard-borrowed/{os.urandom(8).hex()}"
-
-
-def release_borrowed(record: Record) -> None:
-    """For a clone whose folder has gone. If it was only moved, it goes on with the primary's own objects."""
-    if record.borrowed and os.path.isdir(record.borrowed):
-        borrow_from(record.borrowed, [f"{record.repo.git_dir}/objects"])
-        for name in set(os.listdir(record.borrowed)) - {"info"}:
-            tree.delete(f"{record.borrowed}/{name}")
 
 
 def make_clone(store: Store, record: Record, inspection: Inspection, trunk: Trunk) -> None:

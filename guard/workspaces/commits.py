@@ -16,6 +16,7 @@ Progress = Literal["unpushed", "pushed", "merged", "unchanged"]
 FETCHED = ("refs/remotes/", "refs/prefetch/")
 _WORKTREES_OWN = ("refs/worktree", "refs/bisect", "refs/rewritten")
 _AUTHORING = ("commit", "cherry-pick", "revert", "am:")
+_MERE_MOVES = ("checkout:", "reset:", "clone:", "rebase (start)", "rebase (abort)")
 
 
 class Commits(NamedTuple):
@@ -31,8 +32,9 @@ class Commits(NamedTuple):
         tips = {f"branch {self.branch}" if self.branch else "the detached HEAD": self.head} if self.head else {}
         for name, target in self.refs.under("refs/heads/", *_WORKTREES_OWN).items():
             tips[re.sub("^refs/heads/", "branch ", name)] = target
+        made_here = {move.commit for move in self.moves if not (move.reason or "clone:").startswith(_MERE_MOVES)}
         for later, move in pairwise(self.moves):
-            if move.reason.startswith(_AUTHORING) and later.reason.startswith(f"checkout: moving from {move.commit} "):
+            if move.commit in made_here and later.reason.startswith(f"checkout: moving from {move.commit} "):
                 tips[f"commit {move.commit[:10]}, left behind on a detached HEAD"] = move.commit
         return tips
 

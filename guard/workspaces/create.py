@@ -15,7 +15,7 @@ from guard.git.trusted import git_in
 from guard.protection.workspace_records import Kind, Record, Records, birth_text, new_token, put_token
 from guard.store.store import Store
 from guard.workspaces import tree
-from guard.workspaces.clone import borrowed_folder, make_clone, release_borrowed
+from guard.workspaces.clone import borrowed_folder, make_clone
 from guard.workspaces.inventory import Workspace, require_clean, workspace_lock
 from guard.workspaces.trunk import Trunk, trunk_of
 
@@ -120,7 +120,6 @@ def _claim(records: Records, record: Record, trunk: Trunk, undo: ExitStack) -> N
     if record.borrowed:
         undo.callback(tree.delete, record.borrowed)
     if earlier := records.made_at(path):
-        release_borrowed(earlier)
         records.forget(earlier)
     if record.kind != "worktree":
         os.mkdir(f"{path}/.git")

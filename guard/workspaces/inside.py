@@ -55,7 +55,10 @@ def become(command: list[str], environment: dict[str, str]) -> int:
 
 def _pass_on_signals(channel: int, pid: int) -> None:
     while number := os.read(channel, 1):
-        os.kill(pid, number[0])
+        try:
+            os.kill(pid, number[0])
+        except ProcessLookupError:
+            return  # the command has just ended
     os._exit(1)  # guard was killed, and everything here ends with this process
 
 

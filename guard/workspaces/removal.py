@@ -1,24 +1,21 @@
-"""Takes a workspace away, so that neither a late change nor a crash on the way loses anything."""
+"""Moves a workspace to the trash, so that neither a late change nor a crash on the way loses anything."""
 
 import os
-import shutil
 from contextlib import ExitStack
 
 from guard.core.snapshot import Repo
 from guard.git import locate
-from guard.git.history import history_of
-from guard.git.objects import link_or_copy, take_large_files
-from guard.git.run import GitError
+from guard.git.history import bare_config_like, borrow_from, copy_shallow_roots, history_of, lay_out
+from guard.git.objects import duplicate_objects, link_or_copy, take_large_files
 from guard.protection.workspace_records import Records
 from guard.store.store import Store
-from guard.system.files import make_private_folder
+from guard.system.files import make_private_folder, remove_if_there
 from guard.workspaces import tree
-from guard.workspaces.clone import release_borrowed
-from guard.workspaces.commits import FETCHED, Commits, commits_of
+from guard.workspaces.commits import Commits, commits_of
 from guard.workspaces.dependents import Dependents
 from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
 from guard.workspaces.survey import Survey, occupants_of
-from guard.workspaces.trash import Trash, keep_copies, sort_ignored
+from guard.workspaces.trash import Trash, copies_of_blobs, move_to_trash, rebuilt_folders
 from guard.workspaces.trunk import Trunk
 from guard.workspaces.work import work_in
 
@@ -30,6 +27,8 @@ class ChangedError(Exception):
 
 
 class Removal:
+    """Takes one repository's workspaces away."""
+
     def __init__(self, store: Store, repo: Repo) -> None:
         self._store, self._repo = store, repo
 
@@ -45,46 +44,38 @@ class Removal:
             for record in records.of(self._repo):
                 # A worktree that is being made has a folder, but no token yet.
                 if record.token not in tokens and (record.kind != "worktree" or not os.path.lexists(record.path)):
-                    release_borrowed(record)
                     records.forget(record)
 
     def remove(self, found: Survey, trunk: Trunk) -> str:
-        """Returns the entry in the trash, or "" if there was nothing to keep."""
+        """Returns the entry in the trash, or "" for a clone whose folder had gone already."""
         workspace = found.workspace
         entry = Trash(self._store).new_entry(workspace.record.name)
         with workspace_lock(self._store, self._repo):
             if workspace.is_missing != (found.state == "missing") or found.is_locked:
                 raise ChangedError
-            if workspace.is_missing:
-                self._prune(found, trunk, entry)
-            else:
-                self._take_away(found, trunk, entry)
-        tree.delete(tree.aside(workspace.path, "deleting"))
-        with workspace_lock(self._store, self._repo):
-            self._forget(found)
+            with ExitStack() as undo:
+                undo.callback(tree.delete, entry)
+                if found.commits:
+                    self._keep_stray_commits(workspace, found.commits, trunk, entry)
+                if not workspace.is_missing:
+                    self._move_files(found, trunk, entry)
+                undo.pop_all()
+            self._move_git_dir(found, entry)
+            Records(self._store).forget(workspace.record)
         return entry if os.path.exists(entry) else ""
 
-    def _prune(self, found: Survey, trunk: Trunk, entry: str) -> None:
-        workspace = found.workspace
-        if found.commits:
-            # If the folder was only moved, this is all that it needs to work again.
-            make_private_folder(entry)
-            shutil.copytree(workspace.git_dir, f"{entry}/git-dir", symlinks=True, copy_function=link_or_copy)
-            self._keep_stray_commits(workspace, found.commits, trunk, entry)
-
-    def _take_away(self, found: Survey, trunk: Trunk, entry: str) -> None:
+    def _move_files(self, found: Survey, trunk: Trunk, entry: str) -> None:
         workspace, path = found.workspace, found.workspace.path
         assert found.work and found.tree and found.commits
         is_needed = Dependents(self._store, self._repo).on(workspace)
         if is_needed or work_in(workspace, found.tree.repositories) != found.work:
             raise ChangedError
-        self._keep_stray_commits(workspace, found.commits, trunk, entry)
         if workspace.is_clone:
             take_large_files(workspace.git_dir, self._repo.git_dir)
+        blobs = self._blobs_on_the_trunk(workspace, found.commits.head, trunk)
         aside = tree.aside(path, BEING_CHECKED)
         moved = workspace._replace(git_dir=f"{aside}/.git") if workspace.is_clone else workspace
         with ExitStack() as undo:
-            undo.callback(tree.delete, entry)
             # From here on nobody can reach it by its path, so what the last look shows will stay true.
             os.rename(path, aside)
             undo.callback(os.rename, aside, path)
@@ -93,34 +84,46 @@ class Removal:
                 raise ChangedError
             if tree.measure(aside).stamp != found.tree.stamp or commits_of(moved) != found.commits:
                 raise ChangedError
-            keep_copies(aside, sort_ignored(aside, found.work.ignored).kept + found.work.filtered, f"{entry}/files")
-            tree.delete(doomed := tree.aside(path, "deleting"))
-            os.rename(aside, doomed)
+            rebuilt = rebuilt_folders(aside, found.work.ignored, found.tree.repositories)
+            move_to_trash(aside, f"{entry}/files", {*rebuilt, *copies_of_blobs(aside, blobs)})
             undo.pop_all()
 
+    def _blobs_on_the_trunk(self, workspace: Workspace, head: str, trunk: Trunk) -> set[tuple[str, str]]:
+        """Paths with their blobs. Only the default branch is trusted to last."""
+        if not (trunk.names and head):
+            return set()
+        tip = trunk.refs.ids[trunk.names[0]]
+        with history_of(self._repo.git_dir, workspace.common_dir) as history:
+            commits = {tip, history.fork_point(head, tip)} - {""}
+            return {file for commit in commits for file in history.files_of(commit).items()}
+
+    def _move_git_dir(self, found: Survey, entry: str) -> None:
+        """A clone that has gone may only have been renamed, so the objects that it borrows stay where they are."""
+        workspace, borrowed = found.workspace, found.workspace.record.borrowed
+        if locate.linked_worktrees(self._repo.git_dir).get(workspace.git_dir) == workspace.path:
+            # Under any name in `worktrees/`, git would take a half-moved one for a worktree's.
+            os.rename(workspace.git_dir, leaving := f"{self._repo.git_dir}/guard-leaving-{os.urandom(4).hex()}")
+            move_to_trash(leaving, f"{entry}/git-dir")
+        elif found.state != "missing" and os.path.isdir(borrowed):
+            move_to_trash(borrowed, f"{entry}/borrowed-objects")
+            info = f"{entry}/files/.git/objects/info"
+            if os.path.realpath(info) == info:  # its agent may have left a link there
+                remove_if_there(f"{info}/alternates")
+                borrow_from(os.path.dirname(info), ["../../../borrowed-objects"])
+
     def _keep_stray_commits(self, workspace: Workspace, commits: Commits, trunk: Trunk, entry: str) -> None:
-        """Those that were squashed, amended or reset away, and that only this workspace still knows of."""
-        safe = set(trunk.refs.ids.values())
+        """Those that are not on the default branch, in a repository that needs no other. Hard links make it cheap."""
         refs = commits.refs.under("refs/heads/") | {f"refs/reflog/{m.commit[:12]}": m.commit for m in commits.moves}
         refs |= {"refs/last-head": commits.head} if commits.head else {}
         with history_of(self._repo.git_dir, workspace.common_dir) as history:
-            if stray := history.beyond(refs.values(), safe):
-                make_private_folder(entry)
-                path, refs = f"{entry}/commits.bundle", {name: tip for name, tip in refs.items() if tip in stray}
-                try:
-                    history.bundle(path, refs, safe)
-                except GitError:
-                    # A partial clone lacks the files of commits that it only fetched, and the remote has those.
-                    safe.update(commits.refs.under(*FETCHED).values())
-                    if history.beyond(refs.values(), safe):
-                        history.bundle(path, refs, safe)
-
-    def _forget(self, found: Survey) -> None:
-        workspace, record, records = found.workspace, found.workspace.record, Records(self._store)
-        if not workspace.is_clone and locate.linked_worktrees(self._repo.git_dir).get(workspace.git_dir) == record.path:
-            tree.discard_admin_dir(workspace.git_dir)
-        if found.state == "missing":
-            release_borrowed(record)
-        elif record.borrowed:
-            tree.delete(record.borrowed)
-        records.forget(record)
+            stray = history.beyond(refs.values(), (trunk.refs.ids[name] for name in trunk.names))
+        if not stray:
+            return
+        make_private_folder(entry)
+        kept, refs = f"{entry}/commits.git", {name: tip for name, tip in refs.items() if tip in stray}
+        lay_out(kept, "none", bare_config_like(self._repo.git_dir), refs)
+        git_dirs = {self._repo.git_dir, workspace.common_dir}
+        for git_dir in git_dirs:
+            duplicate_objects(git_dir, f"{kept}/objects", link_or_copy)
+        copy_shallow_roots(git_dirs, kept)
+        os.symlink("commits.git", f"{entry}/commits.bundle")  # scripts fetch from this name

@@ -14,6 +14,7 @@ from guard.core.errors import GuardError
 from guard.core.redact import escape, safe_text
 from guard.core.snapshot import Repo, is_within
 from guard.store.store import Store
+from guard.system.mounts import Mounts
 from guard.workspaces.commits import Commits, Progress, commits_of, progress_of
 from guard.workspaces.inventory import Workspace, workspaces_of
 from guard.workspaces.runs import Runs
@@ -67,9 +68,16 @@ def occupants_of(store: Store, repo: Repo, folders: Collection[str]) -> dict[str
     for run in Runs(store, repo).alive():
         found.get(run.path, {})[run.pid] = 0, run.describe()
     agents = store.settings().agent_processes
+    own_mounts = Mounts.of(os.getpid())
+    by_source = {own_mounts.source_of(folder): folder for folder in folders}
     for process in psutil.process_iter(["name", "cwd", "exe", "open_files"]):
         paths = {process.info["cwd"], process.info["exe"], *(file.path for file in process.info["open_files"] or ())}
-        for folder in found.keys() & {above for path in paths for above in _upwards(path or "")}:
+        if not any(paths):
+            continue
+        # A container or a sandbox has the folder mounted at a path of its own.
+        sources = map(Mounts.of(process.pid).source_of, filter(None, paths))
+        through_mounts = {by_source[above] for source in sources for above in _upwards(source) if above in by_source}
+        for folder in through_mounts | (found.keys() & {above for path in paths for above in _upwards(path or "")}):
             found[folder].setdefault(process.pid, _describe(process.pid, process.info["name"] or "?", agents))
     return {folder: [text for _, text in sorted(each.values(), key=itemgetter(0))] for folder, each in found.items()}
 

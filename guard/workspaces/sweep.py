@@ -21,7 +21,7 @@ from guard.workspaces.dependents import Dependents
 from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
 from guard.workspaces.removal import BEING_CHECKED, ChangedError, Removal
 from guard.workspaces.survey import Survey, mounts_in, occupants_of, survey
-from guard.workspaces.trash import sort_ignored
+from guard.workspaces.trash import rebuilt_folders
 from guard.workspaces.trunk import Trunk, trunk_of
 from guard.workspaces.work import work_left_in
 
@@ -57,8 +57,11 @@ class _Judge:
         try:
             if reason := self._reason_to_keep(found, trunk):
                 return Verdict(found, reason)
-            ignored = sort_ignored(workspace.path, found.work.ignored if found.work else ())
-            return Verdict(found, deleted=tuple(ignored.deleted))
+            if not (found.work and found.tree):
+                return Verdict(found)
+            return Verdict(
+                found, deleted=tuple(rebuilt_folders(workspace.path, found.work.ignored, found.tree.repositories))
+            )
         except (GuardError, OSError) as error:
             return Verdict(found, f"it cannot be checked: {_describe(error)}")
 
@@ -141,9 +144,8 @@ def _carry_out(store: Store, repo: Repo, verdict: Verdict, trunk: Trunk) -> Verd
     except (GuardError, OSError) as error:
         return Verdict(found, f"it could not be removed: {_describe(error)}", failed=True)
     if store.keys.exist():
-        detail = f"swept the workspace {found.workspace.path} ({found.state})" + f"; the rest is in {trash}" * bool(
-            trash
-        )
+        detail = f"swept the workspace {found.workspace.path} ({found.state})"
+        detail += f"; it is in {trash}" if trash else ""
         store.journal.append("sweep", repo=escape(repo.path), detail=escape(detail))
     return verdict._replace(removed=True, trash=trash)
 

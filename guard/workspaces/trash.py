@@ -1,71 +1,31 @@
-"""Where a swept workspace's ignored files and stray commits wait before they are gone for good."""
+"""Where a removed workspace waits before it is gone for good. Only what is certainly rebuilt does not go there."""
 
+import errno
+import hashlib
 import os
 import re
+import shutil
 import stat
 import time
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Set
+from contextlib import suppress
 
-from guard.git.objects import link_or_copy
 from guard.store.store import Store
-from guard.system.files import make_private_folder, names_in
+from guard.system.files import make_private_folder, names_in, open_regular, opened_parent, read_or_empty
 from guard.workspaces import tree
 
 KEEP_DAYS = 14
-_SMALL_BYTES = 10_000_000
 _TIME_FORMAT = "%Y%m%dT%H%M%SZ"
 
-# Only tools write these, wherever they lie.
-_TOOLS_FOLDERS = frozenset({
-    "node_modules", "bower_components", ".venv", "__pycache__", ".tox", ".nox", ".mypy_cache", ".pytest_cache",
-    ".ruff_cache", ".next", ".nuxt", ".svelte-kit", ".turbo", ".parcel-cache", ".dart_tool", ".stack-work",
-    ".zig-cache",
-})  # fmt: skip
-# People use these names too, so the folder must be ignored as a whole, and large.
-_BUILD_FOLDERS = frozenset({"build", "_build", ".build", "dist", "target", "venv", ".gradle", "Pods", "DerivedData"})
 
-
-class Ignored(NamedTuple):
-    kept: list[str]  # files and links
-    deleted: list[str]  # dependency and build folders; first those in which a person may have written
-
-
-def sort_ignored(top: str, ignored: Iterable[str]) -> Ignored:
-    """Which of the ignored paths, as `git status` lists them, go to the trash."""
-    kept, builds, tools = list[str](), list[str](), set[str]()
-    for listed in ignored:
-        *folders, name = listed.split("/")
-        path = listed.rstrip("/")
-        if depth := next((depth for depth, folder in enumerate(folders, 1) if folder in _TOOLS_FOLDERS), 0):
-            tools.add("/".join(folders[:depth]) + "/")
-        elif not name and folders[-1] in _BUILD_FOLDERS and tree.measure(f"{top}/{path}").size >= _SMALL_BYTES:
-            builds.append(listed)
-            kept += (file for file in _files_in(top, path, set()) if _holds_secrets(file))
-        else:
-            kept += _files_in(top, path, tools)
-    return Ignored(kept, sorted(builds) + sorted(tools))
-
-
-def _holds_secrets(path: str) -> bool:
-    return path.endswith(".env") or "/.env" in path
-
-
-def _files_in(top: str, start: str, passed_over: set[str]) -> Iterator[str]:
-    """Adds to `passed_over` the tools' folders, which it does not enter."""
-    pending = [start]
-    while pending:
-        path = pending.pop()
-        mode = os.lstat(f"{top}/{path}").st_mode
-        if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
-            yield path
-        elif stat.S_ISDIR(mode) and os.path.basename(path) in _TOOLS_FOLDERS:
-            passed_over.add(path + "/")
-        elif stat.S_ISDIR(mode):
-            pending += (f"{path}/{name}" for name in os.listdir(f"{top}/{path}"))
+_CACHE_TAG = b"Signature: 8a477f597d28d172789f06886806bc55"
+# `python -m venv .` also works in a folder of one's own files, so a virtualenv holds nothing but these.
+_IN_A_VIRTUALENV = {"pyvenv.cfg", "bin", "lib", "lib64", "include", "share", "etc", ".gitignore", ".lock"}
 
 
 class Trash:
+    """The folder of removed workspaces."""
+
     def __init__(self, store: Store) -> None:
         self.folder = f"{store.folders.data}/trash"
 
@@ -84,10 +44,71 @@ class Trash:
             tree.delete(entry)
 
 
-def keep_copies(top: str, paths: Iterable[str], destination: str) -> None:
-    """The originals stay, so that a full disk loses nothing."""
-    for path in paths:
-        for file in _files_in(top, path, set()):
-            if not os.path.lexists(copy := f"{destination}/{file}"):
-                make_private_folder(os.path.dirname(copy))
-                link_or_copy(f"{top}/{file}", copy)
+def rebuilt_folders(top: str, ignored: Iterable[str], repositories: Collection[str] = ()) -> list[str]:
+    """Of the ignored paths and what lies in them, the folders that a tool makes again. Each ends with a slash."""
+    found, pending = [], [path for path in ignored if path.endswith("/")]
+    while pending:
+        folder = pending.pop()
+        with os.scandir(f"{top}/{folder}") as listing:
+            is_folder = {entry.name: entry.is_dir(follow_symlinks=False) for entry in listing}
+        if _is_rebuilt(f"{top}/{folder}", is_folder.keys()) and not any(r.startswith(folder) for r in repositories):
+            found.append(folder)
+        elif not {".git", "HEAD"} & is_folder.keys():
+            pending += (f"{folder}{name}/" for name in is_folder if is_folder[name])
+    return sorted(found)
+
+
+def _is_rebuilt(folder: str, names: Set[str]) -> bool:
+    if "CACHEDIR.TAG" in names and read_or_empty(f"{folder}CACHEDIR.TAG", 1 << 16).startswith(_CACHE_TAG):
+        return True
+    return folder.endswith("/node_modules/") or ("pyvenv.cfg" in names and names <= _IN_A_VIRTUALENV)
+
+
+def copies_of_blobs(top: str, blobs: Iterable[tuple[str, str]]) -> set[str]:
+    """The paths whose file is, byte for byte, the blob that is given for it."""
+    copies = set()
+    for path, blob in blobs:
+        # A file that is absent, or lies behind a link, is no copy.
+        with suppress(OSError), opened_parent(f"{top}/{path}") as folder:
+            with open_regular(os.path.basename(path), folder) as file:
+                header = b"blob %d\0" % os.fstat(file.fileno()).st_size
+                hashed = hashlib.new("sha1" if len(blob) == 40 else "sha256", header)
+                while chunk := file.read(1 << 20):
+                    hashed.update(chunk)
+            if hashed.hexdigest() == blob:
+                copies.add(path)
+    return copies
+
+
+def move_to_trash(source: str, destination: str, leaving_out: Collection[str] = ()) -> None:
+    """`leaving_out` are relative paths, which are deleted. On an error, the source is still whole."""
+    make_private_folder(os.path.dirname(destination))
+    try:
+        os.rename(source, destination)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        left_out = {f"{source}/{path}".rstrip("/") for path in leaving_out}
+
+        def passed_over(folder: str, names: list[str]) -> list[str]:
+            return [name for name in names if f"{folder}/{name}" in left_out or _holds_no_data(f"{folder}/{name}")]
+
+        shutil.copytree(source, destination, symlinks=True, ignore=passed_over)
+        os.rename(source, doomed := tree.aside(source, "deleting"))
+        with suppress(OSError):  # the copy is whole, so the move has succeeded
+            tree.delete(doomed)
+        return
+    for path in leaving_out:
+        # What cannot be deleted stays in the trash, and so does a folder that is not empty yet.
+        with suppress(OSError):
+            if path.endswith("/"):
+                tree.delete(f"{destination}/{path}")
+            else:
+                os.unlink(f"{destination}/{path}")
+            while path := os.path.dirname(path.rstrip("/")):
+                os.rmdir(f"{destination}/{path}")
+
+
+def _holds_no_data(path: str) -> bool:
+    """A socket, a FIFO or a device."""
+    return stat.S_IFMT(os.lstat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)

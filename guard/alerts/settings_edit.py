@@ -1,0 +1,56 @@
+"""Adds a destination to the text of `config.toml`, or removes one. The user's comments and layout stay."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import tomlkit
+
+from guard.core.settings import parse_settings
+
+_BOM = "\ufeff"
+_UP_TO_A_COMMENT = r"""(?>(?:[^"'#]|"(?:\\.|[^"\\])*"|'[^']*')*)(?=#)"""
+
+
+def with_table(text: bytes, table: Mapping[str, Any], path: str) -> bytes:
+    addition = tomlkit.dumps({"alerts": [dict(table)]})
+    parse_settings(addition.encode(errors="surrogateescape"), "the arguments")
+    document, alerts = _parsed(text)
+    if isinstance(alerts, tomlkit.items.Array):
+        alerts.append(dict(table))
+        return _saved_like(text, document.as_string())
+    before = document.as_string()
+    return _saved_like(text, before + ("" if not before else "\n" if before.endswith("\n") else "\n\n") + addition)
+
+
+def without_table(text: bytes, index: int, path: str) -> bytes:
+    document, alerts = _parsed(text)
+    old = document.as_string().splitlines(keepends=True)
+    del alerts[index]
+    new = document.as_string().splitlines(keepends=True)
+    # tomlkit drops a table's comments with it, and those above the next table too.
+    kept_above = len(new) - len(os.path.commonprefix([old[::-1], new[::-1]]))
+    kept_above = next((n for n in range(kept_above, len(old)) if old[n].lstrip().startswith("[")), kept_above)
+    removed = old[kept_above : kept_above + len(old) - len(new)]
+    plain = _saved_like(text, "".join(new))
+    with_comments = _saved_like(text, "".join((*new[:kept_above], *map(_comment_in, removed), *new[kept_above:])))
+    return with_comments if parse_settings(with_comments, path) == parse_settings(plain, path) else plain
+
+
+def _parsed(text: bytes) -> tuple[tomlkit.TOMLDocument, Any]:
+    """The document, and its destinations under whatever letter case they have."""
+    document = tomlkit.parse(text.decode("utf-8-sig"))
+    return document, next((document[key] for key in document if key.strip().lower() == "alerts"), None)
+
+
+def _saved_like(original: bytes, text: str) -> bytes:
+    text = re.sub(r"\r?\n", "\r\n", text) if b"\r\n" in original else text
+    return ((_BOM if original.startswith(_BOM.encode()) else "") + text).encode()
+
+
+def _comment_in(line: str) -> str:
+    if not line.strip() or line.lstrip().startswith("#"):
+        return line
+    setting = re.match(_UP_TO_A_COMMENT, line)
+    return line[setting.end() :] if setting else ""
