@@ -5,7 +5,6 @@ signed settings that named its destination, so that a removed one can still be t
 and so that a row added by hand sends nothing anywhere.
 """
 
-from guard.store.journal import waiting_at_most
 import json
 import sqlite3
 import time
@@ -19,6 +18,7 @@ from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.journal_text import count
 from guard.core.redact import safe_text
 from guard.store.clock import timestamp
+from guard.store.journal import waiting_at_most
 from guard.store.store import Store
 from guard.system.files import read_or_empty
 

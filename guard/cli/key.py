@@ -1,8 +1,7 @@
-from guard.core.errors import RepositoryGoneError
 import click
 
 from guard.cli.common import err, json_option, out, print_json, report_errors, yes_option
-from guard.core.errors import NotProtectedError, RefusedError, UsageError
+from guard.core.errors import NotProtectedError, RefusedError, RepositoryGoneError, UsageError
 from guard.integrations.gate_setup import propose_repointing
 from guard.integrations.service import how_to_start_watcher
 from guard.protection.approval import Approval
