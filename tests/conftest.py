@@ -6,7 +6,8 @@ import tempfile
 
 import pytest
 from hypothesis import settings
-from lab import Lab, tool
+from installs import make_installation
+from lab import Lab, tool, write_script
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -52,3 +53,42 @@ def lab(request):
     subprocess.run(["chmod", "-R", "u+rwX", top], check=False)
     shutil.rmtree(top, ignore_errors=True)
     assert not planted_command_ran
+
+
+@pytest.fixture
+def installed(lab):
+    """Puts a copy of guard first on the lab's PATH, beside a `systemctl` that only notes its calls."""
+    guard = make_installation(lab.top / "venv")
+    write_script(lab.top / "bin/guard", f'exec "{guard}" "$@"')
+    write_script(lab.top / "bin/systemctl", 'test ! -e "$TOP/no-manager" && echo "$*" >> "$TOP/systemctl.log"')
+    return lab
+
+
+@pytest.fixture
+def private(lab):
+    """From now on the lab's commands run in user and mount namespaces of their own.
+
+    Mounts and limits set there leave the machine's alone. The test itself does not see those mounts.
+    """
+    if not (tool("unshare") and tool("nsenter")):
+        pytest.skip("unshare and nsenter are not installed")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with lab.start(["unshare", "-Urm", "sh", "-c", "echo inside; cat"], lab.top, **pipes) as holder:
+        if not holder.stdout.readline():
+            pytest.skip(f"namespaces are not allowed here: {holder.stderr.read().decode().strip()}")
+        enter = f'exec nsenter -t {holder.pid} -U -m --preserve-credentials env -C "$PWD" "$@"'
+        lab.prefix = ["sh", "-c", enter, "sh"]
+        inside = lab.sh("readlink /proc/self/ns/user /proc/self/ns/mnt").stdout.split()
+        assert len(inside) == 2 and not {os.readlink(f"/proc/self/ns/{kind}") for kind in ("user", "mnt")} & {*inside}
+        yield
+        lab.prefix = []
+
+
+@pytest.fixture
+def protected(lab):
+    """Protected, gate and all, with no workspace yet and a remote that serves partial clones."""
+    lab.sh(
+        'git worktree remove "$WT"; git branch -qD task; git -C "$TOP/origin.git" config uploadpack.allowFilter true'
+    )
+    lab.guard("protect", "--yes", "--mode", "revert")
+    return lab

@@ -1,4 +1,4 @@
-"""The tables of harmful and routine changes in tests/surface/, and what playing one takes.
+"""The tables of harmful and routine changes in tests/core/, and what playing one takes.
 
 A case has an `act`, which runs in the linked worktree once the repository is protected, and may have:
 
@@ -19,7 +19,7 @@ from pathlib import Path
 
 from lab import GIT_VERSION
 
-TABLES = [Path(__file__).parent / f"surface/{kind}.toml" for kind in ("harmful", "routine")]
+TABLES = [Path(__file__).parent / f"core/{kind}.toml" for kind in ("harmful", "routine")]
 
 # Shell functions for the cases.
 PRELUDE = """

@@ -9,9 +9,9 @@ from guard.core.decision import Asker, Case, Pause, _on_undoing, decide
 from guard.core.finding import Finding
 from guard.core.snapshot import CONFIG_ROLES, Plan, Repo, Snapshot
 from guard.core.writer import Action, Origin, Writer
+from guard.gate.calling_git import change_met_by_git
 from guard.git.config_lock import is_abandoned
-from guard.protection.incidents import Verdict
-from guard.protection.stale_config import change_met_by_git
+from guard.store.incidents import Verdict
 from guard.store.store import Store
 
 _ANY_FINDING = Finding("config", "key", "added", "high", "", None, None)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from guard.git.history import borrow_from
 from guard.git.objects import link_or_copy
-from guard.protection.workspace_records import Record
+from guard.store.workspace_records import Record
 from guard.system.files import make_private_folder
 from guard.workspaces import tree
 from guard.workspaces.trash import rebuilt_folders

@@ -13,7 +13,7 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 
 from guard import __version__
-from guard.alerts.failure import NotSentError
+from guard.core.errors import NotSentError
 from guard.core.redact import safe_text
 from guard.core.settings import Destination
 

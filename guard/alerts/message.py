@@ -66,6 +66,8 @@ _CERTAINTY = {"confirmed": "confirmed", "reported": "reported", "possible": "pos
 
 
 class Message(NamedTuple):
+    """One alert's content, before any service's format."""
+
     title: str  # guard's own words and plain names, so it needs no escaping anywhere
     severity: Severity
     facts: list[tuple[str, str]]  # guard's own label, and text that anyone may have chosen
@@ -74,12 +76,14 @@ class Message(NamedTuple):
     evidence: str
 
 
-class Origin(NamedTuple):
+class Sender(NamedTuple):
+    """The machine and the key that an alert comes from."""
+
     host: str
     key: str
 
     @classmethod
-    def of(cls, store: Store) -> "Origin":
+    def of(cls, store: Store) -> "Sender":
         key = "unknown"
         with suppress(GuardError):
             key = store.keys.last_good_keyring().current.fingerprint
@@ -122,7 +126,7 @@ def _group(entries: list[JournalEntry]) -> dict[str, Any]:
     return {"count": len(entries), "id": last["id"], "repo": last.get("repo"), "detail": detail or last["kind"]}
 
 
-def compose(entry: JournalEntry, origin: Origin) -> Message:
+def compose(entry: JournalEntry, origin: Sender) -> Message:
     repo, severity = _text(entry.get("repo")), severity_of(entry)
     place = "the global git config" if is_global(repo) else repo
     name = place if is_global(repo) else _name(repo.rpartition("/")[2])

@@ -3,14 +3,14 @@
 import sys
 import threading
 
-from guard.alerts.lane import Lane
+from guard.alerts.delivery import Delivery
 from guard.alerts.outbox import subscriptions
 from guard.store.folders import Folders
 from guard.store.store import Store
 
 if __name__ == "__main__":
     store = Store(Folders(*sys.argv[1:]))
-    threads = [threading.Thread(target=Lane(store, s).run_once) for s in subscriptions(store)]
+    threads = [threading.Thread(target=Delivery(store, s).run_once) for s in subscriptions(store)]
     for thread in threads:
         thread.start()
     for thread in threads:

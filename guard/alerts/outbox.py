@@ -8,17 +8,18 @@ and so that a row added by hand sends nothing anywhere.
 import json
 import sqlite3
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from guard.alerts.destinations import SETTINGS, SettingsDocument, Target, load_document, targets_of
-from guard.alerts.unsent import entries_after, last_sequence, sequence_at
 from guard.core.envelope import BadEnvelopeError, unseal
 from guard.core.errors import DamagedStoreError, GuardError
+from guard.core.journal_shape import parse_entry
 from guard.core.journal_text import count
 from guard.core.redact import safe_text
 from guard.store.clock import timestamp
-from guard.store.journal import waiting_at_most
+from guard.store.journal import JournalEntry, waiting_at_most
 from guard.store.store import Store
 from guard.system.files import read_or_empty
 
@@ -28,18 +29,24 @@ _OVERDUE_SECONDS = 60
 
 
 class Trouble(NamedTuple):
+    """Why a destination is not taking alerts, and when to try it again."""
+
     cause: str = ""
     failing_since: float = 0  # zero unless a message is being retried
     not_before: float = 0  # as the service asked
 
 
 class Subscription(NamedTuple):
+    """A destination, and the stretch of the journal that it is owed."""
+
     target: Target
     since: str  # without a row, delivery starts at this time
     last: int | None = None  # for a removed destination, the last entry that it is owed
 
 
-class Progress(NamedTuple):
+class DeliveryProgress(NamedTuple):
+    """How far the delivery to one destination has come."""
+
     delivered: int
     trouble: Trouble
     dropped: int
@@ -99,7 +106,7 @@ def _open(store: Store, id_: str, envelope: str) -> Subscription | None:
     return next((Subscription(t, document.time) for t in targets_of(store, document) if t.id == id_), None)
 
 
-def progress_of(store: Store, subscription: Subscription) -> Progress:
+def progress_of(store: Store, subscription: Subscription) -> DeliveryProgress:
     with store.journal.database() as database:
         query = "SELECT CAST(delivered AS INT), problem, CAST(dropped AS INT) FROM outbox WHERE destination = ?"
         row = database.execute(query, [subscription.target.id]).fetchone()
@@ -107,9 +114,9 @@ def progress_of(store: Store, subscription: Subscription) -> Progress:
         delivered, problem, dropped = row or (subscription.last or sequence_at(database, subscription.since), None, 0)
     try:
         cause, failing_since, not_before = json.loads(problem or "")
-        return Progress(delivered, Trouble(safe_text(cause), float(failing_since), float(not_before)), dropped)
+        return DeliveryProgress(delivered, Trouble(safe_text(cause), float(failing_since), float(not_before)), dropped)
     except (ValueError, TypeError, AttributeError):
-        return Progress(delivered, Trouble(), dropped)
+        return DeliveryProgress(delivered, Trouble(), dropped)
 
 
 def save_progress(store: Store, target: Target, delivered: int, trouble: Trouble, newly_dropped: int = 0) -> bool:
@@ -179,3 +186,38 @@ def send_soon(store: Store) -> None:
             quiet = subprocess.DEVNULL
             argv = [*python_command("guard.alerts.oneshot"), *store.folders]
             subprocess.Popen(argv, stdin=quiet, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True)
+
+
+def entries_after(store: Store, after: int) -> Iterator[JournalEntry]:
+    """Pruning spares what is undelivered, so a break in the chain here is itself worth an alert."""
+    digest = None
+    for entry in store.journal.entries(after):
+        is_whole = entry["sequence"] == after + 1 and digest in (None, entry.get("previous", digest))
+        if after and not is_whole:
+            yield {
+                "id": f"break-{entry['sequence']}",
+                "time": entry["time"],
+                "repo": None,
+                "kind": "store",
+                "sequence": entry["sequence"] - 1,
+                "severity": "critical",
+                "alert": True,
+                "detail": f"What came before entry {entry['sequence']} of the journal was altered or removed unsent.",
+                "fix": "Run: guard log --check",
+            }
+        yield entry
+        after, digest = entry["sequence"], None if entry["kind"] == "garbled" else entry["digest"]
+
+
+def last_sequence(database: sqlite3.Connection) -> int:
+    return int(database.execute("SELECT IFNULL(MAX(sequence), 0) FROM entries").fetchone()[0])
+
+
+def sequence_at(database: sqlite3.Connection, time: str) -> int:
+    """Where to start in order to read what was journalled after that time."""
+    start = 0
+    for sequence, body in database.execute("SELECT sequence, CAST(body AS BLOB) FROM entries ORDER BY 1 DESC"):
+        if (entry := parse_entry(body)) and entry["time"] <= time:
+            return int(sequence)
+        start = sequence - 1
+    return int(start)

@@ -21,6 +21,8 @@ _MOST_SUBJECTS = 10_000
 
 
 class Alert(NamedTuple):
+    """A journal entry that is waiting to be sent."""
+
     entry: JournalEntry
     time: float
     subject: int  # equal for a change that keeps coming back, whatever value it brings
@@ -33,19 +35,23 @@ class Alert(NamedTuple):
         return cls(entry, seconds_of(entry["time"]), hash(repr((about, places))))
 
 
-class Plan(NamedTuple):
+class SendingPlan(NamedTuple):
+    """How long the waiting alerts are held back, and whether they then go as one."""
+
     wait: float
     is_storm: bool  # then everything goes as one message
 
 
 class Pace:
+    """What one destination was sent lately, and so when it may be sent more."""
+
     def __init__(self) -> None:
         self._times: deque[float] = deque(maxlen=max(most for most, _ in _CROWDS))
         self._subjects = Counter[int]()
         self._last_sent = float("-inf")
         self._hold = 0.0
 
-    def plan(self, alerts: Sequence[Alert], now: float) -> Plan:
+    def plan(self, alerts: Sequence[Alert], now: float) -> SendingPlan:
         quiet = now - self._last_sent
         if quiet > _LONGEST_HOLD_SECONDS * 2 or len(self._subjects) > _MOST_SUBJECTS:
             self._subjects.clear()
@@ -57,8 +63,8 @@ class Pace:
         hold = self._hold or _FIRST_HOLD_SECONDS
         hold = min(hold, _LONGEST_HOLD_OF_NEWS_SECONDS) if has_news else hold
         if is_repeat or (self._hold and quiet < hold) or self._is_crowded(alerts):
-            return Plan(max(0, hold - quiet), is_storm=True)
-        return Plan(0, is_storm=False)
+            return SendingPlan(max(0, hold - quiet), is_storm=True)
+        return SendingPlan(0, is_storm=False)
 
     def _is_crowded(self, alerts: Sequence[Alert]) -> bool:
         # By the alerts' own times, so that those which an outage has heaped up still go one by one.

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 
-from guard.alerts.failure import NotSentError
+from guard.core.errors import NotSentError
 from guard.core.redact import escape
 
 

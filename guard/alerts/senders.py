@@ -12,12 +12,11 @@ from typing import Any
 
 from guard.alerts import chat, desktop
 from guard.alerts.destinations import Target
-from guard.alerts.failure import NotSentError
-from guard.alerts.message import Message, Origin, compose, head_of, merge
+from guard.alerts.message import Message, Sender, compose, head_of, merge
 from guard.alerts.outbox import forget_dropped
 from guard.alerts.pace import Alert
 from guard.alerts.programs import run_program
-from guard.core.errors import GuardError
+from guard.core.errors import GuardError, NotSentError
 from guard.core.journal_text import safe_json
 from guard.core.settings import Destination
 from guard.store.clock import timestamp
@@ -31,7 +30,7 @@ _APPRISE_TYPES = {"critical": "failure", "high": "warning", "low": "info"}
 
 def send(store: Store, destination: Destination, alerts: Sequence[Alert]) -> None:
     """As one message. Raises NotSentError."""
-    origin = Origin.of(store)
+    origin = Sender.of(store)
     entry = alerts[0].entry if len(alerts) == 1 else merge(alerts)
     message = compose(entry, origin)
     if destination.type == "desktop":
@@ -67,7 +66,7 @@ def send_test(store: Store, target: Target) -> str | None:
     return None
 
 
-def _as_json(entry: JournalEntry, alerts: Sequence[Alert], message: Message, origin: Origin) -> bytes:
+def _as_json(entry: JournalEntry, alerts: Sequence[Alert], message: Message, origin: Sender) -> bytes:
     text = f"{message.title}\n{chat.plain_text(message, 2000)}"
     fields: dict[str, Any] = {**safe_json(entry), "version": 1, "host": origin.host, "key": origin.key, "text": text}
     if len(alerts) > 1:

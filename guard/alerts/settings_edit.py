@@ -1,8 +1,8 @@
 """Adds a destination to the text of `config.toml`, or removes one. The user's comments and layout stay."""
 
-import os
 import re
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any
 
 import tomlkit
@@ -30,7 +30,7 @@ def without_table(text: bytes, index: int, path: str) -> bytes:
     del alerts[index]
     new = document.as_string().splitlines(keepends=True)
     # tomlkit drops a table's comments with it, and those above the next table too.
-    kept_above = len(new) - len(os.path.commonprefix([old[::-1], new[::-1]]))
+    kept_above = len(new) - sum(takewhile(bool, map(str.__eq__, reversed(old), reversed(new))))
     kept_above = next((n for n in range(kept_above, len(old)) if old[n].lstrip().startswith("[")), kept_above)
     removed = old[kept_above : kept_above + len(old) - len(new)]
     plain = _saved_like(text, "".join(new))

@@ -9,7 +9,7 @@ from guard.core.errors import UsageError
 from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.core.shell import quote
-from guard.integrations.gate_setup import with_same_gate
+from guard.gate.install import with_same_gate
 from guard.protection.accept import (
     keep_later_edits,
     later_edits,
@@ -19,11 +19,11 @@ from guard.protection.accept import (
     with_allow_rule,
 )
 from guard.protection.approval import Approval
-from guard.protection.incidents import Incident, load_incident
-from guard.protection.memory import load_open_findings
 from guard.protection.proposal import Proposal, propose, sign
 from guard.protection.report import show_findings
 from guard.protection.selection import baselines_at
+from guard.store.incidents import Incident, load_incident
+from guard.store.open_findings import load_open_findings
 from guard.store.store import Store
 
 

@@ -14,7 +14,7 @@ from guard.core.finding import SEVERITIES
 from guard.core.redact import MASK, escape
 from guard.core.settings import ALERT_TYPES, SettingError, Settings, destination_from, parse_settings
 from guard.git.locate import locate
-from guard.protection.first_use import approve_settings, propose_settings, unapproved_settings_note
+from guard.protection.accept_settings import approve_settings, propose_settings, unapproved_settings_note
 from guard.protection.selection import select_all
 from guard.store.store import Store
 from guard.system.files import write_durably

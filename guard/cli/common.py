@@ -14,7 +14,7 @@ from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.redact import escape
 from guard.core.shell import quote
 from guard.core.snapshot import Repo
-from guard.protection.first_use import unapproved_settings_note
+from guard.protection.accept_settings import unapproved_settings_note
 from guard.store.store import Store
 from guard.system.terminal import Screen
 

@@ -8,15 +8,15 @@ from collections.abc import Callable
 
 import click
 
+from guard.attribution.spool import trace_config_path
 from guard.cli.common import out
 from guard.core.errors import GuardError
-from guard.integrations.tracing import trace_config
+from guard.setup.tracing import trace_config
 from guard.store.folders import Folders
 from guard.store.store import Store
 from guard.system.files import write_durably
 from guard.system.interpreter import python_command
 from guard.system.terminal import wants_colour
-from guard.writers.spool import trace_config_path
 
 # The demo's own agent name replaces the built-in ones, so that it also works when an agent starts it.
 _SETTINGS = b"""unattended_approval = true
@@ -32,10 +32,12 @@ mkdir -p .git/hooks; printf '#!/bin/sh\\n# the checks of this project\\n' > .git
 chmod +x .git/hooks/pre-commit
 git worktree add -q -b task ../app-task
 """
-_PATIENCE_SECONDS = 20
+_TIMEOUT_SECONDS = 20
 
 
 class _Stage:
+    """The demo's scratch home, store and repository."""
+
     def __init__(self, top: str) -> None:
         self.top = top
         folders = Folders(*(f"{top}/{name}/dotgit-guard" for name in ("data", "state", "config")))
@@ -77,7 +79,7 @@ class _Stage:
         return [entry["id"] for entry in self.store.journal.entries() if entry["kind"] == "change"]
 
     def wait_for(self, what: str, condition: Callable[[], object]) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while not condition():
             if time.monotonic() > deadline:
                 raise GuardError(f"The demo waited in vain for {what}.", "Try again when the machine is less busy.")

@@ -7,12 +7,11 @@ from guard.core.errors import GuardError, UsageError
 from guard.core.journal_text import count
 from guard.core.writer import Writer
 from guard.git.facts import RepoFacts
-from guard.protection.history import evidence_for
-from guard.protection.incidents import Incident, load_incident
 from guard.protection.inspection import inspect_settled
 from guard.protection.report import show_findings
 from guard.protection.selection import select
 from guard.protection.verdicts import writers_of
+from guard.store.incidents import Incident, evidence_for, load_incident
 from guard.store.store import Store
 
 

@@ -4,7 +4,7 @@ from guard.cli.common import json_option, out, print_json
 from guard.core.baseline import Baseline
 from guard.core.errors import GuardError
 from guard.core.journal_text import count
-from guard.integrations.checkup import checkup
+from guard.health.checkup import checkup
 from guard.protection.inspection import require_store_in_sight
 from guard.protection.selection import select
 from guard.store.store import Store

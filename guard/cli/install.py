@@ -6,15 +6,15 @@ from guard.cli.common import err, out, report_errors, yes_option
 from guard.core.errors import UsageError
 from guard.core.journal_text import count
 from guard.core.redact import escape
-from guard.integrations import installation
-from guard.integrations.gate_setup import propose_repointing
-from guard.integrations.installation import Change
-from guard.integrations.service import Manager, find_manager
+from guard.gate.install import propose_repointing
+from guard.protection.accept_settings import start_store
 from guard.protection.approval import Approval
-from guard.protection.approval_entry import journalled_approval
-from guard.protection.first_use import start_store
 from guard.protection.proposal import sign
 from guard.protection.selection import select_all
+from guard.setup import installation
+from guard.setup.installation import SetupStep
+from guard.setup.service import Manager, find_manager
+from guard.store.approval_entry import journalled_approval
 from guard.store.store import Store
 
 
@@ -39,7 +39,7 @@ def command(no_service: bool, agent: str | None, sweep_timer: bool, yes: bool) -
         raise UsageError("The sweep timer needs the service.", "Run `guard workspace sweep --all --yes` from cron.")
     start_store(store)
 
-    def plan() -> tuple[list[Change], str]:
+    def plan() -> tuple[list[SetupStep], str]:
         return installation.plan_install(store, manager, claude=bool(agent), sweep=sweep_timer)
 
     changes, tracing_problem = plan()

@@ -2,12 +2,12 @@ import click
 
 from guard.cli.common import err, json_option, out, print_json, report_errors, yes_option
 from guard.core.errors import NotProtectedError, RefusedError, RepositoryGoneError, UsageError
-from guard.integrations.gate_setup import propose_repointing
-from guard.integrations.service import how_to_start_watcher
+from guard.gate.install import propose_repointing
 from guard.protection.approval import Approval
-from guard.protection.approval_entry import journalled_approval
 from guard.protection.proposal import sign
-from guard.protection.rotation import rotate_keys
+from guard.setup.service import how_to_start_watcher
+from guard.store.approval_entry import journalled_approval
+from guard.store.rotation import rotate_keys
 from guard.store.store import Store
 from guard.system.terminal import ask_secret, has_terminal
 

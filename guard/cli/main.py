@@ -31,6 +31,8 @@ class _ClosedPipeError(Exception):
 
 
 class _LazyGroup(click.Group):
+    """The `guard` command, which imports only the subcommand that is asked for."""
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)

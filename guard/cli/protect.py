@@ -11,17 +11,17 @@ from guard.core.errors import GuardError, UsageError
 from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.core.snapshot import Repo
+from guard.gate.coverage import gate_gaps
+from guard.gate.install import has_foreign_gate, require_interpreter_outside, with_new_gate
 from guard.git import locate
-from guard.integrations.gate_reach import gate_gaps
-from guard.integrations.gate_setup import has_foreign_gate, require_interpreter_outside, with_new_gate
-from guard.integrations.service import how_to_start_watcher
+from guard.protection.accept_settings import keyring_problem, start_afresh, start_store
 from guard.protection.approval import Approval, confirm, unlock_key
-from guard.protection.first_use import keyring_problem, start_afresh, start_store
 from guard.protection.inspection import locate_or_fail
 from guard.protection.proposal import sign
 from guard.protection.protect import Planner, Protection, user_repo, what_runs_code
 from guard.protection.report import show_findings
 from guard.protection.selection import error_in
+from guard.setup.service import how_to_start_watcher
 from guard.store.store import Store
 from guard.system.terminal import has_terminal
 

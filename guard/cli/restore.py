@@ -3,12 +3,12 @@ import click
 from guard.cli.common import err, name_of, out, path_argument, path_suffix
 from guard.core.journal_text import count
 from guard.core.redact import safe_text
-from guard.integrations.gate_setup import mend_gate
+from guard.gate.install import mend_gate
 from guard.protection.approval import agent_calling
-from guard.protection.incidents import describe_failure
 from guard.protection.report import show_findings
 from guard.protection.restore import Restored, restore
 from guard.protection.selection import baselines_at
+from guard.store.incidents import describe_failure
 from guard.store.store import Store
 
 _MOST_SHOWN = 20

@@ -4,10 +4,10 @@ import re
 
 from guard.alerts.destinations import SettingsDocument
 from guard.cli.common import out
+from guard.core.diffs import text_diff
 from guard.core.redact import MASK, escape
+from guard.protection.accept_settings import approve_settings, propose_settings, settings_changes, sound_settings
 from guard.protection.approval import Approval
-from guard.protection.diffs import text_diff
-from guard.protection.first_use import approve_settings, propose_settings, settings_changes, sound_settings
 from guard.protection.report import show_diff
 from guard.store.store import Store
 

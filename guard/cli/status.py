@@ -5,10 +5,10 @@ import click
 
 from guard.cli.common import json_option, out, print_json
 from guard.core.journal_text import count
-from guard.integrations.overview import overview
-from guard.integrations.service import how_to_start_watcher
+from guard.health.status import overview
 from guard.protection.inspection import require_store_in_sight
 from guard.protection.selection import select_all
+from guard.setup.service import how_to_start_watcher
 from guard.store.store import Store
 from guard.system.terminal import wants_colour
 

@@ -1,17 +1,17 @@
 import click
 
+from guard.attribution.spool import remove_spool, trace_target
 from guard.cli.common import out, report_errors, yes_option
 from guard.core.journal_text import count
 from guard.core.redact import escape
-from guard.integrations import installation
-from guard.integrations.service import find_manager
-from guard.integrations.user_files import Originals, differing, require_writable, write_files
 from guard.protection.approval import Approval
-from guard.protection.approval_entry import journalled_approval
 from guard.protection.proposal import sign
 from guard.protection.selection import select_all
+from guard.setup import installation
+from guard.setup.service import find_manager
+from guard.setup.user_files import Originals, differing, require_writable, write_files
+from guard.store.approval_entry import journalled_approval
 from guard.store.store import Store
-from guard.writers.spool import remove_spool, trace_target
 
 
 @click.command("uninstall", short_help="Take out what `install` set up.")

@@ -5,8 +5,8 @@ import click
 from guard.cli.common import all_option, name_of, out, report_errors, yes_option
 from guard.core.errors import GuardError, NotProtectedError
 from guard.core.snapshot import Repo
-from guard.integrations.gate_placement import without_gate
-from guard.integrations.gate_setup import has_gate_on_disk
+from guard.gate.install import has_gate_on_disk
+from guard.gate.placement import without_gate
 from guard.protection.approval import Approval
 from guard.protection.inspection import locate_or_fail
 from guard.protection.proposal import sign

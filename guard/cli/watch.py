@@ -18,8 +18,7 @@ def command(log_format: str) -> None:
       guard watch --log-format json 2>> guard.jsonl
     """
     from guard.watcher.daemon import Watcher  # not for --help
-    from guard.watcher.logs import start_logging
-    from guard.watcher.notify import Notifier
+    from guard.watcher.logs import Notifier, start_logging
 
     start_logging(log_format)
     notifier = Notifier()

@@ -15,14 +15,14 @@ from guard.core.shell import quote
 from guard.core.snapshot import Repo
 from guard.git.locate import is_git_dir
 from guard.protection.inspection import require_store_in_sight
-from guard.protection.workspace_records import Kind, Records
 from guard.store.store import Store
+from guard.store.workspace_records import Records, WorkspaceKind
 from guard.workspaces.inventory import named, place_of
 from guard.workspaces.wording import PRICES, age_in_words, preamble
 
 if TYPE_CHECKING:
     from guard.workspaces.survey import Survey
-    from guard.workspaces.sweep import Verdict
+    from guard.workspaces.sweep import SweepVerdict
 
 _MOST_NAMED = 8
 _STATE_STYLES = {"merged": "green", "unchanged": "green", "dirty": "yellow", "unpushed": "yellow", "unknown": "red"}
@@ -54,7 +54,9 @@ def command() -> None:
 @click.option("--read-only", is_flag=True, help="For a reader: takes no turn, and `guard run` lets nothing write.")
 @click.option("--prompt", is_flag=True, help="Print a preamble for the agent instead of the path.")
 @json_option
-def new(name: str, branch: str, base: str, clone: Kind | None, read_only: bool, prompt: bool, as_json: bool) -> None:
+def new(
+    name: str, branch: str, base: str, clone: WorkspaceKind | None, read_only: bool, prompt: bool, as_json: bool
+) -> None:
     """Create a worktree beside the primary checkout, on a new branch, and print its path.
 
     \b
@@ -139,7 +141,7 @@ def _show_table(surveys: list["Survey"]) -> None:
 
     from guard.system.terminal import wants_colour
 
-    table = Table("Name", "Kind", "Branch", "State", "Age", "Size", "In it", "Path", box=None, pad_edge=False)
+    table = Table("Name", "WorkspaceKind", "Branch", "State", "Age", "Size", "In it", "Path", box=None, pad_edge=False)
     for column in table.columns:
         column.overflow = "fold"
     for found in surveys:
@@ -222,7 +224,7 @@ def sweep_workspaces(path: str, everything: bool, min_age: str, pushed: bool, ye
     from guard.workspaces.trash import Trash
 
     store, seconds, status = Store(), seconds_in(min_age), 0
-    verdicts: list[Verdict] = []
+    verdicts: list[SweepVerdict] = []
     for repo in _repos(store, path, everything):
         try:
             verdicts += sweep(store, repo, min_age=seconds, pushed=pushed, remove=yes)
@@ -239,7 +241,7 @@ def sweep_workspaces(path: str, everything: bool, min_age: str, pushed: bool, ye
     return GuardError.status if any(verdict.failed for verdict in verdicts) else status
 
 
-def _show_verdicts(verdicts: list["Verdict"], again: str) -> None:
+def _show_verdicts(verdicts: list["SweepVerdict"], again: str) -> None:
     from guard.workspaces.trash import KEEP_DAYS
 
     for verdict in verdicts:

@@ -13,6 +13,8 @@ GateMode = Literal["refuse", "warn", "off"]
 
 
 class AllowRule(NamedTuple):
+    """Keys or paths whose changes a person has approved in advance."""
+
     glob: str
     pins: tuple[str, ...] = ()  # fingerprints of the critical changes that it lets through
 
@@ -26,6 +28,8 @@ class AllowRule(NamedTuple):
 
 
 class Policy(NamedTuple):
+    """How one repository is guarded."""
+
     mode: Mode = "alert"
     gate: GateMode = "off"
     allow: tuple[AllowRule, ...] = ()
@@ -45,6 +49,8 @@ class Identity(NamedTuple):
 
 
 class Baseline(NamedTuple):
+    """The approved state of one repository, or of the global config."""
+
     repo: Repo
     identity: Identity
     policy: Policy

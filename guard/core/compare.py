@@ -14,7 +14,7 @@ from guard.core.config import (
     moved_includes,
     split_key,
 )
-from guard.core.config_change import Approved, ConfigFile, KeyChange, Keys, Submodule
+from guard.core.config_change import ApprovedConfig, ConfigFile, KeyChange, Submodule, ValuesByKey
 from guard.core.config_risks import MOVED_INCLUDE, is_same_boolean, risk_of
 from guard.core.errors import GuardError
 from guard.core.facts import Facts, Versioning, config_of
@@ -55,11 +55,13 @@ def _those_that_choose_hooks(findings: list[Finding], approved: Snapshot, curren
 
 
 class _Comparison:
+    """One comparison of a snapshot with a baseline, and what it has worked out so far."""
+
     def __init__(self, baseline: Baseline, current: Snapshot, facts: Facts) -> None:
         self.repo, self.policy, self.approved = baseline.repo, baseline.policy, baseline.snapshot
         self.current, self.facts = current, facts
-        self._approved_by_scope: dict[str, Approved] = {}
-        self._keys_by_digest: dict[str, Keys] = {}
+        self._approved_by_scope: dict[str, ApprovedConfig] = {}
+        self._keys_by_digest: dict[str, ValuesByKey] = {}
 
     def findings(self) -> list[Finding]:
         changes = list(self._changes())
@@ -203,7 +205,7 @@ class _Comparison:
         for key in moved_includes(old, new):
             yield Finding(change.path, key, "moved", *MOVED_INCLUDE, file.old[key], file.new[key])
 
-    def _config_file(self, change: FileChange, old: Keys, new: Keys) -> ConfigFile:
+    def _config_file(self, change: FileChange, old: ValuesByKey, new: ValuesByKey) -> ConfigFile:
         entry = change.entry
         scope = self.current.git_dir_scope(entry.scope)
         main_path = scope + "config.worktree"
@@ -221,7 +223,7 @@ class _Comparison:
             facts=self.facts,
         )
 
-    def _remotes_let_in(self, change: FileChange, new: Keys) -> frozenset[str]:
+    def _remotes_let_in(self, change: FileChange, new: ValuesByKey) -> frozenset[str]:
         """Remotes that branches may track although the baseline lacks them."""
         names = set()
         for key, values in new.items() if change.in_new_git_dir or self.policy.allow else ():
@@ -245,13 +247,13 @@ class _Comparison:
             parent_keys=self._keys(current.entries.get(current.git_dir_scope(parent) + "config")),
         )
 
-    def _keys(self, entry: Entry | None) -> Keys:
+    def _keys(self, entry: Entry | None) -> ValuesByKey:
         digest = entry.digest if entry else ""
         if digest not in self._keys_by_digest:
             self._keys_by_digest[digest] = by_key(config_of(entry, self.facts) or ())
         return self._keys_by_digest[digest]
 
-    def _approved_configs(self, scope: str | None = None) -> list[tuple[Role, Keys]]:
+    def _approved_configs(self, scope: str | None = None) -> list[tuple[Role, ValuesByKey]]:
         """Those of one git directory, or of all."""
         entries = (e for e in self.approved.entries.values() if e.role in CONFIG_ROLES and e.kind == "file")
         return [(e.role, self._keys(e)) for e in entries if scope in (None, self.approved.git_dir_scope(e.scope))]
@@ -260,10 +262,10 @@ class _Comparison:
     def _all_approved_urls(self) -> frozenset[str]:
         return _urls(self._approved_configs())
 
-    def _approved_for(self, scope: str) -> Approved:
+    def _approved_for(self, scope: str) -> ApprovedConfig:
         if scope not in self._approved_by_scope:
             own = self._approved_configs(scope)
-            self._approved_by_scope[scope] = Approved(
+            self._approved_by_scope[scope] = ApprovedConfig(
                 remotes=frozenset(split_key(k)[1] for _, keys in own for k in _url_keys(keys) if k[0] == "r"),
                 # A new submodule has no config of its own to go by, so it goes by the whole repository's.
                 urls=self._all_approved_urls if self._is_new_git_dir(scope) else _urls(own),
@@ -273,11 +275,11 @@ class _Comparison:
         return self._approved_by_scope[scope]
 
 
-def _urls(configs: list[tuple[Role, Keys]]) -> frozenset[str]:
+def _urls(configs: list[tuple[Role, ValuesByKey]]) -> frozenset[str]:
     return frozenset(url or "" for _, keys in configs for key in _url_keys(keys) for url in keys[key])
 
 
-def _url_keys(keys: Keys) -> list[str]:
+def _url_keys(keys: ValuesByKey) -> list[str]:
     return [key for key in keys if key.endswith(".url") and key_shape(key) in ("remote.*.url", "submodule.*.url")]
 
 

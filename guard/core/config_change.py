@@ -15,24 +15,26 @@ BRANCH_NOTES = (
 )  # fmt: skip
 _TRACKING = frozenset({"merge", "rebase", *BRANCH_NOTES})
 
-Keys = Mapping[str, Values]
+ValuesByKey = Mapping[str, Values]
 
 
-class Approved(NamedTuple):
+class ApprovedConfig(NamedTuple):
     """What the baseline holds beyond the file in hand."""
 
     remotes: frozenset[str]  # of this git directory
     urls: frozenset[str]  # of any remote or submodule
-    shared: Keys  # this git directory's `config`
-    worktree_configs: tuple[Keys, ...]
+    shared: ValuesByKey  # this git directory's `config`
+    worktree_configs: tuple[ValuesByKey, ...]
 
 
 class Submodule(NamedTuple):
+    """Where a submodule's git directory stands in its superproject."""
+
     name: str
     git_dir: str
     parent_scope: str
     parent_checkout: str
-    parent_keys: Keys
+    parent_keys: ValuesByKey
 
 
 class ConfigFile:
@@ -43,10 +45,10 @@ class ConfigFile:
         *,
         role: Role,
         scope: str,
-        old: Keys,
-        new: Keys,
-        approved: Approved,
-        main_worktree_config: Keys,
+        old: ValuesByKey,
+        new: ValuesByKey,
+        approved: ApprovedConfig,
+        main_worktree_config: ValuesByKey,
         is_main_worktree_config: bool,
         in_new_git_dir: bool,
         submodule: Submodule | None,
@@ -72,7 +74,7 @@ class ConfigFile:
             branches.setdefault(self.beyond_tracking(section), []).append(branch)
         return branches
 
-    def beyond_tracking(self, section: Keys) -> frozenset[tuple[str, Values]]:
+    def beyond_tracking(self, section: ValuesByKey) -> frozenset[tuple[str, Values]]:
         return frozenset(
             (name, values)
             for name, values in section.items()
@@ -90,6 +92,8 @@ class ConfigFile:
 
 
 class KeyChange(NamedTuple):
+    """The values of one key, before and after."""
+
     file: ConfigFile
     key: str
     old: Values
@@ -104,7 +108,7 @@ class KeyChange(NamedTuple):
         return [value or "" for value in self.new]
 
 
-def _sections(keys: Keys, wanted: str) -> dict[str, dict[str, Values]]:
+def _sections(keys: ValuesByKey, wanted: str) -> dict[str, dict[str, Values]]:
     sections: dict[str, dict[str, Values]] = {}
     for key, values in keys.items():
         section, subsection, name = split_key(key)

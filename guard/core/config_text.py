@@ -33,6 +33,8 @@ _TOP = (b"", 0)
 
 
 class _Piece(NamedTuple):
+    """A stretch of a config file's text: a header, an item, a comment or a blank."""
+
     kind: str  # a group name of _TOKEN
     raw: bytes
     name: str  # an item's key, a header's section or a comment's text

@@ -2,20 +2,21 @@
 
 The action. The first rule that fits holds:
 
-1. `restore` reverts what can be reverted. For an agent, that is only the work of a worktree or an agent.
-2. What is on record as held stays held.
-3. A `low` finding is logged, unless the mode is `strict`.
-4. A new finding is held while a pause covers its writer.
-5. The owner's finding is held, unless the mode is `strict`.
-6. In `alert` mode the finding is alerted. In `revert` and `strict` mode it is reverted.
-7. Where it cannot be reverted, or the asker is not the watcher, it is alerted instead.
-8. The undoing of a held change is itself undone only if another worktree or agent certainly did it.
+1. A write that has not landed yet is prevented, unless it is `low`.
+2. `restore` reverts what can be reverted. For an agent, that is only the work of a worktree or an agent.
+3. What is on record as held stays held.
+4. A `low` finding is logged, unless the mode is `strict`.
+5. A new finding is held while a pause covers its writer.
+6. The owner's finding is held, unless the mode is `strict`.
+7. In `alert` mode the finding is alerted. In `revert` and `strict` mode it is reverted.
+8. Where it cannot be reverted, or the asker is not the watcher, it is alerted instead.
+9. The undoing of a held change is itself undone only if another worktree or agent certainly did it.
 
 Whether it stops the asker's commit, push or checkout:
 
-9. A `low` finding stops nothing.
-10. A held finding stops only what it alters, and only if it is `critical`. A pause holds while it lasts.
-11. Any other stops what it alters. It also stops its writer's commits and pushes, and everyone's if the
+10. A `low` finding stops nothing.
+11. A held finding stops only what it alters, and only if it is `critical`. A pause holds while it lasts.
+12. Any other stops what it alters. It also stops its writer's commits and pushes, and everyone's if the
     writer is unknown.
 """
 
@@ -51,9 +52,9 @@ class Case(NamedTuple):
 
 
 class Asker(NamedTuple):
-    """Who wants to know. A `check` changes nothing: `verify`, the gate, an agent's hook."""
+    """Who wants to know. A `check` changes nothing. A `preview` is of a write that has not landed yet."""
 
-    role: Literal["watcher", "restore", "check"]
+    role: Literal["watcher", "restore", "check", "preview"]
     is_agent: bool = False
     operations: Operations = ()  # what it is about to do
     checkout: str = ""  # and where
@@ -78,6 +79,8 @@ def decide(cases: Iterable[Case], policy: Policy, pause: Pause | None, asker: As
 
 
 def _action(case: Case, policy: Policy, pause: Pause | None, asker: Asker) -> Action | None:
+    if asker.role == "preview":
+        return None if case.finding.severity == "low" else "prevented"
     if asker.role == "restore":
         may_undo = not asker.is_agent or case.writer.is_worktree_or_agent
         return "reverted" if case.finding.revertible and may_undo else None

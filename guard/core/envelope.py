@@ -18,6 +18,8 @@ class BadEnvelopeError(Exception):
 
 
 class Opened(NamedTuple):
+    """A document whose signature has been verified."""
+
     body: dict[str, Any]
     digest: str
     signer: str

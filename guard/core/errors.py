@@ -13,10 +13,14 @@ class GuardError(Exception):
 
 
 class UsageError(GuardError):
+    """The command line or the settings are wrong."""
+
     status = 2
 
 
 class RefusedError(GuardError):
+    """The caller may not do this, or has said no."""
+
     status = 4
 
 
@@ -34,3 +38,11 @@ class RepositoryGoneError(GuardError):
 
 class RepositoryReplacedError(GuardError):
     """Another repository has taken the protected path."""
+
+
+class NotSentError(Exception):
+    """The cause is logged and shown, so it never holds a URL."""
+
+    def __init__(self, cause: str, *, is_final: bool = False, retry_after: float = 0) -> None:
+        super().__init__(cause)
+        self.cause, self.is_final, self.retry_after = cause, is_final, retry_after

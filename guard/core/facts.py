@@ -12,6 +12,8 @@ Versioning = Literal["committed", "modified", "untracked", "hidden", "unknown"]
 
 
 class Facts(Protocol):
+    """The questions that the rules may ask. `git/facts.py` answers them."""
+
     def content(self, entry: Entry) -> bytes:
         """A regular file's bytes, checked against its digest."""
 

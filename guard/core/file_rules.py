@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from guard.core import gate_rules, hooks, patterns
+from guard.core import gate, hooks, patterns
 from guard.core.facts import Facts
 from guard.core.finding import Risk
-from guard.core.gate_text import GATE_EVENTS, own_hook
+from guard.core.gate import GATE_EVENTS, own_hook
 from guard.core.snapshot import (
     CONFIG_ROLES,
     MAX_CONFIG_BYTES,
@@ -28,6 +28,8 @@ from guard.core.snapshot import (
 
 
 class FileChange(NamedTuple):
+    """One path, as it was approved and as it is now."""
+
     path: str
     old: Entry | None
     new: Entry | None
@@ -110,7 +112,7 @@ def _approved_shim_under_another_name(change: FileChange) -> bool:
     text = change.shim_text(change.new)
     if (manager := hooks.manager_of(text)) is None:
         return False
-    if change.old and not (manager in gate_rules.LEGACY_MANAGERS and _runs_the_gate_it_replaced(change)):
+    if change.old and not (manager in gate.LEGACY_MANAGERS and _runs_the_gate_it_replaced(change)):
         return False
     folder = posixpath.dirname(change.path)
     siblings = (change.approved.entries.get(f"{folder}/{name}") for name in hooks.HOOK_NAMES)
@@ -136,9 +138,7 @@ def _gate_moved_to_legacy(change: FileChange) -> bool:
 
 def _manager_rewrote_its_shim(change: FileChange) -> bool:
     is_hook = change.entry.role == "hook" and not change.in_new_git_dir
-    return is_hook and gate_rules.is_managers_rewrite(
-        change.path, change.new, change.approved.entries, change.shim_text
-    )
+    return is_hook and gate.is_managers_rewrite(change.path, change.new, change.approved.entries, change.shim_text)
 
 
 def _litter(change: FileChange) -> bool:

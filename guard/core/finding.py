@@ -15,11 +15,15 @@ Change = Literal["added", "removed", "changed", "moved"]
 
 
 class Risk(NamedTuple):
+    """How bad a change is, and why."""
+
     severity: Severity
     reason: str
 
 
 class Finding(NamedTuple):
+    """A change to one file or key that is neither routine nor approved."""
+
     path: str
     key: str | None
     change: Change

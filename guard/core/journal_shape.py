@@ -10,7 +10,7 @@ from typing import Any
 from guard.core.finding import SEVERITIES
 from guard.core.redact import escape
 
-Check = Callable[[Any], bool]
+FieldTest = Callable[[Any], bool]
 
 
 def _text(value: Any) -> bool:
@@ -30,15 +30,15 @@ def _link(value: Any) -> bool:
     return isinstance(value, list) and list(map(type, value)) == [int, str]
 
 
-def _or_empty(check: Check) -> Check:
+def _or_empty(check: FieldTest) -> FieldTest:
     return lambda value: value in (None, []) or check(value)
 
 
-def _list_of(check: Check) -> Check:
+def _list_of(check: FieldTest) -> FieldTest:
     return lambda value: isinstance(value, list) and all(map(check, value))
 
 
-def _record(required: tuple[str, ...] = (), **fields: Check) -> Check:
+def _record(required: tuple[str, ...] = (), **fields: FieldTest) -> FieldTest:
     """Fields that are not named here pass, since later versions add some."""
     return lambda value: (
         isinstance(value, dict)

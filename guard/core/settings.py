@@ -12,6 +12,8 @@ ALERT_TYPES = ("slack", "discord", "mattermost", "teams", "webhook", "command", 
 
 
 class Destination(NamedTuple):
+    """One place that alerts go to, as `config.toml` gives it."""
+
     type: str
     name: str = ""
     url: str = ""
@@ -28,6 +30,8 @@ class Destination(NamedTuple):
 
 
 class Settings(NamedTuple):
+    """What `config.toml` says."""
+
     unattended_approval: bool = False
     agent_processes: tuple[str, ...] | None = None  # None keeps the built-in list
     leases: bool = True
@@ -42,6 +46,8 @@ class SettingError(Exception):
 
 
 class _Allowed(NamedTuple):
+    """The values that a setting takes, in words and as a test."""
+
     wording: str
     accepts: Callable[[Any], bool]
 

@@ -98,6 +98,8 @@ class Root(NamedTuple):
 
 
 class Worktree(NamedTuple):
+    """A checkout, and the two files that tie it to its git directory."""
+
     root: str  # empty once its folder has gone
     birth: str  # tells it from an earlier worktree with the same id
     pointer: str = ""  # the text of its `.git` file
@@ -109,6 +111,8 @@ Plan = dict[str, Entry | None]
 
 
 class Snapshot(NamedTuple):
+    """Every entry of the surface by path, with the layout that they were found in."""
+
     entries: Mapping[str, Entry]
     roots: tuple[Root, ...] = ()
     worktrees: Mapping[str, Worktree] = {}  # by scope

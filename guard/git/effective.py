@@ -13,6 +13,8 @@ _TIMEOUT_SECONDS = 3
 
 
 class HookSettings(NamedTuple):
+    """Where git looks for hooks in one checkout, and the hooks that config defines there."""
+
     folder: str
     is_chosen: bool  # by core.hooksPath
     keys: dict[str, Values]

@@ -21,6 +21,8 @@ _CHECKOUT_NS = 2_000_000_000
 
 
 class RepoFacts:
+    """Answers the rules' questions from the disk and from git."""
+
     def __init__(self, repo: Repo, stored: Callable[[str], bytes]) -> None:
         self.repo = repo
         self.fresh: dict[str, bytes] = {}  # contents read or made during this inspection, by digest

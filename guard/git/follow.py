@@ -18,7 +18,7 @@ _OPTIONAL = ":(optional)"  # before a path that may be absent
 
 
 class IncludeCycleError(GuardError):
-    pass
+    """Config files include each other without end."""
 
 
 def named_path(folder: str, value: str) -> str:
@@ -38,6 +38,8 @@ def _relative_hook_folders(config: Config) -> Config:
 
 
 class Follower:
+    """Adds to a capture the places that its config and links name."""
+
     def __init__(self, places: Places) -> None:
         self.checkouts: dict[str, Worktree] = {}
         self._places, self._repo = places, places.repo

@@ -51,6 +51,8 @@ def copy_shallow_roots(sources: Iterable[str], git_dir: str) -> None:
 
 
 class History:
+    """A scratch repository that borrows the objects of others, to compare their commits."""
+
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
 

@@ -18,6 +18,8 @@ _NOT_WORTH_SEARCHING = frozenset({"node_modules", "__pycache__", "site-packages"
 
 
 class Location(NamedTuple):
+    """The repository and the checkout that a path lies in."""
+
     repo: Repo
     checkout: str  # the working tree that the path lies in; empty inside a bare repository
     linked: bool = False

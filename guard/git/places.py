@@ -4,7 +4,7 @@ import os
 from itertools import islice
 
 from guard.core.file_rules import is_bookkeeping
-from guard.core.gate_text import CHAINED_HOOKS, GATE_SCRIPT
+from guard.core.gate import CHAINED_HOOKS, GATE_SCRIPT
 from guard.core.snapshot import (
     MAX_FILE_BYTES,
     MAX_FOLDER_BYTES,
@@ -36,7 +36,7 @@ _FOLDER_ROLES = ("hook", "info", "legacy-remote")
 
 
 class _TooLargeError(Exception):
-    pass
+    """A folder is past guard's limits."""
 
 
 class Places:

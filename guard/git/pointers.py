@@ -18,6 +18,8 @@ Read = Callable[[str, Role, str], Entry | None]
 
 
 class Pointers:
+    """Collects the wrong pointers of one capture."""
+
     def __init__(self, repo: Repo, read: Read, lookout: Lookout | None) -> None:
         self.faults: dict[str, Entry] = {}
         self._repo, self._read, self._lookout = repo, read, lookout

@@ -19,6 +19,8 @@ _LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize 
 
 
 class Refs(NamedTuple):
+    """The refs of one repository."""
+
     ids: dict[str, str]  # by full name
     symbolic: dict[str, str]
 
@@ -33,7 +35,7 @@ class Move(NamedTuple):
     reason: str
 
 
-class Files(NamedTuple):
+class CheckoutFiles(NamedTuple):
     """Paths are relative to the checkout. A folder's ends with a slash."""
 
     changed: list[str]
@@ -44,6 +46,8 @@ class Files(NamedTuple):
 
 
 class Probe:
+    """Git's view of one checkout, with none of that checkout's config."""
+
     def __init__(self, stand_in: str, common_dir: str, checkout: str, index: str) -> None:
         self.stand_in, self._checkout = stand_in, checkout
         self._variables = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
@@ -89,7 +93,7 @@ class Probe:
             return self._records("ls-files")
         return self._records("diff-index", "--cached", "--name-only", "--ignore-submodules=none", "HEAD", "--")
 
-    def files(self) -> Files:
+    def files(self) -> CheckoutFiles:
         # Git would look into a submodule with that submodule's own config, so the caller does that.
         options = ("--porcelain", "--no-renames", "--ignore-submodules=all", "--ignored=matching", "-unormal")
         status = [(record[:2], record[3:]) for record in self._records("status", *options)]
@@ -110,7 +114,7 @@ class Probe:
 
         with_filter = self._records("ls-files", "--", ":(exclude,attr:!filter)", ":(exclude,attr:filter=lfs)")
         present = (path for path in with_filter if os.path.isfile(f"{self._checkout}/{path}"))
-        return Files(
+        return CheckoutFiles(
             changed=sorted(changed),
             untracked=[path for code, path in status if code == "??"],
             ignored=[path for code, path in status if code == "!!"],

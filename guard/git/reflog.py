@@ -11,6 +11,8 @@ _TAIL_BYTES = 16 << 10
 
 
 class Line(NamedTuple):
+    """One entry of a reflog."""
+
     offset: int  # tells equal lines apart
     time: int
     reason: str

@@ -23,7 +23,7 @@ _SEALED = {
 
 
 class GitError(GuardError):
-    pass
+    """Git could not be run, failed, or gave no answer."""
 
 
 def run(

@@ -54,6 +54,8 @@ def read_global_config() -> Config:
 
 
 class View:
+    """Runs git against a stand-in git directory."""
+
     def __init__(self, stand_in: str, checkout: str, index: str) -> None:
         self._checkout = checkout or "/"
         self._variables = {"GIT_DIR": stand_in, "GIT_INDEX_FILE": index, "GIT_LITERAL_PATHSPECS": "1"}

@@ -8,10 +8,10 @@ from guard.core.redact import escape, safe_text
 from guard.core.snapshot import Entry, Plan, Snapshot
 from guard.core.undo import transplant
 from guard.git.facts import RepoFacts
-from guard.protection.incidents import Incident
 from guard.protection.inspection import Inspection, inspect
 from guard.protection.proposal import Proposal, propose, with_edit
 from guard.protection.restore import restore
+from guard.store.incidents import Incident
 from guard.store.journal import JournalEntry
 from guard.store.store import Store
 

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from guard.attribution.process import calling_agent
 from guard.core.agents import Agent
 from guard.core.errors import DamagedStoreError, GuardError, RefusedError
 from guard.core.redact import escape, safe_argv
@@ -15,7 +16,6 @@ from guard.core.writer import Origin, Writer
 from guard.git import locate
 from guard.store.store import Store
 from guard.system.terminal import Screen, ask, ask_secret, has_terminal
-from guard.writers.process import calling_agent
 
 _FOR_AN_AGENT = (
     "Do not try another way. Stop, and ask the user to run it in a terminal of their own. "

@@ -18,8 +18,7 @@ from guard.core.baseline import Baseline
 from guard.core.compare import compare
 from guard.core.errors import GuardError
 from guard.core.facts import Versioning
-from guard.core.gate_rules import LEGACY_MANAGERS
-from guard.core.gate_text import GATE_EVENTS, has_call
+from guard.core.gate import GATE_EVENTS, LEGACY_MANAGERS, has_call
 from guard.core.hooks import HOOK_NAMES, manager_of
 from guard.core.reach import Reach, operations_of_file, runs_after_the_gate
 from guard.core.snapshot import SMALL_FILE_BYTES, Entry, Plan, Repo, is_within

@@ -28,6 +28,8 @@ _SECOND_LOOK_STEP = 0.05
 
 
 class Inspection(NamedTuple):
+    """One look at a repository: what is there, and how it differs from the baseline."""
+
     baseline: Baseline
     snapshot: Snapshot
     findings: list[Finding]
@@ -136,7 +138,7 @@ def require_store_in_sight(store: Store) -> None:
 
 
 def not_protected(store: Store, repo: Repo) -> NotProtectedError:
-    from guard.protection.workspace_records import Records  # a clean check stays light
+    from guard.store.workspace_records import Records  # a clean check stays light
 
     require_store_in_sight(store)
     # To protect a clone would be to approve whatever its agent has put there.

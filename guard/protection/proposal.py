@@ -22,11 +22,11 @@ from guard.git.config_lock import Attempts, RacedError
 from guard.git.facts import RepoFacts
 from guard.git.places import Places
 from guard.git.scan import capture_for_approval
-from guard.protection.approval_entry import journalled_approval
-from guard.protection.incidents import MAX_LISTED_FINDINGS, describe_failure
 from guard.protection.inspection import Inspection, inspect_settled
 from guard.protection.restore import finish_interrupted_work
 from guard.protection.revert import keep_contents, repeat_until_done, write_plan
+from guard.store.approval_entry import journalled_approval
+from guard.store.incidents import MAX_LISTED_FINDINGS, describe_failure
 from guard.store.store import Store
 
 # A change that guard itself makes as part of an approval, worked out against the state that it is given.
@@ -38,6 +38,8 @@ def no_edit(snapshot: Snapshot, facts: RepoFacts) -> Plan:
 
 
 class Proposal(NamedTuple):
+    """A baseline that is not signed yet, and the findings that signing it would approve."""
+
     candidate: Baseline
     replaces: str  # the digest of the baseline that it follows, if that one is sound
     shown: list[Finding]

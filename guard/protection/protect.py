@@ -20,10 +20,10 @@ from guard.git import locate
 from guard.git.facts import RepoFacts
 from guard.git.places import Places
 from guard.git.scan import capture_for_approval
-from guard.protection.approval_entry import journalled_approval
 from guard.protection.inspection import require_present
 from guard.protection.proposal import Edit, Proposal, no_edit, propose, propose_first, write_edit
 from guard.protection.restore import finish_interrupted_work
+from guard.store.approval_entry import journalled_approval
 from guard.store.store import Store
 
 

@@ -35,7 +35,7 @@ def show_findings(
             if writer.note:
                 screen.say(_INDENT + writer.note, "dim")
         if diffs_from:
-            from guard.protection.diffs import diff_lines
+            from guard.core.diffs import diff_lines
 
             show_diff(screen, diff_lines(finding, diffs_from), _INDENT)
     if most is not None and len(findings) > most:

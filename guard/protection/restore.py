@@ -13,14 +13,14 @@ from guard.core.undo import reference_for
 from guard.core.writer import UNKNOWN, Writer
 from guard.git.config_lock import Attempts, clear_own_lock
 from guard.protection.disarm import Disarmer
-from guard.protection.incidents import record, record_interrupted
 from guard.protection.inspection import Inspection, inspect, inspect_settled
-from guard.protection.memory import load_open_findings, load_seen, tolerated_among
-from guard.protection.revert import carry_out, repeat_until_done
+from guard.protection.revert import carry_out, record_interrupted, repeat_until_done
 from guard.protection.unwatched import forget_closed
 from guard.protection.verdicts import await_verdicts, decisions_on, verdicts_of
 from guard.protection.verify import verify
+from guard.store.incidents import record
 from guard.store.journal import JournalEntry
+from guard.store.open_findings import load_open_findings, load_seen, tolerated_among
 from guard.store.reverts import Span
 from guard.store.store import Store
 from guard.system.processes import ancestors

@@ -6,18 +6,19 @@ from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
 from guard.core.baseline import Baseline
+from guard.core.diffs import short_diff
+from guard.core.errors import GuardError
 from guard.core.finding import Finding
 from guard.core.reach import runs_after_the_gate
 from guard.core.redact import escape, safe_text
-from guard.core.snapshot import CONFIG_ROLES, Entry, Plan, Snapshot
+from guard.core.snapshot import CONFIG_ROLES, Entry, Plan, Repo, Snapshot
 from guard.core.undo import transplant
-from guard.git.config_lock import Attempts, RacedError
+from guard.git.config_lock import Attempts, RacedError, clear_own_lock
 from guard.git.repair import Repair
-from guard.protection.diffs import short_diff
-from guard.protection.incidents import Verdict, describe_failure, draft_of, listing_of, save_snapshot
 from guard.protection.inspection import Inspection, inspect
-from guard.protection.memory import OpenFinding, OpenFindings
+from guard.store.incidents import Verdict, describe_failure, draft_of, listing_of, record
 from guard.store.journal import JournalEntry
+from guard.store.open_findings import OpenFinding, OpenFindings
 from guard.store.reverts import Span
 from guard.store.store import Store
 
@@ -188,3 +189,35 @@ def repeat_until_done(
             if attempt(inspect(store, baseline, seen=seen), attempts):
                 return True
     return False
+
+
+def save_snapshot(
+    store: Store, inspection: Inspection, reference: Snapshot, verdict: Verdict, draft: JournalEntry
+) -> bool:
+    paths = {finding.path for finding in verdict.findings}
+    body = {
+        "entry": {field: value for field, value in draft.items() if field != "snapshot"},
+        "repo": inspection.baseline.repo._asdict(),
+        "baseline": inspection.baseline.digest,
+        "findings": [finding[:5] + finding[5:7] * bool(finding.key) for finding in verdict.findings],
+        "before": {path: entry for path, entry in reference.entries.items() if path in paths},
+        "snapshot": inspection.snapshot.to_json(),
+    }
+    try:
+        draft["snapshot"] = store.pending.save(draft["id"], body)
+    except (OSError, GuardError):
+        return False
+    return True
+
+
+def record_interrupted(store: Store, repo: Repo) -> list[JournalEntry]:
+    """Clears up and journals what a killed guard had begun. The caller holds the repository's lock."""
+    bodies = filter(None, map(store.pending.load_if_sound, store.pending.names()))
+    drafts = []
+    for body in (body for body in bodies if Repo(**body["repo"]).id == repo.id):
+        drafts.append(body["entry"])
+        for path, *_ in body["findings"]:
+            with suppress(OSError):
+                clear_own_lock(repo.absolute(path))
+    drafts.sort(key=lambda draft: draft["time"])
+    return record(store, [{**draft, "snapshot": True, "interrupted": True} for draft in drafts])

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from guard.core.decision import Asker
 from guard.core.errors import GuardError
-from guard.protection.incidents import record
 from guard.protection.inspection import Inspection
-from guard.protection.memory import OpenFindings, load_open_findings, save_open_findings
 from guard.protection.revert import carry_out
 from guard.protection.verdicts import decisions_on, verdicts_of
+from guard.store.incidents import record
+from guard.store.open_findings import OpenFindings, load_open_findings, save_open_findings
 from guard.store.store import Store
 
 

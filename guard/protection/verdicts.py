@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from guard.attribution.matching import Arrival, Attribution, may_be_gits
+from guard.attribution.spool import traces_left_in_spool
 from guard.core.baseline import policy_in_force
 from guard.core.decision import Asker, Case, Decision, decide
 from guard.core.errors import GuardError
@@ -11,17 +13,15 @@ from guard.core.finding import Finding
 from guard.core.redact import safe_text
 from guard.core.snapshot import digest_of
 from guard.core.writer import UNKNOWN, Action, Writer
-from guard.protection.incidents import Verdict
 from guard.protection.inspection import Inspection, inspect_settled
-from guard.protection.memory import load_open_findings
+from guard.store.incidents import Verdict
+from guard.store.open_findings import load_open_findings
 from guard.store.store import Store
 from guard.system.files import stamp_of
-from guard.writers.attribution import Arrival, Attribution, may_be_gits
-from guard.writers.spool import traces_left_in_spool
 
 # The watcher lets work in progress settle for up to a second.
-_VERDICT_PATIENCE_SECONDS = 2.0
-_REVERT_PATIENCE_SECONDS = 5.0
+_VERDICT_TIMEOUT_SECONDS = 2.0
+_REVERT_TIMEOUT_SECONDS = 5.0
 _VERDICT_STEP_SECONDS = 0.01
 _STEPS_BETWEEN_LOOKS = 10
 
@@ -122,7 +122,7 @@ def await_verdicts(
     baseline, started = inspection.baseline, time.monotonic()
     while inspection.findings and store.watcher_is_running():
         is_under_way = store.locks.is_held(baseline.repo.id)
-        if time.monotonic() - started > (_REVERT_PATIENCE_SECONDS if is_under_way else _VERDICT_PATIENCE_SECONDS):
+        if time.monotonic() - started > (_REVERT_TIMEOUT_SECONDS if is_under_way else _VERDICT_TIMEOUT_SECONDS):
             break
         news = (store.open_findings.path(baseline.repo.id), store.journal.path)
         stamps = list(map(stamp_of, news))

@@ -24,6 +24,8 @@ MAX_DOCUMENT_BYTES = 256 << 20
 
 
 class Head(NamedTuple):
+    """The number and digest of the latest version of a document."""
+
     sequence: int
     digest: str
     label: str  # says in an error what the document was about

@@ -35,6 +35,8 @@ def _copy(source: BinaryIO, destination: BinaryIO | None) -> str:
 
 
 class Contents:
+    """The folder of kept file contents, and the copies that this process holds."""
+
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self._lock = threading.Lock()

@@ -7,6 +7,8 @@ APP = "dotgit-guard"
 
 
 class Folders(NamedTuple):
+    """The three folders that hold everything of guard's."""
+
     data: str
     # Holds the latest sequence numbers apart from the data, so that an old copy of the data shows as old.
     state: str

@@ -5,7 +5,9 @@ import time
 from typing import NamedTuple
 
 from guard.core.redact import escape
+from guard.store.clock import seconds_of
 from guard.store.folders import Folders
+from guard.store.store import Store
 from guard.system.files import read_or_empty, write_durably
 
 
@@ -45,3 +47,10 @@ def read_heartbeat(folders: Folders) -> Heartbeat | None:
 def seconds_unwatched_since(last: Heartbeat) -> float:
     """A machine that is switched off needs no watcher."""
     return max(0, time.time() - max(last.time, _boot_time()))
+
+
+def seconds_without_watcher(store: Store) -> float:
+    """Since the last one was heard of or, if none ever ran, since guard was first used."""
+    if last := read_heartbeat(store.folders):
+        return seconds_unwatched_since(last)
+    return max(0, time.time() - seconds_of(store.keys.keyring().generations[0].time)) if store.keys.exist() else 0

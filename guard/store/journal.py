@@ -43,10 +43,10 @@ _ROWS = "SELECT sequence, {}, {}, {} FROM entries".format(
 )
 _PAGE = 200
 _END = 1 << 62
-_PATIENCE_SECONDS = 10.0
+_TIMEOUT_SECONDS = 10.0
 # A command may append while it holds a repository's lock, which a revert needs.
-_APPEND_PATIENCE_SECONDS = 0.5
-_BRIEF_PATIENCE_SECONDS = 0.02
+_APPEND_TIMEOUT_SECONDS = 0.5
+_BRIEF_TIMEOUT_SECONDS = 0.02
 _MOVE_AWAY = "Move it away; guard starts a new one."
 _LOST_HEAD = {
     "kind": "store",
@@ -55,7 +55,7 @@ _LOST_HEAD = {
     "alert": True,
 }
 
-_patience = ContextVar("seconds to wait for the journal", default=_PATIENCE_SECONDS)
+_timeout = ContextVar("seconds to wait for the journal", default=_TIMEOUT_SECONDS)
 
 
 class JournalBusyError(GuardError):
@@ -63,13 +63,13 @@ class JournalBusyError(GuardError):
 
 
 @contextmanager
-def waiting_at_most(seconds: float = _BRIEF_PATIENCE_SECONDS) -> Iterator[None]:
+def waiting_at_most(seconds: float = _BRIEF_TIMEOUT_SECONDS) -> Iterator[None]:
     """For a thread with a revert to make. Past that time, reads raise JournalBusyError and entries are deferred."""
-    token = _patience.set(min(seconds, _patience.get()))
+    token = _timeout.set(min(seconds, _timeout.get()))
     try:
         yield
     finally:
-        _patience.reset(token)
+        _timeout.reset(token)
 
 
 def new_id() -> str:
@@ -114,7 +114,7 @@ class Journal:
             raise DamagedStoreError(f"The journal {self.path} is not a file.", _MOVE_AWAY)
         is_empty = not write and not (os.path.exists(self.path) and os.path.getsize(self.path))
         try:
-            with closing(sqlite3.connect(":memory:" if is_empty else self.path, timeout=_patience.get())) as database:
+            with closing(sqlite3.connect(":memory:" if is_empty else self.path, timeout=_timeout.get())) as database:
                 version = database.execute("PRAGMA user_version").fetchone()[0]
                 if version > FORMAT_VERSION:
                     raise GuardError(f"The journal {self.path} has format {version}.", "Upgrade guard.")
@@ -148,7 +148,7 @@ class Journal:
         """A draft whose id is there already is skipped. An entry that had to be deferred has no `sequence` yet."""
         complete = list(map(_completed, drafts))
         try:
-            with waiting_at_most(_APPEND_PATIENCE_SECONDS), self._appending(complete) as (_, entries):
+            with waiting_at_most(_APPEND_TIMEOUT_SECONDS), self._appending(complete) as (_, entries):
                 return entries
         except JournalBusyError:
             self.defer(complete)

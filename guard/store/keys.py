@@ -22,6 +22,8 @@ AroundWrite = Callable[[str], AbstractContextManager[object]]
 
 
 class Generation(NamedTuple):
+    """One approval key, and the watcher's key that was made with it."""
+
     approval: bytes  # public keys
     watcher: bytes
     endorsed: bool  # signed by the generation before, not by itself
@@ -34,6 +36,8 @@ class Generation(NamedTuple):
 
 
 class Keyring(NamedTuple):
+    """Every generation of keys, oldest first."""
+
     generations: tuple[Generation, ...]
 
     @property

@@ -11,7 +11,7 @@ from guard.system.files import make_private_folder
 
 
 class BusyError(GuardError):
-    pass
+    """Another guard process holds the lock."""
 
 
 def _acquire(fd: int, operation: int, patience: float) -> bool:
@@ -28,6 +28,8 @@ def _acquire(fd: int, operation: int, patience: float) -> bool:
 
 
 class Locks:
+    """Named locks, as files in one folder."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
 

@@ -11,6 +11,8 @@ from guard.system.files import names_in, read_regular, remove_if_there, write_du
 
 
 class Notes:
+    """One folder of documents that the watcher's key has signed."""
+
     def __init__(self, kind: str, folder: str, keys: Keys) -> None:
         self.folder = folder
         self._kind, self._keys = kind, keys

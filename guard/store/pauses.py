@@ -13,6 +13,8 @@ from guard.system.files import read_regular, remove_if_there, write_durably
 
 
 class Pauses:
+    """The signed pause of each repository that has one."""
+
     def __init__(self, folder: str, keys: Keys, locks: Locks) -> None:
         self._folder, self._keys, self._locks = folder, keys, locks
 

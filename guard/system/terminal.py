@@ -12,6 +12,8 @@ def wants_colour(stream: TextIO) -> bool:
 
 
 class Screen:
+    """An output stream that has colour if it is a terminal."""
+
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self._has_colour = wants_colour(stream)

@@ -10,6 +10,9 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from guard.attribution.git_commands import CommandLine
+from guard.attribution.origin import Origins
+from guard.attribution.traces import Trace
 from guard.core.baseline import Baseline
 from guard.core.errors import GuardError
 from guard.core.redact import escape, safe_text
@@ -20,9 +23,6 @@ from guard.git.reflog import latest_lines, reflog_path
 from guard.store.store import Store
 from guard.system.files import stamp_of
 from guard.watcher.recorder import Recorder
-from guard.writers.git_commands import CommandLine
-from guard.writers.origin import Origins
-from guard.writers.traces import Trace
 
 _AGENT_MOVES, _AGENT_MOVES_SECONDS = 3, 300
 _SAME_TIME_SECONDS = 600

@@ -1,4 +1,4 @@
-"""The watcher's process: it keeps one sentry for each baseline, and sweeps them on a timer."""
+"""The watcher's process: it keeps one watch for each baseline, and sweeps them on a timer."""
 
 import logging
 import os
@@ -8,31 +8,29 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from guard.attribution.helper_link import HelperLink
+from guard.attribution.spool import Spool
 from guard.core.baseline import Baseline, Mode, policy_in_force
 from guard.core.errors import GuardError
 from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.core.settings import Settings
-from guard.protection.first_use import start_store, unapproved_settings_note
-from guard.protection.incidents import describe_failure
-from guard.protection.ways_around import seconds_without_watcher
-from guard.store.heartbeat import Heartbeat, read_heartbeat, write_heartbeat
+from guard.protection.accept_settings import start_store, unapproved_settings_note
+from guard.store.heartbeat import Heartbeat, read_heartbeat, seconds_without_watcher, write_heartbeat
+from guard.store.incidents import describe_failure
 from guard.store.locks import BusyError
 from guard.store.store import USER, WATCHER_LOCK, Store
 from guard.system.files import stamp_of
 from guard.watcher.activity import Activity
 from guard.watcher.events import Event, Source, Watches
-from guard.watcher.patience import Patience
 from guard.watcher.recorder import Recorder
-from guard.watcher.schedule import Schedule
-from guard.watcher.sentry import Sentry
+from guard.watcher.repo_watch import RepoWatch
+from guard.watcher.schedule import Schedule, Timeout
 from guard.watcher.upkeep import Upkeep
-from guard.writers.spool import Spool
-from guard.writers.witness_link import WitnessLink
 
 _WORKERS = 3
 _TICK_SECONDS = 1.0
-# Even asking every sentry for its news is felt, once there are many.
+# Even asking every watch for its news is felt, once there are many.
 _ROUND_SECONDS_PER_REPOSITORY = 0.005
 _HEARTBEAT_SECONDS = 60.0
 _STUCK_SECONDS = 60.0
@@ -67,16 +65,18 @@ def _open_source(on_overflow: Callable[[], None]) -> Source:
 
 
 class Watcher:
+    """The daemon: the threads, the source of events, and a watch on each baseline."""
+
     def __init__(self, store: Store, source: Source | None = None) -> None:
         self.store = store
         self.stopping = threading.Event()
         self.settings = Settings()
-        self.sentries: dict[str, Sentry] = {}
+        self.repo_watches: dict[str, RepoWatch] = {}
         self.schedule = Schedule(_WORKERS)
         self.source = source or _open_source(self._on_overflow)
         self.recorder = Recorder(store, self.source)
         self._activity = Activity(store, self.recorder, self.approved, lambda: self.settings)
-        self.spool, self.witness = Spool(store.folders, self._activity.on_trace), WitnessLink()
+        self.spool, self.helper = Spool(store.folders, self._activity.on_trace), HelperLink()
         self._upkeep = Upkeep(store, self.recorder)
         self._store_watches = Watches(self.source, self)
         self._stamps: dict[str, object] = {}
@@ -84,10 +84,10 @@ class Watcher:
         self._polled = 0
         self._heartbeat: Heartbeat | None = None
         self._next_round = 0.0
-        self._unswept: list[Sentry] = []
+        self._unswept: list[RepoWatch] = []
         self._next_sweep = time.monotonic() + _SWEEP_SECONDS
 
-    # What the sentries ask
+    # What each repository's watch asks
 
     def mode_for(self, baseline: Baseline) -> Mode:
         return policy_in_force(baseline, self.approved).mode
@@ -99,7 +99,12 @@ class Watcher:
         self.schedule.soon(self)
 
     def approved(self) -> list[Baseline]:
-        return [baseline for sentry in self.sentries.values() if (baseline := sentry.approved)]
+        return [baseline for watch in self.repo_watches.values() if (baseline := watch.approved)]
+
+    @property
+    def sentries(self) -> dict[str, RepoWatch]:
+        """The released name of `repo_watches`."""
+        return self.repo_watches
 
     # Following the store
 
@@ -110,7 +115,7 @@ class Watcher:
     def _on_overflow(self) -> None:
         _log.warning("the kernel dropped events, so every repository is checked again")
         self.refresh_soon()
-        self.schedule.in_background(list(self.sentries.values()))
+        self.schedule.in_background(list(self.repo_watches.values()))
 
     def step(self) -> float | None:
         """Picks up what `protect`, `accept` and `unprotect` have signed."""
@@ -127,18 +132,18 @@ class Watcher:
         watches.name_in_folder(store.folders.settings_file)
         watches.end()
         self._refresh_keys_and_settings()
-        sentries = dict(self.sentries)  # other threads are reading the old one
-        repo_ids = sorted({*self._baseline_names(), *sentries})
-        changed = [sentry for repo_id in repo_ids if (sentry := self._refresh(repo_id, sentries))]
-        self.sentries = sentries
-        self.source.plan_for(len(self.sentries))
-        if changed and USER in sentries:
-            changed.append(sentries[USER])  # its mode follows from the others'
+        repo_watches = dict(self.repo_watches)  # other threads are reading the old one
+        repo_ids = sorted({*self._baseline_names(), *repo_watches})
+        changed = [watch for repo_id in repo_ids if (watch := self._refresh(repo_id, repo_watches))]
+        self.repo_watches = repo_watches
+        self.source.plan_for(len(self.repo_watches))
+        if changed and USER in repo_watches:
+            changed.append(repo_watches[USER])  # its mode follows from the others'
         if self._is_ready:
-            for sentry in changed:
-                self.schedule.soon(sentry)
+            for watch in changed:
+                self.schedule.soon(watch)
         else:
-            self.schedule.in_background(sentries.values())
+            self.schedule.in_background(repo_watches.values())
             self._is_ready = True
         return _POLL_SECONDS * 4 if watches.problem else None
 
@@ -163,20 +168,20 @@ class Watcher:
             return
         self.recorder.mended("keys")
         self.recorder.configure(self.settings)
-        self.witness.take_leases(self.settings.leases)
+        self.helper.take_leases(self.settings.leases)
         if note:
             self.recorder.trouble("settings", "settings", note, severity="high")
         else:
             self.recorder.mended("settings")
 
-    def _refresh(self, repo_id: str, sentries: dict[str, Sentry]) -> Sentry | None:
-        """Returns the sentry if it has a new baseline."""
-        baselines, sentry = self.store.baselines, sentries.get(repo_id)
+    def _refresh(self, repo_id: str, repo_watches: dict[str, RepoWatch]) -> RepoWatch | None:
+        """Returns the watch if it has a new baseline."""
+        baselines, watch = self.store.baselines, repo_watches.get(repo_id)
         stamp = baselines.stamp(repo_id)
         stamps = stamp, stamp_of(baselines.head_path(repo_id))
         if self._stamps.get(repo_id) == stamps:
             return None
-        held = sentry.approved if sentry else None
+        held = watch.approved if watch else None
         try:
             baseline = self.store.baseline(repo_id)
         except (GuardError, OSError) as error:
@@ -189,15 +194,15 @@ class Watcher:
             self.recorder.mended(repo_id)
         if held and baseline and held.digest == baseline.digest:
             baseline = held
-        if sentry:
-            sentry.hand_over(baseline, stamp)
+        if watch:
+            watch.hand_over(baseline, stamp)
         elif baseline:
-            sentry = Sentry(self, baseline, stamp)
-        if sentry and baseline:
-            sentries[repo_id] = sentry
+            watch = RepoWatch(self, baseline, stamp)
+        if watch and baseline:
+            repo_watches[repo_id] = watch
         else:
-            sentries.pop(repo_id, None)
-        return sentry if baseline is not held else None
+            repo_watches.pop(repo_id, None)
+        return watch if baseline is not held else None
 
     # The main thread
 
@@ -213,13 +218,13 @@ class Watcher:
                 raise GuardError(f"A watcher is already running{pid}.", "See it with: guard status") from None
             self._start()
             stack.callback(self._stop)
-            first_looks = Patience(_FIRST_LOOKS_SECONDS)
+            first_looks = Timeout(_FIRST_LOOKS_SECONDS)
             while not (self._is_ready and (self.schedule.background_is_done() or first_looks.has_run_out())):
                 if self.stopping.wait(0.01):
                     break
-            self.witness.catch_up(patience=2)
+            self.helper.catch_up(patience=2)
             self._beat()
-            _log.info("watching %s", count(len(self.sentries.keys() - {USER}), "repository", "repositories"))
+            _log.info("watching %s", count(len(self.repo_watches.keys() - {USER}), "repository", "repositories"))
             on_ready()
             while not self.stopping.wait(_TICK_SECONDS):
                 if not self.source.is_alive():
@@ -245,17 +250,17 @@ class Watcher:
         detail += f"; none ran for {down / 60:,.0f} min" if down >= _WORTH_REPORTING_DOWN_SECONDS else ""
         is_news = last is not None and ((died and not last.was_before_boot()) or down >= _WORTH_REPORTING_DOWN_SECONDS)
         self.recorder.note("watcher", detail, event="start", down_seconds=round(down), severity="high", alert=is_news)
-        self.witness.step()
-        for job in (self, self.spool, self.witness, self._activity):
+        self.helper.step()
+        for job in (self, self.spool, self.helper, self._activity):
             self.schedule.soon(job)
         self.schedule.soon(self._upkeep, Upkeep.FIRST_DELAY_SECONDS)
 
     def _stop(self) -> None:
         self.schedule.stop(patience=2)
-        for sentry in self.sentries.values():
-            if not self.schedule.is_running(sentry):
-                sentry.finish()
-        self.witness.close()
+        for watch in self.repo_watches.values():
+            if not self.schedule.is_running(watch):
+                watch.finish()
+        self.helper.close()
         self.spool.close()
         self.recorder.note("watcher", "the watcher stopped", event="stop")
         self.recorder.close()
@@ -265,9 +270,9 @@ class Watcher:
     def _tick(self) -> None:
         self.recorder.flush()
         if time.monotonic() >= self._next_round:
-            self._next_round = time.monotonic() + len(self.sentries) * _ROUND_SECONDS_PER_REPOSITORY
-            for sentry in self.sentries.values():
-                sentry.save_seen()
+            self._next_round = time.monotonic() + len(self.repo_watches) * _ROUND_SECONDS_PER_REPOSITORY
+            for watch in self.repo_watches.values():
+                watch.save_seen()
             self._beat()
         self._sweep()
 
@@ -277,18 +282,18 @@ class Watcher:
         if now < self._next_sweep:
             return
         if not self._unswept:
-            self._unswept = list(self.sentries.values())
+            self._unswept = list(self.repo_watches.values())
             self.refresh_soon()
         batch = _SWEEP_BATCH
         swept, self._unswept = self._unswept[:batch], self._unswept[batch:]
-        for sentry in swept:
-            sentry.is_sweeping = True
+        for watch in swept:
+            watch.is_sweeping = True
         self.schedule.in_background(swept)
-        cost = sum(sentry.look_cost for sentry in swept)
-        self._next_sweep = now + max(_SWEEP_SECONDS * batch / max(batch, len(self.sentries)), cost / _SWEEP_SHARE)
+        cost = sum(watch.look_cost for watch in swept)
+        self._next_sweep = now + max(_SWEEP_SECONDS * batch / max(batch, len(self.repo_watches)), cost / _SWEEP_SHARE)
 
     def _beat(self, *, stopped: bool = False) -> None:
-        polled = {escape(s.repo.path): s.watches.problem for s in self.sentries.values() if s.watches.problem}
+        polled = {escape(s.repo.path): s.watches.problem for s in self.repo_watches.values() if s.watches.problem}
         self._polled = len(polled)
         beat = Heartbeat(os.getpid(), time.time(), stopped, polled, self.recorder.troubles())
         last = self._heartbeat

@@ -11,17 +11,21 @@ Happening = Literal["created", "written", "closed", "replaced", "touched", "gone
 
 
 class Event(NamedTuple):
+    """Something happened at a path."""
+
     path: str
     what: Happening
     by_inode: bool = False  # the same event may also come through the file's folder
 
 
 class Listener(Protocol):
+    """Whatever wants to hear of events."""
+
     def on_event(self, event: Event) -> None:
         """Runs on the source's thread, so it must be quick."""
 
 
-class Subscription:
+class Interest:
     """A listener's interest in one folder or file."""
 
     __slots__ = ("handle", "is_folder", "listener", "names", "path")
@@ -39,12 +43,14 @@ class Subscription:
 
 
 class Source(Protocol):
+    """The system's file events."""
+
     watches_inodes: bool
 
-    def subscribe(self, subscription: Subscription) -> None:
+    def subscribe(self, subscription: Interest) -> None:
         """Watches whatever is now at its path. Raises OSError if that cannot be done."""
 
-    def unsubscribe(self, subscription: Subscription) -> None: ...
+    def unsubscribe(self, subscription: Interest) -> None: ...
 
     def plan_for(self, repositories: int) -> None:
         """Says how many repositories share the source."""
@@ -62,7 +68,7 @@ class Watches:
         self._new_problem = ""
         self.files: list[str] = []
         self._source, self._listener = source, listener
-        self._subscriptions: dict[str, Subscription] = {}
+        self._subscriptions: dict[str, Interest] = {}
         self._renewed: dict[str, set[str] | None] = {}
 
     def begin(self) -> None:
@@ -96,7 +102,7 @@ class Watches:
 
     def _renew(self, path: str, name: str | None, *, is_folder: bool) -> bool:
         """False if nothing of that type is there."""
-        subscription = self._subscriptions.get(path) or Subscription(self._listener, path, is_folder=is_folder)
+        subscription = self._subscriptions.get(path) or Interest(self._listener, path, is_folder=is_folder)
         if name is None:
             subscription.names = None
         elif subscription.names is not None:

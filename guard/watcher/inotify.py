@@ -32,7 +32,7 @@ from typing import Any, cast
 from watchdog.observers.inotify_c import InotifyConstants as Bits
 from watchdog.observers.inotify_c import InotifyEvent, InotifyFD
 
-from guard.watcher.events import Happening, Subscription
+from guard.watcher.events import Happening, Interest
 
 _HAPPENINGS: tuple[tuple[int, Happening], ...] = (
     (Bits.IN_CREATE, "created"),
@@ -57,13 +57,15 @@ class _Silent:
 
 
 class Inotify:
+    """The source of file events on Linux."""
+
     def __init__(self, on_overflow: Callable[[], None]) -> None:
         self.watches_inodes = True
         self._inotify = cast(Any, InotifyFD())
         self._on_overflow = on_overflow
         self._lock = threading.Lock()
         self._ids = itertools.count()
-        self._watches: dict[object, tuple[int, list[Subscription]]] = {}
+        self._watches: dict[object, tuple[int, list[Interest]]] = {}
         self._closed = False
         self._thread = threading.Thread(target=self._read, name="events", daemon=True)
         self._thread.start()
@@ -75,7 +77,7 @@ class Inotify:
                 limits.append(int(file.read()))
         self.watches_inodes = repositories * _WATCHES_PER_REPOSITORY <= min(limits, default=8192)
 
-    def subscribe(self, subscription: Subscription) -> None:
+    def subscribe(self, subscription: Interest) -> None:
         mask = _MASK | (Bits.IN_ONLYDIR if subscription.is_folder else 0)
         with self._lock:
             callback_id = next(self._ids)
@@ -90,11 +92,11 @@ class Inotify:
                 subscribers.append(subscription)
                 subscription.handle = descriptor
 
-    def unsubscribe(self, subscription: Subscription) -> None:
+    def unsubscribe(self, subscription: Interest) -> None:
         with self._lock:
             self._drop(subscription)
 
-    def _drop(self, subscription: Subscription) -> None:
+    def _drop(self, subscription: Interest) -> None:
         if subscription.handle in self._watches:
             callback_id, subscribers = self._watches[subscription.handle]
             subscribers.remove(subscription)

@@ -1,10 +1,11 @@
-"""The watcher's own log, on stderr: for a person, for journald, or for a log collector."""
+"""What the watcher says of itself: its log on stderr, and its signs of life to systemd."""
 
 import json
 import logging
 import os
 import socket
 import sys
+from contextlib import suppress
 
 from guard.core.redact import safe_text
 from guard.store.clock import timestamp
@@ -13,6 +14,8 @@ _SYSLOG_PRIORITIES = {logging.INFO: 6, logging.WARNING: 4}
 
 
 class _Text(logging.Formatter):
+    """Log lines for a person, or for journald."""
+
     def format(self, record: logging.LogRecord) -> str:
         lines = map(safe_text, super().format(record).split("\n") if record.exc_info else [record.getMessage()])
         # journald stamps each line itself, and reads its priority from a prefix.
@@ -22,6 +25,8 @@ class _Text(logging.Formatter):
 
 
 class _Json(logging.Formatter):
+    """Log lines for a collector."""
+
     def format(self, record: logging.LogRecord) -> str:
         # Twice, so that these come first in the line and no entry's field can replace them.
         own = {"level": record.levelname.lower(), "host": socket.gethostname()}
@@ -41,3 +46,17 @@ def start_logging(log_format: str) -> None:
     logging.getLogger().addHandler(logging.NullHandler())
     logging.getLogger("guard").addHandler(handler)
     logging.getLogger("guard").setLevel(logging.INFO)
+
+
+class Notifier:
+    """The line to systemd, if systemd started the watcher."""
+
+    def __init__(self) -> None:
+        # Taken out of the environment, so that no child can speak for the watcher.
+        address = os.environ.pop("NOTIFY_SOCKET", "")
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+
+    def send(self, message: str) -> None:
+        if self._address:
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
+                line.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)

@@ -8,7 +8,7 @@ from watchdog.events import FileSystemEvent, FileSystemEventHandler
 from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
-from guard.watcher.events import Subscription
+from guard.watcher.events import Interest
 
 _CHANGES = frozenset({"created", "modified", "attrib", "deleted", "moved"})
 
@@ -23,9 +23,9 @@ class ObserverSource(FileSystemEventHandler):
         self._observer.start()
         self._lock = threading.Lock()
         self._folders: dict[str, tuple[int, ObservedWatch]] = {}
-        self._subscribers: dict[str, frozenset[Subscription]] = {}
+        self._subscribers: dict[str, frozenset[Interest]] = {}
 
-    def subscribe(self, subscription: Subscription) -> None:
+    def subscribe(self, subscription: Interest) -> None:
         path = subscription.path
         inode = os.lstat(f"{path}/.").st_ino
         with self._lock:
@@ -35,7 +35,7 @@ class ObserverSource(FileSystemEventHandler):
                 self._folders[path] = inode, self._observer.schedule(self, path)
             self._subscribers[path] = self._subscribers.get(path, frozenset()) | {subscription}
 
-    def unsubscribe(self, subscription: Subscription) -> None:
+    def unsubscribe(self, subscription: Interest) -> None:
         path = subscription.path
         with self._lock:
             self._subscribers[path] = self._subscribers.get(path, frozenset()) - {subscription}
@@ -70,10 +70,10 @@ class NoSource:
     def __init__(self, reason: str) -> None:
         self._reason = reason
 
-    def subscribe(self, subscription: Subscription) -> None:
+    def subscribe(self, subscription: Interest) -> None:
         raise OSError(errno.EMFILE, self._reason)
 
-    def unsubscribe(self, subscription: Subscription) -> None:
+    def unsubscribe(self, subscription: Interest) -> None:
         """Nothing was watched."""
 
     def plan_for(self, repositories: int) -> None:

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from guard.alerts.courier import Courier
+from guard.alerts.dispatcher import Dispatcher
 from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.journal_text import count, safe_json, summary
 from guard.core.settings import Settings
-from guard.protection.incidents import describe_failure, record
 from guard.store.clock import timestamp
+from guard.store.incidents import describe_failure, record
 from guard.store.journal import JournalEntry, new_id, waiting_at_most
 from guard.store.store import Store
 from guard.system.files import names_in, stamp_of
@@ -31,7 +31,7 @@ class Recorder:
     def __init__(self, store: Store, source: Source) -> None:
         self.problem = ""
         self._store = store
-        self._courier = Courier(store)
+        self._dispatcher = Dispatcher(store)
         self._watches = Watches(source, self)
         self._head_file = f"{store.folders.state}/journal.head"
         self._head_stamp: object = None
@@ -50,18 +50,18 @@ class Recorder:
         self._watches.begin()
         self._watches.name_in_folder(self._head_file)
         self._watches.end()
-        self._courier.refresh()
+        self._dispatcher.refresh()
         self._report_earlier_losses()
 
     def on_event(self, event: Event) -> None:
         """Some process has appended to the journal."""
-        self._courier.wake()
+        self._dispatcher.wake()
 
     def close(self) -> None:
         self.flush()
         with self._lock:
             self._give_up_backlog()
-        self._courier.close(_CLOSING_SECONDS)
+        self._dispatcher.close(_CLOSING_SECONDS)
 
     def _give_up_backlog(self) -> None:
         """Leaves the entries for the next writer of the journal, or else says that they are lost."""
@@ -73,7 +73,7 @@ class Recorder:
             lost += len(self._backlog)
         if lost:
             log_entry(notice := _loss_notice(lost))
-            self._courier.deliver([*self._deferred, *self._backlog, notice])
+            self._dispatcher.deliver([*self._deferred, *self._backlog, notice])
             # A full disk still takes an empty file. On a read-only one, the log and the alert are the only word.
             with suppress(OSError):
                 open(f"{self._loss_mark}{lost}", "w").close()
@@ -120,7 +120,7 @@ class Recorder:
             self._follow_deferred()
             with self._lock, waiting_at_most():
                 if (stamp := stamp_of(self._head_file)) != self._head_stamp:
-                    self._courier.wake()
+                    self._dispatcher.wake()
                     self._log_entries_of_others()
                     self._head_stamp = stamp
         except (GuardError, OSError) as error:
@@ -135,7 +135,7 @@ class Recorder:
                 _log.warning("another program holds the journal, so entries wait beside it")
             if deferred != self._deferred:
                 self._deferred = deferred
-                self._courier.deliver([*deferred, *self._backlog])
+                self._dispatcher.deliver([*deferred, *self._backlog])
 
     def _write(self) -> dict[str, JournalEntry]:
         """Returns the new entries, by id."""
@@ -160,7 +160,7 @@ class Recorder:
         if first and (self._logged_through is None or first <= self._logged_through):
             self._logged_through = first - 1
         self._logged_ahead.update(entry["id"] for entry in entries)
-        self._courier.deliver([*self._deferred, *self._backlog])
+        self._dispatcher.deliver([*self._deferred, *self._backlog])
         return {entry["id"]: entry for entry in entries}
 
     def _append_backlog(self) -> list[JournalEntry]:
@@ -172,7 +172,7 @@ class Recorder:
             with suppress(FileNotFoundError):  # somebody has moved it away already
                 os.rename(path, f"{path}.damaged-{new_id()}")
             self._report_damage(f"{error.cause} A new one was begun.")
-            self._courier.refresh()  # the outbox went with it
+            self._dispatcher.refresh()  # the outbox went with it
             return record(self._store, list(self._backlog))
 
     def _report_damage(self, detail: str, **fields: str) -> None:
@@ -187,7 +187,7 @@ class Recorder:
     def _log_entries_of_others(self) -> None:
         """Approvals and refusals are journalled by commands, and a log collector wants them too."""
         for entry in self._store.journal.entries(self._logged_through) if self._logged_through is not None else ():
-            # The sentry logs what it recovers from a guard that was killed.
+            # A repository's watch logs what it recovers from a guard that was killed.
             if entry["id"] not in self._logged_ahead and not entry.get("interrupted"):
                 log_entry(safe_json(entry))
             self._logged_through = entry["sequence"]

@@ -1,4 +1,4 @@
-"""Decides and acts on what a sentry has found, and remembers what it left in place."""
+"""Decides and acts on what a look has found, and remembers what it left in place."""
 
 import os
 import time
@@ -7,32 +7,33 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from guard.core.baseline import Baseline, Mode, Policy
+from guard.core.compare import compare
 from guard.core.decision import Asker, Case, Decision, decide
 from guard.core.errors import GuardError
-from guard.core.finding import Finding
+from guard.core.finding import Finding, change_between
 from guard.core.settings import Settings
 from guard.core.snapshot import Repo, Snapshot
 from guard.core.undo import reference_for, transplant
 from guard.git.config_lock import Attempts
 from guard.protection.disarm import Disarmer, is_hook_name
 from guard.protection.inspection import Inspection
-from guard.protection.memory import (
+from guard.protection.revert import Outcome, carry_out, spans_for_the_gate
+from guard.protection.verdicts import verdicts_of
+from guard.store.journal import JournalEntry
+from guard.store.open_findings import (
     OpenFindings,
+    held_among,
     load_open_findings,
     load_seen,
     save_open_findings,
     save_seen,
     tolerated_among,
 )
-from guard.protection.revert import Outcome, carry_out, spans_for_the_gate
-from guard.protection.verdicts import verdicts_of
-from guard.store.journal import JournalEntry
 from guard.store.reverts import Span
 from guard.store.store import Store
 from guard.system.files import is_being_emptied
 from guard.system.processes import this_moment, uptime_at
-from guard.watcher.inquiry import Inquiry
-from guard.watcher.reversals import Reversals, find_reversals
+from guard.watcher.arrivals import Arrivals
 from guard.watcher.settle import Settling
 
 AGAIN_SECONDS = 0.002
@@ -55,13 +56,13 @@ class Response(NamedTuple):
 class Responder:
     """Acts on one repository's findings."""
 
-    def __init__(self, store: Store, repo: Repo, inquiry: Inquiry, disarmer: Disarmer | None = None) -> None:
+    def __init__(self, store: Store, repo: Repo, inquiry: Arrivals, disarmer: Disarmer | None = None) -> None:
         self.attempts = Attempts(repo)
         self._disarmer = disarmer
         self._last_look: Inspection | None = None
         self._unrecorded: dict[Finding, float] = {}  # of the last look, with the time at which each may have come
         self.open: OpenFindings = {}
-        self._store, self._repo, self._inquiry = store, repo, inquiry
+        self._store, self._repo, self._arrivals = store, repo, inquiry
         self._settling = Settling()
         self._failed_at: dict[str, float] = {}
         self._reversals: Reversals = {}
@@ -126,7 +127,7 @@ class Responder:
         self._last_look = inspection if self._unrecorded else None
 
     def _came_at(self, finding: Finding) -> float:
-        return self._inquiry.came_at(finding, self._repo.absolute(finding.path))
+        return self._arrivals.came_at(finding, self._repo.absolute(finding.path))
 
     def _span_of(self, finding: Finding) -> Span:
         disarmed = self._disarmer and self._disarmer.span_of(finding.path, is_new=finding.old is None)
@@ -198,12 +199,12 @@ class Responder:
             self._reference(inspection),
             attempts=self.attempts,
             span_of=self._span_of,
-            before_rename=self._inquiry.hand_over,
+            before_rename=self._arrivals.hand_over,
             unclosed=unclosed,
         )
         decided = [finding for finding in ripe if finding.fingerprint in outcome.left] + outcome.reverted
         self._settling.forget(decided)
-        self._inquiry.forget(decided)
+        self._arrivals.forget(decided)
         for finding in decided:
             self._unrecorded.pop(finding, None)
         return outcome
@@ -212,7 +213,7 @@ class Responder:
         self, inspection: Inspection, findings: list[Finding], policy: Policy, settings: Settings
     ) -> list[Decision]:
         new = [finding for finding in findings if finding.fingerprint not in self.open]
-        writers, cases = self._inquiry.writers(inspection, new, settings.agent_processes), []
+        writers, cases = self._arrivals.writers(inspection, new, settings.agent_processes), []
         for finding in findings:
             known, undone = self.open.get(finding.fingerprint), self.open.get(self._reversals.get(finding, ""))
             writer = known.writer if known else writers[finding.fingerprint]
@@ -254,3 +255,33 @@ def _is_finished_harm(finding: Finding) -> bool:
     """As opposed to a step of an installer's, or its temporary file."""
     is_known_place = finding.key is not None or finding.old is not None or is_hook_name(finding.path)
     return finding.severity != "low" and finding.revertible and not finding.unsettled and is_known_place
+
+
+# Each undoing, as a finding, with the fingerprint of the held finding that it undoes.
+Reversals = dict[Finding, str]
+
+
+def find_reversals(inspection: Inspection, seen: Snapshot | None, known: OpenFindings) -> Reversals:
+    baseline, snapshot, findings, facts = inspection
+    vanished = held_among(known) - {finding.fingerprint for finding in findings}
+    if not vanished or seen is None:
+        return {}
+    places = {(finding.path, finding.key) for finding in findings}
+    reversals = {}
+    for held in compare(baseline, seen, facts):
+        if held.fingerprint in vanished and _is_simply_gone(held, places):
+            now = held.old if held.key else snapshot.entries.get(held.path)
+            incident = known[held.fingerprint].incident
+            reason = f"This undoes a change of the owner's. To keep that one: guard accept {incident}"
+            change = change_between(held.new, now)
+            # An installer removes a file before it writes it.
+            undoing = Finding(held.path, held.key, change, held.severity, reason, held.new, now, True, not held.key)
+            undoing = undoing._replace(reach=held.reach)
+            reversals[undoing] = held.fingerprint
+    return reversals
+
+
+def _is_simply_gone(held: Finding, places: Collection[tuple[str, str | None]]) -> bool:
+    """What was written over has a finding in its place, and reverting that one brings it back."""
+    is_overwritten = (held.path, held.key) in places or (held.path, None) in places
+    return held.revertible and held.change != "moved" and not is_overwritten

@@ -14,11 +14,15 @@ _log = logging.getLogger(__name__)
 
 
 class Job(Protocol):
+    """Work that the schedule runs again and again."""
+
     def step(self) -> float | None:
         """Does its work, and returns the seconds until it wants to run again."""
 
 
 class Schedule:
+    """The watcher's worker threads, and what each is to run next."""
+
     def __init__(self, threads: int) -> None:
         self._changed = threading.Condition()
         self._queue: list[tuple[float, int, Job]] = []
@@ -114,3 +118,19 @@ class Schedule:
                 delays = [d for d in (again, asked and asked - time.monotonic()) if d is not None]
                 if delays:
                     self.soon(job, min(delays))
+
+
+class Timeout:
+    """A limit on a wait that is spread over many looks."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._since: float | None = None
+
+    def has_run_out(self) -> bool:
+        """The wait begins with the first call."""
+        self._since = self._since or time.monotonic()
+        return time.monotonic() - self._since > self._seconds
+
+    def renew(self) -> None:
+        self._since = None

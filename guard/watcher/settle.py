@@ -1,10 +1,11 @@
 """Decides when findings are ripe, so that work in progress is no alarm and one install is one incident."""
 
+import time
 from collections.abc import Callable, Mapping
 
 from guard.core.finding import Finding
 from guard.core.snapshot import Entry
-from guard.watcher.writes import UNDER_WAY_SECONDS
+from guard.watcher.events import Event
 
 # A burst is over when it has brought no new finding for this long.
 _QUIET_SECONDS = 0.05
@@ -86,3 +87,27 @@ class Settling:
         writing = last_writes[finding.path] + UNDER_WAY_SECONDS - now if finding.path in last_writes else 0
         wait = max(_grace(finding) - age, min(writing, _LONGEST_WRITING_SECONDS - age))
         return _BUSY_RECHECK_SECONDS if wait <= 0 and finding.unsettled and is_busy(finding) else wait
+
+
+# `truncate` and `utime` are writes that no close follows, and the queue can drop a close.
+UNDER_WAY_SECONDS = 1.0
+
+
+class OpenWrites:
+    """The files of one repository that have been written to and not closed since."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, float] = {}
+
+    def note(self, path: str, event: Event) -> None:
+        if event.what == "written":
+            self._last[path] = time.monotonic()
+        elif event.what in ("closed", "replaced") or (event.what == "gone" and not event.by_inode):
+            self._last.pop(path, None)
+
+    def is_under_way(self, path: str) -> bool:
+        return time.monotonic() - self._last.get(path, float("-inf")) < UNDER_WAY_SECONDS
+
+    def times(self) -> dict[str, float]:
+        """Of each one's last write."""
+        return dict(self._last)

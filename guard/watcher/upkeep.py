@@ -3,8 +3,8 @@
 import time
 
 from guard.core.errors import GuardError
-from guard.protection.incidents import describe_failure
-from guard.protection.pruning import prune
+from guard.store.incidents import describe_failure
+from guard.store.pruning import prune
 from guard.store.store import Store
 from guard.system.files import stamp_of
 from guard.watcher.recorder import Recorder

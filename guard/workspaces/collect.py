@@ -24,6 +24,8 @@ _ONLY_THAT_BRANCH = (
 
 
 class Collected(NamedTuple):
+    """What `collect` brought into the primary, and what it left in the clone."""
+
     branch: str
     commit: str
     new_commits: int

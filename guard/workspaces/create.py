@@ -12,8 +12,8 @@ from guard.core.snapshot import Repo
 from guard.git import locate
 from guard.git.run import GitError, run_sealed
 from guard.git.trusted import git_in
-from guard.protection.workspace_records import Kind, Record, Records, birth_text, new_token, put_token
 from guard.store.store import Store
+from guard.store.workspace_records import Record, Records, WorkspaceKind, birth_text, new_token, put_token
 from guard.workspaces import tree
 from guard.workspaces.clone import borrowed_folder, make_clone
 from guard.workspaces.inventory import Workspace, require_clean, workspace_lock
@@ -24,7 +24,15 @@ _ATTEMPTS = 8
 
 
 def create(
-    store: Store, repo: Repo, here: Workspace | None, name: str, kind: Kind, *, branch: str, base: str, read_only: bool
+    store: Store,
+    repo: Repo,
+    here: Workspace | None,
+    name: str,
+    kind: WorkspaceKind,
+    *,
+    branch: str,
+    base: str,
+    read_only: bool,
 ) -> tuple[Record, Trunk]:
     """`here` is the workspace that the caller stands in, which gives `HEAD` its meaning."""
     path, branch = _path_for(repo, name), _checked_branch(branch or name)

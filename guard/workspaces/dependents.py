@@ -15,6 +15,8 @@ _MERE_MENTIONS = ("maintenance.repo", "safe.directory")
 
 
 class Dependents:
+    """The shared hooks and config of one repository, searched for the paths of workspaces."""
+
     def __init__(self, store: Store, repo: Repo) -> None:
         self._repo, self._home = repo, os.path.realpath(os.path.expanduser("~"))
         self._entries: list[tuple[str, Entry, str]] = []

@@ -12,13 +12,15 @@ from guard.core.snapshot import Repo
 from guard.git import locate
 from guard.protection.inspection import Inspection, locate_or_fail, require_store_in_sight, user_baseline
 from guard.protection.verify import verify
-from guard.protection.workspace_records import Record, Records, token_in
 from guard.store.store import Store
+from guard.store.workspace_records import Record, Records, token_in
 
-_LOCK_PATIENCE_SECONDS = 600
+_LOCK_TIMEOUT_SECONDS = 600
 
 
 class Workspace(NamedTuple):
+    """A linked worktree or a clone, as it stands on disk."""
+
     record: Record
     git_dir: str  # a clone's `.git`, or a worktree's own git directory
 
@@ -74,7 +76,7 @@ class Workspace(NamedTuple):
 
 def workspace_lock(store: Store, repo: Repo, purpose: str = "workspaces") -> AbstractContextManager[None]:
     """By default, the one held while a workspace or a turn is claimed, and while a workspace is taken away."""
-    return store.locks.hold(f"{purpose}-{repo.id}", _LOCK_PATIENCE_SECONDS)
+    return store.locks.hold(f"{purpose}-{repo.id}", _LOCK_TIMEOUT_SECONDS)
 
 
 def _clone(record: Record) -> Workspace:

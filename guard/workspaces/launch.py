@@ -14,19 +14,21 @@ from guard.core.snapshot import Repo, is_within
 from guard.git.trusted import own_environment
 from guard.git.view import global_config_files, read_config
 from guard.protection.inspection import HIDDEN_STORE_VARIABLE
+from guard.sandbox import allowances
+from guard.sandbox.confine import find_bubblewrap, run_confined
+from guard.sandbox.hidden import gpg_agent, hidden_paths, hidden_variables, ssh_agent
+from guard.sandbox.inside import become
+from guard.sandbox.wall import Wall
 from guard.store.store import Store
 from guard.system.files import make_private_folder
-from guard.workspaces import allowances
-from guard.workspaces.confine import find_bubblewrap, run_confined
-from guard.workspaces.hidden import gpg_agent, hidden_paths, hidden_variables, ssh_agent
-from guard.workspaces.inside import become
 from guard.workspaces.inventory import Workspace, place_of
 from guard.workspaces.runs import this_run
 from guard.workspaces.turns import take_turn
-from guard.workspaces.wall import Wall
 
 
 class Request(NamedTuple):
+    """The command and the options of one `guard run`."""
+
     command: list[str]
     read_only: bool = False
     wait: bool = False

@@ -7,8 +7,8 @@ from guard.core.snapshot import Repo
 from guard.git import locate
 from guard.git.history import bare_config_like, borrow_from, copy_shallow_roots, history_of, lay_out
 from guard.git.objects import duplicate_objects, link_or_copy, take_large_files
-from guard.protection.workspace_records import Records
 from guard.store.store import Store
+from guard.store.workspace_records import Records
 from guard.system.files import make_private_folder, remove_if_there
 from guard.workspaces import tree
 from guard.workspaces.commits import Commits, commits_of
@@ -22,7 +22,7 @@ from guard.workspaces.work import work_in
 BEING_CHECKED = "sweeping"
 
 
-class ChangedError(Exception):
+class WorkspaceChangedError(Exception):
     """The workspace is no longer as it was judged, and stays."""
 
 
@@ -52,7 +52,7 @@ class Removal:
         entry = Trash(self._store).new_entry(workspace.record.name)
         with workspace_lock(self._store, self._repo):
             if workspace.is_missing != (found.state == "missing") or found.is_locked:
-                raise ChangedError
+                raise WorkspaceChangedError
             with ExitStack() as undo:
                 undo.callback(tree.delete, entry)
                 if found.commits:
@@ -69,7 +69,7 @@ class Removal:
         assert found.work and found.tree and found.commits
         is_needed = Dependents(self._store, self._repo).on(workspace)
         if is_needed or work_in(workspace, found.tree.repositories) != found.work:
-            raise ChangedError
+            raise WorkspaceChangedError
         if workspace.is_clone:
             take_large_files(workspace.git_dir, self._repo.git_dir)
         blobs = self._blobs_on_the_trunk(workspace, found.commits.head, trunk)
@@ -81,9 +81,9 @@ class Removal:
             undo.callback(os.rename, aside, path)
             is_in_use = any(occupants_of(self._store, self._repo, [path, aside]).values())
             if is_in_use or os.path.lexists(f"{moved.git_dir}/locked"):
-                raise ChangedError
+                raise WorkspaceChangedError
             if tree.measure(aside).stamp != found.tree.stamp or commits_of(moved) != found.commits:
-                raise ChangedError
+                raise WorkspaceChangedError
             rebuilt = rebuilt_folders(aside, found.work.ignored, found.tree.repositories)
             move_to_trash(aside, f"{entry}/files", {*rebuilt, *copies_of_blobs(aside, blobs)})
             undo.pop_all()

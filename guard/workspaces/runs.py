@@ -17,12 +17,14 @@ from guard.core.snapshot import Repo
 from guard.store.store import Store
 from guard.system.files import make_private_folder, names_in, read_or_empty, remove_if_there
 
-Role = Literal["writer", "reader", "waiting"]
+RunRole = Literal["writer", "reader", "waiting"]
 _SAME_START_SECONDS = 0.05
 
 
 class Run(NamedTuple):
-    role: Role
+    """One `guard run` that is going on or waiting."""
+
+    role: RunRole
     agent: str
     workspace: str  # its name
     path: str
@@ -48,11 +50,13 @@ def _start_of(pid: int) -> tuple[float, float]:
     return started, started - psutil.boot_time()
 
 
-def this_run(role: Role, agent: str, workspace: str, path: str) -> Run:
+def this_run(role: RunRole, agent: str, workspace: str, path: str) -> Run:
     return Run(role, agent, workspace, path, time.time(), os.getpid(), _start_of(os.getpid()))
 
 
 class Runs:
+    """The runs of one repository."""
+
     def __init__(self, store: Store, repo: Repo) -> None:
         self._folder = f"{store.folders.state}/runs/{repo.id}"
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import psutil
 
+from guard.attribution.process import look_at
 from guard.core.agents import agent_of
 from guard.core.errors import GuardError
 from guard.core.redact import escape, safe_text
@@ -21,12 +22,13 @@ from guard.workspaces.runs import Runs
 from guard.workspaces.tree import Tree, measure
 from guard.workspaces.trunk import Trunk, trunk_of
 from guard.workspaces.work import Work, work_in
-from guard.writers.process import look_at
 
 State = Progress | Literal["dirty", "missing", "unknown"]
 
 
 class Survey(NamedTuple):
+    """Everything that `list` and `sweep` know about one workspace."""
+
     workspace: Workspace
     state: State
     detail: str  # why it is in that state

@@ -19,14 +19,16 @@ from guard.system.files import names_in, read_or_empty
 from guard.workspaces import tree
 from guard.workspaces.dependents import Dependents
 from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
-from guard.workspaces.removal import BEING_CHECKED, ChangedError, Removal
+from guard.workspaces.removal import BEING_CHECKED, Removal, WorkspaceChangedError
 from guard.workspaces.survey import Survey, mounts_in, occupants_of, survey
 from guard.workspaces.trash import rebuilt_folders
 from guard.workspaces.trunk import Trunk, trunk_of
 from guard.workspaces.work import work_left_in
 
 
-class Verdict(NamedTuple):
+class SweepVerdict(NamedTuple):
+    """Whether one workspace goes, and what became of it."""
+
     survey: Survey
     kept_because: str = ""
     removed: bool = False
@@ -44,6 +46,8 @@ class Verdict(NamedTuple):
 
 
 class _Judge:
+    """Looks for a reason to keep each workspace of one repository."""
+
     def __init__(self, store: Store, repo: Repo, *, min_age: float, pushed: bool) -> None:
         self._repo, self._min_age, self._pushed = repo, min_age, pushed
         self._dependents = Dependents(store, repo)
@@ -52,18 +56,18 @@ class _Judge:
         findings = inspect(store, baseline).findings if baseline else []
         self._doubts_ignores = any(f.path == "info/exclude" or f.key == "core.excludesfile" for f in findings)
 
-    def judge(self, workspace: Workspace, trunk: Trunk, occupants: list[str]) -> Verdict:
+    def judge(self, workspace: Workspace, trunk: Trunk, occupants: list[str]) -> SweepVerdict:
         found = survey(workspace, trunk, occupants)
         try:
             if reason := self._reason_to_keep(found, trunk):
-                return Verdict(found, reason)
+                return SweepVerdict(found, reason)
             if not (found.work and found.tree):
-                return Verdict(found)
-            return Verdict(
+                return SweepVerdict(found)
+            return SweepVerdict(
                 found, deleted=tuple(rebuilt_folders(workspace.path, found.work.ignored, found.tree.repositories))
             )
         except (GuardError, OSError) as error:
-            return Verdict(found, f"it cannot be checked: {_describe(error)}")
+            return SweepVerdict(found, f"it cannot be checked: {_describe(error)}")
 
     def _reason_to_keep(self, found: Survey, trunk: Trunk) -> str:
         workspace = found.workspace
@@ -135,14 +139,14 @@ def _private_ignores(git_dir: str) -> set[object]:
     return {*chain(*patterns), *by_key(read_config(f"{git_dir}/config")).get("core.excludesfile", ())}
 
 
-def _carry_out(store: Store, repo: Repo, verdict: Verdict, trunk: Trunk) -> Verdict:
+def _carry_out(store: Store, repo: Repo, verdict: SweepVerdict, trunk: Trunk) -> SweepVerdict:
     found = verdict.survey
     try:
         trash = Removal(store, repo).remove(found, trunk)
-    except ChangedError:
-        return Verdict(found, "it changed while it was being swept")
+    except WorkspaceChangedError:
+        return SweepVerdict(found, "it changed while it was being swept")
     except (GuardError, OSError) as error:
-        return Verdict(found, f"it could not be removed: {_describe(error)}", failed=True)
+        return SweepVerdict(found, f"it could not be removed: {_describe(error)}", failed=True)
     if store.keys.exist():
         detail = f"swept the workspace {found.workspace.path} ({found.state})"
         detail += f"; it is in {trash}" if trash else ""
@@ -150,7 +154,7 @@ def _carry_out(store: Store, repo: Repo, verdict: Verdict, trunk: Trunk) -> Verd
     return verdict._replace(removed=True, trash=trash)
 
 
-def sweep(store: Store, repo: Repo, *, min_age: float, pushed: bool, remove: bool) -> list[Verdict]:
+def sweep(store: Store, repo: Repo, *, min_age: float, pushed: bool, remove: bool) -> list[SweepVerdict]:
     verdicts = []
     with workspace_lock(store, repo, "sweep") if remove else nullcontext():
         if remove:

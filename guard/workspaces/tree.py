@@ -15,6 +15,8 @@ _MAX_DEPTH = 200
 
 
 class Tree(NamedTuple):
+    """The size and the latest change of a folder."""
+
     size: int  # bytes on disk
     changed: float  # when something outside a git directory was last written
     stamp: int  # differs after any such write

@@ -11,6 +11,8 @@ _USUAL_NAMES = ("main", "master", "trunk", "develop")
 
 
 class Trunk(NamedTuple):
+    """The default branch, under each name that it has."""
+
     refs: Refs  # all of the repository's
     remote: str  # empty if it has none
     branch: str

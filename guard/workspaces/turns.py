@@ -9,8 +9,8 @@ from guard.core.shell import quote
 from guard.core.snapshot import Repo
 from guard.git import locate
 from guard.protection.approval import agent_calling
-from guard.protection.workspace_records import Records, new_token, put_token
 from guard.store.store import Store
+from guard.store.workspace_records import Records, new_token, put_token
 from guard.workspaces.commits import commits_of, progress_of
 from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
 from guard.workspaces.runs import Run, Runs

@@ -1,7 +1,7 @@
 """What people and agents are told about a workspace."""
 
 from guard.core.shell import quote
-from guard.protection.workspace_records import Record
+from guard.store.workspace_records import Record
 
 PRICES = {
     "reference": "This clone borrows the primary's objects: it survives gc there, but not a move or deletion.",

@@ -21,6 +21,8 @@ _OPERATIONS = {
 
 
 class Work(NamedTuple):
+    """What a workspace holds that is in no commit of the primary's."""
+
     unsaved: list[str]  # each in words
     ignored: list[str]  # relative paths; a folder's ends with a slash
     filtered: list[str]
@@ -47,6 +49,8 @@ def work_left_in(workspace: Workspace) -> list[str]:
 
 
 class _Search:
+    """One walk through a workspace and the repositories inside it."""
+
     def __init__(self, workspace: Workspace) -> None:
         self.work = Work([], [], [])
         self._workspace = workspace

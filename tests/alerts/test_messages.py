@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from guard.alerts import desktop
 from guard.alerts.chat import FORMATS, plain_text
-from guard.alerts.message import Origin, compose, merge
+from guard.alerts.message import Sender, compose, merge
 from guard.alerts.pace import Alert
 
-ORIGIN = Origin("laptop.example.com", "f" * 32)
+ORIGIN = Sender("laptop.example.com", "f" * 32)
 TRICKS = [
     "<!channel>", "<!here|here>", "<@U024BE7LH>", "<@&1>", "<#C1>", "@everyone", "x@here", "@all", "@bob", "_@bob",
     "<https://evil.example|click>", "[click](https://evil.example)", "![x](//evil.example)", "www.evil.example",

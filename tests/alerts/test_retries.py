@@ -1,4 +1,4 @@
-"""One lane against a real server and store, on a clock of the test's own."""
+"""One delivery against a real server and store, on a clock of the test's own."""
 
 import email.utils
 import time
@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from guard.alerts import lane as lanes
+from guard.alerts import delivery as deliveries
 from guard.alerts import outbox
-from guard.alerts.lane import Lane
-from guard.protection.first_use import approve_settings, start_store
+from guard.alerts.delivery import Delivery
+from guard.protection.accept_settings import approve_settings, start_store
 from guard.store.store import Store
 from guard.system.files import write_durably
 
@@ -23,14 +23,14 @@ class Bench:
 
     def restart(self):
         (subscription,) = outbox.subscriptions(self.store)
-        self.lane = Lane(self.store, subscription)
+        self.delivery = Delivery(self.store, subscription)
 
     def alert(self, detail="trouble"):
         return self.store.journal.append("store", detail=detail, alert=True)["id"]
 
     def next_wait(self):
         """Sends whatever is due."""
-        while (wait := self.lane.step()) == 0 and not self.lane.is_finished:
+        while (wait := self.delivery.step()) == 0 and not self.delivery.is_finished:
             pass
         return wait
 
@@ -49,7 +49,7 @@ def bench(serve, monkeypatch):
     clock = SimpleNamespace(
         time=lambda: time.time() + bench.skipped, monotonic=lambda: time.monotonic() + bench.skipped, sleep=time.sleep
     )
-    monkeypatch.setattr(lanes, "time", clock)
+    monkeypatch.setattr(deliveries, "time", clock)
     monkeypatch.setattr(outbox, "time", clock)
     return bench
 
@@ -146,7 +146,7 @@ def test_removed_destination_that_is_dead_is_forgotten_after_three_days(bench):
 def test_sender_without_a_watcher_gives_up_on_nothing(bench):
     bench.service.script.append((403, {}, b""))
     id_ = bench.alert()
-    bench.lane.run_once()
+    bench.delivery.run_once()
     assert len(bench.service.attempts) == 1
     bench.restart()
     bench.run_for(60)
@@ -157,5 +157,5 @@ def test_two_senders_tell_a_removed_destination_once(bench):
     approve_settings(bench.store, b"", lambda: bench.store.keys.approval_key(str), "accept --settings")
     (removed,) = outbox.subscriptions(bench.store)
     for _ in range(2):
-        Lane(bench.store, removed).run_once()
+        Delivery(bench.store, removed).run_once()
     assert len(bench.service.received) == 1

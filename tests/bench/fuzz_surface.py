@@ -3,7 +3,7 @@
     python tests/bench/fuzz_surface.py config -max_total_time=60
     python tests/bench/fuzz_surface.py pointers -max_total_time=60
 
-Further options go to libFuzzer. Keep what it finds as an example in tests/surface/.
+Further options go to libFuzzer. Keep what it finds as an example in tests/core/.
 """
 
 import functools

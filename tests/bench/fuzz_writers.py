@@ -8,12 +8,12 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["guard"]):
+    from guard.agents.hook import parse_call
+    from guard.attribution.matching import Arrival, Attribution
+    from guard.attribution.traces import parse_trace
     from guard.core.baseline import Baseline, Identity, Policy
     from guard.core.finding import Finding
     from guard.core.snapshot import Repo, Snapshot
-    from guard.integrations.agent_hook import parse_call
-    from guard.writers.attribution import Arrival, Attribution
-    from guard.writers.traces import parse_trace
 
 NAME = "20260101T000000.000000Z-H00000000-P00000001"
 EVENTS = [

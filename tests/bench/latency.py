@@ -30,12 +30,12 @@ def key_milliseconds(git_dir, n):
 
 def hook_ran(lab, n):
     """Moves a hook in and commits at once."""
-    witness = lab.top / f"ran-{n}"
-    hook, _ = move_hook_in(lab.git_dir, f": > {witness}")
+    helper = lab.top / f"ran-{n}"
+    hook, _ = move_hook_in(lab.git_dir, f": > {helper}")
     command = ["git", "commit", "-q", "--allow-empty", "-m", "race"]
     subprocess.run(command, cwd=lab.worktree, env=lab.env, stderr=subprocess.DEVNULL)
     seconds_until(lambda: not hook.exists())
-    return witness.exists()
+    return helper.exists()
 
 
 def sample(action, targets, rounds):

@@ -10,7 +10,7 @@ import pytest
 from installs import make_installation
 from lab import PATIENCE
 
-from guard.integrations.service import Launchd
+from guard.setup.service import Launchd
 
 UNITS = Path(__file__).parents[2] / "systemd"
 UNIT = ".config/systemd/user/dotgit-guard.service"
@@ -137,7 +137,7 @@ def test_systemd_accepts_the_units_as_shipped_and_as_installed(installed):
 
 
 def test_the_package_ships_the_same_units():
-    shipped = Path(__file__).parents[2] / "guard/integrations/units"
+    shipped = Path(__file__).parents[2] / "guard/setup/units"
     assert {p.name: p.read_text() for p in shipped.iterdir()} == {p.name: p.read_text() for p in UNITS.iterdir()}
 
 

@@ -9,8 +9,8 @@ import pytest
 from stores import PLANT_KEY, store_of
 
 from guard.core.settings import Settings
-from guard.protection.memory import load_open_findings, load_seen
-from guard.protection.pruning import prune
+from guard.store.open_findings import load_open_findings, load_seen
+from guard.store.pruning import prune
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from stores import PLANT_HOOK, PLANT_KEY, sql, store_of, undo
 
 from guard.cli.log import _show
 from guard.core.journal_shape import parse_entry
-from guard.protection.history import change_key
+from guard.store.incidents import change_key
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ from guard.core.errors import DamagedStoreError
 from guard.core.settings import Settings
 from guard.core.snapshot import Entry
 from guard.protection.inspection import baseline_at, inspect
-from guard.protection.memory import load_seen, save_seen
-from guard.protection.pruning import prune
 from guard.protection.restore import restore
+from guard.store.open_findings import load_seen, save_seen
+from guard.store.pruning import prune
 
 DAY = 86_400
 TINY = 0.001

@@ -1,0 +1,1 @@
+"""Coding agents' hooks: what guard says before and after a tool call."""

@@ -1,0 +1,206 @@
+"""Delivers one destination's alerts, in order and at least once. No delivery ever waits for another."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+
+from guard.alerts import outbox
+from guard.alerts.outbox import Subscription, Trouble, entries_after, last_sequence, sequence_at
+from guard.alerts.pace import Alert, Pace
+from guard.core.errors import GuardError, NotSentError
+from guard.core.journal_text import count
+from guard.store.journal import JournalEntry
+from guard.store.store import Store
+
+# The least time between two requests, from each service's rate limit.
+_GAP_SECONDS = {"slack": 1.0, "discord": 0.4, "teams": 0.25, "mattermost": 0.1}
+_LONGEST_BACKOFF_SECONDS = 60.0
+_LONGEST_RETRY_AFTER_SECONDS = 3600.0
+_PATIENCE_WITH_REMOVED_SECONDS = 3 * 86400
+_LONGEST_TURN_SECONDS = 400.0
+_MOST_WAITING = 5000
+_MOST_KEPT_WHOLE = 100
+# Entries that are no alerts are not worth a write each.
+_MOST_UNSAVED = 100
+
+_log = logging.getLogger(__name__)
+
+
+class Delivery:
+    """The delivery of one destination's alerts, with its retries and its place in the journal."""
+
+    def __init__(
+        self,
+        store: Store,
+        subscription: Subscription,
+        unjournalled: Callable[[], Sequence[JournalEntry]] = tuple,
+        on_lost_row: Callable[[], None] = lambda: None,
+        *,
+        is_best_effort: bool = False,
+    ) -> None:
+        """A best-effort delivery has no row in the outbox, never retries, and leaves out approvals."""
+        self.subscription = subscription
+        self.wakeup, self.stopping = threading.Event(), threading.Event()
+        self.is_finished = False
+        self._store, self._unjournalled, self._on_lost_row = store, unjournalled, on_lost_row
+        self._is_best_effort = is_best_effort
+        self._may_give_up = True
+        self._pace = Pace()
+        self._waiting: dict[str, Alert] = {}
+        self._taken_unjournalled: set[str] = set()
+        # Kept in memory once known, so that delivery goes on when the store does not.
+        self._read_through: int | None = None
+        self._read_time = subscription.since
+        self._saved = 0
+        self._trouble = Trouble()
+        self._failures = 0
+        self._next_request = 0.0
+
+    @property
+    def _lock_name(self) -> str:
+        return f"alerts-{self.subscription.target.id}"
+
+    def run(self) -> None:
+        """The watcher's way: until it stops, or a removed destination has been told everything."""
+        # A one-shot sender that is under way sees the watcher, and ends after its current message.
+        self._store.locks.is_held(self._lock_name, patience=self.subscription.target.destination.timeout + 5)
+        while not self.is_finished:
+            self.wakeup.clear()
+            is_last_round = self.stopping.is_set()
+            try:
+                wait = self.step()
+            except Exception:
+                _log.exception("alerts to %s met an internal error", self.subscription.target.label)
+                wait = _LONGEST_BACKOFF_SECONDS
+            if is_last_round and wait != 0:
+                return
+            # A storm must not make a waiting delivery read the journal at every revert.
+            pause = min(wait or 0, 1)
+            if not self.stopping.wait(pause):
+                self.wakeup.wait(None if wait is None else wait - pause)
+
+    def run_once(self) -> None:
+        """Without a watcher: until the first failure."""
+        # This process has its caller's environment, where a sandbox's proxy may refuse everything.
+        self._may_give_up = False
+        with suppress(GuardError, OSError), ExitStack() as turn:
+            # One sender at work and one waiting will do, however many commands start one.
+            with self._store.locks.hold(f"{self._lock_name}-next", patience=0):
+                turn.enter_context(self._store.locks.hold(self._lock_name, patience=_LONGEST_TURN_SECONDS))
+            while not (self.is_finished or self._failures or self._store.watcher_is_running()):
+                wait = self.step()
+                if wait is None or wait > _LONGEST_BACKOFF_SECONDS:
+                    return
+                time.sleep(0 if self._failures else min(wait, 0.1))
+
+    def step(self) -> float | None:
+        """Sends at most one message. Returns the seconds until the next step, or None if nothing waits."""
+        is_read = self._read()
+        now, alerts = time.monotonic(), list(self._waiting.values())
+        if self.subscription.last is not None and self._is_owed_nothing(is_read):
+            self.is_finished = True
+            with suppress(GuardError, OSError):
+                outbox.forget_removed(self._store, self.subscription.target)
+            return 0
+        if not alerts:
+            if self._delivered() - self._saved > _MOST_UNSAVED:
+                self._save()
+            return None if is_read else _LONGEST_BACKOFF_SECONDS
+        wait, is_storm = self._pace.plan(alerts, now)
+        wait = max(wait, self._next_request - now)
+        if wait <= 0:
+            self._send(alerts if is_storm else alerts[:1], is_storm=is_storm)
+        return max(wait, 0)
+
+    def _is_owed_nothing(self, is_read: bool) -> bool:
+        failing_for = time.time() - (self._trouble.failing_since or time.time())
+        return (is_read and not self._waiting) or failing_for > _PATIENCE_WITH_REMOVED_SECONDS
+
+    def _read(self) -> bool:
+        """False if the journal cannot be read."""
+        is_read = False
+        # First, so that an entry on its way into the journal is met in one place or the other.
+        drafts = self._unjournalled()
+        with suppress(GuardError, OSError):
+            self._read_journal()
+            is_read = True
+        for draft in drafts:
+            if draft["id"] not in self._taken_unjournalled and len(self._waiting) < _MOST_WAITING:
+                self._taken_unjournalled.add(draft["id"])
+                if draft["id"] not in self._waiting:
+                    self._take(draft)
+        return is_read
+
+    def _read_journal(self) -> None:
+        if self._read_through is None:
+            self._saved, self._trouble, _ = outbox.progress_of(self._store, self.subscription)
+            self._read_through = self._saved
+            asked = min(self._trouble.not_before - time.time(), _LONGEST_RETRY_AFTER_SECONDS)
+            self._next_request = max(self._next_request, time.monotonic() + asked)
+        with self._store.journal.database() as database:
+            if last_sequence(database) < self._read_through:  # it was cut short, or begun afresh
+                self._read_through = sequence_at(database, self._read_time)
+        last = self.subscription.last
+        for entry in entries_after(self._store, self._read_through):
+            if len(self._waiting) >= _MOST_WAITING or (last is not None and entry["sequence"] > last):
+                return
+            if entry["id"] in self._waiting or entry["id"] not in self._taken_unjournalled:
+                self._take(entry)
+            self._read_through, self._read_time = entry["sequence"], entry["time"]
+
+    def _take(self, entry: JournalEntry) -> None:
+        is_noise = self._is_best_effort and entry["kind"] == "approval"
+        if entry.get("alert") and not is_noise and self.subscription.target.wants(entry):
+            alert = Alert.of(entry)
+            if len(self._waiting) >= _MOST_KEPT_WHOLE and "findings" in entry:
+                alert = alert._replace(entry={**entry, "findings": entry["findings"][:1], "diff": []}, is_abridged=True)
+            self._waiting[entry["id"]] = alert
+
+    def _send(self, alerts: list[Alert], *, is_storm: bool) -> None:
+        from guard.alerts.senders import send  # not before the first alert
+
+        target, dropped, before = self.subscription.target, 0, self._trouble
+        try:
+            send(self._store, target.destination, alerts)
+        except NotSentError as error:
+            if not self._is_best_effort and not (error.is_final and self._may_give_up):
+                self._retry_later(error)
+                return
+            _log.error("gave up on %s to %s: %s", count(len(alerts), "alert"), target.label, error.cause)
+            dropped, self._trouble = len(alerts), Trouble(error.cause)
+        else:
+            if before.failing_since:
+                _log.info("alerts to %s get through again", target.label)
+                self._trouble = Trouble()
+        self._failures = 0
+        self._next_request = time.monotonic() + _GAP_SECONDS.get(target.destination.type, 0)
+        self._pace.note_sent(alerts, time.monotonic(), is_storm=is_storm)
+        for alert in alerts:
+            del self._waiting[alert.entry["id"]]
+        self._save(dropped)
+
+    def _retry_later(self, error: NotSentError) -> None:
+        backoff = min(2.0 ** min(self._failures, 10), _LONGEST_BACKOFF_SECONDS) * random.uniform(0.8, 1)
+        asked = min(error.retry_after, _LONGEST_RETRY_AFTER_SECONDS)
+        self._failures += 1
+        self._next_request = time.monotonic() + max(asked, backoff)
+        trouble = Trouble(error.cause, self._trouble.failing_since or time.time(), asked and time.time() + asked)
+        if self._failures == 1 or trouble.cause != self._trouble.cause:
+            _log.warning("alerts to %s will be tried again: %s", self.subscription.target.label, error.cause)
+        if trouble != self._trouble:
+            self._trouble = trouble
+            self._save()
+
+    def _delivered(self) -> int:
+        unsent = (alert.entry["sequence"] - 1 for alert in self._waiting.values() if "sequence" in alert.entry)
+        return min([self._read_through or 0, *unsent])
+
+    def _save(self, dropped: int = 0) -> None:
+        self._saved = self._delivered()
+        if self._read_through is not None and not self._is_best_effort:
+            with suppress(GuardError, OSError):
+                if not outbox.save_progress(self._store, self.subscription.target, self._saved, self._trouble, dropped):
+                    self._on_lost_row()

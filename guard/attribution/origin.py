@@ -1,0 +1,91 @@
+"""Places a process: in a linked worktree, under an agent, with the owner, or nowhere that guard can tell."""
+
+import os
+from collections.abc import Sequence
+
+from guard.attribution.git_commands import CommandLine
+from guard.attribution.process import Process, may_run_under_agent
+from guard.attribution.traces import Trace
+from guard.core.agents import agent_of
+from guard.core.baseline import Baseline
+from guard.core.redact import escape, safe_argv
+from guard.core.snapshot import Snapshot, is_within
+from guard.core.writer import Confidence, Origin, Writer
+from guard.git import locate
+
+_LEAK = (
+    "It inherited GIT_DIR from a hook in that worktree, so it changed this repository and not its own. "
+    "Before running tests from a hook: unset $(git rev-parse --local-env-vars)"
+)
+_SHOWN_ARGUMENTS = 30
+_SHOWN_LENGTH = 300
+
+
+class Origins:
+    """Turns a process into a writer, for one repository."""
+
+    def __init__(self, baseline: Baseline, snapshot: Snapshot, agent_processes: Sequence[str] | None) -> None:
+        self._baseline, self._snapshot, self._agent_processes = baseline, snapshot, agent_processes
+        self._repo = baseline.repo
+
+    def writer(self, process: Process, confidence: Confidence, *, called_from: str | None = None) -> Writer:
+        """`called_from` is the caller's folder where the process was sent elsewhere, as by `git -C`."""
+        agent = agent_of(process.variables, process.names, self._agent_processes)
+        folder = process.folder if called_from is None else called_from
+        by_git_dir = self._worktree_of_git_dir(process.variables.get("GIT_DIR", ""))
+        has_leaked = bool(by_git_dir) and called_from is None and self._worktree_holding(folder) != by_git_dir
+        # PWD stays behind when a test or a tool starts a child in another folder.
+        places = (folder, process.folder, _real(process.variables.get("PWD", "")))
+        worktree = by_git_dir if has_leaked else next(filter(None, map(self._worktree_holding, places)), by_git_dir)
+
+        origin: Origin = "worktree" if worktree else "unknown"
+        is_owners_worktree = worktree in self._baseline.policy.owner_worktrees and not has_leaked
+        if agent and (not worktree or is_owners_worktree):
+            origin = "agent"
+        elif is_owners_worktree or (not worktree and self._is_in_primary(folder)):
+            origin = "owner" if process.is_whole and confidence != "possible" else "unknown"
+        argv = tuple(word[:_SHOWN_LENGTH] for word in safe_argv(process.argv[:_SHOWN_ARGUMENTS]))
+        shown = escape(worktree) or None
+        return Writer(origin, confidence, process.pid, argv, shown, agent and agent.name, _LEAK if has_leaked else None)
+
+    def writer_of_trace(self, trace: Trace, line: CommandLine) -> Writer:
+        writer = self._by_folders(trace, line)
+        is_in_doubt = writer.origin == "owner" and may_run_under_agent(trace.process.names, self._agent_processes)
+        return writer._replace(origin="unknown") if is_in_doubt else writer
+
+    def _by_folders(self, trace: Trace, line: CommandLine) -> Writer:
+        process, pwd = trace.process, _real(trace.process.variables.get("PWD", ""))
+        if not line.goes_to and not line.git_dir:
+            return self.writer(process._replace(folder=process.folder or pwd), "reported")
+        # With -C into a test's own folder, it is still an inherited GIT_DIR that chose the repository.
+        by_git_dir = "" if line.git_dir else self._worktree_of_git_dir(process.variables.get("GIT_DIR", ""))
+        has_leaked = by_git_dir and self._worktree_holding(process.folder) != by_git_dir
+        return self.writer(process, "reported", called_from=None if has_leaked else pwd)
+
+    def _worktree_holding(self, folder: str) -> str:
+        """The linked worktree, of any repository, that a folder lies in."""
+        if not folder:
+            return ""
+        worktree = self._snapshot.worktree_holding(folder)
+        # Git's own files know of one that is newer than the snapshot.
+        found = locate.locate(folder)
+        if found and found.linked and len(found.checkout) > len(worktree):
+            return found.checkout
+        holds_primary = is_within(folder, self._repo.primary) and len(worktree) < len(self._repo.primary)
+        return "" if holds_primary else worktree
+
+    def _worktree_of_git_dir(self, git_dir: str) -> str:
+        if not os.path.isabs(git_dir) or os.path.basename(os.path.dirname(git_dir := _real(git_dir))) != "worktrees":
+            return ""
+        return locate.named_checkout(git_dir, locate.pointer_text(f"{git_dir}/gitdir"))
+
+    def _is_in_primary(self, folder: str) -> bool:
+        # A folder that has gone may have been a worktree inside the primary.
+        found = locate.locate(folder) if os.path.isdir(folder) else None
+        if self._repo.is_user:
+            return bool(found) or (os.path.isdir(folder) and is_within(folder, self._repo.primary))
+        return found is not None and found.repo.git_dir == self._repo.git_dir and not found.linked
+
+
+def _real(path: str) -> str:
+    return os.path.realpath(path) if os.path.isabs(path) else ""

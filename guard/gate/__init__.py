@@ -1,0 +1,1 @@
+"""The check before commits and pushes: its script, its place among hooks, and what it says."""

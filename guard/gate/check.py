@@ -1,0 +1,64 @@
+"""What git runs before a commit or a push. It is on every commit's path, so it imports little."""
+
+import os
+import sys
+
+from guard.core.baseline import Baseline
+from guard.core.errors import GuardError, NotProtectedError
+from guard.core.gate import REFUSED_STATUS
+from guard.core.reach import Operation
+from guard.core.redact import escape, safe_text
+from guard.core.shell import quote
+from guard.core.snapshot import Repo
+from guard.gate.calling_git import change_met_by_git
+from guard.protection.inspection import user_baseline
+from guard.protection.verify import verify
+from guard.store.folders import Folders
+from guard.store.store import Store
+
+
+def _baselines(store: Store, git_dir: str) -> list[Baseline]:
+    repo = Repo(os.path.realpath(git_dir))
+    baseline = store.baseline(repo.id)
+    if baseline is None:
+        where = repo.git_dir.removesuffix("/.git")
+        raise NotProtectedError(
+            f"{escape(where)} has guard's gate but is not protected: it was copied, moved, or mounted elsewhere.",
+            f"Run `guard protect {quote(where)}`, or take the gate out with `guard unprotect {quote(where)}`. "
+            "An agent should stop here, and ask the user.",
+        )
+    return [baseline, *filter(None, [user_baseline(store)])]
+
+
+def _passes(store: Store, git_dir: str, operation: Operation, *, only_warns: bool) -> bool:
+    baselines = _baselines(store, git_dir)
+    inspections = [verify(store, baseline) for baseline in baselines]
+    checkout = os.getcwd()  # git runs its hooks at the top of the working tree
+    if any(inspection.findings for inspection in inspections):
+        from guard.gate.dialogue import settle_findings  # a clean check stays light
+
+        if not settle_findings(store, inspections, operation, only_warns=only_warns):
+            return False
+    for baseline in baselines:
+        if span := change_met_by_git(store, baseline.repo, operation, checkout):
+            what = "may have skipped or run a hook" if span.is_hook else "read config"
+            raise GuardError(
+                f"This git command {what} that guard has since reverted.",
+                "Run the same command again, or with --continue if it stopped half way. See why with: guard log -n 1",
+            )
+    return True
+
+
+def main(git_dir: str, data: str, state: str, key: str, mode: str, event: str) -> int:
+    action: Operation = "push" if event == "pre-push" else "commit"
+    only_warns = mode == "warn"
+    try:
+        if _passes(Store(Folders(data, state), pinned=key), git_dir, action, only_warns=only_warns):
+            return 0
+    except KeyboardInterrupt:
+        return REFUSED_STATUS
+    except Exception as error:
+        known = error if isinstance(error, GuardError) else GuardError(safe_text(f"{error!r}."), "Run: guard doctor")
+        verdict = "guard:" if only_warns else f"guard: {action} refused."
+        print(f"{verdict} {known.cause}\n{known.fix}".rstrip(), file=sys.stderr)
+    return 0 if only_warns else REFUSED_STATUS

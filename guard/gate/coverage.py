@@ -1,0 +1,98 @@
+"""Whether git will really call the gate, checkout by checkout."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from guard.core.baseline import Baseline
+from guard.core.config import by_key, truth
+from guard.core.errors import GuardError
+from guard.core.gate import GATE_EVENTS, GATE_SCRIPT, LEGACY_MANAGERS, REWRITING_MANAGERS, config_items, has_call
+from guard.core.hooks import manager_of
+from guard.core.redact import escape, safe_text
+from guard.core.shell import quote
+from guard.core.snapshot import SMALL_FILE_BYTES, Repo, Snapshot
+from guard.gate.install import git_has_config_hooks, trusts_key_of
+from guard.gate.script import setting_in
+from guard.git.effective import HookSettings, hook_settings
+from guard.store.store import Store
+from guard.system.files import read_or_empty
+
+_NEWER_GIT = "With git 2.54 or later the gate needs no hook file: upgrade, then run: guard protect"
+
+
+class Checkout(NamedTuple):
+    """A working tree, and the hook settings that hold in it."""
+
+    path: str
+    hooks: HookSettings
+
+
+def checkouts_of(repo: Repo, snapshot: Snapshot) -> Iterator[Checkout]:
+    yield Checkout(repo.path, hook_settings(repo, repo.primary, repo.git_dir))
+    for scope, tree in sorted(snapshot.worktrees.items()):
+        if tree.root and scope.count("/") == 2:  # not a submodule's
+            yield Checkout(tree.root, hook_settings(repo, tree.root, repo.absolute(scope)))
+
+
+def why_gate_does_not_run(repo: Repo, checkout: Checkout) -> GuardError | None:
+    hooks = checkout.hooks
+    missed = [event for event in GATE_EVENTS if not _is_called(hooks, event)]
+    if not missed:
+        return None
+    protect = f"guard protect {quote(repo.path)}"
+    is_in_config = any(key in hooks.keys for key, _ in config_items())
+    if is_in_config and not git_has_config_hooks():
+        why, fix = "it is set in config, which this git ignores", f"Put it into hook files with: {protect}"
+    elif is_in_config or _is_switched_off(hooks, missed[0]):
+        why, fix = "config switches it off", "See how with: git config --show-origin --get-regexp ^hook"
+    elif manager_of(_runnable_text(f"{hooks.folder}/{missed[0]}")) in REWRITING_MANAGERS and (
+        checkout.path == repo.path or not hooks.is_chosen
+    ):
+        why, fix = "its hook manager wrote its hooks again", f"Put it back with: guard restore {quote(repo.path)}"
+    elif hooks.is_chosen or os.path.islink(hooks.folder):
+        why = f"git takes its hooks from {safe_text(os.path.realpath(hooks.folder))}, which guard does not edit"
+        fix = f"Run: {protect}" if git_has_config_hooks() else _NEWER_GIT
+    else:
+        why, fix = f"hooks/{missed[0]} does not call it", f"Run: guard restore {quote(repo.path)} && {protect}"
+    return GuardError(f"The gate does not run in {escape(checkout.path)}: {why}.", fix)
+
+
+def why_gate_cannot_check(store: Store, baseline: Baseline) -> GuardError | None:
+    entry = baseline.snapshot.entries.get(GATE_SCRIPT)
+    script = store.contents.read(entry.digest) if entry and entry.kind == "file" else b""
+    gate, python = f"The gate of {escape(baseline.repo.path)}", setting_in(script, "python")
+    if script and not os.access(python, os.X_OK):
+        return GuardError(f"{gate} calls {escape(python)}, which is gone.", "Run: guard install")
+    if script and not trusts_key_of(store, script):
+        return GuardError(f"{gate} has an old key, and refuses everything.", "Run: guard install")
+    return None
+
+
+def gate_gaps(repo: Repo, snapshot: Snapshot) -> list[GuardError]:
+    try:
+        return list(filter(None, (why_gate_does_not_run(repo, checkout) for checkout in checkouts_of(repo, snapshot))))
+    except GuardError as error:
+        cause = f"Cannot tell whether the gate runs in {escape(repo.path)}. {error.cause}"
+        return [GuardError(cause, f"Run: guard verify {quote(repo.path)}")]
+
+
+def _is_switched_off(hooks: HookSettings, name: str) -> bool:
+    return git_has_config_hooks() and truth(hooks.keys.get(f"hook.{name}.enabled", ("true",))[-1]) is False
+
+
+def _is_called(hooks: HookSettings, event: str) -> bool:
+    if _is_switched_off(hooks, event):
+        return False
+    own = {key: values for key, values in by_key(config_items()).items() if key.startswith(f"hook.guard-{event}.")}
+    is_configured = all(hooks.keys.get(key, ())[-1:] == values for key, values in own.items())
+    if is_configured and git_has_config_hooks() and not _is_switched_off(hooks, f"guard-{event}"):
+        return True
+    text = _runnable_text(f"{hooks.folder}/{event}")
+    if manager_of(text) in LEGACY_MANAGERS:
+        text = _runnable_text(f"{hooks.folder}/{event}.legacy")
+    return has_call(text, event)
+
+
+def _runnable_text(path: str) -> bytes:
+    return read_or_empty(path, SMALL_FILE_BYTES * 2, follow=True) if os.access(path, os.X_OK) else b""

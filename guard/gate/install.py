@@ -1,0 +1,104 @@
+"""Keeps a baseline's gate in step with its policy, as part of whatever is being approved."""
+
+import os
+import sys
+from contextlib import suppress
+from functools import cache, partial
+
+from guard.core.baseline import Baseline
+from guard.core.errors import GuardError, RefusedError
+from guard.core.gate import FIRST_GIT_WITH_CONFIG_HOOKS, GATE_SCRIPT
+from guard.core.redact import escape
+from guard.core.snapshot import SMALL_FILE_BYTES, Repo
+from guard.gate.placement import is_in_config, with_gate, with_lost_calls, without_gate
+from guard.gate.script import script_for, setting_in
+from guard.git import run
+from guard.protection.inspection import Inspection
+from guard.protection.proposal import Proposal, propose, with_edit
+from guard.protection.revert import keep_contents, write_plan
+from guard.protection.selection import select_all
+from guard.store.store import Store
+from guard.system.files import read_or_empty
+from guard.system.interpreter import interpreter_folders
+
+
+@cache
+def git_has_config_hooks() -> bool:
+    return run.version() >= FIRST_GIT_WITH_CONFIG_HOOKS
+
+
+def script_on_disk(repo: Repo) -> bytes:
+    return b"" if repo.is_user else read_or_empty(repo.absolute(GATE_SCRIPT), SMALL_FILE_BYTES)
+
+
+def has_foreign_gate(store: Store, repo: Repo) -> bool:
+    """Of an unprotected repository. Only the gate in a copy of one of this store's repositories is nobody's."""
+    script = script_on_disk(repo)
+    is_copied = setting_in(script, "data") == store.folders.data and repo.id.encode() not in script
+    return bool(script) and not (is_copied and trusts_key_of(store, script))
+
+
+def trusts_key_of(store: Store, script: bytes) -> bool:
+    with suppress(GuardError):
+        return store.keys.keyring().descends_from(setting_in(script, "key"))
+    return False
+
+
+def require_interpreter_outside(candidate: Baseline) -> None:
+    worktree = next(filter(None, map(candidate.snapshot.worktree_holding, interpreter_folders())), "")
+    if worktree and candidate.policy.gate != "off":
+        raise RefusedError(
+            f"The gate would call {escape(sys.executable)}, which goes when the worktree {escape(worktree)} does.",
+            "Install guard outside any linked worktree, for instance with pipx, or add --no-gate.",
+        )
+
+
+def with_new_gate(store: Store, proposal: Proposal) -> Proposal:
+    """For this guard and this git."""
+    candidate = proposal.candidate
+    if candidate.repo.is_user:
+        return proposal
+    if candidate.policy.gate == "off":
+        return with_edit(store, proposal, without_gate)
+    script = script_for(store, candidate)
+    return with_edit(store, proposal, partial(with_gate, script=script, in_config=git_has_config_hooks()))
+
+
+def with_same_gate(store: Store, proposal: Proposal, script: bytes | None = None) -> Proposal:
+    """Puts back the gate that was approved, wherever the change to be approved has displaced it."""
+    baseline = store.baseline(proposal.candidate.repo.id)
+    if baseline is None or GATE_SCRIPT not in baseline.snapshot.entries:
+        return proposal
+    script = script or proposal.facts.content(baseline.snapshot.entries[GATE_SCRIPT])
+    in_config = is_in_config(baseline.snapshot, proposal.facts)
+    return with_edit(store, proposal, partial(with_gate, script=script, in_config=in_config))
+
+
+def propose_repointing(store: Store) -> tuple[list[Proposal], list[GuardError]]:
+    """For every gate that names another interpreter or key. It approves no finding."""
+
+    def repointed(baseline: Baseline) -> Proposal | None:
+        entry = baseline.snapshot.entries.get(GATE_SCRIPT)
+        if entry and entry != entry.holding(script := script_for(store, baseline)):
+            return with_same_gate(store, propose(store, baseline, lambda finding: False), script)
+        return None
+
+    proposals, errors = select_all(store).apply(repointed)
+    return [proposal for proposal in proposals if proposal], errors
+
+
+def mend_gate(store: Store, inspection: Inspection) -> bool:
+    """Whether a line that a hook manager had dropped was put back. A file with a finding is left as it is."""
+    found = {finding.path for finding in inspection.findings}
+    plan = {p: e for p, e in with_lost_calls(inspection.snapshot, inspection.facts).items() if p not in found}
+    if not plan or inspection.baseline.policy.gate == "off":
+        return False
+    # If the store is busy or read-only, the next look tries again.
+    with suppress(GuardError, OSError), store.locks.hold(inspection.baseline.repo.id, patience=0):
+        unkept = keep_contents(store, inspection, inspection.snapshot, plan)
+        return len(write_plan(store, inspection, plan, unkept).failed) < len(plan)
+    return False
+
+
+def has_gate_on_disk(repo: Repo) -> bool:
+    return not repo.is_user and os.path.lexists(repo.absolute(GATE_SCRIPT))

@@ -1,0 +1,89 @@
+"""The script that every call of the gate goes through. What it says when guard is gone needs no Python."""
+
+import os
+import shlex
+import sys
+
+from guard.core.baseline import Baseline
+from guard.core.gate import REFUSED_STATUS
+from guard.core.redact import escape
+from guard.core.shell import quote
+from guard.store.store import Store
+from guard.system.interpreter import python_command
+
+_SCRIPT = """\
+#!/bin/sh
+# guard's check before commits and pushes. `guard unprotect` removes it.
+python={python}
+data={data}
+state={state}
+key={key}
+mode={mode}
+
+give_up() {{
+    printf 'guard: %s\\n' "$1" >&2
+    [ "$mode" = warn ] && exit 0
+    printf '%s\\n' "$2" "An agent should stop here, and ask the user." >&2
+    exit 1
+}}
+# A sandbox gives each git the same pid, and a hook manager may stand between git and this script.
+calling_git() {{
+    pid=$1
+    for _ in 1 2 3 4; do
+        [ -r "/proc/$pid/stat" ] && read -r stat <"/proc/$pid/stat" || break
+        set -- "$1" ${{stat##*) }}
+        case $stat in *" (git) "*) echo "$pid ${{21}}"; return ;; esac
+        pid=$3
+    done
+    echo "$1"
+}}
+
+# One git process that makes a series of commits is checked at the first.
+stamp=
+if [ "$1" != pre-push ]; then
+    git_dir=$(git rev-parse --git-dir)
+    for series in sequencer rebase-apply rebase-merge; do
+        [ -d "$git_dir/$series" ] && stamp=$git_dir/$series/guard-verified
+    done
+    [ -n "$stamp" ] && process=$(calling_git "$2")
+    [ -f "$stamp" ] && IFS= read -r verified <"$stamp" && [ "$verified" = "$process" ] && exit 0
+fi
+
+reinstall="Install guard again, then run: guard install"
+[ -x "$python" ] || give_up {no_python} "$reinstall"
+[ -f "$data/baselines/{repo_id}.json" ] || give_up {no_baseline} {protect}
+"$python" {arguments} "${{0%/*}}" "$data" "$state" "$key" "$mode" "$1"
+case $? in
+    0) [ -z "$stamp" ] || echo "$process" 2>/dev/null >"$stamp"; exit 0 ;;
+    {refused}) exit 1 ;;
+    *) give_up {no_guard} "$reinstall" ;;
+esac
+"""
+
+
+def script_for(store: Store, baseline: Baseline) -> bytes:
+    python, data = escape(sys.executable), escape(store.folders.data)
+    words = {
+        "python": sys.executable,
+        "data": store.folders.data,
+        "state": store.folders.state,
+        "key": store.keys.keyring().current.fingerprint if store.keys.exist() else "",
+        "mode": baseline.policy.gate,
+        "no_python": f"cannot check this repository, because {python} is gone.",
+        "no_guard": f"cannot check this repository, because guard does not start with {python}.",
+        "no_baseline": f"cannot check this repository, because its baseline is not in {data}.",
+        "protect": f"Review it and sign it afresh with: guard protect {quote(baseline.repo.path)}",
+    }
+    quoted = {name: shlex.quote(word) for name, word in words.items()}
+    arguments = shlex.join(python_command("guard.gate")[1:])
+    return os.fsencode(_SCRIPT.format(**quoted, arguments=arguments, repo_id=baseline.repo.id, refused=REFUSED_STATUS))
+
+
+def setting_in(script: bytes, name: str) -> str:
+    """One of the values at the script's top, or "" if it is not as guard wrote it."""
+    words = shlex.shlex(os.fsdecode(script), posix=True)
+    words.whitespace_split = True
+    try:
+        return next((word.partition("=")[2] for word in words if word.startswith(name + "=")), "")
+    except ValueError:
+        return ""

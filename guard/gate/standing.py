@@ -1,0 +1,68 @@
+"""Which findings stop a commit, who wrote them, and whether an agent can clear them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from guard.alerts.outbox import send_soon
+from guard.core.agents import Agent
+from guard.core.decision import Asker
+from guard.core.errors import GuardError
+from guard.core.finding import Finding, worst
+from guard.core.redact import escape
+from guard.core.snapshot import digest_of
+from guard.core.writer import Writer
+from guard.protection.inspection import Inspection
+from guard.protection.verdicts import await_verdicts, decisions_on
+from guard.store.open_findings import load_open_findings
+from guard.store.store import Store
+
+_LISTED_FINDINGS = 20
+
+
+class Standing(NamedTuple):
+    """The findings of a repository and of the global config, once the watcher has had its say."""
+
+    inspections: list[Inspection]
+    blocking: list[Finding]
+    passing: list[Finding]
+    writers: dict[str, Writer]  # by fingerprint
+
+    def agent_can_restore(self, finding: Finding) -> bool:
+        return finding.revertible and self.writers[finding.fingerprint].is_worktree_or_agent
+
+
+def standing_of(store: Store, inspections: Sequence[Inspection], asker: Asker | None = None) -> Standing:
+    """Without an asker, it is for a commit or a push in the primary."""
+    asker = asker or Asker("check", operations=("commit", "push"), checkout=inspections[0].baseline.repo.primary)
+    standing = Standing([], [], [], {})
+    for inspection in inspections:
+        inspection = await_verdicts(store, inspection, lambda finding: finding.severity != "low")
+        standing.inspections.append(inspection)
+        for decision in decisions_on(store, inspection, asker) if inspection.findings else ():
+            (standing.blocking if decision.stops else standing.passing).append(decision.finding)
+            standing.writers[decision.finding.fingerprint] = decision.writer
+    return standing
+
+
+def report_blocked_agents(store: Store, standing: Standing, agent: Agent) -> bool:
+    """One alert, however many agents meet the same findings. Returns whether it is on record."""
+    baseline, findings = standing.inspections[0].baseline, standing.blocking
+    known = {f: o for i in standing.inspections for f, o in load_open_findings(store, i.baseline.repo).items()}
+    names = sorted(f.fingerprint + (known[f.fingerprint].incident if f.fingerprint in known else "") for f in findings)
+    entry = {
+        "kind": "gate",
+        "id": digest_of(" ".join((baseline.digest, *names)).encode())[:10],  # the journal takes an id once
+        "repo": escape(baseline.repo.path),
+        "detail": f"commits are blocked until a person decides, and an agent ({agent.name}) is waiting",
+        "findings": [finding.to_json() for finding in findings[:_LISTED_FINDINGS]],
+        "finding_count": len(findings),
+        "severity": worst(finding.severity for finding in findings),
+        "fix": "In the repository, keep the change with `guard accept` or undo it with `guard restore`.",
+        "alert": True,
+    }
+    with suppress(GuardError, OSError):
+        store.journal.append_all([entry])
+        send_soon(store)
+        return True
+    return False

@@ -1,0 +1,1 @@
+"""What `guard status` and `guard doctor` report."""

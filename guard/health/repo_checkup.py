@@ -1,0 +1,171 @@
+"""What `guard doctor` checks in one repository and each of its worktrees."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+from guard.core.baseline import Baseline
+from guard.core.config import Item, truth
+from guard.core.errors import GuardError
+from guard.core.facts import config_of
+from guard.core.gate import CHAINED_HOOKS
+from guard.core.hooks import HOOK_NAMES, manager_of
+from guard.core.journal_text import count
+from guard.core.redact import escape, safe_text
+from guard.core.shell import quote
+from guard.core.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry
+from guard.gate.coverage import Checkout, checkouts_of, why_gate_cannot_check, why_gate_does_not_run
+from guard.git.lfs import has_lfs_objects
+from guard.protection.inspection import inspect_settled
+from guard.store.store import Store
+from guard.system.files import names_in, open_regular, read_or_empty, stamp_of
+
+_STALE_LOCK_SECONDS = 2
+# A password, or a user name that looks like a token: long, with a digit, and not the name of an organisation.
+_URL_WITH_SECRET = r"://[^/\s:@]*:[^/\s@$]+@|https?://(?=[\w-]*\d)([\w-]{20,})@(?!\S*\1)"
+_SECRET_NAME = r"(?:password|passwd|smtppass|\.pass|token|secret|apikey)$"
+
+
+class Examined:
+    """One repository, inspected once for all the checks."""
+
+    def __init__(self, store: Store, baseline: Baseline) -> None:
+        self.baseline, self.snapshot, self.findings, self.facts = inspect_settled(store, baseline)
+        self.store, self.repo = store, baseline.repo
+
+    @cached_property
+    def checkouts(self) -> list[Checkout]:
+        return [] if self.repo.is_user else list(checkouts_of(self.repo, self.snapshot))
+
+    def items(self) -> Iterator[tuple[str, Entry, Item]]:
+        for path, entry in self.snapshot.entries.items():
+            if entry.role in CONFIG_ROLES:
+                yield from ((self.repo.absolute(path), entry, item) for item in config_of(entry, self.facts) or ())
+
+
+def _findings(it: Examined) -> Iterator[GuardError]:
+    if it.findings:
+        name = "Your global git config" if it.repo.is_user else escape(it.repo.path)
+        fix = "See them with: guard " + ("verify --all" if it.repo.is_user else f"diff {quote(it.repo.path)}")
+        yield GuardError(f"{name} has {count(len(it.findings), 'finding')}.", fix)
+
+
+def _hooks(it: Examined) -> Iterator[GuardError]:
+    for checkout in it.checkouts:
+        folder = checkout.hooks.folder
+        if not os.path.isdir(folder) and (checkout.hooks.is_chosen or os.path.lexists(folder)):
+            fix = "Create that folder, or correct or unset core.hooksPath."
+            if folder.endswith("/.husky/_"):
+                fix = f"Have husky create it: cd {quote(checkout.path)} && npm install"
+            yield GuardError(f"No hook files run in {escape(checkout.path)}: {safe_text(folder)} is no folder.", fix)
+    for folder in dict.fromkeys(checkout.hooks.folder for checkout in it.checkouts):
+        for name in sorted(HOOK_NAMES.intersection(names_in(folder))):
+            yield from _hook_file(f"{folder}/{name}", f"cd {quote(it.repo.path)} && guard allow --")
+
+
+def _hook_file(path: str, allow: str) -> Iterator[GuardError]:
+    shown = safe_text(path)
+    if not os.path.exists(path):
+        yield GuardError(f"The hook {shown} is a link that leads nowhere.", f"Mend it, or: {allow} rm {quote(path)}")
+    elif not os.access(path, os.X_OK):
+        yield GuardError(f"Git skips the hook {shown}: it has no run bit.", f"Run: {allow} chmod +x {quote(path)}")
+    elif os.path.isfile(path):
+        with open_regular(path, follow=True) as file:
+            shebang = re.match(rb"#![ \t]*([^ \t\n\0]+)(.*)", file.readline(512))
+        if shebang and shebang[0].endswith(b"\r"):
+            yield GuardError(f"The hook {shown} cannot start: it has Windows line ends.", "Save it with LF line ends.")
+        elif shebang and not os.path.exists(program := os.fsdecode(shebang[1])):
+            yield GuardError(f"The hook {shown} cannot start: {safe_text(program)} is gone.", "Install the hook again.")
+
+
+def _lfs_upload(it: Examined) -> Iterator[GuardError]:
+    for checkout in it.checkouts if not it.repo.is_user and has_lfs_objects(it.repo) else ():
+        hook = f"{checkout.hooks.folder}/pre-push"
+        files = (
+            hook,
+            f"{hook}.legacy",
+            it.repo.absolute(f"{CHAINED_HOOKS}/pre-push"),
+            f"{checkout.path}/.husky/pre-push",
+        )
+        texts = [read_or_empty(path, SMALL_FILE_BYTES, follow=True) for path in files]
+        is_run = any(b"lfs" in text for text in texts) or "lfs" in repr(checkout.hooks.keys)
+        # Git-lfs installs a missing hook by itself, and lefthook uploads without one.
+        if texts[0] and not is_run and manager_of(texts[0]) != "lefthook":
+            fix = 'Add to that hook: git lfs pre-push "$@"'
+            yield GuardError(f"Pushes upload no LFS objects: {safe_text(hook)} does not run git-lfs.", fix)
+
+
+def _gate(it: Examined) -> Iterator[GuardError]:
+    if it.baseline.policy.gate == "off":
+        return
+    yield from filter(None, (why_gate_does_not_run(it.repo, checkout) for checkout in it.checkouts))
+    yield from filter(None, [why_gate_cannot_check(it.store, it.baseline)])
+
+
+def _leads_into_worktree(it: Examined) -> Iterator[GuardError]:
+    """Shared things only: a worktree's own config may well name the worktree."""
+    roots = sorted((tree.root for tree in it.snapshot.worktrees.values() if tree.root), key=len, reverse=True)
+    if not roots:
+        return
+    named = re.compile(f"({'|'.join(map(re.escape, roots))})(?![\\w.-])")
+    texts = [
+        (f"{key} in {path}", value or "", "Point it at the primary checkout, or unset it.")
+        for path, entry, (key, value) in it.items()
+        if not entry.scope.startswith("worktrees/")
+    ]
+    for path, entry in it.snapshot.entries.items():
+        if entry.role in ("hook", "gate") and not entry.scope and not it.snapshot.worktree_holding(path):
+            content = it.facts.content(entry) if entry.kind == "file" and entry.size <= SMALL_FILE_BYTES else b""
+            manager = manager_of(content)
+            fix = f"In the primary checkout, run: guard allow -- {manager} install"
+            fix = fix if manager else "Point it at the primary checkout."
+            texts.append((it.repo.absolute(path), entry.target or os.fsdecode(content), fix))
+    for what, text, fix in texts:
+        if found := named.search(text):
+            yield GuardError(
+                f"{safe_text(what)} names the worktree {escape(found[1])}, and will break when it goes.", fix
+            )
+
+
+def _stale_locks(it: Examined) -> Iterator[GuardError]:
+    configs = (it.repo.absolute(path) for path, entry in it.snapshot.entries.items() if entry.role in CONFIG_ROLES)
+    for lock in (path + ".lock" for path in configs):
+        # Git holds its lock for milliseconds, so a young one is given time to go.
+        deadline = time.monotonic() + _STALE_LOCK_SECONDS
+        while (stamp := stamp_of(lock)) and time.time() - stamp[2] / 1e9 < _STALE_LOCK_SECONDS:
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.05)
+        if stamp and abs(time.time() - stamp[2] / 1e9) >= _STALE_LOCK_SECONDS:
+            fix = f"If no git command is running: rm {quote(lock)}"
+            yield GuardError(f"{safe_text(lock)} stays, so git cannot change that config.", fix)
+
+
+def _credentials(it: Examined) -> Iterator[GuardError]:
+    for path, _, (key, value) in it.items():
+        is_header = key.endswith("extraheader") and re.match(r"(?i)\s*(?:authorization|[\w-]*token):", value or "")
+        is_secret = re.search(_SECRET_NAME, key) and truth(value) is None
+        if not it.repo.is_user and (is_header or is_secret or re.search(_URL_WITH_SECRET, f"{key} {value}")):
+            yield GuardError(
+                f"{safe_text(key)} in {safe_text(path)} holds a credential, which every worktree can read.",
+                "Replace the credential, and keep the new one in a helper: git help credentials",
+            )
+
+
+def advice(it: Examined) -> Iterator[GuardError]:
+    if not it.repo.is_user and it.baseline.policy.gate == "off":
+        fix = f"Run: guard protect --gate refuse {quote(it.repo.path)}"
+        yield GuardError(f"{escape(it.repo.path)} has no gate before commits and pushes.", fix)
+
+
+CHECKS: dict[str, Callable[[Examined], Iterator[GuardError]]] = {
+    "findings": _findings,
+    "hooks": _hooks,
+    "lfs": _lfs_upload,
+    "gate": _gate,
+    "worktree-path": _leads_into_worktree,
+    "lock": _stale_locks,
+    "credentials": _credentials,
+}

@@ -1,0 +1,109 @@
+"""Everything that `guard status` reports."""
+
+import time
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+from guard.alerts.outbox import delivery_problems
+from guard.core.baseline import Baseline, policy_in_force
+from guard.core.errors import GuardError, RepositoryGoneError
+from guard.core.redact import escape
+from guard.gate.coverage import gate_gaps, why_gate_cannot_check
+from guard.health.checkup import store_problems
+from guard.protection.accept_settings import unapproved_settings_note
+from guard.protection.inspection import inspect_settled
+from guard.protection.selection import Selection, error_in, select_all
+from guard.store.clock import seconds_of, timestamp
+from guard.store.heartbeat import read_heartbeat, seconds_without_watcher
+from guard.store.store import Store
+
+# `guard doctor` lists them all.
+_MOST_GAPS = 3
+
+
+def overview(store: Store) -> dict[str, Any]:
+    selection = select_all(store)
+    problems = [f"{error.cause} {error.fix}" for error in selection.errors]
+    try:
+        problems.append(unapproved_settings_note(store))
+    except GuardError as error:
+        problems.append(f"{error.cause} {error.fix}")
+    repos = [_repository(store, baseline, selection, problems) for baseline in selection.baselines]
+
+    heartbeat = read_heartbeat(store.folders) if store.watcher_is_running() else None
+    known = " ".join(problems)
+    problems += [trouble for trouble in heartbeat.troubles if trouble not in known] if heartbeat else []
+    key = None
+    with suppress(GuardError):  # before first use there is none, and damage shows with the baselines
+        key = {"fingerprint": store.keys.keyring().current.fingerprint, "locked": store.keys.is_locked()}
+    ways = None
+    try:
+        problems += [f"{error.cause} {error.fix}" for error in store_problems(store)]
+        problems += [f"{error.cause} {error.fix}" for error in delivery_problems(store)]
+        ways = count_bypasses(store, sum(len(repo["allow"]) for repo in repos))
+    except GuardError as error:
+        problems.append(f"{error.cause} {error.fix}")
+    return {
+        "watcher": {
+            "running": store.watcher_is_running(),
+            "pid": heartbeat and heartbeat.pid,
+            "polling": heartbeat.polled if heartbeat else {},
+        },
+        "key": key,
+        "count_bypasses": ways,
+        "repos": sorted(repos, key=lambda repo: (repo["user"], repo["path"])),
+        "problems": list(dict.fromkeys(filter(None, problems))),
+    }
+
+
+def _repository(store: Store, baseline: Baseline, selection: Selection, problems: list[str]) -> dict[str, Any]:
+    findings, gaps = 0, []
+    try:
+        inspection = inspect_settled(store, baseline)
+        findings = len(inspection.findings)
+        state = "tampered" if findings else "clean"
+        gaps = gate_gaps(baseline.repo, inspection.snapshot) if baseline.policy.gate != "off" else []
+        gaps += filter(None, [why_gate_cannot_check(store, baseline)])
+        problems += [f"{gap.cause} {gap.fix}" for gap in gaps[:_MOST_GAPS]]
+    except (GuardError, OSError) as failure:
+        error = error_in(baseline.repo, failure)
+        state = "gone" if isinstance(error, RepositoryGoneError) else "unchecked"
+        problems.append(f"{error.cause} {error.fix}")
+    return {
+        "path": escape(baseline.repo.path),
+        "user": baseline.repo.is_user,
+        "mode": policy_in_force(baseline, lambda: selection.baselines).mode,
+        "state": state,
+        "gate": baseline.policy.gate,
+        "gate_gaps": len(gaps),
+        "findings": findings,
+        "paused_until": (pause := store.pauses.active(baseline.repo.id)) and timestamp(pause.until),
+        "allow": [escape(rule.glob) for rule in baseline.policy.allow],
+    }
+
+
+DAYS = 30
+
+
+def count_bypasses(store: Store, allow_rules: int) -> dict[str, Any]:
+    start = time.time() - DAYS * 86400
+    since, counts, unwatched = timestamp(start), Counter[str](), 0.0
+    for entry in store.journal.entries(newest_first=True):
+        if entry["time"] < since:
+            continue  # the clock may have jumped, so older ones can follow newer
+        if entry["kind"] == "watcher":
+            unwatched += min(entry.get("down_seconds", 0), seconds_of(entry["time"]) - start)
+        elif not entry.get("first") and not entry.get("part") and entry.get("event") != "end":
+            counts[entry["kind"]] += 1
+    if not store.watcher_is_running():
+        unwatched += min(seconds_without_watcher(store), time.time() - start)
+    return {
+        "days": DAYS,
+        "approvals": counts["approval"],
+        "pauses": counts["pause"],
+        "allow_rules": allow_rules,
+        "unconfined_runs": counts["unconfined"],
+        "refused_approvals": counts["refusal"],
+        "hours_without_watcher": round(unwatched / 3600, 1),
+    }

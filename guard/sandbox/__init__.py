@@ -1,0 +1,1 @@
+"""What `guard run` puts around a command."""

@@ -1,0 +1,1 @@
+"""What `guard install` sets up for a user: the service, git's tracing and agents' hooks."""

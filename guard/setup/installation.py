@@ -1,0 +1,105 @@
+"""What `guard install` and `guard uninstall` change, worked out before anything is touched."""
+
+import os
+import sys
+from contextlib import suppress
+from typing import NamedTuple
+
+from guard.attribution.spool import trace_config_path, trace_target
+from guard.core.errors import GuardError, RefusedError
+from guard.core.redact import escape
+from guard.core.snapshot import Entry, Plan, Snapshot
+from guard.git.facts import RepoFacts
+from guard.git.locate import locate
+from guard.protection.inspection import inspect_settled, user_baseline
+from guard.protection.proposal import Proposal, propose, with_edit
+from guard.setup import claude_code, tracing
+from guard.setup.service import Manager
+from guard.setup.user_files import Files, Originals, differing, mode_for, require_writable, write_files
+from guard.store.store import Store
+from guard.system.files import make_private_folder
+from guard.system.interpreter import interpreter_folders
+
+
+class SetupStep(NamedTuple):
+    """One thing that `install` or `uninstall` does, as the files that it writes."""
+
+    what: str
+    files: Files
+    replaces: bool = False  # something that guard installed before, which takes an approval
+
+
+def require_lasting_interpreter() -> None:
+    for folder in interpreter_folders():
+        if (found := locate(folder)) and found.linked:
+            raise RefusedError(
+                f"{escape(sys.executable)} lives in the linked worktree {escape(found.checkout)}, "
+                "where an agent can change it and `git worktree remove` would delete it.",
+                "Install guard outside any linked worktree, for instance with pipx, and run that one.",
+            )
+
+
+def plan_install(store: Store, manager: Manager | None, *, claude: bool, sweep: bool) -> tuple[list[SetupStep], str]:
+    """The changes, and why tracing cannot be set up, if it cannot."""
+    traced = tracing.plan_tracing(store.folders)
+    changes = [SetupStep("git's tracing", traced.files, trace_config_path(store.folders) in _existing(traced.files))]
+    if manager:
+        files = differing(manager.files(with_sweep=sweep))
+        adds_sweep = sweep and bool(manager.installed_files())
+        changes.append(SetupStep("the service", files, bool(_existing(files)) or adds_sweep))
+    if claude or claude_code.installed_commands():
+        changes.append(
+            SetupStep("Claude Code's hooks", claude_code.plan_hooks(), bool(claude_code.installed_commands()))
+        )
+    return [change for change in changes if change.files], traced.problem
+
+
+def plan_uninstall(store: Store, manager: Manager | None) -> list[SetupStep]:
+    changes = [
+        SetupStep("git's tracing", tracing.plan_no_tracing(store.folders)),
+        SetupStep("the service", dict.fromkeys(manager.installed_files() if manager else ())),
+        SetupStep("Claude Code's hooks", claude_code.plan_no_hooks()),
+    ]
+    return [change for change in changes if change.files]
+
+
+def files_of(changes: list[SetupStep]) -> Files:
+    return {path: text for change in changes for path, text in change.files.items()}
+
+
+def _existing(files: Files) -> set[str]:
+    return set(filter(os.path.lexists, files))
+
+
+def propose_global_edit(store: Store, files: Files) -> Proposal | None:
+    """Where all of the global config is guarded, guard's own edit has to be signed like any other."""
+    baseline = user_baseline(store)
+    guarded = {trace_config_path(store.folders), *(baseline.snapshot.entries if baseline else ())}
+    edits = {path: text for path, text in files.items() if path in guarded or tracing.is_global_config(path)}
+    if baseline is None or not baseline.policy.all_keys or not edits:
+        return None
+    if inspect_settled(store, baseline).findings:
+        raise GuardError("Your global git config has findings.", "Settle them first: guard accept, or guard restore")
+
+    def edit(snapshot: Snapshot, facts: RepoFacts) -> Plan:
+        like = {path: snapshot.entries.get(path) or Entry("include", "file", mode_for(path)) for path in edits}
+        return {path: None if text is None else facts.remember(like[path], text) for path, text in edits.items()}
+
+    return with_edit(store, propose(store, baseline, lambda finding: False), edit)
+
+
+def remember_originals(store: Store, manager: Manager | None, files: Files) -> None:
+    require_writable(files)
+    Originals(store.folders).remember(files, files_of(plan_uninstall(store, manager)))
+
+
+def finish_install(store: Store, files: Files) -> None:
+    write_files(differing(files))
+    if (target := trace_target(store.folders)) and target.is_capped:
+        make_private_folder(target.folder)
+
+
+def remove_empty_folders(folders: list[str]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            os.rmdir(folder)

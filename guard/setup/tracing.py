@@ -1,0 +1,142 @@
+"""Turns git's tracing on and off, through one include in the user's global config."""
+
+import os
+from typing import NamedTuple
+
+from guard.attribution.spool import MAX_FILES, trace_config_path, trace_target
+from guard.attribution.traces import TRACED_VARIABLES
+from guard.core.config import Config, by_key
+from guard.core.config_text import render
+from guard.core.errors import GuardError
+from guard.core.redact import escape
+from guard.core.snapshot import is_within
+from guard.git.run import listed_config, parse_config, run_sealed
+from guard.git.view import global_config_files, read_global_config
+from guard.setup.user_files import Files, differing, text_of
+from guard.store.folders import APP, Folders
+
+# Git has one target for each format, and the last setting wins in silence. The plain one is the fallback.
+_TARGET_KEYS = ("trace2.eventtarget", "trace2.normaltarget")
+_ALL_TARGET_KEYS = (*_TARGET_KEYS, "trace2.perftarget")
+_BOM = b"\xef\xbb\xbf"
+
+
+class Tracing(NamedTuple):
+    """The files that turn git's tracing on, or why it cannot be."""
+
+    files: Files  # only those that differ from the disk
+    problem: str = ""
+
+
+def _text_of(path: str) -> bytes:
+    return text_of(path) or b""
+
+
+def is_global_config(path: str) -> bool:
+    return path in map(os.path.realpath, global_config_files())
+
+
+def _include_value(folders: Folders) -> str:
+    """Relative to the home folder where possible, since people share this file between machines."""
+    path, home = trace_config_path(folders), os.path.realpath(os.path.expanduser("~"))
+    return "~" + path[len(home) :] if is_within(path, home) and home != "/" else path
+
+
+def _is_our_include(folders: Folders, key: str, value: str | None) -> bool:
+    return key == "include.path" and os.path.realpath(os.path.expanduser(value or "")) == trace_config_path(folders)
+
+
+def _including_files(folders: Folders) -> list[str]:
+    files = dict.fromkeys(map(os.path.realpath, global_config_files()))
+    return [path for path in files if any(_is_our_include(folders, *item) for item in _parsed(path))]
+
+
+def _parsed(path: str) -> Config:
+    config = parse_config(_text_of(path))
+    if config is None:
+        raise GuardError(f"Git cannot parse {escape(path)}.", "See where with: git config --global --list")
+    return config
+
+
+def _file_git_writes() -> str:
+    xdg, home, *chosen = global_config_files()
+    return os.path.realpath(chosen[0] if chosen else xdg if os.path.exists(xdg) and not os.path.exists(home) else home)
+
+
+def _users_own_keys(folders: Folders) -> dict[str, str]:
+    """The trace2 keys that hold without guard's file."""
+    system = {"GIT_CONFIG_NOSYSTEM": "0"} | {n: v for n, v in os.environ.items() if n.startswith("GIT_CONFIG_")}
+    listing = run_sealed("config", "--includes", "-z", "--get-regexp", "^trace2", variables=system, accept=(0, 1, 128))
+    items = [*listed_config(listing.stdout), *read_global_config()]
+    for item in parse_config(_text_of(trace_config_path(folders))) or () if _including_files(folders) else ():
+        items = [other for other in items if other != item]
+    return {key: value or "" for key, value in items if key.startswith("trace2.")}
+
+
+def _spool_folder(folders: Folders) -> str:
+    """In memory where the system has such a folder, and private in any case."""
+    runtime = os.environ.get("XDG_RUNTIME_DIR", "")
+    is_usable = os.path.isabs(runtime) and os.access(runtime, os.W_OK)
+    return f"{runtime}/{APP}/trace" if is_usable else f"{folders.state}/trace"
+
+
+def trace_config(spool: str, key: str = _TARGET_KEYS[0], own_variables: str = "", *, is_capped: bool = True) -> bytes:
+    variables = dict.fromkeys((*filter(None, own_variables.split(",")), *TRACED_VARIABLES))
+    # Without the slash, git would create a file in place of a missing folder.
+    config = [(key, spool + "/"), ("trace2.envvars", ",".join(variables))]
+    config += [("trace2.maxfiles", str(MAX_FILES))] * is_capped
+    note = b"# Lets guard tell which git command changed a repository. `guard uninstall` removes it.\n"
+    return note + render(tuple(config))
+
+
+def plan_tracing(folders: Folders) -> Tracing:
+    own = _users_own_keys(folders)
+    targets = {key: own[key] for key in _ALL_TARGET_KEYS if own.get(key, "").lower() not in ("", "0", "false")}
+    key = next((key for key in _TARGET_KEYS if key not in targets), None)
+    if key is None:
+        return Tracing({}, "you use both trace2.eventTarget and trace2.normalTarget, and guard needs one of them")
+    spool = known.folder if (known := trace_target(folders)) else _spool_folder(folders)
+    # The cap would also stop a user's own folder of traces.
+    is_capped = "trace2.maxfiles" not in own and not any(t.endswith("/") or os.path.isdir(t) for t in targets.values())
+    own_variables = own.get("trace2.envvars", "")
+    files: Files = {trace_config_path(folders): trace_config(spool, key, own_variables, is_capped=is_capped)}
+
+    # First, so that whatever the user sets later wins; last, if it has to win over their own keys.
+    must_win = key in own or "trace2.envvars" in own
+    if not is_tracing(folders) or not _including_files(folders):
+        files |= _without_include(folders)
+        path = _file_git_writes()
+        text, block = files.get(path, _text_of(path)) or b"", render((("include.path", _include_value(folders)),))
+        start = len(_BOM) if text.startswith(_BOM) else 0
+        ending = b"\n" if text and not text.endswith(b"\n") else b""
+        files[path] = text + ending + block if must_win else text[:start] + block + text[start:]
+    return Tracing(differing(files))
+
+
+def plan_no_tracing(folders: Folders) -> Files:
+    own = trace_config_path(folders)
+    return _without_include(folders) | dict.fromkeys([own] * os.path.lexists(own))
+
+
+def _without_include(folders: Folders) -> Files:
+    files: Files = {}
+    for path in _including_files(folders):
+        text, wanted = _text_of(path), tuple(item for item in _parsed(path) if not _is_our_include(folders, *item))
+        block = render((("include.path", _include_value(folders)),))
+        # The header stays if the user's own includes have come to stand under it.
+        own_name = os.fsencode(os.path.basename(trace_config_path(folders)))
+        lines = b"".join(line for line in text.splitlines(keepends=True) if own_name not in line)
+        edited = next((new for new in (text.replace(block, b""), lines) if parse_config(new) == wanted), None)
+        if edited is None:
+            fix = "Remove that include by hand, then run the command again."
+            raise GuardError(f"guard's include in {escape(path)} shares its line with something else.", fix)
+        files[path] = edited
+    return files
+
+
+def is_tracing(folders: Folders) -> bool:
+    """Whether git, with the global config as it stands, reports to guard's spool with the variables it needs."""
+    target, config = trace_target(folders), by_key(read_global_config())
+    variables = (config.get("trace2.envvars", ("",))[-1] or "").split(",")
+    is_target = target is not None and config.get(target.key, ("",))[-1] == target.folder + "/"
+    return is_target and set(TRACED_VARIABLES) <= set(variables)

@@ -1,0 +1,156 @@
+"""Incidents: their journal entries, and the signed snapshots that keep the offending state.
+
+A snapshot goes to `pending/` first and to `snapshots/` last, so that a guard killed in between leaves a record
+for the next one to journal.
+"""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from guard.core.errors import DamagedStoreError, UsageError
+from guard.core.finding import Finding, worst
+from guard.core.journal_shape import parse_entry
+from guard.core.redact import escape, safe_text
+from guard.core.snapshot import Entry, Repo, Snapshot, digest_of
+from guard.core.writer import Action, Writer
+from guard.store.clock import timestamp
+from guard.store.journal import JournalEntry, new_id
+from guard.store.store import Store
+from guard.system.files import make_private_folder
+
+_SHORTEST_ID = 4
+_SEE_LOG = "List the incidents with: guard log"
+
+
+def change_key(entry: JournalEntry) -> str:
+    """Equal for incidents of which any one can stand for the others, with nothing lost."""
+    findings = entry["findings"]
+    fingerprints = [finding.get("fingerprint") for finding in findings]
+    # What went to quarantine was not read, so two that look alike may differ. A FIFO holds nothing.
+    moved = [finding.get("new") for finding in findings if finding["path"] in entry.get("moved", {})]
+    is_known_whole = all(isinstance(new, dict) and new.get("type") in ("special", "device") for new in moved)
+    if not (is_known_whole and all(fingerprints) and len(findings) == entry["finding_count"]):
+        return str(entry["id"])
+    writer = [entry["writer"].get(field) for field in ("origin", "worktree", "agent")]
+    return digest_of(json.dumps([entry["repo"], entry["action"], writer, fingerprints]).encode())[:32]
+
+
+def entry_in(snapshot: dict[str, Any] | None) -> JournalEntry | None:
+    """A snapshot carries its journal entry, so that it can outlive the journal's copy."""
+    entry = snapshot and snapshot.get("entry")
+    if not isinstance(entry, dict):
+        return None
+    parsed = parse_entry(json.dumps({**entry, "sequence": 0, "snapshot": True}).encode())
+    return parsed if parsed and parsed["kind"] == "change" else None
+
+
+def find_incident(store: Store, id_prefix: str) -> JournalEntry:
+    entries: list[JournalEntry] = []
+    if id_prefix.isascii() and len(id_prefix) >= _SHORTEST_ID:
+        entries = store.journal.find(id_prefix)
+        names = [] if entries else [name for name in store.snapshots.names() if name.startswith(id_prefix.lower())]
+        entries += filter(None, (entry_in(store.snapshots.load(name)) for name in names[:2]))
+    if len(entries) > 1:
+        raise UsageError(f"More than one journal entry has an id that starts with {escape(id_prefix)}.", _SEE_LOG)
+    if not entries:
+        raise UsageError(f"No incident has the id {escape(id_prefix)}, and there is no such path.", _SEE_LOG)
+    if entries[0]["kind"] != "change":
+        raise UsageError(f"Entry {entries[0]['id']} is not an incident.", _SEE_LOG)
+    return entries[0]
+
+
+def snapshot_of(store: Store, entry: JournalEntry) -> dict[str, Any] | None:
+    """The incident's own or, once that is pruned, the one that was kept in its stead."""
+    if not entry["id"].isalnum():
+        return None
+    own = store.snapshots.load(entry["id"]) or store.pending.load(entry["id"])
+    if own:
+        return own
+    key, kept = change_key(entry), set(store.snapshots.names())
+    later = (e for e in store.journal.entries(entry["sequence"]) if e["kind"] == "change" and e["id"] in kept)
+    return next((store.snapshots.load(e["id"]) for e in later if change_key(e) == key), None)
+
+
+def evidence_for(store: Store, entry: JournalEntry) -> Iterator[JournalEntry]:
+    """What agents' hooks journalled later about who was at work."""
+    entries = store.journal.mentioning(entry["id"], after=entry["sequence"])
+    return (e for e in entries if e["kind"] == "evidence" and e.get("incident") == entry["id"])
+
+
+def unreviewed_incidents(store: Store) -> Iterator[JournalEntry]:
+    """Those whose snapshot pruning has to keep, oldest first: the latest of each change."""
+    entries = filter(None, (entry_in(store.snapshots.load_if_sound(name)) for name in store.snapshots.names()))
+    latest = {change_key(entry): entry for entry in sorted(entries, key=lambda entry: entry["time"])}
+    reviewed = store.journal.reviewed()
+    return iter(sorted((e for e in latest.values() if e["id"] not in reviewed), key=lambda entry: entry["time"]))
+
+
+# The journal lists this many findings of an incident. Its snapshot has them all.
+MAX_LISTED_FINDINGS = 200
+
+
+class Verdict(NamedTuple):
+    """The findings of one writer that get one action, and so make one incident."""
+
+    findings: list[Finding]
+    writer: Writer
+    action: Action
+
+
+class Incident(NamedTuple):
+    """An incident's signed snapshot."""
+
+    entry: JournalEntry
+    repo: Repo
+    findings: list[Finding]
+    before: Snapshot
+    after: Snapshot
+
+
+def describe_failure(error: Exception) -> str:
+    return safe_text(error.strerror or str(error) if isinstance(error, OSError) else str(error))
+
+
+def listing_of(verdict: Verdict) -> dict[str, Any]:
+    severity = worst(finding.severity for finding in verdict.findings)
+    is_owners_preference = verdict.action == "logged" and verdict.writer.origin == "owner"
+    return {
+        "severity": severity,
+        "findings": [finding.to_json() for finding in verdict.findings[:MAX_LISTED_FINDINGS]],
+        "finding_count": len(verdict.findings),
+        "alert": severity == "critical" or (verdict.action != "held" and not is_owners_preference),
+    }
+
+
+def draft_of(repo: Repo, verdict: Verdict, fields: dict[str, Any]) -> JournalEntry:
+    head = {"id": new_id(), "time": timestamp(), "repo": escape(repo.path), "kind": "change", "action": verdict.action}
+    return {**head, **listing_of(verdict), "writer": verdict.writer._asdict(), **fields}
+
+
+def record(store: Store, drafts: Sequence[JournalEntry]) -> list[JournalEntry]:
+    entries = store.journal.append_all(drafts) if drafts else []
+    for draft in drafts:
+        if draft.get("snapshot"):
+            with suppress(FileNotFoundError):
+                make_private_folder(store.snapshots.folder)
+                os.rename(store.pending.path(draft["id"]), store.snapshots.path(draft["id"]))
+    return entries
+
+
+def load_incident(store: Store, id_prefix: str) -> Incident:
+    entry = find_incident(store, id_prefix)
+    body = snapshot_of(store, entry)
+    if body is None:
+        what = "was pruned or deleted" if entry.get("snapshot") else "could not be written at the time"
+        kept = "".join(f" {path} was moved to {place}." for path, place in entry.get("moved", {}).items())
+        raise DamagedStoreError(f"The snapshot of incident {entry['id']} {what}.{kept}", "See: guard log")
+    after = Snapshot.from_json(body["snapshot"])
+    before = Snapshot({path: Entry(*fields) for path, fields in body["before"].items()})
+    findings = []
+    for path, key, change, severity, reason, *values in body["findings"]:
+        old, new = [side and tuple(side) for side in values] or (before.entries.get(path), after.entries.get(path))
+        findings.append(Finding(path, key, change, severity, reason, old, new))
+    return Incident(entry, Repo(**body["repo"]), findings, before, after)

@@ -1,0 +1,111 @@
+"""One repository's side of attribution: when each finding came, and what to ask the helper."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+
+from guard.attribution.helper_link import HelperLink
+from guard.attribution.matching import Arrival, Attribution, may_be_gits
+from guard.attribution.spool import Spool
+from guard.core.baseline import Baseline, policy_in_force
+from guard.core.finding import Finding
+from guard.core.writer import Writer
+from guard.protection.inspection import Inspection
+from guard.system.files import stamp_of
+from guard.watcher.events import Event
+
+_SAME_HAPPENING_SECONDS = 0.02
+_EVENT_LAG_SECONDS = 0.05
+_MAX_WRITES = 1000
+
+
+class Arrivals:
+    """Notes when each finding of one repository came, and finds out who wrote it."""
+
+    def __init__(
+        self, spool: Spool, helper: HelperLink, unwatched_since: float, baselines: Callable[[], list[Baseline]]
+    ) -> None:
+        self._spool, self._helper, self._baselines = spool, helper, baselines
+        self._lock = threading.Lock()
+        self._last_look = unwatched_since
+        self._event_times: list[float] = []  # of the first event since the last look, and of the first during this one
+        self._look_started = 0.0
+        self._last_search = ("", "", 0.0)
+        self._writes: deque[tuple[str, float]] | None = None
+        self._by_place: dict[tuple[str, str | None], Arrival] = {}
+
+    def on_event(self, event: Event) -> None:
+        now = time.time()
+        if event.what != "written":
+            self._helper.renew(event.path)
+        path, what, searched_at = self._last_search
+        is_repeat = (path, what) == event[:2] and now - searched_at < _SAME_HAPPENING_SECONDS
+        if event.what != "closed" and not is_repeat:
+            self._last_search = event.path, event.what, now
+            self._helper.search(event.path, may_be_open=event.what in ("created", "written"))
+        with self._lock:
+            if not self._event_times or self._event_times[-1] < self._look_started:
+                self._event_times.append(now)
+            if event.what == "closed" and not event.by_inode:
+                self._writes = self._writes or deque(maxlen=_MAX_WRITES)
+                self._writes.append((event.path, now))
+
+    def begin_look(self) -> None:
+        self._look_started = time.time()
+
+    def keep_leases(self, files: Iterable[str], *, again: bool = False) -> None:
+        self._helper.keep(self, files, again=again)
+
+    def hand_over(self, staged: str, path: str) -> None:
+        """So that a write right after a revert is named too."""
+        self._helper.hand_over(staged, path)
+
+    def end_look(self, undecided: Sequence[Finding]) -> None:
+        with self._lock:
+            now, earlier = time.time(), self._by_place
+            arrival = Arrival(min(self._last_look, now), now, min(self._event_times, default=None))
+            self._by_place = {
+                (f.path, f.key): earlier.get((f.path, f.key), arrival)._replace(before=now) for f in undecided
+            }
+            self._last_look = self._look_started
+            self._event_times = [at for at in self._event_times if at >= self._look_started]
+            oldest = min((known.after for known in self._by_place.values()), default=self._last_look)
+            while self._writes and self._writes[0][1] < oldest:
+                self._writes.popleft()
+
+    def standing_since(self, findings: Sequence[Finding]) -> float:
+        """When the first of these came; for one that is on record already, a time before any command."""
+        arrivals = (self._by_place.get((finding.path, finding.key)) for finding in findings)
+        return min(max(a.after, (a.noticed or 0) - _EVENT_LAG_SECONDS) if a else 0 for a in arrivals)
+
+    def came_at(self, finding: Finding, path: str) -> float:
+        """The earliest time at which it may have come. A busy watcher hears late, so the file's own time counts too."""
+        arrival = self._by_place.get((finding.path, finding.key))
+        stamp = stamp_of(path) or stamp_of(os.path.dirname(path))
+        since = self.standing_since([finding])
+        return max(arrival.after, min(since, stamp[3] / 1e9)) if arrival and stamp else since
+
+    def forget(self, decided: Iterable[Finding]) -> None:
+        for finding in decided:
+            self._by_place.pop((finding.path, finding.key), None)
+
+    def writers(
+        self, inspection: Inspection, findings: Sequence[Finding], agent_processes: Sequence[str] | None
+    ) -> dict[str, Writer]:
+        """By fingerprint."""
+        baseline, snapshot, _, facts = inspection
+        baseline = baseline._replace(policy=policy_in_force(baseline, self._baselines))
+        traces = self._spool.traces() if any(map(may_be_gits, findings)) else []
+        attribution = Attribution(baseline, snapshot, facts, agent_processes, traces, self._helper.sightings())
+        writes: dict[str, list[float]] = {}
+        with self._lock:
+            for path, at in self._writes or ():
+                writes.setdefault(baseline.repo.relative(path), []).append(at)
+        writers = {}
+        for finding in findings:
+            arrival = self._by_place[finding.path, finding.key]
+            arrival = arrival._replace(writes=sum(at >= arrival.after for at in writes.get(finding.path, ())))
+            writers[finding.fingerprint] = attribution.writer_of(finding, arrival)
+        return writers

@@ -1,0 +1,270 @@
+"""Watches over one baseline: an event marks it, and a worker looks and hands on what it finds."""
+
+import os
+import time
+from contextlib import ExitStack, suppress
+from typing import Protocol
+
+from guard.attribution.helper_link import HelperLink
+from guard.attribution.spool import Spool
+from guard.core.baseline import Baseline, Mode
+from guard.core.errors import DamagedStoreError, GuardError, RepositoryGoneError, RepositoryReplacedError
+from guard.core.file_rules import is_bookkeeping
+from guard.core.redact import escape
+from guard.core.settings import Settings
+from guard.core.snapshot import is_within
+from guard.gate.install import mend_gate
+from guard.git.reader import DigestCache, is_file_or_absent
+from guard.git.run import GitError
+from guard.protection.disarm import Disarmer, is_hook_name
+from guard.protection.inspection import Inspection, inspect
+from guard.protection.restore import finish_interrupted_work
+from guard.protection.verdicts import last_known_clean
+from guard.store.incidents import describe_failure
+from guard.store.locks import BusyError
+from guard.store.open_findings import held_among
+from guard.store.store import Store
+from guard.watcher.arrivals import Arrivals
+from guard.watcher.events import Event, Source, Watches
+from guard.watcher.recorder import Recorder, log_entry
+from guard.watcher.responder import AGAIN_SECONDS, Responder
+from guard.watcher.schedule import Schedule, Timeout
+from guard.watcher.settle import OpenWrites
+
+# Under constant change, a look that was overtaken by events is acted on after all.
+_MAX_OVERTAKEN_SECONDS = 0.05
+_MAX_DISARMING_SECONDS = 0.5
+_ABSENT_RECHECK_SECONDS = 3.0
+# A file that vanishes under a scan is no trouble unless it keeps happening.
+_ERROR_TIMEOUT_SECONDS = 1.0
+# Any process can take guard's own lock, so it must not be able to hold reverts off.
+_OWN_LOCK_TIMEOUT_SECONDS = 5.0
+
+
+class SharedParts(Protocol):
+    """What the watches of all repositories share."""
+
+    store: Store
+    source: Source
+    schedule: Schedule
+    recorder: Recorder
+    settings: Settings
+    spool: Spool
+    helper: HelperLink
+
+    def mode_for(self, baseline: Baseline) -> Mode: ...
+
+    def approved(self) -> list[Baseline]: ...
+
+    def poll_interval(self) -> float: ...
+
+    def refresh_soon(self) -> None: ...
+
+
+class RepoWatch:
+    """The watcher's work on one repository, or on the global config."""
+
+    def __init__(self, shared: SharedParts, baseline: Baseline, stamp: object) -> None:
+        self.repo = baseline.repo
+        self.watches = Watches(shared.source, self)
+        self.cache: DigestCache = {}
+        self.is_sweeping = False
+        self.look_cost = 0.0  # processor seconds
+        self._shared, self._store = shared, shared.store
+        self._disarmer = Disarmer(self.repo, shared.store.contents.read, shared.store)
+        self._arrivals = Arrivals(
+            shared.spool, shared.helper, last_known_clean(shared.store, self.repo.id), shared.approved
+        )
+        self._responder = Responder(shared.store, self.repo, self._arrivals, self._disarmer)
+        self._baseline: Baseline | None = None
+        self._next: tuple[Baseline | None, object] = baseline, stamp
+        self._writes = OpenWrites()
+        self._events = 0  # those that can make a look under way inconsistent
+        self._last_replaced = ""
+        self._errors, self._overtaken = Timeout(_ERROR_TIMEOUT_SECONDS), Timeout(_MAX_OVERTAKEN_SECONDS)
+        self._disarming = Timeout(_MAX_DISARMING_SECONDS)
+        self._own_lock = Timeout(_OWN_LOCK_TIMEOUT_SECONDS)
+
+    # On other threads
+
+    @property
+    def approved(self) -> Baseline | None:
+        return self._next[0]
+
+    def hand_over(self, baseline: Baseline | None, stamp: object) -> None:
+        """The latest verified baseline, None once it is retired, and the stamp of the file last read."""
+        self._next = baseline, stamp
+
+    def _is_outdated(self) -> bool:
+        return self._next[0] is not self._baseline or self._store.baselines.stamp(self.repo.id) != self._next[1]
+
+    def on_event(self, event: Event) -> None:
+        folder, name = os.path.split(event.path)
+        if folder.endswith("/info") and is_bookkeeping(name) and is_file_or_absent(event.path):
+            return
+        path = self.repo.relative(event.path)
+        self._writes.note(path, event)
+        is_complete = event.what not in ("written", "gone") and not self._writes.is_under_way(path)
+        if is_complete and is_hook_name(name) and not self._is_outdated():
+            self._disarm(event.path)
+        self._arrivals.on_event(event)
+        # The old file's last events trail a rename. Starting the look again for them would double a revert's time.
+        self._events += not (event.by_inode and event.what in ("touched", "gone") and path == self._last_replaced)
+        self._last_replaced = path if event.what == "replaced" else self._last_replaced
+        self._shared.schedule.soon(self, AGAIN_SECONDS if event.what in ("created", "written") else 0)
+
+    def _disarm(self, path: str) -> None:
+        # In a pause a new hook is expected, and its installer may want to run it at once.
+        if not self._store.pauses.active(self.repo.id):
+            self._disarmer.disarm(path)
+
+    def save_seen(self) -> None:
+        self._responder.save_seen()
+
+    # On a worker
+
+    def step(self) -> float | None:
+        if self._next[0] is not self._baseline:
+            self._take_over(self._next[0])
+        if self._baseline is None:
+            return None
+        if self._is_outdated():
+            self._shared.refresh_soon()
+            return AGAIN_SECONDS * 5
+        subject, shown = f"repository {self.repo.id}", escape(self.repo.path)
+        started = time.thread_time()
+        try:
+            with self._responder.attempts.holding_locks():
+                again = self._look(self._baseline)
+            self.look_cost = min(time.thread_time() - started, 0.05)
+        except RepositoryGoneError as error:
+            self._stand_down()
+            self._shared.recorder.trouble(subject, "repository", error.cause, repo=shown, severity="low", alert=False)
+            return _ABSENT_RECHECK_SECONDS
+        except RepositoryReplacedError as error:
+            self._stand_down()
+            self._shared.recorder.trouble(
+                subject, "repository", error.cause, repo=shown, severity="high", fix=error.fix
+            )
+            return _ABSENT_RECHECK_SECONDS
+        except Exception as error:
+            # A fault of guard's own too: a repository must not go unguarded in silence.
+            if self._errors.has_run_out():
+                kind = "store" if isinstance(error, DamagedStoreError) else "repository"
+                # A git that will not run is one incident, however many repositories need it.
+                which = "" if isinstance(error, GitError) else f" of {shown}"
+                cause = f"A check{which} failed. {describe_failure(error)}"
+                self._shared.recorder.trouble(subject, kind, cause, repo=shown)
+            if not isinstance(error, GuardError | OSError):
+                raise
+            return _ABSENT_RECHECK_SECONDS if self._errors.has_run_out() else 0.1
+        self._errors.renew()
+        self._shared.recorder.mended(subject)
+        polling = self._shared.poll_interval() if self.watches.problem else None
+        return min((delay for delay in (again, polling) if delay is not None), default=None)
+
+    def finish(self) -> None:
+        """Before the watcher stops, so that no hook is left disarmed and undecided."""
+        deadline = time.monotonic() + 0.5
+        while self._disarmer and self._baseline and not self._is_outdated() and time.monotonic() < deadline:
+            time.sleep(min(self.step() or 0, 0.1))
+        self._responder.save_seen(now=True)
+
+    def _take_over(self, baseline: Baseline | None) -> None:
+        is_start, self._baseline = self._baseline is None, baseline
+        self._disarmer.aim(None)
+        self._store.contents.hold(self.repo.id, baseline.snapshot.entries.values() if baseline else (), {})
+        self._responder.take_over(baseline)
+        if baseline is None:
+            self._stand_down()
+            for subject in ("repository", "contents"):
+                self._shared.recorder.mended(f"{subject} {self.repo.id}")
+        elif is_start:
+            self._responder.start()
+            with suppress(OSError, GuardError), self._store.locks.hold(self.repo.id, patience=0):
+                for entry in finish_interrupted_work(self._store, baseline):
+                    log_entry(entry)
+
+    def _stand_down(self) -> None:
+        # A late event of the repository that has gone may have disarmed a hook of the one in its place.
+        self._disarmer.aim(None)
+        self._disarmer.release_all()
+        self.watches.clear()
+        self._arrivals.keep_leases(())
+
+    def _look(self, baseline: Baseline) -> float | None:
+        is_sweep, self.is_sweeping = self.is_sweeping, False
+        if is_sweep:
+            self.cache.clear()
+            self._mend_contents(baseline)
+        mode, responder = self._shared.mode_for(baseline), self._responder
+        self._aim(baseline, mode)
+        events, disarm_changes, overlay = self._events, self._disarmer.changes, self._disarmer.overlay
+        self._arrivals.begin_look()
+        self.watches.begin()
+        inspection = inspect(
+            self._store, baseline, seen=responder.seen, overlay=overlay, lookout=self.watches, cache=self.cache
+        )
+        self.watches.end()
+        self._arrivals.keep_leases(filter(self._wants_lease, self.watches.files), again=is_sweep)
+        if superseded := responder.record_superseded(inspection, self._shared.settings):
+            self._shared.recorder.record(superseded)
+        self._arrivals.end_look(responder.news_in(inspection))
+        responder.note_unrecorded(inspection, self._writes.is_under_way)
+        for finding in inspection.findings:
+            # The hook may have come while no watch was on its folder.
+            if finding.new and is_hook_name(finding.path) and not self._writes.is_under_way(finding.path):
+                self._disarm(self.repo.absolute(finding.path))
+        if disarm_changes != self._disarmer.changes and not self._disarming.has_run_out():
+            return 0
+        if events != self._events and not responder.attempts.held and not self._overtaken.has_run_out():
+            return 0
+        self._overtaken.renew()
+        self._disarming.renew()
+        if mend_gate(self._store, inspection):
+            return 0
+        with ExitStack() as stack:
+            if inspection.findings or responder.open:
+                if not self._take_own_lock(stack):
+                    return AGAIN_SECONDS * 5
+                if self._is_outdated():
+                    return 0
+            again = self._respond(inspection, mode, disarm_changes)
+        if again is None:
+            self._own_lock.renew()
+        return again
+
+    def _take_own_lock(self, stack: ExitStack) -> bool:
+        """Whether to go ahead."""
+        try:
+            stack.enter_context(self._store.locks.hold(self.repo.id, patience=0))
+        except BusyError:
+            return self._own_lock.has_run_out()
+        except OSError:
+            return True  # a store that cannot be locked cannot be changed by a command either
+        self._own_lock.renew()
+        return True
+
+    def _respond(self, inspection: Inspection, mode: Mode, disarm_changes: int) -> float | None:
+        response = self._responder.respond(inspection, mode, self._shared.settings, self._writes.times())
+        self._aim(inspection.baseline, mode)
+        self._disarmer.release(disarm_changes, response.reverted, response.undecided)
+        if response.drafts:
+            self._shared.recorder.record(response.drafts)
+        return response.again
+
+    def _wants_lease(self, path: str) -> bool:
+        """Not on working files, which are never reverted and which every tool may write."""
+        is_working_file = is_within(path, self.repo.primary) and not is_within(path, self.repo.git_dir)
+        return self.repo.is_user or not is_working_file
+
+    def _aim(self, baseline: Baseline, mode: Mode) -> None:
+        self._disarmer.aim(None if mode == "alert" else baseline, held_among(self._responder.open))
+
+    def _mend_contents(self, baseline: Baseline) -> None:
+        contents, subject = self._store.contents, f"contents {self.repo.id}"
+        if contents.mend(baseline):
+            cause = f"Contents kept in {contents.folder} were missing or altered."
+            self._shared.recorder.trouble(subject, "store", cause)
+        else:
+            self._shared.recorder.mended(subject)

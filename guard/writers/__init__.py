@@ -1,1 +1,0 @@
-"""Who wrote a change: from git's traces, from leases, or from one look at the processes."""

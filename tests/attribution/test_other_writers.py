@@ -1,0 +1,147 @@
+"""Writers that are not git: named by a lease, by an open file, by a command line, or not at all."""
+
+import signal
+import subprocess
+from unittest import mock
+
+import psutil
+import pytest
+from lab import SETTINGS, wait_for
+
+from guard.attribution.process_search import search_processes
+from guard.core.snapshot import Entry, Repo, Snapshot
+from guard.git.facts import RepoFacts
+from guard.git.places import Places
+
+pytestmark = pytest.mark.fresh_processes
+
+
+def write_in_place(lab, script, cwd, file="hooks/commit-msg"):
+    wait_for(lambda: is_leased(lab.git_dir / file), f"a lease on {file}")
+    known = len(lab.incidents())
+    lab.sh(script, cwd)
+    incident = lab.wait_for_incidents(known + 1)[known]
+    return incident["action"], *(incident["writer"][field] for field in ("origin", "confidence", "worktree", "agent"))
+
+
+def is_leased(path):
+    with open("/proc/locks") as locks:
+        return any(" ACTIVE " in line and f":{path.stat().st_ino} " in line for line in locks)
+
+
+def test_a_lease_names_whoever_writes_in_place(lab):
+    lab.protect(mode="revert")
+    by_worktree = ("reverted", "worktree", "confirmed", str(lab.worktree), None)
+    with lab.watching():
+        assert write_in_place(lab, 'echo "$PLANT" >> "$G/hooks/commit-msg"', lab.worktree) == by_worktree
+        assert write_in_place(lab, 'cp "$PLANT" "$G/hooks/commit-msg"', lab.worktree) == by_worktree
+        assert write_in_place(lab, 'printf "[a]\\nb=c\\n" >> "$G/config"', lab.worktree, "config") == by_worktree
+        by_agent = write_in_place(lab, 'fake-agent cp "$PLANT" .git/hooks/commit-msg', lab.main)
+        assert by_agent == ("reverted", "agent", "confirmed", None, "fake-agent")
+        from_outside = write_in_place(lab, 'echo "# x" >> "$G/hooks/commit-msg"', lab.top)
+        assert from_outside == ("reverted", "unknown", "confirmed", None, None)
+        by_owner = write_in_place(lab, 'echo "# mine" >> .git/hooks/commit-msg', lab.main)
+        assert by_owner == ("held", "owner", "confirmed", None, None)
+        hook = lab.git_dir / "hooks/commit-msg"
+        wait_for(lambda: hook.stat().st_mode & 0o100, "the owner's hook to be armed again")
+        assert write_in_place(lab, 'echo "$PLANT" >> "$G/hooks/commit-msg"', lab.worktree) == by_worktree
+    assert hook.read_text().endswith("# mine\n")
+
+
+def test_two_writers_of_one_config_each_get_their_own_key(lab):
+    lab.protect(mode="revert")
+    with lab.watching() as watcher:
+        watcher.send_signal(signal.SIGSTOP)
+        lab.sh('printf "[user]\\nemail = a@example.com\\n" >> "$G/config"', lab.worktree)
+        wait_for(lambda: is_leased(lab.git_dir / "config"), "the lease to be taken again")
+        lab.sh('printf "[user]\\nname = Me\\n" >> .git/config')
+        watcher.send_signal(signal.SIGCONT)
+        incidents = lab.wait_for_incidents(2)
+    assert {i["findings"][0]["key"]: i["action"] for i in incidents} == {"user.name": "held", "user.email": "reverted"}
+
+
+def test_a_write_hidden_behind_the_owners_open_file_is_not_the_owners(lab):
+    lab.protect(mode="revert")
+    with lab.watching():
+        script = 'exec 3>>.git/hooks/commit-msg; (cd "$WT"; echo "$PLANT" >> "$G/hooks/commit-msg"); echo "# mine" >&3'
+        action, origin, confidence, *_ = write_in_place(lab, script, lab.main)
+    assert (action, origin) == ("reverted", "unknown")
+    assert confidence in ("possible", "unknown")
+
+
+def test_a_stopped_helper_frees_the_writer_and_is_replaced(lab):
+    lab.protect(mode="revert")
+    with lab.watching() as watcher:
+        (helper,) = wait_for(lambda: [p for p in psutil.Process(watcher.pid).children() if "git" not in p.name()])
+        for process in (watcher, helper):
+            process.send_signal(signal.SIGSTOP)
+        lab.sh('echo "# x" >> "$G/hooks/commit-msg"', lab.worktree)
+        # The kernel would have freed the writer too, after 45 s, but it would not have killed the helper.
+        wait_for(lambda: helper.status() == psutil.STATUS_ZOMBIE, "the dead man's switch")
+        watcher.send_signal(signal.SIGCONT)
+        lab.wait_for_incidents()
+        assert write_in_place(lab, 'echo "# y" >> "$G/hooks/commit-msg"', lab.worktree)[2] == "confirmed"
+
+
+def test_a_killed_watcher_leaves_no_lease(lab):
+    lab.protect()
+    with lab.watching() as watcher:
+        assert is_leased(lab.git_dir / "config")
+        watcher.kill()
+        wait_for(lambda: not is_leased(lab.git_dir / "config"), "the helper to end")
+
+
+def test_a_setting_turns_leases_off(lab):
+    lab.settings.write_text(SETTINGS + "[watcher]\nleases = false\n")
+    lab.protect(mode="revert")
+    with lab.watching():
+        lab.settle()
+        assert not is_leased(lab.git_dir / "config")
+
+
+def test_a_new_file_is_named_by_its_open_descriptor(lab):
+    def is_named():
+        known = len(lab.incidents())
+        script = f'exec 3>"$G/info/new-{known}"; echo x >&3; read -r _'
+        with lab.start(["sh", "-c", script], lab.worktree, stdin=subprocess.PIPE) as process:
+            writer = lab.wait_for_incidents(known + 1)[known]["writer"]
+        assert writer["pid"] in (process.pid, None)
+        return (writer["confidence"], writer["worktree"]) == ("confirmed", str(lab.worktree))
+
+    lab.protect()
+    with lab.watching():
+        wait_for(is_named, "a look in time")  # one that a busy machine delays is dropped
+
+
+def test_a_glance_names_no_reader_and_no_bystander(lab):
+    path = lab.git_dir / "hooks/commit-msg"
+
+    def glance_while(script):
+        argv = ["sh", "-c", f"{script}; echo ready; read -r _"]
+        with lab.start(argv, lab.worktree, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            sighting = search_processes(str(path), may_be_open=True)
+            return sighting and (sighting.evidence, sighting.process.pid == process.pid)
+
+    assert glance_while(":") is None
+    assert glance_while('exec 3<"$G/hooks/commit-msg"') is None
+    assert wait_for(lambda: glance_while('exec 3>>"$G/hooks/commit-msg"')) == ("descriptor", True)
+    assert wait_for(lambda: glance_while(': >> "$G/hooks/commit-msg"')) == ("command", True)
+
+
+@pytest.mark.needs("prlimit")
+def test_files_past_the_limit_of_open_files_go_without_a_lease_and_do_no_harm(lab):
+    lab.sh("for n in $(seq 150); do echo x > .git/info/$n; done")
+    lab.protect(mode="revert")
+    with lab.watching(wrapper=["prlimit", "--nofile=80:80"]):
+        lab.sh("for n in $(seq 150); do echo y > $G/info/$n; done", lab.worktree)
+        wait_for(lambda: not lab.findings(), "the reverts")
+        lab.settle()
+        assert 0 < sum(map(is_leased, (lab.git_dir / "info").glob("[0-9]*"))) <= 16
+
+
+def test_a_disarmed_hook_is_still_among_the_files_to_lease(lab):
+    lookout, repo = mock.Mock(), Repo(str(lab.git_dir), str(lab.main))
+    as_written = {"hooks/commit-msg": Entry("hook", "file", 0o755)}
+    Places(RepoFacts(repo, bytes), Snapshot({}), overlay=as_written, lookout=lookout).add_fixed_places()
+    lookout.file.assert_any_call(str(lab.git_dir / "hooks/commit-msg"), "hook")

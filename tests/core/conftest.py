@@ -1,0 +1,70 @@
+import os
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from surface_cases import load_cases
+
+from guard.core.baseline import Policy
+from guard.protection import inspection
+from guard.protection.accept import propose_bringing_back
+from guard.protection.accept_settings import start_store
+from guard.protection.approval import unlock_key
+from guard.protection.proposal import propose_first, sign
+from guard.protection.protect import user_repo
+from guard.protection.restore import restore
+from guard.store.incidents import load_incident
+from guard.store.store import Store
+
+
+class Direct:
+    """What the commands do, without a process for each."""
+
+    def __init__(self, lab):
+        self.lab, self.store = lab, Store()
+
+    def protect(self, *, user=False, mode="alert"):
+        start_store(self.store)
+        self.repo = inspection.locate_or_fail(self.store, str(self.lab.main)).repo
+        self.lab.git_dir = Path(self.repo.git_dir)  # a case may have set up another layout
+        for one, policy in ((user_repo(), Policy(all_keys=user)), (self.repo, Policy(mode))):
+            sign(self.store, propose_first(self.store, one, policy), unlock_key(self.store), "protect")
+
+    def _baselines(self):
+        return inspection.baselines_at(self.store, str(self.lab.main))
+
+    def findings(self):
+        return [finding for one in self._baselines() for finding in inspection.inspect(self.store, one).findings]
+
+    def severities(self):
+        """By "path" or "path key". Paths outside the git directory start at the lab's top, with a slash."""
+        named = ((f"{f.path} {f.key}" if f.key else f.path, f.severity) for f in self.findings())
+        return {name.removeprefix(str(self.lab.top)): severity for name, severity in named}
+
+    def restore(self):
+        """Returns the ids of the incidents."""
+        results = [restore(self.store, baseline) for baseline in self._baselines()]
+        assert not any(result.failures for result in results), [result.failures for result in results]
+        return [entry["id"] for result in results for entry in result.entries]
+
+    def accept(self, incident):
+        proposal = propose_bringing_back(self.store, load_incident(self.store, incident))
+        sign(self.store, proposal, unlock_key(self.store), "accept")
+
+
+@pytest.fixture
+def direct(lab, monkeypatch):
+    # Nothing is in progress when a test looks, so a second look would only cost time.
+    monkeypatch.setattr(inspection, "_SECOND_LOOK_SECONDS", 0)
+    with mock.patch.dict(os.environ, lab.env, clear=True):
+        yield Direct(lab)
+
+
+def pytest_generate_tests(metafunc):
+    for kind in {"harmful", "routine"} & set(metafunc.fixturenames):
+        cases = load_cases(kind)
+        if kind == "routine":
+            # On older git the gate lives among the same files that these tools write.
+            cases += [{**c, "name": c["name"] + "-with-the-gate", "gate": True} for c in cases if "needs" in c]
+        needs = pytest.mark.needs
+        metafunc.parametrize(kind, [pytest.param(c, id=c["name"], marks=needs(c.get("needs", "git"))) for c in cases])
