@@ -51,7 +51,7 @@ def overview(store: Store) -> dict[str, Any]:
             "polling": heartbeat.polled if heartbeat else {},
         },
         "key": key,
-        "count_bypasses": ways,
+        "ways_around": ways,
         "repos": sorted(repos, key=lambda repo: (repo["user"], repo["path"])),
         "problems": list(dict.fromkeys(filter(None, problems))),
     }
