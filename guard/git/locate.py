@@ -11,6 +11,7 @@ from guard.core.config import by_key, truth
 from guard.core.snapshot import Repo
 from guard.git.view import read_config
 from guard.system.files import birth_of, names_in, read_or_empty, remove_if_there
+from guard.system.paths import as_stored
 
 MAX_POINTER_BYTES = 8192
 _TOKEN_FILE = "guard-id"
@@ -49,7 +50,7 @@ def resolve(folder: str, named: str) -> str:
         return ""
     real = real_path(path := os.path.join(folder, named))
     # Python steps back out of `absent/..`, and the kernel does not.
-    return real if os.path.lexists(path) or not os.path.lexists(real) else ""
+    return as_stored(real) if os.path.lexists(path) or not os.path.lexists(real) else ""
 
 
 def dot_git_target(checkout: str, text: str) -> str:
@@ -91,7 +92,7 @@ def outermost_git_dir(git_dir: str) -> str:
 
 def locate(path: str) -> Location | None:
     """The repository that a path lies in. A submodule belongs to its superproject."""
-    folder = os.path.realpath(path)
+    folder = as_stored(os.path.realpath(path))
     while True:
         dot_git = os.path.join(folder, ".git")
         if os.path.isdir(dot_git) and is_git_dir(real := os.path.realpath(dot_git)):
