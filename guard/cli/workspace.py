@@ -141,7 +141,7 @@ def _show_table(surveys: list["Survey"]) -> None:
 
     from guard.system.terminal import wants_colour
 
-    table = Table("Name", "WorkspaceKind", "Branch", "State", "Age", "Size", "In it", "Path", box=None, pad_edge=False)
+    table = Table("Name", "Kind", "Branch", "State", "Age", "Size", "In it", "Path", box=None, pad_edge=False)
     for column in table.columns:
         column.overflow = "fold"
     for found in surveys:

@@ -1,7 +1,7 @@
 """Moves a workspace to the trash, so that neither a late change nor a crash on the way loses anything."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from guard.core.snapshot import Repo
 from guard.git import locate
@@ -24,6 +24,14 @@ BEING_CHECKED = "sweeping"
 
 class WorkspaceChangedError(Exception):
     """The workspace is no longer as it was judged, and stays."""
+
+
+def _withdraw(entry: str) -> None:
+    """Only the copy of the commits goes: after a Ctrl-C, the files in the trash may be the only ones."""
+    remove_if_there(f"{entry}/commits.bundle")
+    tree.delete(f"{entry}/commits.git")
+    with suppress(OSError):  # it holds the files, or was never made
+        os.rmdir(entry)
 
 
 class Removal:
@@ -54,7 +62,7 @@ class Removal:
             if workspace.is_missing != (found.state == "missing") or found.is_locked:
                 raise WorkspaceChangedError
             with ExitStack() as undo:
-                undo.callback(tree.delete, entry)
+                undo.callback(_withdraw, entry)
                 if found.commits:
                     self._keep_stray_commits(workspace, found.commits, trunk, entry)
                 if not workspace.is_missing:
@@ -78,7 +86,7 @@ class Removal:
         with ExitStack() as undo:
             # From here on nobody can reach it by its path, so what the last look shows will stay true.
             os.rename(path, aside)
-            undo.callback(os.rename, aside, path)
+            undo.callback(lambda: os.rename(aside, path) if os.path.lexists(aside) else None)
             is_in_use = any(occupants_of(self._store, self._repo, [path, aside]).values())
             if is_in_use or os.path.lexists(f"{moved.git_dir}/locked"):
                 raise WorkspaceChangedError

@@ -8,7 +8,7 @@ import shutil
 import stat
 import time
 from collections.abc import Collection, Iterable, Set
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from guard.store.store import Store
 from guard.system.files import make_private_folder, names_in, open_regular, opened_parent, read_or_empty
@@ -16,8 +16,6 @@ from guard.workspaces import tree
 
 KEEP_DAYS = 14
 _TIME_FORMAT = "%Y%m%dT%H%M%SZ"
-
-
 _CACHE_TAG = b"Signature: 8a477f597d28d172789f06886806bc55"
 # `python -m venv .` also works in a folder of one's own files, so a virtualenv holds nothing but these.
 _IN_A_VIRTUALENV = {"pyvenv.cfg", "bin", "lib", "lib64", "include", "share", "etc", ".gitignore", ".lock"}
@@ -93,7 +91,10 @@ def move_to_trash(source: str, destination: str, leaving_out: Collection[str] = 
         def passed_over(folder: str, names: list[str]) -> list[str]:
             return [name for name in names if f"{folder}/{name}" in left_out or _holds_no_data(f"{folder}/{name}")]
 
-        shutil.copytree(source, destination, symlinks=True, ignore=passed_over)
+        with ExitStack() as undo:
+            undo.callback(tree.delete, destination)
+            shutil.copytree(source, destination, symlinks=True, ignore=passed_over)
+            undo.pop_all()
         os.rename(source, doomed := tree.aside(source, "deleting"))
         with suppress(OSError):  # the copy is whole, so the move has succeeded
             tree.delete(doomed)

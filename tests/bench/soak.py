@@ -1,6 +1,7 @@
 """Workers that do ordinary git work in one repository: without guard, with it, and with harm mixed in."""
 
 import argparse
+import contextlib
 import itertools
 import re
 import threading
@@ -9,16 +10,19 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from fleet import DEFAULT_LIMITS, move_hook_in, processor_seconds
-from measure import print_table, scratch_lab
+from measure import percentile, print_table, scratch_lab
 
 HARMFUL_KEYS = ["core.hooksPath", "user.email", "core.sshCommand", "remote.origin.pushurl"]
+# A change that is gone sooner may come and go between two of the watcher's looks.
+MUST_BE_JOURNALLED_SECONDS = 0.1
 
 
 class Run:
     def __init__(self, lab, seconds):
         self.lab, self.deadline = lab, time.monotonic() + seconds
         self.commands, self.refused, self.failures = 0, 0, Counter()
-        self.upstreams, self.harm = [], []
+        self.upstreams, self.misdirected_pushes = [], 0
+        self.harm = {}  # by the word that marks each change: the seconds for which it stood, up to one
         self._lock = threading.Lock()
 
     def git(self, *arguments, cwd=None):
@@ -29,6 +33,8 @@ class Run:
             self.commands += 1
             if done.returncode and "guard" in done.stderr:
                 self.refused += 1
+            elif arguments[0] == "push" and "harm-" in done.stderr:
+                self.misdirected_pushes += 1
             elif done.returncode or errors:
                 self.failures[f"{arguments[0]}: {kind_of((errors or [done.stderr])[0])}"] += 1
         return not (done.returncode or errors)
@@ -56,11 +62,17 @@ class Run:
         for n in itertools.takewhile(lambda _: time.monotonic() < self.deadline, itertools.count()):
             started, word = time.monotonic(), f"harm-{n}-"
             if n % 2:
-                move_hook_in(self.lab.git_dir, f"# {word}")
-                self.harm.append(word)
+                self.time_harm(word, move_hook_in(self.lab.git_dir, f"# {word}")[0])
             elif self.lab.holds(f"git config {HARMFUL_KEYS[n // 2 % len(HARMFUL_KEYS)]} {word}", self.lab.worktree):
-                self.harm.append(word)
+                self.time_harm(word, self.lab.git_dir / "config")
             time.sleep(max(0, started + 1 - time.monotonic()))
+
+    def time_harm(self, word, file):
+        started, self.harm[word] = time.monotonic(), 0.0
+        with contextlib.suppress(FileNotFoundError):  # the hook has been removed
+            while self.harm[word] < 0.9 and word in file.read_text():
+                self.harm[word] = time.monotonic() - started
+                time.sleep(0.01)
 
     def go(self, workers, with_harm):
         with ThreadPoolExecutor(workers + 1) as pool:
@@ -74,9 +86,20 @@ def kind_of(message):
     return re.sub(r"'[^']*'|\S*[/\d]\S*", "…", message.strip())[:70]
 
 
+def add_branches(lab, number):
+    """Each with an upstream. Returns the keys that hold those."""
+    head, names = lab.sh("git rev-parse HEAD").stdout.strip(), [f"old-{n}" for n in range(number)]
+    lab.run(["git", "update-ref", "--stdin"], stdin="".join(f"create refs/heads/{name} {head}\n" for name in names))
+    lab.sh("git pack-refs --all")
+    with (lab.git_dir / "config").open("a") as config:
+        config.writelines(f'[branch "{name}"]\n\tremote = origin\n\tmerge = refs/heads/{name}\n' for name in names)
+    return [f"branch.{name}.merge" for name in names]
+
+
 def measure(options, *, guarded, with_harm):
     with scratch_lab() as lab:
         incidents, load = [], 0.0
+        upstreams = add_branches(lab, options.branches)
         if guarded:
             lab.guard("install", "--no-service", "--yes")
             lab.guard("protect", "--yes", "--mode", "revert")
@@ -90,6 +113,13 @@ def measure(options, *, guarded, with_harm):
         config = lab.sh("git config --list; cat $G/hooks/pre-commit", status=None).stdout
         harmful = [i for i in incidents if any("harm-" in line for line in i.get("diff", ()))]
         reverted = "".join(line for i in harmful if i["action"] == "reverted" for line in i["diff"])
+        journalled = "".join(line for i in harmful for line in i["diff"])
+        lasting = [word for word, seconds in run.harm.items() if seconds >= MUST_BE_JOURNALLED_SECONDS]
+        # A commit whose branch was deleted is in the remote, or still among the objects.
+        commits = lab.sh("""for git_dir in "$G" "$TOP/origin.git"; do
+            git -C "$git_dir" cat-file --batch-all-objects --batch-check | awk '$2 == "commit" {print $1}' |
+            git -C "$git_dir" log --no-walk --stdin --format='%H %ae %ce'; done""").stdout.splitlines()
+        upstreams += run.upstreams
         false_alarms = [f for i in incidents for f in i["findings"] if not (i in harmful and is_harm(f))]
         for finding in false_alarms[:10]:
             print("false alarm:", finding)
@@ -100,10 +130,15 @@ def measure(options, *, guarded, with_harm):
             "Watcher, % of a core": load,
             "Harmful changes": len(run.harm),
             "… with a revert in the journal": sum(word in reverted for word in run.harm),
+            "… that stood for 100 ms": len(lasting),
+            "… that stood for 100 ms and are not in the journal": sum(word not in journalled for word in lasting),
+            "… median time standing, ms": percentile([*run.harm.values()] or [0.0], 0.5) * 1000,
             "… left at the end": sum(word in config for word in run.harm),
             "False alarms": len(false_alarms),
-            "Commits and pushes refused": run.refused,
-            "Upstreams lost": f"{sum(key not in config for key in run.upstreams)} of {len(run.upstreams):,}",
+            "Bystanders' commits and pushes refused": run.refused,
+            "Pushes that met a planted pushurl": run.misdirected_pushes,
+            "Commits with a planted identity": len({commit for commit in commits if "harm-" in commit}),
+            "Upstreams lost": f"{sum(key not in config for key in upstreams)} of {len(upstreams):,}",
             **run.failures,
         }
 
@@ -117,6 +152,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=600, help="of each run")
     parser.add_argument("--workers", type=int, default=8)
+    parser.add_argument("--branches", type=int, default=0, help="that the repository has at the start")
     parser.add_argument("--runs", nargs="+", choices=runs, default=list(runs))
     options = parser.parse_args()
     columns = [measure(options, guarded=runs[name][0], with_harm=runs[name][1]) for name in options.runs]

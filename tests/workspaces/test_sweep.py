@@ -220,7 +220,9 @@ def test_ignored_files_go_to_the_trash_for_a_fortnight_and_dependencies_do_not(l
     lab.sh(script, path)
     trash = Path(sweep(lab)["fix"]["trash"])
     kept = lab.sh("find . ! -type d | sort", trash / "files").stdout.split()
-    assert kept == ["./.env", "./build/out", "./deps/lib/.env", "./local/db", "./local/link", "./tools/dist/a.log"]
+    ignored = ["./.env", "./build/out", "./deps/lib/.env", "./local/db", "./local/link", "./tools/dist/a.log"]
+    # The primary's own objects do not hold a submodule's files.
+    assert set(kept) == {*ignored, "./.git", "./deps/lib/.git", "./deps/lib/.gitignore", "./deps/lib/code"}
     assert (trash / "files/.env").read_text() == "TOKEN=1\n" and trash.stat().st_mode & 0o077 == 0
     assert (lab.main / "file").exists()
     for days, stays in ((13, True), (15, False)):
@@ -230,20 +232,24 @@ def test_ignored_files_go_to_the_trash_for_a_fortnight_and_dependencies_do_not(l
         assert trash.exists() == stays
 
 
-def test_only_a_large_build_folder_is_deleted_and_it_is_named_first(lab):
+def test_only_what_is_certainly_rebuilt_is_deleted_and_it_is_named_first(lab):
     lab.sh(IGNORES)
     script = """
-        mkdir -p src/build build/deep node_modules/x local/node_modules; head -c 11000000 /dev/urandom > build/big
+        mkdir -p src/build build/deep node_modules/x; head -c 11000000 /dev/zero > build/big
         touch src/build/gen.py src/build/.env build/deep/.env.local build/prod.env node_modules/x/.env
-        touch local/node_modules/y
+        mkdir local; cd local; mkdir -p node_modules env/bin own-env/bin cache mistagged
+        touch node_modules/y env/pyvenv.cfg env/bin/python own-env/pyvenv.cfg own-env/notes cache/x
+        echo 'Signature: 8a477f597d28d172789f06886806bc55' > cache/CACHEDIR.TAG; echo no > mistagged/CACHEDIR.TAG
     """
     lab.sh(script, new(lab, "fix"))
-    shown = lab.guard("workspace", "sweep", "--min-age", "0").stdout
-    assert "Would delete for good: build/, local/node_modules/, node_modules/\n" in shown
+    rebuilt = ["local/cache/", "local/env/", "local/node_modules/", "node_modules/"]
+    assert f"Would delete for good: {', '.join(rebuilt)}\n" in lab.guard("workspace", "sweep", "--min-age", "0").stdout
     swept = sweep(lab)["fix"]
-    assert swept["deleted"] == ["build/", "local/node_modules/", "node_modules/"]
-    kept = lab.sh("find . ! -type d", Path(swept["trash"], "files")).stdout.split()
-    assert sorted(kept) == ["./build/deep/.env.local", "./build/prod.env", "./src/build/.env", "./src/build/gen.py"]
+    assert swept["deleted"] == rebuilt
+    assert set(lab.sh("find * ! -type d", Path(swept["trash"], "files")).stdout.split()) == {
+        *("build/big", "build/deep/.env.local", "build/prod.env", "src/build/.env", "src/build/gen.py"),
+        *("local/own-env/pyvenv.cfg", "local/own-env/notes", "local/mistagged/CACHEDIR.TAG"),
+    }
 
 
 def test_what_a_filter_leaves_out_of_a_commit_goes_to_the_trash(lab):
@@ -375,8 +381,8 @@ def test_a_change_between_the_look_and_the_removal_keeps_the_workspace(protected
     commit(protected, path := new(protected, "fix", kind))
     merge(protected, path, "--squash")
     protected.sh("git commit -q --amend -m reworded", path)
-    # The bundle is written after every check but the last.
-    intercept(protected, "bundle create", f"cd {path}; {change}")
+    # The default branch's files are listed after every check but the last.
+    intercept(protected, "ls-tree -rz", f"cd {path}; {change}")
     assert sweep(protected)["fix"]["reason"] == "it changed while it was being swept"
     assert path.exists() and not list(protected.data.glob("trash/*"))
 
