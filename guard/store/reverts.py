@@ -80,7 +80,8 @@ class Reverts:
 
     def was_restored_since(self, repo_id: str, since: float) -> bool:
         stamp = stamp_of(f"{self.path(repo_id)}.restored")
-        return stamp is not None and since <= stamp[2] / 1e9 + _COARSE_CLOCK_SECONDS
+        # A time in the future was written before the clock was set back.
+        return stamp is not None and since - _COARSE_CLOCK_SECONDS <= stamp[2] / 1e9 <= time.time()
 
     def spans(self, repo_id: str) -> list[tuple[float, float]]:
         """The start and end of each, by the wall clock."""
