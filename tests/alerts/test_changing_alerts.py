@@ -82,9 +82,11 @@ def test_mistake_in_add_is_named_and_changes_nothing(lab, arguments, expected):
     assert lab.settings.read_text() == SETTINGS
 
 
-def test_add_cannot_append_to_an_inline_list(lab):
+def test_add_appends_to_an_inline_list(lab):
     lab.settings.write_text(f"alerts = []\n{SETTINGS}")
-    assert "with an editor" in lab.guard("alerts", "add", "--yes", "command", "true", status=2).stderr
+    lab.guard("alerts", "add", "--yes", "command", "true")
+    first, rest = lab.settings.read_text().split("\n", 1)
+    assert (tomllib.loads(first), rest) == ({"alerts": [{"type": "command", "command": ["true"]}]}, SETTINGS)
 
 
 def test_add_needs_an_approval(lab):
@@ -282,11 +284,10 @@ def test_remove_keeps_every_comment_and_tells_the_destination(lab, serve, newlin
         '[[alerts]]\ntype = "command"\ncommand = ["true", """\n[ x ]\n"""]\n',
     ],
 )
-def test_remove_leaves_a_file_that_it_cannot_cut_cleanly(lab, text):
-    text = f"unattended_approval = true\n{text}"
-    lab.settings.write_text(text)
-    assert "with an editor" in lab.guard("alerts", "remove", "command", "--yes", status=2).stderr
-    assert lab.settings.read_text() == text
+def test_remove_cuts_out_an_inline_table_and_one_that_quotes_a_header(lab, text):
+    lab.settings.write_text(f"unattended_approval = true\n{text}")
+    lab.guard("alerts", "remove", "command", "--yes")
+    assert {"alerts": []} | tomllib.loads(lab.settings.read_text()) == {"alerts": [], "unattended_approval": True}
 
 
 def test_sender_without_a_watcher_masks_the_destinations_too(lab, serve):

@@ -41,7 +41,7 @@ def test_the_owners_change_stays_while_a_worktrees_or_an_agents_is_reverted(lab,
         by_both = last_writer(lab, "CODEX_THREAD_ID=7 git config user.name Codex", lab.worktree)
         assert place(*by_both) == ("reverted", "worktree", "reported", worktree, "codex")
         in_an_ide = last_writer(lab, "CLAUDECODE=1 CURSOR_TRACE_ID=1 git config pull.rebase true")
-        assert place(*in_an_ide) == ("held", "owner", "reported", None, None)
+        assert place(*in_an_ide) == ("logged", "owner", "reported", None, None)
     assert lab.sh("git config user.name").stdout == "Me\n"
     assert not users_own_target or "Codex" in (lab.top / "own.log").read_text()
 
@@ -78,12 +78,13 @@ def test_a_command_belongs_to_where_it_was_started(lab):
             "git config --global core.hooksPath /dev/null",
         ):
             action, writer = last_writer(lab, script, lab.worktree)
-            assert (place(action, writer), writer["note"]) == (from_worktree, None), script
+            expected = ("logged", *from_worktree[1:]) if "add fork" in script else from_worktree  # nothing uses it
+            assert (place(action, writer), writer["note"]) == (expected, None), script
         inner = lab.main / ".claude/worktrees/inner"
         assert last_writer(lab, "git config user.name E", inner)[1]["worktree"] == str(inner)
         from_outside = last_writer(lab, "git -C app config user.name F", lab.top)
         assert place(*from_outside) == ("reverted", "unknown", "reported", None, None)
-        assert last_writer(lab, "git remote add mine https://example.com/mine.git")[0] == "held"
+        assert last_writer(lab, "git remote add mine https://example.com/mine.git")[0] == "logged"
         assert last_writer(lab, "git config --global core.hooksPath ~/hooks", lab.home)[0] == "held"
 
 

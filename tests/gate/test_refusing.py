@@ -59,6 +59,8 @@ def test_a_low_finding_and_the_owners_high_one_get_one_line(lab):
         (line,) = lab.sh(f"fake-agent {COMMIT}", lab.worktree).stderr.splitlines()
         assert "user.name" in line and "pull.rebase" in line
         lab.sh("git config core.pager cat")
+        assert "core.pager" in lab.sh(COMMIT, lab.worktree).stderr  # critical, but it alters no commit
+        lab.sh("git config core.editor true")
         assert "By the owner" in refusal(lab, COMMIT, lab.worktree)
 
 

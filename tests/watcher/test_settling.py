@@ -1,8 +1,9 @@
 from guard.core.finding import Finding
+from guard.core.reach import Reach
 from guard.core.snapshot import Entry
 from guard.watcher.settle import Settling
 
-KEY = Finding("config", "user.email", "added", "high", "", None, ("a@example.com",))
+KEY = Finding("config", "alias.st", "added", "high", "", None, ("status",), reach=Reach(()))
 
 
 def unfinished(path, role):
@@ -18,3 +19,9 @@ def ripe_after(seconds, findings):
 def test_a_change_waits_for_the_rest_of_its_install_but_not_for_another_agents_new_worktree():
     assert ripe_after(0.1, [KEY, unfinished("hooks/pre-commit", "hook")]) == []
     assert ripe_after(0.1, [KEY, unfinished("worktrees/new/gitdir", "pointer")]) == [KEY]
+
+
+def test_a_key_that_alters_commits_waits_for_nothing():
+    identity = KEY._replace(key="user.email", reach=Reach(("commit",)))
+    findings = [identity, unfinished("hooks/pre-commit", "hook")]
+    assert Settling().ripe(findings, 0, {}, lambda finding: False)[0] == [identity]
