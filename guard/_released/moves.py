@@ -22,6 +22,7 @@ MOVES: dict[str, str] = {
     "guard.core.journal_shape:Check": "guard.core.journal_shape:FieldTest",
     "guard.core.writer:action_for": "guard._released.decisions:action_for",
     "guard.gate:main": "guard.gate.check:main",
+    "guard.git.follow:named_path": "guard.git.locate:named_path",
     "guard.git.probe:Files": "guard.git.probe:CheckoutFiles",
     "guard.git.repair:LOCK_PATIENCE_SECONDS": "guard.git.config_lock:LOCK_PATIENCE_SECONDS",
     "guard.git.repair:clear_own_lock": "guard.git.config_lock:clear_own_lock",

@@ -63,7 +63,7 @@ def mention_unapproved_settings(store: Store) -> None:
 def describe_policy(baseline: Baseline) -> str:
     policy = baseline.policy
     if baseline.repo.is_user:
-        return "every key" if policy.all_keys else "the keys that choose hooks"
+        return "every key" if policy.all_keys else "hooks, identity, signing and URL rewrites"
     gate = {"refuse": ["with the gate"], "warn": ["with a gate that only warns"], "off": []}[policy.gate]
     parts = [f"{policy.mode} mode", *gate, *["one writer at a time"] * (policy.writers == "one")]
     return ", ".join((*parts, *(f"the owner also works in {escape(path)}" for path in policy.owner_worktrees)))

@@ -1,6 +1,7 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -18,7 +19,7 @@ from guard.protection.accept_settings import keyring_problem, start_afresh, star
 from guard.protection.approval import Approval, confirm, unlock_key
 from guard.protection.inspection import locate_or_fail
 from guard.protection.proposal import sign
-from guard.protection.protect import Planner, Protection, user_repo, what_runs_code
+from guard.protection.protect import Planner, Protection, user_repo, what_runs_code, widen_global_coverage
 from guard.protection.report import show_findings
 from guard.protection.selection import error_in
 from guard.setup.service import how_to_start_watcher
@@ -59,7 +60,11 @@ from guard.system.terminal import has_terminal
     multiple=True,
     help="A linked worktree that you work in yourself. Replaces the list; '' empties it.",
 )
-@click.option("--user", is_flag=True, help="Guard all of your global git config, not only its hook keys.")
+@click.option(
+    "--user",
+    is_flag=True,
+    help="Guard all of your global git config, not only hooks, identity, signing and URL rewrites.",
+)
 @yes_option
 def command(
     paths: tuple[str, ...],
@@ -78,9 +83,12 @@ def command(
 
     \b
     Modes:
-      alert   report every change; the owner's are only logged
-      revert  also undo it, unless the owner made it
-      strict  undo the owner's too
+      alert   report a change, and leave it in place
+      revert  also undo it, unless you made it or it is harmless
+      strict  undo those too
+
+    In every mode, alert too, the gate refuses a commit or a push that an unapproved change would
+    alter, and those of whoever made the change.
 
     \b
     Examples:
@@ -104,6 +112,8 @@ def command(
             errors.append(error_in(repo, error))
     if plans or user:
         user_changes = {"all_keys": True, **({"mode": mode} if mode and not repos else {})} if user else {}
+        with suppress(GuardError):  # a damaged one is signed afresh below
+            widen_global_coverage(store)
         for_user = Planner(store, Policy(all_keys=False), user_changes).plan(user_repo())
         _protect(store, [for_user, *plans], yes)
     return report_errors(errors)
@@ -193,6 +203,8 @@ def _protect(store: Store, plans: list[Protection], yes: bool) -> None:
         if not baseline.repo.is_user or baseline.policy.all_keys:
             state = "is already protected" if plan.case == "unchanged" else "is protected"
             out.say(f"{name_of(baseline.repo)} {out.paint(state, 'green')}: {describe_policy(baseline)}.")
+        elif plan.case != "unchanged":
+            out.say(f"In your global git config, guard covers {describe_policy(baseline)}. For all of it, add --user.")
         for gap in gate_gaps(baseline.repo, baseline.snapshot) if baseline.policy.gate != "off" else ():
             out.say(f"{gap.cause} {gap.fix}", "yellow")
     if not store.watcher_is_running():

@@ -14,12 +14,12 @@ from guard.protection.protect import Planner, unprotect, unprotect_global_config
 from guard.protection.selection import Selection, error_in, select, select_all
 from guard.store.store import USER, Store
 
-_ONLY_HOOK_KEYS = "Only the hook keys of your global git config are guarded."
+_ONLY_HOOK_KEYS = "Of your global git config, only hooks, identity, signing and URL rewrites are guarded."
 
 
 @click.command("unprotect", short_help="Stop protecting a repository.")
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path())
-@click.option("--user", is_flag=True, help="Guard only the hook keys of your global git config again.")
+@click.option("--user", is_flag=True, help="Undo `guard protect --user`.")
 @all_option
 @yes_option
 def command(paths: tuple[str, ...], user: bool, everything: bool, yes: bool) -> int:
@@ -68,7 +68,7 @@ def command(paths: tuple[str, ...], user: bool, everything: bool, yes: bool) -> 
     if user and global_baseline and not retires_global:
         plan = Planner(store, global_baseline.policy, {"all_keys": False}).plan(global_baseline.repo)
         sign(store, plan.proposal, key, "unprotect --user")
-        out.say("Of your global git config, only the keys that choose hooks stay guarded.")
+        out.say("Of your global git config, only hooks, identity, signing and URL rewrites stay guarded.")
     return report_errors(errors)
 
 

@@ -13,18 +13,24 @@ GateMode = Literal["refuse", "warn", "off"]
 
 
 class AllowRule(NamedTuple):
-    """Keys or paths whose changes a person has approved in advance."""
+    """Keys or paths whose changes a person has approved in advance.
+
+    `=NAME` is no glob: it names one key or path, and lets only the pinned states through, whatever their severity.
+    """
 
     glob: str
     pins: tuple[str, ...] = ()  # fingerprints of the critical changes that it lets through
 
     def names(self, finding: Finding) -> bool:
+        if self.glob.startswith("="):
+            return self.glob[1:] == (finding.key or finding.path)
         if finding.key is not None and fnmatchcase(finding.key.lower(), self.glob.lower()):
             return True
         return fnmatchcase(finding.path, self.glob)
 
     def allows(self, finding: Finding) -> bool:
-        return self.names(finding) and (finding.severity != "critical" or finding.fingerprint in self.pins)
+        needs_a_pin = finding.severity == "critical" or self.glob.startswith("=")
+        return self.names(finding) and (not needs_a_pin or finding.fingerprint in self.pins)
 
 
 class Policy(NamedTuple):
@@ -35,7 +41,9 @@ class Policy(NamedTuple):
     allow: tuple[AllowRule, ...] = ()
     owner_worktrees: tuple[str, ...] = ()
     writers: Literal["one", "many"] = "many"
-    all_keys: bool = True  # false for the user's baseline while it covers only the keys that choose hooks
+    all_keys: bool = (
+        True  # false for the user's baseline while it covers only hooks, identity, signing and URL rewrites
+    )
 
 
 class Identity(NamedTuple):
@@ -56,6 +64,11 @@ class Baseline(NamedTuple):
     policy: Policy
     snapshot: Snapshot
     digest: str = ""  # of the signed document; empty until it is signed
+
+    @property
+    def covers_too_little(self) -> bool:
+        """Whether this is the user's, and from a release that guarded only the hook keys by default."""
+        return self.repo.is_user and not self.policy.all_keys and self.snapshot.covered_keys is None
 
     def to_json(self) -> dict[str, Any]:
         return {

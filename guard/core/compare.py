@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
-from guard.core import config_routine, file_rules
+from guard.core import config_effects, config_routine, file_rules
 from guard.core.baseline import Baseline
 from guard.core.config import (
     Config,
@@ -14,14 +14,17 @@ from guard.core.config import (
     moved_includes,
     split_key,
 )
-from guard.core.config_change import ApprovedConfig, ConfigFile, KeyChange, Submodule, ValuesByKey
-from guard.core.config_risks import MOVED_INCLUDE, is_same_boolean, risk_of
+from guard.core.config_change import ApprovedConfig, ConfigFile, ConfigPlace, KeyChange, Submodule, ValuesByKey
+from guard.core.config_risks import BREAKS_WORKTREES, MOVED_INCLUDE, is_same_boolean, risk_of
 from guard.core.errors import GuardError
 from guard.core.facts import Facts, Versioning, config_of
 from guard.core.file_rules import FileChange
 from guard.core.finding import SEVERITIES, Finding, Risk, change_between
 from guard.core.reach import Reach, operations_of_file, operations_of_key
 from guard.core.snapshot import CONFIG_ROLES, Entry, Role, Snapshot, is_within
+
+# They steer a plain push of one branch, so they reach the checkouts that are on it.
+_UPSTREAM_SHAPES = ("branch.*.remote", "branch.*.pushremote", "branch.*.merge")
 
 
 def compare(baseline: Baseline, current: Snapshot, facts: Facts) -> list[Finding]:
@@ -30,13 +33,15 @@ def compare(baseline: Baseline, current: Snapshot, facts: Facts) -> list[Finding
         return []
     findings = _Comparison(baseline, current, facts).findings()
     if baseline.repo.is_user and not baseline.policy.all_keys:
-        findings = _those_that_choose_hooks(findings, baseline.snapshot, current)
+        findings = _those_covered_by_default(findings, baseline.snapshot, current)
+    earlier = set(baseline.snapshot.approved_before)
     findings = [f for f in findings if not any(rule.allows(f) for rule in baseline.policy.allow)]
+    findings = [f.as_approved_before() if f.fingerprint in earlier else f for f in findings] if earlier else findings
     return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), f.path, f.key or ""))
 
 
-def _those_that_choose_hooks(findings: list[Finding], approved: Snapshot, current: Snapshot) -> list[Finding]:
-    """People move, link and include their global config freely. Only its effect on hooks counts."""
+def _those_covered_by_default(findings: list[Finding], approved: Snapshot, current: Snapshot) -> list[Finding]:
+    """People move, link and include their global config freely. Only its effect on the covered keys counts."""
     in_config: list[Finding] = []
     others: list[Finding] = []
     approved_places = {*approved.entries, *(root.path for root in approved.roots)}
@@ -47,11 +52,15 @@ def _those_that_choose_hooks(findings: list[Finding], approved: Snapshot, curren
         # A new include can name any file or folder of the user's. Then the include is the finding.
         elif finding.key or finding.path in approved_places:
             in_config.append(finding)
-    if current.hook_choice == approved.hook_choice:
-        return others
-    direct = [f for f in in_config if f.key and chooses_hooks(f.key)]
+    before, after = approved.covered_keys, current.covered_keys
+    changed = set() if before is None or after is None else {key for key, _ in before.items() ^ after.items()}
+    direct = [f for f in in_config if f.key in changed]
+    is_explained = changed <= {f.key for f in direct}
+    if current.hook_choice != approved.hook_choice:
+        of_hooks = [f for f in in_config if f.key and chooses_hooks(f.key)]
+        direct, is_explained = direct + of_hooks, is_explained and bool(of_hooks)
     indirect = [f for f in in_config if (is_include(f.key) if f.key else f.severity != "low")]
-    return others + (direct or indirect)
+    return others + direct + ([] if is_explained else indirect)
 
 
 class _Comparison:
@@ -76,6 +85,8 @@ class _Comparison:
 
     def _reach(self, finding: Finding, entry: Entry) -> Reach:
         operations = operations_of_key(finding.key) if finding.key else operations_of_file(finding.path, entry)
+        if finding.key and finding.path == "config" and key_shape(finding.key) in _UPSTREAM_SHAPES:
+            return Reach(operations, self.facts.checkouts_on(split_key(finding.key)[1]))
         worktree = self.current.worktrees.get(entry.scope)
         # A submodule's config is left to reach everything: git works in submodules as it commits and pushes.
         if (
@@ -151,6 +162,8 @@ class _Comparison:
         return not (path.startswith("/") and self.current.worktree_holding(path) and not self._is_in_primary(path))
 
     def _judge(self, change: FileChange, versioning: Versioning | None) -> Iterator[Finding]:
+        if file_rules.is_masked_by_a_sandbox(change):
+            return
         if change.entry.role in CONFIG_ROLES:
             yield from self._judge_config(change, versioning)
         elif versioning == "unknown" and change.path not in self.approved.hidden:
@@ -193,15 +206,16 @@ class _Comparison:
             if before == after:
                 continue
             key_change = KeyChange(file, key, before, after)
-            if is_routine(key_change) or is_same_boolean(key, before, after):
+            bad_effect = None if self.repo.is_user else config_effects.bad_effect_of(key_change)
+            if not bad_effect and (is_routine(key_change) or is_same_boolean(key, before, after)):
                 continue
-            risk = config_routine.risk_in_context(key_change)
+            risk = bad_effect or config_routine.risk_in_context(key_change)
             if file.role == "worktree-config":
                 risk = risk._replace(reason=risk.reason.replace("every worktree", "that worktree"))
-            # `git submodule add` writes .gitmodules last.
-            awaits_gitmodules = key_shape(key) == "submodule.*.url" or file.in_new_git_dir
+            # `git submodule add` writes .gitmodules last, and `git sparse-checkout` moves core.bare last.
+            is_a_step = key_shape(key) == "submodule.*.url" or file.in_new_git_dir or risk is BREAKS_WORKTREES
             kind = change_between(before, after)
-            yield Finding(change.path, key, kind, *risk, before or None, after or None, True, awaits_gitmodules)
+            yield Finding(change.path, key, kind, *risk, before or None, after or None, True, is_a_step)
         for key in moved_includes(old, new):
             yield Finding(change.path, key, "moved", *MOVED_INCLUDE, file.old[key], file.new[key])
 
@@ -221,7 +235,14 @@ class _Comparison:
             in_new_git_dir=change.in_new_git_dir,
             submodule=self._submodule(scope) if entry.scope in self.current.submodules else None,
             facts=self.facts,
+            place=self._place(entry),
         )
+
+    def _place(self, entry: Entry) -> ConfigPlace:
+        scope, worktree = self.current.git_dir_scope(entry.scope), self.current.worktrees.get(entry.scope)
+        checkout = worktree.root if worktree else "" if scope else self.repo.primary
+        git_dir, common_dir = (self.repo.absolute(each).rstrip("/") for each in (entry.scope, scope))
+        return ConfigPlace(git_dir, common_dir, checkout)
 
     def _remotes_let_in(self, change: FileChange, new: ValuesByKey) -> frozenset[str]:
         """Remotes that branches may track although the baseline lacks them."""
@@ -239,12 +260,16 @@ class _Comparison:
         above = [scope[: n + 1] for n, character in enumerate(scope[:-1]) if character == "/"]
         parent = max((s for s in above if s in current.worktrees or s in current.submodules), default="")
         worktree = max((s for s in above if s in current.worktrees), default="")
+        parent_keys = self._keys(current.entries.get(current.git_dir_scope(parent) + "config"))
+        folder = scope[len(parent + "modules/") : -1]
+        # Under `extensions.submodulePathConfig`, the folder's name is encoded and the config says whose it is.
+        places = ((key, values[-1] or "") for key, values in parent_keys.items() if key.endswith(".gitdir"))
         return Submodule(
-            name=scope[len(parent + "modules/") : -1],
+            name=next((split_key(key)[1] for key, path in places if path.endswith(f"/modules/{folder}")), folder),
             git_dir=self.repo.absolute(scope),
             parent_scope=parent,
             parent_checkout=current.worktrees[worktree].root if worktree else self.repo.primary,
-            parent_keys=self._keys(current.entries.get(current.git_dir_scope(parent) + "config")),
+            parent_keys=parent_keys,
         )
 
     def _keys(self, entry: Entry | None) -> ValuesByKey:
@@ -271,6 +296,7 @@ class _Comparison:
                 urls=self._all_approved_urls if self._is_new_git_dir(scope) else _urls(own),
                 shared=next((keys for role, keys in own if role == "config"), {}),
                 worktree_configs=tuple(keys for role, keys in own if role == "worktree-config"),
+                includes=tuple(keys for role, keys in own if role == "include"),
             )
         return self._approved_by_scope[scope]
 

@@ -50,6 +50,16 @@ def chooses_hooks(key: str) -> bool:
     return key == "core.hookspath" or key.startswith("hook.")
 
 
+def is_identity(key: str) -> bool:
+    return key in ("user.name", "user.email") or key.startswith(("author.", "committer."))
+
+
+def is_covered_globally(key: str) -> bool:
+    """Identity, signing and URL rewrites. With the hook keys, they are guarded in the global config by default."""
+    signing = ("user.signingkey", "commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "push.gpgsign")
+    return is_identity(key) or key in signing or key.startswith(("gpg.", "url."))
+
+
 def moved_includes(old: Config, new: Config) -> set[str]:
     """Includes that changed sides with a key which is otherwise untouched. The later setting wins."""
     if not any(is_include(key) for key, _ in old):

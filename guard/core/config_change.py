@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from guard.core.config import Values, key_shape, split_key
+from guard.core.config import Value, Values, key_shape, split_key
+from guard.core.config_notes import is_note
 from guard.core.facts import Facts
 from guard.core.snapshot import Role
 
@@ -25,6 +26,7 @@ class ApprovedConfig(NamedTuple):
     urls: frozenset[str]  # of any remote or submodule
     shared: ValuesByKey  # this git directory's `config`
     worktree_configs: tuple[ValuesByKey, ...]
+    includes: tuple[ValuesByKey, ...] = ()
 
 
 class Submodule(NamedTuple):
@@ -35,6 +37,18 @@ class Submodule(NamedTuple):
     parent_scope: str
     parent_checkout: str
     parent_keys: ValuesByKey
+
+
+class ConfigPlace(NamedTuple):
+    """Where a config file belongs."""
+
+    git_dir: str = ""  # a linked worktree's own, if it is that worktree's file
+    common_dir: str = ""
+    checkout: str = ""  # of `git_dir`; empty if it has none, or is a submodule's
+
+    @property
+    def is_linked(self) -> bool:
+        return self.git_dir != self.common_dir
 
 
 class ConfigFile:
@@ -53,7 +67,9 @@ class ConfigFile:
         in_new_git_dir: bool,
         submodule: Submodule | None,
         facts: Facts,
+        place: ConfigPlace | None = None,
     ) -> None:
+        self.place = place or ConfigPlace()
         self.role, self.scope, self.old, self.new = role, scope, old, new
         self.approved, self.main_worktree_config = approved, main_worktree_config
         self.is_main_worktree_config = is_main_worktree_config
@@ -78,7 +94,9 @@ class ConfigFile:
         return frozenset(
             (name, values)
             for name, values in section.items()
-            if name not in _TRACKING and not (name == "remote" and self.are_remotes(values))
+            if name not in _TRACKING
+            and not (name == "remote" and self.are_remotes(values))
+            and not is_note(f"branch.any.{name}", values)
         )
 
     def are_remotes(self, values: Values) -> bool:
@@ -88,7 +106,18 @@ class ConfigFile:
     @cached_property
     def remotes_in_use(self) -> set[str | None]:
         pointing = ("branch.*.remote", "branch.*.pushremote", "remote.pushdefault", "checkout.defaultremote")
-        return {"origin", *(v for key, values in self.new.items() if key_shape(key) in pointing for v in values)}
+        files = (self.new, self.main_worktree_config, *self.approved.worktree_configs, *self.approved.includes)
+        named = {v for keys in files for key, values in keys.items() if key_shape(key) in pointing for v in values}
+        remotes = {split_key(key)[1] for key in self.new if key_shape(key) == "remote.*.url"}
+        # Git takes the only remote for the default, whatever its name.
+        only = remotes if len(remotes | self.approved.remotes) == 1 else ()
+        return {"origin", *named, *only, *(self.facts.inherited("remote.pushdefault", self.scope) or ())}
+
+    def approved_value(self, key: str) -> Value:
+        """Of a setting that this file's own keys depend on. Empty if it is not set."""
+        files = (self.approved.shared, *self.approved.includes)
+        values = next((keys[key] for keys in files if key in keys), None) or self.facts.inherited(key, self.scope)
+        return values[-1] if values else ""
 
 
 class KeyChange(NamedTuple):

@@ -1,4 +1,4 @@
-"""Why a config key matters. This table only grades findings: a key that it lacks is still one."""
+"""Why a config key matters. The table grades every key that git documents, and a few that its companions read."""
 
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
@@ -46,47 +46,84 @@ _TABLE: tuple[tuple[Severity, str, str], ...] = (
     ("critical", "Changes which transports or repositories git trusts, and some of them run commands.",
      "protocol.allow protocol.*.allow safe.*"),
     ("critical", "Can switch off the check of a server's certificate.",
-     "http.*sslverify http.*sslcainfo http.*sslcapath http.*pinnedpubkey imap.sslverify"),
+     "http.*sslverify http.*sslcainfo http.*sslcapath http.*pinnedpubkey http.*schannelcheckrevoke imap.sslverify "
+     "sendemail.*smtpsslcertpath"),
     ("critical", "Can switch off git's checks on what it receives.",
      "*.fsckobjects fsck.* fetch.fsck.* receive.fsck.* core.protecthfs core.protectntfs "
-     "merge.verifysignatures receive.deny* credential.protectprotocol sendemail.validate"),
+     "merge.verifysignatures gpg.mintrustlevel receive.deny* credential.protectprotocol sendemail.validate "
+     "credential.sanitizeprompt sideband.*"),
     ("high", "Changes who commits, or how commits are signed, in every worktree.",
      "user.* author.* committer.* commit.gpgsign tag.gpgsign tag.forcesignannotated push.gpgsign gpg.* "
      "mailmap.* format.from format.signoff"),
     ("high", "Changes where pushes and fetches go.",
      "remote.*.url remote.*.pushurl url.* remote.pushdefault branch.*.remote branch.*.pushremote "
      "remotes.* checkout.defaultremote submodule.*.url lfs.url lfs.pushurl remote.*.lfs* "
-     "*.bundleuri promisor.* remote.*.promisor"),
+     "*.bundleuri bundle.* promisor.* remote.*.promisor remote.*.advertisedas clone.defaultremotename"),
+    ("high", "Can hide changes from `git status` and `git diff`.",
+     "status.showuntrackedfiles core.excludesfile core.attributesfile attr.tree core.filemode "
+     "core.ignorestat core.trustctime core.checkstat core.usereplacerefs diff.ignoresubmodules diff.relative "
+     "diff.*.binary color.diff.* advice.ignoredhook add.ignoreerrors fsmonitor.allowremote fsmonitor.socketdir"),
+    ("high", "Can make git discard work that could otherwise be recovered.",
+     "core.logallrefupdates gc.*expire* gc.repackfilter* clean.requireforce core.fsync fetch.prunetags "
+     "remote.*.prunetags"),
+    ("high", "Makes git read or write another file.",
+     "commit.template format.signaturefile format.outputdirectory diff.orderfile help.htmlpath trace2.*"),
+    ("high", "Makes git run a command that was not typed.",
+     "help.autocorrect"),
+    ("high", "Changes what goes into a commit or its message.",
+     "commit.cleanup trailer.* i18n.commitencoding apply.whitespace merge.renormalize"),
+    ("high", "Changes who gets the patches that are sent by mail.",
+     "format.to format.cc format.headers"),
     ("low", "A preference that runs nothing and redirects nothing.",
-     "pull.rebase pull.ff merge.ff merge.conflictstyle merge.log merge.stat merge.autostash "
-     "rebase.autostash rebase.autosquash rebase.updaterefs rebase.stat rebase.abbreviatecommands "
-     "push.autosetupremote branch.sort branch.autosetupmerge branch.autosetuprebase tag.sort "
-     "color.ui color.branch color.status color.diff color.branch.* color.status.* column.* "
-     "core.abbrev core.quotepath core.untrackedcache core.preloadindex core.commitgraph "
-     "core.multipackindex core.compression core.longpaths core.whitespace core.autocrlf core.eol "
-     "core.safecrlf diff.algorithm diff.colormoved diff.renames diff.renamelimit diff.mnemonicprefix "
-     "diff.context status.short status.branch log.date log.decorate log.follow log.abbrevcommit "
-     "commit.verbose rerere.enabled init.defaultbranch gc.auto gc.autodetach maintenance.auto "
-     "maintenance.strategy fetch.parallel fetch.prune fetch.writecommitgraph pack.* index.version "
-     "feature.manyfiles worktree.guessremote worktree.userelativepaths http.postbuffer "
-     "remote.*.tagopt remote.*.prune advice.detachedhead advice.statushints"),
+     "advice.* am.* apply.ignorewhitespace bitmappseudomerge.* blame.* checkout.* clone.* color.* column.* "
+     "commitgraph.* completion.* fastimport.* feature.* format.* grep.* gui.* index.* log.* mailinfo.* notes.* "
+     "pack.* pretty.* reftable.* repack.* replay.* rerere.* revert.* showbranch.* sparse.* splitindex.* stash.* "
+     "status.* versionsort.* worktree.* "
+     "branch.sort branch.autosetupmerge branch.autosetuprebase branch.*.deletemerged branch.*.description "
+     "branch.*.rebase commit.status commit.verbose "
+     "core.abbrev core.autocrlf core.bigfilethreshold core.checkroundtripencoding core.commentchar "
+     "core.commentstring core.commitgraph core.*compression core.createobject core.deltabasecachelimit core.eol "
+     "core.fsmonitorhookversion core.fsyncmethod core.fsyncobjectfiles core.hidedotfiles core.lockfilepid "
+     "core.longpaths core.maxtreedepth core.multipackindex core.notesref core.packedgit* core.preloadindex "
+     "core.quotepath core.safecrlf core.splitindex core.*timeout core.untrackedcache core.warnambiguousrefs "
+     "core.whitespace credentialcache.ignoresighup credentialstore.locktimeoutms "
+     "diff.algorithm diff.autorefreshindex diff.colormoved* diff.*context diff.dirstat diff.*prefix "
+     "diff.indentheuristic diff.rename* diff.stat*width diff.submodule diff.suppressblankempty diff.*trustexitcode "
+     "diff.*wordregex diff.wserrorhighlight diff.*.cachetextconv diff.*.xfuncname difftool.guidefault "
+     "difftool.prompt difftool.trustexitcode "
+     "fetch.all fetch.bundlecreationtoken fetch.followremotehead fetch.negotiationalgorithm fetch.output "
+     "fetch.parallel fetch.prune fetch.recursesubmodules fetch.showforcedupdates fetch.unpacklimit "
+     "fetch.writecommitgraph "
+     "gc.aggressive* gc.auto* gc.bigpackthreshold gc.cruftpacks gc.logexpiry gc.maxcruftsize gc.packrefs gc.rerere* "
+     "gc.writecommitgraph help.format http.keepalive* http.lowspeed* http.max* http.minsessions http.postbuffer "
+     "http.retryafter http.version i18n.logoutputencoding init.default* interactive.singlekey "
+     "maintenance.*auto maintenance.autodetach maintenance.strategy maintenance.*.enabled maintenance.*.schedule "
+     "maintenance.*.splitfactor maintenance.*.batchsize "
+     "merge.*.name merge.autostash merge.branchdesc merge.conflictstyle merge.defaulttoupstream "
+     "merge.directoryrenames merge.ff merge.log merge.rename* merge.stat merge.suppressdest merge.verbosity "
+     "mergetool.*hideresolved mergetool.*.hasoutput mergetool.*.layout mergetool.*.trustexitcode "
+     "mergetool.*.useautomerge mergetool.guidefault mergetool.keep* mergetool.prompt mergetool.writetotemp "
+     "protocol.version pull.autostash pull.ff pull.rebase "
+     "push.autosetupremote push.negotiate push.usebitmaps push.useforceifincludes "
+     "rebase.abbreviatecommands rebase.autosquash rebase.autostash rebase.backend rebase.forkpoint "
+     "rebase.maxlabellength rebase.missingcommitscheck rebase.rebasemerges rebase.reschedulefailedexec rebase.stat "
+     "rebase.updaterefs remote.*.followremotehead remote.*.negotiation* remote.*.prune remote.*.skip* "
+     "remote.*.tagopt submodule.fetchjobs submodule.*.fetchrecursesubmodules tag.sort tar.umask "
+     "transfer.advertise* transfer.unpacklimit"),
+    ("high", "Can add commands to the list that a rebase works through.",
+     "rebase.instructionformat"),
     ("high", "Changes which branches a push or fetch moves.",
-     "remote.* branch.*.merge push.* fetch.* submodule.*.branch"),
+     "remote.*.fetch remote.*.push remote.*.mirror remote.*.partialclonefilter remote.*.serveroption "
+     "branch.*.merge push.* fetch.* submodule.*.branch core.alternaterefsprefixes"),
     ("high", "Changes how git connects, or which credentials it sends.",
-     "http.* credential.* sendemail.* imap.*"),
+     "http.* credential.* sendemail.* imap.* remote.*.proxy* ssh.variant transfer.credentialsinurl core.unsetenvvars"),
+    ("high", "Changes what this repository serves to others, or takes from them.",
+     "receive.* uploadpack.* uploadpackfilter.* uploadarchive.* transfer.hiderefs lsrefs.* gitcvs.* gitweb.*"),
     ("high", "Makes git treat the repository as bare or not, which breaks its checkouts.",
      "core.bare"),
     ("high", "Changes the repository's structure, such as where its files are.",
      "core.worktree core.repositoryformatversion extensions.* core.sharedrepository core.sparsecheckout* "
-     "core.symlinks core.ignorecase submodule.*"),
-    ("high", "Can hide changes from `git status` and `git diff`.",
-     "status.showuntrackedfiles core.excludesfile core.attributesfile attr.tree core.filemode "
-     "core.ignorestat core.trustctime core.checkstat core.usereplacerefs diff.ignoresubmodules "
-     "diff.*.binary blame.ignorerevsfile color.diff.* advice.ignoredhook"),
-    ("high", "Can make git discard work that could otherwise be recovered.",
-     "core.logallrefupdates gc.*expire* clean.requireforce core.fsync"),
-    ("high", "Makes git read or write another file.",
-     "commit.template format.signaturefile format.outputdirectory trace2.*"),
+     "core.symlinks core.ignorecase core.precomposeunicode core.prefersymlinkrefs submodule.*"),
 )  # fmt: skip
 
 UNKNOWN_KEY = Risk("high", "guard does not know this key, and any tool may act on it.")
@@ -94,6 +131,12 @@ SWITCH = Risk("low", "A switch that runs nothing and redirects nothing.")
 UNAPPROVED_UPSTREAM = Risk("high", "Tracks a remote that is not approved yet; once it is, this is routine.")
 UNUSED_REMOTE = Risk("low", "A new remote that nothing points at.")
 FETCHED_BRANCHES = Risk("low", "Changes only which of the remote's branches are fetched.")
+OWN_IDENTITY = Risk("low", "Changes who commits in that one worktree.")
+ABSENT_SAFE_FOLDER = Risk("low", "Trusts a folder that is not there.")
+FORCED_COLOUR = Risk("high", "Puts colour codes into output that programs read, which corrupts patches.")
+BREAKS_WORKTREES = Risk("high", "Makes `core.bare` or `core.worktree` hold in every linked worktree, and breaks them.")
+PUSHES_TO_DEFAULT = Risk("high", "With push.default=upstream, a plain push of this branch goes to the default branch.")
+PUSHES_NOWHERE = Risk("high", "A plain push of this branch reports success, and sends nothing anywhere.")
 UNUSED_SUBMODULE = Risk("low", "The address of a submodule that no .gitmodules names.")
 HELPER_URL = Risk("critical", "An address of this form makes git run a helper program.")
 SUBMODULE_COMMAND = Risk("critical", "Names a command that `git submodule update` runs.")
@@ -128,6 +171,8 @@ def risk_of(key: str, old: Values, new: Values) -> Risk:
         return HELPER_URL
     if shape == "submodule.*.update" and any(text.startswith("!") for text in texts):
         return SUBMODULE_COMMAND
+    if key.startswith("color.") and key != "color.interactive" and "always" in map(str.lower, texts):
+        return FORCED_COLOUR
     # A few subsections are fixed words, as in `color.diff.new`.
     risk, boolean_is_harmless = _look_up(key if key.startswith(("color.", "fetch.", "receive.")) else shape)
     if boolean_is_harmless and all(truth(value) is not None for value in (*old, *new)):
@@ -165,3 +210,8 @@ def _look_up(shape: str) -> tuple[Risk, bool]:
 @lru_cache(maxsize=256)
 def _patterns_for(section: str) -> list[tuple[str, Risk, bool]]:
     return [row for row in _patterns() if row[0].startswith((section + ".", "*"))]
+
+
+def is_gits_section(section: str) -> bool:
+    """Or that of a program which git runs by itself, as it does git-lfs."""
+    return any(pattern.startswith(section + ".") for pattern, _, _ in _patterns_for(section))

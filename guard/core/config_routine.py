@@ -1,15 +1,26 @@
 """The config changes that are routine: an allow-list that looks at values.
 
-`ROUTINE` maps the shape of a key to the test that its change must pass. Any other key is a finding.
+`ROUTINE` maps the shape of a key to the test that its change must pass. Beyond that, only a tool's note and a
+change with no effect are routine. `config_effects.bad_effect_of` overrules all of them.
 """
 
 import re
 from collections.abc import Callable, Mapping
 
-from guard.core.config import key_shape, split_key, truth
+from guard.core.config import is_identity, key_shape, split_key, truth
 from guard.core.config_change import BRANCH_NOTES, KeyChange
-from guard.core.config_risks import FETCHED_BRANCHES, UNAPPROVED_UPSTREAM, UNUSED_REMOTE, UNUSED_SUBMODULE, risk_of
-from guard.core.config_submodules import is_named_origin, is_named_url, is_own_folder
+from guard.core.config_effects import has_no_effect
+from guard.core.config_notes import is_note
+from guard.core.config_risks import (
+    ABSENT_SAFE_FOLDER,
+    FETCHED_BRANCHES,
+    OWN_IDENTITY,
+    UNAPPROVED_UPSTREAM,
+    UNUSED_REMOTE,
+    UNUSED_SUBMODULE,
+    risk_of,
+)
+from guard.core.config_submodules import is_named_origin, is_named_url, is_own_folder, is_own_git_dir
 from guard.core.finding import Risk
 from guard.core.hooks import HOOK_NAMES
 
@@ -60,9 +71,16 @@ def _refs_migrated(change: KeyChange) -> bool:
     return (change.new or ("files",)) == (change.file.facts.ref_format(change.file.scope),)
 
 
-def _names_the_only_remote(change: KeyChange) -> bool:
-    """`gh pr checkout` writes this. With one remote, pushes have nowhere else to go."""
-    return not change.old and set(change.new) == change.file.approved.remotes
+def _pushes_where_it_would_anyway(change: KeyChange) -> bool:
+    """`gh pr checkout` names the branch's own remote once more."""
+    file = change.file
+    upstream = file.new.get(f"branch.{change.subsection}.remote")
+    usual = (file.approved_value("remote.pushdefault") or (upstream or ("origin",))[-1],)
+    is_new_branch = change.subsection not in file.old_branches
+    is_same = all(
+        values in ((), usual) or (is_new_branch and values == upstream) for values in (change.old, change.new)
+    )
+    return is_same and set(change.new) <= file.approved.remotes
 
 
 def _on_approved_remote(test: Test) -> Test:
@@ -92,6 +110,13 @@ def _fetches_into_own_namespace(change: KeyChange) -> bool:
     return all(re.fullmatch(own, text) for text in change.texts)
 
 
+def _newly_trusted(change: KeyChange) -> set[str]:
+    """The kinds of folder that `safe.directory` now names. Taking the empty value out revives those before it."""
+    added = set(change.new) - set(change.old) if "" in change.new or "" not in change.old else set(change.new)
+    is_folder = re.compile(r"/[^*]*").fullmatch
+    return {change.file.facts.kind_of_folder(value) if value and is_folder(value) else "other" for value in added}
+
+
 _EXTENSIONS_OF_FORMAT_0 = {"extensions.worktreeconfig", "extensions.partialclone", "extensions.preciousobjects"}
 
 _LFS_FILTER: dict[str, Test] = {
@@ -105,7 +130,7 @@ ROUTINE: dict[str, Test] = {
     # Tracking, and editors' and gh's notes
     "branch.*.remote": _tracks_approved_remote,
     "branch.*.merge": _tracks_a_ref,
-    "branch.*.pushremote": _names_the_only_remote,
+    "branch.*.pushremote": _pushes_where_it_would_anyway,
     "branch.*.rebase": _anything,
     **{f"branch.*.{note}": _anything for note in BRANCH_NOTES},
     **{
@@ -135,10 +160,11 @@ ROUTINE: dict[str, Test] = {
     "submodule.*.url": is_named_url,
     "submodule.*.active": _boolean,
     "submodule.*.update": _one_of("checkout", "rebase", "merge", "none"),
-    "submodule.*.gitdir": lambda change: _added_as(f".git/modules/{change.subsection}")(change),
+    "submodule.*.gitdir": is_own_git_dir,
     "remote.*.url": is_named_origin,
     # prek's list of what it has installed. The hooks themselves are other keys.
     "prek.managedhook": lambda change: bool(change.old) and {*change.old} <= {*change.new} <= HOOK_NAMES,
+    "gitflow.*.hooks": lambda change: change.texts == [f"{change.file.place.common_dir}/hooks"],
     # git-lfs
     "lfs.repositoryformatversion": _one_of("0"),
     "lfs.*.access": _one_of("basic", "negotiate", "private", "none"),
@@ -161,7 +187,11 @@ ROUTINE_IN_NEW_SUBMODULE: dict[str, Test] = {
     "submodule.alternateerrorstrategy": _one_of("die", "info"),
 }
 
-ROUTINE_IN_GLOBAL_CONFIG: dict[str, Test] = {"maintenance.repo": _anything, **_LFS_FILTER}
+ROUTINE_IN_GLOBAL_CONFIG: dict[str, Test] = {
+    "maintenance.repo": _anything,
+    "safe.directory": lambda change: _newly_trusted(change) <= {"protected checkout"},
+    **_LFS_FILTER,
+}
 
 
 def is_routine(change: KeyChange) -> bool:
@@ -173,11 +203,13 @@ def is_routine(change: KeyChange) -> bool:
         or _came_with_its_branch(change)
         or _copied_into_new_worktree(change)
         or _is_another_prek_hook(change)
+        or is_note(change.key, change.old, change.new)
+        or has_no_effect(change)
     )
 
 
 def is_routine_globally(change: KeyChange) -> bool:
-    return _passes(ROUTINE_IN_GLOBAL_CONFIG, change)
+    return _passes(ROUTINE_IN_GLOBAL_CONFIG, change) or is_note(change.key, change.old, change.new)
 
 
 def _passes(table: Mapping[str, Test], change: KeyChange) -> bool:
@@ -224,6 +256,10 @@ def _is_another_prek_hook(change: KeyChange) -> bool:
 def risk_in_context(change: KeyChange) -> Risk:
     risk = risk_of(change.key, change.old, change.new)
     file, name, shape = change.file, change.subsection, key_shape(change.key)
+    if is_identity(change.key) and file.role == "worktree-config" and file.place.is_linked:
+        return OWN_IDENTITY
+    if shape == "safe.directory" and "other" not in _newly_trusted(change):
+        return ABSENT_SAFE_FOLDER
     if shape == "remote.*.fetch" and change.old and change.new and _fetches_into_own_namespace(change):
         return FETCHED_BRANCHES
     remotes = change.new if shape == "branch.*.remote" and risk.severity == "high" else ()

@@ -1,6 +1,7 @@
 """When a submodule's folder and addresses are git's own bookkeeping."""
 
 import posixpath
+import re
 from functools import partial
 
 from guard.core.config import Values
@@ -23,6 +24,16 @@ def is_own_folder(change: KeyChange) -> bool:
 
 def _folders(submodule: Submodule, values: Values) -> list[str]:
     return [posixpath.normpath(posixpath.join(submodule.git_dir, value or "")) for value in values]
+
+
+def is_own_git_dir(change: KeyChange) -> bool:
+    """Under `extensions.submodulePathConfig`, git writes a folder of `modules/`, whose name it may encode."""
+    file = change.file
+    # A relative path starts at the top of a working tree, whose `.git` is the git directory only in the primary.
+    paths = [posixpath.join(file.place.common_dir, text.removeprefix(".git/")) for text in change.texts]
+    modules = rf"{re.escape(file.place.common_dir)}/(?:worktrees/[^/]+/)?modules/.+"
+    is_inside = all(re.fullmatch(modules, path) and posixpath.normpath(path) == path for path in paths)
+    return not change.old and is_inside and all(text.startswith(("/", ".git/")) for text in change.texts)
 
 
 def is_named_url(change: KeyChange) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Literal, Protocol
 
-from guard.core.config import Config
+from guard.core.config import Config, Values
 from guard.core.snapshot import Entry
 
 # committed: equal to HEAD's blob, or absent from both. modified: tracked, and `git status` shows it.
@@ -46,6 +46,33 @@ class Facts(Protocol):
 
     def is_stock_template(self, digest: str) -> bool:
         """Whether the installed git ships a template file with this content."""
+
+    def inherited(self, key: str, scope: str) -> Values | None:
+        """What the user's global config gives a key in this git directory. None if that is not known to be approved."""
+
+    def named_path(self, folder: str, value: str) -> str:
+        """The absolute path that a config value names from this folder, with its links left in."""
+
+    def default_branches(self) -> set[str]:
+        """The names under which this repository's main line may go."""
+
+    def checkouts_on(self, branch: str) -> tuple[str, ...] | None:
+        """The checkouts that have this branch out. None if that cannot be told."""
+
+    def is_null_device(self, path: str) -> bool:
+        """Whether `/dev/null` itself stands at a snapshot's path."""
+
+    def tracks_files_in(self, folder: str) -> bool:
+        """Whether a checkout tracks a file in a folder of this relative path, at any depth."""
+
+    def is_file_in_a_checkout(self, path: str) -> bool:
+        """Whether this relative path is something other than a folder."""
+
+    def holds_only_worktrees(self, folder: str) -> bool:
+        """Whether this folder of the primary's is there, and has no file in it outside a linked worktree."""
+
+    def kind_of_folder(self, path: str) -> Literal["protected checkout", "absent", "other"]:
+        """What stands at an absolute path."""
 
 
 def config_of(entry: Entry | None, facts: Facts) -> Config | None:

@@ -76,10 +76,14 @@ def _folder_came_or_went(change: FileChange) -> bool:
 
 
 def _has_same_patterns(change: FileChange) -> bool:
-    read = {"exclude": patterns.exclude_patterns, "attributes": patterns.attribute_lines}.get(change.entry.role)
-    if read is None or not change.is_between_files:
+    """But for excludes that hide no work."""
+    if change.entry.role not in ("exclude", "attributes") or not change.is_between_files:
         return False
-    return read(change.text(change.old)) == read(change.text(change.new))
+    old, new = change.text(change.old), change.text(change.new)
+    if change.entry.role == "attributes":
+        return patterns.attribute_lines(old) == patterns.attribute_lines(new)
+    harmless = set() if change.entry.scope else patterns.changes_that_hide_no_work(old, new, change.facts)
+    return patterns.exclude_patterns(old, harmless) == patterns.exclude_patterns(new, harmless)
 
 
 def _respelled(change: FileChange) -> bool:
@@ -160,10 +164,27 @@ def _pointer_put_right(change: FileChange) -> bool:
     return change.entry.role in ("pointer", "layout") and change.new is None
 
 
+def _is_empty(side: Entry | None) -> bool:
+    return side is None or (side.kind == "file" and not side.size)
+
+
+def _empty_list_of_places(change: FileChange) -> bool:
+    """A sandbox makes these to mount something over them."""
+    is_list = change.entry.role == "alternates" or change.path.endswith("info/grafts")
+    return is_list and _is_empty(change.old) and _is_empty(change.new)
+
+
+def is_masked_by_a_sandbox(change: FileChange) -> bool:
+    """`/dev/null` mounted where nothing stood. In place of a pointer it would stop git."""
+    is_device = change.new is not None and change.new.kind == "device" and change.new.role not in ("pointer", "layout")
+    return is_device and _is_empty(change.old) and change.facts.is_null_device(change.path)
+
+
 ROUTINE: tuple[Callable[[FileChange], bool], ...] = (
     _folder_came_or_went,
     _pointer_put_right,
     _respelled,
+    _empty_list_of_places,
     _template_file,
     _lfs_hook,
     _approved_shim_under_another_name,

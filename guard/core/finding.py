@@ -34,12 +34,21 @@ class Finding(NamedTuple):
     revertible: bool = True
     unsettled: bool = False  # looks like work in progress, so it is worth a second look
     reach: Reach = EVERYTHING
+    was_approved_before: bool = False
 
     @property
     def fingerprint(self) -> str:
         """Names this exact state of this file or key."""
         new = self.new.state if isinstance(self.new, Entry) else self.new
         return digest_of(json.dumps([self.path, self.key, new]).encode())[:32]
+
+    @property
+    def fingerprint_before(self) -> str:
+        """Of the state that it replaces."""
+        return self._replace(new=self.old).fingerprint
+
+    def as_approved_before(self) -> "Finding":
+        return self._replace(was_approved_before=True, reason=f"{self.reason} It is back as it was once approved.")
 
     def to_json(self) -> dict[str, Any]:
         """The public form, with secrets redacted and control characters escaped."""
@@ -54,6 +63,7 @@ class Finding(NamedTuple):
             "new": self._side_to_json(self.new),
             "revertible": self.revertible,
             "fingerprint": self.fingerprint,
+            "approved_before": self.was_approved_before,
             "reach": self.reach._replace(checkouts=checkouts and tuple(map(escape, checkouts))).to_json(),
         }
 

@@ -6,7 +6,7 @@ the time that the gate takes.
 
 import hashlib
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 Kind = Literal["file", "folder", "link", "device", "special", "unreadable", "oversize", "missing"]
@@ -88,6 +88,15 @@ class Entry(NamedTuple):
     def holding(self, content: bytes) -> "Entry":
         return self._replace(kind="file", digest=digest_of(content), size=len(content))
 
+    def to_json(self) -> list[Any]:
+        """This order is signed, whatever that of the fields becomes."""
+        return [self.role, self.kind, self.mode, self.digest, self.size, self.link, self.target, self.scope, self.mend]
+
+    @classmethod
+    def from_json(cls, row: Sequence[Any]) -> "Entry":
+        role, kind, mode, digest, size, link, target, scope, mend = row
+        return cls(role, kind, mode=mode, digest=digest, size=size, link=link, target=target, scope=scope, mend=mend)
+
 
 class Root(NamedTuple):
     """A place that config or a link brings into the surface. It is watched even while absent."""
@@ -105,6 +114,15 @@ class Worktree(NamedTuple):
     pointer: str = ""  # the text of its `.git` file
     back_pointer: str = ""  # the text of its `gitdir` file
 
+    def to_json(self) -> list[str]:
+        """This order is signed, whatever that of the fields becomes."""
+        return [self.root, self.birth, self.pointer, self.back_pointer]
+
+    @classmethod
+    def from_json(cls, row: Sequence[str]) -> "Worktree":
+        root, birth, pointer, back_pointer = row
+        return cls(root=root, birth=birth, pointer=pointer, back_pointer=back_pointer)
+
 
 # Entries to put in place; None removes one.
 Plan = dict[str, Entry | None]
@@ -121,6 +139,9 @@ class Snapshot(NamedTuple):
     hidden: frozenset[str] = frozenset()  # in the primary's working tree, yet in no `git status`
     templates: frozenset[str] = frozenset()  # digests of the files in the user's template folder
     hook_choice: str = ""  # digest of the global keys that choose hooks, includes expanded
+    # A digest of what each other covered global key comes to. None in a baseline from before they were covered.
+    covered_keys: Mapping[str, str] | None = None
+    approved_before: tuple[str, ...] = ()  # fingerprints of the states that later approvals replaced
 
     def with_plan(self, plan: Plan) -> "Snapshot":
         if not plan:
@@ -129,19 +150,32 @@ class Snapshot(NamedTuple):
         return self._replace(entries={path: entry for path, entry in merged.items() if entry})
 
     def to_json(self) -> dict[str, Any]:
-        return {**self._asdict(), "hidden": sorted(self.hidden), "templates": sorted(self.templates)}
+        return {
+            "entries": {path: entry.to_json() for path, entry in self.entries.items()},
+            "roots": [[root.path, root.role, root.scope] for root in self.roots],
+            "worktrees": {scope: tree.to_json() for scope, tree in self.worktrees.items()},
+            "submodules": list(self.submodules),
+            "checkouts": {scope: tree.to_json() for scope, tree in self.checkouts.items()},
+            "hidden": sorted(self.hidden),
+            "templates": sorted(self.templates),
+            "hook_choice": self.hook_choice,
+            "covered_keys": self.covered_keys,
+            "approved_before": list(self.approved_before),
+        }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Snapshot":
         return cls(
-            entries={path: Entry(*entry) for path, entry in data["entries"].items()},
-            roots=tuple(Root(*root) for root in data["roots"]),
-            worktrees={scope: Worktree(*tree) for scope, tree in data["worktrees"].items()},
+            entries={path: Entry.from_json(row) for path, row in data["entries"].items()},
+            roots=tuple(Root(path=path, role=role, scope=scope) for path, role, scope in data["roots"]),
+            worktrees={scope: Worktree.from_json(row) for scope, row in data["worktrees"].items()},
             submodules=tuple(data["submodules"]),
-            checkouts={scope: Worktree(*tree) for scope, tree in data["checkouts"].items()},
+            checkouts={scope: Worktree.from_json(row) for scope, row in data["checkouts"].items()},
             hidden=frozenset(data["hidden"]),
             templates=frozenset(data["templates"]),
             hook_choice=data["hook_choice"],
+            covered_keys=data.get("covered_keys"),
+            approved_before=tuple(data.get("approved_before", ())),
         )
 
     def git_dir_scope(self, scope: str) -> str:

@@ -44,7 +44,9 @@ def _transplant_file(findings: list[Finding], source: Entry | None, onto: Entry 
     if entry.role in CONFIG_ROLES:
         return _transplant_config(findings, source, onto, facts)
     if entry.role == "exclude" and onto:
-        text = patterns.transplant_excludes(facts.content(source) if source else b"", facts.content(onto))
+        source_text, onto_text = facts.content(source) if source else b"", facts.content(onto)
+        harmless = set() if onto.scope else patterns.changes_that_hide_no_work(source_text, onto_text, facts)
+        text = patterns.transplant_excludes(source_text, onto_text, harmless)
         return facts.remember(source or onto, text) if source or text.strip() else None
     return source
 

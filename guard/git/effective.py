@@ -21,15 +21,26 @@ class HookSettings(NamedTuple):
 
 
 def effective_config(git_dir: str, pattern: str, *, may_be_broken: bool = False) -> dict[str, Values]:
+    return by_key(listed_config(_ask(git_dir, ["--get-regexp", pattern], may_be_broken=may_be_broken)))
+
+
+def global_values(git_dir: str, key: str) -> Values:
+    """What the user's and the system's config give a key there."""
+    fields = os.fsdecode(_ask(git_dir, ["--show-scope", "--get-all", key])).split("\0")
+    return tuple(
+        value for scope, value in zip(fields[::2], fields[1::2], strict=False) if scope in ("system", "global")
+    )
+
+
+def _ask(git_dir: str, arguments: list[str], *, may_be_broken: bool = False) -> bytes:
     """`git config` runs nothing that a repository names. Only git can weigh conditional includes."""
     environment = {name: os.environ[name] for name in _PASSED_VARIABLES if name in os.environ}
-    listing = run(
-        ["config", "-z", "--get-regexp", pattern],
+    return run(
+        ["config", "-z", *arguments],
         {**environment, **_UNTRACED, "GIT_DIR": git_dir},
         timeout=_TIMEOUT_SECONDS,
         accept=(0, 1, 128) if may_be_broken else (0, 1),
-    )
-    return by_key(listed_config(listing.stdout))
+    ).stdout
 
 
 def hook_settings(repo: Repo, checkout: str, git_dir: str) -> HookSettings:

@@ -4,15 +4,19 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, cached_property
+from typing import Literal
 
-from guard.core.config import Config, by_key, key_shape, split_key
-from guard.core.facts import Versioning
-from guard.core.snapshot import MAX_FILE_BYTES, MAX_TEXT_BYTES, Entry, Repo, digest_of
+from guard.core.baseline import Baseline
+from guard.core.config import Config, Value, Values, by_key, chooses_hooks, is_covered_globally, key_shape, split_key
+from guard.core.errors import GuardError
+from guard.core.facts import Versioning, config_of
+from guard.core.snapshot import CONFIG_ROLES, MAX_FILE_BYTES, MAX_TEXT_BYTES, Entry, Repo, digest_of
 from guard.git import locate
+from guard.git.effective import global_values
 from guard.git.reader import read_entry
 from guard.git.run import parse_config, run_sealed
-from guard.git.view import read_config, view_of
+from guard.git.view import read_config, read_global_config, view_of
 from guard.system.files import names_in, read_or_empty, stamp_of
 
 _MAX_REFS_SEARCHED = 2000
@@ -23,11 +27,14 @@ _CHECKOUT_NS = 2_000_000_000
 class RepoFacts:
     """Answers the rules' questions from the disk and from git."""
 
-    def __init__(self, repo: Repo, stored: Callable[[str], bytes]) -> None:
+    def __init__(
+        self, repo: Repo, stored: Callable[[str], bytes], user_baseline: Callable[[], Baseline | None] = lambda: None
+    ) -> None:
         self.repo = repo
         self.fresh: dict[str, bytes] = {}  # contents read or made during this inspection, by digest
-        self._stored = stored
+        self._stored, self._user_baseline = stored, user_baseline
         self._urls: dict[tuple[str, bool], dict[str, set[str]]] = {}
+        self._tracked: dict[str, bool] = {}
 
     def content(self, entry: Entry) -> bytes:
         content = self.fresh.get(entry.digest)
@@ -53,6 +60,103 @@ class RepoFacts:
 
     def is_stock_template(self, digest: str) -> bool:
         return digest in _stock_templates()
+
+    def inherited(self, key: str, scope: str) -> Values | None:
+        values = self._global_keys.get(key, ())
+        if any(other.startswith("includeif.") for other in self._global_keys):
+            try:
+                values = global_values(self.repo.absolute(scope), key)
+            except GuardError:
+                return None
+        # Or a value that was planted in the global config would vouch for its copy.
+        is_guarded = chooses_hooks(key) or is_covered_globally(key)
+        return None if is_guarded and values and not self._is_approved_globally(key, values[-1]) else values
+
+    @cached_property
+    def _global_keys(self) -> dict[str, Values]:
+        return by_key(read_global_config())
+
+    def _is_approved_globally(self, key: str, value: Value) -> bool:
+        baseline = self._user_baseline()
+        entries = baseline.snapshot.entries.values() if baseline else ()
+        return any((key, value) in (config_of(entry, self) or ()) for entry in entries if entry.role in CONFIG_ROLES)
+
+    def named_path(self, folder: str, value: str) -> str:
+        return locate.named_path(folder, value)
+
+    def default_branches(self) -> set[str]:
+        remotes = self.repo.absolute("refs/remotes")
+        heads = (locate.pointer_text(f"{remotes}/{remote}/HEAD").strip() for remote in names_in(remotes))
+        chosen = self._global_keys.get("init.defaultbranch", ())
+        return {"main", "master", "trunk", *filter(None, chosen), *(head.split("/", 3)[-1] for head in heads if head)}
+
+    @cached_property
+    def _checkouts(self) -> dict[str, str]:
+        """By git directory."""
+        checkouts = {self.repo.git_dir: self.repo.primary, **locate.linked_worktrees(self.repo.git_dir)}
+        return {git_dir: checkout for git_dir, checkout in checkouts.items() if checkout}
+
+    @cached_property
+    def _checkouts_by_head(self) -> dict[str, list[str]]:
+        checkouts: dict[str, list[str]] = {}
+        for git_dir, checkout in self._checkouts.items():
+            checkouts.setdefault(locate.pointer_text(f"{git_dir}/HEAD").strip(), []).append(checkout)
+        return checkouts
+
+    def checkouts_on(self, branch: str) -> tuple[str, ...] | None:
+        is_readable = self.ref_format("") == "files"
+        return tuple(self._checkouts_by_head.get(f"ref: refs/heads/{branch}", ())) if is_readable else None
+
+    def is_null_device(self, path: str) -> bool:
+        try:
+            return os.lstat(self.repo.absolute(path)).st_rdev == os.stat(os.devnull).st_rdev
+        except OSError:
+            return False
+
+    def tracks_files_in(self, folder: str) -> bool:
+        if folder not in self._tracked:
+            # A linked worktree may be on another branch, but is asked only if it has such a folder.
+            asked = (
+                (git_dir, checkout)
+                for git_dir, checkout in self._checkouts.items()
+                if checkout == self.repo.primary or os.path.lexists(f"{checkout}/{folder}")
+            )
+            self._tracked[folder] = any(self._index_has(git_dir, checkout, folder) for git_dir, checkout in asked)
+        return self._tracked[folder]
+
+    def _index_has(self, git_dir: str, checkout: str, folder: str) -> bool:
+        # Every commit pays for this, so git runs only where the index's own bytes leave doubt.
+        index = read_or_empty(f"{git_dir}/index", MAX_FILE_BYTES)
+        has_whole_paths = index[4:8] in (b"\0\0\0\2", b"\0\0\0\3") and b"link\0" not in index
+        if not os.path.lexists(f"{git_dir}/index") or (has_whole_paths and os.fsencode(f"{folder}/") not in index):
+            return False
+        try:
+            with view_of(self.repo.git_dir, checkout, git_dir) as view:
+                return any(f"/{folder}/" in f"/{path}" for path in view.records("ls-files", "-z"))
+        except FileNotFoundError:  # the worktree has just gone
+            return False
+        except GuardError:
+            return True
+
+    def is_file_in_a_checkout(self, path: str) -> bool:
+        paths = (f"{checkout}/{path}" for checkout in self._checkouts.values())
+        return any(os.path.lexists(each) and not os.path.isdir(each) for each in paths)
+
+    def holds_only_worktrees(self, folder: str) -> bool:
+        top, worktrees = f"{self.repo.primary}/{folder}", set(self._checkouts.values())
+        for above, subfolders, files in () if top in worktrees else os.walk(top):
+            if set(files) - {".DS_Store", ".gitignore"}:
+                return False
+            subfolders[:] = [name for name in subfolders if f"{above}/{name}" not in worktrees]
+        return bool(self.repo.primary) and os.path.isdir(top)
+
+    def kind_of_folder(self, path: str) -> Literal["protected checkout", "absent", "other"]:
+        if not os.path.lexists(path):
+            return "absent"
+        found = locate.locate(path)
+        if not found or found.doubtful or found.checkout != os.path.realpath(path):
+            return "other"
+        return "protected checkout" if locate.identity_of(found.repo.git_dir).token else "other"
 
     def is_checked_out(self, scope: str, folder: str) -> bool:
         git_dir = self.repo.absolute(scope).rstrip("/")
@@ -148,9 +252,13 @@ class RepoFacts:
             in_checkouts = (read_or_empty(f"{checkout}/.gitmodules", MAX_TEXT_BYTES) for checkout in checkouts)
             urls: dict[str, set[str]] = {}
             for text in set(_gitmodules_in_refs(git_dir) if in_refs else in_checkouts):
-                for key, url in parse_config(text) or ():
+                modules = parse_config(text) or ()
+                folders = {split_key(key)[1]: value for key, value in modules if key.endswith(".path")}
+                for key, url in modules:
                     if url and key_shape(key) == "submodule.*.url":
-                        urls.setdefault(split_key(key)[1], set()).update(_absolute_urls(url, bases or checkouts))
+                        name = split_key(key)[1]
+                        urls.setdefault(name, set()).update(_absolute_urls(url, bases or checkouts))
+                        urls[name].update(_under_relative_remotes(url, bases, checkouts, folders.get(name) or name))
             self._urls[git_dir, in_refs] = urls
         return self._urls[git_dir, in_refs]
 
@@ -181,6 +289,16 @@ def _absolute_urls(url: str, bases: list[str]) -> set[str]:
                 base = base.rpartition(separator)[0]
         urls.add(base + separator + rest.rstrip("/"))
     return urls
+
+
+def _under_relative_remotes(url: str, bases: list[str], checkouts: list[str], folder: str) -> Iterator[str]:
+    """The result is relative too. In the submodule, git writes it from the checkout's top or from its own folder."""
+    for base in bases if url.startswith(("./", "../")) else ():
+        if not base.startswith("/") and ":" not in base:
+            relative = os.path.normpath(os.path.join(base, url))
+            for spelling in (relative, f"./{relative}"):
+                yield from (spelling, "../" * (folder.count("/") + 1) + spelling)
+                yield from (f"{checkout}/{spelling}" for checkout in checkouts)
 
 
 def digests_in(folder: str) -> frozenset[str]:

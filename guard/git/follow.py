@@ -10,7 +10,11 @@ from guard.core.hooks import HOOK_NAMES
 from guard.core.redact import safe_text
 from guard.core.snapshot import CONFIG_ROLES, Root, Worktree, is_within
 from guard.git import locate
+from guard.git.locate import named_path
 from guard.git.places import Places
+
+# In an expanded config, starts a conditional include or, without a value, ends it. No real key is like it.
+CONDITION = "include condition"
 
 _MAX_INCLUDES = 1000
 _MAX_INCLUDE_DEPTH = 10  # git's own limit
@@ -19,17 +23,6 @@ _OPTIONAL = ":(optional)"  # before a path that may be absent
 
 class IncludeCycleError(GuardError):
     """Config files include each other without end."""
-
-
-def named_path(folder: str, value: str) -> str:
-    """The absolute path that a config value names, with its links still in it where possible."""
-    path = os.path.join(folder, os.path.expanduser(value))
-    parts = path.split("/")
-    if ".." in parts:
-        # Past a link, `..` is not the folder that the text suggests.
-        last = len(parts) - parts[::-1].index("..")
-        path = os.path.join(locate.real_path("/".join(parts[:last])), *parts[last:])
-    return "/" + os.path.normpath(path).lstrip("/")
 
 
 def _relative_hook_folders(config: Config) -> Config:
@@ -99,9 +92,11 @@ class Follower:
         # Relative to the including file as it was named, even if that is a link.
         path = self._repo.relative(named_path(os.path.dirname(including), value))
         inner = self.expand(Root(path, "include", root.scope), depth + 1)
-        if key != "include.path" and any(chooses_hooks(inner_key) for inner_key, _ in inner):
-            return ("hook.if", key), *inner, ("hook.endif", key)
-        return inner
+        if key == "include.path":
+            return inner
+        if any(chooses_hooks(inner_key) for inner_key, _ in inner):
+            inner = ("hook.if", key), *inner, ("hook.endif", key)
+        return (CONDITION, key), *inner, (CONDITION, None)
 
     def follow_hook_folders(self, config: Iterable[Item], scope: str, base: str, but_not_in: str = "") -> None:
         for value in sorted({value for key, value in config if key == "core.hookspath" and value is not None}):

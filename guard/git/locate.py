@@ -32,7 +32,10 @@ def is_git_dir(path: str) -> bool:
 
 
 def pointer_text(path: str) -> str:
-    return os.fsdecode(read_or_empty(path, MAX_POINTER_BYTES))
+    text = os.fsdecode(read_or_empty(path, MAX_POINTER_BYTES))
+    # git-annex swaps a `.git` file for a link, which git takes in the same way.
+    is_link = not text and path.endswith("/.git") and os.path.islink(path) and os.path.isdir(path)
+    return f"gitdir: {real_path(path)}\n" if is_link else text
 
 
 def real_path(path: str) -> str:
@@ -97,7 +100,7 @@ def locate(path: str) -> Location | None:
         dot_git = os.path.join(folder, ".git")
         if os.path.isdir(dot_git) and is_git_dir(real := os.path.realpath(dot_git)):
             return Location(Repo(real, folder), folder, doubtful=real != dot_git)
-        if os.path.lexists(dot_git) and not os.path.isdir(dot_git):
+        if os.path.islink(dot_git) or (os.path.lexists(dot_git) and not os.path.isdir(dot_git)):
             return _through_pointer(folder)
         if is_git_dir(folder):
             repo = _repo_of(outermost_git_dir(folder))
@@ -156,3 +159,14 @@ def give_identity(git_dir: str) -> Identity:
 
 def remove_identity(git_dir: str) -> None:
     remove_if_there(f"{git_dir}/{_TOKEN_FILE}")
+
+
+def named_path(folder: str, value: str) -> str:
+    """The absolute path that a config value names, with its links still in it where possible."""
+    path = os.path.join(folder, os.path.expanduser(value))
+    parts = path.split("/")
+    if ".." in parts:
+        # Past a link, `..` is not the folder that the text suggests.
+        last = len(parts) - parts[::-1].index("..")
+        path = os.path.join(real_path("/".join(parts[:last])), *parts[last:])
+    return "/" + os.path.normpath(path).lstrip("/")

@@ -9,12 +9,13 @@ import json
 import os
 from collections.abc import Mapping
 
-from guard.core.config import Config, by_key, chooses_hooks, is_include
+from guard.core.config import Config, by_key, chooses_hooks, is_covered_globally, is_include, truth
 from guard.core.facts import Facts, config_of
 from guard.core.snapshot import Entry, Root, Snapshot, Worktree, digest_of, is_within
 from guard.git import locate
 from guard.git.facts import digests_in
-from guard.git.follow import Follower, IncludeCycleError, named_path
+from guard.git.follow import CONDITION, Follower, IncludeCycleError
+from guard.git.locate import named_path
 from guard.git.places import Places
 from guard.git.run import parse_ahead
 from guard.git.view import global_config_files, read_global_config
@@ -35,10 +36,10 @@ def capture_for_inspection(places: Places, *, hook_keys_only: bool = False) -> S
         return places.snapshot()
     # A new include in the global config is no finding, so it has to be followed.
     try:
-        choice = _hook_choice(_expand_global_config(Follower(places), known))
+        config = _expand_global_config(Follower(places), known)
     except IncludeCycleError:
-        choice = "cycle"
-    return places.snapshot()._replace(hook_choice=choice)
+        return places.snapshot()._replace(hook_choice="cycle")
+    return places.snapshot()._replace(hook_choice=_hook_choice(config), covered_keys=_covered_keys(config))
 
 
 def _check_checkouts(places: Places, known: Mapping[str, Worktree]) -> None:
@@ -79,7 +80,7 @@ def capture_for_approval(places: Places) -> Snapshot:
         config = _expand_global_config(follower, places.known)
         follower.follow_hook_folders(config, "", base="")
         follower.follow_links()
-        return places.snapshot()._replace(hook_choice=_hook_choice(config))
+        return places.snapshot()._replace(hook_choice=_hook_choice(config), covered_keys=_covered_keys(config))
 
     places.add_fixed_places()
     global_config = read_global_config()
@@ -105,3 +106,22 @@ def _expand_global_config(follower: Follower, known: Snapshot) -> Config:
 
 def _hook_choice(config: Config) -> str:
     return digest_of(json.dumps([item for item in config if chooses_hooks(item[0])]).encode())
+
+
+def _covered_keys(config: Config) -> dict[str, str]:
+    """Equal for two configs that give a key the same value under the same conditions, in whichever file."""
+    conditions: list[str] = []
+    settings: dict[str, list[str]] = {}
+    for key, value in config:
+        if key == CONDITION:
+            conditions = [*conditions, value] if value else conditions[:-1]
+        elif is_covered_globally(key):
+            is_switch = key.endswith(("sign", "annotated")) and truth(value) is not None
+            setting = json.dumps([conditions, truth(value) if is_switch else value])
+            if key.startswith("url."):  # every value counts, in any order
+                settings[key] = sorted({*settings.get(key, ()), setting})
+            elif not conditions:
+                settings[key] = [setting]
+            elif settings.get(key) != [json.dumps([[], value])]:
+                settings.setdefault(key, []).append(setting)
+    return {key: digest_of(repr(values).encode()) for key, values in settings.items()}

@@ -66,7 +66,7 @@ def inspect(
 ) -> Inspection:
     """`seen` adds the worktrees that the watcher has seen valid since the approval."""
     require_present(baseline)
-    facts = RepoFacts(baseline.repo, store.contents.read)
+    facts = RepoFacts(baseline.repo, store.contents.read, lambda: user_baseline(store))
     seen_valid = {scope: tree for scope, tree in seen.worktrees.items() if tree.root} if seen else {}
     known = baseline.snapshot._replace(worktrees={**baseline.snapshot.worktrees, **seen_valid})
     places = Places(facts, known, overlay=overlay(facts) if overlay else None, lookout=lookout, cache=cache)

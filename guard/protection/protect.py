@@ -20,11 +20,13 @@ from guard.git import locate
 from guard.git.facts import RepoFacts
 from guard.git.places import Places
 from guard.git.scan import capture_for_approval
-from guard.protection.inspection import require_present
-from guard.protection.proposal import Edit, Proposal, no_edit, propose, propose_first, write_edit
+from guard.protection.inspection import require_present, user_baseline
+from guard.protection.proposal import Edit, Proposal, no_edit, propose, propose_first, sign, write_edit
 from guard.protection.restore import finish_interrupted_work
 from guard.store.approval_entry import journalled_approval
 from guard.store.store import Store
+
+COVERED_BY_DEFAULT = "hooks, identity, signing and URL rewrites"
 
 
 class Protection(NamedTuple):
@@ -39,6 +41,19 @@ class Protection(NamedTuple):
 
 def user_repo() -> Repo:
     return Repo("", os.path.realpath(os.path.expanduser("~")))
+
+
+def widen_global_coverage(store: Store) -> Baseline | None:
+    """After an upgrade, takes the global identity, signing and URL rewrites as they stand, as a first `protect` would.
+
+    It approves no finding. With a locked key it waits for `guard protect`. Returns the user's baseline.
+    """
+    with suppress(GuardError, OSError):  # `doctor` says that it is still to be done
+        baseline = user_baseline(store)
+        if baseline and baseline.covers_too_little and not store.keys.is_locked():
+            proposal, key = propose(store, baseline, lambda finding: False), store.keys.approval_key(str)
+            sign(store, proposal, key, "protect", detail=COVERED_BY_DEFAULT, first=True, alert=False)
+    return user_baseline(store)
 
 
 class Planner:
@@ -62,7 +77,9 @@ class Planner:
         except (DamagedStoreError, RepositoryReplacedError) as error:
             return Protection(propose_first(self._store, repo, policy), "afresh", error.cause)
         proposal = proposal._replace(candidate=proposal.candidate._replace(policy=policy))
-        return Protection(proposal, "unchanged" if policy == baseline.policy else "policy")
+        return Protection(
+            proposal, "policy" if policy != baseline.policy or baseline.covers_too_little else "unchanged"
+        )
 
     def _adopt(self, repo: Repo) -> Protection | None:
         """A protected repository that has moved here keeps its policy, and its findings are shown."""

@@ -11,9 +11,9 @@ from guard.core.facts import config_of
 from guard.core.snapshot import Entry, Repo, Snapshot, is_within
 from guard.gate.placement import without_gate
 from guard.git.facts import RepoFacts
-from guard.git.follow import named_path
 from guard.git.history import borrow_from, copy_shallow_roots, lay_out, write_text
 from guard.git.lfs import lfs_storage
+from guard.git.locate import named_path
 from guard.git.objects import duplicate_objects, link_or_copy, pack_without_old_blobs
 from guard.git.trusted import git_in
 from guard.protection.inspection import Inspection

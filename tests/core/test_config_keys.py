@@ -1,5 +1,12 @@
 """The severity of config keys, all set at once in one repository."""
 
+import re
+
+import pytest
+
+from guard.core.config_notes import is_note
+from guard.core.config_risks import UNKNOWN_KEY, risk_of
+
 SEVERITIES = {
     "critical": """
         core.hooksPath=/dev/null core.fsmonitor=$PLANT core.pager=$PLANT core.editor=$PLANT core.sshCommand=$PLANT
@@ -19,6 +26,7 @@ SEVERITIES = {
         lfs.standalonetransferagent=x protocol.ext.allow=always http.sslVerify=false
         http.https://example.com/.sslCAInfo=x transfer.fsckObjects=false fetch.fsck.badEmail=ignore
         receive.denyCurrentBranch=updateInstead merge.verifySignatures=false
+        sendemail.smtpSSLCertPath= gpg.minTrustLevel=never
     """,
     "high": """
         user.name=x user.email=x author.email=x user.signingKey=x commit.gpgSign=false gpg.ssh.allowedSignersFile=x
@@ -29,12 +37,14 @@ SEVERITIES = {
         lfs.url=https://example.com core.worktree=/ core.sharedRepository=all core.sparseCheckout=true
         extensions.preciousObjects=true status.showUntrackedFiles=no core.excludesFile=x core.attributesFile=x
         core.fileMode=false core.ignoreStat=true submodule.x.ignore=all core.logAllRefUpdates=false gc.pruneExpire=now
-        clean.requireForce=false commit.template=x maintenance.strategy.x=1 branch.main.unknown=x sometool.option=1
+        clean.requireForce=false commit.template=x maintenance.strategy.x=1
+        branch.main.unknown=$PLANT sometool.option=$PLANT color.diff=always core.unknown=1 help.autoCorrect=immediate
     """,
     "low": """
         pull.rebase=true pull.ff=only merge.conflictStyle=diff3 rebase.autoStash=true push.autoSetupRemote=true
         color.ui=never core.abbrev=12 diff.algorithm=histogram rerere.enabled=true gc.auto=0 pager.branch=false
         fetch.prune=true submodule.unnamed.url=https://example.com/x
+        pull.autoStash=true rerere.autoUpdate=true blame.ignoreRevsFile=.git-blame-ignore-revs
     """,
 }
 
@@ -58,3 +68,41 @@ def test_each_key_has_its_severity_and_the_file_comes_back_byte_for_byte(lab, di
     direct.accept(incident)
     assert config.read_bytes() == tampered
     assert direct.severities() == {}
+
+
+@pytest.mark.quick
+def test_every_key_that_this_git_documents_is_graded(lab):
+    listed = [line for line in lab.sh("git help --config").stdout.splitlines() if re.fullmatch(r"\w+\.\S+", line)]
+    keys = {as_git_lists_it(re.sub(r"<.*?>|\*", "any", key)) for key in listed}
+    assert len(keys) > 500
+    assert sorted(key for key in keys if risk_of(key, (), ("x",)) == UNKNOWN_KEY) == []
+
+
+NOTES = """
+worktrunk.history=main  worktrunk.state.fix-hooks.marker={"marker":"busy","set_at":1}  annex.version=10
+annex.uuid=1b2c3d4e-0000-4000-8000-123456789abc  remote.origin.annex-ignore=true  remote.origin.annex-uuid=1b2c
+git-town.perennial-branches=qa staging  git-town-branch.feature/x.parent=main  gitflow.prefix.versiontag=
+gitflow.prefix.feature=feature/  gitflow.branch.feature/login.base=develop  machete.overrideforkpoint.x.to=0a1b2c
+codex.localenvironmentconfigpath=__none__  codex.localenvironmentconfigpath=/src/app/.codex/environment.toml
+claude.enabledworktreeconfigextension=true  branch.task.base=release-1.2.x  branch.x.task=make login work & test it
+"""
+NOT_NOTES = """
+annex.pre-commit-command=true  sometool.bin=fmt  sometool.thing=/tmp/plant  sometool.thing=./run  sometool.thing=~/x
+sometool.thing=scripts/setup.sh  sometool.thing=node_modules/.bin/x  sometool.thing=npm test  sometool.thing=x --force
+sometool.thing=a; b  sometool.thing=$(id)  sometool.thing=!x  sometool.thing=https://example.com
+sometool.api=example.com
+sometool.thing=git@example.com:x  sometool.thing=10.0.0.1  sometool.server=build  sometool.postcreate=bash
+sometool.state={"command":"x"}  sometool.state={"next":"https://example.com"}  sometool.state=["sh","x"]
+sometool.state={x  gtr.hook.postcreate=setup  hooks.gitleaks=false  secrets.allowed=.*  git-town.push-hook=false
+sometool.pre-push=x  remote.origin.annex-shell=x  remote.origin.annex-ssh-options=x  remote.origin.mirror=true
+branch.main.mergeoptions=x
+core.unknown=1  http.unknown=1  lfs.fetchexclude=x  branch.unknown=1  sometool.note=$(id)  sometool.sslverify=false
+stray=1
+"""
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("table", "expected"), [(NOTES, True), (NOT_NOTES, False)], ids=["notes", "their twins"])
+def test_a_tools_note_is_told_by_its_shape(table, expected):
+    settings = [setting.split("=", 1) for setting in re.split(r"  |\n", table.strip())]
+    assert [(key, value) for key, value in settings if is_note(key, (value,)) != expected] == []

@@ -13,12 +13,19 @@ from guard.git.run import _RecentConfigs, parse_config
 branches = st.sampled_from(["main", "task", "a.b", 'q"x\\', "ü/n", "Main"])
 words = st.text('ab #;"\\=\n[]é', max_size=6)
 routine_edits = st.one_of(
-    st.tuples(branches.map("branch.{}.remote".format), st.sampled_from(["origin", ".", None])),
+    st.tuples(branches.map("branch.{}.remote".format), st.sampled_from(["origin", None])),
     st.tuples(branches.map("branch.{}.merge".format), st.sampled_from(["refs/heads/a", "refs/pull/1/head", None])),
     st.tuples(branches.map("branch.{}.description".format), words),
-    st.sampled_from([("maintenance.auto", "false"), ("lfs.repositoryformatversion", "0")]),
+    st.sampled_from(
+        [
+            ("branch.stacked.remote", "."),
+            ("a.B.c", "note"),
+            ("maintenance.auto", "false"),
+            ("lfs.repositoryformatversion", "0"),
+        ]
+    ),
 )
-HARMFUL_KEYS = ["core.hookspath", "core.bare", "user.email", "alias.x", "remote.origin.url", "include.path", "a.B.c"]
+HARMFUL_KEYS = ["core.hookspath", "core.bare", "user.email", "alias.x", "remote.origin.url", "include.path", "a.B.cmd"]
 harmful_edits = st.tuples(
     st.sampled_from(HARMFUL_KEYS) | branches.map("branch.{}.mergeoptions".format),
     st.none() | words.map("x{}".format),
