@@ -13,8 +13,8 @@ from guard.core.errors import GuardError
 from guard.core.facts import Versioning, config_of
 from guard.core.snapshot import CONFIG_ROLES, MAX_FILE_BYTES, MAX_TEXT_BYTES, Entry, Repo, digest_of
 from guard.git import locate
+from guard.git.disk import Disk
 from guard.git.effective import global_values
-from guard.git.reader import read_entry
 from guard.git.run import parse_config, run_sealed
 from guard.git.view import read_config, read_global_config, view_of
 from guard.system.files import names_in, read_or_empty, stamp_of
@@ -30,7 +30,7 @@ class RepoFacts:
     def __init__(
         self, repo: Repo, stored: Callable[[str], bytes], user_baseline: Callable[[], Baseline | None] = lambda: None
     ) -> None:
-        self.repo = repo
+        self.repo, self.disk = repo, Disk()
         self.fresh: dict[str, bytes] = {}  # contents read or made during this inspection, by digest
         self._stored, self._user_baseline = stored, user_baseline
         self._urls: dict[tuple[str, bool], dict[str, set[str]]] = {}
@@ -56,7 +56,7 @@ class RepoFacts:
         return abs(time.time_ns() - stamp[-1]) < _CHECKOUT_NS
 
     def hook_on_disk(self, path: str) -> Entry | None:
-        return read_entry(self.repo.absolute(path), "hook", "", self.fresh)
+        return self.disk.entry(self.repo.absolute(path), "hook", "", self.fresh)
 
     def is_stock_template(self, digest: str) -> bool:
         return digest in _stock_templates()

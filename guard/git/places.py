@@ -1,6 +1,7 @@
 """Reads places into entries: the ones that every git directory has, and any that it is given."""
 
 import os
+import stat
 from itertools import islice
 
 from guard.core.file_rules import is_bookkeeping
@@ -20,7 +21,7 @@ from guard.core.snapshot import (
 from guard.git.facts import RepoFacts
 from guard.git.locate import real_path
 from guard.git.pointers import Pointers
-from guard.git.reader import DigestCache, Lookout, is_file_or_absent, read_entry
+from guard.git.reader import DigestCache, Lookout
 
 _GIT_DIR_PARTS: dict[str, Role] = {
     "config": "config",
@@ -31,6 +32,8 @@ _GIT_DIR_PARTS: dict[str, Role] = {
     "branches": "legacy-remote",
 }
 _GATE_PARTS: dict[str, Role] = {GATE_SCRIPT: "gate", CHAINED_HOOKS: "hook"}
+# The names in a git directory at or below which a scan reads whole places.
+FIXED_NAMES = frozenset({*_GIT_DIR_PARTS, *_GATE_PARTS})
 _INFO_ROLES: dict[str, Role] = {"exclude": "exclude", "attributes": "attributes"}
 _FOLDER_ROLES = ("hook", "info", "legacy-remote")
 
@@ -51,11 +54,11 @@ class Places:
         lookout: Lookout | None = None,
         cache: DigestCache | None = None,
     ) -> None:
-        self.repo, self.facts, self.known = facts.repo, facts, known
+        self.repo, self.facts, self.known, self._disk = facts.repo, facts, known, facts.disk
         self.entries: dict[str, Entry] = {}
         self.worktrees: dict[str, Worktree] = {}
         self.submodules: list[str] = []
-        self.pointers = Pointers(self.repo, self._read, lookout)
+        self.pointers = Pointers(self.repo, self._read, lookout, self._disk)
         self._overlay, self._lookout, self._cache = overlay or {}, lookout, cache
         self._roots: dict[str, Root] = {}
         self._bytes_left = 0  # of the folder being read
@@ -73,7 +76,7 @@ class Places:
         )
 
     def _read(self, absolute: str, role: Role, scope: str) -> Entry | None:
-        return read_entry(absolute, role, scope, self.facts.fresh, self._cache)
+        return self._disk.entry(absolute, role, scope, self.facts.fresh, self._cache)
 
     def _look(self, path: str, role: Role, scope: str) -> Entry | None:
         absolute = self.repo.absolute(path)
@@ -128,7 +131,7 @@ class Places:
         """Git and lefthook would wait on a FIFO of such a name, or write through a link."""
         if self._overlay.get(path) or not is_bookkeeping(os.path.basename(path)):
             return False
-        return is_file_or_absent(self.repo.absolute(path))
+        return self._disk.file_type(self.repo.absolute(path)) in (0, stat.S_IFREG)
 
     def _size(self, path: str) -> int:
         try:
@@ -141,7 +144,7 @@ class Places:
         absolute = self.repo.absolute(path)
         if self._lookout:
             self._lookout.whole_folder(absolute)
-        names = set(self._overlay_names.get(path, ()))
+        names = {*self._overlay_names.get(path, ()), *self._disk.names_written_in(absolute)}
         try:
             if not os.path.islink(absolute):
                 with os.scandir(absolute) as listing:
@@ -163,7 +166,7 @@ class Places:
     def _add_behind_links(self, path: str, role: Role, scope: str) -> None:
         absolute = self.repo.absolute(path)
         above = os.path.dirname(absolute)
-        if real_path(above) == above or self._overlay.get(self.repo.relative(above)):
+        if self._disk.real_path(above) == above or self._overlay.get(self.repo.relative(above)):
             self._add(path, role, scope)
             return
         if self._lookout:
@@ -192,7 +195,7 @@ class Places:
         absolute = self.repo.absolute(path)
         if self._lookout:
             self._lookout.name_in_folder(absolute)
-        if not os.path.lexists(absolute) or not self._is_open_folder(path, scope):
+        if not self._disk.exists(absolute) or not self._is_open_folder(path, scope):
             return []
         names = self._list(path) or []
         if len(names) > MAX_FOLDER_ENTRIES or path.count("/") > MAX_FOLDER_DEPTH:
@@ -202,12 +205,12 @@ class Places:
 
     def _is_open_folder(self, path: str, scope: str) -> bool:
         absolute = self.repo.absolute(path)
-        if os.path.islink(absolute):
-            self.entries[path] = Entry("layout", "link", link=os.readlink(absolute), scope=scope)
-        elif os.path.isdir(absolute):
-            if os.access(absolute, os.R_OK | os.X_OK):
+        if link := self._disk.link_text(absolute):
+            self.entries[path] = Entry("layout", "link", link=link, scope=scope)
+        elif self._disk.is_folder(absolute):
+            if self._disk.may_enter(absolute):
                 return True
-            if os.path.isdir(absolute):
+            if self._disk.is_folder(absolute):
                 self.entries[path] = Entry("layout", "unreadable", scope=scope)
         return False
 
@@ -219,7 +222,7 @@ class Places:
             if self._lookout:
                 for mark in marks:
                     self._lookout.name_in_folder(mark)
-            if any(os.path.lexists(mark) and not os.path.isdir(mark) for mark in marks):
+            if any(self._disk.exists(mark) and not os.path.isdir(mark) for mark in marks):
                 scopes.append(folder + "/")
             else:
                 scopes += self._find_submodules(folder, scope)

@@ -5,11 +5,13 @@ A snapshot holds a pointer only while it is wrong, so worktrees come and go with
 
 import os
 import re
+import stat
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from guard.core.snapshot import Entry, Repo, Role, Worktree, is_within
 from guard.git import locate
+from guard.git.disk import Disk
 from guard.git.reader import Lookout
 from guard.git.view import view_of
 from guard.system.files import birth_of, is_being_emptied
@@ -20,9 +22,9 @@ Read = Callable[[str, Role, str], Entry | None]
 class Pointers:
     """Collects the wrong pointers of one capture."""
 
-    def __init__(self, repo: Repo, read: Read, lookout: Lookout | None) -> None:
+    def __init__(self, repo: Repo, read: Read, lookout: Lookout | None, disk: Disk | None = None) -> None:
         self.faults: dict[str, Entry] = {}
-        self._repo, self._read, self._lookout = repo, read, lookout
+        self._repo, self._disk, self._read, self._lookout = repo, disk or Disk(), read, lookout
 
     def _text(self, path: str) -> str:
         if self._lookout:
@@ -31,7 +33,7 @@ class Pointers:
                 self._lookout.file(path, "pointer")
             else:
                 self._lookout.name_in_folder(path)
-        return locate.pointer_text(path)
+        return self._disk.pointer_text(path)
 
     def _fault(self, path: str, scope: str, mend: str | None, role: Role = "pointer") -> None:
         entry = self._read(path, role, scope) or Entry(role, "missing", scope=scope)
@@ -44,10 +46,10 @@ class Pointers:
         commondir, head = (self._repo.absolute(scope + name) for name in ("commondir", "HEAD"))
         if self._lookout:
             self._lookout.name_in_folder(commondir)
-        if os.path.lexists(commondir):
+        if self._disk.exists(commondir):
             self._fault(commondir, scope, mend="")
         is_valid = re.match(r"ref:\s*refs/|[0-9a-fA-F]{40}", self._text(head))
-        if not is_valid and not (os.path.islink(head) and os.readlink(head).startswith("refs/")) and not scope:
+        if not is_valid and not self._disk.link_text(head).startswith("refs/") and not scope:
             self._fault(head, scope, mend=None, role="layout")
 
     def check_worktree(self, scope: str, known: Worktree | None) -> Worktree:
@@ -90,10 +92,10 @@ class Pointers:
     def _check_stray_pointer(self, admin: str, scope: str, checkout: str, known: Worktree | None) -> bool:
         """Whether a checkout is still there with a wrong `.git`, as opposed to gone or taken over."""
         dot_git = f"{checkout}/.git"
-        if not os.path.lexists(dot_git):
+        if not self._disk.exists(dot_git):
             if not known or not _holds_its_files(admin, checkout):
                 return False
-        elif os.path.isdir(dot_git) and not os.path.islink(dot_git):
+        elif self._disk.is_folder(dot_git):
             return False  # a clone has taken its place
         else:
             target = locate.dot_git_target(checkout, self._text(dot_git))
@@ -106,9 +108,9 @@ class Pointers:
         """The `.git` file of a submodule, or of a primary whose git directory lies elsewhere."""
         dot_git = f"{known.root}/.git"
         text = self._text(dot_git)
-        if (text and text == known.pointer) or not (os.path.islink(dot_git) or os.path.isfile(dot_git)):
+        if (text and text == known.pointer) or self._disk.file_type(dot_git) not in (stat.S_IFLNK, stat.S_IFREG):
             return
-        target = locate.dot_git_target(known.root, text) or locate.real_path(dot_git)
+        target = locate.dot_git_target(known.root, text) or self._disk.real_path(dot_git)
         is_own = target == self._repo.absolute(scope).rstrip("/")
         if not is_own and not (scope and self._is_taken_over(known.root, target, submodules)):
             self._fault(dot_git, scope, mend=known.pointer or None)
