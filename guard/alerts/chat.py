@@ -72,7 +72,7 @@ def _markdown(message: Message) -> str:
     # Code spans wrap on a phone, where a code block would scroll sideways.
     facts, commands = ([f"{label}: `{text}`" for label, text in lines] for lines in (message.facts, message.commands))
     diff = ["```diff", *message.diff, "```"] if message.diff else []
-    return "\n".join([f"**{message.title}**", *facts, *diff, *commands, f"`{message.evidence}`"])
+    return "\n".join([f"**{message.title}**", *facts, *diff, *commands, *[f"`{message.evidence}`"] * bool(facts)])
 
 
 def discord(message: Message) -> Payload:
@@ -94,6 +94,9 @@ def slack(message: Message) -> Payload:
             runs.append({"type": "text", "text": text, **({"style": style} if style else {})})
         return {"type": "rich_text_section", "elements": runs}
 
+    plain = {"text": message.title, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
+    if not message.facts:
+        return plain
     message = _fitted(message, lambda short: short, lambda short: _is_within(3000)(_plain(short)))
     diff = {"type": "rich_text_preformatted", "elements": [{"type": "text", "text": "\n".join(message.diff)}]}
     parts = [section(message.facts), *([diff] if message.diff else [])]
@@ -103,7 +106,7 @@ def slack(message: Message) -> Payload:
         *([{"type": "rich_text", "elements": [section(message.commands, code=True)]}] if message.commands else []),
         {"type": "context", "elements": [{"type": "plain_text", "text": message.evidence, "emoji": False}]},
     ]
-    return {"text": message.title, "blocks": blocks, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
+    return {**plain, "blocks": blocks}
 
 
 def _card(message: Message) -> Payload:
@@ -121,7 +124,7 @@ def _card(message: Message) -> Payload:
             line(run(f"{label}: ", weight="bolder"), run(text, fontType="monospace"))
             for label, text in message.commands
         ),
-        line(run(message.evidence, size="small", isSubtle=True)),
+        *[line(run(message.evidence, size="small", isSubtle=True))] * bool(message.facts),
     ]
     card = {"$schema": "http://adaptivecards.io/schemas/adaptive-card.json", "type": "AdaptiveCard", "version": "1.2"}
     attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": None}

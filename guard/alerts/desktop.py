@@ -11,7 +11,7 @@ from guard.core.settings import Destination, Settings
 if TYPE_CHECKING:
     from guard.alerts.message import Message
 
-DEFAULT_DESKTOP = Target("desktop", "desktop", Destination("desktop"))
+DEFAULT_DESKTOP = Target("desktop", "desktop", Destination("desktop", min_severity="high"))
 _APPLESCRIPT = ("on run argv", "display notification (item 2 of argv) with title (item 1 of argv)", "end run")
 _MOST_FACTS = 4
 _WIDTH = 120

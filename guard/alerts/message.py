@@ -44,6 +44,8 @@ _HAPPENED = {
     "activity head": "saw the primary's HEAD moved",
     "evidence": "noted an agent's tool call",
     "unconfined": "ran a command without the wall",
+    "notice": "noticed a change to what all worktrees share",
+    "repeats": "kept undoing a change that was reviewed",
     "sweep": "removed a workspace",
     "prune": "pruned its journal",
     "garbled": "found its journal damaged",
@@ -66,7 +68,7 @@ _CERTAINTY = {"confirmed": "confirmed", "reported": "reported", "possible": "pos
 
 
 class Message(NamedTuple):
-    """One alert's content, before any service's format."""
+    """One alert's content, before any service's format. Without facts, it is its title alone."""
 
     title: str  # guard's own words and plain names, so it needs no escaping anywhere
     severity: Severity
@@ -130,6 +132,10 @@ def compose(entry: JournalEntry, origin: Sender) -> Message:
     repo, severity = _text(entry.get("repo")), severity_of(entry)
     place = "the global git config" if is_global(repo) else repo
     name = place if is_global(repo) else _name(repo.rpartition("/")[2])
+    where = f"{f' in {name}' if repo else ''} on {_name(origin.host.partition('.')[0])}"
+    if settled := entry.get("settles"):
+        how = "approved" if entry["kind"] == "approval" else "undone"
+        return Message(f"guard: {', '.join(map(_name, settled[:3]))}{where} is now {how}", severity, [], [], [], "")
     facts = [("Where", f"{origin.host}: {place}" if repo else origin.host)]
     diff: list[str] = []
     commands: list[tuple[str, str]] = []
@@ -144,8 +150,7 @@ def compose(entry: JournalEntry, origin: Sender) -> Message:
     head = f"{_name(str(entry.get('sequence')))}:{entry['digest'][:16]}" if "digest" in entry else "none"
     time = re.sub(r"[^\d:-]", " ", entry["time"][:19])
     evidence = f"id {_name(entry['id'])} · {time} UTC · key {origin.key} · journal {head}"
-    title = f"guard {happened}{f' in {name}' if repo else ''} on {_name(origin.host.partition('.')[0])}"
-    return Message(title, severity, [fact for fact in facts if fact[1]], diff, commands, evidence)
+    return Message(f"guard {happened}{where}", severity, [fact for fact in facts if fact[1]], diff, commands, evidence)
 
 
 def _text(value: object) -> str:
@@ -233,8 +238,6 @@ def _commands(entry: JournalEntry, repo: str) -> list[tuple[str, str]]:
     if entry["kind"] != "change":
         return [("See", f"guard log{path} -n 10" if repo else "guard status")]
     id_ = _name(entry["id"])
-    if entry["action"] == "reverted":
+    if entry["action"] in ("reverted", "prevented"):
         return [("See it", f"guard diff {id_}"), ("Bring it back", f"guard accept {id_}")]
-    # The global config is restored along with whichever repository the command is run in.
-    undo = "Undo it" if path else f"Undo it, from {'that' if repo else 'any protected'} repository"
-    return [("See it", f"guard diff {id_}"), (undo, f"guard restore{path}"), ("Keep it", f"guard accept {id_}")]
+    return [("See it", f"guard diff {id_}"), ("Undo it", f"guard restore {id_}"), ("Keep it", f"guard accept {id_}")]

@@ -67,7 +67,7 @@ def send_test(store: Store, target: Target) -> str | None:
 
 
 def _as_json(entry: JournalEntry, alerts: Sequence[Alert], message: Message, origin: Sender) -> bytes:
-    text = f"{message.title}\n{chat.plain_text(message, 2000)}"
+    text = f"{message.title}\n{chat.plain_text(message, 2000)}".rstrip()
     fields: dict[str, Any] = {**safe_json(entry), "version": 1, "host": origin.host, "key": origin.key, "text": text}
     if len(alerts) > 1:
         fields["entries"], room = [], _MOST_MERGED_BYTES
@@ -119,5 +119,5 @@ def _notify_apprise(destination: Destination, message: Message) -> None:
         raise NotSentError("Apprise does not understand the URL", is_final=True)
     limit = min(_APPRISE_CHARACTERS, *(service.body_maxlen - len(message.title) for service in services))
     body, kind = chat.plain_text(message, limit), apprise.NotifyType(_APPRISE_TYPES[message.severity])
-    if not services.notify(body, message.title, kind, body_format=apprise.NotifyFormat.TEXT):
+    if not services.notify(body or message.title, body and message.title, kind, body_format=apprise.NotifyFormat.TEXT):
         raise NotSentError("Apprise could not deliver it")

@@ -24,8 +24,8 @@ _KEPT_SECONDS = 120
 _NAMELESS_SECONDS = 5
 _LONGEST_COMMAND_SECONDS = 600
 _BUSY_SECONDS, _IDLE_SECONDS = 0.1, 1.0
-# Commands that move HEAD, for the alerts on who works where.
-_KEPT_COMMANDS = WRITING_COMMANDS | {"symbolic-ref"}
+# The others can cause a notice.
+_KEPT_COMMANDS = WRITING_COMMANDS | {"symbolic-ref", "update-ref", "stash", "replace", "worktree", "gc"}
 
 
 class TraceTarget(NamedTuple):

@@ -1,39 +1,46 @@
 from collections.abc import Callable
 
 import click
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from guard.cli.common import is_incident_id, name_of, out, yes_option
+from guard.cli.common import is_incident_id, name_of, out, report_errors, yes_option
 from guard.cli.settings_review import accept_settings
-from guard.core.baseline import AllowRule
+from guard.core.baseline import AllowRule, Baseline
 from guard.core.errors import UsageError
 from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.core.shell import quote
 from guard.gate.install import with_same_gate
 from guard.protection.accept import (
+    going_back,
     keep_later_edits,
     later_edits,
     left_behind,
     propose_bringing_back,
     propose_without_allow_rule,
     with_allow_rule,
+    with_both_allowed,
 )
 from guard.protection.approval import Approval
 from guard.protection.proposal import Proposal, propose, sign
 from guard.protection.report import show_findings
-from guard.protection.selection import baselines_at
+from guard.protection.selection import baselines_at, select_all
 from guard.store.incidents import Incident, load_incident
 from guard.store.open_findings import load_open_findings
-from guard.store.store import Store
+from guard.store.store import USER, Store
 
 
 @click.command("accept", short_help="Approve findings, or bring a reverted change back.")
 @click.argument("target", metavar="[ID or PATH]", default=".", type=click.Path())
 @yes_option
 @click.option("--always", metavar="GLOB", multiple=True, help="Also allow later changes to these keys or paths.")
+@click.option("--everywhere", is_flag=True, help="With --always or --forget: in every protected repository.")
+@click.option("--both", is_flag=True, help="Where a change goes back to what was approved before, allow both states.")
 @click.option("--forget", metavar="GLOB", help="Remove an allow rule.")
 @click.option("--settings", is_flag=True, help="Approve an edit of config.toml.")
-def command(target: str, yes: bool, always: tuple[str, ...], forget: str | None, settings: bool) -> None:
+def command(
+    target: str, yes: bool, always: tuple[str, ...], forget: str | None, settings: bool, everywhere: bool, both: bool
+) -> None:
     """Show the findings at PATH and sign exactly what was shown. With ID, approve that incident's
     change, and bring it back if it was reverted.
 
@@ -43,10 +50,14 @@ def command(target: str, yes: bool, always: tuple[str, ...], forget: str | None,
     Examples:
       guard accept
       guard accept 3fa9c01b7e
-      guard accept --always 'pull.*'
+      guard accept --always 'pull.*' --everywhere
     """
     if (settings and (always or forget or target != ".")) or (forget and always):
         raise UsageError("--settings and --forget each stand alone.", "See: guard accept --help")
+    if everywhere and not (always or forget):
+        raise UsageError(
+            "--everywhere goes with --always or --forget.", "As in: guard accept --always KEY --everywhere"
+        )
     store = Store()
     incident = load_incident(store, target) if is_incident_id(target) else None
     words = "--settings" if settings else "" if target == "." else quote(target)
@@ -54,15 +65,19 @@ def command(target: str, yes: bool, always: tuple[str, ...], forget: str | None,
     if settings:
         accept_settings(store, approval)
     elif forget:
-        _forget_rule(store, approval, target, forget)
+        _forget_rule(
+            store, approval, select_all(store).baselines if everywhere else baselines_at(store, target), forget
+        )
     elif incident:
-        _accept_incident(store, approval, incident, always)
+        _accept_incident(store, approval, incident, always, everywhere=everywhere, both=both)
     else:
         proposals = [propose(store, baseline, lambda finding: True) for baseline in baselines_at(store, target)]
-        review_and_sign(store, approval, proposals, always)
+        review_and_sign(store, approval, proposals, always, everywhere=everywhere, both=both)
 
 
-def _accept_incident(store: Store, approval: Approval, incident: Incident, always: tuple[str, ...]) -> None:
+def _accept_incident(
+    store: Store, approval: Approval, incident: Incident, globs: tuple[str, ...], *, everywhere: bool, both: bool
+) -> None:
     proposal = propose_bringing_back(store, incident)
     for error in left_behind(incident):
         out.say(f"{error.cause} {error.fix}", "yellow")
@@ -75,7 +90,14 @@ def _accept_incident(store: Store, approval: Approval, incident: Incident, alway
             out.say(f"Kept the later edits. See them: guard diff {entry['id']}")
 
     review_and_sign(
-        store, approval, [proposal], always, once_approved=keep_what_is_replaced, incident=incident.entry["id"]
+        store,
+        approval,
+        [proposal],
+        globs,
+        everywhere=everywhere,
+        both=both,
+        once_approved=keep_what_is_replaced,
+        incident=incident.entry["id"],
     )
     store.journal.mark_reviewed([incident.entry["id"]])
 
@@ -87,39 +109,93 @@ def review_and_sign(
     globs: tuple[str, ...] = (),
     *,
     command: str = "accept",
+    everywhere: bool = False,
+    both: bool = False,
     once_approved: Callable[[], None] = lambda: None,
     **fields: str,
 ) -> None:
-    added: list[list[str]] = [[] for _ in proposals]
-    for glob in globs:
-        matched = [n for n, proposal in enumerate(proposals) if any(map(AllowRule(glob).names, proposal.shown))]
-        for n in matched or [0]:
-            proposals[n] = with_allow_rule(proposals[n], glob)
-            added[n].append(escape(glob))
-    chosen = [(proposal, rules) for proposal, rules in zip(proposals, added, strict=True) if proposal.shown or rules]
+    if everywhere:
+        proposals = proposals + _for_the_other_repositories(store, proposals)
+    policies = [proposal.candidate.policy for proposal in proposals]
+    proposals = _with_allow_rules(proposals, globs, everywhere=everywhere)
+    chosen = [p for p, policy in zip(proposals, policies, strict=True) if p.shown or p.candidate.policy != policy]
     if not chosen:
         out.say("There is nothing to approve.")
         return
-    for proposal, rules in chosen:
+    for proposal in chosen:
         out.say(f"{name_of(proposal.candidate.repo)}:")
         known = load_open_findings(store, proposal.candidate.repo)
         writers = {fingerprint: finding.writer for fingerprint, finding in known.items()}
         show_findings(out, proposal.shown, writers, diffs_from=proposal.facts)
-        for rule in rules:
+        for rule in _new_rules(store, proposal):
             out.say(f"  From now on, changes to {rule} pass in silence; critical ones only as they are now.")
-    with_gates = [(with_same_gate(store, proposal), rules) for proposal, rules in chosen]
+    chosen = _offer_both(store, approval, chosen, is_asked_for=both)
+    with_gates = [with_same_gate(store, proposal) for proposal in chosen]
     if with_gates != chosen:
         out.say("The gate will be put back in its place. To do without it: guard protect --no-gate")
     approval.confirm("Approve this?")
-    approval.key()
+    key = approval.key()
     once_approved()
-    for proposal, rules in with_gates:
-        sign(store, proposal, approval.key(), command, detail=rules and f"always allow {', '.join(rules)}", **fields)
-    out.say(f"Approved {count(sum(len(proposal.shown) for proposal, _ in chosen), 'change')}.", "green")
+    _sign_all(store, with_gates, key, command, fields)
 
 
-def _forget_rule(store: Store, approval: Approval, path: str, glob: str) -> None:
-    baselines = [b for b in baselines_at(store, path) if any(rule.glob == glob for rule in b.policy.allow)]
+def _for_the_other_repositories(store: Store, proposals: list[Proposal]) -> list[Proposal]:
+    """They approve no finding."""
+    here = {USER, *(proposal.candidate.repo.id for proposal in proposals)}
+    selection = select_all(store)
+    others = selection._replace(baselines=[b for b in selection.baselines if b.repo.id not in here])
+    more, errors = others.apply(lambda baseline: propose(store, baseline, lambda finding: False))
+    report_errors(errors)
+    return more
+
+
+def _with_allow_rules(proposals: list[Proposal], globs: tuple[str, ...], *, everywhere: bool) -> list[Proposal]:
+    """A rule goes where it names a finding, or else to the repository. The global config gets only the former."""
+    for glob in globs:
+        named = {p.candidate.repo.id: found for p in proposals if (found := [*filter(AllowRule(glob).names, p.shown)])}
+        wanted = set(named or [proposals[0].candidate.repo.id])
+        wanted |= {p.candidate.repo.id for p in proposals if everywhere and not p.candidate.repo.is_user}
+        pinned = [finding for found in named.values() for finding in found]
+        proposals = [with_allow_rule(p, glob, pinned) if p.candidate.repo.id in wanted else p for p in proposals]
+    return proposals
+
+
+def _new_rules(store: Store, proposal: Proposal) -> list[str]:
+    baseline = store.baseline(proposal.candidate.repo.id)
+    rules = (rule for rule in proposal.candidate.policy.allow if not baseline or rule not in baseline.policy.allow)
+    return [escape(rule.glob) for rule in rules]
+
+
+def _offer_both(store: Store, approval: Approval, proposals: list[Proposal], *, is_asked_for: bool) -> list[Proposal]:
+    returning = [going_back(store, proposal) for proposal in proposals]
+    if not any(returning):
+        if is_asked_for:
+            out.say("--both does not apply: nothing here goes back to an approved state with the same hook folders.")
+        return proposals
+    if not (is_asked_for or approval.offer("Tools seem to take turns at this. Allow both states from now on?")):
+        return proposals
+    return [with_both_allowed(proposal, findings) for proposal, findings in zip(proposals, returning, strict=True)]
+
+
+def _sign_all(
+    store: Store, proposals: list[Proposal], key: Ed25519PrivateKey, command: str, fields: dict[str, str]
+) -> None:
+    rules = [_new_rules(store, proposal) for proposal in proposals]
+    places = count(sum(map(bool, rules)), "repository", "repositories")
+    for number, (proposal, added) in enumerate(zip(proposals, rules, strict=True)):
+        # The same rule in many repositories is one approval, and one message.
+        is_part = bool(number and not proposal.shown)
+        detail = f"always allow {', '.join(added)}, in {places}" if added else ""
+        sign(store, proposal, key, command, detail=detail, alert=not is_part, part=is_part, **fields)
+    if changes := sum(len(proposal.shown) for proposal in proposals):
+        out.say(f"Approved {count(changes, 'change')}.", "green")
+    for rule in dict.fromkeys(rule for added in rules for rule in added):
+        what = f"Both states of {rule[1:]} are" if rule.startswith("=") else f"Changes to {rule} are"
+        out.say(f"{what} allowed from now on, in {places}. To take that back: guard accept --forget {quote(rule)}")
+
+
+def _forget_rule(store: Store, approval: Approval, baselines: list[Baseline], glob: str) -> None:
+    baselines = [b for b in baselines if any(rule.glob == glob for rule in b.policy.allow)]
     if not baselines:
         raise UsageError(f"There is no allow rule {escape(glob)} here.", "List the rules with: guard status")
     approval.confirm(f"Remove the allow rule {escape(glob)}?")

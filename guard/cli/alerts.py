@@ -41,7 +41,12 @@ def command() -> None:
 @click.argument("kind", metavar="TYPE", type=click.Choice(ALERT_TYPES, case_sensitive=False))
 @click.argument("words", metavar="[URL | -- PROGRAM ARGUMENT...]", nargs=-1)
 @click.option("--name", help="What guard calls it.")
-@click.option("--min-severity", type=click.Choice(SEVERITIES, case_sensitive=False), help="Send nothing below this.")
+@click.option(
+    "--min-severity",
+    type=click.Choice(SEVERITIES, case_sensitive=False),
+    default="high",
+    help="Send nothing below this; high unless you say.",
+)
 @click.option("--repo", "repos", metavar="PATH", multiple=True, help="Only the repository here, or those below.")
 @click.option("--url-file", metavar="FILE", help="Take the URL from a file.")
 @click.option("--url-env", metavar="NAME", help="Take the URL from a variable.")
@@ -56,7 +61,7 @@ def add(kind: str, words: tuple[str, ...], yes: bool, **options: Any) -> None:
 
     \b
     Examples:
-      guard alerts add discord --min-severity high
+      guard alerts add discord --min-severity critical
       guard alerts add webhook https://example.com/guard --secret-env GUARD_SECRET
       guard alerts add command -- logger -t guard
     """
@@ -73,7 +78,8 @@ def add(kind: str, words: tuple[str, ...], yes: bool, **options: Any) -> None:
         destination = destination_from(table, "alerts")
     except SettingError as error:
         raise UsageError(escape(f"{error}."), "See: guard alerts add --help") from None
-    if destination in settings.alerts:
+    # One that was added when every alert was the default is still the same destination.
+    if destination in settings.alerts or destination._replace(min_severity="low") in settings.alerts:
         out.say("That destination is there already. Try it with: guard alerts test")
         return
     document = propose_settings(store, with_table(before, table, store.folders.settings_file), reread_sources=False)

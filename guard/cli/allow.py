@@ -1,6 +1,7 @@
 import shutil
 import signal
 import subprocess
+from contextlib import ExitStack
 
 import click
 
@@ -9,6 +10,7 @@ from guard.cli.common import err, yes_option
 from guard.core.baseline import Baseline
 from guard.core.decision import Pause
 from guard.core.errors import UsageError
+from guard.core.finding import worst
 from guard.core.redact import escape, safe_argv
 from guard.protection.approval import Approval
 from guard.protection.inspection import inspect_settled
@@ -16,6 +18,7 @@ from guard.protection.pause import judged_under_pause, paused_for_command
 from guard.protection.proposal import Proposal, propose
 from guard.protection.selection import baselines_at
 from guard.protection.verdicts import writers_of
+from guard.store.incidents import MAX_LISTED_FINDINGS
 from guard.store.store import Store
 
 
@@ -47,11 +50,30 @@ def command(yes: bool, argv: tuple[str, ...]) -> int:
     with paused_for_command(store, baselines, approval.key(), shown) as pause:
         status = _run(argv)
         proposals = [_propose(store, baseline, pause, earlier) for baseline in baselines]
-    if status == 0:
-        review_and_sign(store, approval, proposals, command="allow")
-    elif any(proposal.shown for proposal in proposals):
-        err.say("guard: The command failed, so its changes are not approved. See them with: guard diff")
+    changed = [proposal for proposal in proposals if proposal.shown]
+    with ExitStack() as unless_approved:
+        for proposal in changed:
+            unless_approved.callback(_report_unapproved, store, proposal, shown)
+        if status == 0:
+            review_and_sign(store, approval, proposals, command="allow")
+            unless_approved.pop_all()
+        elif changed:
+            err.say("guard: The command failed, so its changes are not approved. See them with: guard diff")
     return status
+
+
+def _report_unapproved(store: Store, proposal: Proposal, command: str) -> None:
+    """No alert went out while the command ran."""
+    store.journal.append(
+        "pause",
+        event="end",
+        repo=escape(proposal.candidate.repo.path),
+        detail=f"`guard allow -- {command}` left changes that are not approved",
+        findings=[finding.to_json() for finding in proposal.shown[:MAX_LISTED_FINDINGS]],
+        severity=worst(finding.severity for finding in proposal.shown),
+        fix="In the repository, keep them with `guard accept` or undo them with `guard restore`.",
+        alert=True,
+    )
 
 
 def _run(argv: tuple[str, ...]) -> int:

@@ -5,14 +5,19 @@ import click
 from guard.cli.common import is_incident_id, name_of, out, path_suffix, report_errors
 from guard.core.errors import GuardError, UsageError
 from guard.core.journal_text import count
+from guard.core.redact import safe_text
 from guard.core.writer import Writer
 from guard.git.facts import RepoFacts
+from guard.protection.aftermath import aftermath_of
+from guard.protection.approval import agent_calling
 from guard.protection.inspection import inspect_settled
 from guard.protection.report import show_findings
 from guard.protection.selection import select
 from guard.protection.verdicts import writers_of
-from guard.store.incidents import Incident, evidence_for, load_incident
+from guard.store.incidents import Incident, describe_failure, evidence_for, load_incident
 from guard.store.store import Store
+
+_MOST_LISTED = 50
 
 
 @click.command("diff", short_help="Show current findings, or an incident's, as a diff.")
@@ -20,7 +25,9 @@ from guard.store.store import Store
 def command(targets: tuple[str, ...]) -> int:
     """Show the findings at PATH, or those of each incident ID: files by line, config by key.
 
-    An incident that has been shown counts as reviewed, and may be pruned in time.
+    For an incident, it also lists the commits and pushes that were made while the change stood.
+    One that you have seen counts as reviewed: it may be pruned in time, and if guard has to undo the
+    same change again, chat gets a daily count.
 
     \b
     Examples:
@@ -59,6 +66,40 @@ def _show_incident(store: Store, incident: Incident) -> None:
     show_findings(out, incident.findings, diffs_from=RepoFacts(incident.repo, store.contents.read))
     for path, kept in entry.get("moved", {}).items():
         out.say(f"{path} was moved to {kept}")
-    out.say(f"{'Bring it back' if entry['action'] == 'reverted' else 'Keep it'}: guard accept {entry['id']}")
+    _show_aftermath(store, incident)
+    if entry["action"] in ("reverted", "prevented"):
+        out.say(f"{'Bring it back' if entry['action'] == 'reverted' else 'Apply it'}: guard accept {entry['id']}")
+    else:
+        out.say(f"Undo it: guard restore {entry['id']}   Keep it: guard accept {entry['id']}")
     with suppress(GuardError, OSError):  # showing works with a read-only store
-        store.journal.mark_reviewed([entry["id"]])
+        if not agent_calling(store):
+            store.journal.mark_reviewed([entry["id"]])
+            store.repeats.start_counting(entry)
+
+
+def _show_aftermath(store: Store, incident: Incident) -> None:
+    try:
+        aftermaths = aftermath_of(store, incident)
+    except (GuardError, OSError) as error:
+        out.say(f"guard cannot tell what was committed meanwhile: {describe_failure(error)}", "yellow")
+        return
+    for repo, commits, pushes, with_identity in aftermaths:
+        where = f" in {name_of(repo)}" if incident.repo.is_user else ""
+        _show_list(
+            f"Commits made while it stood{where}:", [f"{u.commit[:10]} {_short(u.ref)}: {u.reason}" for u in commits]
+        )
+        _show_list(f"Pushes made while it stood{where}:", [f"{u.commit[:10]} to {_short(u.ref)}" for u in pushes])
+        _show_list(f"Commits that carry this identity{where}:", [f"{c.id[:10]} {c.subject}" for c in with_identity])
+
+
+def _short(ref: str) -> str:
+    return ref.removeprefix("refs/").removeprefix("heads/").removeprefix("remotes/")
+
+
+def _show_list(title: str, lines: list[str]) -> None:
+    if lines:
+        out.say(title, "yellow")
+    for line in lines[:_MOST_LISTED]:
+        out.say(f"  {safe_text(line[:200])}")
+    if len(lines) > _MOST_LISTED:
+        out.say(f"  ... and {len(lines) - _MOST_LISTED:,} more")

@@ -1,43 +1,110 @@
+import os
+from collections.abc import Callable
+from functools import partial
+
 import click
 
-from guard.cli.common import err, name_of, out, path_argument, path_suffix
+from guard.cli.common import err, is_incident_id, name_of, out, path_suffix
+from guard.core.baseline import AllowRule, Baseline
+from guard.core.decision import Asker
+from guard.core.errors import UsageError
+from guard.core.finding import Finding
 from guard.core.journal_text import count
 from guard.core.redact import safe_text
+from guard.core.snapshot import Repo, is_within
 from guard.gate.install import mend_gate
+from guard.protection.accept import baseline_of
 from guard.protection.approval import agent_calling
+from guard.protection.inspection import inspect_settled
 from guard.protection.report import show_findings
 from guard.protection.restore import Restored, restore
 from guard.protection.selection import baselines_at
-from guard.store.incidents import describe_failure
+from guard.protection.verdicts import decisions_on
+from guard.store.incidents import describe_failure, load_incident
 from guard.store.store import Store
+from guard.system.terminal import ask, has_terminal
 
 _MOST_SHOWN = 20
 
 
-@click.command("restore", short_help="Undo the findings now.")
-@path_argument
-def command(path: str) -> int:
-    """Undo the findings at PATH, asking nothing. Routine changes stay, and what is removed is kept.
+@click.command("restore", short_help="Undo changes that nobody has approved.")
+@click.argument("targets", metavar="[PATH or ID...]", nargs=-1, type=click.Path())
+@click.option("--only", metavar="KEY_OR_PATH", multiple=True, help="Only this config key or file. Globs work.")
+@click.option("--yes", "-y", is_flag=True, help="Undo your own changes too, without asking.")
+def command(targets: tuple[str, ...], only: tuple[str, ...], yes: bool) -> int:
+    """Undo what nobody has approved in the repository at PATH, or only the incidents with these IDs.
 
-    For an agent, it undoes only what is attributed to a worktree or an agent.
+    What is removed is kept, and `guard accept ID` brings it back. At a terminal it asks before it undoes
+    changes of your own. For an agent, it undoes only what a worktree or an agent did.
 
     \b
     Examples:
       guard restore
-      guard restore ~/src/app
+      guard restore 3fa9c01b7e
+      guard restore --only core.hooksPath --only hooks/pre-commit
     """
     store = Store()
-    baselines, is_agent = baselines_at(store, path), bool(agent_calling(store))
-    results = [restore(store, baseline, is_agent=is_agent) for baseline in baselines]
-    for result in results:
+    is_agent = bool(agent_calling(store))
+    path, baselines, fingerprints = _targets(store, targets)
+
+    def is_chosen(baseline: Baseline, finding: Finding) -> bool:
+        is_named = not only or any(_names(word, baseline.repo, finding) for word in only)
+        return is_named and (fingerprints is None or finding.fingerprint in fingerprints)
+
+    is_selective = bool(only) or fingerprints is not None
+    may_ask = has_terminal() and not (is_selective or is_agent or yes)
+    spared = _ask_about_held(store, baselines) if may_ask else set()
+    results = []
+    for baseline in baselines:
+        chosen = partial(is_chosen, baseline)
+        result = restore(store, baseline, is_agent=is_agent, is_wanted=partial(_is_wanted, chosen, spared))
         if mend_gate(store, result.remaining):
             out.say("Put the gate back into the hooks that their manager had written again.")
-        _show(result, path, is_agent=is_agent)
+        left = result.remaining._replace(findings=list(filter(chosen, result.remaining.findings)))
+        results.append(result._replace(remaining=left))
+        _show(results[-1], path, is_agent=is_agent)
     if any(result.failures or result.unrecorded for result in results):
         return 3
     if not any(result.reverted or result.remaining.findings for result in results):
-        out.say(f"{name_of(results[0].remaining.baseline.repo)} is clean; there is nothing to undo.")
+        name = name_of(baselines[0].repo)
+        nothing = f"Nothing of that stands in {name}. See what does: guard diff{path_suffix(path)}"
+        out.say(nothing if is_selective else f"{name} is clean; there is nothing to undo.")
     return int(any(result.remaining.findings for result in results))
+
+
+def _is_wanted(is_chosen: Callable[[Finding], bool], spared: set[str], finding: Finding) -> bool:
+    return is_chosen(finding) and finding.fingerprint not in spared
+
+
+def _targets(store: Store, targets: tuple[str, ...]) -> tuple[str, list[Baseline], set[str] | None]:
+    """The path to name in advice, the baselines, and the fingerprints of the incidents if any are named."""
+    if not targets or not all(map(is_incident_id, targets)):
+        if len(targets) > 1:
+            raise UsageError("restore takes one path, or any number of incident ids.", "See: guard restore --help")
+        path = targets[0] if targets else "."
+        return path, baselines_at(store, path), None
+    incidents = [load_incident(store, id_prefix) for id_prefix in targets]
+    baselines = [baseline_of(store, incident) for incident in {each.repo.id: each for each in incidents}.values()]
+    path = next((baseline.repo.path for baseline in baselines if not baseline.repo.is_user), ".")
+    return path, baselines, {finding.fingerprint for incident in incidents for finding in incident.findings}
+
+
+def _names(word: str, repo: Repo, finding: Finding) -> bool:
+    """A file may be named as findings name it, or by its path from here. A folder stands for what is in it."""
+    places = (os.path.realpath(os.path.dirname(word) or ".") + "/" + os.path.basename(word), repo.absolute(word))
+    is_inside = any(is_within(repo.absolute(finding.path), place.rstrip("/")) for place in places)
+    return (bool(word.strip("./")) and is_inside) or AllowRule(word.strip()).names(finding)
+
+
+def _ask_about_held(store: Store, baselines: list[Baseline]) -> set[str]:
+    """The fingerprints of the owner's changes, if they are to stay."""
+    decisions = (d for b in baselines for d in decisions_on(store, inspect_settled(store, b), Asker("check")))
+    held = [each.finding for each in decisions if each.action == "held" or each.writer.origin == "owner"]
+    if not held:
+        return set()
+    out.say("These changes are your own:")
+    show_findings(out, held, most=_MOST_SHOWN)
+    return set() if ask("Undo them too? [y/N]") in ("y", "yes") else {finding.fingerprint for finding in held}
 
 
 def _show(result: Restored, path: str, *, is_agent: bool) -> None:

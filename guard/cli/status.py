@@ -40,7 +40,7 @@ def command(as_json: bool) -> None:
         _show_ways_around(report["ways_around"])
     for problem in report["problems"]:
         out.say(problem, "yellow")
-    if any(repo["state"] == "tampered" for repo in report["repos"]):
+    if any(repo["findings"] for repo in report["repos"]):
         out.say("See the findings with: guard verify --all")
 
 

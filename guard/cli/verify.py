@@ -11,12 +11,13 @@ from guard.cli.common import (
     report_errors,
 )
 from guard.core.errors import GuardError
+from guard.core.finding import SEVERITIES, Severity, worst
 from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.protection.inspection import Inspection
 from guard.protection.report import show_findings
 from guard.protection.selection import select
-from guard.protection.verify import verify
+from guard.protection.verify import pruned_worktree_at, verify
 from guard.store.store import Store
 
 _MOST_SHOWN = 20
@@ -25,22 +26,37 @@ _MOST_SHOWN = 20
 @click.command("verify", short_help="Compare with the approved baseline.")
 @path_argument
 @click.option("--all", "everything", is_flag=True, help="Check every protected repository.")
+@click.option(
+    "--min-severity",
+    type=click.Choice(SEVERITIES, case_sensitive=False),
+    default="low",
+    help="Leave out what is less severe, also from the exit status.",
+)
 @json_option
-def command(path: str, everything: bool, as_json: bool) -> int:
+def command(path: str, everything: bool, as_json: bool, min_severity: Severity = "low") -> int:
     """Compare the repository at PATH with its signed baseline. This needs no watcher.
 
     \b
     Examples:
-      guard verify && git push
+      guard verify --min-severity high && git push
       guard verify --all --json
     """
     store = Store()
     inspections, errors = _inspect(store, path, everything=everything)
+    wanted = SEVERITIES[: SEVERITIES.index(min_severity) + 1]
+    left_out = {i.baseline.repo.id for i in inspections if any(f.severity not in wanted for f in i.findings)}
+    inspections = [i._replace(findings=[f for f in i.findings if f.severity in wanted]) for i in inspections]
+    if not everything and (broken := pruned_worktree_at(path)):
+        errors.append(broken)
     if as_json:
         print_json(_report(inspections, errors))
     else:
         for inspection in inspections:
-            _show(store, inspection, inspection.baseline.repo.path if everything else path)
+            repo = inspection.baseline.repo
+            if repo.id in left_out and not inspection.findings:
+                out.say(f"{name_of(repo)} has nothing {min_severity}{' or worse' * (min_severity != 'critical')}.")
+            else:
+                _show(store, inspection, repo.path if everything else path)
     status = report_errors(errors)
     if not errors:
         mention_unapproved_settings(store)
@@ -79,8 +95,13 @@ def _show(store: Store, inspection: Inspection, path: str) -> None:
         return
     from guard.protection.verdicts import writers_of  # a clean check stays light
 
-    out.say(f"{name_of(repo)} is {out.paint('tampered', 'red')}: {count(len(findings), 'finding')}.")
+    if worst(finding.severity for finding in findings) == "low":
+        out.say(f"{name_of(repo)} has {count(len(findings), 'harmless change')} that nobody has approved.")
+    else:
+        out.say(f"{name_of(repo)} is {out.paint('tampered', 'red')}: {count(len(findings), 'finding')}.")
     show_findings(out, findings, writers_of(store, inspection), most=_MOST_SHOWN)
     where = "" if repo.is_user and path == repo.path else path_suffix(path)
     undo = f"   Undo it: guard restore{where}" if any(finding.revertible for finding in findings) else ""
     out.say(f"See it: guard diff{where}{undo}   Keep it: guard accept{where}")
+    if any(finding.was_approved_before for finding in findings):
+        out.say(f"Keep both states from now on: guard accept --both{where}")

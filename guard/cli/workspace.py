@@ -7,16 +7,18 @@ import click
 
 from guard.cli.common import err, json_option, out, path_argument, path_suffix, print_json
 from guard.cli.main import show_error
+from guard.core.baseline import Baseline
 from guard.core.duration import seconds_in
-from guard.core.errors import GuardError, UsageError
+from guard.core.errors import GuardError, RefusedError, UsageError
 from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.core.shell import quote
 from guard.core.snapshot import Repo
-from guard.git.locate import is_git_dir
+from guard.git.locate import dot_git_target, is_git_dir, pointer_text
 from guard.protection.inspection import require_store_in_sight
 from guard.store.store import Store
 from guard.store.workspace_records import Records, WorkspaceKind
+from guard.system.terminal import has_terminal
 from guard.workspaces.inventory import named, place_of
 from guard.workspaces.wording import PRICES, age_in_words, preamble
 
@@ -51,11 +53,19 @@ def command() -> None:
     type=click.Choice(list(PRICES), case_sensitive=False),
     help="A private git directory, which `guard run` can confine.",
 )
+@click.option("--identity", default="", metavar="'NAME <ADDRESS>'", help="Who commits there, and only there.")
 @click.option("--read-only", is_flag=True, help="For a reader: takes no turn, and `guard run` lets nothing write.")
 @click.option("--prompt", is_flag=True, help="Print a preamble for the agent instead of the path.")
 @json_option
 def new(
-    name: str, branch: str, base: str, clone: WorkspaceKind | None, read_only: bool, prompt: bool, as_json: bool
+    name: str,
+    branch: str,
+    base: str,
+    clone: WorkspaceKind | None,
+    identity: str,
+    read_only: bool,
+    prompt: bool,
+    as_json: bool,
 ) -> None:
     """Create a worktree beside the primary checkout, on a new branch, and print its path.
 
@@ -87,9 +97,14 @@ def new(
         branch=branch.strip(),
         base=base.strip(),
         read_only=read_only,
+        identity=identity,
     )
-    if store.baseline(repo.id) is None:
+    if (baseline := store.baseline(repo.id)) is None:
         err.say(f"guard: Nothing guards the hooks and config that it shares. Run: guard protect {quote(repo.path)}")
+    elif not clone:
+        _warn_of_missing_checks(baseline, record.path)
+    if baseline and identity and not clone and baseline.policy.mode == "strict":
+        err.say("guard: Strict mode undoes that identity, unless a person runs: guard accept", "yellow")
     if clone:
         err.say(f"guard: {PRICES[clone]}")
     if as_json:
@@ -97,6 +112,18 @@ def new(
         print_json({"version": 1, **fields, **({"prompt": preamble(record, trunk.remote)} if prompt else {})})
     else:
         out.say(preamble(record, trunk.remote) if prompt else escape(record.path))
+
+
+def _warn_of_missing_checks(baseline: Baseline, path: str) -> None:
+    from guard.gate.coverage import Checkout, why_gate_does_not_run, why_hooks_do_not_run
+    from guard.git.effective import hook_settings
+
+    repo = baseline.repo
+    checkout = Checkout(path, hook_settings(repo, path, dot_git_target(path, pointer_text(f"{path}/.git"))))
+    gaps = [why_hooks_do_not_run(baseline, hook_settings(repo, repo.primary, repo.git_dir).folder, checkout)]
+    gaps += [why_gate_does_not_run(repo, checkout)] if baseline.policy.gate != "off" else []
+    for gap in filter(None, gaps):
+        err.say(f"guard: {gap.cause} {gap.fix}", "yellow")
 
 
 def _repos(store: Store, path: str, everything: bool) -> list[Repo]:
@@ -198,6 +225,63 @@ def collect_branch(name: str, branch: str, force: bool, as_json: bool) -> None:
         out.say(f"{escape(workspace.record.name)} is a worktree, so its commits are in the repository already.")
     if collected.left:
         err.say(f"guard: Still only in the clone: {escape('; '.join(collected.left[:5]))}.", "yellow")
+
+
+@command.command("remove", short_help="Move one workspace to the trash.")
+@click.argument("name")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask about work that is in no commit.")
+@json_option
+def remove_workspace(name: str, yes: bool, as_json: bool) -> int:
+    """Remove the workspace NAME, or the one at that path, whether or not its work is merged.
+
+    A worktree's branch stays. Its files and commits wait in a trash folder for 14 days.
+
+    \b
+    Example:
+      guard workspace remove fix-login
+    """
+    from guard.protection.approval import confirm
+    from guard.workspaces.sweep import remove_one
+
+    def ask_about_work(found: "Survey") -> None:
+        is_only_copy = found.state == "dirty" or (found.state == "unpushed" and found.workspace.is_clone)
+        if is_only_copy:
+            err.say(f"guard: Only the trash will have this: {found.detail}.", "yellow")
+        if is_only_copy and has_terminal() and not yes:
+            confirm("Remove it?")
+
+    store = Store()
+    repo = place_of(store, name if os.path.isdir(name) and "/" in name else ".")[0]
+    verdict = remove_one(store, named(store, repo, name.strip()), ask_about_work)
+    if as_json:
+        print_json({"version": 1, **verdict.to_json()})
+    elif verdict.removed:
+        _show_verdicts([verdict], "")
+    if verdict.kept_because:
+        kind = GuardError if verdict.failed else RefusedError
+        raise kind(
+            f"{escape(verdict.survey.workspace.path)} stays: {verdict.kept_because}.", "See: guard workspace list"
+        )
+    return 0
+
+
+@command.command("repair", short_help="Rebuild a worktree whose git directory was pruned.")
+@path_argument
+@click.option("--branch", default="", metavar="B", help="The branch or commit that it was on, if guard cannot tell.")
+def repair_worktree(path: str, branch: str) -> None:
+    """Give the worktree at PATH a new git directory, on its branch. Its files are not touched.
+
+    `git worktree prune` does that harm where it cannot see the folder, as in a container. What was
+    staged shows as not staged afterwards.
+
+    \b
+    Example:
+      guard workspace repair ../app-task
+    """
+    from guard.workspaces.repair import repair
+
+    checkout, head = repair(Store(), path, branch.strip())
+    out.say(f"Repaired {escape(checkout)}, on {escape(head)}." if head else f"{escape(checkout)} is not broken.")
 
 
 @command.command("sweep", short_help="Remove the workspaces whose work is merged.")

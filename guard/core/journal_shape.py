@@ -87,6 +87,8 @@ _ENTRY = _record(
     repeats=_number,
     down_seconds=_number,
     event=_text,
+    settles=_list_of(_text),
+    stood_since=_time,
     incident=_maybe_text,
     moved=lambda value: isinstance(value, dict) and all(map(_text, value.values())),
 )

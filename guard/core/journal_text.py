@@ -39,6 +39,8 @@ def summary(entry: Mapping[str, Any]) -> str:
     if entry["kind"] in ("approval", "refusal"):
         verb = "approved" if entry["kind"] == "approval" else "refused"
         return f"{verb}: guard {entry['command']}" + (f" ({details})" if details else "")
+    if entry["kind"] == "notice":
+        return f"notice: {details}, by {Writer.from_json(entry.get('writer', {})).describe()}. {entry.get('fix', '')}"
     return details
 
 

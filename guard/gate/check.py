@@ -11,7 +11,7 @@ from guard.core.redact import escape, safe_text
 from guard.core.shell import quote
 from guard.core.snapshot import Repo
 from guard.gate.calling_git import change_met_by_git
-from guard.protection.inspection import user_baseline
+from guard.protection.inspection import inspect, user_baseline
 from guard.protection.verify import verify
 from guard.store.folders import Folders
 from guard.store.store import Store
@@ -34,11 +34,19 @@ def _passes(store: Store, git_dir: str, operation: Operation, *, only_warns: boo
     baselines = _baselines(store, git_dir)
     inspections = [verify(store, baseline) for baseline in baselines]
     checkout = os.getcwd()  # git runs its hooks at the top of the working tree
-    if any(inspection.findings for inspection in inspections):
+    if any(finding.severity != "low" for inspection in inspections for finding in inspection.findings):
         from guard.gate.dialogue import settle_findings  # a clean check stays light
 
         if not settle_findings(store, inspections, operation, only_warns=only_warns):
             return False
+        inspections[0] = inspect(store, store.baseline(baselines[0].repo.id) or baselines[0])
+    if undone := store.reminders.take_undone(checkout):
+        listed = ", ".join(undone[:3]) + " and more" * (len(undone) > 3)
+        print(f"guard: undid what was changed from here: {listed}. If it is needed, ask the user.", file=sys.stderr)
+    if operation == "push":
+        from guard.gate.destination import require_approved_destination
+
+        require_approved_destination(store, inspections[0], checkout)
     for baseline in baselines:
         if span := change_met_by_git(store, baseline.repo, operation, checkout):
             what = "may have skipped or run a hook" if span.is_hook else "read config"

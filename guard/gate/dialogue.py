@@ -8,6 +8,8 @@ from contextlib import suppress
 from guard.core.agents import Agent
 from guard.core.decision import Asker
 from guard.core.journal_text import count, findings_summary
+from guard.core.redact import safe_text
+from guard.core.shell import quote
 from guard.gate.install import with_same_gate
 from guard.gate.standing import Standing, report_blocked_agents, standing_of
 from guard.protection.approval import Approval, agent_calling
@@ -16,6 +18,7 @@ from guard.protection.proposal import propose, sign
 from guard.protection.report import show_findings
 from guard.protection.restore import restore
 from guard.protection.verify import verify
+from guard.store.open_findings import load_open_findings
 from guard.store.store import Store
 from guard.system.terminal import Screen
 
@@ -34,27 +37,41 @@ def settle_findings(store: Store, inspections: list[Inspection], action: str, *,
     )
     asker = Asker("check", False, ("push",) if action == "push" else ("commit",), checkout, is_linked)
     standing = standing_of(store, inspections, asker)
+    agent = agent_calling(store)
     if not standing.blocking:
-        if standing.passing:
-            listed = {"findings": [f.to_json() for f in standing.passing[:2]], "finding_count": len(standing.passing)}
+        # An agent would only try to mend what is not its own.
+        if not agent and (passing := [finding for finding in standing.passing if finding.severity != "low"]):
+            listed = {"findings": [f.to_json() for f in passing[:2]], "finding_count": len(passing)}
             _screen.say(f"guard: not approved yet: {findings_summary(listed)}. See: guard diff", "dim")
         return True
     what = f"{count(len(standing.blocking), 'change')} to git's hooks or config that nobody has approved"
     _screen.say(f"guard: warning: {what}." if only_warns else f"guard: {action} refused: {what}.", "red")
-    agent = agent_calling(store)
+    repeated = store.reminders.note_refusal(safe_text(f.key) for f in standing.blocking if f.key)
+    if repeated and not agent:
+        always = f"guard accept --always {quote(repeated[0])}"
+        _screen.say(f"That key has stopped work before. To let it change from now on: {always} [--everywhere]", "dim")
     if not agent and not only_warns and _open_terminal():
         return _ask(store, standing, action)
     show_findings(_screen, standing.blocking, standing.writers, most=_MOST_SHOWN, names_unknown=True)
     if not agent:
-        _screen.say("See it: guard diff   Undo it: guard restore   Keep it: guard accept")
+        _screen.say(f"See it: guard diff   Undo it: {_restore_command(store, standing)}   Keep it: guard accept")
+        if any(finding.was_approved_before for finding in standing.blocking):
+            _screen.say("Keep both states from now on: guard accept --both")
     elif not only_warns:
         _tell_agent(store, standing, agent)
     return False
 
 
+def _restore_command(store: Store, standing: Standing) -> str:
+    """By incident where they are on record, so that nobody else's changes go too."""
+    known = {f: o for i in standing.inspections for f, o in load_open_findings(store, i.baseline.repo).items()}
+    ids = {known[f.fingerprint].incident if f.fingerprint in known else "" for f in standing.blocking}
+    return "guard restore" if "" in ids or len(ids) > _MOST_SHOWN else f"guard restore {' '.join(sorted(ids))}"
+
+
 def _tell_agent(store: Store, standing: Standing, agent: Agent) -> None:
     if all(map(standing.agent_can_restore, standing.blocking)):
-        _screen.say("Run `guard restore` to undo it, then go on. If the change is needed, ask the user.")
+        _screen.say(f"Run `{_restore_command(store, standing)}` to undo it, then go on. If it is needed, ask the user.")
         return
     told = " guard has raised an alert." if report_blocked_agents(store, standing, agent) else ""
     _screen.say(f"Only a person can settle this. Do not work around it: stop, and ask the user.{told}")
@@ -70,7 +87,10 @@ def _open_terminal() -> bool:
 
 
 def _ask(store: Store, standing: Standing, action: str) -> bool:
-    tampered = [inspection for inspection in standing.inspections if inspection.findings]
+    """Only about what stands in the way: one answer must not settle other people's changes."""
+    blocking = {finding.fingerprint for finding in standing.blocking}
+    tampered = [i._replace(findings=[f for f in i.findings if f.fingerprint in blocking]) for i in standing.inspections]
+    tampered = [inspection for inspection in tampered if inspection.findings]
     for inspection in tampered:
         show_findings(_screen, inspection.findings, standing.writers, diffs_from=inspection.facts, names_unknown=True)
     print("[a]pprove, [r]estore, or [S]top?", end=" ", file=sys.stderr, flush=True)
@@ -80,11 +100,12 @@ def _ask(store: Store, standing: Standing, action: str) -> bool:
         approval = Approval(store, "accept", yes=True)
         for inspection in tampered:
             # Only what was shown: anything that came during the question stays a finding.
-            proposal = propose(store, inspection.baseline, lambda finding: finding.fingerprint in standing.writers)
+            proposal = propose(store, inspection.baseline, lambda finding: finding.fingerprint in blocking)
             sign(store, with_same_gate(store, proposal), approval.key(), "accept", detail="at the gate")
         _screen.say("Approved.", "green")
     elif answer in ("r", "restore"):
-        restored = [entry for inspection in tampered for entry in restore(store, inspection.baseline).entries]
+        results = (restore(store, i.baseline, is_wanted=lambda f: f.fingerprint in blocking) for i in tampered)
+        restored = [entry for result in results for entry in result.entries]
         for entry in restored:
             _screen.say(f"Undone. To bring it back: guard accept {entry['id']}")
     else:

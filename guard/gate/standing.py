@@ -14,6 +14,7 @@ from guard.core.snapshot import digest_of
 from guard.core.writer import Writer
 from guard.protection.inspection import Inspection
 from guard.protection.verdicts import await_verdicts, decisions_on
+from guard.store.incidents import alerted_incidents
 from guard.store.open_findings import load_open_findings
 from guard.store.store import Store
 
@@ -46,7 +47,10 @@ def standing_of(store: Store, inspections: Sequence[Inspection], asker: Asker | 
 
 
 def report_blocked_agents(store: Store, standing: Standing, agent: Agent) -> bool:
-    """One alert, however many agents meet the same findings. Returns whether it is on record."""
+    """One entry, however many agents meet the same findings, and an alert unless one has told of them.
+
+    Returns whether it is on record.
+    """
     baseline, findings = standing.inspections[0].baseline, standing.blocking
     known = {f: o for i in standing.inspections for f, o in load_open_findings(store, i.baseline.repo).items()}
     names = sorted(f.fingerprint + (known[f.fingerprint].incident if f.fingerprint in known else "") for f in findings)
@@ -59,7 +63,11 @@ def report_blocked_agents(store: Store, standing: Standing, agent: Agent) -> boo
         "finding_count": len(findings),
         "severity": worst(finding.severity for finding in findings),
         "fix": "In the repository, keep the change with `guard accept` or undo it with `guard restore`.",
-        "alert": True,
+        "alert": not all(
+            alerted_incidents(store, i.baseline.repo, own)
+            for i in standing.inspections
+            if (own := [finding for finding in i.findings if finding in findings])
+        ),
     }
     with suppress(GuardError, OSError):
         store.journal.append_all([entry])

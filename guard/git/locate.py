@@ -73,6 +73,12 @@ def is_worktree_of(checkout: str, admin_dir: str) -> bool:
     return is_admin_dir and named_checkout(admin_dir, pointer_text(f"{admin_dir}/gitdir")) == checkout
 
 
+def is_pruned(repo: Repo, checkout: str) -> bool:
+    """Whether a folder is still there as one of this repository's worktrees, while its git directory is not."""
+    admin_dir = dot_git_target(checkout, pointer_text(f"{checkout}/.git"))
+    return os.path.dirname(admin_dir) == repo.absolute("worktrees") and not os.path.lexists(admin_dir)
+
+
 def linked_worktrees(git_dir: str) -> dict[str, str]:
     """Each linked worktree's own git directory, and the checkout that it names."""
     admin_dirs = (f"{git_dir}/worktrees/{name}" for name in names_in(f"{git_dir}/worktrees"))

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -33,6 +34,24 @@ class Move(NamedTuple):
 
     commit: str
     reason: str
+
+
+class Update(NamedTuple):
+    """One entry in any ref's reflog."""
+
+    ref: str
+    time: int
+    commit: str
+    reason: str
+
+
+class Commit(NamedTuple):
+    """Who made a commit, and when."""
+
+    id: str
+    time: int
+    subject: str
+    identities: tuple[str, ...]  # the author's and the committer's name and address
 
 
 class CheckoutFiles(NamedTuple):
@@ -87,6 +106,20 @@ class Probe:
         """Newest first. HEAD must name a commit."""
         records = self._records("log", "--walk-reflogs", "--format=%H %gs", "HEAD", "--")
         return [Move(*record.split(" ", 1)) for record in records]
+
+    def updates(self, *refs: str, most: int) -> list[Update]:
+        """Newest first, in either format of refs."""
+        options = ("--walk-reflogs", "--ignore-missing", "--date=unix", f"-{most}", "--format=%gD %H %gs")
+        rows = (
+            re.fullmatch(r"(?s)(\S+)@\{(\d+)\} (\w+) (.*)", row) for row in self._records("log", *options, *refs, "--")
+        )
+        return [Update(row[1], int(row[2]), row[3], row[4]) for row in rows if row]
+
+    def commits_since(self, time: float, *tips: str, most: int) -> list[Commit]:
+        """On any branch, or under these tips."""
+        options = ("--ignore-missing", f"--max-age={int(time)}", f"-{most}", "--format=%H%n%ct%n%an%n%ae%n%cn%n%ce%n%s")
+        rows = (row.split("\n", 6) for row in self._records("log", *options, "--branches", "--remotes", *tips, "--"))
+        return [Commit(id_, int(at or 0), subject, tuple(identities)) for id_, at, *identities, subject in rows]
 
     def staged(self) -> list[str]:
         if not self.head():

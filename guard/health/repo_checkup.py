@@ -16,10 +16,22 @@ from guard.core.journal_text import count
 from guard.core.redact import escape, safe_text
 from guard.core.shell import quote
 from guard.core.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry
-from guard.gate.coverage import Checkout, checkouts_of, why_gate_cannot_check, why_gate_does_not_run
+from guard.gate.coverage import (
+    Checkout,
+    checkouts_of,
+    why_gate_cannot_check,
+    why_gate_does_not_run,
+    why_hooks_do_not_run,
+)
 from guard.git.lfs import has_lfs_objects
+from guard.git.locate import is_pruned
+from guard.git.shared_state import SharedState, read_shared_state
 from guard.protection.inspection import inspect_settled
+from guard.protection.verify import pruned_worktree_at
+from guard.store.notices import load_noticed
+from guard.store.open_findings import load_seen
 from guard.store.store import Store
+from guard.store.workspace_records import Records
 from guard.system.files import names_in, open_regular, read_or_empty, stamp_of
 
 _STALE_LOCK_SECONDS = 2
@@ -38,6 +50,10 @@ class Examined:
     @cached_property
     def checkouts(self) -> list[Checkout]:
         return [] if self.repo.is_user else list(checkouts_of(self.repo, self.snapshot))
+
+    @cached_property
+    def shared_state(self) -> SharedState:
+        return read_shared_state(self.repo)
 
     def items(self) -> Iterator[tuple[str, Entry, Item]]:
         for path, entry in self.snapshot.entries.items():
@@ -63,6 +79,31 @@ def _hooks(it: Examined) -> Iterator[GuardError]:
     for folder in dict.fromkeys(checkout.hooks.folder for checkout in it.checkouts):
         for name in sorted(HOOK_NAMES.intersection(names_in(folder))):
             yield from _hook_file(f"{folder}/{name}", f"cd {quote(it.repo.path)} && guard allow --")
+
+
+def _missing_hooks(it: Examined) -> Iterator[GuardError]:
+    with_a_folder = (checkout for checkout in it.checkouts[1:] if os.path.isdir(checkout.hooks.folder))
+    yield from filter(None, (why_hooks_do_not_run(it.baseline, it.checkouts[0].hooks.folder, c) for c in with_a_folder))
+
+
+def _notices(it: Examined) -> Iterator[GuardError]:
+    if it.repo.is_user:
+        return
+    noticed, seen = load_noticed(it.store, it.repo), load_seen(it.store, it.baseline)
+    known = (tree.root for snapshot in (it.baseline.snapshot, seen) if snapshot for tree in snapshot.worktrees.values())
+    recorded = (record.path for record in Records(it.store).of(it.repo))
+    for path in sorted(filter(None, {*known, *recorded, *noticed.forgotten})):
+        if is_pruned(it.repo, path) and (error := pruned_worktree_at(path)):
+            yield error
+    for notice in noticed.notices:
+        if notice.event != "pruned" and notice.lasts(it.repo, it.shared_state):
+            yield GuardError(f"In {escape(it.repo.path)}, {notice.detail}.", notice.fix)
+
+
+def _global_coverage(it: Examined) -> Iterator[GuardError]:
+    if it.baseline.covers_too_little and it.store.keys.is_locked():
+        cause = "Your global identity, signing and URL rewrites are not guarded yet."
+        yield GuardError(cause, "In any protected repository, run: guard protect")
 
 
 def _hook_file(path: str, allow: str) -> Iterator[GuardError]:
@@ -163,6 +204,9 @@ def advice(it: Examined) -> Iterator[GuardError]:
 CHECKS: dict[str, Callable[[Examined], Iterator[GuardError]]] = {
     "findings": _findings,
     "hooks": _hooks,
+    "worktree-hooks": _missing_hooks,
+    "notice": _notices,
+    "global": _global_coverage,
     "lfs": _lfs_upload,
     "gate": _gate,
     "worktree-path": _leads_into_worktree,

@@ -62,7 +62,8 @@ def _repository(store: Store, baseline: Baseline, selection: Selection, problems
     try:
         inspection = inspect_settled(store, baseline)
         findings = len(inspection.findings)
-        state = "tampered" if findings else "clean"
+        is_harmless = all(finding.severity == "low" for finding in inspection.findings)
+        state = "clean" if not findings else "changed" if is_harmless else "tampered"
         gaps = gate_gaps(baseline.repo, inspection.snapshot) if baseline.policy.gate != "off" else []
         gaps += filter(None, [why_gate_cannot_check(store, baseline)])
         problems += [f"{gap.cause} {gap.fix}" for gap in gaps[:_MOST_GAPS]]

@@ -1,5 +1,7 @@
 """Proposals that approve findings, bring an incident back, or add an allow rule."""
 
+from collections.abc import Iterable
+
 from guard.core.baseline import AllowRule, Baseline
 from guard.core.compare import compare
 from guard.core.errors import GuardError, NotProtectedError, UsageError
@@ -16,13 +18,18 @@ from guard.store.journal import JournalEntry
 from guard.store.store import Store
 
 
-def propose_bringing_back(store: Store, incident: Incident) -> Proposal:
-    """The incident's findings and no others. They may have been reverted, or still stand."""
+def baseline_of(store: Store, incident: Incident) -> Baseline:
     baseline = store.baseline(incident.repo.id)
     if baseline is None:
         raise NotProtectedError(
             f"{escape(incident.repo.path)} is no longer protected.", f"See it with: guard diff {incident.entry['id']}"
         )
+    return baseline
+
+
+def propose_bringing_back(store: Store, incident: Incident) -> Proposal:
+    """The incident's findings and no others. They may have been reverted, or still stand."""
+    baseline = baseline_of(store, incident)
     returnable = [finding for finding in incident.findings if _is_returnable(finding)]
     if not returnable:
         raise left_behind(incident)[0]
@@ -50,9 +57,7 @@ def _is_returnable(finding: Finding) -> bool:
 
 def later_edits(store: Store, incident: Incident) -> Inspection:
     """With only the findings that bringing the incident back would write over."""
-    baseline = store.baseline(incident.repo.id)
-    assert baseline is not None  # `propose_bringing_back` has said so otherwise
-    inspection = inspect(store, baseline)
+    inspection = inspect(store, baseline_of(store, incident))
     own = {finding.fingerprint for finding in incident.findings}
     places = {(finding.path, finding.key) for finding in incident.findings if _is_returnable(finding)}
     paths = {path for path, _ in places}
@@ -90,15 +95,34 @@ def left_behind(incident: Incident) -> list[GuardError]:
     return errors
 
 
-def with_allow_rule(proposal: Proposal, glob: str) -> Proposal:
+def with_allow_rule(proposal: Proposal, glob: str, also_pinned: Iterable[Finding] = ()) -> Proposal:
     """For a critical finding, the rule lets through only the value or content that it has now."""
     if not glob.strip():
         raise UsageError("An allow rule needs a key or a path.", "For example: guard accept --always 'pull.*'")
-    policy = proposal.candidate.policy
-    rule = next((rule for rule in policy.allow if rule.glob == glob), AllowRule(glob))
-    pins = {f.fingerprint for f in proposal.shown if f.severity == "critical" and rule.names(f)}
-    rule = rule._replace(pins=tuple(sorted({*rule.pins, *pins})))
-    return _with_rules(proposal, (*(other for other in policy.allow if other.glob != glob), rule))
+    named = filter(AllowRule(glob).names, (*proposal.shown, *also_pinned))
+    return _with_pins(proposal, glob, {finding.fingerprint for finding in named if finding.severity == "critical"})
+
+
+def going_back(store: Store, proposal: Proposal) -> list[Finding]:
+    """The findings that return to a state which was approved before, so that both states could be allowed."""
+    baseline = store.baseline(proposal.candidate.repo.id)
+    # Only the places that the baseline lists are watched, so the other state must name no others.
+    is_same_surface = baseline and {*baseline.snapshot.roots} == {*proposal.candidate.snapshot.roots}
+    return [finding for finding in proposal.shown if finding.was_approved_before and is_same_surface]
+
+
+def with_both_allowed(proposal: Proposal, findings: Iterable[Finding]) -> Proposal:
+    for finding in findings:
+        states = {finding.fingerprint, finding.fingerprint_before}
+        proposal = _with_pins(proposal, f"={finding.key or finding.path}", states)
+    return proposal
+
+
+def _with_pins(proposal: Proposal, glob: str, pins: set[str]) -> Proposal:
+    rules = proposal.candidate.policy.allow
+    earlier = (pin for rule in rules if rule.glob == glob for pin in rule.pins)
+    others = (rule for rule in rules if rule.glob != glob)
+    return _with_rules(proposal, (*others, AllowRule(glob, tuple(sorted({*earlier, *pins})))))
 
 
 def propose_without_allow_rule(store: Store, baseline: Baseline, glob: str) -> Proposal:

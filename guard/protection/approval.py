@@ -104,6 +104,10 @@ class Approval:
         if not self._yes:
             confirm(question)
 
+    def offer(self, question: str) -> bool:
+        """Something more than was asked for, so `--yes` does not take it."""
+        return not self._yes and ask(f"{question} [y/N]") in ("y", "yes")
+
     def key(self) -> Ed25519PrivateKey:
         self._key = self._key or unlock_key(self._store)
         return self._key

@@ -27,14 +27,14 @@ def start_pause(
 ) -> Pause:
     pause = Pause(time.time(), time.time() + seconds, escape(calling_worktree()) or None, lock)
     paths = [escape(baseline.repo.path) for baseline in baselines if not baseline.repo.is_user]
-    # Journalled first, so that there is never a pause that nobody hears of.
+    # Journalled first, so that no pause is off the record. `guard allow` sends its one message at its end.
     store.journal.append(
         "pause",
         repo=paths[0] if len(paths) == 1 else None,
         detail=f"paused{' everywhere' * (len(paths) > 1)} {why}",
         event="start",
         until=timestamp(pause.until),
-        alert=True,
+        alert=not lock,
     )
     for baseline in baselines:
         store.pauses.start(baseline.repo.id, pause, key)

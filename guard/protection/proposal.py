@@ -13,7 +13,7 @@ from guard.core.baseline import Baseline, Identity, Policy
 from guard.core.compare import compare
 from guard.core.errors import GuardError
 from guard.core.facts import config_of
-from guard.core.finding import Finding
+from guard.core.finding import Finding, worst
 from guard.core.redact import escape, safe_text
 from guard.core.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry, Plan, Repo, Snapshot, is_within
 from guard.core.undo import transplant
@@ -26,8 +26,10 @@ from guard.protection.inspection import Inspection, inspect_settled
 from guard.protection.restore import finish_interrupted_work
 from guard.protection.revert import keep_contents, repeat_until_done, write_plan
 from guard.store.approval_entry import journalled_approval
-from guard.store.incidents import MAX_LISTED_FINDINGS, describe_failure
+from guard.store.incidents import MAX_LISTED_FINDINGS, alerted_incidents, describe_failure, was_alerted
 from guard.store.store import Store
+
+_MOST_REMEMBERED = 200
 
 # A change that guard itself makes as part of an approval, worked out against the state that it is given.
 Edit = Callable[[Snapshot, RepoFacts], Plan]
@@ -156,11 +158,28 @@ def sign(store: Store, proposal: Proposal, key: Ed25519PrivateKey, command: str,
             candidate = candidate._replace(identity=locate.give_identity(repo.git_dir))
         findings = [finding.to_json() for finding in proposal.shown[:MAX_LISTED_FINDINGS]]
         fields = {"repo": escape(repo.path), "findings": findings} | fields
+        if latest and proposal.shown:
+            candidate = _remembering_what_it_replaces(candidate, proposal.shown)
+        if latest and proposal.shown and candidate.policy == latest.policy:
+            fields = _weight_of_the_news(store, proposal, fields.get("incident")) | fields
         baseline = store.save_baseline(
             candidate, key, around=lambda digest: journalled_approval(store, command, baseline=digest, **fields)
         )
         if proposal.edit is not no_edit:
             write_edit(store, baseline, proposal.edit, proposal.facts.fresh)
+
+
+def _remembering_what_it_replaces(candidate: Baseline, shown: list[Finding]) -> Baseline:
+    replaced = (finding.fingerprint_before for finding in shown if finding.change == "changed")
+    states = tuple(dict.fromkeys((*candidate.snapshot.approved_before, *replaced)))[-_MOST_REMEMBERED:]
+    return candidate._replace(snapshot=candidate.snapshot._replace(approved_before=states))
+
+
+def _weight_of_the_news(store: Store, proposal: Proposal, incident: str | None) -> dict[str, Any]:
+    """An approval of findings matters as much as they do, and needs only a line if an alert has told of them."""
+    is_alerted = incident and was_alerted(store, incident)
+    settles = [incident] if is_alerted else alerted_incidents(store, proposal.candidate.repo, proposal.shown)
+    return {"severity": worst(f.severity for f in proposal.shown), **({"settles": settles} if settles else {})}
 
 
 def write_edit(store: Store, baseline: Baseline, edit: Edit, at_hand: dict[str, bytes] | None = None) -> None:

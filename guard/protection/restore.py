@@ -16,9 +16,10 @@ from guard.protection.disarm import Disarmer
 from guard.protection.inspection import Inspection, inspect, inspect_settled
 from guard.protection.revert import carry_out, record_interrupted, repeat_until_done
 from guard.protection.unwatched import forget_closed
-from guard.protection.verdicts import await_verdicts, decisions_on, verdicts_of
+from guard.protection.verdicts import await_verdicts, decisions_on, last_known_clean, verdicts_of
 from guard.protection.verify import verify
-from guard.store.incidents import record
+from guard.store.clock import timestamp
+from guard.store.incidents import alerted_incidents, record
 from guard.store.journal import JournalEntry
 from guard.store.open_findings import load_open_findings, load_seen, tolerated_among
 from guard.store.reverts import Span
@@ -104,11 +105,28 @@ class _Passes:
         tolerated = set() if is_everything else tolerated_among(load_open_findings(store, baseline.repo))
         tolerated -= {each.finding.fingerprint for each in chosen}
         reference = reference_for(baseline, load_seen(store, baseline), tolerated, inspection.facts)
+        since = timestamp(last_known_clean(store, baseline.repo.id))
+        verdicts = verdicts_of(chosen)
+        settled: dict[str, list[str]] = {}  # by fingerprint, the incidents that an alert has told of
+        for findings, _, _ in verdicts:
+            settled |= dict.fromkeys(
+                (f.fingerprint for f in findings), alerted_incidents(store, baseline.repo, findings)
+            )
         store.reverts.note_restore(baseline.repo.id)
         span = Span(0, exempt_pid=_calling_shell())
         outcome = carry_out(
-            store, inspection, verdicts_of(chosen), reference, attempts=attempts, span_of=lambda _: span, by="restore"
+            store,
+            inspection,
+            verdicts,
+            reference,
+            attempts=attempts,
+            span_of=lambda _: span,
+            by="restore",
+            stood_since=since,
         )
+        for draft in outcome.drafts:
+            if draft["action"] == "reverted" and (ids := settled[draft["findings"][0]["fingerprint"]]):
+                draft["settles"] = ids
         self._made += not outcome.raced
         self.reverted += outcome.reverted
         self.failures |= outcome.failures

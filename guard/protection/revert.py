@@ -19,6 +19,7 @@ from guard.protection.inspection import Inspection, inspect
 from guard.store.incidents import Verdict, describe_failure, draft_of, listing_of, record
 from guard.store.journal import JournalEntry
 from guard.store.open_findings import OpenFinding, OpenFindings
+from guard.store.repeats import likeness_of
 from guard.store.reverts import Span
 from guard.store.store import Store
 
@@ -104,7 +105,9 @@ def _confirm(
         # The snapshot outlives the journal's entry, so it is corrected too.
         draft |= listing_of(verdict) | ({"moved": moved} if moved else {})
         save_snapshot(store, inspection, reference, verdict, draft)
-    outcome.drafts.append({**draft, "diff": short_diff(verdict.findings, inspection.facts)})
+    baseline, snapshot, _, facts = inspection
+    likeness = likeness_of(baseline.repo, verdict.findings, snapshot, facts)
+    outcome.drafts.append({**draft, "diff": short_diff(verdict.findings, facts), "likeness": likeness})
     if verdict.action == "reverted":
         outcome.reverted.extend(verdict.findings)
     else:

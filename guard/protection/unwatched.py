@@ -6,7 +6,8 @@ from guard.core.decision import Asker
 from guard.core.errors import GuardError
 from guard.protection.inspection import Inspection
 from guard.protection.revert import carry_out
-from guard.protection.verdicts import decisions_on, verdicts_of
+from guard.protection.verdicts import decisions_on, last_known_clean, verdicts_of
+from guard.store.clock import timestamp
 from guard.store.incidents import record
 from guard.store.open_findings import OpenFindings, load_open_findings, save_open_findings
 from guard.store.store import Store
@@ -28,6 +29,7 @@ def journal_unwatched(store: Store, inspection: Inspection) -> None:
         if any(finding.fingerprint not in known for finding in inspection.findings):
             decisions = decisions_on(store, inspection, Asker("check"))
             verdicts = verdicts_of(each for each in decisions if each.finding.fingerprint not in known)
-            outcome = carry_out(store, inspection, verdicts, baseline.snapshot, by="verify")
+            since = timestamp(last_known_clean(store, baseline.repo.id))
+            outcome = carry_out(store, inspection, verdicts, baseline.snapshot, by="verify", stood_since=since)
             record(store, outcome.drafts)
             save_open_findings(store, baseline.repo, known | outcome.left)

@@ -3,6 +3,10 @@
 import os
 
 from guard.core.baseline import Baseline
+from guard.core.errors import GuardError
+from guard.core.redact import escape
+from guard.core.shell import quote
+from guard.git import locate
 from guard.protection.inspection import Inspection, inspect_settled
 from guard.store.store import Store
 
@@ -19,3 +23,14 @@ def verify(store: Store, baseline: Baseline) -> Inspection:
 
         journal_unwatched(store, inspection)
     return inspection
+
+
+def pruned_worktree_at(path: str) -> GuardError | None:
+    """Git has forgotten such a worktree, so it has no hooks or config to compare."""
+    here = locate.locate(path)
+    if not (here and here.linked and locate.is_pruned(here.repo, here.checkout)):
+        return None
+    return GuardError(
+        f"The worktree {escape(here.checkout)} is broken: its git directory was pruned, and git fails there.",
+        f"Its files are as they were. Run: guard workspace repair {quote(here.checkout)}",
+    )

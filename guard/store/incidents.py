@@ -10,14 +10,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from guard.core.errors import DamagedStoreError, UsageError
+from guard.core.errors import DamagedStoreError, GuardError, UsageError
 from guard.core.finding import Finding, worst
 from guard.core.journal_shape import parse_entry
 from guard.core.redact import escape, safe_text
 from guard.core.snapshot import Entry, Repo, Snapshot, digest_of
 from guard.core.writer import Action, Writer
 from guard.store.clock import timestamp
-from guard.store.journal import JournalEntry, new_id
+from guard.store.journal import JournalEntry, new_id, waiting_at_most
+from guard.store.open_findings import load_open_findings
 from guard.store.store import Store
 from guard.system.files import make_private_folder
 
@@ -131,6 +132,9 @@ def draft_of(repo: Repo, verdict: Verdict, fields: dict[str, Any]) -> JournalEnt
 
 
 def record(store: Store, drafts: Sequence[JournalEntry]) -> list[JournalEntry]:
+    for draft in drafts:
+        if draft.get("alert") and store.repeats.count(draft):
+            draft |= {"alert": False, "counted": True}
     entries = store.journal.append_all(drafts) if drafts else []
     for draft in drafts:
         if draft.get("snapshot"):
@@ -154,3 +158,18 @@ def load_incident(store: Store, id_prefix: str) -> Incident:
         old, new = [side and tuple(side) for side in values] or (before.entries.get(path), after.entries.get(path))
         findings.append(Finding(path, key, change, severity, reason, old, new))
     return Incident(entry, Repo(**body["repo"]), findings, before, after)
+
+
+def alerted_incidents(store: Store, repo: Repo, findings: Sequence[Finding]) -> list[str]:
+    """The incidents that these findings are on record in. Empty unless an alert has told of every one."""
+    known = load_open_findings(store, repo)
+    if not all(finding.fingerprint in known for finding in findings):
+        return []
+    ids = sorted({known[finding.fingerprint].incident for finding in findings})
+    return ids if all(was_alerted(store, id_) for id_ in ids) else []
+
+
+def was_alerted(store: Store, incident: str) -> bool:
+    with suppress(GuardError, OSError), waiting_at_most():  # in doubt, the next message is a whole one
+        return any(entry.get("alert") for entry in store.journal.find(incident))
+    return False

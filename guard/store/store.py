@@ -19,12 +19,14 @@ from guard.store.keys import AroundWrite, Keys
 from guard.store.locks import Locks
 from guard.store.notes import Notes
 from guard.store.pauses import Pauses
+from guard.store.reminders import Reminders
 from guard.store.reverts import Reverts
 from guard.system.files import read_regular
 
 if TYPE_CHECKING:
     from guard.core.settings import Settings
     from guard.store.journal import Journal
+    from guard.store.repeats import Repeats
 
 USER = "user"
 WATCHER_LOCK = "watcher"
@@ -50,6 +52,8 @@ class Store:
         self.open_findings = Notes("open-findings", f"{folders.data}/open", self.keys)
         self.pauses = Pauses(f"{folders.data}/pauses", self.keys, self.locks)
         self.reverts = Reverts(f"{folders.state}/reverts")
+        self.reminders = Reminders(f"{folders.state}/reminders")
+        self.notices = Notes("notices", f"{folders.data}/notices", self.keys)
         self.quarantine = f"{folders.data}/quarantine"
         conceal_when_needed(folders.data, self.conceal_destinations)
 
@@ -58,6 +62,12 @@ class Store:
         from guard.store.journal import Journal  # a clean check needs no SQLite
 
         return Journal(self.folders, self.keys)
+
+    @cached_property
+    def repeats(self) -> "Repeats":
+        from guard.store.repeats import Repeats  # a clean check stays light
+
+        return Repeats(Notes("repeats", f"{self.folders.data}/repeats", self.keys))
 
     def watcher_is_running(self) -> bool:
         return self.locks.is_held(WATCHER_LOCK)
@@ -104,6 +114,7 @@ class Store:
         self.pauses.end(repo.id)
         self.seen.remove(repo.id)
         self.open_findings.remove(repo.id)
+        self.notices.remove(repo.id)
 
     def settings_on_disk(self) -> bytes:
         path = self.folders.settings_file

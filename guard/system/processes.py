@@ -90,3 +90,15 @@ def _from_psutil(pid: int) -> tuple[Ancestor, int] | None:
         return Ancestor(pid, process.name(), started, started), process.ppid()
     except psutil.Error:
         return None
+
+
+def arguments_of(pid: int) -> list[str]:
+    """Empty if it has gone."""
+    if command_line := read_proc(f"{pid}/cmdline"):
+        return os.fsdecode(command_line).split("\0")[:-1]
+    import psutil
+
+    try:
+        return psutil.Process(pid).cmdline()
+    except psutil.Error:
+        return []

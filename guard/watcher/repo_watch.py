@@ -26,6 +26,7 @@ from guard.store.open_findings import held_among
 from guard.store.store import Store
 from guard.watcher.arrivals import Arrivals
 from guard.watcher.events import Event, Source, Watches
+from guard.watcher.notices import NoticeWatch
 from guard.watcher.recorder import Recorder, log_entry
 from guard.watcher.responder import AGAIN_SECONDS, Responder
 from guard.watcher.schedule import Schedule, Timeout
@@ -76,6 +77,7 @@ class RepoWatch:
             shared.spool, shared.helper, last_known_clean(shared.store, self.repo.id), shared.approved
         )
         self._responder = Responder(shared.store, self.repo, self._arrivals, self._disarmer)
+        self._notices = NoticeWatch(shared, self.repo)
         self._baseline: Baseline | None = None
         self._next: tuple[Baseline | None, object] = baseline, stamp
         self._writes = OpenWrites()
@@ -175,6 +177,7 @@ class RepoWatch:
         self._disarmer.aim(None)
         self._store.contents.hold(self.repo.id, baseline.snapshot.entries.values() if baseline else (), {})
         self._responder.take_over(baseline)
+        self._notices.follow(baseline)
         if baseline is None:
             self._stand_down()
             for subject in ("repository", "contents"):
@@ -197,6 +200,8 @@ class RepoWatch:
         if is_sweep:
             self.cache.clear()
             self._mend_contents(baseline)
+        if is_sweep or self.watches.problem:
+            self._notices.look_soon()
         mode, responder = self._shared.mode_for(baseline), self._responder
         self._aim(baseline, mode)
         events, disarm_changes, overlay = self._events, self._disarmer.changes, self._disarmer.overlay

@@ -11,14 +11,18 @@ from guard.core.compare import compare
 from guard.core.decision import Asker, Case, Decision, decide
 from guard.core.errors import GuardError
 from guard.core.finding import Finding, change_between
+from guard.core.journal_text import finding_title
+from guard.core.redact import escape
 from guard.core.settings import Settings
 from guard.core.snapshot import Repo, Snapshot
 from guard.core.undo import reference_for, transplant
+from guard.core.writer import Writer
 from guard.git.config_lock import Attempts
 from guard.protection.disarm import Disarmer, is_hook_name
 from guard.protection.inspection import Inspection
 from guard.protection.revert import Outcome, carry_out, spans_for_the_gate
 from guard.protection.verdicts import verdicts_of
+from guard.store.clock import timestamp
 from guard.store.journal import JournalEntry
 from guard.store.open_findings import (
     OpenFindings,
@@ -201,13 +205,24 @@ class Responder:
             span_of=self._span_of,
             before_rename=self._arrivals.hand_over,
             unclosed=unclosed,
+            stood_since=timestamp(min(map(self._came_at, ripe))),
         )
+        for draft in outcome.drafts:
+            self._prepare_messages(draft)
         decided = [finding for finding in ripe if finding.fingerprint in outcome.left] + outcome.reverted
         self._settling.forget(decided)
         self._arrivals.forget(decided)
         for finding in decided:
             self._unrecorded.pop(finding, None)
         return outcome
+
+    def _prepare_messages(self, draft: JournalEntry) -> None:
+        writer, pause = Writer.from_json(draft["writer"]), self._store.pauses.active(self._repo.id)
+        if draft["action"] == "held" and pause and pause.lock:
+            draft["alert"] = False  # `guard allow` sends one message, when its command has ended
+        elif draft["action"] == "reverted" and writer.is_worktree_or_agent and writer.confidence != "possible":
+            checkout = writer.worktree or escape(self._repo.primary)
+            self._store.reminders.note_undone(checkout, map(finding_title, draft["findings"]))
 
     def _decide(
         self, inspection: Inspection, findings: list[Finding], policy: Policy, settings: Settings

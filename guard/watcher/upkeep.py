@@ -1,6 +1,7 @@
-"""Prunes the store from inside the watcher, when there can be something to prune."""
+"""The watcher's daily chores: it tells of repeated changes, and prunes the store."""
 
 import time
+from contextlib import suppress
 
 from guard.core.errors import GuardError
 from guard.store.incidents import describe_failure
@@ -34,6 +35,9 @@ class Upkeep:
 
     def step(self) -> float:
         started = time.thread_time()
+        with suppress(GuardError, OSError):  # the counts stay, for the next round
+            for fields in self._store.repeats.take_due():
+                self._recorder.note("repeats", alert=True, **fields)
         if self._state() == self._pruned_for and time.monotonic() - self._pruned_at < _QUIET_SECONDS:
             return _BUSY_SECONDS
         try:

@@ -16,6 +16,7 @@ from guard.store.store import Store
 from guard.store.workspace_records import Record, Records, WorkspaceKind, birth_text, new_token, put_token
 from guard.workspaces import tree
 from guard.workspaces.clone import borrowed_folder, make_clone
+from guard.workspaces.identity import parse_identity, set_identity
 from guard.workspaces.inventory import Workspace, require_clean, workspace_lock
 from guard.workspaces.trunk import Trunk, trunk_of
 
@@ -33,10 +34,12 @@ def create(
     branch: str,
     base: str,
     read_only: bool,
+    identity: str = "",
 ) -> tuple[Record, Trunk]:
     """`here` is the workspace that the caller stands in, which gives `HEAD` its meaning."""
     path, branch = _path_for(repo, name), _checked_branch(branch or name)
-    inspection = require_clean(store, repo, "a checkout runs its hooks and filters")
+    name_and_address = parse_identity(identity) if identity else None
+    inspection = require_clean(store, repo, "a checkout runs its hooks and filters", path)
     if kind != "worktree" and inspection is None:
         raise NotProtectedError(
             f"A clone gets the approved hooks and config, and {escape(repo.path)} is not protected.",
@@ -68,6 +71,8 @@ def create(
             make_clone(store, record, inspection, trunk)
         else:
             _add_worktree(record, undo)
+        if name_and_address:
+            set_identity(record, *name_and_address)
         undo.pop_all()
     return record, trunk
 

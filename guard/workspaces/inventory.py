@@ -4,11 +4,13 @@ import os
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
+from guard.core.decision import Asker
 from guard.core.errors import GuardError, RefusedError, RepositoryGoneError, UsageError
 from guard.core.journal_text import count, finding_title
 from guard.core.redact import escape
 from guard.core.shell import quote
 from guard.core.snapshot import Repo
+from guard.core.undo import transplant
 from guard.git import locate
 from guard.protection.inspection import Inspection, locate_or_fail, require_store_in_sight, user_baseline
 from guard.protection.verify import verify
@@ -138,16 +140,26 @@ def _present(repo: Repo) -> Repo:
     return repo
 
 
-def require_clean(store: Store, repo: Repo, because: str) -> Inspection | None:
-    """Refuses a tampered repository. Returns None for one that is not protected."""
+def require_clean(store: Store, repo: Repo, because: str, checkout: str = "") -> Inspection | None:
+    """Refuses while a finding would alter a checkout there. Returns the state without any of its findings.
+
+    None for a repository that is not protected.
+    """
     baseline = store.baseline(repo.id)
     if baseline is None:
         return None
     inspections = [verify(store, each) for each in (baseline, user_baseline(store)) if each]
-    if findings := [finding for inspection in inspections for finding in inspection.findings]:
+    if not any(inspection.findings for inspection in inspections):
+        return inspections[0]
+    from guard.gate.standing import standing_of  # most calls never come this far
+
+    standing = standing_of(store, inspections, Asker("check", operations=("checkout",), checkout=checkout or repo.path))
+    if findings := standing.blocking:
         first, where = finding_title(findings[0].to_json()), quote(repo.path)
         raise RefusedError(
             f"{escape(repo.path)} is tampered ({count(len(findings), 'finding')}, first: {first}), and {because}.",
             f"See it: guard diff {where}   Undo it: guard restore {where}   A person can keep it: guard accept {where}",
         )
-    return inspections[0]
+    baseline, snapshot, findings, facts = standing.inspections[0]
+    approved = snapshot.with_plan(transplant([f for f in findings if f.revertible], baseline.snapshot, snapshot, facts))
+    return Inspection(baseline, approved, [], facts)

@@ -1,6 +1,7 @@
 """Decides which workspaces may go."""
 
 import os
+from collections.abc import Callable
 from contextlib import nullcontext
 from itertools import chain
 from typing import Any, NamedTuple
@@ -88,6 +89,12 @@ class _Judge:
         has_age = not (workspace.is_clone and found.state == "missing")
         return "it is younger than --min-age" if has_age and found.age < self._min_age else ""
 
+    def judge_on_request(self, workspace: Workspace, trunk: Trunk, occupants: list[str]) -> SweepVerdict:
+        """Its work does not keep it, since the trash takes that too."""
+        found = survey(workspace, trunk, occupants)
+        as_if_merged = found._replace(state="merged") if found.state in ("dirty", "unpushed", "pushed") else found
+        return SweepVerdict(found, self._reason_to_keep(as_if_merged, trunk))
+
     def _why_needed(self, found: Survey, trunk: Trunk) -> str:
         workspace = found.workspace
         if workspace.path in self._owners:
@@ -170,3 +177,15 @@ def sweep(store: Store, repo: Repo, *, min_age: float, pushed: bool, remove: boo
             goes = remove and not verdict.kept_because
             verdicts.append(_carry_out(store, repo, verdict, trunk) if goes else verdict)
     return verdicts[::-1]
+
+
+def remove_one(store: Store, workspace: Workspace, confirm: Callable[[Survey], None]) -> SweepVerdict:
+    """One workspace, whatever its age and its work. `confirm` raises to keep it."""
+    repo = workspace.record.repo
+    with workspace_lock(store, repo, "sweep"):
+        trunk, occupants = trunk_of(repo), occupants_of(store, repo, [workspace.path])[workspace.path]
+        verdict = _Judge(store, repo, min_age=0, pushed=True).judge_on_request(workspace, trunk, occupants)
+        if verdict.kept_because:
+            return verdict
+        confirm(verdict.survey)
+        return _carry_out(store, repo, verdict, trunk)

@@ -1,0 +1,64 @@
+"""Refuses a push from a linked worktree or an agent to a remote that nobody has approved."""
+
+import os
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from guard.core.config import Item, key_shape
+from guard.core.errors import GuardError
+from guard.core.facts import config_of
+from guard.core.redact import safe_value
+from guard.core.snapshot import CONFIG_ROLES
+from guard.git import locate
+from guard.protection.inspection import Inspection
+from guard.store.store import Store
+from guard.system.processes import ancestors, arguments_of
+
+_ADDRESS_SHAPES = ("remote.*.url", "remote.*.pushurl", "branch.*.remote", "branch.*.pushremote", "remote.pushdefault")
+
+
+def require_approved_destination(store: Store, inspection: Inspection, checkout: str) -> None:
+    name, url = _hook_arguments()
+    is_new_remote = any(f.key in (f"remote.{name}.url", f"remote.{name}.pushurl") for f in inspection.findings)
+    is_address = name == url or "/" in name or ":" in name
+    if not url or not (is_new_remote or is_address) or _is_approved(inspection, name, url, checkout):
+        return
+    from guard.protection.approval import agent_calling  # most pushes never come this far
+
+    baseline = inspection.baseline
+    is_owners = checkout == baseline.repo.primary or checkout in baseline.policy.owner_worktrees
+    if is_owners and not agent_calling(store):
+        return
+    how = "guard accept" if is_new_remote else "guard allow -- git remote add NAME URL"
+    raise GuardError(
+        f"Nobody has approved {safe_value('remote.any.url', name)} as a place for a worktree or an agent to push to.",
+        f"Push to an approved remote, or ask the user. They can approve this one with: {how}",
+    )
+
+
+def _hook_arguments() -> Sequence[str]:
+    """The remote's name and URL. The line that calls the gate does not pass them on, but git's own child has them."""
+    hooks = (child for child, parent in pairwise(ancestors()) if parent.name == "git")
+    arguments = next((arguments_of(hook.pid) for hook in hooks), [])
+    return arguments[-2:] if len(arguments) > 2 else ("", "")
+
+
+def _is_approved(inspection: Inspection, name: str, url: str, checkout: str) -> bool:
+    baseline, snapshot, findings, facts = inspection
+    folder = os.path.join(checkout, url.removeprefix("file://"))
+    if os.path.isdir(folder) and (found := locate.locate(folder)) and found.repo.git_dir == baseline.repo.git_dir:
+        return True
+    unapproved = {finding.key for finding in findings}
+    configs = (config_of(entry, facts) for entry in snapshot.entries.values() if entry.role in CONFIG_ROLES)
+    items: list[Item] = [item for config in configs for item in config or () if item[0] not in unapproved]
+    if f"remote.{name}.pushurl" not in unapproved and any(key == f"remote.{name}.url" for key, _ in items):
+        return True
+    approved = {_place(value or "") for key, value in items if key_shape(key) in _ADDRESS_SHAPES}
+    return _place(url) in approved or (name != url and ":" in name and _place(name) in approved)
+
+
+def _place(url: str) -> str:
+    """The same for each way to reach one repository: by ssh or https, with or without a token."""
+    host_and_path = re.sub(r"^(?:\w+://)?(?:[^/@]*@)?", "", url)
+    return re.sub(r":(?!\d+/)/?", "/", host_and_path, count=1).rstrip("/").removesuffix(".git")
