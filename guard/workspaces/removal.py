@@ -3,13 +3,16 @@
 import os
 from contextlib import ExitStack, suppress
 
-from guard.core.snapshot import Repo
+from guard.core.config import by_key
+from guard.core.config_text import without_keys
+from guard.core.snapshot import MAX_CONFIG_BYTES, Repo
 from guard.git import locate
 from guard.git.history import bare_config_like, borrow_from, copy_shallow_roots, history_of, lay_out
 from guard.git.objects import duplicate_objects, link_or_copy, take_large_files
+from guard.git.run import parse_config
 from guard.store.store import Store
 from guard.store.workspace_records import Records
-from guard.system.files import make_private_folder, remove_if_there
+from guard.system.files import make_private_folder, read_or_empty, remove_if_there, write_durably
 from guard.workspaces import tree
 from guard.workspaces.commits import Commits, commits_of
 from guard.workspaces.dependents import Dependents
@@ -17,7 +20,7 @@ from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
 from guard.workspaces.survey import Survey, occupants_of
 from guard.workspaces.trash import Trash, copies_of_blobs, move_to_trash, rebuilt_folders
 from guard.workspaces.trunk import Trunk
-from guard.workspaces.work import work_in
+from guard.workspaces.work import modules_below, work_in
 
 BEING_CHECKED = "sweeping"
 
@@ -32,6 +35,16 @@ def _withdraw(entry: str) -> None:
     tree.delete(f"{entry}/commits.git")
     with suppress(OSError):  # it holds the files, or was never made
         os.rmdir(entry)
+
+
+def _detach_submodules(git_dir: str) -> None:
+    """Git reads nothing from a submodule's git directory while its `core.worktree` names a folder that has gone."""
+    for module in modules_below(f"{git_dir}/modules"):
+        if os.path.realpath(module) == module:  # a link may lead out of the trash
+            text = read_or_empty(f"{module}/config", MAX_CONFIG_BYTES)
+            if "core.worktree" in by_key(parse_config(text) or ()):
+                write_durably(f"{module}/config", without_keys(text, {"core.worktree"}, parse_config))
+            _detach_submodules(module)
 
 
 class Removal:
@@ -112,6 +125,7 @@ class Removal:
             # Under any name in `worktrees/`, git would take a half-moved one for a worktree's.
             os.rename(workspace.git_dir, leaving := f"{self._repo.git_dir}/guard-leaving-{os.urandom(4).hex()}")
             move_to_trash(leaving, f"{entry}/git-dir")
+            _detach_submodules(f"{os.path.realpath(entry)}/git-dir")
         elif found.state != "missing" and os.path.isdir(borrowed):
             move_to_trash(borrowed, f"{entry}/borrowed-objects")
             info = f"{entry}/files/.git/objects/info"

@@ -113,7 +113,7 @@ class _Search:
         """A submodule's git directory outlives its checkout."""
         if names_in(f"{git_dir}/worktrees"):
             self.work.unsaved.append("worktrees of its own")
-        for module in _modules_below(f"{git_dir}/modules"):
+        for module in modules_below(f"{git_dir}/modules"):
             self._history(module, "the submodule " + module.rpartition("/modules/")[2])
 
     def _history(self, git_dir: str, where: str) -> None:
@@ -141,7 +141,7 @@ class _Search:
             return probe.refs("refs/tags")
 
 
-def _modules_below(top: str) -> Iterator[str]:
+def modules_below(top: str) -> Iterator[str]:
     """A submodule's name may hold slashes."""
     for folder, subfolders, _ in os.walk(top):
         if locate.is_git_dir(folder):

@@ -1,0 +1,174 @@
+"""Whatever a swept workspace held is in the primary or in the trash, and the trash needs no other repository."""
+
+import hashlib
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+from lab import GUARD
+from watching import altered
+from workspace_lab import commit, git, listed, needs_wall, new, started, sweep
+
+# A submodule, ignored files, and a filter that only the user's own attributes file names.
+PROJECT = """
+git init -q "$TOP/lib"; (cd "$TOP/lib"; echo lib > code; git add .; git commit -qm lib)
+git submodule -q add "$TOP/lib" lib; printf '%s\\n' .env 'data/*' node_modules/ > .gitignore; echo cell > notebook
+git add .; git commit -qm project; git push -q
+mkdir -p ~/.config/git; echo 'notebook filter=strip' > ~/.config/git/attributes
+git config --global filter.strip.clean 'grep -v output'
+"""
+FORGET = "git reflog expire --expire=now --all; git gc -q --prune=now"
+# `save` commits a file of its own, and notes the commit as one that must survive.
+SAVE = 'save() { echo "$W" > "$W"; git add "$W"; git commit -qm "$W"; git rev-parse HEAD >> "$MADE"; }\n'
+STEPS = (
+    "save",
+    "save; git reset -q --hard HEAD~",
+    'save; echo amended >> "$W"; git commit -qa --amend --no-edit; git rev-parse HEAD >> "$MADE"',
+    'echo "$W" >> file; git stash -q; git rev-parse stash >> "$MADE"; test ! -d .git || git stash drop -q',
+    "(cd lib; save; git reset -q --hard HEAD~)",
+    '(cd lib; save); git commit -qm bump lib; git rev-parse HEAD >> "$MADE"',
+    'echo "output $W" >> notebook; touch -d yesterday notebook; git add notebook',
+    'echo "$W" >> .env',
+    'mkdir -p data/target data/build; echo "$W" > "data/target/$W"; ln -s nowhere "data/build/$W"',
+    'mkdir -p node_modules/x; echo "$W" > node_modules/x/index.js',
+)
+# Each leaves nothing that looks like work.
+ENDINGS = (
+    'git reset -q --keep "$BASE"; git -C lib reset -q --hard "$(git rev-parse HEAD:lib)"',
+    'git push -q origin HEAD; git -C lib push -q origin "HEAD:refs/heads/$W"',
+)
+
+
+def files_in(folder):
+    """The content of each file and link, but for git's own and those in node_modules."""
+    paths = (path for path in folder.rglob("*") if not {".git", "node_modules"} & {*path.relative_to(folder).parts})
+    return {
+        path.relative_to(folder): bytes(path.readlink()) if path.is_symlink() else path.read_bytes()
+        for path in paths
+        if path.is_symlink() or path.is_file()
+    }
+
+
+def whole_commits(lab, git_dirs, commits):
+    """Those that one of the repositories has with all their files and history."""
+    script = """for dir in "$@"; do for commit in $COMMITS; do
+        if git --git-dir="$dir" rev-list --objects $commit >/dev/null 2>&1; then echo $commit; fi
+    done; done"""
+    return set(
+        lab.run(["sh", "-c", script, "sh", *git_dirs], lab.top, env={"COMMITS": " ".join(commits)}).stdout.split()
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_after_random_work_every_byte_is_in_the_primary_or_in_the_trash(lab, seed):
+    lab.sh(PROJECT + 'git worktree remove "$WT"')
+    lab.protect()
+    chance, base, before = random.Random(seed), git(lab, "rev-parse HEAD"), {}
+    for number, kind in enumerate(("worktree", "reference", "worktree", chance.choice(("full", "reference")))):
+        path = new(lab, name := f"w{number}", kind)
+        steps = ["git submodule -q update --init", *chance.choices(STEPS, k=8), chance.choice(ENDINGS)]
+        script = "".join(f"W={name}-{n}; {step}\n" for n, step in enumerate(steps))
+        lab.sh(f'touch "$MADE"; {SAVE}{script}', path, env={"MADE": f"{lab.top}/made", "BASE": base})
+        before[name] = files_in(path)
+
+    swept = sweep(lab, "--pushed")
+    assert {name: row["reason"] for name, row in swept.items()} == dict.fromkeys(before)
+    stashes = git(lab, "stash list --format=%H").split()
+    lab.sh("".join(f"git tag stash-{stash} {stash}; " for stash in stashes) + FORGET)
+    in_primary = set(git(lab, "cat-file --batch-all-objects --batch-check").split())
+    for name, files in before.items():
+        kept = files_in(Path(swept[name]["trash"], "files"))
+        deleted = {path: content for path, content in files.items() if kept.get(path) != content}
+        blobs = {path: hashlib.sha1(b"blob %d\0%b" % (len(text), text)).hexdigest() for path, text in deleted.items()}
+        assert blobs and [path for path, blob in blobs.items() if blob not in in_primary] == []
+
+    made = set((lab.top / "made").read_text().split())
+    made -= whole_commits(lab, [lab.git_dir], made)
+    for repository in (lab.main, lab.top / "origin.git", lab.top / "lib"):
+        shutil.rmtree(repository)
+    git_dirs = [objects.parent for objects in (lab.data / "trash").rglob("objects") if objects.is_dir()]
+    assert made and made - whole_commits(lab, git_dirs, made) == set()
+
+
+@pytest.mark.parametrize(("kind", "git_dir"), [("worktree", "git-dir"), ("reference", "files/.git")])
+def test_a_submodules_commit_that_only_a_branch_names_can_be_fetched_from_the_trash(lab, kind, git_dir):
+    lab.sh(PROJECT)
+    lab.protect()
+    lab.sh("git submodule -q update --init; git switch -qc feature", path := new(lab, "fix", kind))
+    precious = commit(lab, path / "lib", text="precious")
+    lab.sh("git commit -qam bump; git push -q origin feature; git switch -q --recurse-submodules fix", path)
+    trash = sweep(lab, "--pushed")["fix"]["trash"]
+    assert git(lab, f"-C lib fetch -q {trash}/{git_dir}/modules/lib {precious}") == ""
+    assert git(lab, f"-C lib show {precious}:work") == "precious"
+
+
+@pytest.mark.quick
+def test_data_that_only_looks_built_and_what_the_users_own_filter_hides_go_to_the_trash(lab):
+    lab.sh(PROJECT)
+    script = """
+        mkdir -p data/target; truncate -s 12M data/target/x; head -c 11000000 /dev/zero > data/target/labels
+        echo output >> notebook; touch -d yesterday notebook; git add notebook
+    """
+    lab.sh(script, new(lab, "fix"))
+    swept = sweep(lab)["fix"]
+    assert swept["deleted"] == [] and Path(swept["trash"], "files/data/target/labels").stat().st_size == 11_000_000
+    assert Path(swept["trash"], "files/notebook").read_text() == "cell\noutput\n"
+
+
+def test_a_renamed_reference_clone_outlives_the_primarys_gc(protected):
+    protected.sh("git branch base $(git commit-tree -p HEAD -m base HEAD^{tree})")
+    moved = new(protected, "fix", "reference", "--base", "base").rename(protected.top / "mine")
+    assert sweep(protected)["fix"]["action"] == "removed"
+    protected.sh(f"git branch -qD base; {FORGET}")
+    protected.sh("git fsck --strict; git log -p", moved)
+
+
+def test_a_detached_commit_is_not_merged_because_it_was_rebased(protected):
+    path = new(protected, "fix")
+    protected.sh("git switch -q --detach", path)
+    commit(protected, path)
+    commit(protected, protected.main, "other")
+    protected.sh("git push -q; cd ../app-fix; git rebase -q main; git switch -q fix")
+    assert listed(protected)["fix"]["state"] == "unpushed"
+
+
+def test_commits_in_the_trash_need_no_commit_that_the_primary_later_prunes(protected):
+    protected.sh("git branch base $(git commit-tree -p HEAD -m base HEAD^{tree})")
+    lost = commit(protected, path := new(protected, "fix", "worktree", "--base", "base"))
+    protected.sh("git reset -q --hard main", path)
+    trash = sweep(protected)["fix"]["trash"]
+    protected.sh(f"git branch -qD base; {FORGET}; git fetch -q {trash}/commits.bundle 'refs/*:refs/rescued/*'")
+    assert git(protected, f"show {lost}:work") == "done"
+
+
+@needs_wall
+def test_a_process_that_works_through_a_bind_mount_keeps_a_workspace(lab):
+    inside = lab.top / "tmp"
+    container = ["bwrap", "--dev-bind", "/", "/", "--bind", lab.worktree, inside, "--chdir", inside]
+    with started(lab, [*container, "sh", "-c", "echo ready; read line"], lab.top) as process:
+        assert process.stdout.readline() == "ready\n"
+        assert "in use by sh" in (sweep(lab)["app-task"]["reason"] or "")
+
+
+@pytest.mark.parametrize("is_on_another_disk", [False, True], ids=["renamed", "copied"])
+def test_ctrl_c_while_dependencies_are_deleted_leaves_the_rest_in_the_trash(lab, is_on_another_disk):
+    interrupted = altered(f"""
+import errno, os, shutil
+real_rename, real_rmtree, interrupts = os.rename, shutil.rmtree, [KeyboardInterrupt]
+def rename(source, destination, **options):
+    if {is_on_another_disk} and "/trash/" in destination:
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+    real_rename(source, destination, **options)
+def rmtree(path, **options):
+    if interrupts and ("node_modules" in path or "guard-deleting" in path):
+        raise interrupts.pop()
+    real_rmtree(path, **options)
+os.rename, shutil.rmtree = rename, rmtree
+""")
+    lab.sh(
+        "printf '.env\\nnode_modules/\\n' >> $G/info/exclude; mkdir node_modules; touch node_modules/x", lab.worktree
+    )
+    (lab.worktree / ".env").write_text("precious")
+    assert lab.run([*interrupted, GUARD, "workspace", "sweep", "--min-age", "0", "--yes"], status=None).returncode
+    assert [path.read_text() for path in lab.data.glob("trash/*/files/.env")] == ["precious"]
