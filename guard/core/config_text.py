@@ -52,11 +52,9 @@ def _encode(text: str) -> bytes:
 
 def is_within_limits(text: bytes) -> bool:
     """Past these limits a config is not parsed, so that no file can stall a check."""
-    if len(text) <= MAX_CONFIG_LINE_BYTES:
-        return True
     if len(text) > MAX_CONFIG_BYTES or text.count(b"\n") > MAX_CONFIG_LINES:
         return False
-    lines = re.sub(rb"\\\r?\n", b"", text).split(b"\n")
+    lines = re.sub(rb"\\\r?\n", b"", text.removeprefix(b"\xef\xbb\xbf")).split(b"\n")
     # Git repeats a section's name in each of its keys.
     longest_header = max((len(line) for line in lines if line.lstrip().startswith(b"[")), default=0)
     return max(map(len, lines)) <= MAX_CONFIG_LINE_BYTES and longest_header * len(lines) <= MAX_CONFIG_BYTES * 8

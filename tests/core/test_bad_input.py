@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from lab import wait_for
+from lab import tool, wait_for, write_script
 from surface_cases import PRELUDE, files_of
 
 from guard.core.snapshot import MAX_FILE_BYTES, MAX_FOLDER_BYTES, MAX_FOLDER_DEPTH, MAX_FOLDER_ENTRIES, MAX_TEXT_BYTES
@@ -105,8 +105,12 @@ def test_odd_names_and_values_are_shown_as_text_and_come_back(lab):
     config.write_bytes(tampered := config.read_bytes() + b'[alias "\xff\x1b"]\n\tx = \xfe\x1b[0m\n')
 
     assert len(lab.findings()) == len(names) + 1
-    for command in ("verify", "diff", "restore", "log"):
-        assert lab.guard(command, status=None).stdout.replace("\n", "").isprintable()
+    as_text = [r"\xff\xfe", r"a\nb", r"\x1b[2J", "-rf", "$(x)", "x" * 255, r"\u202e"]
+    for command, status in (("verify", 1), ("diff", 1), ("restore", 0), ("log", 0)):
+        done = lab.guard(command, status=status)
+        assert (done.stdout + done.stderr).replace("\n", "").isprintable()
+        shown = [name for name in as_text if f"hooks/{name}" in done.stdout]
+        assert shown == as_text or (command == "log" and shown), command  # the log names only the first few
     assert not any(path.exists() for path in paths)
     lab.guard("accept", "--yes", lab.incidents()[-1]["id"])
     assert all(path.exists() for path in paths) and config.read_bytes() == tampered
@@ -255,3 +259,34 @@ def test_the_watcher_undoes_oddities_too(lab, direct):
                 lab.sh(f'P="$TOP/run/odd"; {make}; mv -T "$P" "$G/{place}"')
                 wait_for(lambda: not direct.findings(), f"a revert of {make} at {place}")
     assert approved.items() <= surface_of(lab).items()
+
+
+@pytest.mark.parametrize(
+    "addition",
+    [
+        b"[a]\n" + b"k=1\n" * 200_000,
+        b"[a]\nk=" + b"x" * 12_000_000 + b"\n",
+        b"[a]\nk=" + b"xxxxxxxx\\\n" * 20_000 + b"\n",
+        b'[a "' + b"x" * 60_000 + b'"]\n' + b"k=1\n" * 1000,
+    ],
+    ids=["keys", "value", "continued value", "section name"],
+)
+def test_a_config_past_the_limits_is_not_parsed_but_reverted_and_kept(lab, direct, addition):
+    direct.protect()
+    config = lab.git_dir / "config"
+    approved = config.read_bytes()
+    config.write_bytes(tampered := b"\xef\xbb\xbf" + addition + approved + b"[core]\nhooksPath=/dev/null\n")
+    (finding,) = direct.findings()
+    assert (finding.severity, finding.new.kind) == ("critical", "oversize") and "64 KiB a line" in finding.reason
+    direct.restore()
+    assert config.read_bytes() == approved
+    assert [path.read_bytes() == tampered for path in (lab.data / "quarantine").iterdir()] == [True]
+
+
+def test_a_git_that_gives_no_answer_makes_no_hook_look_harmless(lab, direct):
+    lab.sh(PRELUDE + "tracked_hooks; echo .githooks/pre-push >> .git/info/exclude")
+    direct.protect()
+    lab.sh(PRELUDE + "hook .githooks/pre-push")
+    assert direct.severities() == {"/app/.githooks/pre-push": "critical"}
+    write_script(lab.top / "bin/git", f'case "$*" in *ls-files*) exit 124;; esac; exec {tool("git")} "$@"')
+    assert direct.severities() == {"/app/.githooks/pre-push": "critical"}
