@@ -45,7 +45,9 @@ def post(destination: Destination, body: bytes, headers: dict[str, str]) -> None
         with _loading:
             certificates = _trusted_certificates()
         client = httpx.Client(verify=certificates, timeout=destination.timeout, proxy=_proxy_for(url), trust_env=False)
-    except (OSError, ValueError, ImportError, httpx.InvalidURL):
+    except ImportError:
+        raise NotSentError("a SOCKS proxy needs the package socksio; or name an HTTP one in HTTPS_PROXY") from None
+    except (OSError, ValueError, httpx.InvalidURL):
         raise NotSentError("a proxy variable or SSL_CERT_FILE in the environment cannot be used") from None
     try:
         with client, client.stream("POST", url, content=body, headers=_HEADERS | headers) as response:
@@ -65,7 +67,10 @@ def post(destination: Destination, body: bytes, headers: dict[str, str]) -> None
 def _proxy_for(url: httpx.URL) -> str | None:
     """httpx would set up every proxy in the environment, and fail over one that this request does not need."""
     proxies = getproxies()
-    proxy = None if proxy_bypass(url.netloc.decode()) else proxies.get(url.scheme) or proxies.get("all")
+    exempt = {entry.strip().removeprefix(f"{url.scheme}://") for entry in proxies.get("no", "").split(",")}
+    if exempt & {"*", url.host} or proxy_bypass(url.netloc.decode()):
+        return None
+    proxy = proxies.get(url.scheme) or proxies.get("all")
     return proxy and (proxy if "://" in proxy else f"http://{proxy}")
 
 

@@ -298,3 +298,25 @@ def test_sender_without_a_watcher_masks_the_destinations_too(lab, serve):
     lab.guard("verify", status=1)
     assert "plain-topic" not in json.dumps(service.wait_for("notify.target").json)
     assert "plain-topic" not in lab.guard("log", "--json").stdout
+
+
+@pytest.mark.parametrize("source", ["url", "url_file"])
+def test_no_command_shows_a_destination_that_turns_up_in_a_watched_file(lab, serve, source):
+    url = f"http://127.0.0.1:{serve().port}/plain-topic"
+    (lab.top / "url").write_text(url + "\n")
+    (lab.top / "url").chmod(0o600)
+    address = url if source == "url" else lab.top / "url"
+    configure(lab, f'[[alerts]]\ntype = "webhook"\n{source} = "{address}"\nrepos = ["/elsewhere"]\n')
+    lab.protect(gate=True)
+    lab.sh(f"""
+        git config alias.tell '!curl {url}'; git config 'url.{url}.insteadOf' x:; git config core.editor '{url}'
+        echo 'curl {url}?x=1' >> $G/hooks/commit-msg; echo '{url}' >> $G/info/exclude
+    """)
+    shown = {"the gate": lab.sh("git commit --allow-empty -m x", status=1)}
+    commands = ["verify", "verify --json", "diff", "doctor", "status --json", "restore", "diff ID", "accept ID --yes"]
+    for command in (*commands, "protect --yes", "log", "log --json"):
+        words = command.replace("ID", lab.incidents()[-1]["id"] if "ID" in command else "").split()
+        shown[command] = lab.guard(*words, status=None)
+    assert [command for command, done in shown.items() if "plain-topic" in done.stdout + done.stderr] == []
+    assert all(url.replace("plain-topic", "***") in shown[name].stdout for name in ("verify --json", "diff ID"))
+    assert b"plain-topic" not in (lab.data / "journal.sqlite").read_bytes()

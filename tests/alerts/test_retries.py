@@ -9,6 +9,9 @@ import pytest
 from guard.alerts import delivery as deliveries
 from guard.alerts import outbox
 from guard.alerts.delivery import Delivery
+from guard.alerts.http import post
+from guard.core.errors import NotSentError
+from guard.core.settings import Destination
 from guard.protection.accept_settings import approve_settings, start_store
 from guard.store.store import Store
 from guard.system.files import write_durably
@@ -90,6 +93,25 @@ def test_retry_after_is_honoured(bench, header, body, seconds):
     bench.alert()
     assert seconds - 20 < bench.next_wait() <= seconds
     assert len(bench.service.attempts) == 1
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("path", "header", "body", "seconds"),
+    [
+        ("/api/webhooks/1/x", "1900", b"", 1.9),
+        ("/api/webhooks/1/x", "1900", b'{"retry_after": 1.9}', 1.9),
+        ("/api/v6/webhooks/1/x", "", b'{"retry_after": 45000}', 45),
+        ("/api/webhooks/1/x", "30", b'{"retry_after": 29.5}', 30),
+        ("/api/v10/webhooks/1/x", "1900", b"", 1900),
+    ],
+)
+def test_discord_may_count_in_milliseconds_unless_its_url_names_a_recent_version(serve, path, header, body, seconds):
+    service = serve("discord")
+    service.script.append((429, {"Retry-After": header}, body))
+    with pytest.raises(NotSentError) as refusal:
+        post(Destination("discord", url=f"http://127.0.0.1:{service.port}{path}"), b"{}", {})
+    assert refusal.value.retry_after == pytest.approx(seconds)
 
 
 def test_retry_after_outlives_a_restart(bench):

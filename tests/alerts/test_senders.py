@@ -119,6 +119,14 @@ def test_proxy_from_the_environment_is_used(lab, secure, listen):
     assert errors(lab, env=environment) == errors(lab, env={**environment, "NO_PROXY": "127.0.0.1"}) == [None]
     assert requests == [f"CONNECT 127.0.0.1:{secure.port} HTTP/1.1".encode()] and len(secure.received) == 2
 
+    socks = {"ALL_PROXY": f"socks5://127.0.0.1:{listen(lambda client: None)}"}
+    assert errors(lab, env=environment | socks) == [None] and len(requests) == 2
+    environment_without = {**environment, **socks, "HTTPS_PROXY": ""}
+    for exempt in ("localhost, 127.0.0.1", f"127.0.0.1:{secure.port}", "localhost,*", "https://127.0.0.1"):
+        secure.received.clear()  # or it counts towards the service's rate limit
+        assert errors(lab, env={**environment_without, "NO_PROXY": exempt}) == [None], exempt
+    assert errors(lab, env=environment_without) != [None]  # never around the only proxy there is
+
     port = listen(lambda client: (client.recv(4096), client.sendall(b"HTTP/1.1 407 Who\r\n\r\n")))
     assert errors(lab, env={**environment, "HTTPS_PROXY": f"http://127.0.0.1:{port}"}) == ["the proxy refused (407)"]
 
