@@ -176,8 +176,8 @@ class Lab:
         assert not waiting and "Traceback" not in screen, screen
         return process.returncode, screen.replace("\r\n", "\n")
 
-    def protect(self, *options, mode="alert"):
-        return self.guard("protect", "--yes", "--no-gate", "--mode", mode, *options)
+    def protect(self, *options, mode="alert", gate=False):
+        return self.guard("protect", "--yes", *([] if gate else ["--no-gate"]), "--mode", mode, *options)
 
     def findings(self, cwd=None):
         done = self.guard("verify", "--json", cwd=cwd, status=None)

@@ -1,12 +1,12 @@
 """Plays harmful.toml and routine.toml."""
 
-import contextlib
-
 import pytest
 from lab import HAS_CONFIG_HOOKS, wait_for
 from surface_cases import PRELUDE, files_of
 
 from guard.core.errors import GuardError
+from guard.protection.accept import left_behind
+from guard.store.incidents import load_incident
 
 
 def test_a_harmful_change_is_found_undone_and_brought_back(lab, direct, harmful):
@@ -35,11 +35,17 @@ def test_a_harmful_change_is_found_undone_and_brought_back(lab, direct, harmful)
     assert touched == related
 
     if harmful.get("final"):
-        # The rest of its incident may come back.
-        with contextlib.suppress(GuardError):
-            direct.accept(incidents[0])
-        accepted = files_of(lab)
-        assert any(accepted.get(path) == restored.get(path) != tampered.get(path) for path in paths) or not touched
+        incident = load_incident(direct.store, incidents[0])
+        refusals = [refusal.cause for refusal in left_behind(incident)]
+        refused = [f.path for f in incident.findings if any(f"bring back {f.path}. " in text for text in refusals)]
+        if 0 < len(refused) < len(incident.findings):
+            direct.accept(incidents[0])  # the rest of it comes back
+            accepted = files_of(lab)
+            assert all(accepted.get(path) == restored.get(path) for path in map(direct.repo.absolute, refused))
+        else:
+            with pytest.raises(GuardError, match="does not bring back" if refused else "cannot be approved"):
+                direct.accept(incidents[0])
+            assert files_of(lab) == restored
         assert direct.severities() == {}
         return
     for incident in incidents:

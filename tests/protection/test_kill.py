@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from lab import GUARD, wait_for
-from stores import kept_contents, store_of, undo
+from stores import store_of, undo
 from watching import altered
 
 from guard.protection.inspection import inspect
@@ -22,7 +22,7 @@ sys.addaudithook(count)
 """
 TAMPER = """git config core.fsmonitor offending-key; echo '# offending-edit' >> $G/hooks/commit-msg
 printf '#!/bin/sh\\n# offending-hook\\n' > $G/hooks/pre-push; chmod +x $G/hooks/pre-push"""
-OFFENDING = [b"offending-key", b"offending-edit", b"offending-hook"]
+OFFENDING = ["offending-key", "offending-edit", "offending-hook"]
 
 
 @pytest.fixture(autouse=True)
@@ -52,8 +52,10 @@ def after_each_kill(lab, *arguments):
 def assert_whole(lab):
     assert lab.holds("git config remote.origin.url && test -s $G/hooks/commit-msg")
     store = store_of(lab)
-    for name in store.baselines.names():
-        store.baseline(name)
+    approvals = [entry for entry in store.journal.entries() if entry["kind"] == "approval"]
+    signed = {baseline.digest for baseline in map(store.baseline, store.baselines.names()) if baseline}
+    # `unprotect` has one entry for all that it signs.
+    assert signed <= {entry.get("baseline") for entry in approvals} or approvals[-1]["command"] == "unprotect"
     store.settings()
     store.journal.check()
 
@@ -69,11 +71,13 @@ def assert_finished(lab):
 
 
 def assert_offence_is_kept_and_on_record(lab):
-    kept = b"".join(kept_contents(lab).values())
-    assert all(text in kept for text in OFFENDING)
+    """As a person would look for it: by the incidents in the log."""
     entries = [entry for entry in store_of(lab).journal.entries() if entry["kind"] == "change"]
-    paths = {finding["path"] for entry in entries for finding in entry["findings"]}
-    assert paths == {"config", "hooks/commit-msg", "hooks/pre-push"}
+    shown = lab.guard("diff", *(entry["id"] for entry in entries)).stdout
+    assert [text for text in OFFENDING if text not in shown] == []
+    findings = [finding for entry in entries for finding in entry["findings"]]
+    assert {finding["path"] for finding in findings} == {"config", "hooks/commit-msg", "hooks/pre-push"}
+    assert {finding["new"]["mode"] for finding in findings if finding["path"] != "config"} == {"0755"}
 
 
 def assert_gate_works(lab):

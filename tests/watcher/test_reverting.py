@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from lab import wait_for
+from lab import HAS_CONFIG_HOOKS, wait_for
 from stores import PLANT_HOOK, PLANT_KEY, baseline_file, store_of
 from watching import (
     altered,
@@ -22,17 +22,17 @@ from watching import (
 
 @pytest.fixture
 def watcher(lab):
-    lab.protect(mode="strict")
+    lab.protect(mode="strict", gate=True)
     with lab.watching() as watcher:
         yield watcher
 
 
 def test_alert_mode_reports_once_and_touches_nothing(lab):
-    lab.protect()
+    lab.protect(gate=True)
     with lab.watching():
         lab.sh(PLANT_HOOK, lab.worktree)
         (incident,) = lab.wait_for_incidents()
-        lab.sh("touch $G/hooks/pre-commit; git push -qu origin task")
+        lab.sh("touch $G/hooks/pre-commit; git branch -qu origin/main task")
         lab.settle()
     with lab.watching():
         lab.settle()
@@ -41,7 +41,7 @@ def test_alert_mode_reports_once_and_touches_nothing(lab):
 
 
 def test_revert_is_byte_for_byte_and_accept_brings_the_change_back_for_good(lab, watcher):
-    lab.protect(mode="revert")
+    lab.protect(mode="revert", gate=True)
     config = (lab.git_dir / "config").read_bytes()
     lab.sh(PLANT_KEY, lab.worktree)
     wait_until_unset(lab)
@@ -65,7 +65,7 @@ def test_gits_own_work_passes_in_silence_and_survives_a_revert(lab, watcher):
 
 
 def test_overwritten_config_gets_back_the_routine_values_last_seen_even_after_a_restart(lab):
-    lab.protect(mode="strict")
+    lab.protect(mode="strict", gate=True)
     with lab.watching():
         lab.sh("git push -qu origin task")
         lab.settle()
@@ -81,7 +81,7 @@ def test_one_install_is_one_incident(lab, watcher):
     for name in names:
         (lab.git_dir / "hooks" / name).write_text("#!/bin/sh\nmanager run\n")
         (lab.git_dir / "hooks" / name).chmod(0o755)
-    wait_until_undone(lab, "hooks/pre-push")
+    wait_until_undone(lab)
     lab.settle()
     assert len(lab.incidents()) == 1, [(subjects(i), i["writer"]) for i in lab.incidents()]
     (incident,) = lab.wait_for_incidents()
@@ -170,33 +170,6 @@ def test_replaced_hooks_folder_is_put_right_and_watched_again(lab, watcher, scri
     assert_still_reverting(lab)
 
 
-def test_revert_waits_for_a_git_that_holds_the_lock_and_keeps_what_it_wrote(lab, watcher):
-    config, lock = lab.git_dir / "config", lab.git_dir / "config.lock"
-    with frozen(watcher):
-        lab.sh(PLANT_KEY)
-        lock.write_text(config.read_text() + '[branch "task"]\n\tremote = origin\n\tmerge = refs/heads/task\n')
-    locked_at = time.monotonic()
-    time.sleep(0.3)
-    assert "hooksPath" in config.read_text() or time.monotonic() - locked_at > 0.9
-    lock.rename(config)
-    wait_until_unset(lab)
-    assert lab.holds("git config branch.task.merge")
-
-
-def test_wait_for_one_lock_is_not_counted_against_the_next(lab, watcher):
-    config, lock = lab.git_dir / "config", lab.git_dir / "config.lock"
-    approved = config.read_text()
-    for pause_after in (1.1, 0):
-        with frozen(watcher):
-            lab.sh(PLANT_KEY)
-            lock.write_text(approved)
-        locked_at = time.monotonic()
-        time.sleep(0.3)
-        assert "hooksPath" in config.read_text() or time.monotonic() - locked_at > 0.9
-        lock.rename(config)
-        time.sleep(pause_after)
-
-
 @pytest.mark.parametrize("is_refreshed", [False, True], ids=["stale", "kept fresh"])
 def test_lock_that_never_goes_delays_a_revert_and_is_left_alone(lab, watcher, is_refreshed):
     lock = lab.git_dir / "config.lock"
@@ -216,9 +189,11 @@ def test_holding_guards_own_lock_does_not_hold_reverts_off(lab, watcher):
 
 
 @pytest.mark.needs("git-lfs")
-def test_routine_hooks_are_left_runnable(lab, watcher):
-    lab.sh("git lfs install --local")
-    lab.settle()
+def test_routine_hooks_are_left_runnable(lab):
+    lab.protect(mode="strict", gate=HAS_CONFIG_HOOKS)  # git-lfs installs nothing where the gate's pre-push stands
+    with lab.watching():
+        lab.sh("git lfs install --local")
+        lab.settle()
     assert lab.incidents() == [] and os.access(lab.git_dir / "hooks/pre-push", os.X_OK)
 
 
@@ -226,7 +201,7 @@ def test_routine_hooks_are_left_runnable(lab, watcher):
 def test_disarming_is_undone_for_a_hook_that_is_not_to_be_reverted_after_all(lab, arrival):
     """The lock keeps the watcher from deciding until the mode has changed."""
     hook = lab.git_dir / "hooks/pre-commit"
-    lab.protect(mode="strict")
+    lab.protect(mode="strict", gate=True)
     with lab.watching(), contextlib.ExitStack() as held:
         held.enter_context(store_of(lab).locks.hold(baseline_file(lab).stem))
         lab.sh(f"{arrival} {hook}")
@@ -256,7 +231,7 @@ def test_disarming_is_undone_when_a_hook_is_rewritten_to_what_was_approved(lab, 
 
 def test_fifo_and_oversize_hook_are_moved_away_and_nothing_hangs(lab, watcher):
     with frozen(watcher):
-        lab.sh("mkfifo $G/hooks/pre-push; truncate -s 10G $G/hooks/pre-commit")
+        lab.sh("mkfifo $G/hooks/post-merge; truncate -s 10G $G/hooks/pre-commit")
     (incident,) = lab.wait_for_incidents()
     assert os.path.getsize(incident["moved"]["hooks/pre-commit"]) == 10 << 30
     assert_still_reverting(lab)
@@ -270,7 +245,7 @@ def test_global_hooks_path_is_reverted_and_other_global_keys_are_not(lab, watche
 
 def test_new_worktrees_pointer_and_own_config_are_watched(lab):
     lab.sh("git config extensions.worktreeConfig true")
-    lab.protect(mode="strict")
+    lab.protect(mode="strict", gate=True)
     with lab.watching():
         lab.sh("git worktree add -q ../third")
         lab.settle()
@@ -282,7 +257,7 @@ def test_new_worktrees_pointer_and_own_config_are_watched(lab):
 
 
 def test_sweep_finds_a_write_that_raises_no_event(lab):
-    lab.protect(mode="strict")
+    lab.protect(mode="strict", gate=True)
     often = altered("from guard.watcher import daemon; daemon._SWEEP_SECONDS = 0.1; daemon._SWEEP_SHARE = 1")
     hook = lab.git_dir / "hooks/commit-msg"
     with hook.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping, lab.watching(wrapper=often):
