@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from guard.core.agents import MARKER_VARIABLES, Agent, agent_of
+from guard.core.agents import BUILT_IN_PROCESSES, MARKER_VARIABLES, Agent, agent_of
 
 if TYPE_CHECKING:
     import psutil
@@ -82,6 +82,8 @@ def may_run_under_agent(ancestors: Sequence[str], processes: Sequence[str] | Non
 
     So this looks for a running agent whose own line of ancestors is the end of that one.
     """
+    if not ancestors:
+        return _is_unmarked_agent_running(processes)
     vague = {name for name in ancestors if re.fullmatch(_INTERPRETER, name) or name[:1].isdigit()}
     if not vague:
         return False
@@ -90,9 +92,24 @@ def may_run_under_agent(ancestors: Sequence[str], processes: Sequence[str] | Non
     for process in psutil.process_iter(["name"]):
         with suppress(psutil.Error, OSError):
             if process.info["name"] in vague and agent_of({}, _names_of(process), processes):
-                line = [above.name()[:15] for above in (process, *process.parents())]
-                if list(ancestors[-len(line) :]) == line:
+                # On macOS psutil goes on to `kernel_task`, with id 0, and git keeps a letter more of each name.
+                line = [above.name()[:15] for above in (process, *process.parents()) if above.pid]
+                if [name[:15] for name in ancestors[-len(line) :]] == line:
                     return True
+    return False
+
+
+def _is_unmarked_agent_running(processes: Sequence[str] | None) -> bool:
+    """The built-in agents mark their commands. Any other could be behind a git that reports no ancestors."""
+    others = [name for name in processes or () if name.strip().lower() not in BUILT_IN_PROCESSES]
+    if not others:
+        return False
+    import psutil
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if agent_of({}, _names_of(process), others) and not agent_of(process.environ(), (), ()):
+                return True
     return False
 
 

@@ -13,6 +13,7 @@ from guard.attribution.traces import Trace, is_trace_name, parse_trace
 from guard.git.view import read_config
 from guard.store.folders import Folders
 from guard.system.files import make_private_folder, names_in, open_regular, remove_if_there, stamp_of
+from guard.system.processes import is_running
 
 MAX_FILES = 1000
 # Git creates this at `trace2.maxFiles`, and traces nothing while it is there.
@@ -126,7 +127,7 @@ def _is_worth_waiting_for(trace: Trace) -> bool:
     if trace.ended is not None or not trace.command:
         return trace.ended is None and age < _NAMELESS_SECONDS
     # A git in a sandbox has another pid here, so a young one gets the benefit of the doubt.
-    is_alive = age < _NAMELESS_SECONDS or os.path.exists(f"/proc/{trace.process.pid}")
+    is_alive = age < _NAMELESS_SECONDS or is_running(trace.process.pid)
     return trace.command in _KEPT_COMMANDS and is_alive and age < _LONGEST_COMMAND_SECONDS
 
 

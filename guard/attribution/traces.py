@@ -11,6 +11,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from guard.attribution.process import KEPT_VARIABLES, Process, bounded
+from guard.system.files import has_proc
 
 # Git reports this one too. A trace without it was made under somebody else's `trace2.envVars`.
 CANARY_VARIABLE = "HOME"
@@ -86,7 +87,8 @@ def _trace_of(pid: int, started: float, events: Iterator[dict[str, Any]]) -> Tra
     argv = bounded(list(map(_text, first["start"]["argv"]))) if "start" in first else ()
     names = tuple(map(_text, first["cmd_ancestry"]["ancestry"])) if "cmd_ancestry" in first else ()
     folder = _text(first["def_repo"]["worktree"]) if "def_repo" in first else ""
-    is_whole = bool(variables.pop(CANARY_VARIABLE, "") and names)
+    # Without /proc, git reports ancestors only from 2.54, and Apple's is older.
+    is_whole = bool(variables.pop(CANARY_VARIABLE, "") and (names or not has_proc()))
     end = first.get("exit") or first.get("signal")
     ended = started + float(end["t_abs"]) if end else None
     succeeded = "exit" in first and first["exit"]["code"] == 0

@@ -15,6 +15,7 @@ from guard.git.config_lock import Attempts, LockedError, RacedError, release, ta
 from guard.git.reader import read_entry
 from guard.system.files import (
     exchange,
+    flush_to_disk,
     is_open_for_writing,
     make_private_folder,
     opened_parent,
@@ -254,4 +255,4 @@ def _written(name: str, folder: int, mode: int, flags: int) -> Iterator[BinaryIO
         yield file
         file.flush()
         os.fchmod(file.fileno(), mode)
-        os.fsync(file.fileno())
+        flush_to_disk(file.fileno())

@@ -27,6 +27,7 @@ from guard.git.reader import read_entry
 from guard.store.reverts import Span
 from guard.store.store import Store
 from guard.system.files import open_regular, opened_parent, read_or_empty, remove_if_there, write_quickly
+from guard.system.paths import folded
 from guard.system.processes import Moment, this_moment, uptime_at
 
 # A file's time is that of the kernel's last tick, so it is never late by more than this.
@@ -52,7 +53,8 @@ class _HiddenFromGit(RepoFacts):
 
 
 def is_hook_name(path: str) -> bool:
-    return os.path.basename(path).removesuffix(".legacy") in HOOK_NAMES
+    """In any letter case, since git on a Mac runs `Pre-Commit` too."""
+    return folded(os.path.basename(path)).removesuffix(".legacy") in HOOK_NAMES
 
 
 def _aside_name(path: str) -> str:

@@ -13,13 +13,13 @@ from guard.core.config import by_key, chooses_hooks
 from guard.core.config_risks import risk_of
 from guard.core.errors import DamagedStoreError, GuardError, RepositoryGoneError, RepositoryReplacedError
 from guard.core.facts import config_of
-from guard.core.hooks import HOOK_NAMES
 from guard.core.redact import escape, safe_text, safe_value
 from guard.core.snapshot import CONFIG_ROLES, Repo, Snapshot, is_within
 from guard.git import locate
 from guard.git.facts import RepoFacts
 from guard.git.places import Places
 from guard.git.scan import capture_for_approval
+from guard.protection.disarm import is_hook_name
 from guard.protection.inspection import require_present, user_baseline
 from guard.protection.proposal import Edit, Proposal, no_edit, propose, propose_first, sign, write_edit
 from guard.protection.restore import finish_interrupted_work
@@ -119,7 +119,7 @@ def what_runs_code(proposal: Proposal) -> Iterator[str]:
     """One safe line for each hook and critical key that the proposal would approve."""
     candidate = proposal.candidate
     for path, entry in sorted(candidate.snapshot.entries.items()):
-        if entry.role == "hook" and entry.runnable and os.path.basename(path).removesuffix(".legacy") in HOOK_NAMES:
+        if entry.role == "hook" and entry.runnable and is_hook_name(path):
             yield safe_text(path + (f" -> {entry.target}" if entry.kind == "link" else ""))
         elif entry.role == "pointer":
             yield safe_text(f"{path} does not point where it should; `git worktree repair` mends that")

@@ -5,6 +5,7 @@ import plistlib
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from importlib.resources import files as package_files
 from typing import Protocol
@@ -21,6 +22,8 @@ _LABEL = "dotgit-guard.watcher"
 # A service starts with none of the shell's variables, and must still find the same store and config.
 _CARRIED_VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "GIT_CONFIG_GLOBAL")
 _TIMEOUT_SECONDS = 320
+# launchd gives an agent 20 s to end before it kills it.
+_BOOTSTRAP_TRIES, _BOOTSTRAP_PAUSE_SECONDS = 50, 0.5
 
 
 class Manager(Protocol):
@@ -155,8 +158,15 @@ class Launchd:
     def start(self, *, has_changed: bool) -> None:
         if has_changed:
             self.stop()
-        if _call("launchctl", "kickstart", f"{self._domain}/{_LABEL}") is not None:
-            _require(self, "launchctl", "bootstrap", self._domain, self._path)
+        elif _call("launchctl", "kickstart", f"{self._domain}/{_LABEL}") is None:
+            return
+        # `bootout` returns before the agent has gone, and until then `bootstrap` fails with error 5.
+        bootstrap = "launchctl", "bootstrap", self._domain, self._path
+        for _ in range(_BOOTSTRAP_TRIES):
+            if _call(*bootstrap) is None:
+                return
+            time.sleep(_BOOTSTRAP_PAUSE_SECONDS)
+        _require(self, *bootstrap)
 
     def stop(self) -> None:
         _call("launchctl", "bootout", f"{self._domain}/{_LABEL}")  # fails if it is not loaded

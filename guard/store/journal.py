@@ -115,6 +115,7 @@ class Journal:
         is_empty = not write and not (os.path.exists(self.path) and os.path.getsize(self.path))
         try:
             with closing(sqlite3.connect(":memory:" if is_empty else self.path, timeout=_timeout.get())) as database:
+                database.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync does not reach the disk
                 version = database.execute("PRAGMA user_version").fetchone()[0]
                 if version > FORMAT_VERSION:
                     raise GuardError(f"The journal {self.path} has format {version}.", "Upgrade guard.")

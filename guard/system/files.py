@@ -40,6 +40,11 @@ def read_or_empty(path: str, limit: int, *, follow: bool = False) -> bytes:
         return b""
 
 
+def has_proc() -> bool:
+    """False on macOS."""
+    return os.path.exists("/proc/self")
+
+
 def read_proc(name: str) -> bytes:
     """Empty where there is no /proc, or the process has gone."""
     try:
@@ -66,13 +71,22 @@ def write_durably(path: str, content: bytes | Callable[[BinaryIO], object], mode
             file.write(content) if isinstance(content, bytes) else content(file)
             file.flush()
             os.fchmod(file.fileno(), mode)
-            os.fsync(file.fileno())
+            flush_to_disk(file.fileno())
         os.rename(temporary, path)
     except BaseException:
         remove_if_there(temporary)
         raise
     with opened_folder(folder) as fd:
-        os.fsync(fd)
+        flush_to_disk(fd)
+
+
+def flush_to_disk(fd: int) -> None:
+    if sys.platform == "darwin":
+        # There, fsync leaves the data in the drive's cache.
+        with suppress(OSError):  # a network volume may not know the stronger call
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(fd)
 
 
 def write_quickly(path: str, content: bytes) -> None:
@@ -153,8 +167,8 @@ def birth_of(folder: str) -> tuple[int, str]:
     """A folder's inode, and its generation where the file system has one: ext4 reuses inodes at once."""
     with opened_folder(folder) as fd:
         info = os.fstat(fd)
-        if sys.platform == "darwin":
-            return info.st_ino, str(info.st_birthtime)
+        if born := getattr(info, "st_birthtime", None):  # macOS
+            return info.st_ino, str(born)
         try:
             return info.st_ino, fcntl.ioctl(fd, _FS_IOC_GETVERSION, bytes(8)).hex().rstrip("0")
         except OSError:
@@ -162,7 +176,11 @@ def birth_of(folder: str) -> tuple[int, str]:
 
 
 def is_being_emptied(folder: str) -> bool:
-    """Whether a process has this folder, or one below it, open, as `rm -r` has. Linux only."""
+    """Whether a process has this folder, or one below it, open, as `rm -r` has."""
+    if not has_proc():
+        from guard.system.removers import is_named_for_removal  # psutil is slow to import
+
+        return is_named_for_removal(folder)
     for pid in names_in("/proc"):
         if not pid.isdigit() or int(pid) == os.getpid():
             continue

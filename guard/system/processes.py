@@ -62,6 +62,15 @@ def boot_id() -> str:
     return str(round(psutil.boot_time()))
 
 
+def is_running(pid: int) -> bool:
+    """Whether one of this user's processes has that id."""
+    try:
+        os.kill(pid, 0)
+    except (OSError, OverflowError):
+        return False
+    return pid > 0
+
+
 def ancestors() -> Iterator[Ancestor]:
     """This process, and then those above it."""
     pid, look = os.getpid(), _from_proc if read_proc("self/stat") else _from_psutil

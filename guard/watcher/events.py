@@ -4,6 +4,7 @@ import os
 from typing import Literal, NamedTuple, Protocol
 
 from guard.core.snapshot import Role
+from guard.system.paths import folded
 
 # written: and perhaps not finished. closed: a writer is done with it.
 # replaced: renamed into place. touched: its mode or links changed. gone: deleted or renamed away.
@@ -36,9 +37,11 @@ class Interest:
         self.handle: object = None
 
     def deliver(self, name: str, what: Happening) -> None:
+        names = self.names
         if not name:
             self.listener.on_event(Event(self.path, what, by_inode=True))
-        elif self.names is None or name in self.names:
+        elif names is None or name in names or folded(name) in map(folded, tuple(names)):
+            # Where the file system ignores case, git reads a `COMMONDIR` too.
             self.listener.on_event(Event(os.path.join(self.path, name), what))
 
 

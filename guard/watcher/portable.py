@@ -1,65 +1,182 @@
 """Sources of file events for where inotify is not to be had."""
 
 import errno
+import logging
 import os
+import sys
 import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from watchdog.events import FileSystemEvent, FileSystemEventHandler
 from watchdog.observers import Observer
-from watchdog.observers.api import ObservedWatch
+from watchdog.observers.api import BaseObserver, ObservedWatch
 
+from guard.core.snapshot import is_within
+from guard.git.locate import is_git_dir, outermost_git_dir
+from guard.system.paths import folded
 from guard.watcher.events import Interest
+from guard.watcher.polling import Poller
 
 _CHANGES = frozenset({"created", "modified", "attrib", "deleted", "moved"})
+# macOS has been seen to refuse at about 500, and editors need streams too.
+_MOST_STREAMS = 256
+# With more, the streams are kept for git directories.
+_FEW_REPOSITORIES = 40
+_RETRY_SECONDS = 5.0
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class _Stream:
+    """One recursive watch, and the interests that it serves."""
+
+    root: str
+    watch: ObservedWatch | None = None  # None while it does not run
+    inode: int = 0  # of the root when it started; 0 once it can no longer be trusted
+    interests: set[Interest] = field(default_factory=set)
 
 
 class ObserverSource(FileSystemEventHandler):
-    """watchdog's public interface, as macOS needs. It cannot tell a finished write from one under way."""
+    """watchdog's observer, as macOS needs it. It cannot tell a finished write from one under way.
+
+    Streams are scarce there, and each hears of everything below its folder. So a git directory has one for all that
+    is in it. A single name elsewhere, such as `~/.gitconfig` or a worktree's `.git`, is polled: a stream there
+    would hear of every download and build.
+    """
 
     watches_inodes = False
 
     def __init__(self) -> None:
-        self._observer = Observer()
-        self._observer.start()
+        # The observer holds its own lock while it calls `on_any_event`, which therefore must not take this one.
         self._lock = threading.Lock()
-        self._folders: dict[str, tuple[int, ObservedWatch]] = {}
-        self._subscribers: dict[str, frozenset[Interest]] = {}
+        self._delivering = threading.Lock()  # listeners expect events one at a time
+        self._streams: dict[str, _Stream] = {}  # by root
+        self._interests: dict[str, frozenset[Interest]] = {}  # by folded path
+        self._home = folded(os.path.realpath(os.path.expanduser("~")))
+        self._has_streams_to_spare = True
+        self._next_try = 0.0
+        self._poller = Poller(self._deliver)
+        self._observer = _observer(lambda path: folded(os.path.dirname(path)) in self._interests)
+        self._observer.start()
+
+    def plan_for(self, repositories: int) -> None:
+        self._has_streams_to_spare = repositories <= _FEW_REPOSITORIES
 
     def subscribe(self, subscription: Interest) -> None:
-        path = subscription.path
-        inode = os.lstat(f"{path}/.").st_ino
+        os.lstat(f"{subscription.path}/.")
         with self._lock:
-            if path in self._folders and self._folders[path][0] != inode:
-                self._observer.unschedule(self._folders.pop(path)[1])
-            if path not in self._folders:
-                self._folders[path] = inode, self._observer.schedule(self, path)
-            self._subscribers[path] = self._subscribers.get(path, frozenset()) | {subscription}
+            stream = subscription.handle if isinstance(subscription.handle, _Stream) else self._join(subscription)
+            try:
+                if stream:
+                    self._keep_running(stream)
+                    self._poller.remove(subscription)
+                    return
+            except OSError:
+                if stream and is_git_dir(stream.root):
+                    raise  # the whole repository is then polled, and `guard status` says so
+        self._poller.add(subscription)
 
     def unsubscribe(self, subscription: Interest) -> None:
-        path = subscription.path
+        self._poller.remove(subscription)
         with self._lock:
-            self._subscribers[path] = self._subscribers.get(path, frozenset()) - {subscription}
-            if not self._subscribers[path]:
-                del self._subscribers[path]
-                if path in self._folders:
-                    self._observer.unschedule(self._folders.pop(path)[1])
+            stream, subscription.handle, folder = subscription.handle, None, folded(subscription.path)
+            if not isinstance(stream, _Stream):
+                return
+            self._interests[folder] -= {subscription}
+            if not self._interests[folder]:
+                del self._interests[folder]
+            stream.interests.discard(subscription)
+            if not stream.interests:
+                self._stop(stream)
+                del self._streams[stream.root]
+
+    def _join(self, interest: Interest) -> _Stream | None:
+        """None if the place is to be polled."""
+        root = self._root_for(interest)
+        if not root or is_within(self._home, folded(root)):
+            return None
+        stream = interest.handle = self._streams.setdefault(root, _Stream(root))
+        stream.interests.add(interest)
+        folder = folded(interest.path)
+        self._interests[folder] = self._interests.get(folder, frozenset()) | {interest}
+        return stream
+
+    def _root_for(self, interest: Interest) -> str:
+        folder = interest.path
+        while folder != "/":
+            if folder in self._streams:
+                return folder
+            if is_git_dir(folder):
+                return outermost_git_dir(folder)
+            folder = os.path.dirname(folder)
+        return interest.path if interest.names is None and self._has_streams_to_spare else ""
+
+    def _keep_running(self, stream: _Stream) -> None:
+        inode = os.lstat(stream.root).st_ino
+        if stream.watch and stream.inode == inode:
+            return
+        self._stop(stream)
+        if time.monotonic() >= self._next_try and len(self._observer.emitters) < _MOST_STREAMS:
+            stream.inode = inode  # first, since the new stream may at once report its root gone
+            try:
+                stream.watch = self._observer.schedule(self, stream.root, recursive=True)
+                return
+            except (SystemError, RuntimeError, OSError):  # from FSEvents, for want of a thread, or of a descriptor
+                self._next_try = time.monotonic() + _RETRY_SECONDS
+        raise OSError(errno.EMFILE, "no further stream of file events can be started")
+
+    def _stop(self, stream: _Stream) -> None:
+        if stream.watch:
+            self._observer.unschedule(stream.watch)
+        stream.watch = None
 
     def on_any_event(self, event: FileSystemEvent) -> None:
-        if event.event_type not in _CHANGES or (event.is_directory and event.event_type == "modified"):
+        if event.event_type not in _CHANGES:
             return
         for path in filter(None, map(os.fsdecode, (event.src_path, event.dest_path))):
             folder, name = os.path.split(path)
-            for subscription in self._subscribers.get(folder, ()):
-                subscription.deliver(name, "replaced" if os.path.lexists(path) else "gone")
+            for interest in self._interests.get(folded(folder), ()):
+                self._deliver(interest, name)
+            if event.is_directory:
+                self._on_folder(path, is_gone=event.event_type == "deleted")
 
-    def plan_for(self, repositories: int) -> None:
-        """A folder costs the same however many there are."""
+    def _on_folder(self, path: str, *, is_gone: bool) -> None:
+        """What lies in a folder that is moved has no events of its own."""
+        path = folded(path)
+        for stream in tuple(self._streams.values()):
+            if is_within(path, root := folded(stream.root)):
+                if is_gone and path == root:
+                    stream.inode = 0
+                for interest in tuple(stream.interests):
+                    if is_within(folded(interest.path), path):
+                        self._deliver(interest, "")
+
+    def _deliver(self, interest: Interest, name: str) -> None:
+        """Without a name, it is about the folder itself."""
+        is_there = os.path.lexists(os.path.join(interest.path, name))
+        try:
+            with self._delivering:
+                interest.deliver(name, "gone" if not is_there else "replaced" if name else "touched")
+        except Exception:
+            _log.exception("an event could not be handled")
 
     def is_alive(self) -> bool:
-        return self._observer.is_alive()
+        return self._observer.is_alive() and self._poller.is_alive()
 
     def close(self) -> None:
+        self._poller.close()
         self._observer.stop()
+
+
+def _observer(is_wanted: Callable[[str], bool]) -> BaseObserver:
+    if sys.platform == "darwin":
+        from guard.watcher.fsevents import fsevents_observer
+
+        return fsevents_observer(is_wanted)
+    return Observer()
 
 
 class NoSource:

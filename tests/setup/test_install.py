@@ -197,4 +197,4 @@ def test_the_launchd_agent(tmp_path, monkeypatch):
     assert path == f"{tmp_path}/Library/LaunchAgents/{agent['Label']}.plist"
     assert agent["ProgramArguments"] == [sys.executable, "-I", "-m", "guard", "watch"]
     Launchd().start(has_changed=True)
-    assert called == ["bootout", "kickstart", "bootstrap"]
+    assert called == ["bootout", "bootstrap"]
