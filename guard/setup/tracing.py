@@ -13,7 +13,7 @@ from guard.core.snapshot import is_within
 from guard.git.run import listed_config, parse_config, run_sealed
 from guard.git.view import global_config_files, read_global_config
 from guard.setup.user_files import Files, differing, text_of
-from guard.store.folders import APP, Folders
+from guard.store.folders import Folders
 
 # Git has one target for each format, and the last setting wins in silence. The plain one is the fallback.
 _TARGET_KEYS = ("trace2.eventtarget", "trace2.normaltarget")
@@ -74,10 +74,8 @@ def _users_own_keys(folders: Folders) -> dict[str, str]:
 
 
 def _spool_folder(folders: Folders) -> str:
-    """In memory where the system has such a folder, and private in any case."""
-    runtime = os.environ.get("XDG_RUNTIME_DIR", "")
-    is_usable = os.path.isabs(runtime) and os.access(runtime, os.W_OK)
-    return f"{runtime}/{APP}/trace" if is_usable else f"{folders.state}/trace"
+    """Not in $XDG_RUNTIME_DIR, which a reboot empties: git traces nothing until the folder is there again."""
+    return f"{folders.state}/trace"
 
 
 def trace_config(spool: str, key: str = _TARGET_KEYS[0], own_variables: str = "", *, is_capped: bool = True) -> bytes:
@@ -95,7 +93,7 @@ def plan_tracing(folders: Folders) -> Tracing:
     key = next((key for key in _TARGET_KEYS if key not in targets), None)
     if key is None:
         return Tracing({}, "you use both trace2.eventTarget and trace2.normalTarget, and guard needs one of them")
-    spool = known.folder if (known := trace_target(folders)) else _spool_folder(folders)
+    spool = _spool_folder(folders)
     # The cap would also stop a user's own folder of traces.
     is_capped = "trace2.maxfiles" not in own and not any(t.endswith("/") or os.path.isdir(t) for t in targets.values())
     own_variables = own.get("trace2.envvars", "")

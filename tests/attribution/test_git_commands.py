@@ -144,7 +144,7 @@ def test_the_owner_may_work_in_a_named_worktree(lab):
 def test_secrets_reach_neither_the_journal_nor_stay_in_the_spool(lab):
     trace(lab)
     lab.protect(mode="revert")
-    spool = lab.top / "run/dotgit-guard/trace"
+    spool = lab.state / "trace"
     with lab.watching():
         script = "git remote set-url origin https://bot:s3cr3t@example.com/app.git"
         assert last_writer(lab, script, lab.worktree, env={"API_TOKEN": "s3cr3t"})[1]["confidence"] == "reported"
@@ -156,7 +156,7 @@ def test_secrets_reach_neither_the_journal_nor_stay_in_the_spool(lab):
 def test_a_full_spool_stops_growing_and_the_next_watcher_clears_it(lab):
     trace(lab)
     lab.protect(mode="revert")
-    spool = lab.top / "run/dotgit-guard/trace"
+    spool = lab.state / "trace"
     lab.sh("git config user.name Me")
     for number in range(1000):
         (spool / f"20260101T000000.000000Z-H00000000-P{number:08x}").write_text("junk")

@@ -35,7 +35,7 @@ def main():
 
         trace(traced)
         stack.enter_context(traced.watching())
-        wait_for(lambda: not list((traced.top / "run/dotgit-guard/trace").iterdir()), "an empty spool")
+        wait_for(lambda: not list((traced.state / "trace").iterdir()), "an empty spool")
         ms |= side_by_side({lab: runner(lab, ["git", "status"]) for lab in (plain, traced)}, rounds * 10)
     gate, hook = ms["gate"] - ms["plain"], ms["hook"] - ms["plain"]
     print_table(

@@ -28,7 +28,7 @@ def calls(lab):
 
 
 def is_traced(lab):
-    spool = lab.top / "run/dotgit-guard/trace"
+    spool = lab.state / "trace"
     before = set(spool.glob("*"))
     lab.sh("git version")
     return bool(set(spool.glob("*")) - before)
@@ -48,7 +48,7 @@ def test_install_twice_then_uninstall(installed):
     lab.sh("guard uninstall --yes")
     assert calls(lab) == ["disable --now dotgit-guard.service", "daemon-reload"]
     assert users_files(lab) == before
-    assert not (lab.top / "run/dotgit-guard/trace").exists()
+    assert not (lab.state / "trace").exists()
     assert "Nothing is installed" in lab.sh("guard uninstall").stdout
 
 
