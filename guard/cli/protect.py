@@ -2,6 +2,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import click
@@ -21,6 +22,7 @@ from guard.protection.inspection import locate_or_fail
 from guard.protection.proposal import sign
 from guard.protection.protect import Planner, Protection, user_repo, what_runs_code, widen_global_coverage
 from guard.protection.report import show_findings
+from guard.protection.scans import Scans
 from guard.protection.selection import error_in
 from guard.setup.service import how_to_start_watcher
 from guard.store.store import Store
@@ -46,8 +48,10 @@ from guard.system.terminal import has_terminal
     metavar="DIR",
     multiple=True,
     type=click.Path(exists=True, file_okay=False),
-    help="Protect every repository below DIR.",
+    help="Protect every repository below DIR, and remember the folder with the options that you name.",
 )
+@click.option("--new", is_flag=True, help="Protect the new clones in the scanned folders, with each folder's options.")
+@click.option("--forget", metavar="DIR", help="Stop looking for new clones in DIR, and do nothing else.")
 @click.option(
     "--writers",
     type=click.Choice(["one", "many"], case_sensitive=False),
@@ -76,6 +80,8 @@ def command(
     owner_worktrees: tuple[str, ...],
     user: bool,
     yes: bool,
+    new: bool = False,
+    forget: str | None = None,
 ) -> int:
     """Show what can already run code in each repository, and sign it as the baseline.
 
@@ -94,20 +100,30 @@ def command(
     Examples:
       guard protect --mode revert
       guard protect --scan ~/src --user
+      guard protect --new
     """
     store = Store()
     if no_gate and gate not in (None, "off"):
         raise UsageError(f"--no-gate contradicts --gate {gate}.", "Leave one of them out.")
     named = {"mode": mode, "writers": writers, "gate": "off" if no_gate else gate}
     changes: dict[str, Any] = {field: value for field, value in named.items() if value}
-    repos = _repositories(store, paths, scans, only_user=user)
+    remembered = Scans(store)
+    if forget is not None:
+        if paths or scans or new or changes or owner_worktrees or user:
+            raise UsageError("--forget goes with no other option.", "Run it by itself.")
+        remembered.forget(forget)
+        out.say(f"guard no longer looks for new clones in {escape(forget)}. What is protected stays so.")
+        return 0
+    repos = _repositories(store, paths, scans, only_user=user) if paths or scans or not new else []
+    if new:
+        repos += [repo for repo in _new_clones(remembered) if repo not in repos]
     if owner_worktrees:
         changes["owner_worktrees"] = _linked_worktrees(store, owner_worktrees, repos)
-    planner = Planner(store, Policy(gate="refuse"), changes)
+    planner_for = cache(lambda first_policy: Planner(store, first_policy, changes))
     plans, errors = [], []
     for repo in _with_progress(repos, "Reading"):
         try:
-            plans.append(_weigh_gate(store, planner.plan(repo)))
+            plans.append(_weigh_gate(store, planner_for(remembered.first_policy(repo)).plan(repo)))
         except (GuardError, OSError) as error:
             errors.append(error_in(repo, error))
     if plans or user:
@@ -116,7 +132,17 @@ def command(
             widen_global_coverage(store)
         for_user = Planner(store, Policy(all_keys=False), user_changes).plan(user_repo())
         _protect(store, [for_user, *plans], yes)
+    for folder in scans if plans else ():
+        remembered.remember(folder, changes, repos)
     return report_errors(errors)
+
+
+def _new_clones(remembered: Scans) -> list[Repo]:
+    if not remembered.folders:
+        raise UsageError("No folder has been scanned.", "Name one with: guard protect --scan DIR")
+    if not (found := remembered.new_repositories()):
+        out.say(f"There is no new clone in {', '.join(map(escape, remembered.folders))}.")
+    return found
 
 
 def _weigh_gate(store: Store, plan: Protection) -> Protection:

@@ -4,11 +4,10 @@ from typing import Any
 import click
 
 from guard.cli.common import json_option, out, print_json
+from guard.core.errors import UsageError
 from guard.core.journal_text import count
-from guard.health.status import overview
+from guard.health.prompt import prompt_text
 from guard.protection.inspection import require_store_in_sight
-from guard.protection.selection import select_all
-from guard.setup.service import how_to_start_watcher
 from guard.store.store import Store
 from guard.system.terminal import wants_colour
 
@@ -17,15 +16,31 @@ _STATE_STYLES = {"clean": "green", "tampered": "red"}
 
 @click.command("status", short_help="Show the watcher and every protected repository.")
 @json_option
-def command(as_json: bool) -> None:
+@click.option(
+    "--prompt", is_flag=True, help="For a shell's prompt: a few words on this repository, or none if all is well."
+)
+def command(as_json: bool, prompt: bool = False) -> None:
     """Show the watcher, and the state of every protected repository.
 
     \b
     Examples:
       guard status
       guard status --json | jq .watcher.running
+      PS1='$(guard status --prompt) '$PS1
     """
-    store = Store()
+    if prompt and as_json:
+        raise UsageError("--prompt contradicts --json.", "Leave one of them out.")
+    if not prompt:
+        _show_overview(Store(), as_json=as_json)
+    elif text := prompt_text(Store()):
+        out.say(text)
+
+
+def _show_overview(store: Store, *, as_json: bool) -> None:
+    # Imported here and below, so that a prompt does not wait for them.
+    from guard.health.status import overview
+    from guard.protection.selection import select_all
+
     require_store_in_sight(store)
     report = overview(store)
     if as_json:
@@ -36,6 +51,8 @@ def command(as_json: bool) -> None:
         _show_repos(report["repos"])
     elif not select_all(store).damaged:
         out.say("No repository is protected. In one, run: guard protect")
+    if report["unprotected"]:
+        _show_unprotected(report["unprotected"])
     if report["ways_around"] and report["repos"]:
         _show_ways_around(report["ways_around"])
     for problem in report["problems"]:
@@ -44,7 +61,17 @@ def command(as_json: bool) -> None:
         out.say("See the findings with: guard verify --all")
 
 
+def _show_unprotected(paths: list[str]) -> None:
+    out.say(f"{count(len(paths), 'new clone is', 'new clones are')} unprotected:", "yellow")
+    for path in paths:
+        out.say(f"  {path}")
+    out.say(f"Protect {'it' if len(paths) == 1 else 'them'} with: guard protect --new")
+
+
 def _show_watcher(watcher: dict[str, Any]) -> None:
+    from guard.health.system_hints import how_to_end_polling
+    from guard.setup.service import how_to_start_watcher
+
     if not watcher["running"]:
         out.say(f"Watcher: {out.paint('not running', 'red')}. Start it with: {how_to_start_watcher()}")
         return
@@ -54,7 +81,7 @@ def _show_watcher(watcher: dict[str, Any]) -> None:
         out.say(
             f"It is polling {count(len(polled), 'repository', 'repositories')}, which is slower: {reasons}.", "yellow"
         )
-        out.say("If the limit is inotify's, raise it with: sudo sysctl fs.inotify.max_user_watches=524288")
+        out.say(how_to_end_polling())
 
 
 def _show_ways_around(ways: dict[str, Any]) -> None:

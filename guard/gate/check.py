@@ -11,16 +11,20 @@ from guard.core.redact import escape, safe_text
 from guard.core.shell import quote
 from guard.core.snapshot import Repo
 from guard.gate.calling_git import change_met_by_git
+from guard.gate.reminders import mention_stopped_watcher, report_agent_in_moved_repository
 from guard.protection.inspection import inspect, user_baseline
 from guard.protection.verify import verify
 from guard.store.folders import Folders
 from guard.store.store import Store
+from guard.system.paths import as_stored
 
 
-def _baselines(store: Store, git_dir: str) -> list[Baseline]:
-    repo = Repo(os.path.realpath(git_dir))
+def _baselines(store: Store, git_dir: str, *, only_warns: bool) -> list[Baseline]:
+    repo = Repo(as_stored(os.path.realpath(git_dir)))
     baseline = store.baseline(repo.id)
     if baseline is None:
+        if not only_warns:
+            report_agent_in_moved_repository(store, repo)
         where = repo.git_dir.removesuffix("/.git")
         raise NotProtectedError(
             f"{escape(where)} has guard's gate but is not protected: it was copied, moved, or mounted elsewhere.",
@@ -31,7 +35,8 @@ def _baselines(store: Store, git_dir: str) -> list[Baseline]:
 
 
 def _passes(store: Store, git_dir: str, operation: Operation, *, only_warns: bool) -> bool:
-    baselines = _baselines(store, git_dir)
+    baselines = _baselines(store, git_dir, only_warns=only_warns)
+    mention_stopped_watcher(store, baselines[0])
     inspections = [verify(store, baseline) for baseline in baselines]
     checkout = os.getcwd()  # git runs its hooks at the top of the working tree
     if any(finding.severity != "low" for inspection in inspections for finding in inspection.findings):

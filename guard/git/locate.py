@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -137,15 +138,22 @@ def is_bare(repo: Repo) -> bool:
     return not repo.primary or bool(truth(by_key(read_config(f"{repo.git_dir}/config")).get("core.bare", ("0",))[-1]))
 
 
-def repositories_below(top: str) -> Iterator[Repo]:
-    """Links are not followed. Worktrees and submodules lead to their repository, so one can come twice."""
+def repositories_below(top: str, *, depth: int | None = None) -> Iterator[Repo]:
+    """Links are not followed. Worktrees and submodules lead to their repository, so one can come twice.
+
+    With a depth, it is a quick search: no deeper than that, and not inside the checkouts that it finds.
+    """
+    library = os.path.realpath(os.path.expanduser("~/Library")) if sys.platform == "darwin" else ""
     for folder, subfolders, files in os.walk(top):
         is_bare_repository = "HEAD" in files and is_git_dir(folder)
         found = locate(folder) if is_bare_repository or ".git" in subfolders or ".git" in files else None
         if found and is_git_dir(found.repo.git_dir):
             yield found.repo
-        skipped = {".git", *_NOT_WORTH_SEARCHING}
-        subfolders[:] = [] if is_bare_repository else sorted(set(subfolders) - skipped)
+        level = folder.removeprefix(top.rstrip("/")).rstrip("/").count("/")
+        is_far_enough = depth is not None and (level >= depth or (found is not None and level > 0))
+        # To search a Mac's ~/Library is to be asked for one permission after another.
+        is_last = is_bare_repository or is_far_enough or (folder == library and level > 0)
+        subfolders[:] = [] if is_last else sorted(set(subfolders) - {".git", *_NOT_WORTH_SEARCHING})
 
 
 def identity_of(git_dir: str) -> Identity:

@@ -12,8 +12,10 @@ from guard.core.baseline import Baseline
 from guard.core.errors import GuardError
 from guard.core.journal_text import count
 from guard.core.redact import escape, safe_text
-from guard.health import repo_checkup
+from guard.core.shell import quote
+from guard.health import repo_checkup, system_hints
 from guard.protection.accept_settings import unapproved_settings_note
+from guard.protection.scans import Scans
 from guard.protection.selection import error_in
 from guard.setup import claude_code
 from guard.setup.service import how_to_start_watcher
@@ -42,6 +44,12 @@ def checkup(store: Store, baselines: Iterable[Baseline | GuardError]) -> tuple[l
     problems = [c for name, check in checks.items() for c in _run(name, partial(check, store))]
     problems += _run("alerts", partial(delivery_problems, store))
     advice = _run("key", partial(_key, store))
+    baselines = list(baselines)
+    repos = [baseline.repo for baseline in baselines if isinstance(baseline, Baseline)]
+    advice += _run("unprotected", partial(_new_clones, store))
+    advice += _run("privacy", partial(system_hints.private_folders, store, repos))
+    advice += _run("notifications", partial(system_hints.notifications, store))
+    advice += _run("wall", system_hints.apparmor)
     for baseline in baselines:
         if isinstance(baseline, GuardError):
             problems.append(Complaint("store", baseline.cause, baseline.fix))
@@ -95,7 +103,7 @@ def _watcher(store: Store) -> Iterator[GuardError]:
         yield GuardError("No watcher is running, so nothing is reverted.", f"Run: {how_to_start_watcher()}")
     elif heartbeat := read_heartbeat(store.folders):
         for path, why in heartbeat.polled.items():
-            fix = "If the limit is inotify's, raise it with: sudo sysctl fs.inotify.max_user_watches=524288"
+            fix = system_hints.how_to_end_polling()
             yield GuardError(f"The watcher is polling {path}, which is slower: {why}.", fix)
         yield from (GuardError(trouble, "See: guard log -n 10") for trouble in heartbeat.troubles)
 
@@ -119,6 +127,12 @@ def _agent(store: Store) -> Iterator[GuardError]:
     if commands and claude_code.hooks_are_disabled():
         fix = f"Remove disableAllHooks from {escape(claude_code.settings_path())}"
         yield GuardError("Claude Code runs no hooks, guard's included.", fix)
+
+
+def _new_clones(store: Store) -> Iterator[GuardError]:
+    for repo in Scans(store).new_repositories():
+        fix = f"Run: guard protect --new. To leave it so: guard protect --forget {quote(repo.path)}"
+        yield GuardError(f"{escape(repo.path)} is new in a scanned folder, and unprotected.", fix)
 
 
 def _key(store: Store) -> Iterator[GuardError]:

@@ -13,6 +13,7 @@ from guard.gate.coverage import gate_gaps, why_gate_cannot_check
 from guard.health.checkup import store_problems
 from guard.protection.accept_settings import unapproved_settings_note
 from guard.protection.inspection import inspect_settled
+from guard.protection.scans import Scans
 from guard.protection.selection import Selection, error_in, select_all
 from guard.store.clock import seconds_of, timestamp
 from guard.store.heartbeat import read_heartbeat, seconds_without_watcher
@@ -53,6 +54,7 @@ def overview(store: Store) -> dict[str, Any]:
         "key": key,
         "ways_around": ways,
         "repos": sorted(repos, key=lambda repo: (repo["user"], repo["path"])),
+        "unprotected": [escape(repo.path) for repo in Scans(store).new_repositories()],
         "problems": list(dict.fromkeys(filter(None, problems))),
     }
 
