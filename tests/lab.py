@@ -88,6 +88,9 @@ class Lab:
             "G": str(self.git_dir),
             "PLANT": f"{self.top}/plant",
         }
+        if sys.platform == "darwin":  # where guard would otherwise use ~/Library
+            folders = {"CONFIG": self.settings.parent, "DATA": self.data, "STATE": self.state}
+            self.env |= {f"XDG_{kind}_HOME": str(folder.parent) for kind, folder in folders.items()}
         write_script(self.top / "plant", f'touch "{self.ran}"')
         # `fake-agent CMD...` is an agent process that runs CMD as its child.
         write_script(self.top / "bin/fake-agent", '"$@"\nexit $?')
