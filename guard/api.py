@@ -1,0 +1,163 @@
+"""The Python interface, for programs that run agents. It approves nothing, and all text in it is safe to show."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+from typing import Any, Literal
+
+from guard.alerts.outbox import send_soon
+from guard.core.errors import GuardError as GuardError
+from guard.core.errors import NotProtectedError as NotProtectedError
+from guard.core.finding import SEVERITIES, Finding, Severity
+from guard.core.reach import Reach
+from guard.core.redact import escape
+from guard.core.writer import UNKNOWN, Action
+from guard.core.writer import Writer as Writer
+from guard.health.status import overview
+from guard.protection import restore as restoring
+from guard.protection import verify as verifying
+from guard.protection.approval import agent_calling
+from guard.protection.inspection import Inspection, locate_or_fail, require_store_in_sight
+from guard.protection.selection import baselines_at
+from guard.protection.verdicts import await_verdicts, writers_of
+from guard.store.incidents import describe_failure, load_incident
+from guard.store.store import Store
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class FindingInfo:
+    """A change that nobody has approved."""
+
+    path: str  # from the git directory, or absolute
+    key: str | None  # of a config file
+    change: str  # added, removed, changed or moved
+    severity: Severity
+    reason: str
+    alters: tuple[str, ...]  # of commit, push and checkout
+    checkouts: tuple[str, ...] | None  # those that it affects; None is all
+    writer: Writer
+
+
+@dataclass(frozen=True)
+class VerifyResult:
+    """What stands in a repository and in the global config. It is true when there is no finding."""
+
+    findings: tuple[FindingInfo, ...]
+
+    def __bool__(self) -> bool:
+        return not self.findings
+
+
+@dataclass(frozen=True)
+class IncidentInfo:
+    """One writer's findings, and what guard did about them."""
+
+    id: str
+    time: datetime
+    repo: str
+    action: Action
+    severity: Severity
+    writer: Writer
+    findings: tuple[FindingInfo, ...]
+
+
+@dataclass(frozen=True)
+class RestoreResult:
+    """What was undone, as incidents that a person can bring back, and what still stands."""
+
+    undone: tuple[IncidentInfo, ...]
+    remaining: tuple[FindingInfo, ...]
+
+
+@dataclass(frozen=True)
+class RepoStatus:
+    """One protected repository, or the global config."""
+
+    path: str
+    is_global_config: bool
+    mode: Literal["alert", "revert", "strict"]
+    state: Literal["clean", "changed", "tampered", "gone", "unchecked"]
+    findings: int
+
+
+@dataclass(frozen=True)
+class StatusResult:
+    """The watcher and everything that it protects."""
+
+    watcher_is_running: bool
+    repos: tuple[RepoStatus, ...]
+    problems: tuple[str, ...]
+
+
+def verify(path: StrPath = ".", *, min_severity: Severity = "low") -> VerifyResult:
+    """Compares the repository that `path` lies in with what was approved. Raises GuardError if it cannot."""
+    store, wanted = Store(), SEVERITIES[: SEVERITIES.index(min_severity) + 1]
+    inspections = [verifying.verify(store, baseline) for baseline in baselines_at(store, os.fspath(path))]
+    if broken := verifying.pruned_worktree_at(os.fspath(path)):
+        raise broken
+    findings = _standing(store, inspections)
+    if findings:
+        send_soon(store)
+    return VerifyResult(tuple(finding for finding in findings if finding.severity in wanted))
+
+
+def restore(path: StrPath = ".", *, incident: str | None = None) -> RestoreResult:
+    """Undoes the findings there, or only those of one incident. The owner's own changes stay."""
+    store = Store()
+    chosen = {finding.fingerprint for finding in load_incident(store, incident).findings} if incident else None
+
+    def is_wanted(finding: Finding) -> bool:
+        return chosen is None or finding.fingerprint in chosen
+
+    def may_undo(writer: Writer) -> bool:
+        return writer.origin != "owner"
+
+    is_agent, results = bool(agent_calling(store)), []
+    for baseline in baselines_at(store, os.fspath(path)):
+        await_verdicts(store, verifying.verify(store, baseline))  # who wrote it has to be known first
+        results.append(restoring.restore(store, baseline, may_undo, is_agent=is_agent, is_wanted=is_wanted))
+    send_soon(store)
+    for error in (error for result in results for error in (*result.failures.values(), result.unrecorded) if error):
+        raise GuardError(f"Not everything could be undone and recorded: {describe_failure(error)}", "Run: guard doctor")
+    undone = (_incident(entry) for result in results for entry in result.entries if entry["action"] == "reverted")
+    return RestoreResult(tuple(undone), _standing(store, [result.remaining for result in results]))
+
+
+def incidents(path: StrPath | None = None, *, limit: int | None = None) -> list[IncidentInfo]:
+    """The latest `limit` incidents, oldest first: of the repository that `path` lies in, or of all."""
+    store = Store()
+    require_store_in_sight(store)
+    repo = None if path is None else escape(locate_or_fail(store, os.fspath(path)).repo.path)
+    entries = store.journal.entries(newest_first=True)
+    changes = (entry for entry in entries if entry["kind"] == "change" and repo in (None, entry["repo"]))
+    return list(map(_incident, islice(changes, limit)))[::-1]
+
+
+def status() -> StatusResult:
+    """What `guard status` shows."""
+    store = Store()
+    require_store_in_sight(store)
+    report = overview(store)
+    repos = (RepoStatus(r["path"], r["user"], r["mode"], r["state"], r["findings"]) for r in report["repos"])
+    return StatusResult(report["watcher"]["running"], tuple(repos), tuple(report["problems"]))
+
+
+def _standing(store: Store, inspections: Iterable[Inspection]) -> tuple[FindingInfo, ...]:
+    found = ((i, writers_of(store, i)) for i in inspections if i.findings)
+    return tuple(_finding(f.to_json(), writers.get(f.fingerprint, UNKNOWN)) for i, writers in found for f in i.findings)
+
+
+def _finding(shown: Mapping[str, Any], writer: Writer) -> FindingInfo:
+    reach = Reach.from_json(shown["reach"]) if "reach" in shown else Reach()  # the first release did not record it
+    described = (shown["path"], shown["key"], shown["change"], shown["severity"], shown.get("reason", ""))
+    return FindingInfo(*described, reach.operations, reach.checkouts, writer)
+
+
+def _incident(entry: Mapping[str, Any]) -> IncidentInfo:
+    writer, time = Writer.from_json(entry["writer"]), datetime.fromisoformat(entry["time"])
+    findings = tuple(_finding(shown, writer) for shown in entry["findings"])
+    return IncidentInfo(entry["id"], time, entry["repo"], entry["action"], entry["severity"], writer, findings)

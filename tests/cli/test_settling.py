@@ -1,0 +1,101 @@
+"""Undoing, reviewing and approving one thing at a time."""
+
+import pytest
+from guarded import COMMIT, change, guarded
+from lab import GIT_VERSION
+from stores import store_of
+
+from guard.protection.approval import unlock_key
+from guard.store.store import USER
+
+
+def keys(lab):
+    return sorted(finding["key"] or finding["path"] for finding in lab.findings())
+
+
+@pytest.mark.quick
+def test_restore_takes_an_id_a_key_or_a_path(lab):
+    lab.protect()
+    lab.sh("git config core.pager planted")
+    assert keys(lab) == ["core.pager"]
+    (incident,) = lab.incidents()
+    lab.sh('git config core.editor planted; git config user.name Other; cp "$PLANT" "$G/hooks/pre-push"')
+    lab.guard("restore", incident["id"][:6], cwd=lab.top)
+    assert keys(lab) == ["core.editor", "hooks/pre-push", "user.name"]
+    lab.guard("restore", "--only", "Core.Editor", "--only", ".git/hooks")
+    assert keys(lab) == ["user.name"]
+    assert "Nothing of that stands" in lab.guard("restore", incident["id"]).stdout
+    assert "No incident has the id" in lab.guard("restore", "feedbeef", status=2).stderr
+
+
+@pytest.mark.parametrize(("answer", "left"), [("", ["user.name"]), ("y", [])])
+def test_restore_at_a_terminal_asks_about_the_owners_change(lab, answer, left):
+    with guarded(lab):
+        change(lab, "git config user.name Mine", lab.main)
+        change(lab, "git config core.pager planted", lab.worktree)
+        lab.at_terminal("guard restore", ("Undo them too?", answer))
+        assert keys(lab) == left
+
+
+@pytest.mark.parametrize("refs", ["files", "reftable"])
+def test_an_incident_lists_what_was_committed_and_pushed_under_it(lab, refs):
+    if refs == "reftable" and GIT_VERSION < (2, 48):
+        pytest.skip("this git cannot migrate to reftable")
+    if refs == "reftable":
+        lab.sh('git worktree remove "$WT"; git refs migrate --ref-format=reftable; git worktree add -q "$WT" task')
+    lab.sh('git worktree add -q --detach "$TOP/detached"')
+    lab.protect()
+    long_ago = {"GIT_COMMITTER_DATE": "2020-01-01T00:00:00Z"}
+    before = lab.sh(f"{COMMIT}; git rev-parse --short=10 HEAD", lab.worktree, env=long_ago).stdout.strip()
+    lab.sh("git config user.email fixture@example.com", lab.worktree)
+    made = [
+        lab.sh(f"{COMMIT}-{place.name}; git rev-parse --short=10 HEAD", place).stdout.strip()
+        for place in (lab.worktree, lab.top / "detached")
+    ]
+    lab.sh("git push -q origin task", lab.worktree)
+    shown = lab.guard("diff", lab.guard("restore").stdout.split()[-1]).stdout
+    commits, pushes, carried = (
+        shown.split("Commits made")[1].replace("Pushes made", "Commits that").split("Commits that")
+    )
+    assert all(commit in commits and commit in carried for commit in made) and before not in shown
+    assert f"{made[0]} to origin/task" in pushes
+
+
+def test_two_tools_that_take_turns_can_both_be_allowed(lab):
+    lab.sh("mkdir .hooks; git config core.hooksPath .hooks")
+    lab.protect()
+    absolute, relative = 'git config core.hooksPath "$MAIN/.hooks"', "git config core.hooksPath .hooks"
+    lab.sh(absolute)
+    assert not lab.findings()[0]["approved_before"]
+    lab.guard("accept", "--yes")
+    lab.sh(relative)
+    assert "guard accept --both" in lab.guard("verify", status=1).stdout
+    status, screen = lab.at_terminal("guard accept", ("Allow both", "y"), ("Approve this?", "y"))
+    assert status == 0 and "Both states of core.hookspath are allowed" in screen
+    for script in (absolute, relative):
+        lab.sh(script)
+        assert keys(lab) == []
+    lab.sh("git config core.hooksPath /dev/null")
+    assert keys(lab) == ["core.hookspath"]
+
+
+def test_both_states_of_a_high_key_let_no_third_through(lab):
+    lab.sh("git config user.name One")
+    lab.protect()
+    for name in ("Two", "One"):
+        lab.sh(f"git config user.name {name}")
+        lab.guard("accept", "--yes", "--both")
+    assert [keys(lab) for name in ("Two", "Three") if lab.sh(f"git config user.name {name}")] == [[], ["user.name"]]
+
+
+def test_an_upgrade_takes_the_global_identity_as_it_stands_and_guards_it_from_then_on(lab):
+    assert "--user" in lab.protect().stdout
+    store = store_of(lab)
+    baseline = store.baseline(USER)
+    store.save_baseline(baseline._replace(snapshot=baseline.snapshot._replace(covered_keys=None)), unlock_key(store))
+    lab.sh("git config --global user.email changed-long-ago@example.com; git config --global core.hooksPath /dev/null")
+    assert keys(lab) == ["core.hookspath"]
+    lab.sh("git config --global user.email robot@example.com")
+    assert keys(lab) == ["core.hookspath", "user.email"]
+    lab.guard("restore")
+    assert lab.sh("git config user.email").stdout == "changed-long-ago@example.com\n"

@@ -1,0 +1,40 @@
+"""The Python interface, through the examples of its page."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from installs import trace
+
+EXAMPLES = "".join(re.findall(r"(?s)```python\n(.*?)```", (Path(__file__).parents[1] / "docs/python.md").read_text()))
+
+
+def python(lab, code, cwd=None):
+    return lab.run([sys.executable, "-c", code], cwd).stdout.splitlines()
+
+
+@pytest.mark.quick
+def test_the_pages_examples_print_what_it_says(lab):
+    lab.protect()
+    lab.sh("git config user.email fixture@example.com", lab.worktree)
+    assert python(lab, EXAMPLES) == re.findall(r"(?m)^# (.*)", EXAMPLES)
+
+
+def test_restore_leaves_the_owners_change_and_can_take_one_incident(lab):
+    trace(lab)
+    lab.protect()
+    lab.sh("git config alias.mine status")
+    for key in ("core.pager", "core.editor"):
+        lab.sh(f"git config {key} planted", lab.worktree)
+        lab.findings()
+    first = next(incident["id"] for incident in lab.incidents() if "core.pager" in str(incident))
+    left = "print(*sorted(finding.key for finding in guard.restore({}).remaining))"
+    code = f"import guard; {left.format(f'incident={first!r}')}; {left.format('')}"
+    assert python(lab, code) == ["alias.mine core.editor", "alias.mine"]
+
+
+@pytest.mark.quick
+def test_importing_guard_loads_none_of_it(lab):
+    code = "import guard, sys; print(*(m for m in sys.modules if m.startswith('guard.') and '_released' not in m))"
+    assert python(lab, code) == [""]

@@ -1,0 +1,77 @@
+"""Changes to shared state outside the surface: told, never undone, never in the way."""
+
+import re
+
+import pytest
+from guarded import COMMIT, guarded
+from lab import GIT_VERSION, wait_for
+
+HISTORY = f'{COMMIT}; {COMMIT}; git push -q; git -C "$TOP/origin.git" config uploadpack.allowFilter true'
+ACTS = {
+    "shallow": "git fetch -q --depth=1 origin main",
+    "partial": "git fetch -q --filter=blob:none origin",
+    "sparse": 'git -C "$MAIN" sparse-checkout set docs',
+    "replace": "git replace main main~1",
+    "stash": '(cd "$TOP/other"; echo unsaved >> file; git stash -q); git stash drop -q',
+}
+REFTABLE = 'git worktree remove "$WT"; git refs migrate --ref-format=reftable; git worktree add -q "$WT" task'
+
+
+def wait_for_notices(lab, number):
+    return wait_for(lambda: len(found := lab.journal("notice")) >= number and found, f"{number} notice(s)")
+
+
+def doctors_notices(lab):
+    return [line for line in lab.guard("doctor", status=None).stdout.splitlines() if f"In {lab.main}, " in line]
+
+
+def test_each_notice_names_its_writer_and_a_command_that_mends_it(lab):
+    lab.sh(HISTORY)
+    with guarded(lab, "revert") as other:
+        for number, (event, act) in enumerate(ACTS.items(), 1):
+            lab.sh(act, lab.worktree)
+            notice = wait_for_notices(lab, number)[-1]
+            assert (notice["event"], notice["writer"]["worktree"], notice["alert"]) == (event, str(lab.worktree), True)
+            assert len(doctors_notices(lab)) == 1
+            lab.sh(COMMIT, other)
+            lab.sh(re.sub("^To mend it, run: ", "", notice["fix"]))
+            assert doctors_notices(lab) == []
+        lab.sh("git stash pop -q; grep -q unsaved file", other)
+        lab.settle()
+    assert len(lab.journal("notice")) == len(ACTS) and lab.incidents() == []
+
+
+def test_the_owners_doing_and_ones_own_stash_are_no_notice(lab):
+    lab.sh(HISTORY)
+    with guarded(lab):
+        lab.sh("git fetch -q --depth=1 origin main; git sparse-checkout set docs")
+        lab.sh("echo more >> file; git stash -q; git stash pop -q; git stash -q", lab.worktree)
+        lab.sh('git stash drop -q; git worktree remove "$TOP/other"')
+        lab.sh("git replace task main", lab.worktree)
+        assert [notice["event"] for notice in wait_for_notices(lab, 1)] == ["replace"]
+
+
+@pytest.mark.skipif(GIT_VERSION < (2, 48), reason="this git cannot migrate to reftable")
+def test_notices_and_the_primarys_head_with_reftable(lab):
+    lab.sh(f"{HISTORY}; {REFTABLE}")
+    with guarded(lab):
+        lab.sh(ACTS["replace"], lab.worktree)
+        assert wait_for_notices(lab, 1)[0]["event"] == "replace"
+        lab.sh('git -C "$MAIN" switch -qc elsewhere', lab.worktree)
+        assert "HEAD was moved to elsewhere" in wait_for(lambda: lab.journal("activity"))[0]["detail"]
+
+
+@pytest.mark.quick
+def test_a_live_worktree_that_was_pruned_is_told_of_and_comes_back(lab):
+    with guarded(lab):
+        lab.sh("git switch -qc renamed; echo unsaved >> file", lab.worktree)
+        lab.sh(f"{COMMIT}; git replace HEAD HEAD~1", lab.worktree)
+        wait_for_notices(lab, 1)  # so the watcher has seen the new branch
+        lab.sh('git replace -d renamed; mv "$WT" "$TOP/unmounted"; git worktree prune; mv "$TOP/unmounted" "$WT"')
+        assert f"guard workspace repair {lab.worktree}" in wait_for_notices(lab, 2)[-1]["fix"]
+        assert f"{lab.worktree} is broken" in lab.guard("doctor", status=1).stdout
+        assert "is broken" in lab.guard("verify", cwd=lab.worktree, status=3).stderr
+        lab.guard("workspace", "repair", cwd=lab.worktree)
+        assert lab.sh("git branch --show-current; git status --short", lab.worktree).stdout == "renamed\n M file\n"
+        lab.settle()
+        assert lab.findings() == lab.incidents() == [] and "is broken" not in lab.guard("doctor", status=None).stdout
