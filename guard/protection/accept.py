@@ -58,16 +58,13 @@ def _is_returnable(finding: Finding) -> bool:
 def later_edits(store: Store, incident: Incident) -> Inspection:
     """With only the findings that bringing the incident back would write over."""
     inspection = inspect(store, baseline_of(store, incident))
-    own = {finding.fingerprint for finding in incident.findings}
-    places = {(finding.path, finding.key) for finding in incident.findings if _is_returnable(finding)}
-    paths = {path for path, _ in places}
-
-    def is_overwritten(finding: Finding) -> bool:
-        if finding.fingerprint in own or finding.new is None:
-            return False
-        return (finding.path, finding.key) in places or (finding.key is None and finding.path in paths)
-
-    return inspection._replace(findings=list(filter(is_overwritten, inspection.findings)))
+    baseline, current, findings, facts = inspection
+    plan = transplant(list(filter(_is_returnable, incident.findings)), incident.after, current, facts)
+    # A link or a file in place of a folder takes all that was in the folder with it.
+    replaced = tuple(path + "/" for path, entry in plan.items() if not (entry and entry.kind == "folder"))
+    plan |= {path: None for path in current.entries if path.startswith(replaced) and path not in plan}
+    survivors = {f.fingerprint for f in (*compare(baseline, current.with_plan(plan), facts), *incident.findings)}
+    return inspection._replace(findings=[f for f in findings if f.new is not None and f.fingerprint not in survivors])
 
 
 def keep_later_edits(store: Store, incident: Incident) -> list[JournalEntry]:
