@@ -21,7 +21,7 @@ from guard.core.facts import Facts, Versioning, config_of
 from guard.core.file_rules import FileChange
 from guard.core.finding import SEVERITIES, Finding, Risk, change_between
 from guard.core.reach import Reach, operations_of_file, operations_of_key
-from guard.core.snapshot import CONFIG_ROLES, Entry, Role, Snapshot, is_within
+from guard.core.snapshot import CONFIG_ROLES, MAX_CHANGED_BYTES, MAX_CHANGED_VALUES, Entry, Role, Snapshot, is_within
 
 # They steer a plain push of one branch, so they reach the checkouts that are on it.
 _UPSTREAM_SHAPES = ("branch.*.remote", "branch.*.pushremote", "branch.*.merge")
@@ -191,7 +191,10 @@ class _Comparison:
         if change.old and change.new and change.old.mode != change.new.mode:
             only_mode = change._replace(new=change.old._replace(mode=change.new.mode))
             yield _file_finding(only_mode, file_rules.risk_of(only_mode))
-        for finding in self._judge_keys(change, old or (), new):
+        findings = _unless_too_many(self._judge_keys(change, old or (), new))
+        if findings is None:
+            yield _file_finding(change, file_rules.TOO_MANY_CHANGES)._replace(revertible=versioning != "committed")
+        for finding in findings or ():
             if versioning != "committed":
                 yield finding._replace(unsettled=finding.unsettled or not new or versioning == "modified")
             elif finding.new and (is_include(finding.key or "") or finding.key == "core.hookspath"):
@@ -307,6 +310,19 @@ def _urls(configs: list[tuple[Role, ValuesByKey]]) -> frozenset[str]:
 
 def _url_keys(keys: ValuesByKey) -> list[str]:
     return [key for key in keys if key.endswith(".url") and key_shape(key) in ("remote.*.url", "submodule.*.url")]
+
+
+def _unless_too_many(findings: Iterator[Finding]) -> list[Finding] | None:
+    """Judging, masking and journalling each one takes time, in which a harmful key would stand."""
+    taken, values, size = [], 0, 0
+    for finding in findings:
+        new = () if finding.new is None or isinstance(finding.new, Entry) else finding.new
+        values += len(new) or 1
+        size += len(finding.key or "") + sum(len(value or "") for value in new)
+        if values > MAX_CHANGED_VALUES or size > MAX_CHANGED_BYTES:
+            return None
+        taken.append(finding)
+    return taken
 
 
 def _file_finding(change: FileChange, risk: Risk) -> Finding:

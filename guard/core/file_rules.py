@@ -11,6 +11,8 @@ from guard.core.finding import Risk
 from guard.core.gate import GATE_EVENTS, own_hook
 from guard.core.snapshot import (
     CONFIG_ROLES,
+    MAX_CHANGED_BYTES,
+    MAX_CHANGED_VALUES,
     MAX_CONFIG_BYTES,
     MAX_CONFIG_LINE_BYTES,
     MAX_CONFIG_LINES,
@@ -233,6 +235,11 @@ _BY_KIND: dict[Kind, str] = {
     "missing": "Without this file git does not find the worktree's repository.",
 }
 
+TOO_MANY_CHANGES = Risk(
+    "critical",
+    f"More changes than guard judges one by one ({MAX_CHANGED_VALUES:,} values or {MAX_CHANGED_BYTES >> 10} KiB "
+    "in a config file), so it may set anything.",
+)
 _OVERSIZE_CONFIG = Risk(
     "critical",
     f"Past guard's limits for a config file ({MAX_CONFIG_BYTES >> 20} MiB, {MAX_CONFIG_LINES:,} lines, "

@@ -8,6 +8,7 @@ from guard.core.baseline import Baseline
 from guard.core.compare import compare
 from guard.core.config import by_key, key_shape, split_key
 from guard.core.facts import Facts, config_of
+from guard.core.file_rules import TOO_MANY_CHANGES
 from guard.core.finding import Finding
 from guard.core.snapshot import CONFIG_ROLES, Entry, Plan, Snapshot
 
@@ -52,6 +53,8 @@ def _transplant_file(findings: list[Finding], source: Entry | None, onto: Entry 
 
 
 def _transplant_config(findings: list[Finding], source: Entry | None, onto: Entry | None, facts: Facts) -> Entry | None:
+    if any(finding.reason == TOO_MANY_CHANGES.reason for finding in findings):
+        return source
     source_config, onto_config = config_of(source, facts), config_of(onto, facts)
     if source_config is None:
         return source

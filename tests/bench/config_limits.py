@@ -5,13 +5,14 @@ import time
 from fleet import has_critical_key, seconds_until
 from measure import print_table, scratch_lab
 
-from guard.core.snapshot import MAX_CONFIG_LINE_BYTES, MAX_CONFIG_LINES
+from guard.core.snapshot import MAX_CHANGED_VALUES, MAX_CONFIG_LINE_BYTES, MAX_CONFIG_LINES
 
 NEARLY_ALL = MAX_CONFIG_LINES - 100
 ADDITIONS = {
     "A million keys (refused)": "[a]\n" + "".join(f"k{n}=1\n" for n in range(1_000_000)),
     "One value of 12 MB (refused)": f"[a]\nk={'x' * 12_000_000}\n",
     "One section name of 60 kB over 50,000 keys (refused)": f'[a "{"x" * 60_000}"]\n' + "k=1\n" * 50_000,
+    "As many findings as are listed": "[core]\n" + "".join(f"k{n}={n:0100}\n" for n in range(MAX_CHANGED_VALUES - 1)),
     "Unknown keys up to the limit": "[core]\n" + "".join(f"k{n}=1\n" for n in range(NEARLY_ALL)),
     "Values of one key up to the limit": "[core]\n" + "".join(f"pager={n}\n" for n in range(NEARLY_ALL)),
     "Upstreams up to the limit": "".join(

@@ -283,6 +283,23 @@ def test_a_config_past_the_limits_is_not_parsed_but_reverted_and_kept(lab, direc
     assert [path.read_bytes() == tampered for path in (lab.data / "quarantine").iterdir()] == [True]
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [[f"k{n}=1" for n in range(2001)], ["pager=cat"] * 2001, [f"k{n}={'x' * 60_000}" for n in range(5)]],
+    ids=["keys", "values", "bytes"],
+)
+def test_too_many_changes_to_a_config_are_one_finding_that_is_reverted_and_comes_back(lab, direct, lines):
+    direct.protect()
+    config = lab.git_dir / "config"
+    approved = config.read_text()
+    config.write_text(tampered := approved + "\n".join(["[core]", *lines, ""]))
+    assert direct.severities() == {"config": "critical"}
+    (incident,) = direct.restore()
+    assert config.read_text() == approved
+    direct.accept(incident)
+    assert config.read_text() == tampered and direct.severities() == {}
+
+
 def test_a_git_that_gives_no_answer_makes_no_hook_look_harmless(lab, direct):
     lab.sh(PRELUDE + "tracked_hooks; echo .githooks/pre-push >> .git/info/exclude")
     direct.protect()
