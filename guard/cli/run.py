@@ -7,6 +7,11 @@ from guard.workspaces.launch import Request, launch
 
 
 @click.command("run", short_help="Run an agent in a workspace.", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--fence/--no-fence",
+    default=None,
+    help="Keep harmful writes to hooks and config from landing (Linux). The setting run.fence is the default.",
+)
 @click.option("--read-only", is_flag=True, help="Confine it so that it cannot write here either. Takes no turn.")
 @click.option("--wait", is_flag=True, help="Queue for the turn instead of being refused.")
 @click.option(
@@ -25,19 +30,22 @@ def command(
     allow_write: tuple[str, ...],
     allow_read: tuple[str, ...],
     unconfined: bool,
+    fence: bool | None = None,
 ) -> int:
     """Run CMD as an agent, in the workspace that you stand in. Its terminal, signals and exit status pass through.
 
-    In a clone, or with --read-only, CMD is confined: it can write only to the clone, a private /tmp
-    and what you allow. In a worktree it is not.
+    With --fence, in a worktree or the primary, each write to git's hooks and config is judged before
+    it lands, and git works as ever. In a clone, or with --read-only, CMD is confined instead: it can
+    write only to the clone, a private /tmp and what you allow.
 
     \b
     Examples:
+      guard run --fence -- claude
       guard run --allow-write claude --allow-write caches -- claude
       guard run --wait -- codex exec "fix the login test"
       guard run --read-only -- ./review.sh
     """
     if not words or not words[0]:
         raise UsageError("There is no command to run.", "Give it after two hyphens, as in: guard run -- claude")
-    request = Request(list(words), read_only, wait, unconfined, allow_write, allow_read)
+    request = Request(list(words), read_only, wait, unconfined, allow_write, allow_read, fence)
     return launch(Store(), request, lambda line: err.say(f"guard: {line}", "dim"))

@@ -39,6 +39,7 @@ class Settings(NamedTuple):
     keep_megabytes: float = 500
     allow_write: tuple[str, ...] = ()
     alerts: tuple[Destination, ...] = ()
+    fence: bool = False
 
 
 class SettingError(Exception):
@@ -76,6 +77,7 @@ _KEYS: dict[str, tuple[str, _Allowed]] = {
     "store.keep_days": ("keep_days", _AMOUNT),
     "store.keep_megabytes": ("keep_megabytes", _AMOUNT),
     "run.allow_write": ("allow_write", _TEXTS),
+    "run.fence": ("fence", _SWITCH),
 }
 KEY_OF_FIELD = {field: key for key, (field, _) in _KEYS.items()}
 _EVERY_ALERT = {

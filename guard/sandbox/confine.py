@@ -1,7 +1,6 @@
 """Runs a command behind the wall, and stands in for it: its signals, stops and end are this process's."""
 
 import os
-import resource
 import shutil
 import signal
 import socket
@@ -16,6 +15,7 @@ from guard.core.errors import RefusedError
 from guard.core.redact import safe_text
 from guard.sandbox.hidden import has_abstract_bus
 from guard.sandbox.keystrokes import keystroke_filter
+from guard.sandbox.stand_in import PASSED_ON, end_as, open_terminal
 from guard.sandbox.wall import Wall, arguments_for
 
 _FIRST_PROCESS = "/run/guard-run.py"
@@ -28,10 +28,6 @@ _ISOLATION = (
     "--die-with-parent",
     "--as-pid-1",
 )
-_PASSED_ON = {
-    signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM,
-    signal.SIGWINCH, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT,
-}  # fmt: skip
 
 
 def _cannot_confine(reason: str, fix: str) -> RefusedError:
@@ -50,13 +46,6 @@ def find_bubblewrap() -> str:
     return os.path.realpath(bubblewrap)
 
 
-def _open_terminal() -> int | None:
-    try:
-        return os.open("/dev/tty", os.O_RDWR)
-    except OSError:
-        return None
-
-
 def _holding(content: bytes) -> int:
     reading, writing = os.pipe()
     os.write(writing, content)
@@ -66,7 +55,7 @@ def _holding(content: bytes) -> int:
 
 def run_confined(bubblewrap: str, wall: Wall, command: list[str], environment: Mapping[str, str]) -> NoReturn:
     """Exits with the command's code, or dies of the signal that it died of."""
-    terminal, seccomp = _open_terminal(), keystroke_filter()
+    terminal, seccomp = open_terminal(), keystroke_filter()
     ours, theirs = socket.socketpair()
     descriptors = [channel := theirs.detach(), stderr := os.dup(2)]
     arguments = [bubblewrap, *_ISOLATION, *arguments_for(wall, descriptors), "--chdir", os.getcwd()]
@@ -80,7 +69,7 @@ def run_confined(bubblewrap: str, wall: Wall, command: list[str], environment: M
     arguments += (str(channel), str(stderr), str(has_abstract_bus(os.environ)), *command)
 
     # bubblewrap inherits the mask, so a Ctrl-C that the command handles does not tear the wall down.
-    signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
+    signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
     # Without a terminal to share, the command need not share a process group either.
     process = subprocess.Popen(
         arguments, env=environment, pass_fds=descriptors, stderr=subprocess.PIPE, start_new_session=terminal is None
@@ -97,16 +86,13 @@ def run_confined(bubblewrap: str, wall: Wall, command: list[str], environment: M
     threading.Thread(target=_pass_on_signals, args=(ours, signal.sigpending(), shares_terminal), daemon=True).start()
     code = _follow(reports, stops_too=shares_terminal)
     process.wait()
-    if terminal is not None:
-        _take_back(terminal)
-    # Nothing is left to save, and Python's own clean-up would add a tenth to a short run.
-    os._exit(code if code >= 0 else _die_of(-code))
+    end_as(code, terminal)
 
 
 def _pass_on_signals(channel: socket.socket, early: set[signal.Signals], shares_terminal: bool) -> None:
     with suppress(OSError):
         while True:
-            received = signal.sigwaitinfo(_PASSED_ON)
+            received = signal.sigwaitinfo(PASSED_ON)
             # A terminal signals the whole group itself. Only its hang-up goes to the session's leader alone.
             is_hangup = received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid()
             if received.si_code <= 0 or not shares_terminal or is_hangup or received.si_signo in early:
@@ -124,21 +110,3 @@ def _follow(reports: BinaryIO, *, stops_too: bool) -> int:
             if stops_too:
                 os.kill(os.getpid(), signal.SIGSTOP)  # the user's shell watches this process
     return -signal.SIGKILL
-
-
-def _take_back(terminal: int) -> None:
-    """A shell behind the wall cannot name this process group, so it leaves the terminal to its own dead one."""
-    with suppress(OSError):
-        try:
-            os.killpg(os.tcgetpgrp(terminal), 0)
-        except ProcessLookupError:
-            os.tcsetpgrp(terminal, os.getpgrp())
-
-
-def _die_of(number: int) -> int:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(OSError):
-        signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
-    signal.raise_signal(number)
-    return 128 + number

@@ -16,6 +16,8 @@ from guard.git.view import global_config_files, read_config
 from guard.protection.inspection import HIDDEN_STORE_VARIABLE
 from guard.sandbox import allowances
 from guard.sandbox.confine import find_bubblewrap, run_confined
+from guard.sandbox.fence.support import why_no_fence
+from guard.sandbox.fence.terms import Terms
 from guard.sandbox.hidden import gpg_agent, hidden_paths, hidden_variables, ssh_agent
 from guard.sandbox.inside import become
 from guard.sandbox.wall import Wall
@@ -35,6 +37,7 @@ class Request(NamedTuple):
     unconfined: bool = False
     allow_write: tuple[str, ...] = ()
     allow_read: tuple[str, ...] = ()
+    fence: bool | None = None  # None leaves it to the setting
 
     @property
     def agent(self) -> str:
@@ -44,16 +47,20 @@ class Request(NamedTuple):
 def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
     repo, workspace = place_of(store, ".")
     is_reader = request.read_only or bool(workspace and workspace.record.read_only)
-    if workspace is None and not is_reader:
+    wants_fence = store.settings().fence if request.fence is None else request.fence
+    if workspace is None and not is_reader and not wants_fence:
         raise RefusedError(
             f"This is the primary checkout of {escape(repo.path)}, not a workspace.",
-            "Make one with `guard workspace new NAME` and change into it. To only read here, add --read-only.",
+            "Make one with `guard workspace new NAME` and change into it. "
+            "To work here behind the fence, add --fence. To only read here, add --read-only.",
         )
     needs_wall = is_reader or bool(workspace and workspace.is_clone)
     if needs_wall and request.unconfined and not store.keys.exist():
         raise NotProtectedError("--unconfined is journalled, and there is no journal yet.", "Run: guard protect")
     bubblewrap = find_bubblewrap() if needs_wall and not request.unconfined else ""
     wall = _wall_for(store, repo, None if is_reader else workspace, request, bubblewrap, say) if bubblewrap else None
+    # The wall already keeps out all that a fence would.
+    is_fenced = wants_fence and not wall and _can_fence(store, repo, request, say)
 
     name, path = (workspace.record.name, workspace.path) if workspace else ("the primary", repo.path)
     run = this_run("reader" if is_reader else "writer", request.agent, name, path)
@@ -71,9 +78,24 @@ def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
             "unconfined", repo=escape(repo.path), detail=f"ran without the wall in {escape(path)}: {shown}"
         )
         say("Not confined, as asked. This is counted in `guard status`.")
-    else:
-        say("Not confined: a worktree shares its git directory. A clone gets a wall: guard workspace new --clone")
+    elif not wants_fence:
+        say("Not confined: a worktree shares its git directory. To keep harmful writes out of it, add --fence.")
+    if is_fenced:
+        from guard.sandbox.fence.start import run_fenced  # Linux only
+
+        worktree = workspace.path if workspace else ""
+        run_fenced(Terms(store.folders, request.agent, worktree), request.command, environment, say)
     return become(request.command, environment)
+
+
+def _can_fence(store: Store, repo: Repo, request: Request, say: Callable[[str], None]) -> bool:
+    if reason := why_no_fence():
+        if request.fence:
+            raise RefusedError(f"A fence cannot stand here: {reason}.", "To run the command without, use --no-fence.")
+        say(f"Not fenced, though the setting run.fence asks for it: {reason}.")
+    elif store.baseline(repo.id) is None:
+        say(f"{escape(repo.path)} is not protected, so the fence lets it be changed. Run: guard protect")
+    return not reason
 
 
 def _wall_for(

@@ -1,0 +1,137 @@
+"""The system calls that the fence stops, and the seccomp filter that stops them."""
+
+import errno
+import os
+import struct
+from typing import Literal, NamedTuple
+
+Action = Literal[
+    "open", "rename", "link", "symlink", "unlink", "mkdir", "mknod", "chmod", "truncate", "setxattr",
+    "stat", "execute", "close",
+]  # fmt: skip
+
+AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = -100, 0x100, 0x200, 0x400, 0x1000
+WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+# A private copy is handed over under one of these numbers. So the filter can stop its `close`, and no other.
+COPY_DESCRIPTORS = range(1000, 1016)
+
+
+class SystemCall(NamedTuple):
+    """What a call does, its arguments in order, and its number under each calling convention."""
+
+    action: Action
+    arguments: str
+    x86_64: int | None
+    i386: int | None
+    aarch64: int | None
+    arm: int | None
+    implied_flags: int = 0
+
+
+CALLS = {
+    "open": SystemCall("open", "path flags mode", 2, 5, None, 5),
+    "creat": SystemCall("open", "path mode", 85, 8, None, 8, os.O_WRONLY | os.O_CREAT | os.O_TRUNC),
+    "openat": SystemCall("open", "folder path flags mode", 257, 295, 56, 322),
+    "openat2": SystemCall("open", "folder path how", 437, 437, 437, 437),
+    "rename": SystemCall("rename", "source path", 82, 38, None, 38),
+    "renameat": SystemCall("rename", "source_folder source folder path", 264, 302, 38, 329),
+    "renameat2": SystemCall("rename", "source_folder source folder path flags", 316, 353, 276, 382),
+    "link": SystemCall("link", "source path", 86, 9, None, 9),
+    "linkat": SystemCall("link", "source_folder source folder path flags", 265, 303, 37, 330),
+    "symlink": SystemCall("symlink", "text path", 88, 83, None, 83),
+    "symlinkat": SystemCall("symlink", "text folder path", 266, 304, 36, 331),
+    "unlink": SystemCall("unlink", "path", 87, 10, None, 10),
+    "unlinkat": SystemCall("unlink", "folder path flags", 263, 301, 35, 328),
+    "rmdir": SystemCall("unlink", "path", 84, 40, None, 40, AT_REMOVEDIR),
+    "mkdir": SystemCall("mkdir", "path mode", 83, 39, None, 39),
+    "mkdirat": SystemCall("mkdir", "folder path mode", 258, 296, 34, 323),
+    "mknod": SystemCall("mknod", "path mode", 133, 14, None, 14),
+    "mknodat": SystemCall("mknod", "folder path mode", 259, 297, 33, 324),
+    "chmod": SystemCall("chmod", "path mode", 90, 15, None, 15),
+    "fchmod": SystemCall("chmod", "folder mode", 91, 94, 52, 94),
+    "fchmodat": SystemCall("chmod", "folder path mode", 268, 306, 53, 333),
+    "fchmodat2": SystemCall("chmod", "folder path mode flags", 452, 452, 452, 452),
+    "truncate": SystemCall("truncate", "path length", 76, 92, 45, 92),
+    "truncate64": SystemCall("truncate", "path", None, 193, None, 193),
+    "setxattr": SystemCall("setxattr", "path text", 188, 226, 5, 226),
+    "lsetxattr": SystemCall("setxattr", "path text", 189, 227, 6, 227, AT_SYMLINK_NOFOLLOW),
+    # These write nothing. At them, what was written to a private copy takes effect.
+    "stat": SystemCall("stat", "path result", 4, None, None, None),
+    "newfstatat": SystemCall("stat", "folder path result flags", 262, None, 79, None),
+    "execve": SystemCall("execute", "", 59, 11, 221, 11),
+    "close": SystemCall("close", "folder", 3, 6, 57, 6),
+}
+# By machine: every calling convention that it can run, with the kernel's code for it.
+CONVENTIONS = {
+    "x86_64": {"x86_64": 0xC000003E, "i386": 0x40000003},
+    "aarch64": {"aarch64": 0xC00000B7, "arm": 0x40000028},
+}
+_IO_URING_SETUP, _FIRST_X32_CALL = 425, 0x40000000
+
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
+# Offsets in `struct seccomp_data`.
+_NUMBER, _CONVENTION, _ARGUMENTS = 0, 4, 16
+# An instruction's middle fields say how many to skip if the test holds, and if it does not.
+_Program = list[tuple[int, int, int, int]]
+_PASS: _Program = [(_RETURN, 0, 0, 0x7FFF0000)]
+_STOP: _Program = [(_RETURN, 0, 0, 0x7FC00000)]
+_ABSENT: _Program = [(_RETURN, 0, 0, 0x00050000 | errno.ENOSYS)]
+
+
+def calls_by_number(machine: str) -> dict[tuple[int, int], SystemCall]:
+    """By the convention's code and the call's number."""
+    return {
+        (code, number): call
+        for convention, code in CONVENTIONS[machine].items()
+        for call in CALLS.values()
+        if (number := getattr(call, convention)) is not None
+    }
+
+
+def filter_for(machine: str) -> bytes:
+    program = _load(_CONVENTION)
+    for convention, code in CONVENTIONS[machine].items():
+        # io_uring writes files without a call to stop. Programs do without it, as on a kernel that lacks it.
+        block = _load(_NUMBER) + _if(_IF_EQUAL, _IO_URING_SETUP, _ABSENT)
+        if convention == "x86_64":
+            block += _if(_IF_AT_LEAST, _FIRST_X32_CALL, _ABSENT)
+        for call in CALLS.values():
+            if (number := getattr(call, convention)) is not None:
+                block += _if(_IF_EQUAL, number, _verdict_on(call))
+        program += _if(_IF_EQUAL, code, block + _PASS)
+    return b"".join(struct.pack("HBBI", *instruction) for instruction in program + _ABSENT)
+
+
+def _load(offset: int) -> _Program:
+    return [(_LOAD, 0, 0, offset)]
+
+
+def _if(test: int, value: int, then: _Program) -> _Program:
+    return [(test, 0, len(then), value), *then]
+
+
+def _verdict_on(call: SystemCall) -> _Program:
+    offsets = {name: _ARGUMENTS + 8 * index for index, name in enumerate(call.arguments.split())}
+    if call.action == "open" and "flags" in offsets:
+        return _load(offsets["flags"]) + _if(_IF_ANY_BIT, WRITING_FLAGS, _STOP) + _PASS
+    if call.action == "close":
+        is_too_high = _if(_IF_AT_LEAST, COPY_DESCRIPTORS.stop, _PASS)
+        return _load(offsets["folder"]) + is_too_high + _if(_IF_AT_LEAST, COPY_DESCRIPTORS.start, _STOP) + _PASS
+    if call.action == "stat":
+        unless_plain = _load(offsets["flags"]) + _if(_IF_ANY_BIT, 0xFFFFFFFF, _PASS) if "flags" in offsets else []
+        return unless_plain + _verdict_on_stat(offsets["path"], offsets["result"])
+    return _STOP
+
+
+def _verdict_on_stat(path: int, result: int) -> _Program:
+    """`chmod +x` and Python's installers look at a new hook before they change its mode, so they must find it.
+
+    To stop every `stat` would slow make and git, and dash takes one that a signal interrupts for "no such file".
+    Those keep the path on the heap and the result on the stack, at opposite ends of the address space. So a call
+    is stopped only if both lie at the same end. Only an installer's exit status rests on this guess.
+    """
+    upper_end = (3 << id(object()).bit_length() - 2) >> 32
+    result_is_high = [*_load(result + 4), (_IF_AT_LEAST, 0, 1, upper_end)]
+    return (
+        _load(path + 4) + _if(_IF_AT_LEAST, upper_end, result_is_high + _STOP + _PASS) + result_is_high + _PASS + _STOP
+    )

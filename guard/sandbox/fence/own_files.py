@@ -1,0 +1,62 @@
+"""Files that no baseline lists and that only a person may change: guard's store and settings, and agents' hooks."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from guard.core.baseline import Baseline
+from guard.core.finding import Finding, change_between
+from guard.core.snapshot import Entry, Snapshot, is_within
+from guard.git.disk import Disk, Writes
+from guard.git.facts import RepoFacts
+from guard.protection.inspection import Inspection
+from guard.store.store import Store
+from guard.system.files import read_proc
+
+_GUARDS = "This belongs to guard, and only a person may change it."
+# The installed command, `python -m guard...`, or the same through runpy.
+_GUARD_COMMAND = (
+    rb"(?is)[^\0]*python[^\0/]*\0(-\w+\0)*"
+    rb"(([^\0]*/)?(dotgit-)?guard\0|(?<=-m\0)guard\.|(?<=-c\0)import runpy[^\0]*run_module\('guard).*"
+)
+
+
+def is_guard(thread: int) -> bool:
+    """The gate and the agents' hooks run behind the fence too. guard's own commands refuse an agent what they must."""
+    return re.fullmatch(_GUARD_COMMAND, read_proc(f"{thread}/cmdline")) is not None
+
+
+class OwnFiles:
+    """Says which writes to those files are turned away."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._settings = {store.folders.settings_file, os.path.realpath(store.folders.settings_file)}
+        self.places = {*store.folders, *self._settings}
+
+    def covers(self, path: str) -> bool:
+        return any(is_within(path, place) for place in self.places)
+
+    def is_sealed(self, path: str) -> bool:
+        """No content could be right here. Nor is any copied or shown: the store holds keys."""
+        return path not in self._settings and any(is_within(path, folder) for folder in self._store.folders[:2])
+
+    def preview(self, baseline: Baseline, writes: Writes) -> Inspection:
+        """As a finding of `baseline`, which is where the incident is filed."""
+        facts = RepoFacts(baseline.repo, self._store.contents.read)
+        facts.disk.suppose(writes)
+        findings = list(self._findings(writes, facts))
+        before = {f.path: f.old for f in findings if isinstance(f.old, Entry)}
+        after = {f.path: f.new for f in findings if isinstance(f.new, Entry)}
+        return Inspection(baseline._replace(snapshot=Snapshot(before)), Snapshot(after), findings, facts)
+
+    def _findings(self, writes: Writes, facts: RepoFacts) -> Iterator[Finding]:
+        replaced = [path for path, write in writes.items() if write is None or write.content is not None]
+        carried_off = {p for p in self.places if os.path.lexists(p) and any(is_within(p, path) for path in replaced)}
+        for path in sorted({*filter(self.covers, writes), *carried_off}):
+            if self.is_sealed(path):
+                yield Finding(path, None, "changed", "critical", _GUARDS, None, Entry("layout", "unreadable"))
+                continue
+            old, new = (disk.entry(path, "info", "", facts.fresh) for disk in (Disk(), facts.disk))
+            if old != new:
+                yield Finding(path, None, change_between(old, new), "critical", _GUARDS, old, new)

@@ -1,0 +1,187 @@
+"""Finds what another process's path leads to, as the kernel will, and names it as guard knows it."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Container
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from guard.sandbox.fence.calls import AT_FDCWD
+from guard.sandbox.fence.covered import Covered, inode_of
+from guard.system.files import read_proc
+
+_MAX_LINKS = 40
+_MAX_REMEMBERED_FOLDERS = 20_000
+_PROC_ROOT_INODE = 1
+
+
+class Operand(NamedTuple):
+    """A path as a process gave it."""
+
+    thread: int
+    folder: int  # the descriptor that a relative path starts from
+    text: str  # empty for that descriptor's own file
+    follows: bool  # whether a link at its end is followed
+    is_confined: bool = False  # `folder` stands in for the root, as `openat2` can ask
+
+    @property
+    def start(self) -> str:
+        if self.text[:1] == "/" and not self.is_confined:
+            return f"/proc/{self.thread}/root"
+        return f"/proc/{self.thread}/cwd" if self.folder == AT_FDCWD else f"/proc/{self.thread}/fd/{self.folder}"
+
+
+class Target(NamedTuple):
+    """Where an operand leads."""
+
+    path: str  # real, and as guard's own mounts have it
+    handle: str  # reaches it through the caller's mounts, while the call is being answered
+    info: os.stat_result | None  # None if nothing is there
+
+
+class Paths:
+    """Resolves operands against one set of covered places."""
+
+    def __init__(self, covered: Covered) -> None:
+        self.covered = covered
+        # By a folder's spelling and inode: its real path with a slash, and whether it lies in a covered place.
+        self._folders: dict[tuple[str, int, int], tuple[str, bool]] = {}
+
+    def forget(self) -> None:
+        self._folders = {}
+
+    def is_elsewhere(self, start: str, text: str, looks_at_file: bool) -> bool:
+        """Whether a path certainly leads to nothing that is covered. Nearly every call is settled by this alone.
+
+        It trusts one `stat` through /proc, but only for a folder that the long way has led to as well.
+        """
+        folder, slash, name = text.rpartition("/")
+        if name in ("", ".", ".."):
+            return False
+        info = os.stat(f"{start}/{folder}")
+        known = self._folders.get(key := (folder + slash, info.st_dev, info.st_ino))
+        if known is None and (known := self._learn(start, key)) is None:
+            return False
+        path = known[0] + name
+        if (known[1] or self.covered.is_named(path)) and self.covered.may_matter(path):
+            return False
+        if not looks_at_file:
+            return True
+        try:
+            info = os.lstat(f"{start}/{text}")
+        except FileNotFoundError:
+            return True
+        return not stat.S_ISLNK(info.st_mode) and self.covered.path_of(info) is None
+
+    def _learn(self, start: str, key: tuple[str, int, int]) -> tuple[str, bool] | None:
+        with ExitStack() as stack:
+            walk = _Walk(int(start.split("/")[2]), stack)
+            folder = walk.to_folder(walk.open(start, 0), key[0].split("/"))
+            if walk.was_in_proc or inode_of(os.fstat(folder)) != key[1:]:
+                return None
+            path = self._name_of(f"/proc/self/fd/{folder}")
+        if len(self._folders) > _MAX_REMEMBERED_FOLDERS:
+            self.forget()
+        self._folders[key] = known = os.path.join(path, ""), self.covered.holds(path)
+        return known
+
+    def resolve(self, operand: Operand, stack: ExitStack, held: Container[str] = ()) -> Target:
+        """A link at a `held` path is not followed. Raises OSError where the kernel would."""
+        walk = _Walk(operand.thread, stack)
+        start = walk.open(operand.start, 0)
+        if operand.is_confined:
+            walk.root = start
+
+        def is_followed(folder: int, name: str) -> bool:
+            return operand.follows and not (held and self._name_in(folder, name) in held)
+
+        folder, name = walk.to_name(start, operand.text, is_followed) if operand.text else (start, "")
+        if name:
+            handle, path = f"/proc/self/fd/{folder}/{name}", self._name_in(folder, name)
+            try:
+                info = os.lstat(handle)
+            except FileNotFoundError:
+                return Target(path, handle, None)
+        else:
+            info = os.stat(handle := f"/proc/self/fd/{folder}")
+            path = self._name_of(handle) if stat.S_ISDIR(info.st_mode) else os.readlink(handle)
+        if operand.follows and not self.covered.may_matter(path):
+            path = self.covered.path_of(info) or path
+        return Target(path, handle, info)
+
+    def _name_in(self, folder: int, name: str) -> str:
+        return os.path.join(self._name_of(f"/proc/self/fd/{folder}"), name)
+
+    def _name_of(self, handle: str) -> str:
+        """A folder may be mounted anywhere, so its name goes by the nearest folder above it that guard knows."""
+        names = os.readlink(handle).split("/")
+        for steps in range(len(names)):
+            if known := self.covered.path_of(os.stat(handle + "/.." * steps)):
+                return os.path.join(known, *names[len(names) - steps :])
+        return "/".join(names)
+
+
+class _Walk:
+    """Follows one path name by name. Left to the kernel, links would lead to guard's root and /proc/self."""
+
+    def __init__(self, thread: int, stack: ExitStack) -> None:
+        self._thread, self._stack, self._links_left = thread, stack, _MAX_LINKS
+        self.root = self.open(f"/proc/{thread}/root", 0)
+        self.was_in_proc = False
+
+    def open(self, name: str, flags: int, folder: int | None = None) -> int:
+        fd = os.open(name, os.O_PATH | flags, dir_fd=folder)
+        self._stack.callback(os.close, fd)
+        return fd
+
+    def to_folder(self, folder: int, names: list[str]) -> int:
+        for name in names:
+            if name in ("", ".") or (name == ".." and os.path.sameopenfile(folder, self.root)):
+                continue
+            try:
+                folder = self.open(name, os.O_NOFOLLOW | os.O_DIRECTORY, folder)
+            except NotADirectoryError:
+                if not _is_link(folder, name):
+                    raise
+                folder, text = self._through_link(folder, name)
+                folder = self.to_folder(folder, text.split("/"))
+        return folder
+
+    def to_name(self, folder: int, text: str, is_followed: Callable[[int, str], bool]) -> tuple[int, str]:
+        """The last folder and the name in it, or the thing itself and no name."""
+        *above, name = text.rstrip("/").split("/")
+        if name in ("", ".", ".."):
+            return self.to_folder(folder, [*above, name]), ""
+        folder = self.to_folder(folder, above)
+        if _is_link(folder, name) and is_followed(folder, name):
+            return self.to_name(*self._through_link(folder, name), is_followed)
+        return folder, name
+
+    def _through_link(self, folder: int, name: str) -> tuple[int, str]:
+        """Where to go on from, and with which path."""
+        self._links_left -= 1
+        if self._links_left < 0:
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+        if self._is_in_proc(folder):
+            self.was_in_proc = True
+            if name in ("self", "thread-self"):
+                return self.open(f"/proc/{self._thread}", 0), ""
+            if os.fstat(folder).st_ino != _PROC_ROOT_INODE:
+                return self.open(name, 0, folder), ""  # such a link leads to an open file, whatever its text
+        text = os.readlink(name, dir_fd=folder)
+        return self.root if text.startswith("/") else folder, text
+
+    def _is_in_proc(self, folder: int) -> bool:
+        device = os.fstat(folder).st_dev
+        if os.major(device) or device == os.stat("/proc/self").st_dev:
+            return not os.major(device)
+        mounts = read_proc(f"{self._thread}/mountinfo").splitlines()
+        return any(b" - proc " in line and line.split()[2] == b"0:%d" % os.minor(device) for line in mounts)
+
+
+def _is_link(folder: int, name: str) -> bool:
+    try:
+        return stat.S_ISLNK(os.lstat(name, dir_fd=folder).st_mode)
+    except FileNotFoundError:
+        return False

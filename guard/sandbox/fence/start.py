@@ -1,0 +1,160 @@
+"""Runs a command behind the fence, and stands in for it: its signals, stops and end are this process's.
+
+    guard run ─┬─ supervisor ─┬─ the command
+               └─ relay       └─ standby
+
+The supervisor has to be an ancestor of all that it judges, or Yama would not let it read their paths. It leaves
+the caller's session and outlives `guard run` for as long as a job of the command does.
+"""
+
+import os
+import signal
+import socket
+import termios
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from typing import BinaryIO, NoReturn
+
+from guard.core.errors import GuardError
+from guard.sandbox.fence.calls import filter_for
+from guard.sandbox.fence.kernel import Listener, adopt_orphans, install_filter
+from guard.sandbox.fence.succession import supervise
+from guard.sandbox.fence.terms import Terms
+from guard.sandbox.inside import become
+from guard.sandbox.stand_in import PASSED_ON, end_as, open_terminal
+from guard.system.files import read_proc
+
+# Not the children of other threads, such as a git that the judge has started.
+_OF_THIS_THREAD = 0x20000000
+_CHANGES = os.WUNTRACED | os.WCONTINUED | _OF_THIS_THREAD
+
+
+def run_fenced(terms: Terms, command: list[str], environment: dict[str, str], say: Callable[[str], None]) -> NoReturn:
+    """Exits with the command's code, or dies of the signal that it died of."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    adopt_orphans()  # the command, if the supervisor is killed
+    (our_reports, reports), (our_notices, notices) = socket.socketpair(), socket.socketpair()
+    supervisor = _fork(lambda: _supervise(terms, command, environment, reports, notices.fileno()))
+    reports.close()
+    notices.close()
+    started, descriptors, *_ = socket.recv_fds(our_reports, 10, 1)
+    if not descriptors:
+        raise GuardError("The fence could not be put up.", "Try again, or run the command with --no-fence.")
+    pid, (relayed, to_relay) = int(started), os.pipe()
+    _fork(lambda: _relay(relayed, pid, descriptors[0]))
+    threading.Thread(target=_pass_on_signals, args=(to_relay, supervisor), daemon=True).start()
+    telling = threading.Thread(target=_tell, args=(our_notices.makefile("rb"), say))
+    telling.start()
+    for status in _statuses(our_reports.makefile("rb"), supervisor, pid):
+        if not os.WIFSTOPPED(status):
+            break
+        if read_proc(f"{pid}/stat").rpartition(b") ")[2].startswith(b"T"):
+            os.kill(os.getpid(), signal.SIGSTOP)  # the user's shell watches this process
+    our_notices.shutdown(socket.SHUT_RD)
+    telling.join()
+    end_as(os.waitstatus_to_exitcode(status), open_terminal())
+
+
+def _fork(work: Callable[[], int | None]) -> int:
+    if pid := os.fork():
+        return pid
+    code: int | None = 1
+    try:
+        code = work()
+    finally:
+        os._exit(code or 0)
+
+
+def _keep_only(descriptors: Collection[int]) -> None:
+    """A caller that reads the command's output waits until every process has closed it."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    # They are replaced, not closed, since objects of the parent may yet close these numbers.
+    for fd in {0, 1, 2, *map(int, os.listdir("/proc/self/fd"))} - {nothing, *descriptors}:
+        os.dup2(nothing, fd, inheritable=fd < 3)
+
+
+def _supervise(
+    terms: Terms, command: list[str], environment: dict[str, str], reports: socket.socket, notices: int
+) -> None:
+    ours, theirs = socket.socketpair()
+
+    def start_command() -> int:
+        socket.send_fds(theirs, [b"."], [listener := install_filter(filter_for(os.uname().machine))])
+        os.close(listener)
+        return become(command, environment)
+
+    adopt_orphans()
+    caller, pid = os.pidfd_open(os.getppid()), _fork(start_command)
+    theirs.close()
+    os.setsid()
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    (listener,) = socket.recv_fds(ours, 1, 1)[1]
+    os.set_inheritable(listener, False)
+    _keep_only((listener, caller, notices, reports.fileno()))
+    is_reported = threading.Event()
+    finish = supervise(Listener(listener, os.memfd_create("guard-calls")), notices, terms, is_reported)
+    socket.send_fds(reports, [b"%10d" % pid], [os.pidfd_open(pid)])
+    with suppress(ChildProcessError):  # the last job has ended
+        while True:
+            changed, status = os.waitpid(-1, _CHANGES)
+            if changed != pid or is_reported.is_set():
+                continue
+            has_ended = os.WIFEXITED(status) or os.WIFSIGNALED(status)
+            if has_ended:
+                finish()
+            with suppress(OSError):  # `guard run` was killed
+                if not os.WIFCONTINUED(status):
+                    reports.sendall(b"%d\n" % status)
+                if not os.WIFSTOPPED(status):
+                    signal.pidfd_send_signal(caller, signal.SIGCONT)
+            if has_ended:
+                is_reported.set()
+    threading.Event().wait()
+
+
+def _statuses(reports: BinaryIO, supervisor: int, pid: int) -> Iterator[int]:
+    """Each stop of the command, and its end."""
+    yield from map(int, reports)
+    # The supervisor was killed, so its children are this process's.
+    os.waitpid(supervisor, 0)
+    with suppress(ChildProcessError):  # it took the command's status with it
+        while os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) or True:
+            changed, status = os.waitpid(-1, os.WUNTRACED)
+            if changed == pid:
+                yield status
+    yield signal.SIGKILL
+
+
+def _pass_on_signals(relay: int, supervisor: int) -> None:
+    with suppress(OSError):  # the relay was killed
+        while True:
+            if (received := signal.sigwaitinfo(PASSED_ON)).si_pid != supervisor:
+                os.write(relay, bytes([received.si_signo]))
+
+
+def _relay(signals: int, pid: int, command: int) -> None:
+    """A signal for the whole process group has reached the command already. It has reached this process too."""
+    _keep_only((signals, command))
+    with suppress(ProcessLookupError):  # the command has ended
+        while number := os.read(signals, 1):
+            if signal.sigtimedwait(set(number), 0) is None or os.getpgid(pid) != os.getpgrp():
+                signal.pidfd_send_signal(command, number[0])
+        signal.pidfd_send_signal(command, signal.SIGKILL)  # as `guard run` was
+
+
+def _tell(notices: BinaryIO, say: Callable[[str], None]) -> None:
+    """A line would garble the screen of a full-screen program, so it waits for that to end."""
+    waiting = []
+    with suppress(OSError):  # nobody reads standard error
+        for line in notices:
+            waiting.append(line.decode(errors="replace").rstrip())
+            while waiting and not _is_full_screen():
+                say(waiting.pop(0))
+        for text in waiting:
+            say(text)
+
+
+def _is_full_screen() -> bool:
+    return os.isatty(2) and not termios.tcgetattr(2)[3] & termios.ICANON

@@ -1,0 +1,105 @@
+"""Keeps the listener open and answered if the supervisor is killed. Once it closes, every stopped call fails.
+
+A shell stands by with the listener, and starts another supervisor when the last one's end of a pipe closes. It is
+a shell, with its command in a variable, so that killing everything named after Python or guard spares it.
+"""
+
+import json
+import os
+import resource
+import shlex
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from guard.sandbox.fence.kernel import Listener
+from guard.sandbox.fence.terms import Terms
+from guard.system.interpreter import python_command
+
+_STANDBY = "trap '' HUP INT QUIT TERM; read line || eval \"exec $SUCCESSOR\""
+# The thread that receives calls should not wait long for the one that judges.
+_THREAD_SWITCH_SECONDS = 0.0005
+
+
+def teller(notices: int) -> Callable[[str], None]:
+    """Sends a line to `guard run`, if that is still there and listening."""
+
+    def say(line: str) -> None:
+        with suppress(OSError):
+            os.write(notices, line.encode(errors="backslashreplace") + b"\n")
+
+    os.set_blocking(notices, False)
+    return say
+
+
+class Standby:
+    """The shell that stands by. It is started again if it is killed itself."""
+
+    def __init__(self, listener: Listener, notices: int, terms: Terms) -> None:
+        self._descriptors = listener.fd, listener.ledger, notices
+        command = [*python_command("guard.sandbox.fence"), *map(str, self._descriptors), json.dumps(terms)]
+        self._environment = {**os.environ, "SUCCESSOR": shlex.join(command)}
+        self._reading, self._writing = os.pipe()
+        is_started = threading.Event()
+        threading.Thread(target=self._keep, args=(is_started,), daemon=True).start()
+        is_started.wait()
+
+    def _keep(self, is_started: threading.Event) -> None:
+        while True:
+            try:
+                shell = subprocess.Popen(
+                    ["/bin/sh", "-c", _STANDBY],
+                    stdin=self._reading,
+                    pass_fds=self._descriptors,
+                    env=self._environment,
+                    start_new_session=True,
+                )
+            finally:
+                is_started.set()
+            if shell.wait() >= 0:
+                return
+
+    def dismiss(self) -> None:
+        os.write(self._writing, b"\n")
+
+
+def supervise(
+    listener: Listener, notices: int, terms: Terms, may_end: threading.Event | None = None
+) -> Callable[[], None]:
+    """Starts the threads that serve the fence, and end this process when nothing is behind it any more.
+
+    Returns a function that waits until every finished write has landed or is on record.
+    """
+    sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
+    standby, say = Standby(listener, notices, terms), teller(notices)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    try:
+        from guard.sandbox.fence.supervisor import Supervisor
+
+        supervisor = Supervisor(listener, terms, say)
+        supervisor.start()
+        finish = supervisor.finish
+    except Exception as error:
+        say(f"The fence is down, and lets every write pass: {error!r}")
+        threading.Thread(target=_let_everything_pass, args=(listener,), daemon=True).start()
+        finish = type(None)
+
+    def end_when_deserted() -> None:
+        listener.is_deserted(wait=True)
+        finish()
+        if may_end:
+            may_end.wait()
+        standby.dismiss()
+        os._exit(0)
+
+    threading.Thread(target=end_when_deserted).start()
+    return finish
+
+
+def _let_everything_pass(listener: Listener) -> None:
+    for notification in listener.left_waiting():
+        listener.answer(notification.id)
+    for call_id, *_ in listener.receive():
+        listener.answer(call_id)

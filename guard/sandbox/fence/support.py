@@ -1,0 +1,56 @@
+"""Whether a fence can stand here. This module is safe to import on any system."""
+
+import errno
+import os
+import sys
+
+_REASONS = {
+    errno.EBUSY: "this runs inside another fence, or in a container that intercepts system calls itself",
+    errno.EINVAL: "that needs Linux 5.19 or later, with seccomp",
+    errno.ENOSYS: "this kernel has no seccomp",
+}
+_NO_MEMORY_ACCESS = "a process may not read its children's memory here (see the sysctl kernel.yama.ptrace_scope)"
+
+
+def why_no_fence() -> str:
+    """Empty if a fence can stand. Otherwise completes the sentence "A fence cannot stand here: ..."."""
+    if sys.platform != "linux":
+        return "that needs Linux"
+    from guard.sandbox.fence.calls import CONVENTIONS
+
+    if os.uname().machine not in CONVENTIONS or sys.maxsize < 1 << 32:
+        return "that needs a 64-bit Python on x86-64 or arm64"
+    if not os.path.exists("/proc/self/stat") or os.readlink("/proc/self") != str(os.getpid()):
+        return "that needs this process's own /proc"
+    return _try_in_a_child()
+
+
+def _try_in_a_child() -> str:
+    import socket
+
+    from guard.sandbox.fence.calls import filter_for
+    from guard.sandbox.fence.kernel import Memory, install_filter
+
+    program, (ours, theirs) = filter_for(os.uname().machine), socket.socketpair()
+    if (child := os.fork()) == 0:
+        try:
+            ours.close()
+            try:
+                install_filter(program)
+                theirs.send(b"\0")
+            except OSError as error:
+                theirs.send(bytes([error.errno or errno.EINVAL]))
+            theirs.recv(1)
+        finally:
+            os._exit(0)
+    theirs.close()
+    try:
+        if number := (ours.recv(1) or bytes([errno.EPERM]))[0]:
+            return _REASONS.get(number, f"the kernel refuses its filter ({os.strerror(number)})")
+        Memory().read(child, id(program), 1)
+    except OSError:
+        return _NO_MEMORY_ACCESS
+    finally:
+        ours.close()
+        os.waitpid(child, 0)
+    return ""

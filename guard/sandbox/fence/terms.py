@@ -1,0 +1,19 @@
+"""What a fence is told about its run."""
+
+import json
+from typing import NamedTuple
+
+from guard.store.folders import Folders
+
+
+class Terms(NamedTuple):
+    """All that a supervisor needs to know, so that another can take its place."""
+
+    folders: Folders
+    agent: str
+    worktree: str  # empty in the primary
+
+    @classmethod
+    def from_json(cls, text: str) -> "Terms":
+        folders, *rest = json.loads(text)
+        return cls(Folders(*folders), *rest)
