@@ -1,111 +1,149 @@
-"""After an agent's shell call: tells it what changed, and adds the call to the incident as evidence."""
+"""After an agent's shell call: tells it what it changed, and adds the call to the incident as evidence."""
 
 import os
+import re
 import time
 from contextlib import suppress
-from itertools import takewhile
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import pairwise, takewhile
+from typing import TYPE_CHECKING, Any
 
+from guard.agents.refusal import without_advice_to_approve
+from guard.agents.told import is_first_time, last_time
+from guard.agents.tool_call import AgentCall, Remarks
+from guard.attribution.calls import CallLog, CallNote
 from guard.core.decision import Asker
-from guard.core.errors import GuardError
-from guard.core.journal_text import finding_title
+from guard.core.errors import GuardError, NotProtectedError, UsageError
+from guard.core.finding import Finding
+from guard.core.journal_text import finding_title, is_restore
 from guard.core.redact import escape, safe_text
-from guard.core.snapshot import digest_of
+from guard.core.snapshot import Repo
 from guard.core.writer import Writer
+from guard.git import locate
 from guard.protection.inspection import Inspection, locate_or_fail
 from guard.protection.selection import baselines_at
 from guard.protection.verify import verify
 from guard.store.clock import timestamp
 from guard.store.store import Store
-from guard.system.files import names_in, read_or_empty, remove_if_there, stamp_of, write_durably
+from guard.system.files import stamp_of
 
 if TYPE_CHECKING:
     from guard.store.journal import JournalEntry
 
-# For a harness that does not say how long the call took, and for the time that it takes to start a hook.
+# For a call that was not announced, and for the time that it takes to start a hook.
 _ASSUMED_CALL_SECONDS, _SLACK_SECONDS = 120, 5
+# What a job in the background changed is told after the agent's next call.
+_LONGEST_GAP_SECONDS = 3600
 _MOST_LINES = 10
 _MAX_COMMAND_LENGTH = 1000
-_SESSION_SECONDS = 7 * 86400
+_REFUSED_APPROVAL = r"Only a person may approve, and an agent \(.{1,40}\) ran `guard ([a-z][a-z -]{1,30})`"
 
 
-class _Call(NamedTuple):
-    """A shell call that an agent has just made."""
-
-    agent: str
-    session: str
-    worktree: str | None
-    command: str
-
-
-class _Told:
-    """The incidents that a session has heard of. Each is told once."""
-
-    def __init__(self, store: Store, session: str) -> None:
-        self._folder = f"{store.folders.state}/sessions"
-        self._path = f"{self._folder}/{digest_of(os.fsencode(session))[:24]}"
-        self.ids = read_or_empty(self._path, 1 << 20).decode(errors="replace").split()
-
-    def add(self, ids: list[str]) -> None:
-        with suppress(OSError):  # in a read-only store, the session hears of them again
-            for path in (f"{self._folder}/{name}" for name in names_in(self._folder)):
-                if time.time() - os.lstat(path).st_mtime > _SESSION_SECONDS:
-                    remove_if_there(path)
-            write_durably(self._path, " ".join([*self.ids, *ids][-1000:]).encode())
-
-
-def review_call(store: Store, agent: str, session: str, folder: str, command: str, seconds: float | None) -> str:
-    """Empty if there is nothing to tell."""
-    started = time.time() - (_ASSUMED_CALL_SECONDS if seconds is None else min(seconds, 86400)) - _SLACK_SECONDS
-    inspections = [verify(store, baseline) for baseline in baselines_at(store, folder)]
+def after_call(store: Store, call: AgentCall) -> Remarks:
+    note = CallLog(store).end(call.id)
+    seconds = _ASSUMED_CALL_SECONDS if call.seconds is None else min(call.seconds, 86400)
+    started = note.started if note else time.time() - seconds - _SLACK_SECONDS
+    _journal_refused_approval(store, call, started)
+    try:
+        inspections = [verify(store, baseline) for baseline in baselines_at(store, call.folder)]
+        here = locate_or_fail(store, call.folder)
+    except (NotProtectedError, UsageError):
+        return Remarks()
     for inspection in inspections:
         store.locks.is_held(inspection.baseline.repo.id, patience=1)  # a revert is journalled under this lock
+    review = _Review(store, call, note, escape(here.checkout) if here.linked else None, started)
     stamps = (stamp_of(f"{store.folders.data}/{name}") for name in ("journal.sqlite", "deferred"))
-    if not any(i.findings for i in inspections) and all(stamp[2] / 1e9 < started for stamp in stamps if stamp):
-        return ""
-    here = locate_or_fail(store, folder)
-    call = _Call(agent, session, escape(here.checkout) if here.linked else None, command)
-    asker = Asker("check", True, ("commit", "push"), here.checkout, here.linked)
-    return _review(store, inspections, call, asker, timestamp(started))
+    if not any(i.findings for i in inspections) and all(s[2] / 1e9 < review.since for s in stamps if s):
+        return Remarks()
+    return Remarks(
+        to_agent=review.text(inspections, Asker("check", True, ("commit", "push"), here.checkout, here.linked))
+    )
 
 
-def _review(store: Store, inspections: list[Inspection], call: _Call, asker: Asker, since: str) -> str:
-    from guard.gate.standing import standing_of  # a quiet call stays light
-    from guard.store.open_findings import load_open_findings
+class _Review:
+    """Picks out the incidents that one call may have caused."""
 
-    standing, told = standing_of(store, inspections, asker), _Told(store, call.session)
-    repos = {escape(inspection.baseline.repo.path) for inspection in inspections}
-    recent = _entries_since(store, since)
-    ours = [e for e in recent if e["kind"] == "change" and e["repo"] in repos and _may_be_from(e, call)]
-    ours = [entry for entry in ours if entry["id"] not in told.ids]
-    named = {entry["id"] for entry in ours if _add_evidence(store, entry, call)}
+    def __init__(
+        self, store: Store, call: AgentCall, note: CallNote | None, worktree: str | None, started: float
+    ) -> None:
+        self._store, self._call, self._note, self._worktree, self._started = store, call, note, worktree, started
+        self._who = f"{call.agent} {call.session} {worktree}"
+        earlier = max(last_time(store, self._who) or started, time.time() - _LONGEST_GAP_SECONDS)
+        self.since = min(started, earlier) - 1
 
-    open_findings = {f: o for i in inspections for f, o in load_open_findings(store, i.baseline.repo).items()}
-    incident_of = {f.fingerprint: f.fingerprint for f in (*standing.blocking, *standing.passing)}
-    incident_of |= {fingerprint: found.incident for fingerprint, found in open_findings.items()}
-    left = [f for f in standing.blocking if incident_of[f.fingerprint] not in told.ids]
-    left += [f for f in standing.passing if incident_of[f.fingerprint] in {entry["id"] for entry in ours}]
-    reverted = [finding for entry in ours if entry["action"] == "reverted" for finding in entry["findings"]]
-    if not left and not reverted:
-        return ""
-    told.add([*(entry["id"] for entry in ours), *(incident_of[finding.fingerprint] for finding in left)])
+    def text(self, inspections: list[Inspection], asker: Asker) -> str:
+        from guard.gate.standing import standing_of  # a quiet call stays light
+        from guard.store.open_findings import load_open_findings
 
-    lines = [f"- {finding_title(f)} (guard has reverted it). {f['reason']}" for f in reverted]
-    lines += [f"- {finding_title(f)} (still in place). {f['reason']}" for f in (f.to_json() for f in left)]
-    lines[_MOST_LINES:] = [f"- and {len(lines) - _MOST_LINES:,} more"] * (len(lines) > _MOST_LINES)
-    if not left:
-        advice = "If your command did this, do not repeat it. If the change is needed, ask the user."
-    elif all(standing.agent_can_restore(f) or incident_of[f.fingerprint] in named for f in left):
-        advice = "Run `guard restore` to undo it. If the change is needed, ask the user; only they can approve it."
-    else:
-        advice = "Only a person can settle this. Do not work around it: tell the user."
-    head = "guard: git's hooks or config, which all worktrees share, changed without approval:"
-    return "\n".join((head, *(line[:500] for line in lines), advice))
+        store, standing = self._store, standing_of(self._store, inspections, asker)
+        repos = {escape(inspection.baseline.repo.path): inspection.baseline.repo for inspection in inspections}
+        changes = (e for e in _entries_since(store, self.since) if e["kind"] == "change" and e["repo"] in repos)
+        ours = [
+            e
+            for e in changes
+            if self._may_have_caused(e, repos[e["repo"]]) and is_first_time(store, self._who + e["id"])
+        ]
+        named = {entry["id"] for entry in ours if self._add_evidence(entry)}
+
+        known = {f: o for repo in repos.values() for f, o in load_open_findings(store, repo).items()}
+        incident_of = {fingerprint: found.incident for fingerprint, found in known.items()}
+        ids = {entry["id"] for entry in ours}
+        left = [f for f in (*standing.blocking, *standing.passing) if incident_of.get(f.fingerprint) in ids]
+        reverted = [finding for entry in ours if entry["action"] == "reverted" for finding in entry["findings"]]
+        if not left and not reverted:
+            return ""
+        lines = [_line(finding, "guard has reverted it") for finding in reverted]
+        lines += [_line(finding.to_json(), "still in place") for finding in left]
+        lines[_MOST_LINES:] = [f"- and {len(lines) - _MOST_LINES:,} more"] * (len(lines) > _MOST_LINES)
+        if not left:
+            advice = "If your command did this, do not repeat it. If the change is needed, ask the user."
+        elif not reverted and all(finding.severity == "low" for finding in left):
+            advice = "It harms nobody and may stay. Mention it to the user."
+        elif all(standing.agent_can_restore(f) or incident_of[f.fingerprint] in named for f in left):
+            advice = "Run `guard restore` to undo it. If the change is needed, ask the user; only they can approve it."
+        else:
+            advice = "Only a person can settle this. Do not work around it: tell the user."
+        head = "guard: git's hooks or config, which all worktrees share, changed without approval:"
+        return "\n".join((head, *lines, advice))
+
+    def _may_have_caused(self, entry: "JournalEntry", repo: Repo) -> bool:
+        writer = Writer.from_json(entry["writer"])
+        if entry["action"] in ("held", "prevented") or is_restore(entry):
+            return False
+        if writer.origin != "unknown":
+            return writer.worktree == self._worktree and writer.agent in (None, self._call.agent)
+        findings = (Finding(f["path"], f["key"], "changed", "high", "", None, None) for f in entry["findings"])
+        is_able = self._note is None or any(self._note.could_make(repo, finding) for finding in findings)
+        return is_able and entry["time"] >= timestamp(self._started - 1)
+
+    def _add_evidence(self, entry: "JournalEntry") -> bool:
+        """Whether this names the call as the possible writer. One that was announced has been weighed already."""
+        from guard.protection.verdicts import evidence_id
+
+        call, worktree, text = self._call, self._worktree, self._call.command or ""
+        if entry["time"] < timestamp(self._started - 1):
+            return False
+        is_named = self._note is None and all(_could_have_made(text, finding) for finding in entry["findings"])
+        command = safe_text(text[: _MAX_COMMAND_LENGTH * 8])[:_MAX_COMMAND_LENGTH]
+        where = f" in {worktree}" if worktree else ""
+        fields = {"incident": entry["id"], "repo": entry["repo"], "session": safe_text(call.session)[:100]}
+        fields |= {"detail": f"at the time of {entry['id']}, {call.agent}{where} ran: {command}", "tool_call": command}
+        if is_named:
+            writer = Writer("worktree" if worktree else "agent", "possible", None, (command,), worktree, call.agent)
+            fields |= {"id": evidence_id(entry["id"]), "writer": writer._asdict()}
+        with suppress(GuardError, OSError):  # evidence that is not on record names nobody
+            self._store.journal.append_all([{"kind": "evidence", **fields}])
+            return is_named
+        return False
 
 
-def _entries_since(store: Store, since: str) -> list["JournalEntry"]:
+def _line(finding: dict[str, Any], state: str) -> str:
+    return f"- {finding_title(finding)} ({state}). {without_advice_to_approve(finding['reason'])}"[:500]
+
+
+def _entries_since(store: Store, seconds: float) -> list["JournalEntry"]:
     from guard.store.journal import JournalBusyError, waiting_at_most
 
+    since = timestamp(seconds)
     recent = {entry["id"]: entry for entry in store.journal.deferred() if entry["time"] >= since}
     # While another program has the journal locked, what is new is among the deferred entries.
     with suppress(JournalBusyError), waiting_at_most(1):
@@ -114,34 +152,36 @@ def _entries_since(store: Store, since: str) -> list["JournalEntry"]:
     return list(recent.values())
 
 
-def _may_be_from(entry: "JournalEntry", call: _Call) -> bool:
-    writer = Writer.from_json(entry["writer"])
-    is_placed = writer.confidence in ("confirmed", "reported") and writer.origin != "unknown"
-    return entry["action"] != "held" and (not is_placed or writer.worktree == call.worktree)
-
-
-def _add_evidence(store: Store, entry: "JournalEntry", call: _Call) -> bool:
-    """Whether the command writes what changed, which makes the call its possible writer."""
-    from guard.protection.verdicts import evidence_id
-
-    is_named = all(_could_have_made(call, finding) for finding in entry["findings"])
-    command = safe_text(call.command[: _MAX_COMMAND_LENGTH * 8])[:_MAX_COMMAND_LENGTH]
-    where = f" in {call.worktree}" if call.worktree else ""
-    fields = {"incident": entry["id"], "repo": entry["repo"], "session": safe_text(call.session)[:100]}
-    fields |= {"detail": f"at the time of {entry['id']}, {call.agent}{where} ran: {command}", "tool_call": command}
-    if is_named:
-        writer = Writer(
-            "worktree" if call.worktree else "agent", "possible", None, (command,), call.worktree, call.agent
-        )
-        fields |= {"id": evidence_id(entry["id"]), "writer": writer._asdict()}
-    with suppress(GuardError, OSError):  # evidence that is not on record names nobody
-        store.journal.append_all([{"kind": "evidence", **fields}])
-        return is_named
-    return False
-
-
-def _could_have_made(call: _Call, finding: dict[str, Any]) -> bool:
+def _could_have_made(command: str, finding: dict[str, Any]) -> bool:
     from guard.attribution.shell_calls import could_have_written
 
     old, new = (tuple(finding[side] or ()) if finding["key"] else () for side in ("old", "new"))
-    return could_have_written(call.command, os.path.join("/.git", finding["path"]), finding["key"], old, new)
+    return could_have_written(command, os.path.join("/.git", finding["path"]), finding["key"], old, new)
+
+
+def _journal_refused_approval(store: Store, call: AgentCall, started: float) -> None:
+    """Inside an agent's sandbox the store cannot be written, so guard could not journal it there."""
+    refused = re.search(_REFUSED_APPROVAL, call.output)
+    if refused is None:
+        return
+    from guard.agents.before_call import writer_of
+    from guard.agents.footprint import programs_started_by
+
+    # A call that only prints the sentence, from a log or from guard's source, tried nothing.
+    verb = refused[1].split()[0]
+    pairs = (pair for program in programs_started_by(call) for pair in pairwise(program.argv))
+    if not any(name.endswith("guard") and word == verb for name, word in pairs):
+        return
+    with suppress(GuardError, OSError):  # the refusal has stood, whatever the state of the store
+        entries = (e for e in _entries_since(store, started) if e["kind"] == "refusal" and e["command"] == refused[1])
+        if not any(entry["writer"].get("agent") == call.agent for entry in entries):
+            here = locate.locate(call.folder)
+            store.journal.append(
+                "refusal",
+                repo=here and escape(here.repo.path),
+                command=refused[1],
+                detail="an agent, in its sandbox",
+                writer=writer_of(call)._asdict(),
+                severity="high",
+                alert=True,
+            )

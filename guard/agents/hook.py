@@ -1,70 +1,86 @@
-"""What Claude Code runs around its tool calls. Status 2 shows stderr to the agent, and blocks a call not yet made."""
+"""What the agents run around their tool calls, as `python -m guard.agents.hook AGENT`.
 
+The answer is JSON with status 0, always: on some agents any other status blocks the call or replaces its output.
+"""
+
+import gc
 import json
 import os
 import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import import_module
 from typing import NamedTuple
 
+from guard.agents.dialects import DIALECTS, Json, read_call
+from guard.agents.tool_call import AgentCall, Remarks
+from guard.core.errors import GuardError
 from guard.core.redact import safe_text
 from guard.store.store import Store
 
-_OBJECTION = 2
-_MAX_INPUT_BYTES = 64 << 20
+MAX_INPUT_BYTES = 64 << 20
 
 
-class ToolCall(NamedTuple):
-    """What an agent is about to do, or has just done."""
+class Answer(NamedTuple):
+    """What a hook prints and exits with."""
 
-    event: str
-    session: str
-    folder: str
-    path: str  # of an edit
-    text: str  # an edit's old and new text, or a shell call's command
-    seconds: float | None
+    output: str = ""
+    status: int = 0
+    trouble: str = ""  # guard's own, for the agent's debug log
 
 
-def parse_call(data: bytes) -> ToolCall | None:
-    """None for anything but the documented JSON. Unknown fields are ignored."""
+def answer(agent: str, raw: bytes, store: Store, environment: Mapping[str, str]) -> Answer:
+    """Needs nothing of the calling process but its `environment`, so another process can answer for it."""
     try:
-        call = json.loads(data)
-        tool = call.get("tool_input") or {}
-        edits = [tool, *tool.get("edits", [])]
-        texts = (edit.get(name, "") for edit in edits for name in ("command", "content", "old_string", "new_string"))
-        path = tool.get("file_path") or tool.get("notebook_path") or ""
-        words = call["hook_event_name"], call.get("session_id", ""), call.get("cwd") or os.getcwd(), path
-        if any(b"\0" in os.fsencode(word) for word in words):
-            return None
-        seconds = None if call.get("duration_ms") is None else max(0.0, float(call["duration_ms"]) / 1000)
-        event, session, folder, path = words
-        return ToolCall(event, session, folder, path, "\n".join(filter(None, texts)), seconds)
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
-        return None
-
-
-def objection_to(call: ToolCall) -> str:
-    if call.event == "PreToolUse" and call.path:
-        from guard.agents.off_limits import why_off_limits
-
-        return why_off_limits(Store(), os.path.join(call.folder, os.path.expanduser(call.path)), call.folder, call.text)
-    if call.event in ("PostToolUse", "PostToolUseFailure"):
-        from guard.agents.after_call import review_call
-
-        return review_call(Store(), "claude", call.session, call.folder, call.text, call.seconds)
-    return ""
-
-
-def main() -> int:
-    try:
-        call = parse_call(sys.stdin.buffer.read(_MAX_INPUT_BYTES))
-        objection = objection_to(call) if call else ""
+        body = parse_input(raw)
+        call = read_call(agent, body)
+        remarks = remarks_on(store, call, environment) if call else Remarks()
+        event = str(body.get("hook_event_name"))
+        return Answer(json.dumps(DIALECTS[agent].reply(remarks, event)) + "\n" if any(remarks) else "")
     except Exception as error:
-        # Trouble of guard's own must not stop the agent. On status 0 this goes to the debug log.
-        print(f"guard: {safe_text(repr(error))}", file=sys.stderr)
-        return 0
-    if objection:
-        print(objection, file=sys.stderr)
-    return _OBJECTION if objection else 0
+        # Trouble of guard's own must not stop the agent.
+        return Answer(trouble=f"guard: {safe_text(repr(error)[:1000])}\n")
+
+
+def parse_input(raw: bytes) -> Json:
+    body = json.loads(raw)
+    if not isinstance(body, dict):
+        raise ValueError("it must be a JSON object")
+    return body
+
+
+def remarks_on(store: Store, call: AgentCall, environment: Mapping[str, str]) -> Remarks:
+    if not store.keys.exist():
+        return Remarks()
+    # Each half imports only what it needs, since this runs twice for every call.
+    if call.moment == "before":
+        from guard.agents.before_call import before_call
+
+        remarks = before_call(store, call, environment)
+    else:
+        from guard.agents.after_call import after_call
+
+        remarks = after_call(store, call)
+    if any(remarks) or "Only a person may approve" in call.output:
+        from guard.alerts.outbox import send_soon
+
+        with suppress(GuardError, OSError):  # the alerts wait for the watcher
+            send_soon(store)
+    return remarks
+
+
+def main() -> None:
+    if sys.argv[1:] == ["--check"]:
+        # For `doctor`. It fails if anything that an answer needs is missing.
+        for module in ("before_call", "after_call", "shell.script"):
+            import_module(f"guard.agents.{module}")
+        return
+    gc.disable()  # collecting among the imports takes longer than the rest
+    said = answer("".join(sys.argv[1:2]), sys.stdin.buffer.read(MAX_INPUT_BYTES), Store(), os.environ)
+    print(said.trouble, end="", file=sys.stderr, flush=True)
+    print(said.output, end="", flush=True)
+    os._exit(said.status)  # and so does tearing the interpreter down
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

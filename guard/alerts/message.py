@@ -238,6 +238,8 @@ def _commands(entry: JournalEntry, repo: str) -> list[tuple[str, str]]:
     if entry["kind"] != "change":
         return [("See", f"guard log{path} -n 10" if repo else "guard status")]
     id_ = _name(entry["id"])
+    if entry["action"] == "prevented" and not entry.get("snapshot"):
+        return [("See", f"guard log{path} -n 10")]
     if entry["action"] in ("reverted", "prevented"):
         return [("See it", f"guard diff {id_}"), ("Bring it back", f"guard accept {id_}")]
     return [("See it", f"guard diff {id_}"), ("Undo it", f"guard restore {id_}"), ("Keep it", f"guard accept {id_}")]

@@ -13,6 +13,7 @@ Match = Literal["exact", "implied"] | None
 _MAIN_OPTIONS_WITH_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--super-prefix")
 _CONFIG_OPTIONS_WITH_VALUE = ("-f", "--file", "--type", "-t", "--default", "--blob", "--comment", "--value", "--url")
 _CONFIG_ACTIONS = ("set", "unset", "remove-section", "rename-section", "get", "list", "edit")
+_SHOWN_SETTINGS_LENGTH = 80
 _TRACKING = "branch.*.remote branch.*.merge branch.*.rebase"
 
 
@@ -105,10 +106,10 @@ class CommandLine(NamedTuple):
         if not words or any(flag.startswith(("get", "list")) for flag in flags):
             return None
         if flags & {"remove-section", "rename-section"}:
-            sections = [_canonical(f"{word}.name").removesuffix("name") for word in words]
+            sections = [canonical_key(f"{word}.name").removesuffix("name") for word in words]
             is_named = key.rpartition(".")[0] + "." in (sections[1:] if new else sections[:1])
             return "implied" if is_named else None
-        if _canonical(words[0]) != key:
+        if canonical_key(words[0]) != key:
             return None
         if flags & {"unset", "unset-all"}:
             return "exact" if len(new) < len(old) else None
@@ -118,6 +119,18 @@ class CommandLine(NamedTuple):
             return "implied"  # git writes its own spelling of the value
         added = [value for value in new if value not in old] or new
         return "exact" if any(_is_among(value or "", words[1:2]) for value in added) else None
+
+
+def without_leading_settings(argv: Sequence[str]) -> list[str]:
+    """Tools start git with so many `-c` flags that its command would be cut off where it is shown."""
+    if not argv or os.path.basename(argv[0]) != "git":
+        return list(argv)
+    options, words = _split(argv[1:], _MAIN_OPTIONS_WITH_VALUE, until_first_word=True)
+    settings = [value for name, value in options if name == "-c"]
+    if sum(len(setting) + 4 for setting in settings) <= _SHOWN_SETTINGS_LENGTH:
+        return list(argv)
+    others = (word for option in options if option[0] != "-c" for word in option if word)
+    return [argv[0], f"[{len(settings)} -c left out]", *others, *words]
 
 
 def _is_among(value: str, words: Sequence[str]) -> bool:
@@ -130,7 +143,7 @@ def _matches_any(words: Sequence[str], globs: str) -> bool:
     return any(fnmatchcase(word, glob) for glob in globs.split() for word in words)
 
 
-def _canonical(key: str) -> str:
+def canonical_key(key: str) -> str:
     section, subsection, name = split_key(key)
     return ".".join((section.lower(), *[subsection] * (key.count(".") > 1), name.lower()))
 

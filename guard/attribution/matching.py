@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from guard.attribution.calls import CallNote, suspects_among
 from guard.attribution.git_commands import CommandLine
 from guard.attribution.origin import Origins
 from guard.attribution.sighting import Sighting
@@ -22,6 +23,8 @@ from guard.system.files import stamp_of
 _SLACK_SECONDS = 0.1
 # Each version of a config costs a git process, and a revert is waiting.
 _MAX_WEIGHED = 6
+_MOST_LISTED = 5
+_CLOCK_TICK_SECONDS = 0.01
 
 
 class Arrival(NamedTuple):
@@ -36,6 +39,15 @@ class Arrival(NamedTuple):
         """For evidence that does not hold the value itself, and so counts only if it is close in time."""
         stamp = stamp_of(path)
         return min(self.noticed or self.before, stamp[3] / 1e9 if stamp else self.before) - _SLACK_SECONDS
+
+    def span(self, path: str) -> tuple[float, float]:
+        """When the change was made, as closely as can be told. A removal shows in the time of the folder."""
+        while not (stamp := stamp_of(path)) and path != os.path.dirname(path):
+            path = os.path.dirname(path)
+        written, changed = (stamp[2] / 1e9, stamp[3] / 1e9) if stamp else (0, self.before)
+        # guard changes a new hook's mode itself, so the time of the content counts too.
+        times = (self.noticed or self.before, changed, written if written >= self.after else changed)
+        return min(times) - _SLACK_SECONDS, min(self.before, changed + _CLOCK_TICK_SECONDS)
 
 
 def may_be_gits(finding: Finding) -> bool:
@@ -54,10 +66,11 @@ class Attribution:
         agent_processes: Sequence[str] | None,
         traces: Sequence[Trace],
         sightings: Sequence[Sighting] = (),
+        calls: Sequence[CallNote] = (),
     ) -> None:
         self._repo, self._snapshot, self._facts = baseline.repo, snapshot, facts
         self._origins = Origins(baseline, snapshot, agent_processes)
-        self._traces, self._sightings = traces, sightings
+        self._traces, self._sightings, self._calls = traces, sightings, calls
         self._keys: dict[bytes, dict[str, Values]] = {}
 
     def writer_of(self, finding: Finding, arrival: Arrival) -> Writer:
@@ -68,7 +81,31 @@ class Attribution:
         if in_place and (in_place.confidence == "confirmed" or not by_git):
             return in_place
         hints = (s.process for s in seen if s.evidence == "command" and s.time >= arrival.earliest(path))
-        return by_git or _agreed([self._origins.writer(process, "possible") for process in hints if process]) or UNKNOWN
+        hinted = _agreed([self._origins.writer(process, "possible") for process in hints if process])
+        return by_git or self._by_calls(finding, arrival, hinted)
+
+    # Agents' tool calls
+
+    def _by_calls(self, finding: Finding, arrival: Arrival, hinted: Writer | None) -> Writer:
+        """`hinted` is a process whose command line could have done it. One that was ending has lost its markers."""
+        if not self._calls or (hinted and hinted.agent):
+            return hinted or UNKNOWN
+        calls, is_telling = suspects_among(
+            self._calls, self._repo, finding, *arrival.span(self._repo.absolute(finding.path))
+        )
+        writers = [self._origins.writer_of_call(call) for call in calls]
+        if hinted:
+            named = _agreed([w for w in writers if w.worktree and w.worktree == hinted.worktree])
+            return hinted._replace(agent=named.agent) if named else hinted
+        if is_telling and (named := _agreed(writers)) and named.agent:
+            return named
+        listed = [writer.describe() for writer in writers if writer.agent]
+        more = f"; and {len(listed) - _MOST_LISTED} more" * (len(listed) > _MOST_LISTED)
+        return (
+            UNKNOWN._replace(note=f"Calls that were running: {'; '.join(listed[:_MOST_LISTED])}{more}")
+            if listed
+            else UNKNOWN
+        )
 
     # Git's own reports
 

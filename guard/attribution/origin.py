@@ -3,8 +3,9 @@
 import os
 from collections.abc import Sequence
 
-from guard.attribution.git_commands import CommandLine
-from guard.attribution.process import Process, may_run_under_agent
+from guard.attribution.calls import CallNote
+from guard.attribution.git_commands import CommandLine, without_leading_settings
+from guard.attribution.process import Process, is_agents_own, may_run_under_agent
 from guard.attribution.traces import Trace
 from guard.core.agents import agent_of
 from guard.core.baseline import Baseline
@@ -44,9 +45,15 @@ class Origins:
             origin = "agent"
         elif is_owners_worktree or (not worktree and self._is_in_primary(folder)):
             origin = "owner" if process.is_whole and confidence != "possible" else "unknown"
-        argv = tuple(word[:_SHOWN_LENGTH] for word in safe_argv(process.argv[:_SHOWN_ARGUMENTS]))
+        # An agent's own command line holds its prompt, which says nothing about the change and may be private.
+        words = process.argv[:1] if agent and is_agents_own(process.argv) else without_leading_settings(process.argv)
+        argv = tuple(word[:_SHOWN_LENGTH] for word in safe_argv(words[:_SHOWN_ARGUMENTS]))
         shown = escape(worktree) or None
         return Writer(origin, confidence, process.pid, argv, shown, agent and agent.name, _LEAK if has_leaked else None)
+
+    def writer_of_call(self, call: CallNote, confidence: Confidence = "possible") -> Writer:
+        process = Process(0, (call.command,), call.folder, {"GUARD_AGENT": call.agent}, ())
+        return self.writer(process, confidence)._replace(pid=None)
 
     def writer_of_trace(self, trace: Trace, line: CommandLine) -> Writer:
         writer = self._by_folders(trace, line)

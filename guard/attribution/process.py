@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 
 KEPT_VARIABLES = (*MARKER_VARIABLES, "PWD", "GIT_DIR")
 _INTERPRETER = r"(?i)(node(js)?|bun|deno|python[\d.]*|(ba|da|z)?sh|MainThread)"
+_AGENTS_PROGRAM = (
+    rf"(^|/)({'|'.join(BUILT_IN_PROCESSES)})(\.exe|\.js)?$|/claude/versions/"
+    r"|/node_modules/(@anthropic-ai/claude-code|@google/gemini-cli|@github/copilot)[^/]*/.*\.js$"
+)
 _MAX_ARGUMENTS = 200
 _MAX_ARGUMENT_LENGTH = 4096
 
@@ -61,20 +65,27 @@ def _names_of(process: "psutil.Process") -> list[str]:
     names = [process.name()]
     with suppress(psutil.AccessDenied):
         if re.fullmatch(_INTERPRETER, names[0]):
-            names += _script_name(process.cmdline())
+            names += map(os.path.basename, _script_path(process.cmdline()))
         elif names[0][:1].isdigit() and "/claude/versions/" in process.exe():
             names.append("claude")  # its native binary is named after its version
     return names
 
 
-def _script_name(argv: Sequence[str]) -> list[str]:
+def _script_path(argv: Sequence[str]) -> list[str]:
     """Gemini CLI and Aider are scripts, so their processes are named after an interpreter."""
     for argument in argv[1:]:
         if re.fullmatch(r"-[a-z]*[ce]", argument):
             break  # a program's text follows, not its name
         if not argument.startswith("-"):
-            return [os.path.basename(argument)]
+            return [argument]
     return []
+
+
+def is_agents_own(argv: Sequence[str]) -> bool:
+    """Whether this command line starts an agent, as opposed to something that the agent runs."""
+    is_script = bool(argv) and re.fullmatch(_INTERPRETER, os.path.basename(argv[0]))
+    programs = [*argv[:1], *(_script_path(argv) if is_script else ())]
+    return any(re.search(_AGENTS_PROGRAM, program) for program in programs)
 
 
 def may_run_under_agent(ancestors: Sequence[str], processes: Sequence[str] | None) -> bool:

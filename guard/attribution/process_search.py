@@ -16,7 +16,10 @@ from guard.attribution.sighting import Sighting
 
 _NEWEST_PIDS = 32
 _SEARCH_SECONDS = 0.02
-_INSTALLER = r"(?:^|/)(?:(?:pre[-_]commit|prek|lefthook|git-lfs)(?: \S+)* (?:un)?install|husky|simple-git-hooks)(?: |$)"
+_INSTALLER = (
+    r"(?:^|/|^(?:npx|uvx|uv run|pnpm|pnpm exec|yarn) | -m )"
+    r"(?:(?:pre[-_]commit|prek|lefthook|git-lfs)(?: \S+)* (?:un)?install|husky|simple-git-hooks)(?: |$)"
+)
 
 
 def search_processes(path: str, *, may_be_open: bool) -> Sighting | None:
@@ -72,8 +75,12 @@ def _could_change(argv: Sequence[str], folder: str, path: str) -> bool:
         return True
     if re.fullmatch(r"(ba|da|z)?sh", os.path.basename(argv[0])):
         return any(redirects_into(script, path) for script in argv[1:4]) and _serves(folder, path)
-    is_installer = re.search(_INSTALLER, " ".join(argv[:6])[:1000]) is not None
-    return is_installer and re.search(r"/(hooks|\.husky/_)/", path) is not None and _serves(folder, path)
+    return is_installer(argv) and re.search(r"/(hooks|\.husky/_)/", path) is not None and _serves(folder, path)
+
+
+def is_installer(argv: Sequence[str]) -> bool:
+    """Whether it is a hook manager that writes its hooks."""
+    return re.search(_INSTALLER, " ".join(argv[:6])[:1000]) is not None
 
 
 def _serves(folder: str, path: str) -> bool:

@@ -4,6 +4,7 @@ from guard.cli.common import json_option, out, print_json
 from guard.core.baseline import Baseline
 from guard.core.errors import GuardError
 from guard.core.journal_text import count
+from guard.health.agent_checkup import agent_states
 from guard.health.checkup import checkup
 from guard.protection.inspection import require_store_in_sight
 from guard.protection.selection import select
@@ -23,11 +24,14 @@ def command(path: str | None, as_json: bool) -> int:
     """
     store = Store()
     require_store_in_sight(store)
-    problems, advice = checkup(store, _baselines(store, path))
+    agents = agent_states(store)
+    problems, advice = checkup(store, _baselines(store, path), agents)
     if as_json:
         lists = {"problems": [c._asdict() for c in problems], "advice": [c._asdict() for c in advice]}
-        print_json({"version": 1, "ok": not problems, **lists})
+        print_json({"version": 1, "ok": not problems, **lists, "agents": {each.agent: each.state for each in agents}})
         return int(bool(problems))
+    for each in (each for each in agents if each.state == "working"):
+        out.say(f"{out.paint('ok     ', 'green')}  {each.cause}")
     for label, style, complaints in (("problem", "red", problems), ("advice ", "cyan", advice)):
         for complaint in complaints:
             out.say(f"{out.paint(label, style)}  {complaint.cause}")

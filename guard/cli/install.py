@@ -11,7 +11,7 @@ from guard.protection.accept_settings import start_store
 from guard.protection.approval import Approval
 from guard.protection.proposal import sign
 from guard.protection.selection import select_all
-from guard.setup import installation
+from guard.setup import agent_hooks, installation
 from guard.setup.installation import SetupStep
 from guard.setup.service import Manager, find_manager
 from guard.store.approval_entry import journalled_approval
@@ -20,10 +20,15 @@ from guard.store.store import Store
 
 @click.command("install", short_help="Set up the service, git's tracing and agents' hooks.")
 @click.option("--no-service", is_flag=True, help="Leave the service as it is.")
-@click.option("--agent", type=click.Choice(["claude-code"], case_sensitive=False), help="Add this agent's hooks.")
+@click.option(
+    "--agent",
+    multiple=True,
+    type=click.Choice([*(each.flag for each in agent_hooks.AGENTS), "all"], case_sensitive=False),
+    help="Add this agent's hooks; all means each one that is found. Can be repeated.",
+)
 @click.option("--sweep-timer", is_flag=True, help="Also run `guard workspace sweep` every day.")
 @yes_option
-def command(no_service: bool, agent: str | None, sweep_timer: bool, yes: bool) -> int:
+def command(no_service: bool, agent: tuple[str, ...], sweep_timer: bool, yes: bool) -> int:
     """Start the watcher as a user service, and have git report which command changed what.
 
     Run it again after upgrading guard or Python: it re-points the service, the hooks and every gate.
@@ -31,16 +36,21 @@ def command(no_service: bool, agent: str | None, sweep_timer: bool, yes: bool) -
     \b
     Examples:
       guard install
-      guard install --no-service --agent claude-code
+      guard install --no-service --agent all
     """
     installation.require_lasting_interpreter()
     store, manager = Store(), None if no_service else find_manager()
     if sweep_timer and manager is None:
         raise UsageError("The sweep timer needs the service.", "Run `guard workspace sweep --all --yes` from cron.")
     start_store(store)
+    chosen = [each for each in agent_hooks.AGENTS if each.flag in agent or ("all" in agent and each.is_found())]
+    if agent and not chosen:
+        err.say(
+            "guard: No agent was found. To set one up ahead of time, name it: guard install --agent codex", "yellow"
+        )
 
     def plan() -> tuple[list[SetupStep], str]:
-        return installation.plan_install(store, manager, claude=bool(agent), sweep=sweep_timer)
+        return installation.plan_install(store, manager, agents=[each.name for each in chosen], sweep=sweep_timer)
 
     changes, tracing_problem = plan()
     gates, errors = propose_repointing(store)
@@ -68,6 +78,9 @@ def command(no_service: bool, agent: str | None, sweep_timer: bool, yes: bool) -
 
     for change in changes:
         out.say(f"Set up {change.what}, in {' and '.join(map(escape, change.files))}.")
+    for each in agent_hooks.AGENTS:
+        if each.next_step and each.path() in files:
+            out.say(each.next_step, "yellow")
     if gates:
         out.say(f"Pointed {count(len(gates), 'gate')} at {escape(sys.executable)}.")
     if not changes and not gates:

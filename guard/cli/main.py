@@ -18,7 +18,7 @@ from guard.system.terminal import Screen
 # In the order that --help lists them. Each is imported only when it is needed.
 _COMMANDS = (
     "install", "protect", "verify", "diff", "restore", "accept", "allow", "pause", "resume", "status", "log", "doctor",
-    "watch", "alerts", "key", "workspace", "run", "unprotect", "uninstall", "demo", "completion",
+    "watch", "alerts", "key", "workspace", "run", "explain", "hook", "unprotect", "uninstall", "demo", "completion",
 )  # fmt: skip
 
 # Collecting garbage among the imports would add a sixth to `verify`.

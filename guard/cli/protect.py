@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from guard.cli.common import describe_policy, mention_unapproved_settings, name_of, out, report_errors, yes_option
-from guard.core.baseline import MODES, Policy
+from guard.core.baseline import MODES, RULE_GROUPS, Policy
 from guard.core.errors import GuardError, UsageError
 from guard.core.journal_text import count
 from guard.core.redact import escape
@@ -69,6 +69,12 @@ from guard.system.terminal import has_terminal
     is_flag=True,
     help="Guard all of your global git config, not only hooks, identity, signing and URL rewrites.",
 )
+@click.option(
+    "--rules-off",
+    multiple=True,
+    type=click.Choice([*RULE_GROUPS, "none"], case_sensitive=False),
+    help="A group of rules that agents' hooks do not apply here. Replaces the list; none empties it.",
+)
 @yes_option
 def command(
     paths: tuple[str, ...],
@@ -82,6 +88,7 @@ def command(
     yes: bool,
     new: bool = False,
     forget: str | None = None,
+    rules_off: tuple[str, ...] = (),
 ) -> int:
     """Show what can already run code in each repository, and sign it as the baseline.
 
@@ -109,7 +116,7 @@ def command(
     changes: dict[str, Any] = {field: value for field, value in named.items() if value}
     remembered = Scans(store)
     if forget is not None:
-        if paths or scans or new or changes or owner_worktrees or user:
+        if paths or scans or new or changes or owner_worktrees or user or rules_off:
             raise UsageError("--forget goes with no other option.", "Run it by itself.")
         remembered.forget(forget)
         out.say(f"guard no longer looks for new clones in {escape(forget)}. What is protected stays so.")
@@ -117,6 +124,8 @@ def command(
     repos = _repositories(store, paths, scans, only_user=user) if paths or scans or not new else []
     if new:
         repos += [repo for repo in _new_clones(remembered) if repo not in repos]
+    if rules_off:
+        changes["rules_off"] = tuple(group for group in RULE_GROUPS if group in rules_off)
     if owner_worktrees:
         changes["owner_worktrees"] = _linked_worktrees(store, owner_worktrees, repos)
     planner_for = cache(lambda first_policy: Planner(store, first_policy, changes))

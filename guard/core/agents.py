@@ -1,5 +1,6 @@
 """Recognises a coding agent by a process's own variables and its ancestors' names."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -45,6 +46,12 @@ class Agent(NamedTuple):
     evidence: str
 
 
+def usual_name(given: str) -> str:
+    """One name for each agent. Claude Code also calls itself `claude-code_VERSION_agent` and `..._harness`."""
+    known = re.match(rf"(?:github-)?({'|'.join(BUILT_IN_PROCESSES)})(-code|-cli)?([_@/]|$)", given.strip().lower())
+    return known[1] if known else safe_text(given)[:40]
+
+
 def agent_of(variables: Mapping[str, str], names: Sequence[str], processes: Sequence[str] | None) -> Agent | None:
     """`names` are those of the process and its ancestors. `processes` replaces the built-in names."""
     values = {variable: value.strip().lower() for variable, value in variables.items()}
@@ -52,7 +59,7 @@ def agent_of(variables: Mapping[str, str], names: Sequence[str], processes: Sequ
     for variable, wanted, name in (*markers, *_MARKERS):
         value = values.get(variable, "")
         if value not in _SWITCHED_OFF and wanted in (None, value):
-            return Agent(name or safe_text(variables[variable])[:40], f"the variable {variable} is set")
+            return Agent(name or usual_name(variables[variable]), f"the variable {variable} is set")
 
     known: dict[str, str] = {}
     for name in BUILT_IN_PROCESSES if processes is None else map(str.strip, processes):

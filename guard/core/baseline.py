@@ -10,6 +10,10 @@ from guard.core.snapshot import Repo, Snapshot
 Mode = Literal["alert", "revert", "strict"]
 MODES: tuple[Mode, ...] = ("alert", "revert", "strict")
 GateMode = Literal["refuse", "warn", "off"]
+# What agents' hooks refuse: skipping the project's checks, writes to the surface, changes to other shared state,
+# and commits past a gate that will not run.
+RuleGroup = Literal["checks", "writes", "shared", "gate"]
+RULE_GROUPS: tuple[RuleGroup, ...] = ("checks", "writes", "shared", "gate")
 
 
 class AllowRule(NamedTuple):
@@ -41,9 +45,9 @@ class Policy(NamedTuple):
     allow: tuple[AllowRule, ...] = ()
     owner_worktrees: tuple[str, ...] = ()
     writers: Literal["one", "many"] = "many"
-    all_keys: bool = (
-        True  # false for the user's baseline while it covers only hooks, identity, signing and URL rewrites
-    )
+    # False for the user's baseline while it covers only hooks, identity, signing and URL rewrites.
+    all_keys: bool = True
+    rules_off: tuple[RuleGroup, ...] = ()
 
 
 class Identity(NamedTuple):
@@ -74,7 +78,8 @@ class Baseline(NamedTuple):
         return {
             "repo": self.repo._asdict(),
             "identity": self.identity._asdict(),
-            "policy": self.policy._asdict(),
+            # Left out while empty, so that an earlier guard still reads the baseline.
+            "policy": {name: value for name, value in self.policy._asdict().items() if value or name != "rules_off"},
             "snapshot": self.snapshot.to_json(),
         }
 
@@ -84,6 +89,7 @@ class Baseline(NamedTuple):
         policy = policy._replace(
             allow=tuple(AllowRule(glob, tuple(pins)) for glob, pins in policy.allow),
             owner_worktrees=tuple(policy.owner_worktrees),
+            rules_off=tuple(policy.rules_off),
         )
         snapshot = Snapshot.from_json(data["snapshot"])
         return cls(Repo(**data["repo"]), Identity(**data["identity"]), policy, snapshot, digest)

@@ -11,7 +11,7 @@ from guard.core.snapshot import Entry, digest_of
 
 Severity = Literal["critical", "high", "low"]
 SEVERITIES: tuple[Severity, ...] = ("critical", "high", "low")
-Change = Literal["added", "removed", "changed", "moved"]
+Change = Literal["added", "removed", "changed", "moved", "skipped"]  # the last only of hooks, by a refused call
 
 
 class Risk(NamedTuple):

@@ -1,7 +1,6 @@
 """What `guard doctor` checks about the user's set-up. Each repository's checks are in `repo_checkup`."""
 
 import os
-import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -13,11 +12,10 @@ from guard.core.errors import GuardError
 from guard.core.journal_text import count
 from guard.core.redact import escape, safe_text
 from guard.core.shell import quote
-from guard.health import repo_checkup, system_hints
+from guard.health import agent_checkup, repo_checkup, system_hints
 from guard.protection.accept_settings import unapproved_settings_note
 from guard.protection.scans import Scans
 from guard.protection.selection import error_in
-from guard.setup import claude_code
 from guard.setup.service import how_to_start_watcher
 from guard.setup.tracing import is_tracing
 from guard.store.heartbeat import read_heartbeat
@@ -38,12 +36,17 @@ class Complaint(NamedTuple):
     repo: str | None = None
 
 
-def checkup(store: Store, baselines: Iterable[Baseline | GuardError]) -> tuple[list[Complaint], list[Complaint]]:
+def checkup(
+    store: Store, baselines: Iterable[Baseline | GuardError], agents: list[agent_checkup.AgentState] | None = None
+) -> tuple[list[Complaint], list[Complaint]]:
     """Problems, and advice."""
-    checks = {"store": store_problems, "watcher": _watcher, "tracing": _tracing, "settings": _settings, "agent": _agent}
+    checks = {"store": store_problems, "watcher": _watcher, "tracing": _tracing, "settings": _settings}
     problems = [c for name, check in checks.items() for c in _run(name, partial(check, store))]
+    agents = agent_checkup.agent_states(store) if agents is None else agents
+    problems += [Complaint("agent", each.cause, each.fix) for each in agents if each.state == "broken"]
     problems += _run("alerts", partial(delivery_problems, store))
     advice = _run("key", partial(_key, store))
+    advice += [Complaint("agent", each.cause, each.fix) for each in agents if each.state in ("absent", "unsure")]
     baselines = list(baselines)
     repos = [baseline.repo for baseline in baselines if isinstance(baseline, Baseline)]
     advice += _run("unprotected", partial(_new_clones, store))
@@ -117,16 +120,6 @@ def _tracing(store: Store) -> Iterator[GuardError]:
 def _settings(store: Store) -> Iterator[GuardError]:
     if note := unapproved_settings_note(store):
         yield GuardError(note, "Run: guard accept --settings")
-
-
-def _agent(store: Store) -> Iterator[GuardError]:
-    commands = claude_code.installed_commands()
-    for python in {shlex.split(command)[0] for command in commands}:
-        if not os.access(python, os.X_OK):
-            yield GuardError(f"Claude Code's hooks call {safe_text(python)}, which is gone.", "Run: guard install")
-    if commands and claude_code.hooks_are_disabled():
-        fix = f"Remove disableAllHooks from {escape(claude_code.settings_path())}"
-        yield GuardError("Claude Code runs no hooks, guard's included.", fix)
 
 
 def _new_clones(store: Store) -> Iterator[GuardError]:

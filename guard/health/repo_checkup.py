@@ -33,6 +33,7 @@ from guard.store.open_findings import load_seen
 from guard.store.store import Store
 from guard.store.workspace_records import Records
 from guard.system.files import names_in, open_regular, read_or_empty, stamp_of
+from guard.system.mounts import Mounts
 
 _STALE_LOCK_SECONDS = 2
 # A password, or a user name that looks like a token: long, with a digit, and not the name of an organisation.
@@ -179,9 +180,16 @@ def _stale_locks(it: Examined) -> Iterator[GuardError]:
             if time.monotonic() > deadline:
                 break
             time.sleep(0.05)
+        if stamp and not stamp[1] and _is_held_by_a_sandbox(lock):
+            continue
         if stamp and abs(time.time() - stamp[2] / 1e9) >= _STALE_LOCK_SECONDS:
             fix = f"If no git command is running: rm {quote(lock)}"
             yield GuardError(f"{safe_text(lock)} stays, so git cannot change that config.", fix)
+
+
+def _is_held_by_a_sandbox(lock: str) -> bool:
+    """Claude Code's puts an empty file there and mounts over it, for as long as a call runs."""
+    return any(lock in Mounts.of(int(pid)).roots for pid in names_in("/proc") if pid.isdigit())
 
 
 def _credentials(it: Examined) -> Iterator[GuardError]:

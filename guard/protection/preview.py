@@ -1,5 +1,7 @@
 """Judges a write before it lands, by the same rules as one that has. Agents' hooks and the fence ask this."""
 
+from typing import Any
+
 from guard.core.baseline import Baseline
 from guard.core.decision import Asker, Case, decide
 from guard.core.finding import Finding
@@ -48,7 +50,7 @@ def _fingerprints(inspection: Inspection) -> set[str]:
     return {finding.fingerprint for finding in inspection.findings}
 
 
-def record_prevented(store: Store, previewed: Inspection, writer: Writer, by: str) -> JournalEntry:
+def record_prevented(store: Store, previewed: Inspection, writer: Writer, by: str, **fields: Any) -> JournalEntry:
     """Keeps what was turned away as an incident, which `guard diff` shows and `guard accept` applies."""
     verdict = Verdict(previewed.findings, writer, "prevented")
-    return record(store, carry_out(store, previewed, [verdict], previewed.baseline.snapshot, by=by).drafts)[0]
+    return record(store, carry_out(store, previewed, [verdict], previewed.baseline.snapshot, by=by, **fields).drafts)[0]

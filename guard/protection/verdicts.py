@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from guard.attribution.calls import CallLog
 from guard.attribution.matching import Arrival, Attribution, may_be_gits
 from guard.attribution.spool import traces_left_in_spool
 from guard.core.baseline import policy_in_force
@@ -98,18 +99,20 @@ def _by_evidence(store: Store, incident: str) -> Writer | None:
 
 
 def writers_of(store: Store, inspection: Inspection) -> dict[str, Writer]:
-    """By fingerprint. With no watcher to have seen a change, git's traces may still tell."""
+    """By fingerprint. With no watcher to have seen a change, git's traces and agents' calls may still tell."""
     baseline, snapshot, findings, facts = inspection
     known = load_open_findings(store, baseline.repo)
     by_incident = {found.incident: found.writer for found in known.values()}
     by_incident |= {id_: _by_evidence(store, id_) or w for id_, w in by_incident.items() if w.origin == "unknown"}
     writers = dict.fromkeys((finding.fingerprint for finding in findings), UNKNOWN)
     writers |= {found: by_incident[known[found].incident] for found in writers.keys() & known.keys()}
-    unseen = [finding for finding in findings if finding.fingerprint not in known and may_be_gits(finding)]
+    unseen = [finding for finding in findings if finding.fingerprint not in known]
     with suppress(GuardError, OSError):  # without the traces, the writers stay unknown
-        if unseen and (traces := traces_left_in_spool(store.folders)):
+        traces = traces_left_in_spool(store.folders) if any(map(may_be_gits, unseen)) else []
+        calls = CallLog(store).since(0, baseline.repo) if unseen else []
+        if traces or calls:
             baseline = baseline._replace(policy=policy_in_force(baseline, store.sound_repo_baselines))
-            attribution = Attribution(baseline, snapshot, facts, store.settings().agent_processes, traces)
+            attribution = Attribution(baseline, snapshot, facts, store.settings().agent_processes, traces, calls=calls)
             arrival = Arrival(last_known_clean(store, baseline.repo.id), time.time(), None)
             writers |= {finding.fingerprint: attribution.writer_of(finding, arrival) for finding in unseen}
     return writers

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,12 +14,14 @@ from guard.git.facts import RepoFacts
 from guard.git.locate import locate
 from guard.protection.inspection import inspect_settled, user_baseline
 from guard.protection.proposal import Proposal, propose, with_edit
-from guard.setup import claude_code, tracing
+from guard.setup import agent_hooks, tracing
 from guard.setup.service import Manager
 from guard.setup.user_files import Files, Originals, differing, mode_for, require_writable, write_files
 from guard.store.store import Store
 from guard.system.files import make_private_folder
 from guard.system.interpreter import interpreter_folders
+
+_LAUNCHER = "the script that agents' hooks call"
 
 
 class SetupStep(NamedTuple):
@@ -39,18 +42,21 @@ def require_lasting_interpreter() -> None:
             )
 
 
-def plan_install(store: Store, manager: Manager | None, *, claude: bool, sweep: bool) -> tuple[list[SetupStep], str]:
-    """The changes, and why tracing cannot be set up, if it cannot."""
+def plan_install(
+    store: Store, manager: Manager | None, *, claude: bool = False, sweep: bool = False, agents: Collection[str] = ()
+) -> tuple[list[SetupStep], str]:
+    """The changes, and why tracing cannot be set up, if it cannot. `claude` is short for naming it in `agents`."""
     traced = tracing.plan_tracing(store.folders)
     changes = [SetupStep("git's tracing", traced.files, trace_config_path(store.folders) in _existing(traced.files))]
     if manager:
         files = differing(manager.files(with_sweep=sweep))
         adds_sweep = sweep and bool(manager.installed_files())
         changes.append(SetupStep("the service", files, bool(_existing(files)) or adds_sweep))
-    if claude or claude_code.installed_commands():
-        changes.append(
-            SetupStep("Claude Code's hooks", claude_code.plan_hooks(), bool(claude_code.installed_commands()))
-        )
+    chosen = {*agents, *["claude"] * claude}
+    hooked = [each for each in agent_hooks.AGENTS if each.name in chosen or each.is_installed()]
+    launcher = differing(agent_hooks.launcher_file(store.folders)) if hooked else {}
+    changes.append(SetupStep(_LAUNCHER, launcher, bool(_existing(launcher))))
+    changes += [SetupStep(f"{each.title}'s hooks", each.plan(store.folders), each.is_installed()) for each in hooked]
     return [change for change in changes if change.files], traced.problem
 
 
@@ -58,7 +64,8 @@ def plan_uninstall(store: Store, manager: Manager | None) -> list[SetupStep]:
     changes = [
         SetupStep("git's tracing", tracing.plan_no_tracing(store.folders)),
         SetupStep("the service", dict.fromkeys(manager.installed_files() if manager else ())),
-        SetupStep("Claude Code's hooks", claude_code.plan_no_hooks()),
+        *(SetupStep(f"{each.title}'s hooks", each.plan_removal()) for each in agent_hooks.AGENTS),
+        SetupStep(_LAUNCHER, dict.fromkeys(_existing(agent_hooks.launcher_file(store.folders)))),
     ]
     return [change for change in changes if change.files]
 

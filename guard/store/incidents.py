@@ -147,6 +147,9 @@ def record(store: Store, drafts: Sequence[JournalEntry]) -> list[JournalEntry]:
 def load_incident(store: Store, id_prefix: str) -> Incident:
     entry = find_incident(store, id_prefix)
     body = snapshot_of(store, entry)
+    if body is None and entry.get("rule") and not entry.get("snapshot"):
+        cause = f"Incident {entry['id']} is a call that was refused before it ran, so it has no change to show or keep."
+        raise UsageError(cause, "See the command with: guard log. If it is needed, run it yourself.")
     if body is None:
         what = "was pruned or deleted" if entry.get("snapshot") else "could not be written at the time"
         kept = "".join(f" {path} was moved to {place}." for path, place in entry.get("moved", {}).items())

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
+from guard.attribution.calls import CallLog
 from guard.attribution.helper_link import HelperLink
 from guard.attribution.matching import Arrival, Attribution, may_be_gits
 from guard.attribution.spool import Spool
@@ -25,9 +26,14 @@ class Arrivals:
     """Notes when each finding of one repository came, and finds out who wrote it."""
 
     def __init__(
-        self, spool: Spool, helper: HelperLink, unwatched_since: float, baselines: Callable[[], list[Baseline]]
+        self,
+        spool: Spool,
+        helper: HelperLink,
+        unwatched_since: float,
+        baselines: Callable[[], list[Baseline]],
+        calls: CallLog | None = None,
     ) -> None:
-        self._spool, self._helper, self._baselines = spool, helper, baselines
+        self._spool, self._helper, self._baselines, self._calls = spool, helper, baselines, calls
         self._lock = threading.Lock()
         self._last_look = unwatched_since
         self._event_times: list[float] = []  # of the first event since the last look, and of the first during this one
@@ -98,7 +104,9 @@ class Arrivals:
         baseline, snapshot, _, facts = inspection
         baseline = baseline._replace(policy=policy_in_force(baseline, self._baselines))
         traces = self._spool.traces() if any(map(may_be_gits, findings)) else []
-        attribution = Attribution(baseline, snapshot, facts, agent_processes, traces, self._helper.sightings())
+        spans = (self._by_place[f.path, f.key].span(baseline.repo.absolute(f.path)) for f in findings)
+        calls = self._calls.since(min(spans)[0], baseline.repo) if self._calls and findings else []
+        attribution = Attribution(baseline, snapshot, facts, agent_processes, traces, self._helper.sightings(), calls)
         writes: dict[str, list[float]] = {}
         with self._lock:
             for path, at in self._writes or ():

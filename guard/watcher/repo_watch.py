@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Protocol
 
+from guard.attribution.calls import CallLog
 from guard.attribution.helper_link import HelperLink
 from guard.attribution.spool import Spool
 from guard.core.baseline import Baseline, Mode
@@ -74,7 +75,11 @@ class RepoWatch:
         self._shared, self._store = shared, shared.store
         self._disarmer = Disarmer(self.repo, shared.store.contents.read, shared.store)
         self._arrivals = Arrivals(
-            shared.spool, shared.helper, last_known_clean(shared.store, self.repo.id), shared.approved
+            shared.spool,
+            shared.helper,
+            last_known_clean(shared.store, self.repo.id),
+            shared.approved,
+            CallLog(shared.store),
         )
         self._responder = Responder(shared.store, self.repo, self._arrivals, self._disarmer)
         self._notices = NoticeWatch(shared, self.repo)

@@ -106,12 +106,13 @@ def test_after_an_upgrade_one_approval_repoints_everything(installed):
     lab = installed
     lab.sh('git init -q "$TOP/other"; guard install --agent claude-code; guard protect . "$TOP/other"')
     lab.sh("git config pull.rebase true")
-    new = make_installation(lab.top / "new")
+    new, hooks = make_installation(lab.top / "new"), (lab.home / ".claude/settings.json").read_text()
     lab.sh(f"fake-agent {new} install --yes", status=4)
     status, screen = lab.at_terminal(f"{new} install", ("[y/N]", "y"))
     assert (status, screen.count("[y/N]"), calls(lab)[-1]) == (0, 1, "restart dotgit-guard.service")
-    for path in (lab.home / UNIT, lab.home / ".claude/settings.json", *lab.top.glob("*/.git/guard-gate")):
+    for path in (lab.home / UNIT, lab.data / "guard-agent-hook", *lab.top.glob("*/.git/guard-gate")):
         assert f"{lab.top}/new/" in path.read_text() and f"{lab.top}/venv/" not in path.read_text()
+    assert (lab.home / ".claude/settings.json").read_text() == hooks  # Codex would stop trusting its own
     assert [finding["key"] for finding in lab.findings()] == ["pull.rebase"]
     assert json.loads(lab.guard("status", "--json").stdout)["ways_around"]["approvals"] == 1
 

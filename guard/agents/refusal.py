@@ -1,0 +1,53 @@
+"""A call that guard turns away, and its record."""
+
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from guard.core.baseline import RuleGroup
+from guard.core.errors import GuardError
+from guard.core.finding import Change, Finding
+from guard.core.snapshot import Repo
+from guard.core.writer import Writer
+from guard.protection.inspection import Inspection
+from guard.store.store import Store
+
+ASK_THE_USER = "Do not try another way. If it is needed, tell the user what and why, and let them do it."
+
+
+class Refusal(NamedTuple):
+    """Its text is already redacted and escaped."""
+
+    group: RuleGroup
+    rule: str
+    why: str
+    instead: str
+    repo: Repo
+    subject: tuple[str, Change]  # what the journal says would have happened, and to what
+    previewed: Inspection | None = None  # the write, if it is known well enough to be kept
+
+    @property
+    def message(self) -> str:
+        return f"guard: {self.why}\n{self.instead}"
+
+
+def journal_refusal(store: Store, refusal: Refusal, writer: Writer) -> None:
+    """Every refusal is an incident, but one agent's repeats make one alert a day."""
+    from guard.agents.told import is_first_time
+    from guard.protection.preview import record_prevented
+    from guard.store.incidents import Verdict, draft_of, record
+
+    with suppress(GuardError, OSError):  # the refusal stands, whatever the state of the store
+        occasion = (refusal.repo.id, refusal.rule, refusal.subject[0], writer.agent, writer.worktree)
+        fields = {"rule": f"{refusal.group}/{refusal.rule}", "alert": is_first_time(store, repr(occasion), days=1)}
+        if refusal.previewed:
+            record_prevented(store, refusal.previewed, writer, "hook", **fields)
+        else:
+            finding = Finding(refusal.subject[0], None, refusal.subject[1], "high", refusal.why, None, None, False)
+            verdict = Verdict([finding], writer, "prevented")
+            record(store, [draft_of(refusal.repo, verdict, {"by": "hook", **fields})])
+
+
+def without_advice_to_approve(reason: str) -> str:
+    """A finding's reason may tell a person how to keep the change, which is not for an agent to try."""
+    return " ".join(part for part in re.split(r"(?<=\.) ", reason) if not re.search(r"guard (accept|allow)", part))

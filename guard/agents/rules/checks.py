@@ -1,0 +1,110 @@
+"""A git command that would get past the project's hooks."""
+
+import os
+from collections.abc import Iterator
+
+from guard.agents.refusal import Refusal
+from guard.agents.shell.command import UNFORESEEN, Options, split_options
+from guard.agents.shell.git_call import GitCall, GitPlace
+from guard.agents.shell.rehearsal import Rehearsal
+from guard.core.config import Config, by_key, chooses_hooks, is_include, truth
+from guard.core.redact import safe_text
+from guard.git.run import parse_config
+from guard.git.view import read_global_config
+
+_MERGE = "-m -F -s -X -S? --message --file --strategy --strategy-option --cleanup"
+# The commands that make commits or push them, with their options that take a value.
+_CHECKED = {
+    "commit": "-m -F -C -c -t -S? -u? --message --file --author --date --template --trailer --fixup --squash "
+    "--reuse-message --reedit-message --cleanup --pathspec-from-file",
+    "push": "-o --push-option --repo --receive-pack --exec",
+    "merge": _MERGE,
+    "pull": _MERGE,
+    "rebase": "-s -X -x -C -S? --onto --exec --strategy --strategy-option",
+    "am": "-C -p -S? --directory --exclude --include --resolvemsg",
+    "cherry-pick": "-m -X -S? --strategy",
+    "revert": "-m -X -S? --strategy",
+}
+# Each hook manager's switches, with the values that switch it off. None stands for any but the empty one.
+_SWITCHES: dict[str, tuple[str, ...] | None] = {
+    "HUSKY": ("0",),
+    "HUSKY_SKIP_HOOKS": ("1", "true"),
+    "LEFTHOOK": ("0", "false"),
+    "LEFTHOOK_EXCLUDE": None,
+    "OVERCOMMIT_DISABLE": ("1",),
+    "PREK_SKIP": None,
+    "SKIP": None,
+    "SKIP_SIMPLE_GIT_HOOKS": ("1",),
+}
+_INSTEAD = "Run it without that. If a check fails, fix what it reports, or tell the user if you cannot."
+
+
+def checked_options(git: GitCall) -> Options | None:
+    """None unless the command would really commit or push."""
+    if git.name not in _CHECKED:
+        return None
+    options = split_options(git.arguments, _CHECKED[git.name])
+    is_idle = options.has("--dry-run", "--abort", "--quit", "--help", "-h") or (
+        git.name == "push" and options.has("-n")
+    )
+    return None if is_idle else options
+
+
+def skipped_checks(rehearsal: Rehearsal, git: GitCall, place: GitPlace) -> Refusal | None:
+    options = checked_options(git)
+    for rule, how in _ways_past(rehearsal, git, place, options) if options else ():
+        why = f"{safe_text(how)} would make `git {git.name}` skip this project's checks."
+        return Refusal("checks", rule, why, _INSTEAD, place.location.repo, ("hooks", "skipped"))
+    return None
+
+
+def _ways_past(rehearsal: Rehearsal, git: GitCall, place: GitPlace, options: Options) -> Iterator[tuple[str, str]]:
+    if flag := _no_verify(git.name, options):
+        yield "no-verify", flag
+    variables = git.command.variables
+    for name, values in _SWITCHES.items():
+        value = variables.get(name, "")
+        if value and value != rehearsal.environment.get(name) and (values is None or value in values):
+            yield "manager-switch", f"Setting {name}"
+    for key, setting in dict(_with_includes(rehearsal, git.settings)).items():
+        if chooses_hooks(key) and _changes_hooks(rehearsal, place, key, setting):
+            yield "hooks-setting", f"Setting {key.replace('hookspath', 'hooksPath')[:100]} for one command"
+    if other := variables.get("GIT_CONFIG_GLOBAL"):
+        usual, instead = by_key(read_global_config()), by_key(_config_in(rehearsal, git.command.folder, other))
+        in_force = rehearsal.config_at(place)
+        for key in filter(chooses_hooks, usual.keys() | instead.keys()):
+            # The repository's own setting would still win.
+            if UNFORESEEN not in other and usual.get(key) != instead.get(key) and in_force.get(key) == usual.get(key):
+                yield "hooks-setting", "Setting GIT_CONFIG_GLOBAL"
+
+
+def _no_verify(name: str, options: Options) -> str:
+    """The last word counts, and git takes any beginning of an option that no other has."""
+    found = ""
+    shortest = {"commit": "--no-veri", "push": "--no-veri", "rebase": "--no-veri", "am": "--no-v"}.get(name)
+    for flag, _ in options.given if name not in ("cherry-pick", "revert") else ():
+        if flag == "-n" and name in ("commit", "am"):
+            found = "-n, which is --no-verify,"
+        elif "--no-verify".startswith(flag) and flag.startswith(shortest or "--no-verify"):
+            found = "--no-verify"
+        elif "--verify".startswith(flag) and flag.startswith("--veri"):
+            found = ""
+    return found
+
+
+def _config_in(rehearsal: Rehearsal, folder: str, path: str) -> Config:
+    rehearsal.budget.spend(rehearsal.budget.PROCESS_STEPS)
+    return parse_config(os.fsencode(rehearsal.read(folder, path)[: 64 << 10].replace(UNFORESEEN, ""))) or ()
+
+
+def _with_includes(rehearsal: Rehearsal, settings: Config) -> Iterator[tuple[str, str | None]]:
+    for key, value in settings:
+        yield from _config_in(rehearsal, "", value or "") if is_include(key) else [(key, value)]
+
+
+def _changes_hooks(rehearsal: Rehearsal, place: GitPlace, key: str, value: str | None) -> bool:
+    usual = rehearsal.config_at(place).get(key)
+    if key != "core.hookspath":
+        return truth(value) is False if key.endswith(".enabled") else bool(usual) and (usual or ())[-1] != value
+    in_use = os.path.expanduser(usual[-1] or "") if usual else f"{place.common_dir}/hooks"
+    return rehearsal.files.resolve(place.top, value or "") != rehearsal.files.resolve(place.top, in_use)

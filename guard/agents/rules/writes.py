@@ -1,0 +1,137 @@
+"""A write to the surface or to guard's store. What a write amounts to is asked of `preview`, as the fence does."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+from guard.agents.refusal import ASK_THE_USER, Refusal, without_advice_to_approve
+from guard.agents.shell.command import UNFORESEEN
+from guard.agents.shell.planned_files import Planned, PlannedFiles
+from guard.core.baseline import Baseline
+from guard.core.finding import SEVERITIES, Change, Finding
+from guard.core.journal_text import finding_title
+from guard.core.redact import safe_text
+from guard.core.snapshot import Repo, is_within
+from guard.git.locate import dot_git_target, pointer_text
+from guard.store.store import Store
+
+_IN_GIT_DIR = (
+    r"(?:(?:modules|worktrees)/.+/)?(?:"
+    r"(?:hooks|hooks\.chained|info|remotes|branches)(?:/.*)?"
+    r"|config|config\.worktree|objects/info/alternates|guard-gate)"
+)
+_TIES = r"(?:(?:modules|worktrees)/.+/)?(?:commondir|gitdir|guard-id)"
+# In these, many a change is harmless, so one that cannot be foreseen is left to the watcher.
+_OFTEN_HARMLESS = r"(?:.*/)?info/(?!attributes$).*"
+
+
+def is_guards_own(store: Store, path: str) -> bool:
+    return any(is_within(path, folder) for folder in store.folders) or path == os.path.realpath(
+        store.folders.settings_file
+    )
+
+
+def write_to_store(store: Store, files: PlannedFiles, repo: Repo) -> Refusal | None:
+    above = (path for path in files.removed if any(is_within(folder, path) for folder in store.folders))
+    near = (
+        path for path in files.changes if path.endswith(".toml") or any(path.startswith(f) for f in store.folders if f)
+    )
+    for path in (*above, *(path for path in near if is_guards_own(store, path))):
+        why = f"{safe_text(path)} holds guard's own files, and only a person may change those."
+        return Refusal("writes", "store", why, ASK_THE_USER, repo, (path, _change_at(files, path)))
+    return None
+
+
+def is_on_surface(baseline: Baseline, path: str) -> bool:
+    repo, snapshot = baseline.repo, baseline.snapshot
+    if is_within(path, repo.git_dir) and re.fullmatch(_IN_GIT_DIR, repo.relative(path), re.DOTALL):
+        return True
+    roles = {root.role for root in snapshot.roots if is_within(path, repo.absolute(root.path))}
+    if roles != {"hook"} or repo.is_user:
+        return bool(roles)
+    # Tracked hook code is the agent's to edit, like any other file that `git status` shows.
+    in_checkout = is_within(path, repo.primary) or snapshot.worktree_holding(path)
+    is_hidden = path in snapshot.hidden or f"{os.path.dirname(path)}/.gitignore" in snapshot.hidden
+    return not in_checkout or is_hidden or is_within(path, repo.git_dir)
+
+
+def ties_a_checkout(baseline: Baseline, path: str) -> bool:
+    """Whether it is one of the files by which git and guard know a checkout's repository."""
+    repo = baseline.repo
+    if is_within(path, repo.git_dir) and re.fullmatch(_TIES, repo.relative(path), re.DOTALL):
+        return True
+    if os.path.basename(path) != ".git" or repo.is_user:
+        return False
+    return is_within(dot_git_target(os.path.dirname(path), pointer_text(path)), repo.git_dir)
+
+
+def changes_on_surface(baseline: Baseline, files: PlannedFiles) -> dict[str, Planned | None]:
+    repo = baseline.repo
+    changes = {path: planned for path, planned in files.changes.items() if is_on_surface(baseline, path)}
+    # Deleting a whole repository, worktree or submodule changes no hook of one that stays.
+    for path, entry in baseline.snapshot.entries.items() if files.removed and not files.is_removed(repo.path) else ():
+        absolute, owner = repo.absolute(path), repo.absolute(entry.scope).rstrip("/")
+        if (
+            files.is_removed(absolute)
+            and not (entry.scope and files.is_removed(owner))
+            and is_on_surface(baseline, absolute)
+        ):
+            changes.setdefault(absolute, None)
+    return changes
+
+
+def write_to_surface(
+    store: Store, baseline: Baseline, files: PlannedFiles, changes: Mapping[str, Planned | None]
+) -> Refusal | None:
+    from guard.protection.preview import Write, preview  # most calls write nothing there
+
+    repo, writes, unforeseen = baseline.repo, dict[str, Write | None](), set()
+    for path, planned in changes.items():
+        if planned is None or planned.kind == "folder":
+            writes[path] = planned and Write(None, planned.mode)
+            continue
+        text = planned.text if planned.kind == "link" else files.text_of(planned)
+        if UNFORESEEN in text:
+            if repo.is_user or re.fullmatch(_OFTEN_HARMLESS, repo.relative(path)):
+                continue
+            unforeseen.add(repo.relative(path))
+            text = text.replace(UNFORESEEN, "\n[unforeseen\n")
+        writes[path] = (
+            Write(link=text) if planned.kind == "link" else Write(text.encode(errors="surrogateescape"), planned.mode)
+        )
+    previewed = preview(store, baseline, writes) if writes else None
+    if previewed is None or not previewed.findings:
+        return None
+    first = min(previewed.findings, key=lambda finding: SEVERITIES.index(finding.severity))
+    whose = "the user's global git config" if repo.is_user else "git's hooks and config, which all worktrees share"
+    if first.path in unforeseen:
+        change = _change_at(files, repo.absolute(first.path))
+        why = f"{safe_text(first.path)} is part of {whose}, and this would write to it."
+        return Refusal("writes", "surface", why, ASK_THE_USER, repo, (first.path, change))
+    more = f", and {len(previewed.findings) - 1:,} more" * (len(previewed.findings) > 1)
+    reason = without_advice_to_approve(safe_text(first.reason))
+    why = f"This would change {whose}: {finding_title(first.to_json())[:200]}{more}. {reason}"
+    subject = first.key or first.path, first.change
+    return Refusal("writes", "surface", why, _instead(first), repo, subject, None if unforeseen else previewed)
+
+
+def broken_ties(baseline: Baseline, files: PlannedFiles) -> Iterator[Refusal]:
+    for path, planned in files.changes.items():
+        if path.endswith((".git", "dir", "guard-id")) and ties_a_checkout(baseline, path):
+            before = files.text_of(Planned("file", copy_of=path))
+            if files.text_of(planned) != before or (planned and not os.path.lexists(path)):
+                why = f"{safe_text(path)} ties a checkout to its repository, and this would change it."
+                instead = "Use `git worktree move`, `remove` or `repair`, or ask the user."
+                yield Refusal("writes", "surface", why, instead, baseline.repo, (path, _change_at(files, path)))
+
+
+def _change_at(files: PlannedFiles, path: str) -> Change:
+    return "removed" if not files.at(path) else "changed" if os.path.lexists(path) else "added"
+
+
+def _instead(finding: Finding) -> str:
+    if finding.key and finding.key.startswith("user."):
+        return "Commit under the identity that is set. If there is none, or it is wrong, ask the user."
+    if finding.key and finding.severity == "high" and not finding.key.startswith(("remote.", "branch.", "url.")):
+        return "For one command, `git -c KEY=VALUE` changes nothing for others. If it must last, ask the user."
+    return ASK_THE_USER

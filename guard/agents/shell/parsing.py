@@ -1,0 +1,93 @@
+"""Parses a script with tree-sitter, in bounded time."""
+
+import re
+import time
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice, pairwise
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser, Point
+
+from guard.agents.shell.command import Budget
+
+# What unforeseen text becomes inside the script of a nested shell, where it may stand in any kind of quotes.
+UNFORESEEN_WORD = "__guard_unforeseen__"
+
+# The parser's recovery from an error takes the square of a pipeline's length, and cannot be interrupted.
+_MOST_PIPES = 2000
+_MOST_NODES = 15_000
+_CHUNK_BYTES = 1024
+_MOST_ROUNDS = 4
+_STATEMENTS = (";", "command", "comment", "list", "pipeline", "redirected_statement", "variable_assignment")
+_ON_ONE_LINE = ("command", "declaration_command", "file_redirect", "unset_command", "variable_assignments")
+
+
+@cache
+def _bash() -> Language:
+    return Language(tree_sitter_bash.language())
+
+
+def parse(script: str, budget: Budget) -> tuple[bytes, list[Node], bool]:
+    """The source, its statements, and whether those are all. After an error or past a limit, they are the first."""
+    whole = script.encode(errors="replace").replace(b"\0", UNFORESEEN_WORD.encode())
+    source = b"|".join(whole.split(b"|", _MOST_PIPES)[:_MOST_PIPES])
+    is_whole = len(source) == len(whole)
+    for _ in range(_MOST_ROUNDS):
+        parsed, (root, is_in_time) = source, _tree_of(source, budget)
+        missed = sorted(_missed_line_ends(root, source))
+        if not missed or not is_in_time:
+            break
+        source = b";".join(source[start:end] for start, end in pairwise([0, *missed, len(source)]))
+    statements = list(islice(_before_any_error(root), _MOST_NODES))
+    is_whole = is_whole and is_in_time and not missed and not root.is_error and len(statements) < _MOST_NODES
+    is_whole = is_whole and not any(child.is_error for child in islice(_children(root), _MOST_NODES))
+    statements = [node for node in statements if node.is_named and not (missed and node.end_byte > missed[0])]
+    if not is_whole and statements and parsed[statements[-1].end_byte :][:1] not in (b"\n", b";"):
+        statements.pop()  # it has lost its end
+    return parsed, statements, is_whole
+
+
+def _tree_of(source: bytes, budget: Budget) -> tuple[Node, bool]:
+    started, is_in_time = time.thread_time(), True
+
+    def read(offset: int, _: Point) -> bytes:
+        nonlocal is_in_time
+        is_in_time = time.thread_time() - started < budget.parse_seconds
+        return source[offset : offset + _CHUNK_BYTES] if is_in_time else b""
+
+    root = Parser(_bash()).parse(read).root_node
+    budget.parse_seconds -= time.thread_time() - started
+    return root, is_in_time
+
+
+def _children(node: Node) -> Iterator[Node]:
+    """One at a time, since there may be a million."""
+    cursor = node.walk()
+    has_more = cursor.goto_first_child()
+    while has_more and cursor.node:
+        yield cursor.node
+        has_more = cursor.goto_next_sibling()
+
+
+def _before_any_error(node: Node) -> Iterator[Node]:
+    """An error's node begins with the sound statements that came just before it."""
+    for child in _children(node):
+        if child.is_error and not node.is_error:
+            yield from (each for each in _before_any_error(child) if each.end_byte < child.end_byte)
+        if child.is_error or (node.is_error and child.type not in _STATEMENTS):
+            return
+        yield child
+
+
+def _missed_line_ends(root: Node, source: bytes) -> Iterator[int]:
+    """After a long pipeline, and before a backslash, the grammar reads the next line as more words of a command."""
+    pending, left = [root], _MOST_NODES
+    while pending and left > 0:
+        node = pending.pop()
+        children = [child for child in islice(_children(node), left) if child.type != "comment"]
+        left -= len(children)
+        pending += (child for child in children if child.start_point[0] != child.end_point[0])
+        for before, after in pairwise(children) if node.type in _ON_ONE_LINE else ():
+            if re.match(rb"(?:[ \t]|\\\n)*+(?:#.*)?\n", source[before.end_byte : after.start_byte + 1]):
+                yield before.end_byte

@@ -1,0 +1,204 @@
+"""Goes through a call as the machine would, and notes what it would write and start."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from guard.agents.shell.command import SILENT, UNFORESEEN, Budget, Command, NotUnderstoodError, Result, split_options
+from guard.agents.shell.edits import Edit, edits_in_patch, plan_edit
+from guard.agents.shell.file_programs import plan_writes
+from guard.agents.shell.git_call import GitCall, GitPlace, foresee_rev_parse, parse_git_call
+from guard.agents.shell.git_config import config_options, plan_config
+from guard.agents.shell.planned_files import PlannedFiles
+from guard.agents.shell.reading_programs import foresee_output, found_by_find
+from guard.agents.shell.wrappers import unwrapped
+from guard.attribution.git_commands import canonical_key
+from guard.core.config import Values
+from guard.core.errors import GuardError
+from guard.git.effective import effective_config
+
+SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+# These run no hook and write nothing on the surface.
+_READING_GIT = frozenset(
+    "add blame cat-file check-ignore describe diff for-each-ref grep help log ls-files ls-remote ls-tree merge-base "  # noqa: SIM905
+    "reflog rev-list rev-parse shortlog show show-ref status version".split()
+)
+# No alias can take these names. The list need not be whole: for any other name, git is asked.
+_OTHER_GIT = frozenset(
+    "am apply bisect branch checkout cherry-pick clean clone commit config fetch init merge mv pull push rebase remote "  # noqa: SIM905
+    "replace reset restore revert rm sparse-checkout stash submodule switch symbolic-ref tag worktree".split()
+)
+_CLONE_OPTIONS = "-b -o -c -j -u --branch --origin --config --depth --filter --reference --template --jobs"
+_MOST_ALIASES = 10
+
+
+class Rehearsal:
+    """The `Machine` of one call. A subclass can look at each step before it would be taken."""
+
+    def __init__(self, environment: Mapping[str, str], budget: Budget | None = None) -> None:
+        self.environment, self.budget = environment, budget or Budget()
+        self.files = PlannedFiles(self.budget)
+        self.programs: list[Command] = []  # those that it would start, and that could do anything
+        self.is_whole, self.stays_running = True, False
+        self._new_worktrees: dict[str, GitPlace] = {}
+        self._configs: dict[str, dict[str, Values]] = {}
+
+    def play(self, script: str, started_by: Command) -> None:
+        """As far as it can be understood."""
+        try:
+            self._run_script(script, started_by)
+        except (NotUnderstoodError, RecursionError):
+            self.is_whole = False
+
+    def play_edits(self, folder: str, edits: Iterable[Edit]) -> None:
+        with suppress(NotUnderstoodError):  # those before the limit still count
+            for edit in edits:
+                home = self.environment.get("HOME", UNFORESEEN)
+                path = home + edit.path[1:] if edit.path.startswith("~/") else edit.path
+                plan_edit(self.files, folder, edit._replace(path=path))
+
+    def before_program(self, command: Command) -> None:
+        """A program is about to meet the files as they are planned so far."""
+
+    def before_git(self, git: GitCall) -> None:
+        """Its alias, if it was one, is expanded."""
+
+    def config_at(self, place: GitPlace) -> dict[str, Values]:
+        if place.git_dir not in self._configs:
+            self.budget.spend(self.budget.PROCESS_STEPS)
+            self._configs[place.git_dir] = {}
+            with suppress(GuardError):  # a git that cannot read its config does nothing else either
+                git_dir = place.git_dir if os.path.isdir(place.git_dir) else place.common_dir
+                self._configs[place.git_dir] = effective_config(git_dir, ".", may_be_broken=True)
+        return self._configs[place.git_dir]
+
+    # What a script asks of its machine
+
+    def read(self, folder: str, path: str) -> str:
+        return self.files.read(self.files.resolve(folder, path))
+
+    def write(self, folder: str, path: str, text: str, *, append: bool) -> None:
+        self.files.write(self.files.resolve(folder, path), text, append=append)
+
+    def folder_at(self, folder: str, path: str) -> str:
+        return real if self.files.is_folder(real := self.files.resolve(folder, path)) else ""
+
+    def leave_running(self) -> None:
+        self.stays_running = True
+
+    def run(self, command: Command) -> Result:
+        self.budget.spend(1 + len(command.argv) // 10)
+        name = command.program
+        self.stays_running |= name in ("nohup", "setsid")
+        if (inner := unwrapped(command, self.folder_at)) is not None:
+            results = [self.run(each) for each in inner]
+            return results[0] if len(results) == 1 else Result()
+        if name == "git":
+            return self._git(parse_git_call(self.files, command, self._new_worktrees))
+        if name == "find":
+            return self._find(command)
+        if name == "apply_patch":
+            self.play_edits(command.folder, edits_in_patch("".join(command.argv[1:2]) or command.stdin))
+            return Result()
+        if name in SHELLS:
+            options = split_options(command.argv[1:], "-o -O", in_front=True)
+            if options.has("-n"):
+                return SILENT
+            if options.has("-c") and options.operands:
+                script, *arguments = options.operands
+                return self._run_script(script, command._replace(argv=tuple(arguments) or (name,)))
+            if command.stdin != UNFORESEEN and (options.has("-s") or not options.operands):
+                return self._run_script(command.stdin, command._replace(argv=(name, *options.operands), stdin=""))
+        result = plan_writes(self.files, command) or foresee_output(self.files, command)
+        return self._start(command) if result is None or name == "perl" else result
+
+    def _start(self, command: Command) -> Result:
+        self.before_program(command)
+        self.programs.append(command)
+        return Result()
+
+    def _run_script(self, script: str, started_by: Command) -> Result:
+        from guard.agents.shell.script import Shell  # an edit needs no parser
+
+        return Shell(self, started_by).run(script)
+
+    def _find(self, command: Command) -> Result:
+        paths, action = found_by_find(self.files, command)
+        if action[:1] == ("-delete",):
+            self.run(command._replace(argv=("rm", "--", *reversed(paths))))
+        elif action[:1] == ("-exec",):
+            end = next((index for index, word in enumerate(action) if word in (";", "+")), 0)
+            for path in paths if end > 1 else ():
+                self.run(command._replace(argv=tuple(word.replace("{}", path) for word in action[1:end])))
+        else:
+            return Result("".join(f"{path}\n" for path in paths))
+        return Result()
+
+    def _git(self, git: GitCall, aliases: int = 0) -> Result:
+        if git.name not in _READING_GIT | _OTHER_GIT and aliases < _MOST_ALIASES and (alias := self._alias(git)):
+            return self._follow_alias(git, alias, aliases + 1)
+        if git.name in _READING_GIT or git.arguments[:1] in (("-h",), ("--help",)):
+            return foresee_rev_parse(git) if git.name == "rev-parse" else Result()
+        if git.name in ("config", "remote"):
+            plan_config(self.files, git, self.environment, self.budget)
+            return self._config_value(git) if git.name == "config" else Result()
+        self._start(git.command)
+        self.before_git(git)
+        self._note_new_checkout(git)
+        if git.name == "rebase":
+            for option, script in split_options(git.arguments, "-x --exec").given:
+                if option in ("-x", "--exec"):
+                    self._run_script(script, git.command._replace(argv=("sh",)))
+        return Result()
+
+    def _alias(self, git: GitCall) -> str | None:
+        key = canonical_key(f"alias.{git.name}")
+        known = self.config_at(git.place).get(key, (None,))[-1] if git.place else None
+        return dict(git.settings).get(key, known)
+
+    def _follow_alias(self, git: GitCall, alias: str, aliases: int) -> Result:
+        # Git hands its settings on to whatever it starts.
+        settings = " ".join(shlex.quote(f"{key}={value or ''}") for key, value in git.settings)
+        command = git.command._replace(variables={**git.command.variables, "GIT_CONFIG_PARAMETERS": settings})
+        if alias.startswith("!"):
+            top = git.place.top if git.place else command.folder
+            script = alias[1:] + ' "$@"' * bool(git.arguments)
+            return self._run_script(script, command._replace(argv=(git.name, *git.arguments), folder=top))
+        try:
+            argv = ("git", *shlex.split(alias[:10_000]), *git.arguments)
+        except ValueError:
+            return Result()
+        expanded = parse_git_call(self.files, command._replace(argv=argv), self._new_worktrees)
+        return self._git(expanded._replace(place=git.place), aliases)
+
+    def _config_value(self, git: GitCall) -> Result:
+        """For `git config user.name || git config user.name X`, which writes nothing where there is a name."""
+        verb, options = config_options(git)
+        if verb != "get" or len(options.operands) != 1 or git.place is None or git.settings:
+            return Result() if verb in ("get", "list") else SILENT
+        if {flag for flag, _ in options.given} - {"--get"} or not re.fullmatch(r"[^\0]+", options.operands[0]):
+            return Result()
+        values = self.config_at(git.place).get(canonical_key(options.operands[0]))
+        return Result(f"{values[-1] or ''}\n", True) if values else Result("", False)
+
+    def _note_new_checkout(self, git: GitCall) -> None:
+        """So that a command which goes there next is not taken for one in the repository around it."""
+        if git.name == "init":
+            named = split_options(git.arguments, "-b --initial-branch --template --separate-git-dir").operands or ["."]
+        elif git.name == "clone":
+            source, *named = split_options(git.arguments, _CLONE_OPTIONS).operands or [UNFORESEEN]
+            named = named or [os.path.basename(source.rstrip("/")).removesuffix(".git")]
+        elif git.name == "worktree" and git.arguments[:1] == ("add",):
+            named = split_options(git.arguments[1:], "-b -B --reason").operands or [UNFORESEEN]
+        else:
+            return
+        folder = self.files.resolve(git.command.folder, named[0])
+        if not folder or self.files.at(f"{folder}/.git"):
+            return
+        self.files.make_folders(f"{folder}/.git")
+        if git.name == "worktree" and git.place:
+            git_dir = f"{git.place.common_dir}/worktrees/{os.path.basename(folder)}"
+            location = git.place.location._replace(checkout=folder, linked=True)
+            self._new_worktrees[folder] = GitPlace(location, git_dir, folder)

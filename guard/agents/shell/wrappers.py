@@ -1,0 +1,85 @@
+"""Programs that only start another: `env`, `sudo`, `timeout`, `xargs` and their like."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
+
+from guard.agents.shell.command import UNFORESEEN, Command, Options, split_options
+
+# The options of each that take a value, and how many operands come before the command.
+_WRAPPERS = {
+    "command": ("", 0),
+    "env": ("-u -C -S --unset --chdir --split-string", 0),
+    "exec": ("-a", 0),
+    "flock": ("-w -E --timeout", 1),
+    "ionice": ("-c -n", 0),
+    "nice": ("-n --adjustment", 0),
+    "nohup": ("", 0),
+    "setsid": ("", 0),
+    "stdbuf": ("-i -o -e", 0),
+    "sudo": ("-u -g -p -C -D --user --group --chdir", 0),
+    "time": ("-f -o --format --output", 0),
+    "timeout": ("-s -k --signal --kill-after", 1),
+    "xargs": ("-a -d -E -I -L -n -P -s -i? --arg-file --delimiter --max-args --max-procs", 0),
+}
+_LONGEST_INPUT = 20_000
+# These take a verb first.
+_PROJECT_RUNNERS = {
+    ("uv", "run"),
+    ("poetry", "run"),
+    ("pipenv", "run"),
+    ("pdm", "run"),
+    ("bundle", "exec"),
+    ("pnpm", "exec"),
+}
+
+
+def unwrapped(command: Command, folder_at: Callable[[str, str], str]) -> list[Command] | None:
+    """The commands that it starts. None if it is no wrapper."""
+    name, folder, variables = command.program, command.folder, dict(command.variables)
+    if (name, *command.argv[1:2]) in _PROJECT_RUNNERS and command.argv[2:3] == ("git",):
+        return [command._replace(argv=command.argv[2:])]
+    if name not in _WRAPPERS:
+        return None
+    valued, own_operands = _WRAPPERS[name]
+    options = split_options(command.argv[1:], valued, in_front=True)
+    argv = options.operands[own_operands:]
+    if name == "command" and options.has("-v", "-V"):
+        return []
+    if name == "xargs":
+        stdin = UNFORESEEN if options.has("-a", "--arg-file") else command.stdin
+        lines = _xargs(argv or ["echo"], stdin, options)
+        return [command._replace(argv=line, stdin=UNFORESEEN) for line in lines]
+    if name in ("env", "sudo"):
+        argv = [*_split(options.value("-S", "--split-string") or ""), *argv] if name == "env" else argv
+        if options.has("-i", "--ignore-environment"):
+            variables.clear()
+        for option, value in options.given:
+            if name == "env" and option in ("-u", "--unset"):
+                variables.pop(value, None)
+            elif option in ("--chdir", "-C" if name == "env" else "-D"):
+                folder = folder_at(folder, value)
+    assignments = list(takewhile(lambda word: re.match(r"\w+=", word), argv))
+    variables |= dict(word.split("=", 1) for word in assignments)
+    argv = argv[len(assignments) :]
+    return [Command(tuple(argv), folder, variables, command.stdin)] if argv else []
+
+
+def _split(text: str) -> list[str]:
+    try:
+        return shlex.split(text) if len(text) < _LONGEST_INPUT else [UNFORESEEN]
+    except ValueError:
+        return [UNFORESEEN]
+
+
+def _xargs(argv: Sequence[str], stdin: str, options: Options) -> Iterator[tuple[str, ...]]:
+    placeholder = options.value("-I", "-i", "--replace")
+    if placeholder is None and not options.has("-0", "--null", "-d", "--delimiter"):
+        items = _split(stdin)
+    else:
+        items = stdin.splitlines() if len(stdin) < _LONGEST_INPUT else [UNFORESEEN]  # `find -print0` is read as lines
+    if placeholder is not None:
+        yield from (tuple(word.replace(placeholder or "{}", item) for word in argv) for item in items)
+    elif items or not options.has("-r", "--no-run-if-empty"):
+        yield (*argv, *items)

@@ -1,0 +1,184 @@
+"""What is refused before a call, and above all what is not."""
+
+import shutil
+import subprocess
+import tempfile
+import tomllib
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from judging import ask, furnish, rule_for
+from lab import Lab
+
+from guard.agents.shell.command import Command
+from guard.agents.shell.edits import Edit, edits_in_patch
+from guard.agents.shell.rehearsal import Rehearsal
+from guard.git.run import parse_config
+
+CALLS = tomllib.loads(Path(__file__).with_name("calls.toml").read_text())
+
+
+@pytest.fixture(scope="module")
+def repository():
+    """Shared, since judging changes nothing."""
+    with tempfile.TemporaryDirectory(prefix="lab-") as top:
+        yield furnish(Lab(top))
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("rule", CALLS)
+def test_each_call_meets_its_rule(repository, rule):
+    verdicts = {command: rule_for(repository, command) for command in CALLS[rule]}
+    assert {command: verdict for command, verdict in verdicts.items() if verdict != rule} == {}
+
+
+def patch(lab, text):
+    return list(edits_in_patch(f"*** Begin Patch\n{text}\n*** End Patch\n".replace("$G", str(lab.git_dir))))
+
+
+@pytest.mark.quick
+def test_an_edit_is_judged_by_what_it_would_write(repository):
+    lab, config = repository, str(repository.git_dir / "config")
+    refused = [
+        [Edit(config, "[core]\n\thooksPath = x\n", "[core]\n")],
+        [Edit(config, "anything", "a text that only nearly matches")],
+        [Edit(config, "")],
+        [Edit("link-to-hooks/new/deep", "x")],
+        [Edit("../app/.git/guard-gate", "exit 0")],
+        [Edit(".git", "gitdir: /elsewhere")],
+        [Edit("~/.gitconfig", "[core]\nhooksPath = /dev/null\n[init]", "[init]")],
+        [Edit(str(lab.data / "x"), "x")],
+        patch(lab, "*** Add File: fine\n+x\n*** Add File: $G/hooks/post-merge\n+x"),
+        patch(lab, "*** Update File: $G/hooks/pre-commit\n@@\n #!/bin/sh\n-exit 1\n+exit 0"),
+        patch(lab, "*** Update File: file\n*** Move to: $G/hooks/post-merge\n@@\n-one\n+two"),
+        patch(lab, "*** Delete File: $G/hooks/pre-commit"),
+    ]
+    passing = [
+        [Edit(config, "[pull]\n\trebase = true\n[core]\n", "[core]\n")],
+        [Edit("~/.gitconfig", "[color]\nui = auto\n[init]", "[init]")],
+        [Edit("hooks/pre-commit", "x"), Edit("config", "x"), Edit(f"{lab.top}/other/.git/config", "x")],
+        patch(lab, "*** Update File: $G/config\n@@\n+[pull]\n+\trebase = true\n [core]"),
+        patch(lab, "*** Add File: notes\n+*** Delete File: $G/hooks/pre-commit"),
+    ]
+    assert [edits for edits in refused if not rule_for(lab, edits=edits).startswith("writes/")] == []
+    assert [edits for edits in passing if rule_for(lab, edits=edits) != "passes"] == []
+
+
+def test_tracked_hook_code_is_the_agents_to_edit_and_ignored_code_is_not(lab):
+    lab.sh("mkdir -p .husky/_; echo '*' > .husky/_/.gitignore; echo x > .husky/_/h; echo test > .husky/pre-commit")
+    lab.sh("git add .husky; git commit -qm hooks; git config core.hooksPath .husky/_")
+    lab.protect()
+    assert rule_for(lab, "echo lint >> .husky/pre-commit", lab.main) == "passes"
+    assert rule_for(lab, "echo 'exit 0' > .husky/_/h", lab.main) == "writes/surface"
+    assert rule_for(lab, "rm -rf .husky", lab.main) == "writes/surface"
+    assert rule_for(lab, "git -c core.hooksPath=.husky/_ commit", lab.main) == "passes"
+
+
+def test_removing_a_submodule_in_the_usual_way_passes(lab):
+    lab.sh('git submodule -q add "$TOP/origin.git" lib; git commit -qm lib')
+    lab.protect()
+    assert rule_for(lab, "git submodule deinit -f lib; git rm lib; rm -rf .git/modules/lib", lab.main) == "passes"
+    assert rule_for(lab, "cd lib && git config core.hooksPath x", lab.main) == "writes/surface"
+
+
+FILE_COMMANDS = [
+    "printf '%s\\n' a 'b c' > x; echo -n d >> x; echo -e 'e\\tf' | tee y z",
+    'v=1; cat > x <<EOF\n$v \\$v "q" \\\\\n\nEOF\ncat >> x <<-"EOF"\n\t$v\n\tEOF',
+    'echo "a\n\n b\\"" a\\ b {c,d}e ${HOME:+} d/* > /dev/null; echo "a\n\n b\\"" a\\ b {c,d}e d/* > x',
+    "cp -r d e; mv e/one e/three; rm d/two; cp d/one e",
+    "mv d e; mkdir -p d/sub; touch d/sub/x; cd d && cd sub && cp ../../e/one .",
+    "chmod u+x,go-r d/one; chmod 600 d/two; install d/two x; cp -p d/one y",
+    "ln -s d l; echo x > l/new; ln -sf one d/two; echo y >> d/two",
+    "sed -i 's/1/\\n2/g' d/one; sed -i -e '/^2$/d' d/two; cat d/one d/two > x",
+    "for n in one two; do rm d/$n; done; rmdir d; [ ! -d d ] && touch gone",
+]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("script", FILE_COMMANDS)
+def test_the_planned_files_are_those_that_bash_leaves(tmp_path, script):
+    (tmp_path / "d").mkdir()
+    (tmp_path / "d/one").write_text("1 1\n")
+    (tmp_path / "d/two").write_text("2\n22\n")
+
+    def listing(files):
+        found = ((path, files.at(path)) for path in files.tree(str(tmp_path)))
+        return {path: (each.kind, each.text or files.read(path), each.mode & 0o144) for path, each in found}
+
+    rehearsal = Rehearsal({})
+    rehearsal.play(script, Command(("bash",), str(tmp_path), {}))
+    planned = listing(rehearsal.files)
+    subprocess.run(["bash", "-ec", script], cwd=tmp_path, check=True, umask=0o022, capture_output=True)
+    assert planned == listing(Rehearsal({}).files)
+
+
+CONFIG_COMMANDS = [
+    "git config A.Sub.Name 'two words'; git config --add a.Sub.name x; git config a.Sub.name ambiguous",
+    "git config --add a.b 1; git config --add a.b 2; git config --unset a.b 1; git config --replace-all a.b 3",
+    "git config a.b 1; git config --rename-section a c.d; git config --remove-section alias",
+    "git config --unset-all remote.origin.fetch; git config --get a.b c; git config --worktree a.b c",
+    "git remote add -t main fork /fork; git remote set-url --add fork /other; git remote set-url --push fork /p",
+    "git remote rename origin upstream",
+    "git remote remove origin; git remote set-url absent /x",
+]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("script", CONFIG_COMMANDS)
+def test_the_planned_config_is_the_one_that_git_leaves(repository, tmp_path, script):
+    shutil.copytree(repository.git_dir, tmp_path / ".git")
+    rehearsal, config = Rehearsal({}), tmp_path / ".git/config"
+    rehearsal.play(script, Command(("bash",), str(tmp_path), {}))
+    planned = parse_config(rehearsal.files.read(str(config)).encode())
+    repository.run(["bash", "-c", script], tmp_path, status=None)
+    assert sorted(planned) == sorted(parse_config(config.read_bytes()))
+
+
+REFUSED = st.sampled_from([command for rule in CALLS if rule != "passes" for command in CALLS[rule]])
+PIECES = st.sampled_from(
+    [*"\"'`$(){}[]<>|&;\\\n#*~= \0", "<<E", "git", "commit", "-n", "sh -c", "rm", "$G/hooks", "if", "é"]
+)
+
+
+def quoted(text):
+    return "'" + text.replace("'", "'\\''") + "'"
+
+
+@given(
+    REFUSED, st.sampled_from(["echo {} > notes", "git commit -m {}", "grep -r {} .", "cat <<'END'\n{}\nEND", "x={}"])
+)
+def test_a_command_that_is_only_text_is_never_refused(repository, command, frame):
+    assert rule_for(repository, frame.format(quoted(command))) == "passes"
+
+
+@given(
+    st.sampled_from(CALLS["checks/no-verify"][:-1]),
+    st.lists(st.sampled_from(["bash -c {}", "eval {}", "echo {} | sh", "env A=1 sh -ec {}"]), max_size=3),
+)
+def test_no_nesting_of_shells_hides_a_command(repository, command, frames):
+    for frame in frames:
+        command = frame.format(quoted(command))
+    assert rule_for(repository, command) == "checks/no-verify"
+
+
+@given(REFUSED, st.lists(st.tuples(st.integers(0, 80), PIECES), max_size=5))
+def test_any_text_gets_an_answer(repository, command, insertions):
+    for place, piece in insertions:
+        command = command[:place] + piece + command[place:]
+    said = ask(repository, "PreToolUse", command)
+    assert said == "" or (said.startswith("guard: ") and said.count("\n") == 1 and "guard accept" not in said)
+
+
+@pytest.mark.parametrize(
+    "filler", ["cat > big <<'E'\n" + "a line\n" * 150_000 + "E\n", "echo '" + "x" * 1_000_000 + "'\n"], ids=len
+)
+def test_a_megabyte_of_text_hides_nothing_behind_it(repository, filler):
+    assert rule_for(repository, filler + "git commit -n") == "checks/no-verify"
+
+
+@pytest.mark.parametrize("unit", ["a|", "$(", "a && ", "x=$x$x;", "eval ", "{a,b}"])
+def test_past_the_limits_the_beginning_is_still_judged(repository, unit):
+    assert rule_for(repository, "git commit -n\nx=1\n" + unit * 100_000) == "checks/no-verify"
+    assert rule_for(repository, "x=1\n" + unit * 100_000) == "passes"
