@@ -36,8 +36,12 @@ def key_shape(key: str) -> str:
 
 
 def by_key(config: Iterable[Item]) -> dict[str, Values]:
+    items = tuple(config)
+    single: dict[str, Values] = {key: (value,) for key, value in items}
+    if len(single) == len(items):
+        return single
     grouped: dict[str, list[Value]] = {}
-    for key, value in config:
+    for key, value in items:
         grouped.setdefault(key, []).append(value)
     return {key: tuple(values) for key, values in grouped.items()}
 
@@ -62,7 +66,7 @@ def is_covered_globally(key: str) -> bool:
 
 def moved_includes(old: Config, new: Config) -> set[str]:
     """Includes that changed sides with a key which is otherwise untouched. The later setting wins."""
-    if not any(is_include(key) for key, _ in old):
+    if not any(is_include(key) for key, _ in old if key[:7] == "include"):
         return set()
     before, after = by_key(old), by_key(new)
     steady = {k for k in before if before[k] == after.get(k) and not k.startswith(_WANDERING_SECTIONS)}

@@ -28,6 +28,9 @@ _TOKEN = rb"""(?xs)
 """
 # Enough to get past a stray line or a merge conflict, without a git process for each line of garbage.
 _MAX_REJECTED_LINES = 5
+_MAX_LISTING_BYTES = MAX_CONFIG_BYTES * 8
+# From this size on, it pays to leave the untouched branches out of an edit.
+_LARGE_BYTES = 8 << 10
 # Names what stands before the first section.
 _TOP = (b"", 0)
 
@@ -55,9 +58,13 @@ def is_within_limits(text: bytes) -> bool:
     if len(text) > MAX_CONFIG_BYTES or text.count(b"\n") > MAX_CONFIG_LINES:
         return False
     lines = re.sub(rb"\\\r?\n", b"", text.removeprefix(b"\xef\xbb\xbf")).split(b"\n")
-    # Git repeats a section's name in each of its keys.
-    longest_header = max((len(line) for line in lines if line.lstrip().startswith(b"[")), default=0)
-    return max(map(len, lines)) <= MAX_CONFIG_LINE_BYTES and longest_header * len(lines) <= MAX_CONFIG_BYTES * 8
+    longest = max(map(len, lines))
+    if longest * len(lines) > _MAX_LISTING_BYTES:
+        # Git repeats a section's name in each of its keys.
+        longest_header = max((len(line) for line in lines if line.lstrip().startswith(b"[")), default=0)
+        if longest_header * len(lines) > _MAX_LISTING_BYTES:
+            return False
+    return longest <= MAX_CONFIG_LINE_BYTES
 
 
 def _quote(text: str) -> bytes:
@@ -158,6 +165,28 @@ def _splice(keys: Collection[str], source: list[_Piece], onto: list[_Piece]) -> 
 
 def transplant_keys(keys: Collection[str], source: bytes, onto: bytes, parse: Parse) -> bytes:
     """`onto` with `keys` as they are in `source`. Git must accept both texts."""
+    edited = _transplant_past_branches(keys, source, onto, parse) if len(onto) > _LARGE_BYTES else None
+    return _transplant_piecewise(keys, source, onto, parse) if edited is None else edited
+
+
+def _transplant_past_branches(keys: Collection[str], source: bytes, onto: bytes, parse: Parse) -> bytes | None:
+    """Edits only the sections that are no branch's or that differ. None unless git confirms the result."""
+    sides = _sections(source), _sections(onto)
+    untouched = {name for name, text in sides[0].items() if name[0][:8] == b"[branch " and sides[1].get(name) == text}
+    small_source, small_onto = (b"".join(t for name, t in side.items() if name not in untouched) for side in sides)
+    if parse(small_source) is None or parse(small_onto) is None:
+        return None
+    edited = _transplant_piecewise(keys, small_source, small_onto, parse)
+    text = source if edited == small_source else merge_sections(small_onto, edited, onto)
+    if text is None or (result := parse(text)) is None:
+        return None
+    source_config, onto_config = parse(source) or (), parse(onto) or ()
+    wanted = by_key((*(i for i in onto_config if i[0] not in keys), *(i for i in source_config if i[0] in keys)))
+    may_stay_moved = moved_includes(source_config, onto_config) - set(keys)
+    return text if by_key(result) == wanted and moved_includes(source_config, result) <= may_stay_moved else None
+
+
+def _transplant_piecewise(keys: Collection[str], source: bytes, onto: bytes, parse: Parse) -> bytes:
     source_config, onto_config = parse(source) or (), parse(onto) or ()
     source_keys, onto_keys = by_key(source_config), by_key(onto_config)
     wanted = {k: v for k, v in onto_keys.items() if k not in keys} | {k: v for k, v in source_keys.items() if k in keys}

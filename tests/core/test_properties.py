@@ -87,6 +87,22 @@ def test_restore_keeps_exactly_the_routine_edits(lab, direct, edits, line_end):
         assert config.read_bytes() == APPROVED.encode()
 
 
+@given(edits=st.lists(routine_edits | harmful_edits, min_size=1, max_size=6))
+def test_a_config_with_many_branches_is_edited_as_exactly_as_a_small_one(tmp_path_factory, edits):
+    many = "".join(f'[branch "b{n}"]\n\tremote = origin # {n}\n' for n in range(300))
+    approved = APPROVED.replace('[remote "origin"]', many + '[remote "origin"]') + "\n" + many.replace('"b', '"c')
+    config, only_routine = (tmp_path_factory.mktemp("config") / "config" for _ in range(2))
+    for path in (config, only_routine):
+        path.write_text(approved)
+    for one in edits:
+        for path in (config, only_routine) if len(one) == 2 else (config,):
+            edit(path, *one)
+    keys = {one[0] for one in edits if len(one) == 3}
+    config.write_bytes(config_text.transplant_keys(keys, approved.encode(), config.read_bytes(), parse_config))
+    assert meaning(config) == meaning(only_routine) and many in config.read_text()
+    assert config.read_text() == approved or any(len(one) == 2 for one in edits)
+
+
 FRAGMENTS = [
     *(
         b"[a]",
