@@ -10,6 +10,7 @@ import json
 import os
 import stat
 import threading
+from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext, suppress
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from guard.core.reach import Reach, operations_of_file, runs_after_the_gate
 from guard.core.snapshot import SMALL_FILE_BYTES, Entry, Plan, Repo, is_within
 from guard.git.facts import RepoFacts
 from guard.git.reader import read_entry
+from guard.protection.inspection import Inspection
 from guard.store.reverts import Span
 from guard.store.store import Store
 from guard.system.files import open_regular, opened_parent, read_or_empty, remove_if_there, write_quickly
@@ -32,6 +34,7 @@ from guard.system.processes import Moment, this_moment, uptime_at
 
 # A file's time is that of the kernel's last tick, so it is never late by more than this.
 _CTIME_LAG = 0.001
+_MOST_CAUGHT = 100
 
 
 class _Disarmed(NamedTuple):
@@ -43,6 +46,13 @@ class _Disarmed(NamedTuple):
     aside: str  # where a link was moved to: its mode is another file's
     since: float  # the uptime at which it was written
     at: Moment | None = None  # when it was disarmed
+
+
+class CaughtHook(NamedTuple):
+    """A hook as it was read when it was disarmed. Its writer may replace it before any look comes to it."""
+
+    inspection: Inspection  # of the baseline with this one file changed
+    written: float  # by the wall clock
 
 
 class _HiddenFromGit(RepoFacts):
@@ -79,6 +89,7 @@ class Disarmer:
         self.changes = 0  # a scan that overlaps one has seen a mode that is guard's, not the writer's
         self._repo, self._stored = repo, stored
         self._lock = threading.Lock()
+        self._caught = deque[CaughtHook](maxlen=_MOST_CAUGHT)
         self._store, self._note = store, store and f"{store.folders.state}/disarmed/{repo.id}"
         self._disarmed = self._load()
         self._baseline: Baseline | None = None
@@ -153,8 +164,19 @@ class Disarmer:
             return not self._tolerated and (approved is None or approved.size != info.st_size)
         facts = _HiddenFromGit(self._repo, self._stored)
         entry = read_entry(self._repo.absolute(path), "hook", scope, facts.fresh)
-        findings = compare(baseline, baseline.snapshot.with_plan({path: entry}), facts)
-        return any(f.severity == "critical" and f.fingerprint not in self._tolerated for f in findings)
+        snapshot = baseline.snapshot.with_plan({path: entry})
+        findings = [f for f in compare(baseline, snapshot, facts) if f.fingerprint not in self._tolerated]
+        if not any(finding.severity == "critical" for finding in findings):
+            return False
+        self._caught.append(CaughtHook(Inspection(baseline, snapshot, findings, facts), info.st_ctime))
+        return True
+
+    def take_caught(self) -> list[CaughtHook]:
+        """Those since the last call, oldest first."""
+        with self._lock:
+            caught = list(self._caught)
+            self._caught.clear()
+        return caught
 
     def overlay(self, facts: RepoFacts) -> Plan:
         """The disarmed hooks as their writers left them."""

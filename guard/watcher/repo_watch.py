@@ -210,6 +210,7 @@ class RepoWatch:
         mode, responder = self._shared.mode_for(baseline), self._responder
         self._aim(baseline, mode)
         events, disarm_changes, overlay = self._events, self._disarmer.changes, self._disarmer.overlay
+        caught = self._disarmer.take_caught()
         self._arrivals.begin_look()
         self.watches.begin()
         inspection = inspect(
@@ -217,7 +218,8 @@ class RepoWatch:
         )
         self.watches.end()
         self._arrivals.keep_leases(filter(self._wants_lease, self.watches.files), again=is_sweep)
-        if superseded := responder.record_superseded(inspection, self._shared.settings):
+        superseded = responder.record_superseded(inspection, self._shared.settings)
+        if superseded := superseded + responder.record_missed(inspection, caught):
             self._shared.recorder.record(superseded)
         self._arrivals.end_look(responder.news_in(inspection))
         responder.note_unrecorded(inspection, self._writes.is_under_way)

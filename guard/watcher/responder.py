@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from guard.core.snapshot import Repo, Snapshot
 from guard.core.undo import reference_for, transplant
 from guard.core.writer import Writer
 from guard.git.config_lock import Attempts
-from guard.protection.disarm import Disarmer, is_hook_name
+from guard.protection.disarm import CaughtHook, Disarmer, is_hook_name
 from guard.protection.inspection import Inspection
 from guard.protection.revert import Outcome, carry_out, spans_for_the_gate
 from guard.protection.verdicts import verdicts_of
@@ -35,7 +35,7 @@ from guard.store.open_findings import (
 )
 from guard.store.reverts import Span
 from guard.store.store import Store
-from guard.system.files import is_being_emptied
+from guard.system.files import is_being_emptied, stamp_of
 from guard.system.processes import this_moment, uptime_at
 from guard.watcher.arrivals import Arrivals
 from guard.watcher.settle import Settling
@@ -64,6 +64,7 @@ class Responder:
         self.attempts = Attempts(repo)
         self._disarmer = disarmer
         self._last_look: Inspection | None = None
+        self._last_found: set[str] = set()  # fingerprints
         self._unrecorded: dict[Finding, float] = {}  # of the last look, with the time at which each may have come
         self.open: OpenFindings = {}
         self._store, self._repo, self._arrivals = store, repo, inquiry
@@ -118,6 +119,26 @@ class Responder:
             return []
         verdicts = verdicts_of(self._decide(last, lasting, self._policy(last, "alert"), settings))
         return carry_out(self._store, last, verdicts, self._reference(last), superseded=True).drafts
+
+    def record_missed(self, inspection: Inspection, caught: Sequence[CaughtHook]) -> list[JournalEntry]:
+        """Incidents for the hooks, caught before this look, that came and went between it and the last one."""
+        found = {finding.fingerprint for finding in inspection.findings}
+        known, self._last_found = {*found, *self._last_found, *self.open}, found
+        drafts: list[JournalEntry] = []
+        replaced_at: dict[str, float] = {}
+        for hook, written in reversed(caught):
+            path = hook.findings[0].path
+            stamp = stamp_of(self._repo.absolute(path))
+            ended = replaced_at.get(path) or (stamp[3] / 1e9 if stamp else time.time())
+            replaced_at[path] = written
+            missed = [f for f in hook.findings if f.fingerprint not in known and _is_finished_harm(f)]
+            is_worth_it = ended - written >= _WORTH_RECORDING_SECONDS and hook.baseline is inspection.baseline
+            if missed and is_worth_it and not self._store.reverts.was_restored_since(self._repo.id, written):
+                known.update(finding.fingerprint for finding in missed)
+                decisions = decide(map(Case, missed), self._policy(hook, "alert"), None, Asker("watcher"))
+                outcome = carry_out(self._store, hook, verdicts_of(decisions), hook.baseline.snapshot, superseded=True)
+                drafts[:0] = outcome.drafts
+        return drafts
 
     def note_unrecorded(self, inspection: Inspection, is_being_written: Callable[[str], bool]) -> None:
         """After each look, once the arrival of its findings is known."""

@@ -123,15 +123,17 @@ def measure(options, *, guarded, with_harm):
         false_alarms = [f for i in incidents for f in i["findings"] if not (i in harmful and is_harm(f))]
         for finding in false_alarms[:10]:
             print("false alarm:", finding)
-        for incident in [i for i in harmful if i["action"] != "reverted"][:10]:
+        for incident in [i for i in harmful if i["action"] != "reverted" and not i.get("superseded")][:10]:
             print("not reverted:", incident)
+        if missing := [word for word in lasting if word not in journalled]:
+            print("not in the journal:", *missing)
         return {
             "Git commands": f"{run.commands:,}",
             "Watcher, % of a core": load,
             "Harmful changes": len(run.harm),
             "… with a revert in the journal": sum(word in reverted for word in run.harm),
             "… that stood for 100 ms": len(lasting),
-            "… that stood for 100 ms and are not in the journal": sum(word not in journalled for word in lasting),
+            "… that stood for 100 ms and are not in the journal": len(missing),
             "… median time standing, ms": percentile([*run.harm.values()] or [0.0], 0.5) * 1000,
             "… left at the end": sum(word in config for word in run.harm),
             "False alarms": len(false_alarms),
