@@ -15,7 +15,7 @@ ADDITIONS = {
     "As many findings as are listed": "[core]\n" + "".join(f"k{n}={n:0100}\n" for n in range(MAX_CHANGED_VALUES - 1)),
     "Unknown keys up to the limit": "[core]\n" + "".join(f"k{n}=1\n" for n in range(NEARLY_ALL)),
     "Values of one key up to the limit": "[core]\n" + "".join(f"pager={n}\n" for n in range(NEARLY_ALL)),
-    "Upstreams up to the limit": "".join(
+    "33,000 upstreams added at once": "".join(
         f'[branch "b{n}"]\nremote=origin\nmerge=refs/heads/b{n}\n' for n in range(NEARLY_ALL // 3)
     ),
     "60 values of 64 kB": "[alias]\n" + "".join(f"k{n}={'x' * (MAX_CONFIG_LINE_BYTES - 10)}\n" for n in range(60)),
