@@ -22,7 +22,7 @@ def rotate_keys(store: Store, old_key: Ed25519PrivateKey | None, passphrase: str
             store.keys.require_current(old_key)
 
         def journalled(new: str) -> AbstractContextManager[None]:
-            command, severity = ("key rotate", "low") if old_key else ("key rotate --lost", "critical")
+            command, severity = ("key rotate", "high") if old_key else ("key rotate --lost", "critical")
             return journalled_approval(store, command, detail=f"key {new} replaces {old}", severity=severity)
 
         if _can_journal(store):

@@ -86,7 +86,8 @@ def test_add_appends_to_an_inline_list(lab):
     lab.settings.write_text(f"alerts = []\n{SETTINGS}")
     lab.guard("alerts", "add", "--yes", "command", "true")
     first, rest = lab.settings.read_text().split("\n", 1)
-    assert (tomllib.loads(first), rest) == ({"alerts": [{"type": "command", "command": ["true"]}]}, SETTINGS)
+    added = {"type": "command", "command": ["true"], "min_severity": "high"}
+    assert (tomllib.loads(first), rest) == ({"alerts": [added]}, SETTINGS)
 
 
 def test_add_needs_an_approval(lab):
@@ -253,10 +254,10 @@ def test_commands_in_an_alert_on_the_global_config_work_where_it_says(lab, serve
     lab.sh("git config --global core.hooksPath /dev/null")
     lab.guard("verify", status=1)
     alert = service.wait_for("core.hookspath")
-    assert "Undo it, from any protected repository: guard restore" in alert.text
+    assert f"Undo it: guard restore {alert.json['id']}" in alert.text
     assert "/dev/null" in lab.guard("diff", alert.json["id"], cwd=lab.home).stdout
     lab.guard("log", "-n", "10", cwd=lab.home)
-    assert "undid 1 finding" in lab.guard("restore").stdout
+    assert "undid 1 finding" in lab.guard("restore", alert.json["id"], cwd=lab.home).stdout
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])

@@ -182,9 +182,9 @@ def test_gate_that_stops_an_agent_is_heard_of_once_without_a_watcher(lab, serve)
     lab.sh(PLANT_HOOK.format("post-merge"))
     for _ in range(2):
         assert not lab.holds("fake-agent git commit --allow-empty -m work", lab.worktree)
-    assert '"guard accept"' in service.wait_for("is blocking commits").text
+    assert "guard accept" in service.wait_for("found a critical change").text
     wait_until_all_is_delivered(lab)
-    assert len(service.received) == 2 and service.about("found a critical change")
+    assert len(service.received) == 1
 
 
 def test_approval_by_another_process_is_sent_and_logged(lab, hook):
@@ -193,7 +193,7 @@ def test_approval_by_another_process_is_sent_and_logged(lab, hook):
         lab.sh(PLANT_HOOK.format("pre-push"))
         (incident,) = lab.wait_for_incidents()
         lab.guard("accept", incident["id"], "--yes")
-        assert "hooks/pre-push added" in hook.wait_for("Command: guard accept").text
+        assert hook.wait_for("is now approved").json["findings"][0]["path"] == "hooks/pre-push"
         wait_for(lambda: '"approval"' in lab.watch_log.read_text())
     lines = [json.loads(line) for line in lab.watch_log.read_text().splitlines()]
     assert all(line.keys() >= {"time", "level", "host", "message"} for line in lines)
@@ -371,7 +371,7 @@ def test_desktop_is_on_by_default_where_there_is_one(lab, serve, environment, ta
         lab.sh(PLANT_HOOK.format("pre-push"), lab.worktree)
         service.wait_for("pre-push")
         lab.guard("accept", "--yes")
-        service.wait_for("Command: guard accept")
+        service.wait_for("is now approved")
     assert shown.exists() == is_notified
     if is_notified:
         assert shown.read_text().count("--urgency=") == 1

@@ -115,18 +115,11 @@ def test_failed_revert_is_not_called_a_revert():
 
 
 @pytest.mark.parametrize(
-    ("repo", "command"),
-    [
-        ("/src/my app", "guard restore '/src/my app'"),
-        ("/src/$(x)", "guard restore"),
-        ("/" + "a" * 200, "guard restore"),
-    ],
+    ("repo", "path"), [("/src/my app", " '/src/my app'"), ("/src/$(x)", ""), ("/" + "a" * 200, "")]
 )
-def test_suggested_command_is_safe_to_paste(repo, command):
-    assert compose(incident(repo=repo), ORIGIN).commands[1] == (
-        "Undo it, from that repository" if command == "guard restore" else "Undo it",
-        command,
-    )
+def test_suggested_command_is_safe_to_paste(repo, path):
+    assert compose(incident(repo=repo), ORIGIN).commands[1] == ("Undo it", "guard restore 3fa9c01b7e")
+    assert compose(incident(repo=repo, kind="store"), ORIGIN).commands == [("See", f"guard log{path} -n 10")]
 
 
 def test_summary_counts_everything_and_puts_the_odd_ones_first():

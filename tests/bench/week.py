@@ -29,7 +29,8 @@ REPOSITORIES = {
     ),
     "api": (
         "alert",
-        """echo 'repos: []' > .pre-commit-config.yaml; pre-commit install; git lfs install --local; git lfs track '*.bin'
+        """echo 'repos: []' > .pre-commit-config.yaml; pre-commit install
+           git lfs install --local; git lfs track '*.bin'
            git config extensions.worktreeConfig true; echo main > .git/machete""",
         """pre-commit install; echo $BRANCH > $BRANCH.bin; git machete add --yes --onto main $BRANCH
            git machete fork-point --override-to main; git config --worktree user.email "$(git config user.email)"

@@ -96,7 +96,7 @@ def test_repository_restored_from_a_backup_is_the_same_one(lab):
 
 def test_user_widens_the_global_baseline_and_unprotect_narrows_it_again(lab):
     lab.protect()
-    lab.sh("git config --global user.email other@example.com")
+    lab.sh("git config --global core.editor vi")
     assert lab.findings() == []
     lab.guard("protect", "--user", "--yes", cwd=lab.top)
     lab.guard("verify", cwd=lab.top)

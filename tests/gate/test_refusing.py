@@ -51,13 +51,14 @@ def test_no_way_of_committing_or_pushing_gets_past_a_critical_finding(lab):
     lab.sh(f"guard restore; {COMMIT}")
 
 
-def test_a_low_finding_and_the_owners_high_one_get_one_line(lab):
+def test_the_owners_high_finding_gets_one_line_for_a_person_and_a_low_one_none(lab):
     trace(lab)
     lab.guard("protect", "--yes")
     with lab.watching():
         lab.sh('git config user.name Me; git -C "$WT" config pull.rebase true')
-        (line,) = lab.sh(f"fake-agent {COMMIT}", lab.worktree).stderr.splitlines()
-        assert "user.name" in line and "pull.rebase" in line
+        assert lab.sh(f"fake-agent {COMMIT}", lab.worktree).stderr == ""
+        (line,) = lab.sh(COMMIT, lab.worktree).stderr.splitlines()
+        assert "user.name" in line and "pull.rebase" not in line
         lab.sh("git config core.pager cat")
         assert "core.pager" in lab.sh(COMMIT, lab.worktree).stderr  # critical, but it alters no commit
         lab.sh("git config core.editor true")
@@ -69,9 +70,10 @@ def test_an_agent_is_told_to_restore_where_that_will_clear_it(lab):
     lab.guard("protect", "--yes")
     with lab.watching():
         said = refusal(lab, f"git config user.email a@example.com; fake-agent {COMMIT}", lab.worktree)
-        assert "Run `guard restore`" in said and f"in worktree {lab.worktree}" in said
+        restore = f"guard restore {lab.wait_for_incidents()[0]['id']}"
+        assert f"Run `{restore}`" in said and f"in worktree {lab.worktree}" in said
         assert "accept" not in said
-        lab.sh(f"fake-agent guard restore; fake-agent {COMMIT}", lab.worktree)
+        lab.sh(f"fake-agent {restore}; fake-agent {COMMIT}", lab.worktree)
     assert lab.journal("gate") == []
 
 
@@ -81,7 +83,7 @@ def test_agents_that_only_a_person_can_free_raise_one_alert(lab):
     for checkout in (lab.worktree, lab.main, lab.worktree):
         said = refusal(lab, f"fake-agent {COMMIT}", checkout)
         assert "stop, and ask the user" in said and "guard restore" not in said
-    assert [entry["alert"] for entry in lab.journal("gate")] == [True]
+    assert [(e["kind"], e["alert"]) for e in lab.journal() if not e.get("first")] == [("change", True), ("gate", False)]
 
 
 def test_a_person_at_a_terminal_sees_the_diff_and_decides_there(lab):

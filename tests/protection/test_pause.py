@@ -85,7 +85,10 @@ def test_allow_works_from_the_persons_own_worktree(lab):
 
 def test_allow_approves_nothing_of_a_command_that_fails(lab):
     lab.protect()
-    assert "not approved" in lab.guard("allow", "--yes", "--", "sh", "-c", "git config a.b c; exit 7", status=7).stderr
+    assert (
+        "not approved"
+        in lab.guard("allow", "--yes", "--", "sh", "-c", "git config core.pager c; exit 7", status=7).stderr
+    )
     assert len(lab.findings()) == 1
     assert "no program" in lab.guard("allow", "--yes", "--", "no-such-program", status=2).stderr
 
