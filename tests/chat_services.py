@@ -37,6 +37,9 @@ def units(text):
 
 
 def read_slack(payload, query):
+    if "blocks" not in payload:
+        assert payload["mrkdwn"] is False and "<" not in payload["text"]
+        return payload["text"]
     assert payload["text"] and len(payload["text"]) <= 4000, "no_text"
     assert not re.search(r"[<>&]|://|\w\.\w", payload["text"]), "the fallback text is parsed"
     assert not payload.get("link_names") and payload["unfurl_links"] is False, "links or names are expanded"

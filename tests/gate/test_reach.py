@@ -90,4 +90,5 @@ def test_the_second_refusal_of_a_key_suggests_a_rule_for_every_repository(lab):
     assert len([entry for entry in lab.journal() if entry.get("alert")]) == known + 1
     lab.sh(f"git config commit.cleanup strip; {COMMIT}", lab.top / "second")
     lab.guard("accept", "--yes", "--forget", "commit.cleanup", "--everywhere")
+    lab.sh("git config commit.cleanup scissors", lab.top / "second")
     assert lab.findings(lab.top / "second")[0]["key"] == "commit.cleanup"
