@@ -37,12 +37,11 @@ def units(text):
 
 
 def read_slack(payload, query):
-    if "blocks" not in payload:
-        assert payload["mrkdwn"] is False and "<" not in payload["text"]
-        return payload["text"]
     assert payload["text"] and len(payload["text"]) <= 4000, "no_text"
     assert not re.search(r"[<>&]|://|\w\.\w", payload["text"]), "the fallback text is parsed"
     assert not payload.get("link_names") and payload["unfurl_links"] is False, "links or names are expanded"
+    if "blocks" not in payload:
+        return payload["text"]
     assert 1 <= len(payload["blocks"]) <= 50, "invalid_blocks"
     lines = []
     for block in payload["blocks"]:

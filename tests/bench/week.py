@@ -39,7 +39,7 @@ REPOSITORIES = {
     "data": (
         "revert",
         """printf 'pre-commit:\\n  commands:\\n    a:\\n      run: "true"\\n' > lefthook.yml
-           git annex init; git add -A; git commit -m tools; lefthook install; git flow init -d; git switch main""",
+           git flow init -d; git switch main; git annex init; git add -A; git commit -m tools; lefthook install""",
         """lefthook install; echo $BRANCH > $BRANCH.dat; git annex add $BRANCH.dat; git annex info --fast
            git config gitflow.branch.feature/$BRANCH.base develop; git flow feature list""",
     ),
