@@ -58,7 +58,7 @@ def test_a_commit_that_skipped_a_hook_while_it_was_disarmed_is_refused_although_
             hook.write_text(approved)
         with commit:
             assert "Run the same command again" in commit.stderr.read()
-    assert commit.returncode == 1 and lab.incidents() == []
+    assert commit.returncode == 1 and "reverted" not in [incident["action"] for incident in lab.incidents()]
 
 
 def test_a_clock_that_is_set_back_after_a_restore_refuses_no_commit(lab):

@@ -243,15 +243,19 @@ def test_disarming_is_undone_for_a_hook_that_is_not_to_be_reverted_after_all(lab
     assert not [name for name in os.listdir(hook.parent) if name.startswith(".")]
 
 
-def test_disarming_is_undone_when_a_hook_is_rewritten_to_what_was_approved(lab, watcher):
+def test_disarming_is_undone_when_a_hook_is_rewritten_to_what_was_approved(lab):
+    # However slow the machine, the first half counts as gone within a moment.
+    lenient = altered("from guard.watcher import responder; responder._WORTH_RECORDING_SECONDS = 600")
     hook = lab.git_dir / "hooks/commit-msg"
     approved = hook.read_text()
-    with store_of(lab).locks.hold(baseline_file(lab).stem):
-        hook.write_text("#!/bin/sh\n# half of it\n")
-        wait_for(lambda: not os.access(hook, os.X_OK))
-        hook.write_text(approved)
-        wait_for(lambda: os.access(hook, os.X_OK))
-    lab.settle()
+    lab.protect(mode="strict", gate=True)
+    with lab.watching(wrapper=lenient):
+        with store_of(lab).locks.hold(baseline_file(lab).stem):
+            hook.write_text("#!/bin/sh\n# half of it\n")
+            wait_for(lambda: not os.access(hook, os.X_OK))
+            hook.write_text(approved)
+            wait_for(lambda: os.access(hook, os.X_OK))
+        lab.settle()
     assert lab.incidents() == []
 
 
