@@ -86,7 +86,7 @@ class Delivery:
         """Without a watcher: until the first failure."""
         # This process has its caller's environment, where a sandbox's proxy may refuse everything.
         self._may_give_up = False
-        with suppress(GuardError, OSError), ExitStack() as turn:
+        with suppress(GuardError, OSError), ExitStack() as turn:  # what is not sent stays queued for the next sender
             # One sender at work and one waiting will do, however many commands start one.
             with self._store.locks.hold(f"{self._lock_name}-next", patience=0):
                 turn.enter_context(self._store.locks.hold(self._lock_name, patience=_LONGEST_TURN_SECONDS))
@@ -102,7 +102,7 @@ class Delivery:
         now, alerts = time.monotonic(), list(self._waiting.values())
         if self.subscription.last is not None and self._is_owed_nothing(is_read):
             self.is_finished = True
-            with suppress(GuardError, OSError):
+            with suppress(GuardError, OSError):  # the next sender finds it finished, and forgets it
                 outbox.forget_removed(self._store, self.subscription.target)
             return 0
         if not alerts:
@@ -124,7 +124,7 @@ class Delivery:
         is_read = False
         # First, so that an entry on its way into the journal is met in one place or the other.
         drafts = self._unjournalled()
-        with suppress(GuardError, OSError):
+        with suppress(GuardError, OSError):  # without the journal, the drafts are sent from memory
             self._read_journal()
             is_read = True
         for draft in drafts:
@@ -201,6 +201,6 @@ class Delivery:
     def _save(self, dropped: int = 0) -> None:
         self._saved = self._delivered()
         if self._read_through is not None and not self._is_best_effort:
-            with suppress(GuardError, OSError):
+            with suppress(GuardError, OSError):  # at worst an alert is sent twice
                 if not outbox.save_progress(self._store, self.subscription.target, self._saved, self._trouble, dropped):
                     self._on_lost_row()

@@ -83,7 +83,7 @@ class Dispatcher:
 
     def _follow(self, current: list[Subscription]) -> None:
         wanted = {subscription.target.id: subscription for subscription in current}
-        with suppress(GuardError):
+        with suppress(GuardError):  # the last sound settings hold, and the watcher reports the damage
             self._settings = self._store.settings()
         if is_on_by_default(self._settings):
             self._desktop_since = self._desktop_since or timestamp()

@@ -95,10 +95,10 @@ def _refusal(response: httpx.Response, answer: bytes, destination: Destination) 
 def _retry_after(header: str, answer: bytes) -> float:
     """The header holds seconds or a date. Discord also puts seconds in its answer."""
     asked = [0.0]
-    with suppress(ValueError):
+    with suppress(ValueError):  # it is no number
         asked.append(float(header))
-    with suppress(ValueError, OverflowError):
+    with suppress(ValueError, OverflowError):  # it is no date
         asked.append(parsedate_to_datetime(header).timestamp() - time.time())
-    with suppress(ValueError, LookupError, TypeError, RecursionError, OverflowError):
+    with suppress(ValueError, LookupError, TypeError, RecursionError, OverflowError):  # the answer names no wait
         asked.append(float(json.loads(answer)["retry_after"]))
     return max(asked)

@@ -87,7 +87,7 @@ class Sender(NamedTuple):
     @classmethod
     def of(cls, store: Store) -> "Sender":
         key = "unknown"
-        with suppress(GuardError):
+        with suppress(GuardError):  # an alert about damaged keys must still go out
             key = store.keys.last_good_keyring().current.fingerprint
         return cls(safe_text(socket.gethostname()), key)
 

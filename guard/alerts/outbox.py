@@ -60,7 +60,7 @@ def subscriptions(store: Store) -> list[Subscription]:
         return []
     # The settings are read inside the transaction, so that older ones never overwrite newer.
     with store.journal.database(write=True) as database:
-        with suppress(DamagedStoreError):
+        with suppress(DamagedStoreError):  # damaged settings leave the known destinations as they are
             _align(store, database)
         found = []
         for id_, envelope, last in database.execute("SELECT destination, settings, last FROM outbox").fetchall():

@@ -31,7 +31,7 @@ def run_program(argv: Sequence[str], stdin: bytes, seconds: float) -> None:
         try:
             process.communicate(stdin, timeout=seconds)
         except subprocess.TimeoutExpired:
-            with suppress(OSError):
+            with suppress(OSError):  # it has ended meanwhile
                 os.killpg(process.pid, signal.SIGKILL)
             raise NotSentError(f"{escape(program)} did not end within {seconds:g} s") from None
     if process.returncode:

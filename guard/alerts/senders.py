@@ -55,13 +55,13 @@ def send_test(store: Store, target: Target) -> str | None:
     entry = {"id": new_id(), "time": timestamp(), "repo": None, "kind": "test", "severity": "low"}
     entry["detail"] = "This is a test. Alerts from this machine arrive here."
     head: JournalEntry = {}
-    with suppress(GuardError, OSError):
+    with suppress(GuardError, OSError):  # a test message can do without the journal's head
         head = next(store.journal.entries(newest_first=True), {})
     try:
         send(store, target.destination, [Alert.of(entry | head_of(head))])
     except NotSentError as error:
         return error.cause
-    with suppress(GuardError, OSError):
+    with suppress(GuardError, OSError):  # the message arrived, and the old count only shows for longer
         forget_dropped(store, target)
     return None
 

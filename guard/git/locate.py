@@ -164,7 +164,7 @@ def identity_of(git_dir: str) -> Identity:
 def give_identity(git_dir: str) -> Identity:
     """A repository that cannot be written to goes by its folder alone."""
     if not identity_of(git_dir).token:
-        with suppress(OSError):
+        with suppress(OSError):  # the folder's inode alone then tells the repository
             remove_identity(git_dir)
             with open(f"{git_dir}/{_TOKEN_FILE}", "x") as file:
                 file.write(os.urandom(16).hex() + "\n")

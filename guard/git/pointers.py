@@ -55,7 +55,7 @@ class Pointers:
     def check_worktree(self, scope: str, known: Worktree | None) -> Worktree:
         admin = self._repo.absolute(scope).rstrip("/")
         birth = ""
-        with suppress(OSError):
+        with suppress(OSError):  # the worktree is being removed
             birth = "{}:{}".format(*birth_of(admin))
         if known and (known.birth != birth or not known.root):
             known = None

@@ -38,7 +38,7 @@ def latest_lines(git_dir: str) -> list[Line]:
     """Oldest first. The usual format is read without git, since this is asked often."""
     if _has_reftable(git_dir):
         return [Line(hash(each), each.time, each.reason) for each in reversed(_updates_of_head(git_dir))]
-    with suppress(OSError), open_regular(reflog_path(git_dir)) as file:
+    with suppress(OSError), open_regular(reflog_path(git_dir)) as file:  # a checkout need not have a reflog
         start = file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
         found = re.finditer(rb"> (\d{1,12}) [+-]\d{4}\t(.*)", file.read(_TAIL_BYTES))
         return [Line(start + line.start(), int(line[1]), os.fsdecode(line[2])) for line in found]

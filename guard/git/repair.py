@@ -209,7 +209,7 @@ class Repair:
             if is_kept and path not in self._unkept:
                 return True
         elif found.kind == "folder":
-            with suppress(OSError):
+            with suppress(OSError):  # it is not empty, so it goes to quarantine
                 os.rmdir(os.path.basename(path), dir_fd=folder)
                 return False
             is_hooks = captured is not None and captured.kind == "folder" and captured.role == "hook"
@@ -237,7 +237,7 @@ class Repair:
                     move(name, unique, src_dir_fd=folder, dst_dir_fd=destination)
             except OSError as error:
                 failure = error
-                with suppress(OSError):
+                with suppress(OSError):  # it holds earlier files, or was never made
                     os.rmdir(quarantine)
             else:
                 self.moved[path] = f"{quarantine}/{unique}"

@@ -38,7 +38,7 @@ def agent_calling(store: Store) -> Agent | None:
 
 def calling_worktree() -> str:
     """The linked worktree that this command was started from, if any."""
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError):  # the current folder has been deleted
         if (here := locate.locate(".")) and here.linked:
             return here.checkout
     return ""
@@ -66,7 +66,7 @@ class Approval:
         """No evidence of an agent is certain, so the owner must have a way past it."""
         cause = f"Only a person may approve, and an agent ({agent.name}) ran `guard {self._command}`: {agent.evidence}."
         self._report_refusal()  # first, since an agent may be killed while it waits at the question
-        with suppress(GuardError):
+        with suppress(GuardError):  # a wrong passphrase ends in the refusal below
             if has_terminal() and self._store.keys.is_locked():
                 Screen(sys.stderr).say(f"{cause}\nThe passphrase proves you the owner. Otherwise press Enter.")
                 self._key = unlock_key(self._store)

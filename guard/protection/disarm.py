@@ -191,7 +191,7 @@ class Disarmer:
                 if not os.path.lexists(absolute):
                     overlay[path] = read_entry(self._repo.absolute(aside), "hook", hook.scope, facts.fresh)
                 continue
-            with suppress(OSError):
+            with suppress(OSError):  # the hook has gone, which the scan will see
                 info = os.lstat(absolute)
                 if (info.st_ino, info.st_mode) == (hook.inode, hook.mode & ~0o111):
                     entry = read_entry(absolute, "hook", hook.scope, facts.fresh)

@@ -58,6 +58,7 @@ def propose_first(store: Store, repo: Repo, policy: Policy) -> Proposal:
 
 def propose(store: Store, baseline: Baseline, approves: Callable[[Finding], bool]) -> Proposal:
     """The baseline with its routine changes and the chosen findings. Other findings stay findings."""
+    # Whoever holds the lock clears up itself.
     with suppress(GuardError, OSError), store.locks.hold(baseline.repo.id, patience=1):
         finish_interrupted_work(store, baseline)  # or a temporary file of guard's own would be approved
     baseline, current, findings, facts = inspect_settled(store, baseline)

@@ -220,7 +220,7 @@ def record_interrupted(store: Store, repo: Repo) -> list[JournalEntry]:
     for body in (body for body in bodies if Repo(**body["repo"]).id == repo.id):
         drafts.append(body["entry"])
         for path, *_ in body["findings"]:
-            with suppress(OSError):
+            with suppress(OSError):  # a lock that stays shows in `doctor`
                 clear_own_lock(repo.absolute(path))
     drafts.sort(key=lambda draft: draft["time"])
     return record(store, [{**draft, "snapshot": True, "interrupted": True} for draft in drafts])

@@ -24,6 +24,7 @@ def forget_closed(store: Store, inspection: Inspection) -> OpenFindings:
 def journal_unwatched(store: Store, inspection: Inspection) -> None:
     """With no watcher running, journals each finding once. A read-only store is left as it is."""
     baseline = inspection.baseline
+    # The finding is reported all the same, and the next check journals it.
     with suppress(OSError, GuardError), store.locks.hold(baseline.repo.id, patience=1):
         known = forget_closed(store, inspection)
         if any(finding.fingerprint not in known for finding in inspection.findings):

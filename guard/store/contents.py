@@ -81,7 +81,7 @@ class Contents:
         return DamagedStoreError(f"The kept content {self.path(digest)} {problem}.", fix)
 
     def is_sound(self, digest: str) -> bool:
-        with suppress(OSError), open_regular(self.path(digest)) as file:
+        with suppress(OSError), open_regular(self.path(digest)) as file:  # what cannot be read is not sound
             return _copy(file, None) == digest
         return False
 
@@ -112,7 +112,7 @@ class Contents:
         entries = baseline.snapshot.entries
         unsound = [path for path, entry in entries.items() if entry.kind == "file" and not self.is_sound(entry.digest)]
         for path in unsound:
-            with suppress(OSError, DamagedStoreError):
+            with suppress(OSError, DamagedStoreError):  # no copy is left, and the caller reports the damage
                 self.keep(entries[path], baseline.repo.absolute(path), {})
         return bool(unsound)
 
@@ -136,7 +136,7 @@ class Contents:
         files = {entry.digest: entry for entry in entries if entry.kind == "file"}
         with self._lock:
             for digest in files.keys() - self._held.keys():
-                with suppress(DamagedStoreError):
+                with suppress(DamagedStoreError):  # `mend` reports it, and a revert that needs it fails aloud
                     if files[digest].role == "hook" and files[digest].size > SMALL_FILE_BYTES:
                         if sum(not isinstance(held, bytes) for held in self._held.values()) < _MAX_HELD_OPEN:
                             self._held[digest] = self._open(digest)

@@ -138,7 +138,7 @@ def record(store: Store, drafts: Sequence[JournalEntry]) -> list[JournalEntry]:
     entries = store.journal.append_all(drafts) if drafts else []
     for draft in drafts:
         if draft.get("snapshot"):
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError):  # whoever took the entry in has moved it already
                 make_private_folder(store.snapshots.folder)
                 os.rename(store.pending.path(draft["id"]), store.snapshots.path(draft["id"]))
     return entries

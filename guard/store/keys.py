@@ -148,7 +148,7 @@ class Keys:
 
     def _load_private(self, role: str, public_key: bytes, passphrase: str) -> Ed25519PrivateKey:
         path = self._path(role, public_key)
-        with suppress(ValueError, LookupError, TypeError):
+        with suppress(ValueError, LookupError, TypeError):  # a file that holds no such key gets the error below
             key = decode_key(read_or_empty(path, 4096), passphrase)
             if key.public_key().public_bytes_raw() == public_key:
                 return key

@@ -142,7 +142,7 @@ class _Pruner:
         contents, young = self._store.contents, self._now - _YOUNG_SECONDS
         for written, digest in sorted((_modified(contents.path(d)), d) for d in digests if self._users[d] <= 0):
             if written < young and self._is_due(written):
-                with suppress(OSError):
+                with suppress(OSError):  # it has gone, or is left to the next pruning
                     size = _size_of(contents.path(digest))
                     contents.discard(digest, young)
                     self._excess -= size
@@ -219,7 +219,7 @@ def _size_of(path: str) -> int:
     """The room that it takes on disk, without following links."""
     size = 0
     for inner in _everything_at(path):
-        with suppress(OSError):
+        with suppress(OSError):  # it went while it was being measured
             size += os.lstat(inner).st_blocks * 512
     return size
 

@@ -120,7 +120,7 @@ def is_open_for_writing(path: str) -> bool | None:
 
 
 def remove_if_there(path: str, dir_fd: int | None = None) -> None:
-    with suppress(FileNotFoundError, NotADirectoryError):
+    with suppress(FileNotFoundError, NotADirectoryError):  # it is not there
         os.unlink(path, dir_fd=dir_fd)
 
 
@@ -184,9 +184,9 @@ def is_being_emptied(folder: str) -> bool:
     for pid in names_in("/proc"):
         if not pid.isdigit() or int(pid) == os.getpid():
             continue
-        with suppress(OSError):
+        with suppress(OSError):  # the process has ended, or is another user's
             for fd in os.listdir(f"/proc/{pid}/fd"):
-                with suppress(OSError):
+                with suppress(OSError):  # the file has been closed
                     link = f"/proc/{pid}/fd/{fd}"
                     if (os.readlink(link) + "/").startswith(folder + "/") and os.path.isdir(link):
                         return True

@@ -114,7 +114,7 @@ class Activity:
         reflogs, commits = {}, {}
         for baseline in baselines:
             worktrees, has_new_commit = {}, False
-            with suppress(OSError):
+            with suppress(OSError):  # a repository that has gone is reported by its own watch
                 worktrees = locate.linked_worktrees(baseline.repo.git_dir)
             for git_dir, path in worktrees.items():
                 stamp = reflogs[git_dir] = stamp_of(reflog_path(git_dir))
@@ -137,7 +137,7 @@ class Activity:
         from guard.workspaces.trunk import trunk_of
 
         unmerged = []
-        with suppress(GuardError, OSError):
+        with suppress(GuardError, OSError):  # in doubt, nobody is accused of working at the same time
             trunk = trunk_of(baseline.repo)
             for workspace in workspaces_of(self._store, baseline.repo):
                 if workspace.path in paths and os.path.isdir(workspace.path):

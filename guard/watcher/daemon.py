@@ -238,7 +238,7 @@ class Watcher:
     def _keep_lock(self, locks: ExitStack) -> None:
         """Once its file is deleted, the lock no longer tells commands or a second watcher that one runs."""
         if not self.store.watcher_is_running():
-            with suppress(OSError, BusyError):
+            with suppress(OSError, BusyError):  # it is tried again at the next tick
                 locks.enter_context(self.store.locks.hold(WATCHER_LOCK, patience=0))
 
     def _start(self) -> None:
@@ -301,6 +301,6 @@ class Watcher:
         beat = Heartbeat(os.getpid(), time.time(), stopped, polled, self.recorder.troubles())
         last = self._heartbeat
         if last is None or last._replace(time=beat.time) != beat or abs(beat.time - last.time) > _HEARTBEAT_SECONDS:
-            with suppress(OSError):
+            with suppress(OSError):  # a store that takes no writes is reported by the recorder
                 write_heartbeat(self.store.folders, beat)
             self._heartbeat = beat

@@ -73,7 +73,7 @@ class Inotify:
     def plan_for(self, repositories: int) -> None:
         limits = []
         for path in _LIMIT_FILES:
-            with suppress(OSError), open(path) as file:
+            with suppress(OSError), open(path) as file:  # not every kernel has both limits
                 limits.append(int(file.read()))
         self.watches_inodes = repositories * _WATCHES_PER_REPOSITORY <= min(limits, default=8192)
 

@@ -58,5 +58,6 @@ class Notifier:
 
     def send(self, message: str) -> None:
         if self._address:
+            # A service manager that does not listen must not stop the watcher.
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
                 line.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)

@@ -189,6 +189,7 @@ class RepoWatch:
                 self._shared.recorder.mended(f"{subject} {self.repo.id}")
         elif is_start:
             self._responder.start()
+            # The next command or start clears up instead.
             with suppress(OSError, GuardError), self._store.locks.hold(self.repo.id, patience=0):
                 for entry in finish_interrupted_work(self._store, baseline):
                     log_entry(entry)

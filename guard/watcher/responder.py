@@ -94,7 +94,7 @@ class Responder:
         seen = self._seen
         if seen and seen is not self._saved and (now or time.monotonic() - self._saved_at > _SAVE_SEEN_SECONDS):
             self._saved_at = time.monotonic()
-            with suppress(OSError, GuardError):
+            with suppress(OSError, GuardError):  # it is tried again later, and reverts use the copy in memory
                 save_seen(self._store, *seen)
                 self._saved = seen
 
@@ -263,14 +263,14 @@ class Responder:
             if draft["action"] == "reverted" or draft["id"] in incidents:
                 news.append(draft)
             else:
-                with suppress(OSError):
+                with suppress(OSError):  # one that stays is journalled as interrupted
                     self._store.pending.remove(draft["id"])
         return news
 
     def _set_open(self, findings: OpenFindings) -> None:
         if findings != self.open:
             self.open = findings
-            with suppress(OSError, GuardError):
+            with suppress(OSError, GuardError):  # the watcher goes by its own copy, and the gate then blocks more
                 save_open_findings(self._store, self._repo, findings)
 
     def _reference(self, inspection: Inspection) -> Snapshot:

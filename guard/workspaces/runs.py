@@ -37,7 +37,7 @@ class Run(NamedTuple):
         return f"{escape(self.agent)} (pid {self.pid})"
 
     def is_alive(self) -> bool:
-        with suppress(psutil.Error):
+        with suppress(psutil.Error):  # the process has ended
             is_same = any(
                 abs(a - b) < _SAME_START_SECONDS for a, b in zip(self.started, _start_of(self.pid), strict=True)
             )

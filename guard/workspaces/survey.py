@@ -129,7 +129,7 @@ def _age(workspace: Workspace, changed: float) -> float:
     # Not the index while the folder is there: an editor's `git status` rewrites it.
     names = ("HEAD", "logs/HEAD", "reftable", *["index"] * workspace.is_missing)
     for path in (workspace.path, *(f"{workspace.git_dir}/{name}" for name in names)):
-        with suppress(OSError):
+        with suppress(OSError):  # not every git directory has each of these
             times.append(os.lstat(path).st_mtime)
     return max(0, time.time() - max(times)) if any(times) else 0
 
