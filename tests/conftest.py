@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -7,7 +8,7 @@ import tempfile
 import pytest
 from hypothesis import settings
 from installs import make_installation
-from lab import Lab, tool, write_script
+from lab import COPY_OF_REPOSITORY, Lab, tool, write_script
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -15,6 +16,11 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--fresh-processes", action="store_true", help="start a new interpreter for every guard command")
+
+
+def pytest_xdist_auto_num_workers():
+    # Many tests wait for a watcher, so one more than the cores keeps them busy.
+    return (os.cpu_count() or 1) + 1
 
 
 def pytest_configure():
@@ -42,16 +48,24 @@ def scratch_home(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture(scope="session")
+def prepared(tmp_path_factory):
+    """The lab whose repository each test gets a copy of."""
+    return Lab(tmp_path_factory.mktemp("prepared"))
+
+
 @pytest.fixture
-def lab(request):
+def lab(request, prepared):
     # Short, because sockets live below it and their paths have a limit.
     top = tempfile.mkdtemp(prefix="lab-")
     fresh = request.node.get_closest_marker("fresh_processes") or request.config.getoption("--fresh-processes")
-    lab = Lab(top, preload=not fresh)
+    lab = Lab(top, f"FROM={shlex.quote(str(prepared.top))}{COPY_OF_REPOSITORY}", preload=not fresh)
     yield lab
     planted_command_ran = lab.ran.exists()
-    subprocess.run(["chmod", "-R", "u+rwX", top], check=False)
     shutil.rmtree(top, ignore_errors=True)
+    if os.path.exists(top):
+        subprocess.run(["chmod", "-R", "u+rwX", top], check=False)
+        shutil.rmtree(top, ignore_errors=True)
     assert not planted_command_ran
 
 

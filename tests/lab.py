@@ -42,6 +42,13 @@ git remote add origin "$TOP/origin.git"; git push -qu origin main
 printf '#!/bin/sh\\n# project checks\\nexit 0\\n' > .git/hooks/commit-msg; chmod +x .git/hooks/commit-msg
 git worktree add -q -b task "$WT"
 """
+# Makes the same from the lab in $FROM, with a third of the processes.
+COPY_OF_REPOSITORY = """
+cp -R "$FROM/origin.git" "$FROM/app" "$FROM/app-task" .; cp "$FROM/home/.gitconfig" "$HOME"
+echo "gitdir: $G/worktrees/app-task" > "$WT/.git"; echo "$WT/.git" > "$G/worktrees/app-task/gitdir"
+git -C "$MAIN" config remote.origin.url "$TOP/origin.git"
+git -C "$MAIN" update-index --refresh; git -C "$WT" update-index --refresh
+"""
 
 
 def wait_for(condition, what="the condition", seconds=PATIENCE):
