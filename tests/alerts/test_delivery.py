@@ -66,6 +66,7 @@ def test_every_chat_service_gets_one_message_that_says_everything(lab, serve):
     assert TOKEN not in lab.watch_log.read_text() + lab.guard("log", "--json").stdout
 
 
+@pytest.mark.quick
 def test_webhook_gets_the_journals_entry(lab, hook):
     with lab.watching():
         lab.sh(PLANT_HOOK.format("pre-push"))

@@ -57,6 +57,7 @@ def assert_inert(text):
 
 
 @pytest.mark.parametrize("kind", CHAT_TYPES)
+@pytest.mark.quick
 def test_every_trick_stays_text_and_the_essentials_survive(kind):
     for trick in TRICKS:
         text = read(kind, incident(trick))

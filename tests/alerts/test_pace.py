@@ -4,6 +4,8 @@ import pytest
 
 from guard.alerts.pace import Alert, Pace
 
+pytestmark = pytest.mark.quick
+
 
 def play(arrivals, offline_until=0):
     """Each arrival is (time, subject). Returns each message as (time, its alerts)."""

@@ -121,9 +121,11 @@ def test_proxy_from_the_environment_is_used(lab, secure, listen):
 
     socks = {"ALL_PROXY": f"socks5://127.0.0.1:{listen(lambda client: None)}"}
     assert errors(lab, env=environment | socks) == [None] and len(requests) == 2
+    secure.received.clear()  # or they count towards the service's rate limit
+    assert errors(lab, env={**environment, "ALL_PROXY": socks["ALL_PROXY"].replace("socks5", "socks4")}) == [None]
     environment_without = {**environment, **socks, "HTTPS_PROXY": ""}
     for exempt in ("localhost, 127.0.0.1", f"127.0.0.1:{secure.port}", "localhost,*", "https://127.0.0.1"):
-        secure.received.clear()  # or it counts towards the service's rate limit
+        secure.received.clear()
         assert errors(lab, env={**environment_without, "NO_PROXY": exempt}) == [None], exempt
     assert errors(lab, env=environment_without) != [None]  # never around the only proxy there is
 

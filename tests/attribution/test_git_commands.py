@@ -88,6 +88,7 @@ def test_a_command_belongs_to_where_it_was_started(lab):
         assert last_writer(lab, "git config --global core.hooksPath ~/hooks", lab.home)[0] == "held"
 
 
+@pytest.mark.quick
 def test_a_test_that_inherits_git_dir_from_a_hook_is_told_so(lab):
     trace(lab)
     (lab.top / "fixture").mkdir()

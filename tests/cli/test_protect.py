@@ -9,6 +9,7 @@ def repos(lab):
     return {repo["path"]: repo for repo in json.loads(lab.guard("status", "--json").stdout)["repos"]}
 
 
+@pytest.mark.quick
 def test_first_protect_shows_what_can_run_code_and_changes_none_of_it(lab):
     lab.sh('git config core.fsmonitor "$PLANT"')
     config = (lab.git_dir / "config").read_bytes()

@@ -11,6 +11,7 @@ def protected(lab):
     lab.protect()
 
 
+@pytest.mark.quick
 def test_verify_json_has_the_fields_that_scripts_rely_on(lab):
     report = json.loads(lab.guard("verify", "--json").stdout)
     assert (report["version"], report["ok"], report["repos"][0]["path"]) == (1, True, str(lab.main))

@@ -66,5 +66,10 @@ def pytest_generate_tests(metafunc):
         if kind == "routine":
             # On older git the gate lives among the same files that these tools write.
             cases += [{**c, "name": c["name"] + "-with-the-gate", "gate": True} for c in cases if "needs" in c]
-        needs = pytest.mark.needs
-        metafunc.parametrize(kind, [pytest.param(c, id=c["name"], marks=needs(c.get("needs", "git"))) for c in cases])
+        metafunc.parametrize(kind, [pytest.param(c, id=c["name"], marks=marks_of(kind, c)) for c in cases])
+
+
+def marks_of(kind, case):
+    """A harmful case runs in process, so it is quick unless it needs a tool or a repository of its own."""
+    is_quick = kind == "harmful" and "needs" not in case and case["setup"] == ":"
+    return [pytest.mark.needs(case.get("needs", "git")), *[pytest.mark.quick] * is_quick]

@@ -64,6 +64,7 @@ def parse(text):
         EVERYTHING.replace('"SECRET"', '"${SECRET}"'),
     ],
 )
+@pytest.mark.quick
 def test_file_as_people_save_and_type_it_means_the_same(text):
     assert parse(text) == EXPECTED
 
@@ -110,6 +111,7 @@ def test_empty_file_gives_the_defaults():
     ],
     ids=lambda value: ascii(value)[-40:],
 )
+@pytest.mark.quick
 def test_mistake_is_named_and_no_value_is_quoted(text, expected):
     with pytest.raises(UsageError) as caught:
         parse(text)

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from guard.core import redact as redact_module
 from guard.core.redact import MASK, conceal, escape, redact, safe_argv, safe_text, safe_value
 
+pytestmark = pytest.mark.quick
+
 SECRET = "Zq7hT2vLx9Kp4Wm8Rn3B"
 PEM = "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----"
 # Every place where a secret is looked for.

@@ -18,6 +18,7 @@ def refusal(lab, script, cwd=None, **options):
     return done.stderr
 
 
+@pytest.mark.quick
 def test_a_clean_repository_passes_in_silence_in_every_worktree(lab):
     assert "with the gate" in lab.guard("protect").stdout
     lab.sh('git worktree add -q -b later "$TOP/later"; mkdir "$TOP/later/sub"')

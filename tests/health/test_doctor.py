@@ -16,6 +16,7 @@ def causes(lab, check):
     return [problem["cause"] for problem in report(lab)["problems"] if problem["check"] == check]
 
 
+@pytest.mark.quick
 def test_a_sound_set_up_has_only_advice(installed):
     lab = installed
     assert {problem["check"] for problem in report(lab)["problems"]} == {"watcher", "tracing", "store"}

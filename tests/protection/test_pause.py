@@ -62,6 +62,7 @@ def test_another_repositorys_pause_is_no_pause(lab):
 
 
 @pytest.mark.needs("pre-commit")
+@pytest.mark.quick
 def test_allow_approves_what_its_command_changed_and_nothing_else(lab):
     trace(lab)
     lab.protect(mode="revert")

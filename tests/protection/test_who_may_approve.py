@@ -47,6 +47,7 @@ def test_a_marker_refuses_even_at_a_terminal_but_an_ides_variables_do_not(lab):
     assert lab.findings() == []
 
 
+@pytest.mark.quick
 def test_an_agent_that_is_a_script_is_known_by_the_scripts_name(lab):
     lab.protect()
     (lab.top / "fake-agent").write_text("import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]))")

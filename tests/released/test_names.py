@@ -6,8 +6,11 @@ from functools import reduce
 from pathlib import Path
 
 import click
+import pytest
 
 from guard.cli import main
+
+pytestmark = pytest.mark.quick
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -34,6 +34,7 @@ def is_traced(lab):
     return bool(set(spool.glob("*")) - before)
 
 
+@pytest.mark.quick
 def test_install_twice_then_uninstall(installed):
     lab, before = installed, users_files(installed)
     said = lab.sh("guard install").stdout

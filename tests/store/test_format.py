@@ -21,6 +21,7 @@ def facts(lab):
     return json.loads((lab.home / "facts.json").read_text())
 
 
+@pytest.mark.quick
 def test_every_part_opens(lab, facts):
     store = store_of(lab)
     keyring = store.keys.keyring()

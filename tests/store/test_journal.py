@@ -49,6 +49,7 @@ def test_check_finds_tampering(lab, journal, statements, cause):
     assert lab.guard("log", "--check", status=3).stdout == ""
 
 
+@pytest.mark.quick
 def test_check_reports_an_intact_journal(lab, journal):
     assert "intact: 5 entries" in lab.guard("log", "--check").stdout
     report = json.loads(lab.guard("log", "--check", "--json").stdout)

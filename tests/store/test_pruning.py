@@ -46,6 +46,7 @@ def test_nothing_goes_from_a_young_store_within_its_limit(lab, store):
     assert prune_after(store, 89) == (0, 0, 0, 0)
 
 
+@pytest.mark.quick
 def test_old_reviewed_incident_goes_with_its_contents_and_quarantine(lab, store):
     lab.sh("echo reviewed-text > $G/hooks/pre-push; mkfifo $G/hooks/pipe; guard restore")
     (incident,) = lab.incidents()

@@ -40,6 +40,7 @@ def test_alert_mode_reports_once_and_touches_nothing(lab):
     assert os.access(lab.git_dir / "hooks/pre-commit", os.X_OK)
 
 
+@pytest.mark.quick
 def test_revert_is_byte_for_byte_and_accept_brings_the_change_back_for_good(lab, watcher):
     lab.protect(mode="revert", gate=True)
     config = (lab.git_dir / "config").read_bytes()

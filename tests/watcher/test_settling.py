@@ -1,7 +1,11 @@
+import pytest
+
 from guard.core.finding import Finding
 from guard.core.reach import Reach
 from guard.core.snapshot import Entry
 from guard.watcher.settle import Settling
+
+pytestmark = pytest.mark.quick
 
 KEY = Finding("config", "alias.st", "added", "high", "", None, ("status",), reach=Reach(()))
 

@@ -14,6 +14,7 @@ def traces(lab):
     return git(lab, "for-each-ref"), [sorted(os.listdir(folder)) if folder.exists() else [] for folder in folders]
 
 
+@pytest.mark.quick
 def test_a_worktree_starts_beside_the_primary_from_the_remotes_default_branch(protected):
     pushed = git(protected, "rev-parse HEAD")
     commit(protected, protected.main, "not-pushed")

@@ -21,6 +21,7 @@ def test_input_output_arguments_and_status_pass_through(protected, place):
     assert done.stdout == "in[--wait][][a b][--]" and done.stderr.endswith("oops\n")
 
 
+@pytest.mark.quick
 def test_the_command_is_tagged_and_stands_where_the_caller_stood(protected, place):
     (place / "sub").mkdir()
     script = 'echo "$GUARD_AGENT $PWD ${GIT_DIR-unset} $GUARD_SESSION"'

@@ -15,6 +15,7 @@ def one(lab):
     return lab
 
 
+@pytest.mark.quick
 def test_many_writers_are_the_default(protected):
     first, second = new(protected, "first"), new(protected, "second")
     commit(protected, first)
