@@ -1,4 +1,4 @@
-"""Adds a destination to the text of `config.toml`, or removes one. The user's comments and layout stay."""
+"""Edits the text of `config.toml`: a destination, or one setting. The user's comments and layout stay."""
 
 import re
 from collections.abc import Mapping
@@ -38,10 +38,21 @@ def without_table(text: bytes, index: int, path: str) -> bytes:
     return with_comments if parse_settings(with_comments, path) == parse_settings(plain, path) else plain
 
 
+def with_setting(text: bytes, section: str, name: str, value: object) -> bytes:
+    document = _parsed(text)[0]
+    table = document.setdefault(_as_typed(document, section), tomlkit.table())
+    table[_as_typed(table, name)] = value
+    return _saved_like(text, document.as_string())
+
+
+def _as_typed(table: Mapping[str, Any], name: str) -> str:
+    return next((key for key in table if key.strip().lower() == name), name)
+
+
 def _parsed(text: bytes) -> tuple[tomlkit.TOMLDocument, Any]:
     """The document, and its destinations under whatever letter case they have."""
     document = tomlkit.parse(text.decode("utf-8-sig"))
-    return document, next((document[key] for key in document if key.strip().lower() == "alerts"), None)
+    return document, document.get(_as_typed(document, "alerts"))
 
 
 def _saved_like(original: bytes, text: str) -> bytes:

@@ -30,7 +30,7 @@ from guard.store.open_findings import load_open_findings
 from guard.store.store import USER, Store
 
 
-@click.command("accept", short_help="Approve findings, or bring a reverted change back.")
+@click.command("accept", short_help="Approve what has changed, or bring a reverted change back.")
 @click.argument("target", metavar="[ID or PATH]", default=".", type=click.Path())
 @yes_option
 @click.option("--always", metavar="GLOB", multiple=True, help="Also allow later changes to these keys or paths.")
@@ -41,7 +41,7 @@ from guard.store.store import USER, Store
 def command(
     target: str, yes: bool, always: tuple[str, ...], forget: str | None, settings: bool, everywhere: bool, both: bool
 ) -> None:
-    """Show the findings at PATH and sign exactly what was shown. With ID, approve that incident's
+    """Show the unapproved changes at PATH and sign exactly what was shown. With ID, approve that incident's
     change, and bring it back if it was reverted.
 
     An allow rule lets a critical item through only with the value or content that it has now.

@@ -9,15 +9,14 @@ from guard.alerts.desktop import DEFAULT_DESKTOP, is_on_by_default
 from guard.alerts.destinations import Target, covers, is_global, load_document, targets_of
 from guard.alerts.settings_edit import with_table, without_table
 from guard.cli.common import err, json_option, mention_unapproved_settings, out, print_json, yes_option
-from guard.core.errors import GuardError, RefusedError, UsageError
+from guard.core.errors import GuardError, UsageError
 from guard.core.finding import SEVERITIES
 from guard.core.redact import MASK, escape
-from guard.core.settings import ALERT_TYPES, SettingError, Settings, destination_from, parse_settings
+from guard.core.settings import ALERT_TYPES, SettingError, destination_from
 from guard.git.locate import locate
-from guard.protection.accept_settings import approve_settings, propose_settings, unapproved_settings_note
+from guard.protection.accept_settings import approve_settings, propose_settings
 from guard.protection.selection import select_all
 from guard.store.store import Store
-from guard.system.files import write_durably
 from guard.system.terminal import ask_secret, has_terminal
 
 _ADD_ONE = "Add one with: guard alerts add slack URL"
@@ -65,14 +64,14 @@ def add(kind: str, words: tuple[str, ...], yes: bool, **options: Any) -> None:
       guard alerts add webhook https://example.com/guard --secret-env GUARD_SECRET
       guard alerts add command -- logger -t guard
     """
-    from guard.cli.settings_review import show_settings_edit
+    from guard.cli.settings_review import approved_settings_file, show_settings_edit, write_settings_file
     from guard.protection.approval import Approval
 
     # A refusal journals the command line and sends it on, and a webhook's URL is a secret.
     sys.argv[1:] = [MASK if "://" in word or (word in words and kind != "command") else word for word in sys.argv[1:]]
     store = Store()
     approval = Approval(store, "alerts add", yes=yes)
-    before, settings = _approved_file(store)
+    before, settings = approved_settings_file(store)
     table = _table(store, kind, words, options)
     try:
         destination = destination_from(table, "alerts")
@@ -89,7 +88,9 @@ def add(kind: str, words: tuple[str, ...], yes: bool, **options: Any) -> None:
     if added.destination.url.lower().startswith("http://"):
         err.say("guard: with http://, the alerts and the URL itself travel unencrypted.", "yellow")
     approval.confirm("Add this destination?")
-    approve_settings(store, document, approval.key, "alerts add", lambda: _write(store, before, document.text))
+    approve_settings(
+        store, document, approval.key, "alerts add", lambda: write_settings_file(store, before, document.text)
+    )
     out.say("Added it. Try it with: guard alerts test", "green")
 
 
@@ -147,13 +148,13 @@ def remove(name: str, yes: bool) -> None:
 
     The destination is told of its removal. `guard alerts list` shows the names.
     """
-    from guard.cli.settings_review import show_settings_edit
+    from guard.cli.settings_review import approved_settings_file, show_settings_edit, write_settings_file
     from guard.protection.approval import Approval
 
     sys.argv[1:] = [MASK if "://" in word else word for word in sys.argv[1:]]
     store = Store()
     approval = Approval(store, "alerts remove", yes=yes)
-    before, settings = _approved_file(store)
+    before, settings = approved_settings_file(store)
     targets = targets_of(store, propose_settings(store, before, reread_sources=False))
     indexes = [index for index, destination in enumerate(settings.alerts) if destination.enabled]
     matches = [(t.label != name, i) for t, i in zip(targets, indexes, strict=True) if t.label.lower() == name.lower()]
@@ -166,31 +167,14 @@ def remove(name: str, yes: bool) -> None:
     document = propose_settings(store, text, reread_sources=False)
     show_settings_edit(store, document)
     approval.confirm("Remove this destination?")
-    approve_settings(store, document, approval.key, "alerts remove", lambda: _write(store, before, document.text))
+    approve_settings(
+        store, document, approval.key, "alerts remove", lambda: write_settings_file(store, before, document.text)
+    )
     out.say("Removed it.", "green")
 
 
 def _no_such_destination(name: str) -> UsageError:
     return UsageError(f"No destination is called {escape(name)}.", "List them with: guard alerts list")
-
-
-def _approved_file(store: Store) -> tuple[bytes, Settings]:
-    """Signing the edited file must not approve someone else's edit along with it."""
-    text = store.settings_on_disk()
-    settings = parse_settings(text, store.folders.settings_file)
-    note = unapproved_settings_note(store)
-    if note or settings != store.settings():  # the file may have been switched between two readings
-        raise RefusedError(
-            note or "The settings were edited.", "Approve or undo that edit first, then run the command again."
-        )
-    return text, settings
-
-
-def _write(store: Store, before: bytes, text: bytes) -> None:
-    if store.settings_on_disk() != before:
-        raise GuardError("The settings changed while you were being asked.", "Run the command again.")
-    # A link into a dotfiles folder stays a link. The file may hold a secret, so it becomes private.
-    write_durably(os.path.realpath(store.folders.settings_file), text)
 
 
 def _targets(store: Store) -> list[Target]:

@@ -32,7 +32,7 @@ from guard.store.store import Store
 def command(yes: bool, argv: tuple[str, ...]) -> int:
     """Run CMD without having its changes reverted, then show them and approve them.
 
-    Earlier findings, and changes that agents or other worktrees make meanwhile, are not approved.
+    Earlier changes, and those that agents or other worktrees make meanwhile, are not approved.
     If CMD fails, nothing is approved and its exit status is passed on.
 
     \b

@@ -20,10 +20,10 @@ from guard.store.store import Store
 _MOST_LISTED = 50
 
 
-@click.command("diff", short_help="Show current findings, or an incident's, as a diff.")
+@click.command("diff", short_help="Show unapproved changes, or an incident's, as a diff.")
 @click.argument("targets", metavar="[PATH or ID...]", nargs=-1, type=click.Path())
 def command(targets: tuple[str, ...]) -> int:
-    """Show the findings at PATH, or those of each incident ID: files by line, config by key.
+    """Show the unapproved changes at PATH, or those of each incident ID: files by line, config by key.
 
     For an incident, it also lists the commits and pushes that were made while the change stood.
     One that you have seen counts as reviewed: it may be pruned in time, and if guard has to undo the

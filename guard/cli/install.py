@@ -1,104 +1,137 @@
+import os
 import sys
+from functools import cache, partial
 
 import click
 
+from guard.cli import doctor
 from guard.cli.common import err, out, report_errors, yes_option
+from guard.cli.install_questions import NONE, Answers, ask_the_rest
+from guard.cli.install_steps import confirm_all, edited_settings, set_up, start_watcher, try_destination
+from guard.cli.protect_review import plan_protection, show_plan, show_result, sign_plans, with_progress
+from guard.cli.settings_review import write_settings_file
+from guard.core.baseline import MODES
 from guard.core.errors import UsageError
-from guard.core.journal_text import count
-from guard.core.redact import escape
-from guard.gate.install import propose_repointing
-from guard.protection.accept_settings import start_store
-from guard.protection.approval import Approval
-from guard.protection.proposal import sign
+from guard.core.redact import MASK, escape
+from guard.git import locate
+from guard.protection.accept_settings import approve_settings, start_store
+from guard.protection.approval import Approval, agent_calling, unlock_key
+from guard.protection.scans import Scans
 from guard.protection.selection import select_all
 from guard.setup import agent_hooks, installation
-from guard.setup.installation import SetupStep
-from guard.setup.service import Manager, find_manager
-from guard.store.approval_entry import journalled_approval
+from guard.setup.service import find_manager
 from guard.store.store import Store
+from guard.system.terminal import has_terminal
 
 
-@click.command("install", short_help="Set up the service, git's tracing and agents' hooks.")
-@click.option("--no-service", is_flag=True, help="Leave the service as it is.")
+@click.command("install", short_help="Set everything up: the watcher, agents' hooks, repositories and alerts.")
+@click.option("--service/--no-service", default=None, help="Keep the watcher running, or leave the service as it is.")
 @click.option(
     "--agent",
     multiple=True,
-    type=click.Choice([*(each.flag for each in agent_hooks.AGENTS), "all"], case_sensitive=False),
+    type=click.Choice([*(each.flag for each in agent_hooks.AGENTS), "all", NONE], case_sensitive=False),
     help="Add this agent's hooks; all means each one that is found. Can be repeated.",
 )
+@click.option(
+    "--scan", multiple=True, metavar="DIR", help=f"Protect the repositories below DIR, or {NONE}. Can be repeated."
+)
+@click.option(
+    "--mode", type=click.Choice(MODES, case_sensitive=False), help="Of those repositories; see protect --help."
+)
+@click.option("--fence/--no-fence", default=None, help="Whether `guard run` fences its command by default.")
+@click.option("--alerts", metavar="URL", help=f"Send alerts to this webhook, or {NONE}.")
 @click.option("--sweep-timer", is_flag=True, help="Also run `guard workspace sweep` every day.")
 @yes_option
-def command(no_service: bool, agent: tuple[str, ...], sweep_timer: bool, yes: bool) -> int:
-    """Start the watcher as a user service, and have git report which command changed what.
+def command(
+    service: bool | None,
+    agent: tuple[str, ...],
+    scan: tuple[str, ...],
+    mode: str | None,
+    fence: bool | None,
+    alerts: str | None,
+    sweep_timer: bool,
+    yes: bool,
+) -> int:
+    """Set guard up. At a terminal it asks what no flag has answered, and changes nothing until you approve.
 
-    Run it again after upgrading guard or Python: it re-points the service, the hooks and every gate.
+    With --yes, or without a terminal, it asks nothing. It then starts the watcher as a user service, has git
+    report which command changed what, and does only what other flags name.
+
+    Run it again after upgrading guard or Python: it re-points the service, the hooks and every
+    repository's check before commits.
 
     \b
     Examples:
       guard install
-      guard install --no-service --agent all
+      guard install --yes --agent all --scan ~/src --mode revert
     """
+    # A refusal journals the command line, and a webhook's URL is a secret.
+    sys.argv[1:] = [MASK if "://" in word else word for word in sys.argv[1:]]
     installation.require_lasting_interpreter()
-    store, manager = Store(), None if no_service else find_manager()
+    store = Store()
+    answers = Answers(service, agent or None, _folders(scan) if scan else None, mode, fence, alerts)
+    is_guided = has_terminal() and not yes and not agent_calling(store)
+    if is_guided:
+        answers = ask_the_rest(store, answers)
+    if answers.mode and not answers.folders:
+        raise UsageError(
+            "--mode is for the repositories that --scan finds.", "For the others: guard protect --mode MODE"
+        )
+    manager = None if answers.service is False else find_manager()
     if sweep_timer and manager is None:
         raise UsageError("The sweep timer needs the service.", "Run `guard workspace sweep --all --yes` from cron.")
+    agents = _agents(answers.agents or ())
+
+    # Everything is read first, so that what is signed is what was shown.
+    changes = {"mode": answers.mode} if answers.mode else {}
+    below = (repo for folder in answers.folders or () for repo in locate.repositories_below(folder))
+    repos = list(dict.fromkeys(with_progress(below, "Searching")))
+    plans, errors = plan_protection(store, repos, changes)
+    settings_before, settings = edited_settings(store, answers)
+    to_sign = [plan for plan in plans if plan.case != "unchanged"]
+    for plan in to_sign:
+        show_plan(plan)
+    if is_guided:
+        confirm_all(store, manager, agents, to_sign, settings, sweep_timer=sweep_timer)
+    approval_for = cache(lambda: Approval(store, "install", yes=yes or is_guided))
+    if settings or any(plan.case != "first" for plan in to_sign):
+        approval_for().confirm("Approve this?")
+
     start_store(store)
-    chosen = [each for each in agent_hooks.AGENTS if each.flag in agent or ("all" in agent and each.is_found())]
-    if agent and not chosen:
+    if settings:
+        write = partial(write_settings_file, store, settings_before, settings.text)
+        approve_settings(store, settings, approval_for().key, "install", write)
+    if to_sign:
+        sign_plans(store, plans, approval_for().key() if approval_for.cache_info().currsize else unlock_key(store))
+        show_result(plans)
+    steps, gate_errors = set_up(store, manager, agents, approval_for, sweep_timer=sweep_timer)
+    for folder in answers.folders or ():
+        Scans(store).remember(folder, changes, repos)
+    start_watcher(store, manager, any(step.what == "the service" for step in steps), service=answers.service)
+    if settings and answers.alerts_url not in (None, NONE):
+        try_destination(store, settings)
+    if answers.fence:
+        out.say("To fence an agent, start it in its worktree as in: guard run -- claude")
+    if not select_all(store).repos:
+        out.say("Next, in each repository: guard protect")
+    elif is_guided:
+        out.say("\n$ guard doctor", "bold")
+        click.get_current_context().invoke(doctor.command)
+    return report_errors(errors + gate_errors)
+
+
+def _folders(words: tuple[str, ...]) -> tuple[str, ...]:
+    folders = [word for word in words if word != NONE]
+    for folder in folders:
+        if not os.path.isdir(folder):
+            raise UsageError(f"{escape(folder)} is no folder.", "Give one that holds repositories, as in: --scan ~/src")
+    return tuple(map(os.path.realpath, folders))
+
+
+def _agents(flags: tuple[str, ...]) -> list[str]:
+    names = [each.name for each in agent_hooks.AGENTS if each.flag in flags or ("all" in flags and each.is_found())]
+    if "all" in flags and not names:
         err.say(
             "guard: No agent was found. To set one up ahead of time, name it: guard install --agent codex", "yellow"
         )
-
-    def plan() -> tuple[list[SetupStep], str]:
-        return installation.plan_install(store, manager, agents=[each.name for each in chosen], sweep=sweep_timer)
-
-    changes, tracing_problem = plan()
-    gates, errors = propose_repointing(store)
-    replaced = [change.what for change in changes if change.replaces] + [count(len(gates), "gate")] * bool(gates)
-    if installation.propose_global_edit(store, installation.files_of(changes)):
-        replaced.append("your guarded global git config")
-    approval = Approval(store, "install", yes=yes) if replaced else None
-    if approval:
-        approval.confirm(f"Update {', '.join(replaced)}, for {escape(sys.executable)}?")
-        approval.key()
-        changes, tracing_problem = plan()  # the files may have changed during the question
-
-    files = installation.files_of(changes)
-    installation.remember_originals(store, manager, files)
-    if approval:
-        proposals = list(filter(None, (installation.propose_global_edit(store, files), *gates)))
-        with journalled_approval(
-            store, "install", detail=f"updated {', '.join(replaced)}, for {escape(sys.executable)}"
-        ):
-            for proposal in proposals:
-                sign(store, proposal, approval.key(), "install", alert=False, part=True)
-            installation.finish_install(store, files)
-    else:
-        installation.finish_install(store, files)
-
-    for change in changes:
-        out.say(f"Set up {change.what}, in {' and '.join(map(escape, change.files))}.")
-    for each in agent_hooks.AGENTS:
-        if each.next_step and each.path() in files:
-            out.say(each.next_step, "yellow")
-    if gates:
-        out.say(f"Pointed {count(len(gates), 'gate')} at {escape(sys.executable)}.")
-    if not changes and not gates:
-        out.say("Everything was set up already.")
-    if tracing_problem:
-        err.say(f"guard: Git's commands cannot be traced: {tracing_problem}.", "yellow")
-    _start_watcher(store, manager, any(change.what == "the service" for change in changes), no_service=no_service)
-    if not select_all(store).repos:
-        out.say("Next, in each repository: guard protect")
-    return report_errors(errors)
-
-
-def _start_watcher(store: Store, manager: Manager | None, has_changed: bool, *, no_service: bool) -> None:
-    if manager and manager.is_reachable():
-        manager.start(has_changed=has_changed)
-        out.say(f"The watcher runs as a service, now and at each login. Its log: {manager.log_command}")
-    elif not no_service:
-        out.say("No user service manager is running here, as in most containers and some WSL set-ups.", "yellow")
-        out.say("Run the watcher yourself, for instance from your shell's profile: nohup guard watch &")
-    elif not store.watcher_is_running():
-        out.say("No watcher is running. Start one with: guard watch")
+    return names

@@ -1,29 +1,20 @@
 import os
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import click
 
-from guard.cli.common import describe_policy, mention_unapproved_settings, name_of, out, report_errors, yes_option
-from guard.core.baseline import MODES, RULE_GROUPS, Policy
+from guard.cli.common import mention_unapproved_settings, out, report_errors, yes_option
+from guard.cli.protect_review import plan_protection, show_plan, show_result, sign_plans, with_progress
+from guard.core.baseline import MODES, RULE_GROUPS
 from guard.core.errors import GuardError, UsageError
-from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.core.snapshot import Repo
-from guard.gate.coverage import gate_gaps
-from guard.gate.install import has_foreign_gate, require_interpreter_outside, with_new_gate
 from guard.git import locate
 from guard.protection.accept_settings import keyring_problem, start_afresh, start_store
 from guard.protection.approval import Approval, confirm, unlock_key
 from guard.protection.inspection import locate_or_fail
-from guard.protection.proposal import sign
-from guard.protection.protect import Planner, Protection, user_repo, what_runs_code, widen_global_coverage
-from guard.protection.report import show_findings
+from guard.protection.protect import Protection
 from guard.protection.scans import Scans
-from guard.protection.selection import error_in
 from guard.setup.service import how_to_start_watcher
 from guard.store.store import Store
 from guard.system.terminal import has_terminal
@@ -90,9 +81,9 @@ def command(
     forget: str | None = None,
     rules_off: tuple[str, ...] = (),
 ) -> int:
-    """Show what can already run code in each repository, and sign it as the baseline.
+    """Show what can already run code in each repository, and approve its hooks and config as they stand.
 
-    On a protected repository this approves no finding, and keeps the settings that you do not name.
+    On a protected repository this approves no change that is waiting, and keeps the settings that you do not name.
 
     \b
     Modes:
@@ -100,8 +91,8 @@ def command(
       revert  also undo it, unless you made it or it is harmless
       strict  undo those too
 
-    In every mode, alert too, the gate refuses a commit or a push that an unapproved change would
-    alter, and those of whoever made the change.
+    The gate is a check before each commit and push. In every mode, alert too, it refuses one that
+    an unapproved change would alter, and those of whoever made the change.
 
     \b
     Examples:
@@ -128,19 +119,9 @@ def command(
         changes["rules_off"] = tuple(group for group in RULE_GROUPS if group in rules_off)
     if owner_worktrees:
         changes["owner_worktrees"] = _linked_worktrees(store, owner_worktrees, repos)
-    planner_for = cache(lambda first_policy: Planner(store, first_policy, changes))
-    plans, errors = [], []
-    for repo in _with_progress(repos, "Reading"):
-        try:
-            plans.append(_weigh_gate(store, planner_for(remembered.first_policy(repo)).plan(repo)))
-        except (GuardError, OSError) as error:
-            errors.append(error_in(repo, error))
-    if plans or user:
-        user_changes = {"all_keys": True, **({"mode": mode} if mode and not repos else {})} if user else {}
-        with suppress(GuardError):  # a damaged one is signed afresh below
-            widen_global_coverage(store)
-        for_user = Planner(store, Policy(all_keys=False), user_changes).plan(user_repo())
-        _protect(store, [for_user, *plans], yes)
+    plans, errors = plan_protection(store, repos, changes, user=user)
+    if plans:
+        _protect(store, plans, yes)
     for folder in scans if plans else ():
         remembered.remember(folder, changes, repos)
     return report_errors(errors)
@@ -154,20 +135,6 @@ def _new_clones(remembered: Scans) -> list[Repo]:
     return found
 
 
-def _weigh_gate(store: Store, plan: Protection) -> Protection:
-    """Changing a gate that is there already is an approval, whoever put it there."""
-    candidate = plan.proposal.candidate
-    require_interpreter_outside(candidate)
-    if plan.case == "first" and has_foreign_gate(store, candidate.repo):
-        return plan._replace(
-            case="afresh",
-            why=f"The gate in {name_of(candidate.repo)} belongs to another store, or its baseline is lost.",
-        )
-    if plan.case == "unchanged" and with_new_gate(store, plan.proposal) is not plan.proposal:
-        return plan._replace(case="policy", why="Its gate is set up afresh, for this guard and this git.")
-    return plan
-
-
 def _repositories(store: Store, paths: tuple[str, ...], scans: tuple[str, ...], *, only_user: bool) -> list[Repo]:
     if not paths and not scans:
         paths = () if only_user and locate.locate(".") is None else (".",)
@@ -177,7 +144,7 @@ def _repositories(store: Store, paths: tuple[str, ...], scans: tuple[str, ...], 
             cause = f"{escape(repo.path)}/.git leads to {escape(repo.git_dir)}, which is no git directory."
             raise GuardError(cause, "If its repository has moved, run `git worktree repair` there.")
     for top in scans:
-        found = list(_with_progress(locate.repositories_below(os.path.realpath(top)), "Searching"))
+        found = list(with_progress(locate.repositories_below(os.path.realpath(top)), "Searching"))
         if not found:
             raise UsageError(f"There is no git repository below {escape(top)}.", "Give another folder.")
         repos += found
@@ -195,22 +162,13 @@ def _linked_worktrees(store: Store, paths: tuple[str, ...], repos: list[Repo]) -
     return tuple(sorted({location.checkout for location in found.values()}))
 
 
-def _with_progress(items: Iterable[Any], label: str) -> Iterator[Any]:
-    if not sys.stderr.isatty() or (isinstance(items, list) and len(items) < 5):
-        return iter(items)
-    from rich.console import Console
-    from rich.progress import track
-
-    return iter(track(items, label, console=Console(stderr=True), transient=True))
-
-
 def _protect(store: Store, plans: list[Protection], yes: bool) -> None:
     to_sign = [plan for plan in plans if plan.case != "unchanged"]
     damage = keyring_problem(store)
     approval = Approval(store, "protect", yes=yes) if damage or any(p.case != "first" for p in to_sign) else None
     if damage:
         out.say(f"{damage.cause} New keys will be made, and every repository will need `guard protect`.")
-    has_code = [_show_plan(plan) for plan in to_sign]
+    has_code = [show_plan(plan) for plan in to_sign]
     if approval:
         approval.confirm("Approve this?")
     elif any(has_code) and has_terminal() and not yes:
@@ -218,49 +176,8 @@ def _protect(store: Store, plans: list[Protection], yes: bool) -> None:
 
     if to_sign:
         start_afresh(store) if damage else start_store(store)
-        key = approval.key() if approval else unlock_key(store)
-        for plan in _with_progress(to_sign, "Signing"):
-            detail = describe_policy(plan.proposal.candidate)
-            is_first = plan.case == "first"
-            sign(
-                store,
-                with_new_gate(store, plan.proposal),
-                key,
-                "protect",
-                detail=detail,
-                first=is_first,
-                alert=not is_first,
-            )
-            if plan.moved_from and plan.moved_from.id not in {p.proposal.candidate.repo.id for p in plans}:
-                store.retire_baseline(plan.moved_from, key)
-    for plan in plans:
-        baseline = plan.proposal.candidate
-        if not baseline.repo.is_user or baseline.policy.all_keys:
-            state = "is already protected" if plan.case == "unchanged" else "is protected"
-            out.say(f"{name_of(baseline.repo)} {out.paint(state, 'green')}: {describe_policy(baseline)}.")
-        elif plan.case != "unchanged":
-            out.say(f"In your global git config, guard covers {describe_policy(baseline)}. For all of it, add --user.")
-        for gap in gate_gaps(baseline.repo, baseline.snapshot) if baseline.policy.gate != "off" else ():
-            out.say(f"{gap.cause} {gap.fix}", "yellow")
+        sign_plans(store, plans, approval.key() if approval else unlock_key(store))
+    show_result(plans)
     if not store.watcher_is_running():
         out.say(f"No watcher is running. Start one with: {how_to_start_watcher()}")
     mention_unapproved_settings(store)
-
-
-def _show_plan(plan: Protection) -> bool:
-    """Returns whether anything there can already run code."""
-    baseline = plan.proposal.candidate
-    if plan.case == "policy":
-        out.say(f"{name_of(baseline.repo)} changes to: {describe_policy(baseline)}. {plan.why}".rstrip())
-        return False
-    if plan.why:
-        out.say(plan.why)
-    if plan.proposal.shown:
-        out.say(f"{name_of(baseline.repo)} has {count(len(plan.proposal.shown), 'finding')}:")
-        show_findings(out, plan.proposal.shown, diffs_from=plan.proposal.facts)
-    lines = list(what_runs_code(plan.proposal))
-    if lines:
-        out.say(f"{name_of(baseline.repo)} can already run code through:")
-        for line in lines:
-            out.say(f"  {line}")
-    return bool(lines)

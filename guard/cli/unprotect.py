@@ -23,7 +23,7 @@ _ONLY_HOOK_KEYS = "Of your global git config, only hooks, identity, signing and 
 @all_option
 @yes_option
 def command(paths: tuple[str, ...], user: bool, everything: bool, yes: bool) -> int:
-    """Stop protecting each repository, and take its gate out. Its incidents stay in the log.
+    """Stop protecting each repository, and take out its check before commits and pushes. Its incidents stay in the log.
 
     \b
     Examples:

@@ -23,7 +23,7 @@ from guard.store.store import Store
 _MOST_SHOWN = 20
 
 
-@click.command("verify", short_help="Compare with the approved baseline.")
+@click.command("verify", short_help="Check that nothing has changed since you approved it.")
 @path_argument
 @click.option("--all", "everything", is_flag=True, help="Check every protected repository.")
 @click.option(
@@ -34,7 +34,7 @@ _MOST_SHOWN = 20
 )
 @json_option
 def command(path: str, everything: bool, as_json: bool, min_severity: Severity = "low") -> int:
-    """Compare the repository at PATH with its signed baseline. This needs no watcher.
+    """Compare the hooks and config of the repository at PATH with what was approved. This needs no watcher.
 
     \b
     Examples:

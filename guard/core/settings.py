@@ -211,3 +211,14 @@ def url_mistake(kind: str, url: str) -> str:
     if not re.match(r"\w+://([^/?#@\[\]]*@)?([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?([/?#]|$)", url):
         return "has no valid host and port"
     return ""
+
+
+def type_of_webhook(url: str) -> str:
+    """The service that a URL belongs to, by its shape."""
+    shapes = {
+        "slack": r"hooks\.slack(?:-gov)?\.com/",
+        "discord": r"(?:\w+\.)?discord(?:app)?\.com/api/",
+        "teams": r"[\w.-]+\.(?:logic\.azure|powerplatform|webhook\.office)\.com[:/]",
+        "mattermost": r"[^?#]+/hooks/[a-z0-9]{26}$",
+    }
+    return next((kind for kind, shape in shapes.items() if re.match(rf"(?i)https?://{shape}", url)), "webhook")

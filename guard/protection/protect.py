@@ -13,8 +13,9 @@ from guard.core.config import by_key, chooses_hooks
 from guard.core.config_risks import risk_of
 from guard.core.errors import DamagedStoreError, GuardError, RepositoryGoneError, RepositoryReplacedError
 from guard.core.facts import config_of
+from guard.core.gate import chaining_hook, config_items, own_hook
 from guard.core.redact import escape, safe_text, safe_value
-from guard.core.snapshot import CONFIG_ROLES, Repo, Snapshot, is_within
+from guard.core.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry, Repo, Snapshot, is_within
 from guard.git import locate
 from guard.git.facts import RepoFacts
 from guard.git.places import Places
@@ -116,19 +117,25 @@ def _relocated(snapshot: Snapshot, old: str, new: str) -> Snapshot:
 
 
 def what_runs_code(proposal: Proposal) -> Iterator[str]:
-    """One safe line for each hook and critical key that the proposal would approve."""
-    candidate = proposal.candidate
+    """One safe line for each hook and critical key that the proposal would approve, but for guard's own gate."""
+    candidate, facts = proposal.candidate, proposal.facts
     for path, entry in sorted(candidate.snapshot.entries.items()):
-        if entry.role == "hook" and entry.runnable and is_hook_name(path):
+        if entry.role == "hook" and entry.runnable and is_hook_name(path) and not _is_only_the_gate(path, entry, facts):
             yield safe_text(path + (f" -> {entry.target}" if entry.kind == "link" else ""))
         elif entry.role == "pointer":
             yield safe_text(f"{path} does not point where it should; `git worktree repair` mends that")
         elif entry.role in CONFIG_ROLES:
-            for key, values in by_key(config_of(entry, proposal.facts) or ()).items():
-                if (candidate.policy.all_keys or chooses_hooks(key)) and risk_of(
-                    key, (), values
-                ).severity == "critical":
+            others = (item for item in config_of(entry, facts) or () if item not in config_items())
+            for key, values in by_key(others).items():
+                is_covered = candidate.policy.all_keys or chooses_hooks(key)
+                if is_covered and risk_of(key, (), values).severity == "critical":
                     yield from (f"{safe_text(f'{path}: {key}')} = {safe_value(key, v or '')}" for v in values)
+
+
+def _is_only_the_gate(path: str, entry: Entry, facts: RepoFacts) -> bool:
+    event = os.path.basename(path).removesuffix(".legacy")
+    is_small_file = entry.kind == "file" and entry.size <= SMALL_FILE_BYTES
+    return is_small_file and facts.content(entry) in (own_hook(event), chaining_hook(event))
 
 
 def unprotect(store: Store, repo: Repo, key: Ed25519PrivateKey, take_out: Edit = no_edit) -> None:

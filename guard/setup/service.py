@@ -14,6 +14,8 @@ from guard import __version__
 from guard.core.errors import GuardError
 from guard.core.redact import safe_text
 from guard.setup.user_files import Files
+from guard.store.store import Store
+from guard.system.files import read_or_empty
 from guard.system.interpreter import python_command
 
 _SERVICE = "dotgit-guard.service"
@@ -24,6 +26,9 @@ _CARRIED_VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "GIT
 _TIMEOUT_SECONDS = 320
 # launchd gives an agent 20 s to end before it kills it.
 _BOOTSTRAP_TRIES, _BOOTSTRAP_PAUSE_SECONDS = 50, 0.5
+
+
+_START_SECONDS = 60
 
 
 class Manager(Protocol):
@@ -180,3 +185,18 @@ def how_to_start_watcher() -> str:
     if manager is None or not manager.is_reachable():
         return "guard watch"
     return manager.restart_command if manager.installed_files() else "guard install"
+
+
+def start_in_background(store: Store) -> str:
+    """For a machine with no service manager. Returns the path of the watcher's log, once it is watching."""
+    path = f"{store.folders.state}/watcher.log"
+    with open(path, "wb") as log:
+        quiet = subprocess.DEVNULL
+        watch = [*python_command(), "watch"]
+        watcher = subprocess.Popen(watch, stdin=quiet, stdout=quiet, stderr=log, cwd="/", start_new_session=True)
+    deadline = time.monotonic() + _START_SECONDS
+    while b"watching " not in read_or_empty(path, 1 << 20):
+        if watcher.poll() is not None or time.monotonic() > deadline:
+            raise GuardError("The watcher did not start.", "See why with: guard watch")
+        time.sleep(0.02)
+    return path

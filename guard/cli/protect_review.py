@@ -1,0 +1,117 @@
+"""Works out, shows and signs the protection of some repositories, for `protect` and for `install`."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from guard.cli.common import describe_policy, name_of, out
+from guard.core.baseline import Policy
+from guard.core.errors import GuardError
+from guard.core.journal_text import count
+from guard.core.snapshot import Repo
+from guard.gate.coverage import gate_gaps
+from guard.gate.install import has_foreign_gate, require_interpreter_outside, with_new_gate
+from guard.protection.proposal import sign
+from guard.protection.protect import Planner, Protection, user_repo, what_runs_code, widen_global_coverage
+from guard.protection.report import show_findings
+from guard.protection.scans import Scans
+from guard.protection.selection import error_in
+from guard.store.store import Store
+
+
+def plan_protection(
+    store: Store, repos: list[Repo], changes: Mapping[str, Any], *, user: bool = False
+) -> tuple[list[Protection], list[GuardError]]:
+    """The global config's plan comes first. `changes` are the fields of the policy that the user named."""
+    remembered = Scans(store)
+    planner_for = cache(lambda first_policy: Planner(store, first_policy, changes))
+    plans, errors = [], []
+    for repo in with_progress(repos, "Reading"):
+        try:
+            plans.append(_weigh_gate(store, planner_for(remembered.first_policy(repo)).plan(repo)))
+        except (GuardError, OSError) as error:
+            errors.append(error_in(repo, error))
+    if plans or user:
+        mode = {"mode": changes["mode"]} if "mode" in changes and not repos else {}
+        with suppress(GuardError):  # a damaged one is signed afresh below
+            widen_global_coverage(store)
+        planner = Planner(store, Policy(all_keys=False), {"all_keys": True, **mode} if user else {})
+        plans.insert(0, planner.plan(user_repo()))
+    return plans, errors
+
+
+def _weigh_gate(store: Store, plan: Protection) -> Protection:
+    """Changing a gate that is there already is an approval, whoever put it there."""
+    candidate = plan.proposal.candidate
+    require_interpreter_outside(candidate)
+    if plan.case == "first" and has_foreign_gate(store, candidate.repo):
+        return plan._replace(
+            case="afresh",
+            why=f"The gate in {name_of(candidate.repo)} belongs to another store, or its baseline is lost.",
+        )
+    if plan.case == "unchanged" and with_new_gate(store, plan.proposal) is not plan.proposal:
+        return plan._replace(case="policy", why="Its gate is set up afresh, for this guard and this git.")
+    return plan
+
+
+def with_progress(items: Iterable[Any], label: str) -> Iterator[Any]:
+    if not sys.stderr.isatty() or (isinstance(items, list) and len(items) < 5):
+        return iter(items)
+    from rich.console import Console
+    from rich.progress import track
+
+    return iter(track(items, label, console=Console(stderr=True), transient=True))
+
+
+def show_plan(plan: Protection) -> bool:
+    """Returns whether anything there can already run code."""
+    baseline = plan.proposal.candidate
+    if plan.case == "policy":
+        out.say(f"{name_of(baseline.repo)} changes to: {describe_policy(baseline)}. {plan.why}".rstrip())
+        return False
+    if plan.why:
+        out.say(plan.why)
+    if plan.proposal.shown:
+        out.say(f"{name_of(baseline.repo)} has {count(len(plan.proposal.shown), 'finding')}:")
+        show_findings(out, plan.proposal.shown, diffs_from=plan.proposal.facts)
+    lines = list(what_runs_code(plan.proposal))
+    if lines:
+        out.say(f"{name_of(baseline.repo)} can already run code through:")
+        for line in lines:
+            out.say(f"  {line}")
+    return bool(lines)
+
+
+def sign_plans(store: Store, plans: list[Protection], key: Ed25519PrivateKey) -> None:
+    to_sign = [plan for plan in plans if plan.case != "unchanged"]
+    for plan in with_progress(to_sign, "Signing"):
+        detail = describe_policy(plan.proposal.candidate)
+        is_first = plan.case == "first"
+        sign(
+            store,
+            with_new_gate(store, plan.proposal),
+            key,
+            "protect",
+            detail=detail,
+            first=is_first,
+            alert=not is_first,
+        )
+        if plan.moved_from and plan.moved_from.id not in {p.proposal.candidate.repo.id for p in plans}:
+            store.retire_baseline(plan.moved_from, key)
+
+
+def show_result(plans: list[Protection]) -> None:
+    for plan in plans:
+        baseline = plan.proposal.candidate
+        if not baseline.repo.is_user or baseline.policy.all_keys:
+            state = "is already protected" if plan.case == "unchanged" else "is protected"
+            out.say(f"{name_of(baseline.repo)} {out.paint(state, 'green')}: {describe_policy(baseline)}.")
+        elif plan.case != "unchanged":
+            covered = describe_policy(baseline)
+            out.say(f"In your global git config, guard covers {covered}. For all of it: guard protect --user")
+        for gap in gate_gaps(baseline.repo, baseline.snapshot) if baseline.policy.gate != "off" else ():
+            out.say(f"{gap.cause} {gap.fix}", "yellow")
