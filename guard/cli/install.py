@@ -85,7 +85,7 @@ def command(
     # Everything is read first, so that what is signed is what was shown.
     changes = {"mode": answers.mode} if answers.mode else {}
     below = (repo for folder in answers.folders or () for repo in locate.repositories_below(folder))
-    repos = list(dict.fromkeys(with_progress(below, "Searching")))
+    repos = list(dict.fromkeys(with_progress(below, "Searching"))) if answers.folders else []
     plans, errors = plan_protection(store, repos, changes)
     settings_before, settings = edited_settings(store, answers)
     to_sign = [plan for plan in plans if plan.case != "unchanged"]

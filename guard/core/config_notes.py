@@ -17,6 +17,7 @@ _NAME_RUNS_SOMETHING = (
 )
 _NAME_SWITCHES_A_CHECK = r"verif|insecure|ssl|tls|bypass|skip-?(?:check|lint|test|scan)"
 _NAME_OF_AN_ADDRESS = r"(?:url|uri|host|hostname|server|endpoint|proxy)s?$"
+_NAME_OF_A_FOLDER = r"(?:dir|directory|folder|root|worktree|workspace|checkout|cwd)(?:-?path)?$"
 _NAME_OF_PROSE = r"description|notes?$|comment|title|message|summary|label|marker|subject|prompt|task$"
 # Hooks read their switches from these, and git-secrets its patterns.
 _SECTION_OF_CHECKS = r".*hooks?|husky|secrets|gitleaks|alias(?:es)?|commands?|scripts?|exec|run"
@@ -62,6 +63,8 @@ def _is_plain(name: str, text: str) -> bool:
     words = text.split()
     if re.search(_NAME_OF_PROSE, name):
         return not (words and _is_path_to_run(words[0]))
+    if re.search(_NAME_OF_A_FOLDER, name) and re.fullmatch(r"[~./][\w./+-]*", text):
+        return not re.fullmatch(_PROGRAM_PATH, text)
     is_command = len(words) > 1 and any(word.startswith("-") for word in words)
     is_command |= bool(words and re.fullmatch(_PROGRAM_NAME, words[0]))
     return not (is_command or re.search(r"[;|&<>\n]", text) or any(map(_is_path_to_run, words)))

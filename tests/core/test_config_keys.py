@@ -84,6 +84,7 @@ annex.uuid=1b2c3d4e-0000-4000-8000-123456789abc  remote.origin.annex-ignore=true
 git-town.perennial-branches=qa staging  git-town-branch.feature/x.parent=main  gitflow.prefix.versiontag=
 gitflow.prefix.feature=feature/  gitflow.branch.feature/login.base=develop  machete.overrideforkpoint.x.to=0a1b2c
 codex.localenvironmentconfigpath=__none__  codex.localenvironmentconfigpath=/src/app/.codex/environment.toml
+gtr.worktrees.dir=../trees  runner.lastworktreepath=/src/app-task
 claude.enabledworktreeconfigextension=true  branch.task.base=release-1.2.x  branch.x.task=make login work & test it
 """
 NOT_NOTES = """
@@ -97,7 +98,7 @@ sometool.state={x  gtr.hook.postcreate=setup  hooks.gitleaks=false  secrets.allo
 sometool.pre-push=x  remote.origin.annex-shell=x  remote.origin.annex-ssh-options=x  remote.origin.mirror=true
 branch.main.mergeoptions=x
 core.unknown=1  http.unknown=1  lfs.fetchexclude=x  branch.unknown=1  sometool.note=$(id)  sometool.sslverify=false
-stray=1
+sometool.plugindir=/tmp/x  sometool.dir=/tmp/x.sh  stray=1
 """
 
 
