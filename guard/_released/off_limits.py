@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from guard.agents.rules.writes import is_guards_own, is_on_surface, ties_a_checkout
+from guard.agents.rules.writes import is_guards_own, is_on_surface
 from guard.core.baseline import Baseline
 from guard.core.errors import GuardError
 from guard.core.redact import safe_text
@@ -39,4 +39,4 @@ def _baselines_near(store: Store, paths: tuple[str, ...]) -> Iterator[Baseline]:
 
 def _is_on_surface(baseline: Baseline, path: str, text: str) -> bool:
     is_hook_setting = baseline.policy.all_keys or re.search(r"(?i)hook", f"{path} {text}") is not None
-    return ties_a_checkout(baseline, path) or (is_on_surface(baseline, path) and is_hook_setting)
+    return path == baseline.repo.absolute("guard-id") or (is_on_surface(baseline, path) and is_hook_setting)

@@ -35,7 +35,7 @@ _ASSUMED_CALL_SECONDS, _SLACK_SECONDS = 120, 5
 _LONGEST_GAP_SECONDS = 3600
 _MOST_LINES = 10
 _MAX_COMMAND_LENGTH = 1000
-_REFUSED_APPROVAL = r"Only a person may approve, and an agent \(.{1,40}\) ran `guard ([a-z][a-z -]{1,30})`"
+_REFUSED_APPROVAL = r"Only a person may approve, and an agent \(.{1,40}\) ran `guard ([a-z][^`\\]{1,200})`"
 
 
 def after_call(store: Store, call: AgentCall) -> Remarks:
@@ -71,7 +71,7 @@ class _Review:
         self.since = min(started, earlier) - 1
 
     def text(self, inspections: list[Inspection], asker: Asker) -> str:
-        from guard.gate.standing import standing_of  # a quiet call stays light
+        from guard.gate.standing import restore_command, standing_of  # a quiet call stays light
         from guard.store.open_findings import load_open_findings
 
         store, standing = self._store, standing_of(self._store, inspections, asker)
@@ -99,7 +99,8 @@ class _Review:
         elif not reverted and all(finding.severity == "low" for finding in left):
             advice = "It harms nobody and may stay. Mention it to the user."
         elif all(standing.agent_can_restore(f) or incident_of[f.fingerprint] in named for f in left):
-            advice = "Run `guard restore` to undo it. If the change is needed, ask the user; only they can approve it."
+            undo = restore_command(store, standing._replace(blocking=left))
+            advice = f"Run `{undo}` to undo it. If the change is needed, ask the user; only they can approve it."
         else:
             advice = "Only a person can settle this. Do not work around it: tell the user."
         head = "guard: git's hooks or config, which all worktrees share, changed without approval:"
@@ -173,13 +174,15 @@ def _journal_refused_approval(store: Store, call: AgentCall, started: float) -> 
     if not any(name.endswith("guard") and word == verb for name, word in pairs):
         return
     with suppress(GuardError, OSError):  # the refusal has stood, whatever the state of the store
-        entries = (e for e in _entries_since(store, started) if e["kind"] == "refusal" and e["command"] == refused[1])
+        entries = (
+            e for e in _entries_since(store, started) if e["kind"] == "refusal" and e["command"].startswith(verb)
+        )
         if not any(entry["writer"].get("agent") == call.agent for entry in entries):
             here = locate.locate(call.folder)
             store.journal.append(
                 "refusal",
                 repo=here and escape(here.repo.path),
-                command=refused[1],
+                command=safe_text(refused[1]),
                 detail="an agent, in its sandbox",
                 writer=writer_of(call)._asdict(),
                 severity="high",

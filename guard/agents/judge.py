@@ -8,7 +8,7 @@ from guard.agents.refusal import Refusal
 from guard.agents.rules import writes
 from guard.agents.rules.checks import skipped_checks
 from guard.agents.rules.gate import operation_of, past_the_gate
-from guard.agents.rules.shared import SharedState, pruned_worktrees
+from guard.agents.rules.shared import SharedRules, pruned_worktrees
 from guard.agents.shell.command import Command
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.planned_files import Planned
@@ -35,10 +35,11 @@ class Judge(Rehearsal):
         self.touches_surface = False
         self._store, self._call = store, call
         self._caller = locate.locate(call.folder)
-        self._shared = SharedState(self, self._caller)
+        self._shared = SharedRules(self, self._caller)
         self._baselines: dict[str, Baseline | None] = {}
         self._near: dict[str, Repo | None] = {}  # by folder
         self._judged_version = 0
+        self._asked_of_gate: set[object] = set()  # a run of commits needs one look at the disk
         self._previewed: dict[str, Mapping[str, Planned | None]] = {}
 
     def refusal(self) -> Refusal | None:
@@ -71,6 +72,11 @@ class Judge(Rehearsal):
         with suppress(GuardError):  # what cannot be looked at passes
             self._apply(baseline, skipped_checks(self, git, place))
             self._apply(baseline, self._shared.refusal_of(git, place))
+            if (
+                asked := (place, operation_of(git), git.arguments * (git.name == "push"), runs_hook_files)
+            ) in self._asked_of_gate:
+                return
+            self._asked_of_gate.add(asked)
             self._apply(
                 baseline, past_the_gate(self._store, baseline, self, git, place, runs_hook_files=runs_hook_files)
             )
@@ -96,7 +102,7 @@ class Judge(Rehearsal):
         repos = {self._repo_near(os.path.dirname(path)) for path in self.files.changes}
         ids = dict.fromkeys((*(repo.id for repo in (here and here.repo, *repos) if repo), USER))
         for baseline in filter(None, map(self.baseline_of, ids)):
-            for refusal in (*writes.broken_ties(baseline, self.files), *pruned_worktrees(baseline.repo, self.files)):
+            for refusal in pruned_worktrees(baseline.repo, self.files):
                 self._apply(baseline, refusal)
             changes = writes.changes_on_surface(baseline, self.files)
             if changes and changes != self._previewed.get(baseline.repo.id):

@@ -2,15 +2,17 @@
 
 import re
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from guard.core.baseline import RuleGroup
 from guard.core.errors import GuardError
 from guard.core.finding import Change, Finding
 from guard.core.snapshot import Repo
 from guard.core.writer import Writer
-from guard.protection.inspection import Inspection
 from guard.store.store import Store
+
+if TYPE_CHECKING:
+    from guard.protection.inspection import Inspection
 
 ASK_THE_USER = "Do not try another way. If it is needed, tell the user what and why, and let them do it."
 
@@ -24,7 +26,7 @@ class Refusal(NamedTuple):
     instead: str
     repo: Repo
     subject: tuple[str, Change]  # what the journal says would have happened, and to what
-    previewed: Inspection | None = None  # the write, if it is known well enough to be kept
+    previewed: "Inspection | None" = None  # the write, if it is known well enough to be kept
 
     @property
     def message(self) -> str:

@@ -114,10 +114,19 @@ def _end_in(name: str) -> float | None:
     return float(found[1]) if found else None
 
 
+def _content_of(path: str) -> bytes:
+    try:
+        return read_regular(path, _MOST_BYTES)
+    except FileNotFoundError:
+        raise
+    except OSError:
+        return b""
+
+
 def _read(path: str) -> CallNote | None:
     """None if it is not shaped like a note."""
-    with suppress(ValueError, TypeError, RecursionError):
-        note = CallNote(*json.loads(read_regular(path, _MOST_BYTES)))
+    with suppress(ValueError, TypeError, OverflowError, RecursionError):
+        note = CallNote(*json.loads(_content_of(path)))
         texts = (note.agent, note.folder, note.command, *note.writes, *note.runs_in)
         if all(isinstance(text, str) and b"\0" not in os.fsencode(text) for text in texts):
             return note._replace(started=float(note.started), words=list(set(note.words)))

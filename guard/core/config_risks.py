@@ -140,6 +140,11 @@ PUSHES_NOWHERE = Risk("high", "A plain push of this branch reports success, and 
 UNUSED_SUBMODULE = Risk("low", "The address of a submodule that no .gitmodules names.")
 HELPER_URL = Risk("critical", "An address of this form makes git run a helper program.")
 SUBMODULE_COMMAND = Risk("critical", "Names a command that `git submodule update` runs.")
+MADE_ABSOLUTE = Risk(
+    "critical",
+    "The approved hooks folder as an absolute path, which Claude Code writes when it makes a worktree. "
+    "Every worktree then runs the primary's hooks. To settle it for good, add --both to `guard accept`.",
+)
 MOVED_INCLUDE = Risk("critical", "The include changed places with other keys, and the later setting wins.")
 
 _ADDRESS_SHAPES = frozenset(

@@ -4,6 +4,7 @@
 change with no effect are routine. `config_effects.bad_effect_of` overrules all of them.
 """
 
+import posixpath
 import re
 from collections.abc import Callable, Mapping
 
@@ -14,6 +15,7 @@ from guard.core.config_notes import is_note
 from guard.core.config_risks import (
     ABSENT_SAFE_FOLDER,
     FETCHED_BRANCHES,
+    MADE_ABSOLUTE,
     OWN_IDENTITY,
     UNAPPROVED_UPSTREAM,
     UNUSED_REMOTE,
@@ -258,6 +260,8 @@ def risk_in_context(change: KeyChange) -> Risk:
     file, name, shape = change.file, change.subsection, key_shape(change.key)
     if is_identity(change.key) and file.role == "worktree-config" and file.place.is_linked:
         return OWN_IDENTITY
+    if shape == "core.hookspath" and file.role == "config" and _only_turns_absolute(change):
+        return MADE_ABSOLUTE
     if shape == "safe.directory" and "other" not in _newly_trusted(change):
         return ABSENT_SAFE_FOLDER
     if shape == "remote.*.fetch" and change.old and change.new and _fetches_into_own_namespace(change):
@@ -273,3 +277,9 @@ def risk_in_context(change: KeyChange) -> Risk:
     unused = name not in file.approved.remotes and name not in file.remotes_in_use and re.fullmatch(r"\w[\w-]*", name)
     is_plain = shape == "remote.*.url" or (shape == "remote.*.fetch" and _fetches_into_own_namespace(change))
     return UNUSED_REMOTE if unused and is_plain else risk
+
+
+def _only_turns_absolute(change: KeyChange) -> bool:
+    old, new = ("".join(filter(None, values[-1:])) for values in (change.old, change.new))
+    checkout = change.file.place.checkout
+    return bool(old and checkout) and old[0] not in "/~" and new == posixpath.normpath(f"{checkout}/{old}")

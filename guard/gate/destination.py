@@ -20,9 +20,7 @@ _ADDRESS_SHAPES = ("remote.*.url", "remote.*.pushurl", "branch.*.remote", "branc
 
 def require_approved_destination(store: Store, inspection: Inspection, checkout: str) -> None:
     name, url = _hook_arguments()
-    is_new_remote = any(f.key in (f"remote.{name}.url", f"remote.{name}.pushurl") for f in inspection.findings)
-    is_address = name == url or "/" in name or ":" in name
-    if not url or not (is_new_remote or is_address) or _is_approved(inspection, name, url, checkout):
+    if not is_unapproved_destination(inspection, name, url, checkout):
         return
     from guard.protection.approval import agent_calling  # most pushes never come this far
 
@@ -30,11 +28,22 @@ def require_approved_destination(store: Store, inspection: Inspection, checkout:
     is_owners = checkout == baseline.repo.primary or checkout in baseline.policy.owner_worktrees
     if is_owners and not agent_calling(store):
         return
-    how = "guard accept" if is_new_remote else "guard allow -- git remote add NAME URL"
+    how = "guard accept" if _is_new_remote(inspection, name) else "guard allow -- git remote add NAME URL"
     raise GuardError(
         f"Nobody has approved {safe_value('remote.any.url', name)} as a place for a worktree or an agent to push to.",
         f"Push to an approved remote, or ask the user. They can approve this one with: {how}",
     )
+
+
+def is_unapproved_destination(inspection: Inspection, name: str, url: str, checkout: str) -> bool:
+    """`name` is what the push was given: a remote, or an address."""
+    is_address = name == url or "/" in name or ":" in name
+    is_in_question = bool(url) and (_is_new_remote(inspection, name) or is_address)
+    return is_in_question and not _is_approved(inspection, name, url, checkout)
+
+
+def _is_new_remote(inspection: Inspection, name: str) -> bool:
+    return any(f.key in (f"remote.{name}.url", f"remote.{name}.pushurl") for f in inspection.findings)
 
 
 def _hook_arguments() -> Sequence[str]:

@@ -11,14 +11,13 @@ from guard.core.journal_text import count, findings_summary
 from guard.core.redact import safe_text
 from guard.core.shell import quote
 from guard.gate.install import with_same_gate
-from guard.gate.standing import Standing, report_blocked_agents, standing_of
+from guard.gate.standing import Standing, report_blocked_agents, restore_command, standing_of
 from guard.protection.approval import Approval, agent_calling
 from guard.protection.inspection import Inspection
 from guard.protection.proposal import propose, sign
 from guard.protection.report import show_findings
 from guard.protection.restore import restore
 from guard.protection.verify import verify
-from guard.store.open_findings import load_open_findings
 from guard.store.store import Store
 from guard.system.terminal import Screen
 
@@ -54,7 +53,7 @@ def settle_findings(store: Store, inspections: list[Inspection], action: str, *,
         return _ask(store, standing, action)
     show_findings(_screen, standing.blocking, standing.writers, most=_MOST_SHOWN, names_unknown=True)
     if not agent:
-        _screen.say(f"See it: guard diff   Undo it: {_restore_command(store, standing)}   Keep it: guard accept")
+        _screen.say(f"See it: guard diff   Undo it: {restore_command(store, standing)}   Keep it: guard accept")
         if any(finding.was_approved_before for finding in standing.blocking):
             _screen.say("Keep both states from now on: guard accept --both")
     elif not only_warns:
@@ -62,16 +61,9 @@ def settle_findings(store: Store, inspections: list[Inspection], action: str, *,
     return False
 
 
-def _restore_command(store: Store, standing: Standing) -> str:
-    """By incident where they are on record, so that nobody else's changes go too."""
-    known = {f: o for i in standing.inspections for f, o in load_open_findings(store, i.baseline.repo).items()}
-    ids = {known[f.fingerprint].incident if f.fingerprint in known else "" for f in standing.blocking}
-    return "guard restore" if "" in ids or len(ids) > _MOST_SHOWN else f"guard restore {' '.join(sorted(ids))}"
-
-
 def _tell_agent(store: Store, standing: Standing, agent: Agent) -> None:
     if all(map(standing.agent_can_restore, standing.blocking)):
-        _screen.say(f"Run `{_restore_command(store, standing)}` to undo it, then go on. If it is needed, ask the user.")
+        _screen.say(f"Run `{restore_command(store, standing)}` to undo it, then go on. If it is needed, ask the user.")
         return
     told = " guard has raised an alert." if report_blocked_agents(store, standing, agent) else ""
     _screen.say(f"Only a person can settle this. Do not work around it: stop, and ask the user.{told}")

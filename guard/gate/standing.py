@@ -19,6 +19,7 @@ from guard.store.open_findings import load_open_findings
 from guard.store.store import Store
 
 _LISTED_FINDINGS = 20
+_MOST_NAMED = 3
 
 
 class Standing(NamedTuple):
@@ -44,6 +45,13 @@ def standing_of(store: Store, inspections: Sequence[Inspection], asker: Asker | 
             (standing.blocking if decision.stops else standing.passing).append(decision.finding)
             standing.writers[decision.finding.fingerprint] = decision.writer
     return standing
+
+
+def restore_command(store: Store, standing: Standing) -> str:
+    """By incident where they are on record, so that nobody else's changes go too."""
+    known = {f: o for i in standing.inspections for f, o in load_open_findings(store, i.baseline.repo).items()}
+    ids = {known[f.fingerprint].incident if f.fingerprint in known else "" for f in standing.blocking}
+    return "guard restore" if "" in ids or len(ids) > _MOST_NAMED else f"guard restore {' '.join(sorted(ids))}"
 
 
 def report_blocked_agents(store: Store, standing: Standing, agent: Agent) -> bool:

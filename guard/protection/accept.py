@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from guard.core.baseline import AllowRule, Baseline
 from guard.core.compare import compare
+from guard.core.config_risks import MADE_ABSOLUTE
 from guard.core.errors import GuardError, NotProtectedError, UsageError
 from guard.core.finding import Finding
 from guard.core.redact import escape, safe_text
@@ -105,7 +106,9 @@ def going_back(store: Store, proposal: Proposal) -> list[Finding]:
     baseline = store.baseline(proposal.candidate.repo.id)
     # Only the places that the baseline lists are watched, so the other state must name no others.
     is_same_surface = baseline and {*baseline.snapshot.roots} == {*proposal.candidate.snapshot.roots}
-    return [finding for finding in proposal.shown if finding.was_approved_before and is_same_surface]
+    # Husky writes the relative path again at each install, so Claude Code's is bound to come and go.
+    returning = (f for f in proposal.shown if f.was_approved_before or f.reason == MADE_ABSOLUTE.reason)
+    return list(returning) if is_same_surface else []
 
 
 def with_both_allowed(proposal: Proposal, findings: Iterable[Finding]) -> Proposal:

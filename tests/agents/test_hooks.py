@@ -146,6 +146,8 @@ def test_only_a_person_switches_rules_off_and_explain_says_so(lab):
 def test_the_hook_stands_in_for_a_gate_that_will_not_run(lab):
     lab.guard("protect", "--yes")
     assert rule_for(lab, "git commit", runs_hook_files=False) == "passes"
+    pushes = [rule_for(lab, f"git push {to} task", runs_hook_files=False) for to in ("origin", "git@example.com:x")]
+    assert pushes == ["passes", "passes" if HAS_CONFIG_HOOKS else "gate/destination"]
     lab.sh("git config user.email fixture@example.com", lab.worktree)
     assert rule_for(lab, "git commit") == "passes"  # the gate will speak for itself
     expected = "passes" if HAS_CONFIG_HOOKS else "gate/commit"

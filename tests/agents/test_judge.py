@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from judging import ask, furnish, rule_for
-from lab import Lab
+from lab import GIT_VERSION, REPOSITORY, Lab
 
 from guard.agents.shell.command import Command
 from guard.agents.shell.edits import Edit, edits_in_patch
@@ -81,6 +81,14 @@ def test_removing_a_submodule_in_the_usual_way_passes(lab):
     lab.protect()
     assert rule_for(lab, "git submodule deinit -f lib; git rm lib; rm -rf .git/modules/lib", lab.main) == "passes"
     assert rule_for(lab, "cd lib && git config core.hooksPath x", lab.main) == "writes/surface"
+
+
+@pytest.mark.skipif(GIT_VERSION < (2, 45), reason="this git has no reftable")
+def test_the_stash_and_the_primarys_head_are_known_in_a_reftable(tmp_path):
+    lab = furnish(Lab(tmp_path / "lab", "export GIT_DEFAULT_REF_FORMAT=reftable\n" + REPOSITORY))
+    lab.sh("echo mine >> file; git stash -q", lab.worktree)
+    commands = ("git stash pop", "git stash pop 1", "git -C $MAIN switch main", "git -C $MAIN checkout spare")
+    assert [rule_for(lab, each) for each in commands] == ["passes", "shared/stash", "passes", "shared/primary-head"]
 
 
 FILE_COMMANDS = [

@@ -1,15 +1,26 @@
 """A commit or a push that the gate would refuse, where git will not call the gate."""
 
+import os
+from typing import TYPE_CHECKING
+
 from guard.agents.refusal import Refusal
 from guard.agents.rules.checks import checked_options, skipped_checks
+from guard.agents.shell.command import UNFORESEEN
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.core.baseline import Baseline
 from guard.core.decision import Asker
+from guard.core.finding import Change
 from guard.core.journal_text import findings_summary
 from guard.core.reach import Operation
-from guard.protection.inspection import inspect, user_baseline
+from guard.core.redact import safe_value
+from guard.git.effective import hook_settings
 from guard.store.store import Store
+
+if TYPE_CHECKING:
+    from guard.protection.inspection import Inspection
+
+_SUBJECT: tuple[str, Change] = ("guard-gate", "skipped")
 
 
 def operation_of(git: GitCall) -> Operation | None:
@@ -27,19 +38,22 @@ def past_the_gate(
     restores_first = any("restore" in each.argv[1:2] and "guard" in each.program for each in rehearsal.programs)
     if operation is None or baseline.policy.gate != "refuse" or place.is_submodule or restores_first:
         return None
+    from guard.protection.inspection import inspect, user_baseline  # most calls neither commit nor push
+
     rehearsal.budget.spend(rehearsal.budget.INSPECTION_STEPS)
     inspections = [inspect(store, each) for each in (baseline, user_baseline(store)) if each]
-    if not any(inspection.findings for inspection in inspections):
+    has_findings = any(finding.severity != "low" for inspection in inspections for finding in inspection.findings)
+    destination = _unapproved_destination(inspections[0], rehearsal, git, place) if operation == "push" else ""
+    if not (has_findings or destination) or _gate_will_run(rehearsal, git, place, runs_hook_files):
         return None
+    if destination:
+        shown = safe_value("remote.any.url", destination)[:200]
+        why = f"push refused: nobody has approved {shown} as a place for an agent to push to."
+        instead = "Push to an approved remote, or ask the user."
+        return Refusal("gate", "destination", why, instead, repo, _SUBJECT)
 
-    from guard.gate.coverage import Checkout, why_gate_does_not_run  # a clean check stays light
-    from guard.gate.standing import standing_of
-    from guard.git.effective import hook_settings
+    from guard.gate.standing import restore_command, standing_of
 
-    hooks = hook_settings(repo, checkout, place.git_dir)
-    hooks = hooks if runs_hook_files else hooks._replace(folder="/dev/null", is_chosen=True)
-    if not why_gate_does_not_run(repo, Checkout(checkout, hooks)) and not skipped_checks(rehearsal, git, place):
-        return None
     standing = standing_of(store, inspections, Asker("check", True, (operation,), checkout, place.location.linked))
     # The call may undo a change by itself before it commits.
     blocking = [finding for finding in standing.blocking if repo.absolute(finding.path) not in rehearsal.files.changes]
@@ -48,7 +62,29 @@ def past_the_gate(
     listed = findings_summary({"findings": [f.to_json() for f in blocking[:3]], "finding_count": len(blocking)})
     why = f"{operation} refused: nobody has approved this change to git's hooks or config: {listed}."
     if all(map(standing.agent_can_restore, blocking)):
-        instead = "Run `guard restore` to undo it, then go on. If the change is needed, ask the user."
+        instead = f"Run `{restore_command(store, standing)}` to undo it, then go on. If it is needed, ask the user."
     else:
         instead = "Only a person can settle this. Do not work around it: stop, and ask the user."
-    return Refusal("gate", operation, why, instead, repo, ("guard-gate", "skipped"))
+    return Refusal("gate", operation, why, instead, repo, _SUBJECT)
+
+
+def _gate_will_run(rehearsal: Rehearsal, git: GitCall, place: GitPlace, runs_hook_files: bool) -> bool:
+    from guard.gate.coverage import Checkout, why_gate_does_not_run
+
+    repo, checkout, _, _ = place.location
+    hooks = hook_settings(repo, checkout, place.git_dir)
+    hooks = hooks if runs_hook_files else hooks._replace(folder=os.devnull, is_chosen=True)
+    return not why_gate_does_not_run(repo, Checkout(checkout, hooks)) and not skipped_checks(rehearsal, git, place)
+
+
+def _unapproved_destination(inspection: "Inspection", rehearsal: Rehearsal, git: GitCall, place: GitPlace) -> str:
+    """The remote or the address that the push names, if nobody has approved it."""
+    from guard.gate.destination import is_unapproved_destination
+
+    options = checked_options(git)
+    name = "".join(options.operands[:1]) if options else ""
+    if not name or UNFORESEEN in name:
+        return ""
+    keys = rehearsal.config_at(place)
+    url = (keys.get(f"remote.{name}.pushurl") or keys.get(f"remote.{name}.url") or (name,))[0] or ""
+    return name if is_unapproved_destination(inspection, name, url, place.location.checkout) else ""

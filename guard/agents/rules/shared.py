@@ -1,4 +1,4 @@
-"""Git commands that change what all checkouts share outside the surface, and that nothing could safely undo."""
+"""Git commands that the watcher would raise a notice about. Afterwards, nothing could safely undo them."""
 
 import os
 import re
@@ -9,62 +9,73 @@ from guard.agents.shell.command import UNFORESEEN, split_options
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.planned_files import PlannedFiles
 from guard.agents.shell.rehearsal import Rehearsal
-from guard.core.config import truth
 from guard.core.redact import escape, safe_text
-from guard.core.snapshot import MAX_TEXT_BYTES, Repo
+from guard.core.snapshot import Repo
 from guard.git import locate
 from guard.git.locate import Location
+from guard.git.probe import probe_of
+from guard.git.shared_state import SharedState, read_shared_state
 from guard.git.view import view_of
-from guard.system.files import read_or_empty
 
+_SHALLOW = ("--depth", "--shallow-since", "--shallow-exclude")
 _NEW_BRANCH = ("-b", "-B", "-c", "-C", "--orphan", "--create", "--force-create")
-_OWN_PLACE = "Work in your own worktree. To look at another branch there: git switch --detach BRANCH"
 
 
-class SharedState:
+class SharedRules:
     """Judges the git commands of one call, in their order."""
 
     def __init__(self, rehearsal: Rehearsal, caller: Location | None) -> None:
-        self._rehearsal, self._caller = rehearsal, caller
-        self._stashes: dict[str, list[str]] = {}  # by git directory: each entry's branch, newest first
+        self._budget, self._caller = rehearsal.budget, caller
+        self._stashes: dict[Repo, list[str]] = {}  # each entry's branch, newest first
 
     def refusal_of(self, git: GitCall, place: GitPlace) -> Refusal | None:
+        repo = place.location.repo
         if place.is_submodule:
             return None
         if git.name == "stash":
             return self._stash(git, place)
         if git.name in ("fetch", "pull"):
-            return self._fetch(git, place)
-        if git.name == "replace":
-            options = split_options(git.arguments, "--format")
-            if (
-                options.operands
-                and not options.has("-d", "--delete", "-l", "--list")
-                and (len(options.operands) > 1 or options.given)
-            ):
-                why = "A replace ref would change the history that every checkout of this repository sees."
-                instead = "Rewrite your own branch instead, or ask the user."
-                return Refusal("shared", "replace-ref", why, instead, place.location.repo, ("refs/replace", "added"))
+            return self._fetch(git, repo)
+        if git.name == "replace" and _adds_replace_ref(git):
+            why = "A replace ref would change the history that every checkout of this repository sees."
+            instead = "Rewrite your own branch instead, or ask the user."
+            return Refusal("shared", "replace-ref", why, instead, repo, ("refs/replace", "added"))
         return None if place.location.linked else self._in_primary(git, place)
 
+    def _state(self, repo: Repo) -> SharedState:
+        self._budget.spend(self._budget.PROCESS_STEPS)
+        return read_shared_state(repo)
+
+    def _branch_of(self, git_dir: str) -> str:
+        """Empty while HEAD is detached."""
+        head = locate.pointer_text(f"{git_dir}/HEAD").strip()
+        if head.endswith("/.invalid"):  # the refs are in a reftable
+            self._budget.spend(self._budget.PROCESS_STEPS)
+            with probe_of(locate.common_dir_of(git_dir), admin_dir=git_dir) as probe:
+                return probe.branch()
+        return head.removeprefix("ref: refs/heads/") if head.startswith("ref: refs/heads/") else ""
+
     def _stash(self, git: GitCall, place: GitPlace) -> Refusal | None:
+        """An entry is another checkout's if it was made on the branch that this other one has out."""
         repo, options = place.location.repo, split_options(git.arguments, "-m --message")
         verb, *named = options.operands if git.arguments and not git.arguments[0].startswith("-") else ["push"]
-        if repo.git_dir not in self._stashes:
-            log = os.fsdecode(read_or_empty(f"{repo.git_dir}/logs/refs/stash", MAX_TEXT_BYTES))
-            found = (re.search(r"\t(?:WIP on|On) ([^:]+):", line) for line in reversed(log.splitlines()))
-            self._stashes[repo.git_dir] = [each[1] if each else "" for each in found]
-        branches = self._stashes[repo.git_dir]
+        if repo not in self._stashes:
+            messages = list(self._state(repo).stashes.values())
+            found = [re.match(r"(?:WIP on|On) (\S+):", message) for message in messages]
+            # A reftable's log is read newest first, and a file's oldest first.
+            order = 1 if os.path.isdir(repo.absolute("reftable")) else -1
+            self._stashes[repo] = [each[1] if each else "" for each in found[::order]]
+        branches = self._stashes[repo]
         if verb in ("push", "save", "store"):
             branches.insert(0, "")
         number = re.fullmatch(r"(?:(?:refs/)?stash@\{)?(\d{1,6})\}?", "".join(named[verb == "branch" :][:1]) or "0")
         if verb not in ("pop", "drop", "branch", "clear") or number is None:
             return None
         taken = slice(None) if verb == "clear" else slice(int(number[1]), int(number[1]) + 1)
-        checkouts = {repo.git_dir: repo.primary, **locate.linked_worktrees(repo.git_dir)}
-        for git_dir, checkout in checkouts.items() if branches[taken] else ():
-            branch = _branch_of(git_dir)
-            if branch and branch in branches[taken] and branch != _branch_of(place.git_dir) and os.path.isdir(checkout):
+        foreign = set(branches[taken]) - {"", self._branch_of(place.git_dir)}
+        checkouts = {repo.git_dir: repo.primary, **locate.linked_worktrees(repo.git_dir)} if foreign else {}
+        for git_dir, checkout in checkouts.items():
+            if os.path.isdir(checkout) and (branch := self._branch_of(git_dir)) in foreign:
                 maker = f"{escape(checkout)} made on {safe_text(branch)}"
                 why = f"All worktrees share one stash, and this would take an entry that {maker}."
                 instead = "Find your own with `git stash list`, and name it: git stash pop 'stash@{N}'"
@@ -72,44 +83,40 @@ class SharedState:
         del branches[taken]
         return None
 
-    def _fetch(self, git: GitCall, place: GitPlace) -> Refusal | None:
-        options, repo = (
-            split_options(git.arguments, "--depth --shallow-since --shallow-exclude --filter"),
-            place.location.repo,
-        )
+    def _fetch(self, git: GitCall, repo: Repo) -> Refusal | None:
+        options = split_options(git.arguments, " ".join((*_SHALLOW, "--filter")))
         instead = "Fetch without that option. For a small copy, use `git clone --depth` into another folder."
         if options.has("--dry-run"):
             return None
-        if options.has("--depth", "--shallow-since", "--shallow-exclude") and not os.path.exists(
-            repo.absolute("shallow")
-        ):
+        if options.has(*_SHALLOW) and not self._state(repo).is_shallow:
             why = "A shallow fetch would cut off the history of this full clone, for every worktree."
             return Refusal("shared", "shallow", why, instead, repo, ("shallow", "added"))
-        if options.has("--filter"):
-            keys = self._rehearsal.config_at(place)
-            if not any(key.endswith((".promisor", ".partialclone")) for key in keys):
-                why = "A filtered fetch would turn this full clone into a partial one, for every worktree."
-                return Refusal("shared", "partial", why, instead, repo, ("objects", "changed"))
+        if options.has("--filter") and not self._state(repo).promisors:
+            why = "A filtered fetch would turn this full clone into a partial one, for every worktree."
+            return Refusal("shared", "partial", why, instead, repo, ("objects", "changed"))
         return None
 
     def _in_primary(self, git: GitCall, place: GitPlace) -> Refusal | None:
         repo = place.location.repo
-        if git.name == "sparse-checkout" and git.arguments[:1] in (("set",), ("init",)):
-            if not truth(self._rehearsal.config_at(place).get("core.sparsecheckout", ("false",))[-1]):
-                why = f"This would make the primary checkout, {escape(repo.path)}, sparse, and hide its files."
-                instead = "Do it in a worktree of your own, or ask the user."
-                return Refusal("shared", "sparse", why, instead, repo, ("info/sparse-checkout", "added"))
-        elif self._caller and self._caller.linked and self._caller.repo == repo and self._moves_head(git, place):
+        turns_sparse = git.name == "sparse-checkout" and git.arguments[:1] in (("set",), ("init",))
+        if turns_sparse and not self._state(repo).is_sparse:
+            why = f"This would make the primary checkout, {escape(repo.path)}, sparse, and hide its files."
+            instead = "Do it in a worktree of your own, or ask the user."
+            return Refusal("shared", "sparse", why, instead, repo, ("info/sparse-checkout", "added"))
+        if self._caller and self._caller.linked and self._caller.repo == repo and self._moves_head(git, place):
             why = f"This would move the HEAD of the primary checkout, {escape(repo.path)}, where somebody else works."
-            return Refusal("shared", "primary-head", why, _OWN_PLACE, repo, ("HEAD", "moved"))
+            instead = "Work in your own worktree. To look at another branch there: git switch --detach BRANCH"
+            return Refusal("shared", "primary-head", why, instead, repo, ("HEAD", "moved"))
         return None
 
     def _moves_head(self, git: GitCall, place: GitPlace) -> bool:
+        if git.name not in ("checkout", "switch", "symbolic-ref"):
+            return False
         options = split_options(git.arguments, "-m" if git.name == "symbolic-ref" else " ".join(_NEW_BRANCH))
-        operands, current = options.operands, _branch_of(place.git_dir)
+        operands, current = options.operands, self._branch_of(place.git_dir)
         if git.name == "symbolic-ref":
             return operands[:1] == ["HEAD"] and operands[1:] not in ([], [f"refs/heads/{current}"])
-        if git.name not in ("checkout", "switch") or options.has("-p", "--patch") or "--" in git.arguments[:-1]:
+        if options.has("-p", "--patch") or "--" in git.arguments[:-1]:
             return False
         if options.has("-d", "--detach"):
             return True
@@ -117,16 +124,21 @@ class SharedState:
             return created != current
         if len(operands) != 1 or operands[0] in (current, "HEAD", "@") or UNFORESEEN in operands[0]:
             return False
-        if git.name == "switch" or operands[0] == "-":
-            return True
-        # `git checkout NAME` restores a file unless NAME is a commit.
-        self._rehearsal.budget.spend(self._rehearsal.budget.PROCESS_STEPS * 2)
+        return git.name == "switch" or operands[0] == "-" or self._names_a_commit(place, operands[0])
+
+    def _names_a_commit(self, place: GitPlace, name: str) -> bool:
+        """Otherwise `git checkout NAME` restores a file."""
+        self._budget.spend(self._budget.PROCESS_STEPS * 2)
+        names = f"{name}^{{commit}}\norigin/{name}^{{commit}}\n".encode(errors="replace")
         with view_of(place.common_dir) as view:
-            names = f"{operands[0]}^{{commit}}\norigin/{operands[0]}^{{commit}}\n".encode(errors="replace")
-            return (
-                b"commit"
-                in view.run("cat-file", "--batch-check=%(objecttype)", stdin=names, accept=(0, 128)).stdout.splitlines()
-            )
+            types = view.run("cat-file", "--batch-check=%(objecttype)", stdin=names, accept=(0, 128)).stdout
+        return b"commit" in types.splitlines()
+
+
+def _adds_replace_ref(git: GitCall) -> bool:
+    options = split_options(git.arguments, "--format")
+    is_adding = len(options.operands) > 1 or options.has("-g", "--graft", "-e", "--edit")
+    return is_adding and not options.has("-d", "--delete", "-l", "--list")
 
 
 def pruned_worktrees(repo: Repo, files: PlannedFiles) -> Iterator[Refusal]:
@@ -136,8 +148,3 @@ def pruned_worktrees(repo: Repo, files: PlannedFiles) -> Iterator[Refusal]:
                 why = f"This would remove the git directory of the worktree {escape(checkout)}, which is still there."
                 instead = "If that worktree is yours and you are done with it: git worktree remove PATH"
                 yield Refusal("shared", "live-worktree", why, instead, repo, (repo.relative(git_dir), "removed"))
-
-
-def _branch_of(git_dir: str) -> str:
-    head = locate.pointer_text(f"{git_dir}/HEAD").strip()
-    return head.removeprefix("ref: refs/heads/") if head.startswith("ref: refs/heads/") else ""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from guard.agents.refusal import ASK_THE_USER, Refusal, without_advice_to_approve
 from guard.agents.shell.command import UNFORESEEN
@@ -18,25 +18,21 @@ from guard.store.store import Store
 _IN_GIT_DIR = (
     r"(?:(?:modules|worktrees)/.+/)?(?:"
     r"(?:hooks|hooks\.chained|info|remotes|branches)(?:/.*)?"
-    r"|config|config\.worktree|objects/info/alternates|guard-gate)"
+    r"|config|config\.worktree|commondir|gitdir|objects/info/alternates|guard-gate)"
 )
-_TIES = r"(?:(?:modules|worktrees)/.+/)?(?:commondir|gitdir|guard-id)"
 # In these, many a change is harmless, so one that cannot be foreseen is left to the watcher.
 _OFTEN_HARMLESS = r"(?:.*/)?info/(?!attributes$).*"
 
 
 def is_guards_own(store: Store, path: str) -> bool:
-    return any(is_within(path, folder) for folder in store.folders) or path == os.path.realpath(
-        store.folders.settings_file
-    )
+    # The settings may be a link into somebody's dotfiles.
+    is_settings = path.endswith(".toml") and path == os.path.realpath(store.folders.settings_file)
+    return is_settings or any(is_within(path, folder) for folder in store.folders)
 
 
 def write_to_store(store: Store, files: PlannedFiles, repo: Repo) -> Refusal | None:
     above = (path for path in files.removed if any(is_within(folder, path) for folder in store.folders))
-    near = (
-        path for path in files.changes if path.endswith(".toml") or any(path.startswith(f) for f in store.folders if f)
-    )
-    for path in (*above, *(path for path in near if is_guards_own(store, path))):
+    for path in (*above, *(path for path in files.changes if is_guards_own(store, path))):
         why = f"{safe_text(path)} holds guard's own files, and only a person may change those."
         return Refusal("writes", "store", why, ASK_THE_USER, repo, (path, _change_at(files, path)))
     return None
@@ -46,6 +42,8 @@ def is_on_surface(baseline: Baseline, path: str) -> bool:
     repo, snapshot = baseline.repo, baseline.snapshot
     if is_within(path, repo.git_dir) and re.fullmatch(_IN_GIT_DIR, repo.relative(path), re.DOTALL):
         return True
+    if path.endswith("/.git") and is_within(dot_git_target(os.path.dirname(path), pointer_text(path)), repo.git_dir):
+        return True
     roles = {root.role for root in snapshot.roots if is_within(path, repo.absolute(root.path))}
     if roles != {"hook"} or repo.is_user:
         return bool(roles)
@@ -53,16 +51,6 @@ def is_on_surface(baseline: Baseline, path: str) -> bool:
     in_checkout = is_within(path, repo.primary) or snapshot.worktree_holding(path)
     is_hidden = path in snapshot.hidden or f"{os.path.dirname(path)}/.gitignore" in snapshot.hidden
     return not in_checkout or is_hidden or is_within(path, repo.git_dir)
-
-
-def ties_a_checkout(baseline: Baseline, path: str) -> bool:
-    """Whether it is one of the files by which git and guard know a checkout's repository."""
-    repo = baseline.repo
-    if is_within(path, repo.git_dir) and re.fullmatch(_TIES, repo.relative(path), re.DOTALL):
-        return True
-    if os.path.basename(path) != ".git" or repo.is_user:
-        return False
-    return is_within(dot_git_target(os.path.dirname(path), pointer_text(path)), repo.git_dir)
 
 
 def changes_on_surface(baseline: Baseline, files: PlannedFiles) -> dict[str, Planned | None]:
@@ -83,12 +71,13 @@ def changes_on_surface(baseline: Baseline, files: PlannedFiles) -> dict[str, Pla
 def write_to_surface(
     store: Store, baseline: Baseline, files: PlannedFiles, changes: Mapping[str, Planned | None]
 ) -> Refusal | None:
-    from guard.protection.preview import Write, preview  # most calls write nothing there
+    from guard.git.disk import Write
+    from guard.protection.preview import preview  # most calls write nothing there
 
     repo, writes, unforeseen = baseline.repo, dict[str, Write | None](), set()
     for path, planned in changes.items():
-        if planned is None or planned.kind == "folder":
-            writes[path] = planned and Write(None, planned.mode)
+        if planned is None or planned.kind in ("folder", "special"):
+            writes[path] = planned and Write(None, planned.mode, is_special=planned.kind == "special")
             continue
         text = planned.text if planned.kind == "link" else files.text_of(planned)
         if UNFORESEEN in text:
@@ -113,16 +102,6 @@ def write_to_surface(
     why = f"This would change {whose}: {finding_title(first.to_json())[:200]}{more}. {reason}"
     subject = first.key or first.path, first.change
     return Refusal("writes", "surface", why, _instead(first), repo, subject, None if unforeseen else previewed)
-
-
-def broken_ties(baseline: Baseline, files: PlannedFiles) -> Iterator[Refusal]:
-    for path, planned in files.changes.items():
-        if path.endswith((".git", "dir", "guard-id")) and ties_a_checkout(baseline, path):
-            before = files.text_of(Planned("file", copy_of=path))
-            if files.text_of(planned) != before or (planned and not os.path.lexists(path)):
-                why = f"{safe_text(path)} ties a checkout to its repository, and this would change it."
-                instead = "Use `git worktree move`, `remove` or `repair`, or ask the user."
-                yield Refusal("writes", "surface", why, instead, baseline.repo, (path, _change_at(files, path)))
 
 
 def _change_at(files: PlannedFiles, path: str) -> Change:

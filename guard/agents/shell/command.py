@@ -39,12 +39,12 @@ class NotUnderstoodError(Exception):
 class Budget:
     """Bounds the work on one call, whatever its loops and nesting. A step is about one word's worth."""
 
-    PROCESS_STEPS, INSPECTION_STEPS = 250, 500
+    PROCESS_STEPS, INSPECTION_STEPS = 150, 300
     _CHARACTERS_IN_A_STEP = 1000
 
     def __init__(self) -> None:
-        self._steps = 15_000
-        self.parse_seconds = 0.25
+        self._steps = 8000
+        self.parse_seconds = 0.15
 
     def spend(self, steps: int = 1, text: str = "") -> None:
         self._steps -= steps + len(text) // self._CHARACTERS_IN_A_STEP

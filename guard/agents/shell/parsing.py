@@ -16,7 +16,7 @@ UNFORESEEN_WORD = "__guard_unforeseen__"
 
 # The parser's recovery from an error takes the square of a pipeline's length, and cannot be interrupted.
 _MOST_PIPES = 2000
-_MOST_NODES = 15_000
+_MOST_NODES = 5000
 _CHUNK_BYTES = 1024
 _MOST_ROUNDS = 4
 _STATEMENTS = (";", "command", "comment", "list", "pipeline", "redirected_statement", "variable_assignment")

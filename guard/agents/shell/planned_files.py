@@ -95,7 +95,7 @@ class PlannedFiles:
     def tree(self, top: str) -> list[str]:
         """A path and, up to a limit, all below it."""
         found = list(islice(self._walk(top), _MOST_IN_A_TREE))
-        self._budget.spend(len(found))
+        self._budget.spend(len(found) * 3)
         return found
 
     def _walk(self, path: str) -> Iterator[str]:

@@ -17,7 +17,7 @@ from guard.agents.shell.words import Words
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _CHAINS = ("list", "pipeline", "negated_command")
 _BLOCKS = ("compound_statement", "do_group", "else_clause")
-_MOST_CHILDREN = 15_000
+_MOST_CHILDREN = 5000
 
 
 class Machine(Protocol):
