@@ -105,10 +105,18 @@ class Judge(Rehearsal):
             for refusal in pruned_worktrees(baseline.repo, self.files):
                 self._apply(baseline, refusal)
             changes = writes.changes_on_surface(baseline, self.files)
+            if self.new_worktrees:
+                # A folder may be excluded if it holds worktrees, and the rules see only those that are there.
+                changes.pop(baseline.repo.absolute("info/exclude"), None)
             if changes and changes != self._previewed.get(baseline.repo.id):
                 self.touches_surface, self._previewed[baseline.repo.id] = True, changes
                 with suppress(GuardError):  # what cannot be looked at passes
-                    self._apply(baseline, writes.write_to_surface(self._store, baseline, self.files, changes))
+                    self._apply(
+                        baseline,
+                        writes.write_to_surface(
+                            self._store, baseline, self.files, changes, is_edit=self._call.command is None
+                        ),
+                    )
                 if not is_last:
                     self.budget.spend(self.budget.INSPECTION_STEPS * 2)
 

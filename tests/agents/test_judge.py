@@ -100,6 +100,7 @@ FILE_COMMANDS = [
     "chmod u+x,go-r d/one; chmod 600 d/two; install d/two x; cp -p d/one y",
     "ln -s d l; echo x > l/new; ln -sf one d/two; echo y >> d/two",
     "sed -i 's/1/\\n2/g' d/one; sed -i -e '/^2$/d' d/two; cat d/one d/two > x",
+    r"sed -i 's/\(1\) [0-9]*/&+\1\&/; $a last' d/one; sed -Ei -e '1i first' -e '/22/s/2+/(x)/' d/two",
     "for n in one two; do rm d/$n; done; rmdir d; [ ! -d d ] && touch gone",
 ]
 

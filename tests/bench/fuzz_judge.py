@@ -27,15 +27,38 @@ PIECES = [*"\"'`$(){}[]<>|&;\\\n#*~=-/. \0é", "<<E\n", "\nE\n", "$(", "${", "&&
 WORDS = sorted({word for seed in SEEDS for word in seed.split()})
 # What comes first, what is repeated, and what comes last.
 LARGE = [
-    ("cat > f <<'E'\n", "a line\n", "E\ngit commit -n"), ("cat > f <<E\n", "$x `y`\n", "E\n"), ("git commit -nm '", "x", "'"),
-    ('echo "', "\\n", '"'), ("echo ", "a ", ""), ("", "a;", ""), ("", "a|", ""), ("", "a&&", "a"), ("", "$(", ""),
-    ("", "(", ""), ("", "eval ", ""), ("", "env ", ""), ("x=1;", "x=$x$x;", ""), ("echo ", "{a,b}", ""), ("", "cat <<E ", ""),
-    ("echo ", "/*/* ", ""), ("rm ", "../", ""), ("rm '", "a/", "'"), ("git commit -", "a", ""), ("", "git commit;", ""),
-    ("", "git config pull.rebase true; make; git config pull.rebase false; make;", ""), ("", "git -C $MAIN checkout x;", ""),
-    ("echo '", "#", "' >> $G/config"), ("echo '", "x\n", "' > $G/hooks/pre-commit"), ("printf '", "\\n", "'"),
-    ("sed -i 's/", ".*", "//' $G/config"), ("", "cp -r $G x;", ""), ("x='", "a ", "'; for i in $x; do echo $x; done"),
-    ("apply_patch <<'E'\n", "*** Add File: a\n+x\n", "E\n"), ("git config user.name ", "x", ""), ("git push ", "a@", ":"),
-]  # fmt: skip
+    ("cat > f <<'E'\n", "a line\n", "E\ngit commit -n"),
+    ("cat > f <<E\n", "$x `y`\n", "E\n"),
+    ("git commit -nm '", "x", "'"),
+    ('echo "', "\\n", '"'),
+    ("echo ", "a ", ""),
+    ("", "a;", ""),
+    ("", "a|", ""),
+    ("", "a&&", "a"),
+    ("", "$(", ""),
+    ("", "(", ""),
+    ("", "eval ", ""),
+    ("", "env ", ""),
+    ("x=1;", "x=$x$x;", ""),
+    ("echo ", "{a,b}", ""),
+    ("", "cat <<E ", ""),
+    ("echo ", "/*/* ", ""),
+    ("rm ", "../", ""),
+    ("rm '", "a/", "'"),
+    ("git commit -", "a", ""),
+    ("", "git commit;", ""),
+    ("", "git config pull.rebase true; make; git config pull.rebase false; make;", ""),
+    ("", "git -C $MAIN checkout x;", ""),
+    ("echo '", "#", "' >> $G/config"),
+    ("echo '", "x\n", "' > $G/hooks/pre-commit"),
+    ("printf '", "\\n", "'"),
+    ("sed -i 's/", ".*", "//' $G/config"),
+    ("", "cp -r $G x;", ""),
+    ("x='", "a ", "'; for i in $x; do echo $x; done"),
+    ("apply_patch <<'E'\n", "*** Add File: a\n+x\n", "E\n"),
+    ("git config user.name ", "x", ""),
+    ("git push ", "a@", ":"),
+]
 
 
 def mangled(rng):

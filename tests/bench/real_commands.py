@@ -9,13 +9,13 @@ import argparse
 import ast
 import re
 import time
-import tomllib
 from collections import Counter
 from pathlib import Path
 
 from measure import percentile, print_table, scratch_lab
 
 from judging import furnish, rule_for  # isort: skip
+from surface_cases import PRELUDE, load_cases  # isort: skip
 
 TESTS = Path(__file__).parents[1]
 # These were written for the judge, so they would show nothing.
@@ -32,10 +32,6 @@ def from_tests():
                     yield "".join(part.value if isinstance(part, ast.Constant) else "${UNKNOWN}" for part in parts)
 
 
-def from_cases(name):
-    return [case["act"] for case in tomllib.loads((TESTS / f"core/{name}.toml").read_text())[name].values()]
-
-
 def from_documentation(folder):
     for path in sorted([*folder.rglob("*.txt"), *folder.rglob("*.adoc")]):
         text = path.read_text(errors="replace").replace("\\\n", " ")
@@ -44,27 +40,39 @@ def from_documentation(folder):
         yield from re.findall(r"`(git [a-z-][^`<\n]*)`", text)
 
 
+def in_one_lab(lines):
+    with scratch_lab() as lab:
+        furnish(lab)
+        yield from ((lab, line) for line in dict.fromkeys(lines))
+
+
+def each_after_its_setup(kind):
+    for case in load_cases(kind):
+        with scratch_lab(preload=True) as lab:
+            if lab.sh(PRELUDE + case["setup"], status=None).returncode == 0:  # or a tool that it needs is missing
+                lab.protect(*["--user"] * case.get("user", False))
+                yield lab, PRELUDE + case["act"]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("documentation", type=Path)
     sources = {
-        "git's documentation": from_documentation(parser.parse_args().documentation),
-        "this project's tests": from_tests(),
-        "its routine cases": from_cases("routine"),
-        "its harmful cases": from_cases("harmful"),
+        "git's documentation": in_one_lab(from_documentation(parser.parse_args().documentation)),
+        "this project's tests": in_one_lab(from_tests()),
+        "its routine cases": each_after_its_setup("routine"),
+        "its harmful cases": each_after_its_setup("harmful"),
     }
     rows = []
-    with scratch_lab() as lab:
-        furnish(lab)
-        for source, lines in sources.items():
-            rules, times = Counter(), []
-            for line in dict.fromkeys(lines):
-                started = time.perf_counter()
-                rules[rule := rule_for(lab, line)] += 1
-                times.append((time.perf_counter() - started) * 1000)
-                if rule != "passes":
-                    print(f"{source}: {rule}: {line!r}")
-            rows.append([source, rules.total(), rules.total() - rules["passes"], percentile(times, 0.5), max(times)])
+    for source, calls in sources.items():
+        rules, times = Counter(), []
+        for lab, line in calls:
+            started = time.perf_counter()
+            rules[rule := rule_for(lab, line)] += 1
+            times.append((time.perf_counter() - started) * 1000)
+            if rule != "passes":
+                print(f"{source}: {rule}: {line.removeprefix(PRELUDE)!r}")
+        rows.append([source, rules.total(), rules.total() - rules["passes"], percentile(times, 0.5), max(times)])
     print_table(["Source", "Different lines", "Refused", "Median ms", "Slowest ms"], rows)
 
 

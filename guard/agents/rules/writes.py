@@ -20,8 +20,6 @@ _IN_GIT_DIR = (
     r"(?:hooks|hooks\.chained|info|remotes|branches)(?:/.*)?"
     r"|config|config\.worktree|commondir|gitdir|objects/info/alternates|guard-gate)"
 )
-# In these, many a change is harmless, so one that cannot be foreseen is left to the watcher.
-_OFTEN_HARMLESS = r"(?:.*/)?info/(?!attributes$).*"
 
 
 def is_guards_own(store: Store, path: str) -> bool:
@@ -69,7 +67,7 @@ def changes_on_surface(baseline: Baseline, files: PlannedFiles) -> dict[str, Pla
 
 
 def write_to_surface(
-    store: Store, baseline: Baseline, files: PlannedFiles, changes: Mapping[str, Planned | None]
+    store: Store, baseline: Baseline, files: PlannedFiles, changes: Mapping[str, Planned | None], *, is_edit: bool
 ) -> Refusal | None:
     from guard.git.disk import Write
     from guard.protection.preview import preview  # most calls write nothing there
@@ -80,8 +78,12 @@ def write_to_surface(
             writes[path] = planned and Write(None, planned.mode, is_special=planned.kind == "special")
             continue
         text = planned.text if planned.kind == "link" else files.text_of(planned)
+        if planned.kind == "link" and files.resolve("", path) in files.changes:
+            text = UNFORESEEN  # it leads to a file that is not there yet
         if UNFORESEEN in text:
-            if repo.is_user or re.fullmatch(_OFTEN_HARMLESS, repo.relative(path)):
+            # Whatever is written into a hook changes it. Another file may come out harmless, unless it is an
+            # edit whose old text is not in the file, which the agent can simply correct.
+            if not (_is_code(baseline, path) or (is_edit and not repo.is_user)):
                 continue
             unforeseen.add(repo.relative(path))
             text = text.replace(UNFORESEEN, "\n[unforeseen\n")
@@ -102,6 +104,16 @@ def write_to_surface(
     why = f"This would change {whose}: {finding_title(first.to_json())[:200]}{more}. {reason}"
     subject = first.key or first.path, first.change
     return Refusal("writes", "surface", why, _instead(first), repo, subject, None if unforeseen else previewed)
+
+
+def _is_code(baseline: Baseline, path: str) -> bool:
+    repo = baseline.repo
+    in_git_dir = is_within(path, repo.git_dir) and re.search(
+        r"(^|/)(hooks(\.chained)?/|guard-gate$)", repo.relative(path)
+    )
+    return bool(in_git_dir) or any(
+        r.role == "hook" and is_within(path, repo.absolute(r.path)) for r in baseline.snapshot.roots
+    )
 
 
 def _change_at(files: PlannedFiles, path: str) -> Change:

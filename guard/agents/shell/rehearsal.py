@@ -42,7 +42,7 @@ class Rehearsal:
         self.files = PlannedFiles(self.budget)
         self.programs: list[Command] = []  # those that it would start, and that could do anything
         self.is_whole, self.stays_running = True, False
-        self._new_worktrees: dict[str, GitPlace] = {}
+        self.new_worktrees: dict[str, GitPlace] = {}
         self._configs: dict[str, dict[str, Values]] = {}
 
     def play(self, script: str, started_by: Command) -> None:
@@ -96,7 +96,7 @@ class Rehearsal:
             results = [self.run(each) for each in inner]
             return results[0] if len(results) == 1 else Result()
         if name == "git":
-            return self._git(parse_git_call(self.files, command, self._new_worktrees))
+            return self._git(parse_git_call(self.files, command, self.new_worktrees))
         if name == "find":
             return self._find(command)
         if name == "apply_patch":
@@ -170,7 +170,7 @@ class Rehearsal:
             argv = ("git", *shlex.split(alias[:10_000]), *git.arguments)
         except ValueError:
             return Result()
-        expanded = parse_git_call(self.files, command._replace(argv=argv), self._new_worktrees)
+        expanded = parse_git_call(self.files, command._replace(argv=argv), self.new_worktrees)
         return self._git(expanded._replace(place=git.place), aliases)
 
     def _config_value(self, git: GitCall) -> Result:
@@ -201,4 +201,4 @@ class Rehearsal:
         if git.name == "worktree" and git.place:
             git_dir = f"{git.place.common_dir}/worktrees/{os.path.basename(folder)}"
             location = git.place.location._replace(checkout=folder, linked=True)
-            self._new_worktrees[folder] = GitPlace(location, git_dir, folder)
+            self.new_worktrees[folder] = GitPlace(location, git_dir, folder)
