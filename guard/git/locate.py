@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from guard.core.baseline import Identity
 from guard.core.config import by_key, truth
+from guard.core.hooks import HOOK_NAMES
 from guard.core.snapshot import Repo
 from guard.git.view import read_config
 from guard.system.files import birth_of, names_in, read_or_empty, remove_if_there
@@ -16,6 +17,10 @@ from guard.system.paths import as_stored
 
 MAX_POINTER_BYTES = 8192
 _TOKEN_FILE = "guard-id"
+_GITS_NAMES = HOOK_NAMES | {
+    ".git", ".gitconfig", ".config", "git", "config", "config.worktree", "commondir", "gitdir", "hooks", "info",
+    "attributes", "exclude", "grafts", "alternates", "remotes", "branches", "modules", "worktrees",
+}  # fmt: skip
 _NOT_WORTH_SEARCHING = frozenset({"node_modules", "__pycache__", "site-packages", ".venv", ".cache", ".Trash"})
 
 
@@ -47,6 +52,11 @@ def real_path(path: str) -> str:
         if error.errno == errno.ELOOP:
             return os.path.normpath(path)
     return os.path.realpath(path)
+
+
+def as_git_names_it(real: str) -> str:
+    """Where the file system ignores case, a write to `.GIT/CommonDir` is one to `.git/commondir`."""
+    return as_stored(real, _GITS_NAMES)
 
 
 def resolve(folder: str, named: str) -> str:

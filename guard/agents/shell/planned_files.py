@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from guard.agents.shell.command import UNFORESEEN, Budget
 from guard.core.snapshot import SMALL_FILE_BYTES, is_within
+from guard.git.locate import as_git_names_it
 from guard.system.files import read_regular
 
 _MOST_LINKS = 40
@@ -53,7 +54,7 @@ class PlannedFiles:
                 names += found.text.split("/")[::-1]
                 real = "/" if found.text.startswith("/") else os.path.dirname(real)
         self._budget.spend(path.count("/") // 4 + links)
-        return real
+        return as_git_names_it(real)
 
     def at(self, path: str) -> Planned | None:
         if path in self.changes:

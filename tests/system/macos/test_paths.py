@@ -60,3 +60,22 @@ def test_worktree_that_is_being_removed_is_told_from_one_that_lost_its_pointer(m
             os.close(reading)
             os.close(writing)
     assert not is_being_emptied(str(mac.worktree))
+
+
+def test_an_agents_write_is_judged_by_the_file_that_it_would_reach(mac):
+    mac.protect()
+    refused = [
+        "echo '[core] hooksPath = x' >> ../app/.git/CONFIG",
+        "cp ../plant ../APP/.git/Hooks/pre-commit",
+        "cp ../plant ../app/.GIT/hooks/Pre-Push",
+        "rm ../app/.git/hooks/COMMIT-MSG",
+        "echo /elsewhere > ../app/.git/CommonDir",
+        "echo '* -diff' > ../app/.git/Info/Attributes",
+        "echo 'gitdir: /elsewhere' > .GIT",
+        "cd ../App && git config core.hooksPath /dev/null",
+        "echo '[core] hooksPath = x' >> ~/.GitConfig",
+        "rm -r ~/.LOCAL/share/Dotgit-Guard",
+    ]
+    passed = ["echo x > CONFIG", "mkdir Hooks; cp ../plant Hooks/Pre-Commit", "cat ../app/.git/CONFIG"]
+    statuses = {line: mac.guard("explain", line, cwd=mac.worktree, status=None).returncode for line in refused + passed}
+    assert statuses == dict.fromkeys(refused, 1) | dict.fromkeys(passed, 0)
