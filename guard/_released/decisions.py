@@ -9,7 +9,7 @@ from guard.core.decision import Asker, Case, Pause, _on_undoing, decide
 from guard.core.finding import Finding
 from guard.core.snapshot import CONFIG_ROLES, Plan, Repo, Snapshot
 from guard.core.writer import Action, Origin, Writer
-from guard.gate.calling_git import change_met_by_git
+from guard.gate.calling_git import GateProcess, change_met_by_git
 from guard.git.config_lock import is_abandoned
 from guard.store.incidents import Verdict
 from guard.store.store import Store
@@ -45,7 +45,7 @@ def noting_reverts(store: Store, repo: Repo, verdicts: Iterable[Verdict], since:
 
 
 def git_has_reverted_keys(store: Store, repo: Repo) -> bool:
-    return any(change_met_by_git(store, repo, operation, os.getcwd()) for operation in ("commit", "push"))
+    return any(change_met_by_git(store, repo, operation, GateProcess.this_one()) for operation in ("commit", "push"))
 
 
 def is_locked(repo: Repo, plan: Plan, current: Snapshot) -> bool:

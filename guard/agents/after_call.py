@@ -8,7 +8,7 @@ from itertools import pairwise, takewhile
 from typing import TYPE_CHECKING, Any
 
 from guard.agents.refusal import without_advice_to_approve
-from guard.agents.told import is_first_time, last_time
+from guard.agents.told import is_first_time, last_time, note_time
 from guard.agents.tool_call import AgentCall, Remarks
 from guard.attribution.calls import CallLog, CallNote
 from guard.core.decision import Asker
@@ -19,10 +19,11 @@ from guard.core.redact import escape, safe_text
 from guard.core.snapshot import Repo
 from guard.core.writer import Writer
 from guard.git import locate
-from guard.protection.inspection import Inspection, locate_or_fail
+from guard.protection.inspection import Inspection, inspect, locate_or_fail
 from guard.protection.selection import baselines_at
 from guard.protection.verify import verify
 from guard.store.clock import timestamp
+from guard.store.open_findings import load_open_findings
 from guard.store.store import Store
 from guard.system.files import stamp_of
 
@@ -40,9 +41,7 @@ _REFUSED_APPROVAL = r"Only a person may approve, and an agent \(.{1,40}\) ran `g
 
 def after_call(store: Store, call: AgentCall) -> Remarks:
     note = CallLog(store).end(call.id)
-    seconds = _ASSUMED_CALL_SECONDS if call.seconds is None else min(call.seconds, 86400)
-    started = note.started if note else time.time() - seconds - _SLACK_SECONDS
-    _journal_refused_approval(store, call, started)
+    _journal_refused_approval(store, call, _start_of(call, note))
     try:
         inspections = [verify(store, baseline) for baseline in baselines_at(store, call.folder)]
         here = locate_or_fail(store, call.folder)
@@ -50,29 +49,58 @@ def after_call(store: Store, call: AgentCall) -> Remarks:
         return Remarks()
     for inspection in inspections:
         store.locks.is_held(inspection.baseline.repo.id, patience=1)  # a revert is journalled under this lock
-    review = _Review(store, call, note, escape(here.checkout) if here.linked else None, started)
-    stamps = (stamp_of(f"{store.folders.data}/{name}") for name in ("journal.sqlite", "deferred"))
-    if not any(i.findings for i in inspections) and all(s[2] / 1e9 < review.since for s in stamps if s):
+    review = _Review(store, call, note, here)
+    review.note_time()
+    if not review.has_news(inspections):
         return Remarks()
-    return Remarks(
-        to_agent=review.text(inspections, Asker("check", True, ("commit", "push"), here.checkout, here.linked))
-    )
+    asker = Asker("check", True, ("commit", "push"), here.checkout, here.linked)
+    return Remarks(to_agent=review.text(inspections, asker))
+
+
+def ends_quietly(store: Store, call: AgentCall) -> bool:
+    """Whether `after_call` has nothing to say or to wait for. Only then is the call's end noted."""
+    if re.search(_REFUSED_APPROVAL, call.output):
+        return False
+    calls = CallLog(store)
+    with suppress(NotProtectedError, UsageError):  # there is nothing to check in that folder
+        inspections = [inspect(store, baseline) for baseline in baselines_at(store, call.folder)]
+        review = _Review(store, call, calls.running(call.id), locate_or_fail(store, call.folder))
+        if any(store.locks.is_held(each.baseline.repo.id) for each in inspections) or review.has_news(inspections):
+            return False
+        review.note_time()
+    calls.end(call.id)
+    return True
+
+
+def _start_of(call: AgentCall, note: CallNote | None) -> float:
+    seconds = _ASSUMED_CALL_SECONDS if call.seconds is None else min(call.seconds, 86400)
+    return note.started if note else time.time() - seconds - _SLACK_SECONDS
 
 
 class _Review:
     """Picks out the incidents that one call may have caused."""
 
-    def __init__(
-        self, store: Store, call: AgentCall, note: CallNote | None, worktree: str | None, started: float
-    ) -> None:
+    def __init__(self, store: Store, call: AgentCall, note: CallNote | None, here: locate.Location) -> None:
+        worktree, started = escape(here.checkout) if here.linked else None, _start_of(call, note)
         self._store, self._call, self._note, self._worktree, self._started = store, call, note, worktree, started
         self._who = f"{call.agent} {call.session} {worktree}"
         earlier = max(last_time(store, self._who) or started, time.time() - _LONGEST_GAP_SECONDS)
         self.since = min(started, earlier) - 1
 
+    def note_time(self) -> None:
+        note_time(self._store, self._who)
+
+    def has_news(self, inspections: list[Inspection]) -> bool:
+        """Whether a finding is not on record yet, or the journal has grown since this agent was last told."""
+        for baseline, _, findings, _ in inspections:
+            known = load_open_findings(self._store, baseline.repo) if findings else {}
+            if any(finding.fingerprint not in known for finding in findings):
+                return True
+        stamps = (stamp_of(f"{self._store.folders.data}/{name}") for name in ("journal.sqlite", "deferred"))
+        return any(stamp[2] / 1e9 >= self.since for stamp in stamps if stamp)
+
     def text(self, inspections: list[Inspection], asker: Asker) -> str:
         from guard.gate.standing import restore_command, standing_of  # a quiet call stays light
-        from guard.store.open_findings import load_open_findings
 
         store, standing = self._store, standing_of(self._store, inspections, asker)
         repos = {escape(inspection.baseline.repo.path): inspection.baseline.repo for inspection in inspections}

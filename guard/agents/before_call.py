@@ -32,14 +32,26 @@ def before_call(store: Store, call: AgentCall, environment: Mapping[str, str]) -
     if refusal := judge.refusal():
         journal_refusal(store, refusal, writer_of(call))
         return Remarks(refusal=refusal.message)
-    if call.command is not None or judge.touches_surface:
-        note = note_of(call, judge)
-        CallLog(store).begin(
-            call.id, note if call.command is not None else note._replace(ended=note.started + _EDIT_SECONDS)
-        )
+    _note(store, call, judge)
     place = next(iter(judge.unchecked), None)
     baseline = place and judge.baseline_of(place.location.repo.id)
     return Remarks(to_user=_tell_of_skipped_hooks(store, call, baseline, place) if place and baseline else "")
+
+
+def begins_quietly(store: Store, call: AgentCall, environment: Mapping[str, str]) -> bool:
+    """Whether `before_call` has nothing to say. Only then is the call noted."""
+    judge = Judge(store, call, environment)
+    if judge.refusal() or judge.unchecked:
+        return False
+    _note(store, call, judge)
+    return True
+
+
+def _note(store: Store, call: AgentCall, judge: Judge) -> None:
+    if call.command is not None or judge.touches_surface:
+        note = note_of(call, judge)
+        ended = None if call.command is not None else note.started + _EDIT_SECONDS
+        CallLog(store).begin(call.id, note._replace(ended=ended))
 
 
 def writer_of(call: AgentCall) -> Writer:

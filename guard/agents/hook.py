@@ -30,7 +30,6 @@ class Answer(NamedTuple):
 
 
 def answer(agent: str, raw: bytes, store: Store, environment: Mapping[str, str]) -> Answer:
-    """Needs nothing of the calling process but its `environment`, so another process can answer for it."""
     try:
         body = parse_input(raw)
         call = read_call(agent, body)
@@ -40,6 +39,22 @@ def answer(agent: str, raw: bytes, store: Store, environment: Mapping[str, str])
     except Exception as error:
         # Trouble of guard's own must not stop the agent.
         return Answer(trouble=f"guard: {safe_text(repr(error)[:1000])}\n")
+
+
+def passes_quietly(agent: str, raw: bytes, store: Store, environment: Mapping[str, str]) -> bool:
+    """Whether `answer` would say nothing. If so the call has been noted, and otherwise nothing has been written."""
+    from guard.agents.after_call import ends_quietly
+    from guard.agents.before_call import begins_quietly
+
+    call = read_call(agent, parse_input(raw))
+    if call is None:
+        return True
+    return begins_quietly(store, call, environment) if call.moment == "before" else ends_quietly(store, call)
+
+
+def load_everything() -> None:
+    for module in ("before_call", "after_call", "shell.script"):
+        import_module(f"guard.agents.{module}")
 
 
 def parse_input(raw: bytes) -> Json:
@@ -71,9 +86,7 @@ def remarks_on(store: Store, call: AgentCall, environment: Mapping[str, str]) ->
 
 def main() -> None:
     if sys.argv[1:] == ["--check"]:
-        # For `doctor`. It fails if anything that an answer needs is missing.
-        for module in ("before_call", "after_call", "shell.script"):
-            import_module(f"guard.agents.{module}")
+        load_everything()  # for `doctor`, which learns whether anything is missing
         return
     gc.disable()  # collecting among the imports takes longer than the rest
     said = answer("".join(sys.argv[1:2]), sys.stdin.buffer.read(MAX_INPUT_BYTES), Store(), os.environ)

@@ -27,10 +27,12 @@ def is_first_time(store: Store, what: str, *, days: int = 7) -> bool:
 
 
 def last_time(store: Store, what: str) -> float | None:
-    """When it last happened. It is happening again now."""
     stamp = stamp_of(_path(store, what))
-    is_first_time(store, what, days=0)
     return stamp[2] / 1e9 if stamp else None
+
+
+def note_time(store: Store, what: str) -> None:
+    is_first_time(store, what, days=0)
 
 
 def _path(store: Store, what: str) -> str:

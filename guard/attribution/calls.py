@@ -74,6 +74,11 @@ class CallLog:
             suffix = "" if note.ended is None else f"-{note.ended:.3f}"
             write_quickly(self._path(call_id) + suffix, json.dumps(note).encode())
 
+    def running(self, call_id: str) -> CallNote | None:
+        with suppress(OSError):  # it was never announced
+            return _read(self._path(call_id))
+        return None
+
     def end(self, call_id: str) -> CallNote | None:
         path, now, note = self._path(call_id), time.time(), None
         with suppress(OSError):  # it was never announced, or another hook is clearing up too

@@ -3,7 +3,9 @@
 import json
 import os
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -17,6 +19,8 @@ from guard.core.snapshot import Repo
 from guard.protection.accept_settings import unapproved_settings_note
 from guard.store.store import Store
 from guard.system.terminal import Screen
+
+_LONG_WORK_SECONDS = 0.5
 
 out, err = Screen(sys.stdout), Screen(sys.stderr)
 
@@ -68,3 +72,24 @@ def describe_policy(baseline: Baseline) -> str:
     parts = [f"{policy.mode} mode", *gate, *["one writer at a time"] * (policy.writers == "one")]
     parts += [f"agents' {group} rules off" for group in policy.rules_off]
     return ", ".join((*parts, *(f"the owner also works in {escape(path)}" for path in policy.owner_worktrees)))
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function to call with the steps done and their total. It shows only on a terminal, and on long work."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar, started = Progress(console=Console(stderr=True), transient=True), time.monotonic()
+    task = bar.add_task(label)
+
+    def show(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        if sys.stderr.isatty() and time.monotonic() - started > _LONG_WORK_SECONDS:
+            bar.start()
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()

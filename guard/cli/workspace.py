@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from guard.cli.common import err, json_option, out, path_argument, path_suffix, print_json
+from guard.cli.common import err, json_option, out, path_argument, path_suffix, print_json, progress_bar
 from guard.cli.main import show_error
 from guard.core.baseline import Baseline
 from guard.core.duration import seconds_in
@@ -151,7 +151,8 @@ def list_workspaces(path: str, everything: bool, as_json: bool) -> None:
     from guard.workspaces.survey import survey_all
 
     store = Store()
-    surveys = [found for repo in _repos(store, path, everything) for found in survey_all(store, repo)]
+    with progress_bar("Looking") as show:
+        surveys = [found for repo in _repos(store, path, everything) for found in survey_all(store, repo, show)]
     if as_json:
         print_json({"version": 1, "workspaces": [found.to_json() for found in surveys]})
     elif surveys:

@@ -7,8 +7,9 @@ from guard.core import config_effects, config_routine, file_rules
 from guard.core.baseline import Baseline
 from guard.core.config import (
     Config,
-    by_key,
+    KeyIndex,
     chooses_hooks,
+    index_of,
     is_include,
     key_shape,
     moved_includes,
@@ -70,7 +71,7 @@ class _Comparison:
         self.repo, self.policy, self.approved = baseline.repo, baseline.policy, baseline.snapshot
         self.current, self.facts = current, facts
         self._approved_by_scope: dict[str, ApprovedConfig] = {}
-        self._keys_by_digest: dict[str, ValuesByKey] = {}
+        self._keys_by_digest: dict[str, KeyIndex] = {}
 
     def findings(self) -> list[Finding]:
         changes = list(self._changes())
@@ -106,7 +107,8 @@ class _Comparison:
         unseen = tuple(p + "/" for p, entry in new_entries.items() if entry.kind in ("unreadable", "oversize"))
         roots_now = {"", *(tree.root for tree in self.current.worktrees.values())}
         unseen += tuple(tree.root + "/" for tree in self.approved.worktrees.values() if tree.root not in roots_now)
-        for path in old_entries.keys() | new_entries.keys():
+        differing = {path for path, entry in new_entries.items() if entry != old_entries.get(path)}
+        for path in differing | (old_entries.keys() - new_entries.keys()):
             old, new = old_entries.get(path), new_entries.get(path)
             if (old and new and old.state == new.state) or (new is None and path.startswith(unseen)):
                 continue
@@ -202,12 +204,11 @@ class _Comparison:
                 yield finding._replace(revertible=False)
 
     def _judge_keys(self, change: FileChange, old: Config, new: Config) -> Iterator[Finding]:
-        file = self._config_file(change, self._keys(change.old), self._keys(change.new))
+        old_keys, new_keys = self._keys(change.old), self._keys(change.new)
+        file = self._config_file(change, old_keys, new_keys)
         is_routine = config_routine.is_routine_globally if self.repo.is_user else config_routine.is_routine
-        for key in file.old.keys() | file.new.keys():
+        for key in old_keys.keys_that_differ(new_keys):
             before, after = file.old.get(key, ()), file.new.get(key, ())
-            if before == after:
-                continue
             key_change = KeyChange(file, key, before, after)
             bad_effect = None if self.repo.is_user else config_effects.bad_effect_of(key_change)
             if not bad_effect and (is_routine(key_change) or is_same_boolean(key, before, after)):
@@ -275,13 +276,13 @@ class _Comparison:
             parent_keys=parent_keys,
         )
 
-    def _keys(self, entry: Entry | None) -> ValuesByKey:
+    def _keys(self, entry: Entry | None) -> KeyIndex:
         digest = entry.digest if entry else ""
         if digest not in self._keys_by_digest:
-            self._keys_by_digest[digest] = by_key(config_of(entry, self.facts) or ())
+            self._keys_by_digest[digest] = index_of(config_of(entry, self.facts) or ())
         return self._keys_by_digest[digest]
 
-    def _approved_configs(self, scope: str | None = None) -> list[tuple[Role, ValuesByKey]]:
+    def _approved_configs(self, scope: str | None = None) -> list[tuple[Role, KeyIndex]]:
         """Those of one git directory, or of all."""
         entries = (e for e in self.approved.entries.values() if e.role in CONFIG_ROLES and e.kind == "file")
         return [(e.role, self._keys(e)) for e in entries if scope in (None, self.approved.git_dir_scope(e.scope))]
@@ -294,7 +295,7 @@ class _Comparison:
         if scope not in self._approved_by_scope:
             own = self._approved_configs(scope)
             self._approved_by_scope[scope] = ApprovedConfig(
-                remotes=frozenset(split_key(k)[1] for _, keys in own for k in _url_keys(keys) if k[0] == "r"),
+                remotes=frozenset(split_key(k)[1] for _, keys in own for k in keys.url_keys if k[0] == "r"),
                 # A new submodule has no config of its own to go by, so it goes by the whole repository's.
                 urls=self._all_approved_urls if self._is_new_git_dir(scope) else _urls(own),
                 shared=next((keys for role, keys in own if role == "config"), {}),
@@ -304,12 +305,8 @@ class _Comparison:
         return self._approved_by_scope[scope]
 
 
-def _urls(configs: list[tuple[Role, ValuesByKey]]) -> frozenset[str]:
-    return frozenset(url or "" for _, keys in configs for key in _url_keys(keys) for url in keys[key])
-
-
-def _url_keys(keys: ValuesByKey) -> list[str]:
-    return [key for key in keys if key.endswith(".url") and key_shape(key) in ("remote.*.url", "submodule.*.url")]
+def _urls(configs: list[tuple[Role, KeyIndex]]) -> frozenset[str]:
+    return frozenset(url or "" for _, keys in configs for key in keys.url_keys for url in keys[key])
 
 
 def _unless_too_many(findings: Iterator[Finding]) -> list[Finding] | None:

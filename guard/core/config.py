@@ -1,6 +1,7 @@
 """Git config as git parsed it: keys and values in file order."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 # None is a key written without a value, which git reads as true.
 Value = str | None
@@ -13,6 +14,7 @@ _TRUTH: dict[Value, bool] = {
     "": False, "false": False, "no": False, "off": False, "0": False,
 }  # fmt: skip
 
+_MANY_ITEMS, _INDEXES_KEPT = 200, 4
 # Git removes and re-adds these sections as it works, so their place in the file means nothing.
 _WANDERING_SECTIONS = ("branch.", "submodule.", "lfs.", "maintenance.")
 
@@ -46,6 +48,36 @@ def by_key(config: Iterable[Item]) -> dict[str, Values]:
     return {key: tuple(values) for key, values in grouped.items()}
 
 
+class KeyIndex(dict[str, Values]):
+    """A config's values by key. It is shared, and must not be changed."""
+
+    @cached_property
+    def url_keys(self) -> list[str]:
+        return [key for key in self if key.endswith(".url") and key_shape(key) in ("remote.*.url", "submodule.*.url")]
+
+    @cached_property
+    def has_include(self) -> bool:
+        return any(is_include(key) for key in self if key[:7] == "include")
+
+    def keys_that_differ(self, other: Mapping[str, Values]) -> set[str]:
+        return {key for key, values in other.items() if self.get(key) != values} | (self.keys() - other.keys())
+
+
+# By the config's identity, which holds while the config itself is held here too.
+_large_indexes: dict[int, tuple[Config, KeyIndex]] = {}
+
+
+def index_of(config: Config) -> KeyIndex:
+    """One revert asks many times about the same few configs, which may have thousands of keys."""
+    if len(config) < _MANY_ITEMS:
+        return KeyIndex(by_key(config))
+    known = _large_indexes.pop(id(config), None) or (config, KeyIndex(by_key(config)))
+    _large_indexes[id(config)] = known
+    for oldest in list(_large_indexes)[:-_INDEXES_KEPT]:
+        _large_indexes.pop(oldest, None)
+    return known[1]
+
+
 def is_include(key: str) -> bool:
     return key == "include.path" or (key.startswith("includeif.") and key.endswith(".path"))
 
@@ -66,9 +98,9 @@ def is_covered_globally(key: str) -> bool:
 
 def moved_includes(old: Config, new: Config) -> set[str]:
     """Includes that changed sides with a key which is otherwise untouched. The later setting wins."""
-    if not any(is_include(key) for key, _ in old if key[:7] == "include"):
+    if not (before := index_of(old)).has_include:
         return set()
-    before, after = by_key(old), by_key(new)
+    after = index_of(new)
     steady = {k for k in before if before[k] == after.get(k) and not k.startswith(_WANDERING_SECTIONS)}
     old_order, new_order = ([key for key, _ in config if key in steady] for config in (old, new))
     if old_order == new_order:

@@ -5,12 +5,14 @@ text, and every result goes back to git to be checked.
 """
 
 import re
+import zlib
 from collections import Counter
 from collections.abc import Callable, Collection
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from guard.core.config import Config, Item, by_key, moved_includes
-from guard.core.snapshot import MAX_CONFIG_BYTES, MAX_CONFIG_LINE_BYTES, MAX_CONFIG_LINES
+from guard.core.config import Config, Item, by_key, index_of, moved_includes
+from guard.core.snapshot import MAX_CONFIG_BYTES, MAX_CONFIG_LINE_BYTES, MAX_CONFIG_LINES, digest_of
 
 Parse = Callable[[bytes], Config | None]
 
@@ -31,6 +33,8 @@ _MAX_REJECTED_LINES = 5
 _MAX_LISTING_BYTES = MAX_CONFIG_BYTES * 8
 # From this size on, it pays to leave the untouched branches out of an edit.
 _LARGE_BYTES = 8 << 10
+_SECTIONS_PER_PART = 64
+_STAND_IN = b'branch "stand-in-%b"]\n\tkept'  # a section, without its first bracket
 # Names what stands before the first section.
 _TOP = (b"", 0)
 
@@ -65,6 +69,23 @@ def is_within_limits(text: bytes) -> bool:
         if longest_header * len(lines) > _MAX_LISTING_BYTES:
             return False
     return longest <= MAX_CONFIG_LINE_BYTES
+
+
+def independent_parts(text: bytes) -> list[bytes]:
+    """Stretches of whole sections that git reads alone as it does in the file. An edit leaves most as they were."""
+    if len(text) < _LARGE_BYTES or not text.endswith(b"\n") or _has_continued_line(text):
+        return [text]
+    # Cut by a section's own text and not by its place, which every edit above it would move.
+    starts, offset = [0], -1
+    for section in text.split(b"\n["):
+        if offset > 0 and zlib.crc32(section) % _SECTIONS_PER_PART == 0:
+            starts.append(offset)
+        offset += len(section) + 2
+    return [text[start:end] for start, end in pairwise([*starts, len(text)])]
+
+
+def _has_continued_line(text: bytes) -> bool:
+    return b"\\\n" in text or b"\\\r\n" in text
 
 
 def _quote(text: str) -> bytes:
@@ -170,20 +191,35 @@ def transplant_keys(keys: Collection[str], source: bytes, onto: bytes, parse: Pa
 
 
 def _transplant_past_branches(keys: Collection[str], source: bytes, onto: bytes, parse: Parse) -> bytes | None:
-    """Edits only the sections that are no branch's or that differ. None unless git confirms the result."""
-    sides = _sections(source), _sections(onto)
-    untouched = {name for name, text in sides[0].items() if name[0][:8] == b"[branch " and sides[1].get(name) == text}
-    small_source, small_onto = (b"".join(t for name, t in side.items() if name not in untouched) for side in sides)
-    if parse(small_source) is None or parse(small_onto) is None:
+    """Edits with a stand-in for each run of untouched branches and submodules. None unless git confirms the result."""
+    if _has_continued_line(source) or _has_continued_line(onto):
         return None
+    sides = [text.split(b"\n[") for text in (source, onto)]
+    shared = set(sides[0][1:-1]).intersection(sides[1][1:-1])
+    untouched = {section for section in shared if section.startswith((b"branch ", b"submodule "))}
+    runs: dict[bytes, bytes] = {}
+    small_source, small_onto = (_with_stand_ins(sections, untouched, runs) for sections in sides)
     edited = _transplant_piecewise(keys, small_source, small_onto, parse)
-    text = source if edited == small_source else merge_sections(small_onto, edited, onto)
-    if text is None or (result := parse(text)) is None:
+    text = re.sub(_STAND_IN % rb"\w{64}", lambda found: runs.get(found[0], found[0]), edited)
+    if (result := parse(text)) is None:
         return None
     source_config, onto_config = parse(source) or (), parse(onto) or ()
-    wanted = by_key((*(i for i in onto_config if i[0] not in keys), *(i for i in source_config if i[0] in keys)))
+    now, wanted = index_of(result), index_of(source_config)
+    edited_keys = now.keys_that_differ(index_of(onto_config))
+    is_right = edited_keys <= set(keys) and all(now.get(key) == wanted.get(key) for key in keys)
     may_stay_moved = moved_includes(source_config, onto_config) - set(keys)
-    return text if by_key(result) == wanted and moved_includes(source_config, result) <= may_stay_moved else None
+    return text if is_right and moved_includes(source_config, result) <= may_stay_moved else None
+
+
+def _with_stand_ins(sections: list[bytes], untouched: Collection[bytes], runs: dict[bytes, bytes]) -> bytes:
+    """Adds the text that each one stands for to `runs`."""
+    kept = sections[:1]
+    for is_untouched, group in groupby(sections[1:], untouched.__contains__):
+        kept.append(text := b"\n[".join(group))
+        if is_untouched:
+            kept[-1] = _STAND_IN % digest_of(text).encode()
+            runs[kept[-1]] = text
+    return b"\n[".join(kept)
 
 
 def _transplant_piecewise(keys: Collection[str], source: bytes, onto: bytes, parse: Parse) -> bytes:
@@ -274,10 +310,13 @@ def merge_sections(base: bytes, edited: bytes, current: bytes) -> bytes | None:
 
 def _sections(text: bytes) -> dict[tuple[bytes, int], bytes]:
     """By first line, and how many of that line came before."""
-    top, *rest = re.split(rb"(?m)^(?=[ \t]*\[)", text)
-    sections, counts = {_TOP: top}, Counter[bytes]()
-    for section in rest:
-        header = section.partition(b"\n")[0]
-        sections[header, counts[header]] = section
-        counts[header] += 1
+    starts = [found.start() for found in re.finditer(rb"\n[ \t]*\[", b"\n" + text)]
+    top, *rest = (text[start:end] for start, end in pairwise([0, *starts, len(text)]))
+    sections = {_TOP: top} | {(section.partition(b"\n")[0], 0): section for section in rest}
+    if len(sections) <= len(rest):
+        sections, counts = {_TOP: top}, Counter[bytes]()
+        for section in rest:
+            header = section.partition(b"\n")[0]
+            sections[header, counts[header]] = section
+            counts[header] += 1
     return sections

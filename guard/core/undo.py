@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from guard.core import config_text, patterns
 from guard.core.baseline import Baseline
 from guard.core.compare import compare
-from guard.core.config import by_key, key_shape, split_key
+from guard.core.config import index_of, key_shape, split_key
 from guard.core.facts import Facts, config_of
 from guard.core.file_rules import TOO_MANY_CHANGES
 from guard.core.finding import Finding
@@ -59,11 +59,11 @@ def _transplant_config(findings: list[Finding], source: Entry | None, onto: Entr
     if source_config is None:
         return source
     source_text, onto_text = (facts.content(side) if side else b"" for side in (source, onto))
-    source_keys = by_key(source_config)
+    source_keys = index_of(source_config)
     keys = {finding.key for finding in findings if finding.key is not None}
     if onto_config is None:
         onto_text = config_text.salvage(onto_text, facts.parse)
-    onto_keys = by_key(facts.parse(onto_text) or ())
+    onto_keys = index_of(facts.parse(onto_text) or ())
 
     lost = source_keys.keys() - onto_keys.keys()
     was_deleted = onto is None and all(finding.change == "removed" for finding in findings)

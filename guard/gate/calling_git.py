@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from guard.core.reach import Operation
@@ -15,6 +16,18 @@ from guard.system.processes import Ancestor, ancestors, this_moment, uptime, upt
 _READING_SECONDS = 0.5
 _LONGEST_REVERT_SECONDS = 2
 _TRACE_ID = r"(?:.*/)?(\d{8}T\d{6}\.\d{6}Z)-\w+-P([0-9a-f]{8})"
+
+
+class GateProcess(NamedTuple):
+    """The process that git has started as the gate. The watcher may be checking on its behalf."""
+
+    pid: int
+    checkout: str
+    environment: Mapping[str, str]
+
+    @classmethod
+    def this_one(cls) -> "GateProcess":
+        return cls(os.getpid(), os.getcwd(), os.environ)  # git runs its hooks at the top of the working tree
 
 
 class _CallingGit(NamedTuple):
@@ -36,11 +49,18 @@ class _CallingGit(NamedTuple):
         return span.since <= last_read and not ended_before and span.exempt_pid != self.process.pid
 
 
-def change_met_by_git(store: Store, repo: Repo, operation: Operation, checkout: str) -> Span | None:
+def may_have_met_change(store: Store, repo: Repo, operation: Operation, gate: GateProcess) -> bool:
+    """If not, `change_met_by_git` finds none either. This one waits for no revert."""
+    spans = [span for span in store.reverts.load(repo.id) if span.reach.alters(operation, gate.checkout)]
+    git = _calling_git(gate) if spans else None
+    return git is not None and any(git.has_met(span, operation) for span in spans)
+
+
+def change_met_by_git(store: Store, repo: Repo, operation: Operation, gate: GateProcess) -> Span | None:
     """A change that is gone from the disk, but altered what the git that called this hook has done so far."""
-    if not store.reverts.load(repo.id) or (git := _calling_git()) is None:
+    if not store.reverts.load(repo.id) or (git := _calling_git(gate)) is None:
         return None
-    deadline = time.monotonic() + _LONGEST_REVERT_SECONDS
+    deadline, checkout = time.monotonic() + _LONGEST_REVERT_SECONDS, gate.checkout
     while True:
         spans = (span for span in store.reverts.load(repo.id) if span.reach.alters(operation, checkout))
         met = [span for span in spans if git.has_met(span, operation)]
@@ -58,14 +78,14 @@ def _after_a_kill(store: Store, repo: Repo, operation: Operation, checkout: str,
     return next((span for span in spans if git.has_met(span, operation)), None)
 
 
-def _calling_git() -> _CallingGit | None:
-    line = list(ancestors())
+def _calling_git(gate: GateProcess) -> _CallingGit | None:
+    line = list(ancestors(gate.pid))
     git = next((process for process in line if process.name == "git"), None)
     if git is None:
         return None
     called_gate = line[line.index(git) - 1].latest
     # A git that is traced tells its children when it started.
-    traced = re.fullmatch(_TRACE_ID, os.environ.get("GIT_TRACE2_PARENT_SID", ""))
+    traced = re.fullmatch(_TRACE_ID, gate.environment.get("GIT_TRACE2_PARENT_SID", ""))
     if traced and int(traced[2], 16) == git.pid:
         from datetime import datetime
 

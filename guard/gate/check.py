@@ -10,9 +10,9 @@ from guard.core.reach import Operation
 from guard.core.redact import escape, safe_text
 from guard.core.shell import quote
 from guard.core.snapshot import Repo
-from guard.gate.calling_git import change_met_by_git
+from guard.gate.calling_git import GateProcess, change_met_by_git, may_have_met_change
 from guard.gate.reminders import mention_stopped_watcher, report_agent_in_moved_repository
-from guard.protection.inspection import inspect, user_baseline
+from guard.protection.inspection import Inspection, inspect, user_baseline
 from guard.protection.verify import verify
 from guard.store.folders import Folders
 from guard.store.store import Store
@@ -34,26 +34,51 @@ def _baselines(store: Store, git_dir: str, *, only_warns: bool) -> list[Baseline
     return [baseline, *filter(None, [user_baseline(store)])]
 
 
+def passes_quietly(store: Store, git_dir: str, event: str, gate: GateProcess) -> bool:
+    """Whether `main` would pass with nothing to say or to record. It asks the same, but never waits or writes."""
+    from guard.gate.destination import is_unapproved_destination, named_destination
+
+    operation, baselines = _operation_at(event), _baselines(store, git_dir, only_warns=True)
+    if not store.watcher_is_running() or any(baseline.covers_too_little for baseline in baselines):
+        return False
+    inspections = [inspect(store, baseline) for baseline in baselines]
+    if _has_harmful_finding(inspections) or store.reminders.has_undone(gate.checkout):
+        return False
+    if operation == "push":
+        name, url = named_destination(gate.pid)
+        if is_unapproved_destination(inspections[0], name, url, gate.checkout):
+            return False
+    return not any(may_have_met_change(store, baseline.repo, operation, gate) for baseline in baselines)
+
+
+def _has_harmful_finding(inspections: list[Inspection]) -> bool:
+    return any(finding.severity != "low" for inspection in inspections for finding in inspection.findings)
+
+
+def _operation_at(event: str) -> Operation:
+    return "push" if event == "pre-push" else "commit"
+
+
 def _passes(store: Store, git_dir: str, operation: Operation, *, only_warns: bool) -> bool:
     baselines = _baselines(store, git_dir, only_warns=only_warns)
     mention_stopped_watcher(store, baselines[0])
     inspections = [verify(store, baseline) for baseline in baselines]
-    checkout = os.getcwd()  # git runs its hooks at the top of the working tree
-    if any(finding.severity != "low" for inspection in inspections for finding in inspection.findings):
+    gate = GateProcess.this_one()
+    if _has_harmful_finding(inspections):
         from guard.gate.dialogue import settle_findings  # a clean check stays light
 
         if not settle_findings(store, inspections, operation, only_warns=only_warns):
             return False
         inspections[0] = inspect(store, store.baseline(baselines[0].repo.id) or baselines[0])
-    if undone := store.reminders.take_undone(checkout):
+    if undone := store.reminders.take_undone(gate.checkout):
         listed = ", ".join(undone[:3]) + " and more" * (len(undone) > 3)
         print(f"guard: undid what was changed from here: {listed}. If it is needed, ask the user.", file=sys.stderr)
     if operation == "push":
         from guard.gate.destination import require_approved_destination
 
-        require_approved_destination(store, inspections[0], checkout)
+        require_approved_destination(store, inspections[0], gate.checkout)
     for baseline in baselines:
-        if span := change_met_by_git(store, baseline.repo, operation, checkout):
+        if span := change_met_by_git(store, baseline.repo, operation, gate):
             what = "may have skipped or run a hook" if span.is_hook else "read config"
             raise GuardError(
                 f"This git command {what} that guard has since reverted.",
@@ -63,8 +88,7 @@ def _passes(store: Store, git_dir: str, operation: Operation, *, only_warns: boo
 
 
 def main(git_dir: str, data: str, state: str, key: str, mode: str, event: str) -> int:
-    action: Operation = "push" if event == "pre-push" else "commit"
-    only_warns = mode == "warn"
+    action, only_warns = _operation_at(event), mode == "warn"
     try:
         if _passes(Store(Folders(data, state), pinned=key), git_dir, action, only_warns=only_warns):
             return 0

@@ -14,7 +14,7 @@ from guard.core.shell import quote
 from guard.core.snapshot import SMALL_FILE_BYTES, Repo, Snapshot
 from guard.gate.install import git_has_config_hooks, trusts_key_of
 from guard.gate.script import setting_in
-from guard.git.effective import HookSettings, hook_settings
+from guard.git.effective import HookSettings, hook_settings_of_all
 from guard.store.store import Store
 from guard.system.files import read_or_empty
 
@@ -29,10 +29,12 @@ class Checkout(NamedTuple):
 
 
 def checkouts_of(repo: Repo, snapshot: Snapshot) -> Iterator[Checkout]:
-    yield Checkout(repo.path, hook_settings(repo, repo.primary, repo.git_dir))
+    places = [(repo.primary, repo.git_dir)]
     for scope, tree in sorted(snapshot.worktrees.items()):
         if tree.root and scope.count("/") == 2:  # not a submodule's
-            yield Checkout(tree.root, hook_settings(repo, tree.root, repo.absolute(scope)))
+            places.append((tree.root, repo.absolute(scope)))
+    for (checkout, _), hooks in zip(places, hook_settings_of_all(repo, places), strict=True):
+        yield Checkout(checkout or repo.path, hooks)
 
 
 def why_gate_does_not_run(repo: Repo, checkout: Checkout) -> GuardError | None:
@@ -84,8 +86,14 @@ def why_gate_cannot_check(store: Store, baseline: Baseline) -> GuardError | None
 
 
 def gate_gaps(repo: Repo, snapshot: Snapshot) -> list[GuardError]:
+    gaps, last_sound = [], None
     try:
-        return list(filter(None, (why_gate_does_not_run(repo, checkout) for checkout in checkouts_of(repo, snapshot))))
+        for checkout in checkouts_of(repo, snapshot):
+            if checkout.hooks != last_sound and (gap := why_gate_does_not_run(repo, checkout)):
+                gaps.append(gap)
+            else:
+                last_sound = checkout.hooks
+        return gaps
     except GuardError as error:
         cause = f"Cannot tell whether the gate runs in {escape(repo.path)}. {error.cause}"
         return [GuardError(cause, f"Run: guard verify {quote(repo.path)}")]

@@ -19,7 +19,7 @@ _ADDRESS_SHAPES = ("remote.*.url", "remote.*.pushurl", "branch.*.remote", "branc
 
 
 def require_approved_destination(store: Store, inspection: Inspection, checkout: str) -> None:
-    name, url = _hook_arguments()
+    name, url = named_destination(os.getpid())
     if not is_unapproved_destination(inspection, name, url, checkout):
         return
     from guard.protection.approval import agent_calling  # most pushes never come this far
@@ -46,9 +46,9 @@ def _is_new_remote(inspection: Inspection, name: str) -> bool:
     return any(f.key in (f"remote.{name}.url", f"remote.{name}.pushurl") for f in inspection.findings)
 
 
-def _hook_arguments() -> Sequence[str]:
+def named_destination(gate_pid: int) -> Sequence[str]:
     """The remote's name and URL. The line that calls the gate does not pass them on, but git's own child has them."""
-    hooks = (child for child, parent in pairwise(ancestors()) if parent.name == "git")
+    hooks = (child for child, parent in pairwise(ancestors(gate_pid)) if parent.name == "git")
     arguments = next((arguments_of(hook.pid) for hook in hooks), [])
     return arguments[-2:] if len(arguments) > 2 else ("", "")
 

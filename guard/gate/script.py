@@ -9,7 +9,8 @@ from guard.core.gate import REFUSED_STATUS
 from guard.core.redact import escape
 from guard.core.shell import quote
 from guard.store.store import Store
-from guard.system.interpreter import python_command
+from guard.system.ask_watcher import SOCKET_NAME
+from guard.system.interpreter import asking_arguments, python_command
 
 _SCRIPT = """\
 #!/bin/sh
@@ -41,7 +42,8 @@ calling_git() {{
 # One git process that makes a series of commits is checked at the first.
 stamp=
 if [ "$1" != pre-push ]; then
-    git_dir=$(git rev-parse --git-dir)
+    git_dir=${{GIT_DIR:-.git}}
+    [ -d "$git_dir" ] || git_dir=$(git rev-parse --git-dir)
     for series in sequencer rebase-apply rebase-merge; do
         [ -d "$git_dir/$series" ] && stamp=$git_dir/$series/guard-verified
     done
@@ -52,7 +54,9 @@ fi
 reinstall="Install guard again, then run: guard install"
 [ -x "$python" ] || give_up {no_python} "$reinstall"
 [ -f "$data/baselines/{repo_id}.json" ] || give_up {no_baseline} {protect}
-"$python" {arguments} "${{0%/*}}" "$data" "$state" "$key" "$mode" "$1"
+# The watcher can only say that all is well. In any other case the full check follows.
+[ -S "$state/{socket}" ] && "$python" {asking} "$state" gate "${{0%/*}}" "$data" "$key" "$1" 2>/dev/null ||
+    "$python" {arguments} "${{0%/*}}" "$data" "$state" "$key" "$mode" "$1"
 case $? in
     0) [ -z "$stamp" ] || echo "$process" 2>/dev/null >"$stamp"; exit 0 ;;
     {refused}) exit 1 ;;
@@ -75,8 +79,8 @@ def script_for(store: Store, baseline: Baseline) -> bytes:
         "protect": f"Review it and sign it afresh with: guard protect {quote(baseline.repo.path)}",
     }
     quoted = {name: shlex.quote(word) for name, word in words.items()}
-    arguments = shlex.join(python_command("guard.gate")[1:])
-    return os.fsencode(_SCRIPT.format(**quoted, arguments=arguments, repo_id=baseline.repo.id, refused=REFUSED_STATUS))
+    quoted |= {"arguments": shlex.join(python_command("guard.gate")[1:]), "asking": shlex.join(asking_arguments())}
+    return os.fsencode(_SCRIPT.format(**quoted, socket=SOCKET_NAME, repo_id=baseline.repo.id, refused=REFUSED_STATUS))
 
 
 def setting_in(script: bytes, name: str) -> str:

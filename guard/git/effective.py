@@ -1,15 +1,19 @@
 """The hook settings that really hold in one checkout, with the user's and the system's config."""
 
 import os
+import re
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from guard.core.config import Values, by_key
-from guard.core.snapshot import Repo
+from guard.core.snapshot import MAX_TEXT_BYTES, Repo
 from guard.git.run import listed_config, run
+from guard.system.files import read_regular
 
 _PASSED_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 _UNTRACED = {"GIT_TRACE2": "0", "GIT_TRACE2_EVENT": "0", "GIT_TRACE2_PERF": "0"}
 _TIMEOUT_SECONDS = 3
+_HOOK_KEYS = r"^(core\.hookspath|hook\..*)$"
 
 
 class HookSettings(NamedTuple):
@@ -44,8 +48,39 @@ def _ask(git_dir: str, arguments: list[str], *, may_be_broken: bool = False) -> 
 
 
 def hook_settings(repo: Repo, checkout: str, git_dir: str) -> HookSettings:
-    keys = effective_config(git_dir, r"^(core\.hookspath|hook\..*)$")
+    return _settings_from(effective_config(git_dir, _HOOK_KEYS), repo, checkout or git_dir)
+
+
+def hook_settings_of_all(repo: Repo, checkouts: Iterable[tuple[str, str]]) -> Iterator[HookSettings]:
+    """For each checkout and its git directory. Git is asked once for all those whose settings cannot differ."""
+    shared = None
+    may_all_differ = _has_conditional_hook_keys(repo.git_dir)
+    for checkout, git_dir in checkouts:
+        if may_all_differ or _may_hold_hook_keys(f"{git_dir}/config.worktree"):
+            keys = effective_config(git_dir, _HOOK_KEYS)
+        else:
+            keys = shared = effective_config(git_dir, _HOOK_KEYS) if shared is None else shared
+        yield _settings_from(keys, repo, checkout or git_dir)
+
+
+def _has_conditional_hook_keys(git_dir: str) -> bool:
+    fields = os.fsdecode(_ask(git_dir, ["--show-origin", "--get-regexp", r"^includeif\..*\.path$"])).split("\0")
+    for origin, item in zip(fields[::2], fields[1::2], strict=False):
+        folder, named = os.path.dirname(origin.removeprefix("file:")), item.partition("\n")[2]
+        if named.startswith(("%", ":")) or _may_hold_hook_keys(os.path.join(folder, os.path.expanduser(named))):
+            return True
+    return False
+
+
+def _may_hold_hook_keys(path: str) -> bool:
+    try:
+        return re.search(rb"(?i)hook|include", read_regular(path, MAX_TEXT_BYTES, follow=True)) is not None
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+
+
+def _settings_from(keys: dict[str, Values], repo: Repo, folder: str) -> HookSettings:
     if "core.hookspath" not in keys:
         return HookSettings(repo.absolute("hooks"), False, keys)
     chosen = os.path.expanduser(keys["core.hookspath"][-1] or "/")
-    return HookSettings(os.path.normpath(os.path.join(checkout or git_dir, chosen)), True, keys)
+    return HookSettings(os.path.normpath(os.path.join(folder, chosen)), True, keys)

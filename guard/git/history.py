@@ -6,7 +6,7 @@ replacements, and the trees that a trial merge writes go with it.
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from guard.core.config import Config, by_key
@@ -55,6 +55,8 @@ class History:
 
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
+        self._expected: frozenset[str] = frozenset()
+        self._expected_beyond: dict[frozenset[str], set[str]] = {}
 
     def _output(self, *arguments: str, lines: Iterable[str] = (), accept: Sequence[int] = (0,)) -> str:
         stdin = "".join(f"{line}\n" for line in lines).encode()
@@ -64,6 +66,18 @@ class History:
     def beyond(self, tips: Iterable[str], others: Iterable[str]) -> set[str]:
         """The commits that `tips` reach and `others` do not."""
         return set(self._output("rev-list", "--stdin", lines=[*tips, *(f"^{other}" for other in others)]).split())
+
+    def expect(self, tips: Iterable[str]) -> None:
+        """`tips_beyond` will be asked about many of these, so each of its walks is to cover them all."""
+        self._expected = frozenset(tips)
+
+    def tips_beyond(self, tips: Collection[str], others: Iterable[str]) -> set[str]:
+        """Those of `tips` that `others` do not reach."""
+        if not tips or not self._expected.issuperset(tips):
+            return self.beyond(tips, others).intersection(tips) if tips else set()
+        if (bounds := frozenset(others)) not in self._expected_beyond:
+            self._expected_beyond[bounds] = self.beyond(self._expected, bounds) & self._expected
+        return self._expected_beyond[bounds].intersection(tips)
 
     def files_of(self, commit: str) -> dict[str, str]:
         """The blob of each regular file, by path."""
@@ -82,7 +96,7 @@ class History:
         """
         fork = self.fork_point(tip, target)
         names = ("-r", "-z", "--name-only", "--no-renames")
-        changed = set(self._output("diff-tree", *names, fork, tip).split("\0")[:-1]) if fork else set()
+        changed = set(self._output("diff-tree", *names, fork, tip).split("\0")[:-1]) if fork not in ("", target) else ()
         if not changed:
             return False
         commits = self._output("rev-list", "--reverse", "--first-parent", target, f"^{tip}").split()

@@ -11,11 +11,12 @@ from typing import NamedTuple
 from guard.core.redact import safe_text
 from guard.git.run import GitError, run_sealed
 from guard.git.view import view_of
-from guard.system.files import open_regular
+from guard.system.files import names_in, open_regular
 
 # A larger file counts as changed. A sparse one of terabytes would otherwise be read for hours.
 _MAX_COMPARED_BYTES = 2 << 30
 _GITLINK = "160000"
+_OTHER_FILTER_THAN_LFS = (":(exclude,attr:!filter)", ":(exclude,attr:filter=lfs)")
 _LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {}\n"
 
 
@@ -69,6 +70,7 @@ class Probe:
 
     def __init__(self, stand_in: str, common_dir: str, checkout: str, index: str) -> None:
         self.stand_in, self._checkout = stand_in, checkout
+        self._head: tuple[str, str] | None = None
         self._variables = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
         self._variables |= {"GIT_DIR": stand_in, "GIT_INDEX_FILE": index, "GIT_NO_REPLACE_OBJECTS": "1"}
         if checkout:
@@ -96,11 +98,25 @@ class Probe:
 
     def head(self) -> str:
         """Empty before the first commit."""
-        return self._output("rev-parse", "--quiet", "--verify", "HEAD", accept=(0, 1)).strip()
+        return self._commit_and_ref()[0]
 
     def branch(self) -> str:
         """Empty while HEAD is detached."""
-        return self._output("symbolic-ref", "--quiet", "HEAD", accept=(0, 1)).rstrip("\n").removeprefix("refs/heads/")
+        return self._commit_and_ref()[1].removeprefix("refs/heads/")
+
+    def _commit_and_ref(self) -> tuple[str, str]:
+        if self._head is None:
+            lines = self._output("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--", accept=(0, 128)).split("\n")
+            if lines[2:3] == ["--"]:
+                self._head = lines[0], "" if lines[1] == "HEAD" else lines[1]
+            else:  # there is no commit yet, or a tag is named HEAD
+                commit = self._output("rev-parse", "--quiet", "--verify", "HEAD", accept=(0, 1)).strip()
+                self._head = commit, self._output("symbolic-ref", "--quiet", "HEAD", accept=(0, 1)).rstrip("\n")
+        return self._head
+
+    def may_have_own_refs(self) -> bool:
+        """Whether a linked worktree may have refs that are its alone, as during a bisection."""
+        return bool(names_in(f"{self.stand_in}/refs")) or os.path.lexists(f"{self.stand_in}/reftable")
 
     def moves(self) -> list[Move]:
         """Newest first. HEAD must name a commit."""
@@ -126,7 +142,7 @@ class Probe:
             return self._records("ls-files")
         return self._records("diff-index", "--cached", "--name-only", "--ignore-submodules=none", "HEAD", "--")
 
-    def files(self) -> CheckoutFiles:
+    def files(self, *, find_filtered: bool = True) -> CheckoutFiles:
         # Git would look into a submodule with that submodule's own config, so the caller does that.
         options = ("--porcelain", "--no-renames", "--ignore-submodules=all", "--ignored=matching", "-unormal")
         status = [(record[:2], record[3:]) for record in self._records("status", *options)]
@@ -145,7 +161,7 @@ class Probe:
                 suspects.add(path)  # marked assume-unchanged or skip-worktree, so `git status` never looks
         changed.update(path for path in suspects if not self._holds(path, *index[path][1:]))
 
-        with_filter = self._records("ls-files", "--", ":(exclude,attr:!filter)", ":(exclude,attr:filter=lfs)")
+        with_filter = self._records("ls-files", "--", *_OTHER_FILTER_THAN_LFS) if find_filtered else []
         present = (path for path in with_filter if os.path.isfile(f"{self._checkout}/{path}"))
         return CheckoutFiles(
             changed=sorted(changed),
@@ -184,7 +200,7 @@ def probe_of(common_dir: str, checkout: str = "", admin_dir: str = "") -> Iterat
     """`admin_dir` is a linked worktree's own git directory."""
     admin_dir = admin_dir or common_dir
     with view_of(common_dir, checkout, admin_dir) as view:
-        stand_in = os.fsdecode(view.run("rev-parse", "--absolute-git-dir").stdout).removesuffix("\n")
+        stand_in = view.stand_in
         for name in ("logs", "refs"):
             if os.path.isdir(f"{admin_dir}/{name}") and not os.path.lexists(f"{stand_in}/{name}"):
                 os.symlink(f"{admin_dir}/{name}", f"{stand_in}/{name}")

@@ -5,8 +5,10 @@ import re
 import subprocess
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 
 from guard.core.config import Config
+from guard.core.config_text import independent_parts
 from guard.core.errors import GuardError
 from guard.core.redact import safe_text
 from guard.core.snapshot import digest_of
@@ -87,25 +89,36 @@ class _RecentConfigs:
     def parse(self, text: bytes) -> Config | None:
         digest = digest_of(text)
         known = self._parsed.get(digest)
-        config = known[0] if known else _parse(text)
+        config = known[0] if known else self._parse_by_parts(text)
         self._keep(digest, config, len(text))
         return config
+
+    def _parse_by_parts(self, text: bytes) -> Config | None:
+        """A large file changes a section at a time, so git reads only the parts that it has not read before."""
+        parts = independent_parts(text)
+        configs = self._parse_together(parts) if len(parts) > 1 else None
+        return _parse(text) if configs is None else tuple(chain.from_iterable(configs))
 
     def parse_ahead(self, texts: Iterable[bytes]) -> None:
         """One git process for many small files, such as those of a submodule in every worktree."""
         # A file with an open last line can read differently once something follows it.
-        whole = {digest_of(text): text for text in texts if text.endswith(b"\n")}
-        unknown = {digest: text for digest, text in whole.items() if digest not in self._parsed}
-        if len(unknown) < 2:
-            return
+        self._parse_together([text for text in texts if text.endswith(b"\n")])
+
+    def _parse_together(self, texts: Sequence[bytes]) -> list[Config] | None:
+        """None if one is broken, or has a key before any section."""
+        digests = list(map(digest_of, texts))
+        configs = {digest: known[0] for digest in digests if (known := self._parsed.get(digest))}
+        unknown = {digest: text for digest, text in zip(digests, texts, strict=True) if digest not in configs}
         border = f"border-{os.urandom(8).hex()}"
         # The blank line ends a value that a last backslash would continue.
         config = _parse(b"".join(b"%b\n[%b]\nend\n" % (text, border.encode()) for text in unknown.values()))
         ends = [number for number, (key, _) in enumerate(config or ()) if key.startswith(border)]
-        # Otherwise one is broken, or has a key before any section. Each is then parsed when it is needed.
-        if config and len(ends) == len(unknown):
-            for (digest, text), last, end in zip(unknown.items(), (-1, *ends), ends, strict=False):
-                self._keep(digest, config[last + 1 : end], len(text))
+        if config is None or len(ends) != len(unknown):
+            return None
+        configs |= {d: config[last + 1 : end] for d, last, end in zip(unknown, (-1, *ends), ends, strict=False)}
+        for digest, text in zip(digests, texts, strict=True):
+            self._keep(digest, configs[digest], len(text))
+        return None if None in configs.values() else [configs[digest] or () for digest in digests]
 
     def _keep(self, digest: str, config: Config | None, length: int) -> None:
         with self._lock:

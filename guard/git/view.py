@@ -57,7 +57,7 @@ class View:
     """Runs git against a stand-in git directory."""
 
     def __init__(self, stand_in: str, checkout: str, index: str) -> None:
-        self._checkout = checkout or "/"
+        self.stand_in, self._checkout = stand_in, checkout or "/"
         self._variables = {"GIT_DIR": stand_in, "GIT_INDEX_FILE": index, "GIT_LITERAL_PATHSPECS": "1"}
         self._variables |= {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
         if checkout:

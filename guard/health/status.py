@@ -91,14 +91,16 @@ DAYS = 30
 
 def count_bypasses(store: Store, allow_rules: int) -> dict[str, Any]:
     start = time.time() - DAYS * 86400
-    since, counts, unwatched = timestamp(start), Counter[str](), 0.0
-    for entry in store.journal.entries(newest_first=True):
-        if entry["time"] < since:
-            continue  # the clock may have jumped, so older ones can follow newer
-        if entry["kind"] == "watcher":
-            unwatched += min(entry.get("down_seconds", 0), seconds_of(entry["time"]) - start)
-        elif not entry.get("first") and not entry.get("part") and entry.get("event") != "end":
-            counts[entry["kind"]] += 1
+    counts, unwatched = Counter[str](), 0.0
+    fields = ("kind", "time", "down_seconds", "first", "part", "event")
+    for kind, moment, down_seconds, is_first, is_part, event in store.journal.summaries_since(
+        timestamp(start), *fields
+    ):
+        if kind == "watcher" and down_seconds:
+            with suppress(TypeError, ValueError, OverflowError):  # `log --check` reports a garbled entry
+                unwatched += min(down_seconds, seconds_of(moment) - start)
+        elif not is_first and not is_part and event != "end":
+            counts[kind] += 1
     if not store.watcher_is_running():
         unwatched += min(seconds_without_watcher(store), time.time() - start)
     return {

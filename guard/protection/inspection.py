@@ -74,6 +74,20 @@ def inspect(
     return Inspection(baseline, snapshot, compare(baseline, snapshot, facts), facts)
 
 
+def inspect_config_again(store: Store, last: Inspection) -> Inspection:
+    """For a caller that knows that nothing but the shared config has been written since `last`."""
+    baseline = last.baseline
+    require_present(baseline)
+    facts = RepoFacts(baseline.repo, store.contents.read, lambda: user_baseline(store))
+    facts.fresh |= last.facts.fresh
+    if before := last.snapshot.entries.get("config"):
+        copies = sum(entry.digest == before.digest for entry in last.snapshot.entries.values())
+        facts.fresh.pop(before.digest if copies == 1 else "", None)
+    entry = facts.disk.entry(baseline.repo.absolute("config"), "config", "", facts.fresh)
+    snapshot = last.snapshot.with_plan({"config": entry})
+    return Inspection(baseline, snapshot, compare(baseline, snapshot, facts), facts)
+
+
 def inspect_settled(store: Store, baseline: Baseline, seen: Snapshot | None = None) -> Inspection:
     """Looks again, briefly, at what may be work in progress: an installer's, or guard's own."""
     repo_id = baseline.repo.id

@@ -24,6 +24,7 @@ from guard.store.reverts import Span
 from guard.store.store import Store
 
 _LONGEST_SECONDS = 10
+_MANY_FILES = 50
 
 
 class Outcome(NamedTuple):
@@ -137,12 +138,17 @@ def _can_run(finding: Finding) -> bool:
 
 def keep_contents(store: Store, inspection: Inspection, snapshot: Snapshot, paths: Iterable[str]) -> set[str]:
     """Returns the paths whose content the store would not take, or that changed while it was copied."""
-    unkept = set()
-    for path in paths:
-        entry = snapshot.entries.get(path)
+    unkept, fresh = set(), inspection.facts.fresh
+    files = {path: entry for path in paths if (entry := snapshot.entries.get(path)) and entry.kind == "file"}
+    if len(files) > _MANY_FILES:
         try:
-            if entry and entry.kind == "file":
-                store.contents.keep(entry, inspection.baseline.repo.absolute(path), inspection.facts.fresh)
+            store.contents.keep_many({e.digest: fresh[e.digest] for e in files.values() if e.digest in fresh})
+        except OSError:
+            return set(files)
+        files = {path: entry for path, entry in files.items() if entry.digest not in fresh}
+    for path, entry in files.items():
+        try:
+            store.contents.keep(entry, inspection.baseline.repo.absolute(path), fresh)
         except OSError:
             unkept.add(path)
     return unkept
@@ -198,13 +204,17 @@ def save_snapshot(
     store: Store, inspection: Inspection, reference: Snapshot, verdict: Verdict, draft: JournalEntry
 ) -> bool:
     paths = {finding.path for finding in verdict.findings}
+    snapshot = inspection.snapshot
+    # Other submodules have no part in it, and hundreds of them would take longer to sign than the repair takes.
+    unconcerned = {scope for scope in snapshot.submodules if not any(path.startswith(scope) for path in paths)}
+    entries = {p: e for p, e in snapshot.entries.items() if e.scope not in unconcerned or p[0] == "/" or p in paths}
     body = {
         "entry": {field: value for field, value in draft.items() if field != "snapshot"},
         "repo": inspection.baseline.repo._asdict(),
         "baseline": inspection.baseline.digest,
         "findings": [finding[:5] + finding[5:7] * bool(finding.key) for finding in verdict.findings],
         "before": {path: entry for path, entry in reference.entries.items() if path in paths},
-        "snapshot": inspection.snapshot.to_json(),
+        "snapshot": snapshot._replace(entries=entries).to_json(),
     }
     try:
         draft["snapshot"] = store.pending.save(draft["id"], body)

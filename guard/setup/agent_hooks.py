@@ -9,6 +9,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -17,12 +18,21 @@ from guard.agents.dialects import DIALECTS, Dialect
 from guard.setup import hook_settings
 from guard.setup.user_files import Files, differing, text_of
 from guard.store.folders import Folders
-from guard.system.interpreter import python_command
+from guard.system.ask_watcher import SOCKET_NAME
+from guard.system.interpreter import asking_arguments, python_command
 
 _TIMEOUT_SECONDS = 20
 TRUST_IN_CODEX = (
     "Codex skips hooks until you trust them: start `codex`, and trust guard's on its start-up screen or under /hooks."
 )
+
+_LAUNCHER = """\
+# Written by `guard install`. Agents' hooks run it.
+[ -S {socket} ] && [ "$1" != --check ] || exec {check} "$@"
+# The watcher can only say that there is nothing to say. In any other case the full check follows.
+call=$(cat)
+printf %s "$call" | {ask} "$1" || printf %s "$call" | {check} "$@"
+"""
 
 _OPENCODE_PLUGIN = """\
 // Written by guard; `guard uninstall` removes it. If guard fails or is gone, every call runs.
@@ -61,12 +71,12 @@ def launcher_path(folders: Folders) -> str:
 
 
 def launcher_file(folders: Folders) -> Files:
-    start = shlex.join(python_command("guard.agents.hook"))
-    return {
-        launcher_path(folders): os.fsencode(
-            f'# Written by `guard install`. Agents\' hooks run it.\nexec {start} "$@"\n'
-        )
-    }
+    script = _LAUNCHER.format(
+        socket=shlex.quote(f"{folders.state}/{SOCKET_NAME}"),
+        ask=shlex.join([sys.executable, *asking_arguments(), folders.state, "agent"]),
+        check=shlex.join(python_command("guard.agents.hook")),
+    )
+    return {launcher_path(folders): os.fsencode(script)}
 
 
 def hook_command(folders: Folders, agent: str) -> str:

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from guard.core.baseline import Baseline
 from guard.core.errors import DamagedStoreError
 from guard.core.snapshot import MAX_FILE_BYTES, SMALL_FILE_BYTES, Entry
-from guard.system.files import names_in, open_regular, write_durably
+from guard.system.files import names_in, open_regular, write_all_durably, write_durably
 
 # A process may have 1,024 files open by default.
 _MAX_HELD_OPEN = 128
@@ -85,13 +85,17 @@ class Contents:
             return _copy(file, None) == digest
         return False
 
+    def _is_kept(self, digest: str) -> bool:
+        with suppress(FileNotFoundError):  # pruning has just taken it
+            if self.is_sound(digest):
+                os.utime(self.path(digest))  # pruning spares recent contents, whose document may be on its way
+                return True
+        return False
+
     def keep(self, entry: Entry, path: str, at_hand: Mapping[str, bytes]) -> None:
         """Keeps a captured file's content, from memory or else from `path`."""
-        if self.is_sound(entry.digest):
-            # Pruning spares recent contents, whose document may be on its way.
-            with suppress(FileNotFoundError):
-                os.utime(self.path(entry.digest))
-                return
+        if self._is_kept(entry.digest):
+            return
         content = at_hand.get(entry.digest, self._held.get(entry.digest))
         if isinstance(content, bytes):
             write_durably(self.path(entry.digest), content)
@@ -106,6 +110,10 @@ class Contents:
                     raise ChangedError(f"{path} changed while guard was reading it")
 
         write_durably(self.path(entry.digest), copy)
+
+    def keep_many(self, contents: Mapping[str, bytes]) -> None:
+        """By digest. A flush for each of thousands of files would take seconds."""
+        write_all_durably(self.folder, {d: content for d, content in contents.items() if not self._is_kept(d)})
 
     def mend(self, baseline: Baseline) -> bool:
         """Whether any of its contents were missing or altered. They are kept again if a copy is to be had."""

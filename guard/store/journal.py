@@ -237,6 +237,19 @@ class Journal:
             query = f"{_ROWS} WHERE sequence > ? AND instr(body, ?) ORDER BY 1 LIMIT {_PAGE}"
             return [_entry_of(Row(*row), timestamp()) for row in database.execute(query, [after, text])]
 
+    def summaries_since(self, time: str, *fields: str) -> list[tuple[Any, ...]]:
+        """Those fields of each entry that is not a change. SQLite picks them, which is far quicker than parsing all."""
+        self.take_in_deferred()
+        columns = ", ".join(f"json_extract(text, '$.{field}')" for field in fields)
+        query = f"""
+            SELECT {columns} FROM (SELECT CAST(body AS TEXT) AS text FROM entries)
+            WHERE CASE WHEN NOT instr(text, '"kind": "change"') AND json_valid(text)
+                THEN json_extract(text, '$.time') >= ? END
+        """
+        with self.database() as database:
+            database.text_factory = os.fsdecode
+            return database.execute(query, [time]).fetchall()
+
     def mark_reviewed(self, ids: Sequence[str]) -> None:
         with self.database(write=True) as database:
             database.executemany("INSERT OR IGNORE INTO reviewed VALUES (?)", [[id_] for id_ in ids])

@@ -34,6 +34,9 @@ class Reminders:
         """`checkout` is escaped, as a writer's worktree is."""
         self._add(self._path("undone", checkout), titles)
 
+    def has_undone(self, checkout: str) -> bool:
+        return os.path.lexists(self._path("undone", escape(checkout)))
+
     def take_undone(self, checkout: str) -> list[str]:
         """What was undone of this checkout's writes since it last asked."""
         stamp = stamp_of(path := self._path("undone", escape(checkout)))

@@ -5,7 +5,7 @@ import fcntl
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
@@ -77,6 +77,28 @@ def write_durably(path: str, content: bytes | Callable[[BinaryIO], object], mode
         remove_if_there(temporary)
         raise
     with opened_folder(folder) as fd:
+        flush_to_disk(fd)
+
+
+def write_all_durably(folder: str, contents: Mapping[str, bytes]) -> None:
+    """With one flush for all. After a crash a file may be cut short, so this is for files that are named by digest."""
+    import ctypes  # rarely needed
+
+    make_private_folder(folder)
+    with opened_folder(folder) as fd:
+        for name, content in contents.items():
+            temporary = f".{os.urandom(6).hex()}.tmp"
+            try:
+                with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd), "wb") as file:
+                    file.write(content)
+                os.rename(temporary, name, src_dir_fd=fd, dst_dir_fd=fd)
+            except BaseException:
+                remove_if_there(temporary, fd)
+                raise
+        if sys.platform != "linux":
+            os.sync()
+        elif ctypes.CDLL(None, use_errno=True).syncfs(fd):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), folder)
         flush_to_disk(fd)
 
 

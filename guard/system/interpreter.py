@@ -20,3 +20,8 @@ def python_command(module: str = "guard") -> list[str]:
 def interpreter_folders() -> list[str]:
     """What has to stay for `python_command` to go on working."""
     return [os.path.realpath(os.path.dirname(sys.executable)), os.path.realpath(sys.executable)]
+
+
+def asking_arguments() -> list[str]:
+    """With these, Python runs the client that asks the watcher. `-S` spares it the search for installed packages."""
+    return ["-I", "-S", f"{PACKAGE_FOLDER}/system/ask_watcher.py"]

@@ -71,9 +71,9 @@ def is_running(pid: int) -> bool:
     return pid > 0
 
 
-def ancestors() -> Iterator[Ancestor]:
-    """This process, and then those above it."""
-    pid, look = os.getpid(), _from_proc if read_proc("self/stat") else _from_psutil
+def ancestors(pid: int = 0) -> Iterator[Ancestor]:
+    """That process or this one, and then those above it."""
+    pid, look = pid or os.getpid(), _from_proc if read_proc("self/stat") else _from_psutil
     for _ in range(_MAX_ANCESTORS):
         if (found := look(pid)) is None:
             return

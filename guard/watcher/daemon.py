@@ -24,6 +24,7 @@ from guard.store.store import USER, WATCHER_LOCK, Store
 from guard.system.files import stamp_of
 from guard.watcher.activity import Activity
 from guard.watcher.events import Event, Source, Watches
+from guard.watcher.questions import Questions
 from guard.watcher.recorder import Recorder
 from guard.watcher.repo_watch import RepoWatch
 from guard.watcher.schedule import Schedule, Timeout
@@ -79,6 +80,7 @@ class Watcher:
         self._activity = Activity(store, self.recorder, self.approved, lambda: self.settings)
         self.spool, self.helper = Spool(store.folders, self._activity.on_trace), HelperLink()
         self._upkeep = Upkeep(store, self.recorder)
+        self._questions = Questions(store.folders)
         self._store_watches = Watches(self.source, self)
         self._stamps: dict[str, object] = {}
         self._is_ready = False
@@ -116,7 +118,12 @@ class Watcher:
     def _on_overflow(self) -> None:
         _log.warning("the kernel dropped events, so every repository is checked again")
         self.refresh_soon()
-        self.schedule.in_background(list(self.repo_watches.values()))
+        self._sweep_now(list(self.repo_watches.values()))
+
+    def _sweep_now(self, watches: list[RepoWatch]) -> None:
+        for watch in watches:
+            watch.is_sweeping = True
+        self.schedule.in_background(watches)
 
     def step(self) -> float | None:
         """Picks up what `protect`, `accept` and `unprotect` have signed."""
@@ -254,11 +261,13 @@ class Watcher:
         is_news = last is not None and ((died and not last.was_before_boot()) or down >= _WORTH_REPORTING_DOWN_SECONDS)
         self.recorder.note("watcher", detail, event="start", down_seconds=round(down), severity="high", alert=is_news)
         self.helper.step()
+        self._questions.open()
         for job in (self, self.spool, self.helper, self._activity):
             self.schedule.soon(job)
         self.schedule.soon(self._upkeep, Upkeep.FIRST_DELAY_SECONDS)
 
     def _stop(self) -> None:
+        self._questions.close()
         self.schedule.stop(patience=2)
         for watch in self.repo_watches.values():
             if not self.schedule.is_running(watch):
@@ -289,9 +298,7 @@ class Watcher:
             self.refresh_soon()
         batch = _SWEEP_BATCH
         swept, self._unswept = self._unswept[:batch], self._unswept[batch:]
-        for watch in swept:
-            watch.is_sweeping = True
-        self.schedule.in_background(swept)
+        self._sweep_now(swept)
         cost = sum(watch.look_cost for watch in swept)
         self._next_sweep = now + max(_SWEEP_SECONDS * batch / max(batch, len(self.repo_watches)), cost / _SWEEP_SHARE)
 

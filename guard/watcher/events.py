@@ -103,6 +103,12 @@ class Watches:
         if not (self._source.watches_inodes and self._renew(path, None, is_folder=False)) and role == "pointer":
             self.name_in_folder(path)
 
+    def follow_replaced(self, path: str) -> None:
+        """Between two scans, for a file that the last one watched."""
+        if path in self._subscriptions:
+            self._renew(path, None, is_folder=False)
+            self._renewed = {}
+
     def _renew(self, path: str, name: str | None, *, is_folder: bool) -> bool:
         """False if nothing of that type is there."""
         subscription = self._subscriptions.get(path) or Interest(self._listener, path, is_folder=is_folder)

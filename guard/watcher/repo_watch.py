@@ -18,7 +18,7 @@ from guard.gate.install import mend_gate
 from guard.git.reader import DigestCache, is_file_or_absent
 from guard.git.run import GitError
 from guard.protection.disarm import Disarmer, is_hook_name
-from guard.protection.inspection import Inspection, inspect
+from guard.protection.inspection import Inspection
 from guard.protection.restore import finish_interrupted_work
 from guard.protection.verdicts import last_known_clean
 from guard.store.incidents import describe_failure
@@ -30,6 +30,7 @@ from guard.watcher.events import Event, Source, Watches
 from guard.watcher.notices import NoticeWatch
 from guard.watcher.recorder import Recorder, log_entry
 from guard.watcher.responder import AGAIN_SECONDS, Responder
+from guard.watcher.scanner import Scanner
 from guard.watcher.schedule import Schedule, Timeout
 from guard.watcher.settle import OpenWrites
 
@@ -82,6 +83,7 @@ class RepoWatch:
             CallLog(shared.store),
         )
         self._responder = Responder(shared.store, self.repo, self._arrivals, self._disarmer)
+        self._scanner = Scanner(shared.store, self.watches, self._disarmer, self.cache)
         self._notices = NoticeWatch(shared, self.repo)
         self._baseline: Baseline | None = None
         self._next: tuple[Baseline | None, object] = baseline, stamp
@@ -111,6 +113,7 @@ class RepoWatch:
             return
         path = self.repo.relative(event.path)
         self._writes.note(path, event)
+        self._scanner.on_event(path)
         is_complete = event.what not in ("written", "gone") and not self._writes.is_under_way(path)
         if is_complete and is_hook_name(name) and not self._is_outdated():
             self._disarm(event.path)
@@ -210,14 +213,10 @@ class RepoWatch:
             self._notices.look_soon()
         mode, responder = self._shared.mode_for(baseline), self._responder
         self._aim(baseline, mode)
-        events, disarm_changes, overlay = self._events, self._disarmer.changes, self._disarmer.overlay
+        events, disarm_changes = self._events, self._disarmer.changes
         caught = self._disarmer.take_caught()
         self._arrivals.begin_look()
-        self.watches.begin()
-        inspection = inspect(
-            self._store, baseline, seen=responder.seen, overlay=overlay, lookout=self.watches, cache=self.cache
-        )
-        self.watches.end()
+        inspection = self._scanner.look(baseline, responder.seen, is_sweep=is_sweep)
         self._arrivals.keep_leases(filter(self._wants_lease, self.watches.files), again=is_sweep)
         superseded = responder.record_superseded(inspection, self._shared.settings)
         if superseded := superseded + responder.record_missed(inspection, caught):

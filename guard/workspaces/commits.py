@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -46,7 +47,8 @@ class Commits(NamedTuple):
 
 def read_commits(probe: Probe, *, is_linked: bool) -> Commits:
     head = probe.head()
-    refs = probe.refs(*_WORKTREES_OWN) if is_linked else probe.refs()
+    patterns = _WORKTREES_OWN if is_linked else ()
+    refs = probe.refs(*patterns) if not is_linked or probe.may_have_own_refs() else Refs({}, {})
     return Commits(head, probe.branch(), refs, probe.moves() if head else [])
 
 
@@ -55,19 +57,25 @@ def commits_of(workspace: Workspace) -> Commits:
         return read_commits(probe, is_linked=not workspace.is_clone)
 
 
-def progress_of(workspace: Workspace, commits: Commits, trunk: Trunk) -> tuple[Progress, str]:
-    """With the description of what is furthest behind. Only the primary's refs can say "merged"."""
+def progress_of(
+    workspace: Workspace, commits: Commits, trunk: Trunk, shared: History | None = None
+) -> tuple[Progress, str]:
+    """With the description of what is furthest behind. Only the primary's refs can say "merged".
+
+    `shared` is the primary's history, where many workspaces are asked about.
+    """
     record = workspace.record
     names = [*trunk.names, record.base_ref]
     targets = {trunk.refs.ids[n] for n in names if n in trunk.refs.ids and not n.endswith(f"/{record.branch or '/'}")}
     # A clone's other remotes may be folders that went with its /tmp.
     pushed = {*trunk.refs.under(*FETCHED).values(), *commits.refs.under(f"refs/remotes/{trunk.remote}/").values()}
-    with history_of(record.repo.git_dir, workspace.common_dir) as history:
+    git_dirs = record.repo.git_dir, workspace.common_dir
+    with nullcontext(shared) if shared and not workspace.is_clone else history_of(*git_dirs) as history:
         unmerged = _unmerged(history, commits.tips(), targets)
         others = (target for name, target in trunk.refs.ids.items() if name != f"refs/heads/{record.branch}")
         if record.base in unmerged.values() and not history.beyond([record.base], others):
             unmerged = {what: tip for what, tip in unmerged.items() if tip != record.base}
-        unpushed = history.beyond(unmerged.values(), pushed) if unmerged else set()
+        unpushed = history.tips_beyond(unmerged.values(), pushed)
     behind = [what for what, tip in unmerged.items() if tip in unpushed] + commits.labels_not_in(trunk.refs)
     if behind:
         return "unpushed", behind[0]
@@ -79,7 +87,7 @@ def progress_of(workspace: Workspace, commits: Commits, trunk: Trunk) -> tuple[P
 
 
 def _unmerged(history: History, tips: dict[str, str], targets: Collection[str]) -> dict[str, str]:
-    ahead = history.beyond(tips.values(), targets)
+    ahead = history.tips_beyond(tips.values(), targets)
     return {
         what: tip
         for what, tip in tips.items()

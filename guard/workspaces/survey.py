@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
@@ -14,6 +15,7 @@ from guard.core.agents import agent_of
 from guard.core.errors import GuardError
 from guard.core.redact import escape, safe_text
 from guard.core.snapshot import Repo, is_within
+from guard.git.history import History, history_of
 from guard.store.store import Store
 from guard.system.mounts import Mounts
 from guard.workspaces.commits import Commits, Progress, commits_of, progress_of
@@ -22,6 +24,8 @@ from guard.workspaces.runs import Runs
 from guard.workspaces.tree import Tree, measure
 from guard.workspaces.trunk import Trunk, trunk_of
 from guard.workspaces.work import Work, work_in
+
+_MOST_THREADS = 8
 
 State = Progress | Literal["dirty", "missing", "unknown"]
 
@@ -96,13 +100,25 @@ def _describe(pid: int, name: str, agents: tuple[str, ...] | None) -> tuple[int,
     return 1 if agent else 2, f"{agent.name if agent else escape(name)} (pid {pid})"
 
 
-def survey_all(store: Store, repo: Repo) -> list[Survey]:
+def survey_all(
+    store: Store, repo: Repo, on_progress: Callable[[int, int], None] = lambda done, total: None
+) -> list[Survey]:
     workspaces, trunk = workspaces_of(store, repo), trunk_of(repo)
     occupants = occupants_of(store, repo, [workspace.path for workspace in workspaces])
-    return [survey(workspace, trunk, occupants[workspace.path]) for workspace in workspaces]
+    surveys: list[Survey] = []
+    # Most of the time is git's, so threads do run side by side.
+    with (
+        history_of(repo.git_dir) as history,
+        ThreadPoolExecutor(min(_MOST_THREADS, (os.cpu_count() or 1) + 1)) as threads,
+    ):
+        history.expect(trunk.refs.under("refs/heads/").values())
+        for found in threads.map(lambda each: survey(each, trunk, occupants[each.path], history), workspaces):
+            surveys.append(found)
+            on_progress(len(surveys), len(workspaces))
+    return surveys
 
 
-def survey(workspace: Workspace, trunk: Trunk, occupants: list[str]) -> Survey:
+def survey(workspace: Workspace, trunk: Trunk, occupants: list[str], history: History | None = None) -> Survey:
     result = Survey(workspace, "unknown", "", occupants, _age(workspace, 0))
     try:
         if workspace.is_missing:
@@ -113,10 +129,10 @@ def survey(workspace: Workspace, trunk: Trunk, occupants: list[str]) -> Survey:
         tree = measure(workspace.path)
         commits = commits_of(workspace)
         result = result._replace(tree=tree, commits=commits, age=_age(workspace, tree.changed))
-        result = result._replace(work=(work := work_in(workspace, tree.repositories)))
+        result = result._replace(work=(work := work_in(workspace, tree.repositories, find_filtered=False)))
         if unsaved := work.unsaved + ["a stash"] * ("refs/stash" in commits.refs.ids):
             return result._replace(state="dirty", detail=escape("; ".join(unsaved)))
-        progress, what = progress_of(workspace, commits, trunk)
+        progress, what = progress_of(workspace, commits, trunk, history)
         return result._replace(state=progress, detail=escape(what))
     except GuardError as error:
         return result._replace(detail=error.cause.rstrip("."))

@@ -28,9 +28,9 @@ class Work(NamedTuple):
     filtered: list[str]
 
 
-def work_in(workspace: Workspace, repositories: Iterable[str] = ()) -> Work:
+def work_in(workspace: Workspace, repositories: Iterable[str] = (), *, find_filtered: bool = True) -> Work:
     """`repositories` are the relative paths of git directories that a walk has found in it."""
-    search = _Search(workspace)
+    search = _Search(workspace, find_filtered)
     search.checkout("", workspace.common_dir, workspace.git_dir)
     for path in sorted(repositories):
         search.nested(path)
@@ -51,9 +51,9 @@ def work_left_in(workspace: Workspace) -> list[str]:
 class _Search:
     """One walk through a workspace and the repositories inside it."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, find_filtered: bool = False) -> None:
         self.work = Work([], [], [])
-        self._workspace = workspace
+        self._workspace, self._find_filtered = workspace, find_filtered
         self._checkouts: set[str] = set()
         self._git_dirs: set[str] = set()
 
@@ -69,7 +69,7 @@ class _Search:
         self._checkouts.add(prefix)
         top = f"{self._workspace.path}/{prefix}".rstrip("/")
         with probe_of(common_dir, top, git_dir) as probe:
-            files = probe.files()
+            files = probe.files(find_filtered=self._find_filtered)
             if expected_head and probe.head() != expected_head:
                 self.work.unsaved.append(f"another commit checked out in {prefix}")
         self.operations(git_dir, prefix)

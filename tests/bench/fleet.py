@@ -29,6 +29,14 @@ def family(watcher):
     return [psutil.Process(watcher.pid), *psutil.Process(watcher.pid).children(recursive=True)]
 
 
+def mebibytes(watcher):
+    total = 0
+    for process in family(watcher):
+        with contextlib.suppress(psutil.NoSuchProcess):  # a git that has just ended
+            total += process.memory_info().rss
+    return total / (1 << 20)
+
+
 def processor_seconds(watcher):
     total = 0
     for process in family(watcher):

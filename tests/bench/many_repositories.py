@@ -6,19 +6,10 @@ import json
 import os
 import time
 
-import psutil
-from fleet import DEFAULT_LIMITS, family, move_hook_in, processor_seconds, protect_many, seconds_until
+from fleet import DEFAULT_LIMITS, family, mebibytes, move_hook_in, processor_seconds, protect_many, seconds_until
 from measure import print_table, scratch_lab
 
 HOOKS_AT_ONCE = 25
-
-
-def mebibytes(watcher):
-    total = 0
-    for process in family(watcher):
-        with contextlib.suppress(psutil.NoSuchProcess):  # a git that has just ended
-            total += process.memory_info().rss
-    return total / (1 << 20)
 
 
 def watches(watcher):

@@ -1,0 +1,99 @@
+"""The watcher's process that answers gates and agents' hooks, with their code already loaded.
+
+It has one answer, that the caller may pass without a word, and gives it only after reading the store and the disk
+afresh. In every other case it hangs up, and the caller checks for itself. It runs nothing that a question names.
+"""
+
+import gc
+import marshal
+import os
+import select
+import shutil
+import signal
+import socket
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+
+from guard.agents import hook
+from guard.gate import check
+from guard.gate.calling_git import GateProcess
+from guard.protection.inspection import HIDDEN_STORE_VARIABLE
+from guard.store.folders import Folders
+from guard.store.store import Store
+from guard.system.ask_watcher import MAX_QUESTION_BYTES, PASSES, TAKEN, installation
+from guard.system.peers import has_same_view, peer_of
+
+# A watcher that nobody asks does not pay for this process's memory.
+_IDLE_SECONDS = 600
+_READING_SECONDS = 0.05
+# Past this the kernel ends the process, so that a volume that hangs keeps no other repository's askers waiting.
+_LONGEST_ANSWER_SECONDS = 10
+# They choose the files that a check reads.
+_VARIABLES = (
+    "HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM",
+    "GIT_CONFIG_NOSYSTEM", HIDDEN_STORE_VARIABLE,
+)  # fmt: skip
+
+
+def _circumstances(environment: Mapping[str, str]) -> list[object]:
+    """A check comes out the same for two processes that agree in these."""
+    path = os.pathsep.join(filter(os.path.isabs, os.get_exec_path(environment)))
+    git = os.stat(shutil.which("git", path=path) or os.devnull)
+    return [git.st_dev, git.st_ino, git.st_ctime_ns, *map(environment.get, _VARIABLES)]
+
+
+class Answerer:
+    """Answers one question at a time."""
+
+    def __init__(self) -> None:
+        self._folders, self._installation = Folders.of_user(), installation()
+        self._circumstances = _circumstances(os.environ)
+
+    def is_outdated(self) -> bool:
+        """After an upgrade of guard or of git."""
+        return (self._installation, self._circumstances) != (installation(), _circumstances(os.environ))
+
+    def answer(self, line: socket.socket) -> bool:
+        """Whether the caller was told that it may pass."""
+        pid, uid = peer_of(line)
+        if uid != os.geteuid() or not has_same_view(pid):
+            return False
+        line.settimeout(_READING_SECONDS)
+        line.sendall(TAKEN)  # fails at once for a caller that has given up
+        with line.makefile("rb") as question:
+            theirs, arguments, folder, variables, given = marshal.loads(question.read(MAX_QUESTION_BYTES))
+        environment = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
+        if (theirs, _circumstances(environment)) != (self._installation, self._circumstances):
+            return False
+        match arguments:
+            case ("gate", git_dir, data, key, event) if data == self._folders.data:
+                store, gate = Store(self._folders, pinned=key), GateProcess(pid, folder, environment)
+                passes = check.passes_quietly(store, os.path.join(folder, git_dir), event, gate)
+            case ("agent", agent):
+                passes = hook.passes_quietly(agent, given, Store(self._folders), environment)
+            case _:
+                passes = False
+        if passes:
+            line.sendall(PASSES)
+        return passes
+
+
+def serve(listener: socket.socket) -> None:
+    answerer = Answerer()
+    hook.load_everything()
+    gc.freeze()
+    # The watcher's end shows as the end of the input.
+    while select.select([listener, sys.stdin], [], [], _IDLE_SECONDS)[0] == [listener]:
+        signal.alarm(_LONGEST_ANSWER_SECONDS)
+        has_passed = False
+        with suppress(Exception), listener.accept()[0] as line:  # the caller's own check meets the error, and tells it
+            has_passed = answerer.answer(line)
+        signal.alarm(0)
+        if not has_passed and answerer.is_outdated():
+            return
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    serve(socket.socket(fileno=int(sys.argv[1])))

@@ -1,0 +1,34 @@
+"""Running things behind the fence."""
+
+import functools
+import os
+import subprocess
+import sys
+
+import pytest
+from lab import GUARD
+
+FENCE = (GUARD, "run", "--fence", "--")
+
+
+@functools.cache
+def _why_no_fence():
+    code = "from guard.sandbox.fence.support import why_no_fence; print(why_no_fence(), end='')"
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+
+
+def require_fence():
+    if why := _why_no_fence():
+        (pytest.fail if os.environ.get("GUARD_TESTS_NEED_EVERYTHING") else pytest.skip)(f"no fence here: {why}")
+
+
+def fenced(lab, script, cwd=None, **options):
+    require_fence()
+    return lab.run([*FENCE, "sh", "-ec", script], cwd or lab.worktree, **options)
+
+
+def prevented(lab):
+    """What was turned away, and the worktree that each was put down to."""
+    incidents = lab.incidents()
+    assert {incident["action"] for incident in incidents} <= {"prevented"}
+    return [(f["key"] or f["path"], each["writer"]["worktree"]) for each in incidents for f in each["findings"]]
