@@ -12,13 +12,13 @@ FENCE = (GUARD, "run", "--fence", "--")
 
 
 @functools.cache
-def _why_no_fence():
+def why_no_fence_here():
     code = "from guard.sandbox.fence.support import why_no_fence; print(why_no_fence(), end='')"
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
 
 
 def require_fence():
-    if why := _why_no_fence():
+    if why := why_no_fence_here():
         (pytest.fail if os.environ.get("GUARD_TESTS_NEED_EVERYTHING") else pytest.skip)(f"no fence here: {why}")
 
 

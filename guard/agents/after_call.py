@@ -117,26 +117,31 @@ class _Review:
         ids = {entry["id"] for entry in ours}
         left = [f for f in (*standing.blocking, *standing.passing) if incident_of.get(f.fingerprint) in ids]
         reverted = [finding for entry in ours if entry["action"] == "reverted" for finding in entry["findings"]]
-        if not left and not reverted:
+        kept_out = [finding for entry in ours if entry["action"] == "prevented" for finding in entry["findings"]]
+        if not (left or reverted or kept_out):
             return ""
         lines = [_line(finding, "guard has reverted it") for finding in reverted]
+        lines += [_line(finding, "the fence kept it out, though the command may say it worked") for finding in kept_out]
         lines += [_line(finding.to_json(), "still in place") for finding in left]
         lines[_MOST_LINES:] = [f"- and {len(lines) - _MOST_LINES:,} more"] * (len(lines) > _MOST_LINES)
         if not left:
             advice = "If your command did this, do not repeat it. If the change is needed, ask the user."
-        elif not reverted and all(finding.severity == "low" for finding in left):
+        elif not (reverted or kept_out) and all(finding.severity == "low" for finding in left):
             advice = "It harms nobody and may stay. Mention it to the user."
         elif all(standing.agent_can_restore(f) or incident_of[f.fingerprint] in named for f in left):
             undo = restore_command(store, standing._replace(blocking=left))
             advice = f"Run `{undo}` to undo it. If the change is needed, ask the user; only they can approve it."
         else:
             advice = "Only a person can settle this. Do not work around it: tell the user."
-        head = "guard: git's hooks or config, which all worktrees share, changed without approval:"
+        what = "changed without approval" if left or reverted else "may not be changed without approval"
+        head = f"guard: git's hooks or config, which all worktrees share, {what}:"
         return "\n".join((head, *lines, advice))
 
     def _may_have_caused(self, entry: "JournalEntry", repo: Repo) -> bool:
         writer = Writer.from_json(entry["writer"])
-        if entry["action"] in ("held", "prevented") or is_restore(entry):
+        if entry["action"] == "prevented":  # a refused call has been told already
+            return entry.get("by") == "fence" and writer.worktree == self._worktree
+        if entry["action"] == "held" or is_restore(entry):
             return False
         if writer.origin != "unknown":
             return writer.worktree == self._worktree and writer.agent in (None, self._call.agent)
@@ -149,7 +154,7 @@ class _Review:
         from guard.protection.verdicts import evidence_id
 
         call, worktree, text = self._call, self._worktree, self._call.command or ""
-        if entry["time"] < timestamp(self._started - 1):
+        if entry["time"] < timestamp(self._started - 1) or entry["action"] == "prevented":
             return False
         is_named = self._note is None and all(_could_have_made(text, finding) for finding in entry["findings"])
         command = safe_text(text[: _MAX_COMMAND_LENGTH * 8])[:_MAX_COMMAND_LENGTH]

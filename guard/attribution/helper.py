@@ -23,8 +23,8 @@ from guard.attribution.sighting import HelperRequest, Sighting
 
 _REQUESTS_PER_ROUND = 100
 _MAX_REQUEST_BYTES = 8192
-_LOOP_SECONDS = 0.3
-_DEADLINE_NANOSECONDS = 800_000_000
+_LOOP_SECONDS = 0.45
+_DEADLINE_NANOSECONDS = 950_000_000
 # By then the writer has gone, and whoever is there now is somebody else.
 _STALE_SEARCH_SECONDS = 0.05
 

@@ -10,10 +10,10 @@ from contextlib import suppress
 
 from guard.attribution.process import look_at
 from guard.attribution.sighting import Sighting
-from guard.core.snapshot import SMALL_FILE_BYTES
 from guard.system.files import open_regular
 
 _SPARE_DESCRIPTORS = 64
+_MOST_BYTES = 1 << 20  # not the snapshot's constant: importing that loads OpenSSL, a fifth of this process
 _BREAKER_TIMEOUT_SECONDS = 0.005
 # Writes that come before a lease is taken again go unnamed, so at first it is tried very often.
 _EAGER_SECONDS, _EAGER_STEP_SECONDS = 0.1, 0.0005
@@ -29,7 +29,7 @@ class _Lease:
 
     def content(self) -> bytes | None:
         size = os.fstat(self.fd).st_size
-        return os.pread(self.fd, size, 0) if size <= SMALL_FILE_BYTES else None
+        return os.pread(self.fd, size, 0) if size <= _MOST_BYTES else None
 
     def is_breaking(self) -> bool:
         return fcntl.fcntl(self.fd, fcntl.F_GETLEASE) != fcntl.F_RDLCK

@@ -11,6 +11,7 @@ import click
 from guard.attribution.spool import trace_config_path
 from guard.cli.common import out
 from guard.core.errors import GuardError
+from guard.sandbox.fence.support import why_no_fence
 from guard.setup.tracing import trace_config
 from guard.store.folders import Folders
 from guard.store.store import Store
@@ -133,6 +134,9 @@ def _tell(stage: _Stage) -> None:
     stage.tamper("demo-agent git config core.hooksPath /dev/null")
     _narrate("The watcher has undone both, and knows who it was.")
     stage.run("app", "guard log -n 2")
+    if not why_no_fence():
+        _narrate("Behind the fence, such a write never lands at all.")
+        stage.run("app-task", "guard run --fence -- demo-agent git config user.email test@example.com")
     _narrate("An agent cannot approve its own change.")
     stage.run("app-task", f"demo-agent guard accept {stage.incidents()[0]} --yes", fails=True)
     _narrate("Nothing is lost. If you want that line after all, one command brings it back.")

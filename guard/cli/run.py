@@ -2,6 +2,7 @@ import click
 
 from guard.cli.common import err
 from guard.core.errors import UsageError
+from guard.setup.agent_hooks import AGENTS
 from guard.store.store import Store
 from guard.workspaces.launch import Request, launch
 
@@ -47,5 +48,6 @@ def command(
     """
     if not words or not words[0]:
         raise UsageError("There is no command to run.", "Give it after two hyphens, as in: guard run -- claude")
-    request = Request(list(words), read_only, wait, unconfined, allow_write, allow_read, fence)
+    hook_files = tuple(agent.path() for agent in AGENTS if agent.is_installed())
+    request = Request(list(words), read_only, wait, unconfined, allow_write, allow_read, fence, hook_files)
     return launch(Store(), request, lambda line: err.say(f"guard: {line}", "dim"))

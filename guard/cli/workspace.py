@@ -77,7 +77,7 @@ def new(
 
     \b
     Examples:
-      cd "$(guard workspace new fix-login)"
+      cd "$(guard workspace new fix-login)" && guard run --fence -- claude
       guard workspace new spike --clone reference --json
       claude "$(guard workspace new docs --prompt) Update the manual."
     """
@@ -107,6 +107,8 @@ def new(
         err.say("guard: Strict mode undoes that identity, unless a person runs: guard accept", "yellow")
     if clone:
         err.say(f"guard: {PRICES[clone]}")
+    elif prompt and not read_only and sys.platform == "linux":
+        err.say(f"guard: Start the agent behind the fence: cd {quote(record.path)} && guard run --fence -- AGENT")
     if as_json:
         fields = {key: getattr(record, key) for key in ("name", "path", "branch", "kind", "base", "read_only")}
         print_json({"version": 1, **fields, **({"prompt": preamble(record, trunk.remote)} if prompt else {})})

@@ -84,6 +84,7 @@ _TABLE: tuple[tuple[Severity, str, str], ...] = (
      "core.abbrev core.autocrlf core.bigfilethreshold core.checkroundtripencoding core.commentchar "
      "core.commentstring core.commitgraph core.*compression core.createobject core.deltabasecachelimit core.eol "
      "core.fsmonitorhookversion core.fsyncmethod core.fsyncobjectfiles core.hidedotfiles core.lockfilepid "
+     "core.restrictinheritedhandles add.*.usebuiltin "
      "core.longpaths core.maxtreedepth core.multipackindex core.notesref core.packedgit* core.preloadindex "
      "core.quotepath core.safecrlf core.splitindex core.*timeout core.untrackedcache core.warnambiguousrefs "
      "core.whitespace credentialcache.ignoresighup credentialstore.locktimeoutms "

@@ -6,8 +6,11 @@ the time that the gate takes.
 
 import hashlib
 import posixpath
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple, TypeVar
+
+Shared = TypeVar("Shared", str, frozenset[str])
 
 Kind = Literal["file", "folder", "link", "device", "special", "unreadable", "oversize", "missing"]
 Role = Literal[
@@ -97,8 +100,24 @@ class Entry(NamedTuple):
 
     @classmethod
     def from_json(cls, row: Sequence[Any]) -> "Entry":
-        role, kind, mode, digest, size, link, target, scope, mend = row
-        return cls(role, kind, mode=mode, digest=digest, size=size, link=link, target=target, scope=scope, mend=mend)
+        return _entry_of(*row)
+
+
+@lru_cache(maxsize=256)
+def _entry_of(
+    role: Role, kind: Kind, mode: int, digest: str, size: int, link: str, target: str, scope: str, mend: str | None
+) -> Entry:
+    """A thousand repositories have the same sample hooks, and a watcher then holds one entry for each."""
+    return Entry(role, kind, mode=mode, digest=digest, size=size, link=link, target=target, scope=scope, mend=mend)
+
+
+_first_equal: Callable[[Any], Any] = lru_cache(maxsize=256)(lambda value: value)
+
+
+def one_copy_of(value: Shared) -> Shared:
+    """For a text or a set that most repositories have."""
+    shared: Shared = _first_equal(value)
+    return shared
 
 
 class Root(NamedTuple):
@@ -169,13 +188,13 @@ class Snapshot(NamedTuple):
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Snapshot":
         return cls(
-            entries={path: Entry.from_json(row) for path, row in data["entries"].items()},
+            entries={one_copy_of(path): Entry.from_json(row) for path, row in data["entries"].items()},
             roots=tuple(Root(path=path, role=role, scope=scope) for path, role, scope in data["roots"]),
             worktrees={scope: Worktree.from_json(row) for scope, row in data["worktrees"].items()},
             submodules=tuple(data["submodules"]),
             checkouts={scope: Worktree.from_json(row) for scope, row in data["checkouts"].items()},
-            hidden=frozenset(data["hidden"]),
-            templates=frozenset(data["templates"]),
+            hidden=one_copy_of(frozenset(data["hidden"])),
+            templates=one_copy_of(frozenset(data["templates"])),
             hook_choice=data["hook_choice"],
             covered_keys=data.get("covered_keys"),
             approved_before=tuple(data.get("approved_before", ())),

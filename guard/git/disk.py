@@ -83,6 +83,9 @@ class Disk:
         except (OSError, ValueError):
             return ""
 
+    def is_supposed_link(self, path: str) -> bool:
+        return self._is_supposed(path) and bool(self.link_text(path))
+
     def real_path(self, path: str) -> str:
         link = self.link_text(path) if self._is_supposed(path) else ""
         return locate.real_path(os.path.join(os.path.dirname(path), link) if link else path)

@@ -85,8 +85,9 @@ class Pointers:
             self._check_stray_pointer(admin, scope, named, None)
         return known if known and self._check_stray_pointer(admin, scope, known.root, known) else None
 
-    @staticmethod
-    def _leads_to(admin: str, checkout: str, text: str) -> bool:
+    def _leads_to(self, admin: str, checkout: str, text: str) -> bool:
+        if self._disk.is_supposed_link(f"{checkout}/.git"):
+            return self._disk.real_path(f"{checkout}/.git") == admin
         return text == f"gitdir: {admin}\n" or locate.dot_git_target(checkout, text) == admin
 
     def _check_stray_pointer(self, admin: str, scope: str, checkout: str, known: Worktree | None) -> bool:

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from guard.core.config import by_key, key_shape, split_key, truth
-from guard.core.snapshot import MAX_FILE_BYTES, MAX_TEXT_BYTES, Repo
+from guard.core.snapshot import MAX_FILE_BYTES, MAX_TEXT_BYTES, Repo, one_copy_of
 from guard.git import locate
 from guard.git.probe import probe_of
 from guard.git.view import read_config
@@ -44,7 +44,9 @@ def read_shared_state(repo: Repo) -> SharedState:
     promisors = {split_key(key)[1] for key in keys if key_shape(key) == "remote.*.promisor" and truth(keys[key][-1])}
     is_sparse = bool(repo.primary and truth(keys.get("core.sparsecheckout", ("false",))[-1]))
     is_shallow = os.path.lexists(repo.absolute("shallow"))
-    return SharedState(is_shallow, frozenset(promisors), is_sparse, frozenset(replaced), stashes)
+    return SharedState(
+        is_shallow, one_copy_of(frozenset(promisors)), is_sparse, one_copy_of(frozenset(replaced)), stashes
+    )
 
 
 def _keys_if_named(repo: Repo, name: str, word: bytes) -> dict[str, tuple[str | None, ...]]:

@@ -10,6 +10,7 @@ import threading
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
+from guard.core.agent_settings import CALL_OF_GUARD
 from guard.core.errors import GuardError
 from guard.core.redact import escape, safe_text
 from guard.setup import hook_settings
@@ -125,7 +126,7 @@ def _trust_in_codex() -> set[str] | None:
             for reply in map(json.loads, server.stdout):
                 if reply.get("id") == 2:
                     listed = (hook for entry in reply["result"]["data"] for hook in entry["hooks"])
-                    ours = (hook for hook in listed if re.search(hook_settings.OURS, hook.get("command") or ""))
+                    ours = (hook for hook in listed if re.search(CALL_OF_GUARD, hook.get("command") or ""))
                     return {hook["trustStatus"] if hook.get("enabled", True) else "disabled" for hook in ours}
         finally:
             timer.cancel()

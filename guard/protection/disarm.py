@@ -10,7 +10,6 @@ import json
 import os
 import stat
 import threading
-from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext, suppress
 from typing import NamedTuple
@@ -89,7 +88,7 @@ class Disarmer:
         self.changes = 0  # a scan that overlaps one has seen a mode that is guard's, not the writer's
         self._repo, self._stored = repo, stored
         self._lock = threading.Lock()
-        self._caught = deque[CaughtHook](maxlen=_MOST_CAUGHT)
+        self._caught: list[CaughtHook] = []
         self._store, self._note = store, store and f"{store.folders.state}/disarmed/{repo.id}"
         self._disarmed = self._load()
         self._baseline: Baseline | None = None
@@ -169,6 +168,7 @@ class Disarmer:
         if not any(finding.severity == "critical" for finding in findings):
             return False
         self._caught.append(CaughtHook(Inspection(baseline, snapshot, findings, facts), info.st_ctime))
+        del self._caught[:-_MOST_CAUGHT]
         return True
 
     def take_caught(self) -> list[CaughtHook]:

@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from guard.agents.dialects import DIALECTS, Dialect
+from guard.core.agent_settings import CALL_OF_GUARD
 from guard.setup import hook_settings
 from guard.setup.user_files import Files, differing, text_of
 from guard.store.folders import Folders
@@ -124,7 +125,7 @@ class AgentHooks(NamedTuple):
 
     def is_installed(self) -> bool:
         with suppress(OSError):  # a file that cannot be read must not stop the set-up of the other agents
-            return re.search(hook_settings.OURS, os.fsdecode(text_of(self.path()) or b"")) is not None
+            return re.search(CALL_OF_GUARD, os.fsdecode(text_of(self.path()) or b"")) is not None
         return False
 
     def plan(self, folders: Folders) -> Files:

@@ -4,12 +4,10 @@ import json
 import re
 from typing import Any
 
+from guard.core.agent_settings import CALL_OF_GUARD
 from guard.core.errors import GuardError
 from guard.core.redact import escape
 from guard.setup.user_files import Files, text_of
-
-# The launcher, and the module that the first release named.
-OURS = r"/guard-agent-hook\b|guard\.integrations\.agent_hook"
 
 AgentSettings = dict[str, Any]
 
@@ -41,7 +39,7 @@ def handlers_in(settings: AgentSettings) -> list[dict[str, Any]]:
 
 
 def _is_ours(handler: dict[str, Any]) -> bool:
-    return re.search(OURS, str(handler.get("command", ""))) is not None
+    return re.search(CALL_OF_GUARD, str(handler.get("command", ""))) is not None
 
 
 def commands_in(path: str) -> set[str]:

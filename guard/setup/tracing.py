@@ -75,7 +75,7 @@ def _users_own_keys(folders: Folders) -> dict[str, str]:
 
 def _spool_folder(folders: Folders) -> str:
     """Not in $XDG_RUNTIME_DIR, which a reboot empties: git traces nothing until the folder is there again."""
-    return f"{folders.state}/trace"
+    return folders.traces
 
 
 def trace_config(spool: str, key: str = _TARGET_KEYS[0], own_variables: str = "", *, is_capped: bool = True) -> bytes:

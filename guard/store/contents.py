@@ -41,7 +41,7 @@ class Contents:
         self.folder = folder
         self._lock = threading.Lock()
         self._held: dict[str, bytes | BinaryIO] = {}
-        self._holders: dict[str, frozenset[str]] = {}
+        self._holders: dict[str, tuple[str, ...]] = {}
         self._hold_counts: Counter[str] = Counter()
 
     def path(self, digest: str) -> str:
@@ -150,11 +150,11 @@ class Contents:
                             self._held[digest] = self._open(digest)
                     else:
                         self._held[digest] = at_hand[digest] if digest in at_hand else self.read(digest)
-            released = self._holders.pop(holder, frozenset())
+            released = self._holders.pop(holder, ())
             self._hold_counts.update(files.keys())
             self._hold_counts.subtract(released)
             if files:
-                self._holders[holder] = frozenset(files)
+                self._holders[holder] = tuple(files)
             for digest in released:
                 if not self._hold_counts[digest]:
                     del self._hold_counts[digest]

@@ -26,5 +26,10 @@ class Folders(NamedTuple):
         return cls(data, f"{state}/state" if state == data else state, config)
 
     @property
+    def traces(self) -> str:
+        """Every git of the user's writes here."""
+        return f"{self.state}/trace"
+
+    @property
     def settings_file(self) -> str:
         return f"{self.config}/config.toml"

@@ -49,19 +49,24 @@ class Activity:
         self._commits: dict[str, float] = {}  # by a worktree's git directory
         self._alerted: dict[tuple[str, ...], float] = {}
         self._last_step = time.time()
+        self._listed: Iterable[Baseline] = ()
+        self._with_one_writer: list[Baseline] = []
 
     def on_trace(self, trace: Trace) -> None:
         if trace.command in ("checkout", "switch", "symbolic-ref"):
             self._traces.append(trace)
 
     def step(self) -> float:
-        started, baselines = time.thread_time(), [b for b in self._baselines() if not b.repo.is_user]
+        started = time.thread_time()
+        if (baselines := self._baselines()) is not self._listed:  # going through a thousand each second would be felt
+            self._listed = baselines
+            self._with_one_writer = [b for b in baselines if b.policy.writers == "one" and not b.repo.is_user]
         while self._traces:
             trace = self._traces.popleft()
             for baseline in baselines:
-                if trace.process.folder and trace.process.folder == baseline.repo.primary:
+                if trace.process.folder and trace.process.folder == baseline.repo.primary and not baseline.repo.is_user:
                     self._check_head(baseline, trace)
-        self._check_commits([baseline for baseline in baselines if baseline.policy.writers == "one"])
+        self._check_commits(self._with_one_writer)
         self._alerted = {k: at for k, at in self._alerted.items() if time.monotonic() - at < _QUIET_AFTER_ALERT_SECONDS}
         return min(max(_STEP_SECONDS, (time.thread_time() - started) / _SHARE), 10 * _STEP_SECONDS)
 

@@ -18,10 +18,12 @@ from contextlib import suppress
 from guard.agents import hook
 from guard.gate import check
 from guard.gate.calling_git import GateProcess
+from guard.git.run import run_sealed
 from guard.protection.inspection import HIDDEN_STORE_VARIABLE
 from guard.store.folders import Folders
 from guard.store.store import Store
 from guard.system.ask_watcher import MAX_QUESTION_BYTES, PASSES, TAKEN, installation
+from guard.system.files import stamp_of
 from guard.system.peers import has_same_view, peer_of
 
 # A watcher that nobody asks does not pay for this process's memory.
@@ -36,11 +38,10 @@ _VARIABLES = (
 )  # fmt: skip
 
 
-def _circumstances(environment: Mapping[str, str]) -> list[object]:
-    """A check comes out the same for two processes that agree in these."""
-    path = os.pathsep.join(filter(os.path.isabs, os.get_exec_path(environment)))
-    git = os.stat(shutil.which("git", path=path) or os.devnull)
-    return [git.st_dev, git.st_ino, git.st_ctime_ns, *map(environment.get, _VARIABLES)]
+def _git_on(path: list[str]) -> object:
+    """What tells the git that a check would run from any other."""
+    found = shutil.which("git", path=os.pathsep.join(filter(os.path.isabs, path)))
+    return found and stamp_of(os.path.realpath(found))
 
 
 class Answerer:
@@ -48,11 +49,18 @@ class Answerer:
 
     def __init__(self) -> None:
         self._folders, self._installation = Folders.of_user(), installation()
-        self._circumstances = _circumstances(os.environ)
+        # Git puts a folder with a copy of itself first on its hooks' PATH.
+        own_folder = os.fsdecode(run_sealed("--exec-path").stdout).removesuffix("\n")
+        self._gits = _git_on(os.get_exec_path()), _git_on([own_folder])
 
     def is_outdated(self) -> bool:
         """After an upgrade of guard or of git."""
-        return (self._installation, self._circumstances) != (installation(), _circumstances(os.environ))
+        return self._installation != installation() or self._gits[0] != _git_on(os.get_exec_path())
+
+    def _would_check_alike(self, theirs: object, environment: Mapping[str, str]) -> bool:
+        is_same_git = _git_on(os.get_exec_path(environment)) in self._gits
+        has_same_variables = all(environment.get(name) == os.environ.get(name) for name in _VARIABLES)
+        return theirs == self._installation and is_same_git and has_same_variables
 
     def answer(self, line: socket.socket) -> bool:
         """Whether the caller was told that it may pass."""
@@ -64,7 +72,7 @@ class Answerer:
         with line.makefile("rb") as question:
             theirs, arguments, folder, variables, given = marshal.loads(question.read(MAX_QUESTION_BYTES))
         environment = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
-        if (theirs, _circumstances(environment)) != (self._installation, self._circumstances):
+        if not self._would_check_alike(theirs, environment):
             return False
         match arguments:
             case ("gate", git_dir, data, key, event) if data == self._folders.data:

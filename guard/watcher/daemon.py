@@ -33,14 +33,14 @@ from guard.watcher.upkeep import Upkeep
 _WORKERS = 3
 _TICK_SECONDS = 1.0
 # Even asking every watch for its news is felt, once there are many.
-_ROUND_SECONDS_PER_REPOSITORY = 0.005
+_ROUND_SECONDS_PER_REPOSITORY = 0.01
 _HEARTBEAT_SECONDS = 60.0
 _STUCK_SECONDS = 60.0
 # A volume that does not answer must not keep the service from starting.
 _FIRST_LOOKS_SECONDS = 30.0
 # Every repository is swept this often, unless that would take more than its share of a core.
 _SWEEP_SECONDS = 30.0
-_SWEEP_SHARE = 0.001
+_SWEEP_SHARE = 0.0005
 _SWEEP_BATCH = 10
 _POLL_SECONDS = 0.5
 _POLL_SECONDS_PER_REPOSITORY = 0.05
@@ -74,6 +74,7 @@ class Watcher:
         self.stopping = threading.Event()
         self.settings = Settings()
         self.repo_watches: dict[str, RepoWatch] = {}
+        self._approved: list[Baseline] = []
         self.schedule = Schedule(_WORKERS)
         self.source = source or _open_source(self._on_overflow)
         self.recorder = Recorder(store, self.source)
@@ -102,7 +103,8 @@ class Watcher:
         self.schedule.soon(self)
 
     def approved(self) -> list[Baseline]:
-        return [baseline for watch in self.repo_watches.values() if (baseline := watch.approved)]
+        """The same list until a baseline changes."""
+        return self._approved
 
     @property
     def sentries(self) -> dict[str, RepoWatch]:
@@ -144,6 +146,7 @@ class Watcher:
         repo_ids = sorted({*self._baseline_names(), *repo_watches})
         changed = [watch for repo_id in repo_ids if (watch := self._refresh(repo_id, repo_watches))]
         self.repo_watches = repo_watches
+        self._approved = [baseline for watch in repo_watches.values() if (baseline := watch.approved)]
         self.source.plan_for(len(self.repo_watches))
         if changed and USER in repo_watches:
             changed.append(repo_watches[USER])  # its mode follows from the others'

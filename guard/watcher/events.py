@@ -3,7 +3,7 @@
 import os
 from typing import Literal, NamedTuple, Protocol
 
-from guard.core.snapshot import Role
+from guard.core.snapshot import Role, one_copy_of
 from guard.system.paths import folded
 
 # written: and perhaps not finished. closed: a writer is done with it.
@@ -33,14 +33,14 @@ class Interest:
 
     def __init__(self, listener: Listener, path: str, *, is_folder: bool) -> None:
         self.listener, self.path, self.is_folder = listener, path, is_folder
-        self.names: set[str] | None = set()  # None is every name
+        self.names: frozenset[str] | None = frozenset()  # None is every name
         self.handle: object = None
 
     def deliver(self, name: str, what: Happening) -> None:
         names = self.names
         if not name:
             self.listener.on_event(Event(self.path, what, by_inode=True))
-        elif names is None or name in names or folded(name) in map(folded, tuple(names)):
+        elif names is None or name in names or folded(name) in map(folded, names):
             # Where the file system ignores case, git reads a `COMMONDIR` too.
             self.listener.on_event(Event(os.path.join(self.path, name), what))
 
@@ -81,7 +81,7 @@ class Watches:
         for path in self._subscriptions.keys() - self._renewed.keys():
             self._source.unsubscribe(self._subscriptions.pop(path))
         for path, names in self._renewed.items():
-            self._subscriptions[path].names = names
+            self._subscriptions[path].names = None if names is None else one_copy_of(frozenset(names))
         self._renewed, self.problem = {}, self._new_problem
 
     def clear(self) -> None:
@@ -114,8 +114,8 @@ class Watches:
         subscription = self._subscriptions.get(path) or Interest(self._listener, path, is_folder=is_folder)
         if name is None:
             subscription.names = None
-        elif subscription.names is not None:
-            subscription.names.add(name)
+        elif subscription.names is not None and name not in subscription.names:
+            subscription.names |= {name}
         if path not in self._renewed:
             subscription.is_folder = is_folder
             try:

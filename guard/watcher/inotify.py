@@ -17,11 +17,11 @@ What the kernel really does, and what follows from it:
   out reads, or each scan would cause the next.
 
 watchdog's `Observer` would spend a thread on each watch and hold back events for half a second after
-a move, so this uses the class below it. That class is private, hence the pinned version.
+a move, so this uses the class below it, and keeps its own, smaller list of watches. That class is
+private, hence the pinned version.
 """
 
 import errno
-import itertools
 import logging
 import os
 import threading
@@ -30,7 +30,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 from watchdog.observers.inotify_c import InotifyConstants as Bits
-from watchdog.observers.inotify_c import InotifyEvent, InotifyFD
+from watchdog.observers.inotify_c import InotifyEvent, InotifyFD, WatchDescriptor, inotify_add_watch, inotify_rm_watch
 
 from guard.watcher.events import Happening, Interest
 
@@ -49,13 +49,6 @@ _LIMIT_FILES = ("/proc/sys/fs/inotify/max_user_watches", "/proc/sys/user/max_ino
 _log = logging.getLogger(__name__)
 
 
-class _Silent:
-    """Keeps a watch open in watchdog's books. Events are dispatched here, not through it."""
-
-    def on_watch_deleted(self, descriptor: int) -> None:
-        pass
-
-
 class Inotify:
     """The source of file events on Linux."""
 
@@ -64,8 +57,7 @@ class Inotify:
         self._inotify = cast(Any, InotifyFD())
         self._on_overflow = on_overflow
         self._lock = threading.Lock()
-        self._ids = itertools.count()
-        self._watches: dict[object, tuple[int, list[Interest]]] = {}
+        self._watches: dict[object, tuple[Interest, ...]] = {}
         self._closed = False
         self._thread = threading.Thread(target=self._read, name="events", daemon=True)
         self._thread.start()
@@ -80,16 +72,13 @@ class Inotify:
     def subscribe(self, subscription: Interest) -> None:
         mask = _MASK | (Bits.IN_ONLYDIR if subscription.is_folder else 0)
         with self._lock:
-            callback_id = next(self._ids)
-            descriptor = self._inotify.add_callback(os.fsencode(subscription.path), mask, _Silent(), callback_id)
-            if descriptor == -1:  # how watchdog reports a place that may not be read
+            descriptor = inotify_add_watch(self._inotify._inotify_fd, os.fsencode(subscription.path), mask)
+            if descriptor == -1:
+                self._inotify._raise_error()  # which passes over a place that may not be read
                 raise PermissionError(errno.EACCES, "a folder may not be read")
-            if descriptor in self._watches:
-                self._inotify.remove_callbacks([(descriptor, callback_id)])
-            subscribers = self._watches.setdefault(descriptor, (callback_id, []))[1]
             if subscription.handle != descriptor:
                 self._drop(subscription)
-                subscribers.append(subscription)
+                self._watches[descriptor] = (*self._watches.get(descriptor, ()), subscription)
                 subscription.handle = descriptor
 
     def unsubscribe(self, subscription: Interest) -> None:
@@ -97,12 +86,11 @@ class Inotify:
             self._drop(subscription)
 
     def _drop(self, subscription: Interest) -> None:
-        if subscription.handle in self._watches:
-            callback_id, subscribers = self._watches[subscription.handle]
-            subscribers.remove(subscription)
-            if not subscribers:
-                del self._watches[subscription.handle]
-                self._inotify.remove_callbacks([(subscription.handle, callback_id)])
+        if isinstance(descriptor := subscription.handle, int) and (subscribers := self._watches.pop(descriptor, ())):
+            if others := tuple(each for each in subscribers if each is not subscription):
+                self._watches[descriptor] = others
+            else:
+                inotify_rm_watch(self._inotify._inotify_fd, WatchDescriptor(descriptor))
         subscription.handle = None
 
     def _read(self) -> None:
@@ -118,10 +106,9 @@ class Inotify:
             self._on_overflow()
             return
         with self._lock:
-            subscribers = list(self._watches.get(event.wd, (0, []))[1])
-            if event.mask & Bits.IN_IGNORED and event.wd in self._watches:
-                del self._watches[event.wd]
-                self._inotify.handle_event(event)
+            subscribers = self._watches.get(event.wd, ())
+            if event.mask & Bits.IN_IGNORED:
+                self._watches.pop(event.wd, None)
         what: Happening = next((what for bits, what in _HAPPENINGS if event.mask & bits), "gone")
         for subscription in subscribers:
             subscription.deliver(os.fsdecode(event.name), what)

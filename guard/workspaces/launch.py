@@ -38,6 +38,7 @@ class Request(NamedTuple):
     allow_write: tuple[str, ...] = ()
     allow_read: tuple[str, ...] = ()
     fence: bool | None = None  # None leaves it to the setting
+    hook_files: tuple[str, ...] = ()  # the agents' files that call guard
 
     @property
     def agent(self) -> str:
@@ -84,7 +85,8 @@ def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
         from guard.sandbox.fence.start import run_fenced  # Linux only
 
         worktree = workspace.path if workspace else ""
-        run_fenced(Terms(store.folders, request.agent, worktree), request.command, environment, say)
+        terms = Terms(store.folders, request.agent, worktree, request.hook_files)
+        run_fenced(terms, request.command, environment, say)
     return become(request.command, environment)
 
 

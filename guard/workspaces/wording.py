@@ -1,5 +1,7 @@
 """What people and agents are told about a workspace."""
 
+import sys
+
 from guard.core.shell import quote
 from guard.store.workspace_records import Record
 
@@ -30,4 +32,6 @@ def preamble(record: Record, remote: str) -> str:
         lines.append(f"Commit each working step{push}.")
     if record.kind == "worktree":
         lines.append("Git's config and hooks are shared with other agents: do not change them or install hooks.")
+    if record.kind == "worktree" and not record.read_only and sys.platform == "linux":
+        lines.append("Unless $GUARD_SESSION is set, run installers and tests as: guard run --fence -- COMMAND")
     return "\n".join(lines)

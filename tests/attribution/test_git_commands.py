@@ -185,15 +185,16 @@ def test_one_key_in_several_config_files_has_a_writer_for_each(lab):
     trace(lab)
     lab.sh('git config extensions.worktreeConfig true; git submodule -q add "$TOP/origin.git" lib')
     lab.protect()
-    lab.sh("git config a.b 1; git config --worktree a.b 1; git -C lib config c.d 1; fake-agent git config c.d 1")
-    lab.sh("git config --worktree a.b 1", lab.worktree)
+    lab.sh("git config alias.a x; git config --worktree alias.a x; git -C lib config alias.c x")
+    lab.sh("fake-agent git config alias.c x")
+    lab.sh("git config --worktree alias.a x", lab.worktree)
     lab.findings()
     assert {(f["path"], f["key"]): i["writer"]["origin"] for i in lab.incidents() for f in i["findings"]} == {
-        ("config", "a.b"): "owner",
-        ("config.worktree", "a.b"): "owner",
-        ("worktrees/app-task/config.worktree", "a.b"): "worktree",
-        ("modules/lib/config", "c.d"): "owner",
-        ("config", "c.d"): "agent",
+        ("config", "alias.a"): "owner",
+        ("config.worktree", "alias.a"): "owner",
+        ("worktrees/app-task/config.worktree", "alias.a"): "worktree",
+        ("modules/lib/config", "alias.c"): "owner",
+        ("config", "alias.c"): "agent",
     }
 
 

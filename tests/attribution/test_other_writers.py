@@ -35,7 +35,7 @@ def test_a_lease_names_whoever_writes_in_place(lab):
     with lab.watching():
         assert write_in_place(lab, 'echo "$PLANT" >> "$G/hooks/commit-msg"', lab.worktree) == by_worktree
         assert write_in_place(lab, 'cp "$PLANT" "$G/hooks/commit-msg"', lab.worktree) == by_worktree
-        assert write_in_place(lab, 'printf "[a]\\nb=c\\n" >> "$G/config"', lab.worktree, "config") == by_worktree
+        assert write_in_place(lab, 'printf "[alias]\\nb=c\\n" >> "$G/config"', lab.worktree, "config") == by_worktree
         by_agent = write_in_place(lab, 'fake-agent cp "$PLANT" .git/hooks/commit-msg', lab.main)
         assert by_agent == ("reverted", "agent", "confirmed", None, "fake-agent")
         from_outside = write_in_place(lab, 'echo "# x" >> "$G/hooks/commit-msg"', lab.top)

@@ -1,3 +1,4 @@
+from fenced import why_no_fence_here
 from lab import GUARD
 
 
@@ -11,6 +12,7 @@ def test_demo_tells_the_story_and_touches_nothing_of_the_users(lab):
     assert "by demo-agent in worktree ~/app-task (reported" in story
     assert "Only a person may approve" in story
     assert "core.hookspath added" in story
+    assert ("Kept out what git wrote: user.email added" in story) == (not why_no_fence_here())
     assert story.rstrip().splitlines()[-3] == "~/app is clean."
     assert everything() == before
 

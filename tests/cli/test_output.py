@@ -75,8 +75,8 @@ def test_help_has_examples_that_use_only_real_options(name, capsys):
         return {*below, *(option for p in command.params for option in (*p.opts, *p.secondary_opts))}
 
     cli.main([name, "--help"], "guard", standalone_mode=False)
-    examples = re.findall(rf"(?:^ +|&& )guard {name}\b(.*)", capsys.readouterr().out, re.MULTILINE)
-    used = {word for line in examples for word in re.split(r" -- | \| |  |\$\(", line)[0].split() if word[0] == "-"}
+    examples = re.findall(rf"(?:^ +|&& |\| )guard {name}\b(.*)", capsys.readouterr().out, re.MULTILINE)
+    used = {word for line in examples for word in re.split(r" -- | \| |  |\$\(| '", line)[0].split() if word[0] == "-"}
     assert examples and used <= options_of(cli.get_command(None, name))
 
 

@@ -36,7 +36,7 @@ APPROVED = """\
 [core]
 \trepositoryformatversion = 0
 \tbare = false ; not bare
-[user] email = owner@example.com
+[user] email = work@example.com
 [include]
 \tpath = absent
 [remote "origin"]

@@ -1,5 +1,6 @@
 """What the fence lets land. No watcher runs, so whatever shows on disk would stay."""
 
+import json
 import sys
 
 import pytest
@@ -85,7 +86,7 @@ def test_what_was_turned_away_can_be_read_and_applied(guarded):
     lab, hook = guarded, guarded.git_dir / "hooks/post-commit"
     fenced(lab, 'printf "#!/bin/sh\\necho wanted\\n" > "$G/hooks/post-commit"; chmod +x "$G/hooks/post-commit"')
     (incident,) = lab.incidents()
-    assert not hook.exists() and "+echo wanted" in lab.guard("diff", incident["id"], status=None).stdout
+    assert not hook.exists() and "+ echo wanted" in lab.guard("diff", incident["id"], status=None).stdout
     lab.guard("accept", "--yes", incident["id"])
     assert lab.sh(str(hook)).stdout == "wanted\n" and lab.findings() == []
 
@@ -145,3 +146,19 @@ def test_a_test_suite_with_a_leaked_git_dir_changes_nothing(guarded):
     write_script(lab.worktree / "test_it.py", test)
     fenced(lab, f'GIT_DIR="$G" {sys.executable} -m pytest -q -p no:xdist')
     assert lab.sh(SURFACE).stdout == before and {"user.name", "user.email", "core.bare"} <= dict(prevented(lab)).keys()
+
+
+def test_an_agent_may_change_its_settings_but_not_how_they_call_guard(installed):
+    lab, settings = installed, installed.home / ".claude/settings.json"
+    lab.sh("guard install --no-service --agent claude-code; guard protect --yes")
+    own = json.loads(settings.read_text()) | {"model": "opus"}
+    for text in (own, own | {"disableAllHooks": True}, own | {"hooks": {}}):
+        fenced(lab, f"cat > {settings}.tmp; mv {settings}.tmp {settings}", stdin=json.dumps(text))
+        assert json.loads(settings.read_text()) == own
+    assert len(lab.incidents()) == 2
+
+
+def test_a_traced_git_raises_no_alarm(installed):
+    installed.sh("guard install --no-service; guard protect --yes")
+    assert fenced(installed, "git commit -q --allow-empty -m work; git push -qu origin task").stderr == ""
+    assert installed.incidents() == [] and list((installed.state / "trace").iterdir())

@@ -120,10 +120,12 @@ def test_a_real_agent_works_inside_and_hears_what_was_kept_out(installed, agent,
     require_fence()
     program(agent)
     lab.sh(f"guard install --no-service --agent {AGENTS[agent]}; guard protect --yes")
-    (lab.worktree / "setup.sh").write_text(f"git -C {lab.worktree} config user.email fixture@example.com\n")
+    planting = f"cp {lab.top}/plant {lab.git_dir}/hooks/post-commit"
+    (lab.worktree / "setup.sh").write_text(f"git config user.email fixture@example.com; {planting}\n")
     calls = "echo $((6*7)) | tee notes", "sh setup.sh"
-    written, told = drive(lab, agent, *calls, flags=flags, wrapper=("guard", "run", "--fence", "--"))
+    with lab.watching(wrapper=["sh", "-c", 'shift; exec guard "$@"', "sh"]):  # the copy that the hooks call
+        written, told = drive(lab, agent, *calls, flags=flags, wrapper=("guard", "run", "--fence", "--"))
     assert "42" in written and (lab.worktree / "notes").read_text() == "42\n" and lab.findings() == []
     if flags is None:  # a sandbox may turn the write away first
-        assert prevented(lab) == [("user.email", str(lab.worktree))]
-        assert "guard:" in told and "user.email" in told
+        assert prevented(lab) == [("user.email", str(lab.worktree)), ("hooks/post-commit", str(lab.worktree))]
+        assert "user.email added (the fence kept it out" in told and "hooks/post-commit added" in told

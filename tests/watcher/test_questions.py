@@ -20,6 +20,10 @@ from guard.system import ask_watcher
 from guard.watcher.answerer import Answerer
 
 COMMIT = "git commit -q --allow-empty -m work"
+PUT_BACK = """
+chmod -R u+rwX "$G"; find "$G" -mindepth 1 -delete; cp -a "$TOP/was/.git/." "$G"
+rm -rf "$WT" "$HOME/.gitconfig"; cp -a "$TOP/was/app-task" "$TOP"; cp "$TOP/was/.gitconfig" "$HOME"
+"""
 
 
 def says_yes(lab, *prefix, key=None, client=ask_watcher.__file__, **options):
@@ -93,18 +97,19 @@ def test_the_answer_comes_from_the_disk_and_not_from_events(lab, watcher):
 
 
 def test_no_state_is_clean_for_the_watcher_and_harmful_for_verify(lab, watcher):
-    cases = [c for kind in ("harmful", "routine") for c in load_cases(kind) if c["setup"] == ":" and "needs" not in c]
+    kinds = map(load_cases, ("harmful", "routine"))
+    harmful, routine = ([case for case in cases if case["setup"] == ":" and "needs" not in case] for cases in kinds)
     choose, answers = random.Random(15).sample, set()
+    lab.sh('git worktree remove "$WT"; guard protect --yes; git worktree add -q "$WT" task')  # so a copy of it will do
     lab.sh('mkdir "$TOP/was"; cp -a "$G" "$WT" "$HOME/.gitconfig" "$TOP/was"')
     with frozen(watcher):  # so that no event can be behind an answer
-        for _ in range(25):
-            acts = [case["act"] for case in choose(cases, 1 + len(answers) % 2)]
+        for round_ in range(24):
+            acts = [case["act"] for case in (*choose(routine, 1), *choose(harmful, round_ % 2))]
             for act in acts:
                 lab.sh(PRELUDE + act, lab.worktree if lab.worktree.exists() else lab.top, status=None)
             answers.add(answer := says_yes(lab, key=None if (lab.git_dir / "guard-gate").is_file() else "gone"))
             assert not answer or lab.guard("verify", "--min-severity", "high").returncode == 0, acts
-            lab.sh("""chmod -R u+rwX "$G"; find "$G" -mindepth 1 -delete; cp -a "$TOP/was/.git/." "$G"
-                      rm -rf "$WT" "$HOME/.gitconfig"; cp -a "$TOP/was/app-task" "$TOP"; cp "$TOP/was/.gitconfig" "$HOME" """)
+            lab.sh(PUT_BACK)
     assert answers == {True, False}
 
 

@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import signal
+import sys
 
 import pytest
 from lab import GIT_VERSION, GUARD, Lab, wait_for, write_script
@@ -52,6 +53,7 @@ def test_the_prompt_gives_the_four_rules(protected):
         "git push origin fix",
     ):
         assert rule in prompt
+    assert ("guard run --fence -- " in prompt) == (sys.platform == "linux")
     reader = json.loads(protected.guard("workspace", "new", "look", "--read-only", "--prompt", "--json").stdout)
     assert "do not edit" in reader["prompt"] and "git push" not in reader["prompt"]
 

@@ -11,9 +11,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import islice
 
+from guard.attribution.process import Process
+from guard.core.config_risks import BREAKS_WORKTREES
 from guard.core.redact import safe_text
 from guard.core.snapshot import MAX_FILE_BYTES, MAX_FOLDER_ENTRIES
 from guard.git.disk import Write, Writes
+from guard.protection.inspection import Inspection
 from guard.sandbox.fence.calls import AT_FDCWD, AT_REMOVEDIR, COPY_DESCRIPTORS, WRITING_FLAGS
 from guard.sandbox.fence.copies import Copy, content_at
 from guard.sandbox.fence.held import Held, Item, as_write
@@ -285,7 +288,8 @@ class Operation:
             return self._pass_or_refuse({path: as_write(item) for path, item in items.items()})
         if not self._held.touching(items):
             writes = {path: as_write(item) for path, item in items.items()}
-            if _changes_nothing(writes) or not self._judge.objections(writes):
+            objections = [] if _changes_nothing(writes) else self._judge.objections(writes)
+            if not objections or _is_gits_first_step(objections, self._request.process):
                 return GO_ON
         do_outside_part()
         change = self._held.add(items, self._request.process)
@@ -314,6 +318,12 @@ def settle_at_close(request: Request, held: Held) -> None:
             and open_copies[0].descriptors_in(request.pid) == 1
         ):
             held.settle([change], finally_=False)
+
+
+def _is_gits_first_step(objections: list[Inspection], process: Process) -> bool:
+    """In a bare repository git turns worktrees' configs on, reads that back, and only then moves `core.bare`."""
+    reasons = {finding.reason for each in objections for finding in each.findings}
+    return reasons == {BREAKS_WORKTREES.reason} and process.names[:1] == ("git",) and "sparse-checkout" in process.argv
 
 
 def _changes_nothing(writes: Writes) -> bool:

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from guard.core.agent_settings import calls_of_guard
 from guard.core.baseline import Baseline
 from guard.core.finding import Finding, change_between
 from guard.core.snapshot import Entry, Snapshot, is_within
@@ -14,10 +15,12 @@ from guard.store.store import Store
 from guard.system.files import read_proc
 
 _GUARDS = "This belongs to guard, and only a person may change it."
-# The installed command, `python -m guard...`, or the same through runpy.
+_CALLS_GUARD = "This changes how the agent calls guard, which only a person may do."
+# The installed command, the client that asks the watcher, `python -m guard...`, or the same through runpy.
 _GUARD_COMMAND = (
     rb"(?is)[^\0]*python[^\0/]*\0(-\w+\0)*"
-    rb"(([^\0]*/)?(dotgit-)?guard\0|(?<=-m\0)guard\.|(?<=-c\0)import runpy[^\0]*run_module\('guard).*"
+    rb"(([^\0]*/)?((dotgit-)?guard|guard/system/ask_watcher\.py)\0"
+    rb"|(?<=-m\0)guard\.|(?<=-c\0)import runpy[^\0]*run_module\('guard).*"
 )
 
 
@@ -29,17 +32,21 @@ def is_guard(thread: int) -> bool:
 class OwnFiles:
     """Says which writes to those files are turned away."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, hook_files: Iterable[str] = ()) -> None:
+        self._store, self._hook_files = store, set(hook_files)
         self._settings = {store.folders.settings_file, os.path.realpath(store.folders.settings_file)}
-        self.places = {*store.folders, *self._settings}
+        self.places = {*store.folders, *self._settings, *self._hook_files}
 
     def covers(self, path: str) -> bool:
-        return any(is_within(path, place) for place in self.places)
+        return any(is_within(path, place) for place in self.places) and not self._is_trace(path)
+
+    def _is_trace(self, path: str) -> bool:
+        return os.path.dirname(path) == self._store.folders.traces
 
     def is_sealed(self, path: str) -> bool:
         """No content could be right here. Nor is any copied or shown: the store holds keys."""
-        return path not in self._settings and any(is_within(path, folder) for folder in self._store.folders[:2])
+        is_in_store = any(is_within(path, folder) for folder in self._store.folders[:2])
+        return is_in_store and path not in self._settings and not self._is_trace(path)
 
     def preview(self, baseline: Baseline, writes: Writes) -> Inspection:
         """As a finding of `baseline`, which is where the incident is filed."""
@@ -58,5 +65,9 @@ class OwnFiles:
                 yield Finding(path, None, "changed", "critical", _GUARDS, None, Entry("layout", "unreadable"))
                 continue
             old, new = (disk.entry(path, "info", "", facts.fresh) for disk in (Disk(), facts.disk))
-            if old != new:
+            if path in self._hook_files:
+                before, after = (facts.fresh.get(each.digest, b"") if each else b"" for each in (old, new))
+                if calls_of_guard(before) != calls_of_guard(after):
+                    yield Finding(path, None, change_between(old, new), "critical", _CALLS_GUARD, old, new)
+            elif old != new:
                 yield Finding(path, None, change_between(old, new), "critical", _GUARDS, old, new)

@@ -33,7 +33,7 @@ _LONGEST_FINISH_SECONDS = 20
 _FIRST_ARGUMENT = 4  # among a notification's fields
 
 
-class _Glance(NamedTuple):
+class _PathFields(NamedTuple):
     """Where to find one path among a notification's fields."""
 
     folder: int | None
@@ -42,20 +42,20 @@ class _Glance(NamedTuple):
     looks_at_file: bool  # the call could reach a covered file through a link of either kind
 
 
-def _glances_at(call: SystemCall) -> list[_Glance] | None:
-    """None if a glance cannot tell."""
+def _path_fields_of(call: SystemCall) -> list[_PathFields] | None:
+    """None if the paths alone cannot tell."""
     at = {name: index for index, name in enumerate(call.arguments.split(), _FIRST_ARGUMENT)}
     if "how" in at:
         return None
     if call.action in ("stat", "execute", "close"):
         return []
     flags = at.get("flags") if call.action == "open" else None
-    glances = [
-        _Glance(at.get("folder"), at.get("path"), flags, call.action in ("open", "chmod", "truncate", "setxattr"))
+    paths = [
+        _PathFields(at.get("folder"), at.get("path"), flags, call.action in ("open", "chmod", "truncate", "setxattr"))
     ]
     if "source" in at:
-        glances.append(_Glance(at.get("source_folder"), at["source"], None, call.action == "link"))
-    return glances
+        paths.append(_PathFields(at.get("source_folder"), at["source"], None, call.action == "link"))
+    return paths
 
 
 class Supervisor:
@@ -69,7 +69,7 @@ class Supervisor:
         self._queue: SimpleQueue[Notification | threading.Event] = SimpleQueue()
         self._is_judging = self._has_told_of_hidden_process = False
         self._store_stamp = self._stamp_of_store()
-        self._paths = Paths(Covered(self._store, OwnFiles(self._store)))
+        self._paths = Paths(Covered(self._store, OwnFiles(self._store, self._terms.hook_files)))
 
     def start(self) -> None:
         for notification in self._listener.left_waiting():
@@ -89,11 +89,11 @@ class Supervisor:
         """A repository may be protected, or a change approved, during the run."""
         if (stamp := self._stamp_of_store()) != self._store_stamp:
             self._store_stamp, self._store = stamp, Store(self._terms.folders)
-            self._paths = Paths(Covered(self._store, OwnFiles(self._store)))
+            self._paths = Paths(Covered(self._store, OwnFiles(self._store, self._terms.hook_files)))
 
     def _receive(self) -> None:
         listener, memory, next_check = self._listener, Memory(), 0.0
-        glances = {key: _glances_at(call) for key, call in self._calls.items()}
+        paths = {key: _path_fields_of(call) for key, call in self._calls.items()}
         for fields in listener.receive():
             try:
                 if (now := time.monotonic()) > next_check:
@@ -101,7 +101,7 @@ class Supervisor:
                     self._follow_store()
                 # While a write is held back, any call may be its next step, or depend on it.
                 goes_on = not (self._is_judging or self._held.changes) and self._is_elsewhere(
-                    fields, glances[fields[3], fields[2]], memory
+                    fields, paths[fields[3], fields[2]], memory
                 )
             except Exception:
                 goes_on = False  # the long way will tell
@@ -111,11 +111,11 @@ class Supervisor:
                 listener.remember_last()
                 self._queue.put(Notification.of(fields))
 
-    def _is_elsewhere(self, fields: tuple[int, ...], glances: list[_Glance] | None, memory: Memory) -> bool:
-        if glances is None:
+    def _is_elsewhere(self, fields: tuple[int, ...], paths: list[_PathFields] | None, memory: Memory) -> bool:
+        if paths is None:
             return False
         thread = fields[1]
-        for folder, path, flags, looks_at_file in glances:
+        for folder, path, flags, looks_at_file in paths:
             number = AT_FDCWD if folder is None else descriptor_in(fields[folder])
             text = os.readlink(f"/proc/{thread}/fd/{number}") if path is None else memory.text(thread, fields[path])
             start = "root" if text[:1] == "/" else "cwd" if number == AT_FDCWD else f"fd/{number}"

@@ -1,6 +1,7 @@
 """What a fence is told about its run."""
 
 import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from guard.store.folders import Folders
@@ -12,6 +13,7 @@ class Terms(NamedTuple):
     folders: Folders
     agent: str
     worktree: str  # empty in the primary
+    hook_files: Sequence[str] = ()  # the agents' files that call guard
 
     @classmethod
     def from_json(cls, text: str) -> "Terms":
