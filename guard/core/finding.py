@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from guard.core.config import Values
@@ -40,7 +41,7 @@ class Finding(NamedTuple):
     def fingerprint(self) -> str:
         """Names this exact state of this file or key."""
         new = self.new.state if isinstance(self.new, Entry) else self.new
-        return digest_of(json.dumps([self.path, self.key, new]).encode())[:32]
+        return _fingerprint(self.path, self.key, new) if self.key else _remembered_fingerprint(self.path, None, new)
 
     @property
     def fingerprint_before(self) -> str:
@@ -81,3 +82,11 @@ def change_between(old: object, new: object) -> Change:
 
 def worst(severities: Iterable[Severity]) -> Severity:
     return min(severities, key=SEVERITIES.index, default="low")
+
+
+def _fingerprint(path: str, key: str | None, new: object) -> str:
+    return digest_of(json.dumps([path, key, new]).encode())[:32]
+
+
+# One revert asks some thirty times for each. A key's values may be large, so they are not held here.
+_remembered_fingerprint = lru_cache(maxsize=4096)(_fingerprint)

@@ -76,7 +76,8 @@ def _operations_of_shape(shape: str) -> Operations:
 
 def operations_of_file(path: str, entry: Entry) -> Operations:
     if entry.role == "hook":
-        return next((altered for altered, names in _HOOKS if _hook_name(path) in names.split()), ALL_OPERATIONS)
+        name = _hook_name(path)
+        return next((altered for altered, names in _HOOKS if name in names.split()), ALL_OPERATIONS)
     by_role: dict[str, Operations] = {
         "exclude": ("commit",),
         "attributes": ("commit", "checkout"),
