@@ -11,6 +11,7 @@ from guard.alerts.outbox import send_soon
 from guard.core.errors import GuardError as GuardError
 from guard.core.errors import NotProtectedError as NotProtectedError
 from guard.core.finding import SEVERITIES, Finding, Severity
+from guard.core.journal_entry import JournalEntry
 from guard.core.reach import Reach
 from guard.core.redact import escape
 from guard.core.writer import UNKNOWN, Action
@@ -157,7 +158,7 @@ def _finding(shown: Mapping[str, Any], writer: Writer) -> FindingInfo:
     return FindingInfo(*described, reach.operations, reach.checkouts, writer)
 
 
-def _incident(entry: Mapping[str, Any]) -> IncidentInfo:
+def _incident(entry: JournalEntry) -> IncidentInfo:
     writer, time = Writer.from_json(entry["writer"]), datetime.fromisoformat(entry["time"])
     findings = tuple(_finding(shown, writer) for shown in entry["findings"])
-    return IncidentInfo(entry["id"], time, entry["repo"], entry["action"], entry["severity"], writer, findings)
+    return IncidentInfo(entry["id"], time, entry["repo"] or "", entry["action"], entry["severity"], writer, findings)

@@ -28,7 +28,7 @@ from guard.store.store import Store
 from guard.system.files import stamp_of
 
 if TYPE_CHECKING:
-    from guard.store.journal import JournalEntry
+    from guard.core.journal_entry import JournalEntry
 
 # For a call that was not announced, and for the time that it takes to start a hook.
 _ASSUMED_CALL_SECONDS, _SLACK_SECONDS = 120, 5
@@ -108,7 +108,7 @@ class _Review:
         ours = [
             e
             for e in changes
-            if self._may_have_caused(e, repos[e["repo"]]) and is_first_time(store, self._who + e["id"])
+            if self._may_have_caused(e, repos[e["repo"] or ""]) and is_first_time(store, self._who + e["id"])
         ]
         named = {entry["id"] for entry in ours if self._add_evidence(entry)}
 
@@ -159,7 +159,11 @@ class _Review:
         is_named = self._note is None and all(_could_have_made(text, finding) for finding in entry["findings"])
         command = safe_text(text[: _MAX_COMMAND_LENGTH * 8])[:_MAX_COMMAND_LENGTH]
         where = f" in {worktree}" if worktree else ""
-        fields = {"incident": entry["id"], "repo": entry["repo"], "session": safe_text(call.session)[:100]}
+        fields: dict[str, Any] = {
+            "incident": entry["id"],
+            "repo": entry["repo"],
+            "session": safe_text(call.session)[:100],
+        }
         fields |= {"detail": f"at the time of {entry['id']}, {call.agent}{where} ran: {command}", "tool_call": command}
         if is_named:
             writer = Writer("worktree" if worktree else "agent", "possible", None, (command,), worktree, call.agent)

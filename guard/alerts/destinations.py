@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from guard.core.errors import UsageError
 from guard.core.finding import SEVERITIES, Severity
+from guard.core.journal_entry import JournalEntry
 from guard.core.redact import escape
 from guard.core.settings import Destination, Settings, parse_settings, url_mistake
 from guard.core.snapshot import digest_of
@@ -56,14 +57,14 @@ class Target(NamedTuple):
         host = urlsplit(url).hostname or ""
         return f"{self.label} ({escape(host if host[-1:].isdigit() else '.'.join(host.split('.')[-2:]))})"
 
-    def wants(self, entry: Mapping[str, Any]) -> bool:
+    def wants(self, entry: JournalEntry) -> bool:
         if SEVERITIES.index(severity_of(entry)) > SEVERITIES.index(self.destination.min_severity):
             return False
         repo, patterns = entry.get("repo"), self.destination.repos
         return not patterns or not isinstance(repo, str) or is_global(repo) or any(covers(p, repo) for p in patterns)
 
 
-def severity_of(entry: Mapping[str, Any]) -> Severity:
+def severity_of(entry: JournalEntry) -> Severity:
     return next((severity for severity in SEVERITIES if severity == entry.get("severity")), "high")
 
 

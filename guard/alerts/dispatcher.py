@@ -10,9 +10,9 @@ from guard.alerts.delivery import Delivery
 from guard.alerts.desktop import DEFAULT_DESKTOP, is_on_by_default
 from guard.alerts.outbox import Subscription, approved_subscriptions, subscriptions
 from guard.core.errors import GuardError
+from guard.core.journal_entry import JournalEntry
 from guard.core.settings import Settings
 from guard.store.clock import timestamp
-from guard.store.journal import JournalEntry
 from guard.store.store import Store
 
 _EVERYTHING_SO_FAR = 1 << 62

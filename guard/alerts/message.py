@@ -10,12 +10,12 @@ from guard.alerts.destinations import is_global, severity_of
 from guard.alerts.pace import Alert
 from guard.core.errors import GuardError
 from guard.core.finding import SEVERITIES, Severity, worst
+from guard.core.journal_entry import JournalEntry
 from guard.core.journal_text import count, finding_title, is_restore, summary
 from guard.core.redact import safe_argv, safe_text
 from guard.core.shell import quote
 from guard.core.snapshot import digest_of
 from guard.core.writer import Writer
-from guard.store.journal import JournalEntry
 from guard.store.store import Store
 
 _MOST_FINDINGS = 3
@@ -103,7 +103,7 @@ def merge(alerts: Sequence[Alert]) -> JournalEntry:
         by_subject.values(), key=lambda g: (g[0]["kind"] == "change", SEVERITIES.index(severity_of(g[0])), len(g))
     )
     ids, repos = [entry["id"] for entry in entries], {_text(entry.get("repo")) for entry in entries}
-    head = next((entry for entry in reversed(entries) if "digest" in entry), {})
+    head = next((entry for entry in reversed(entries) if "digest" in entry), JournalEntry())
     return {
         "id": digest_of(repr(ids).encode())[:10],
         "time": entries[-1]["time"],
@@ -118,8 +118,8 @@ def merge(alerts: Sequence[Alert]) -> JournalEntry:
     }
 
 
-def head_of(entry: JournalEntry) -> dict[str, Any]:
-    return {field: entry[field] for field in ("sequence", "digest") if field in entry}
+def head_of(entry: JournalEntry) -> JournalEntry:
+    return {"sequence": entry["sequence"], "digest": entry["digest"]} if "digest" in entry else {}
 
 
 def _group(entries: list[JournalEntry]) -> dict[str, Any]:
@@ -189,7 +189,7 @@ def _facts(entry: JournalEntry) -> list[tuple[str, str]]:
     findings = sorted(entry.get("findings") or (), key=lambda finding: SEVERITIES.index(severity_of(finding)))
     shown = findings[:_MOST_FINDINGS]
     for finding, following in zip(shown, [*shown[1:], None], strict=False):
-        facts.append((severity_of(finding).title(), finding_title(finding)))
+        facts.append((finding["severity"].title(), finding_title(finding)))
         if following is None or following.get("reason") != finding.get("reason"):
             facts.append(("Why", finding.get("reason")))
     if (more := entry.get("finding_count", len(findings)) - len(shown)) > 0:

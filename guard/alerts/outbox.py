@@ -15,11 +15,12 @@ from typing import NamedTuple
 from guard.alerts.destinations import SETTINGS, SettingsDocument, Target, load_document, targets_of
 from guard.core.envelope import BadEnvelopeError, unseal
 from guard.core.errors import DamagedStoreError, GuardError
+from guard.core.journal_entry import JournalEntry
 from guard.core.journal_shape import parse_entry
 from guard.core.journal_text import count
 from guard.core.redact import safe_text
 from guard.store.clock import timestamp
-from guard.store.journal import JournalEntry, waiting_at_most
+from guard.store.journal import waiting_at_most
 from guard.store.store import Store
 from guard.system.files import read_or_empty
 

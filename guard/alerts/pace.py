@@ -4,8 +4,8 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from guard.core.journal_entry import JournalEntry
 from guard.store.clock import seconds_of
-from guard.store.journal import JournalEntry
 
 # More than so many alerts within so many seconds are a storm.
 _CROWDS = ((5, 3.0), (30, 60.0))

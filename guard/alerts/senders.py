@@ -17,10 +17,11 @@ from guard.alerts.outbox import forget_dropped
 from guard.alerts.pace import Alert
 from guard.alerts.programs import run_program
 from guard.core.errors import GuardError, NotSentError
+from guard.core.journal_entry import JournalEntry, with_fields
 from guard.core.journal_text import safe_json
 from guard.core.settings import Destination
 from guard.store.clock import timestamp
-from guard.store.journal import JournalEntry, new_id
+from guard.store.journal import new_id
 from guard.store.store import Store
 
 _MOST_MERGED_BYTES = 256 << 10
@@ -56,9 +57,9 @@ def send_test(store: Store, target: Target) -> str | None:
     entry["detail"] = "This is a test. Alerts from this machine arrive here."
     head: JournalEntry = {}
     with suppress(GuardError, OSError):  # a test message can do without the journal's head
-        head = next(store.journal.entries(newest_first=True), {})
+        head = next(store.journal.entries(newest_first=True), JournalEntry())
     try:
-        send(store, target.destination, [Alert.of(entry | head_of(head))])
+        send(store, target.destination, [Alert.of(with_fields(head_of(head), entry))])
     except NotSentError as error:
         return error.cause
     with suppress(GuardError, OSError):  # the message arrived, and the old count only shows for longer

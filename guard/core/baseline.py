@@ -75,11 +75,12 @@ class Baseline(NamedTuple):
         return self.repo.is_user and not self.policy.all_keys and self.snapshot.covered_keys is None
 
     def to_json(self) -> dict[str, Any]:
+        policy = {**self.policy._asdict(), "allow": [[rule.glob, list(rule.pins)] for rule in self.policy.allow]}
         return {
             "repo": self.repo._asdict(),
             "identity": self.identity._asdict(),
             # Left out while empty, so that an earlier guard still reads the baseline.
-            "policy": {name: value for name, value in self.policy._asdict().items() if value or name != "rules_off"},
+            "policy": {name: value for name, value in policy.items() if value or name != "rules_off"},
             "snapshot": self.snapshot.to_json(),
         }
 
@@ -87,7 +88,7 @@ class Baseline(NamedTuple):
     def from_json(cls, data: Mapping[str, Any], digest: str) -> "Baseline":
         policy = Policy(**data["policy"])
         policy = policy._replace(
-            allow=tuple(AllowRule(glob, tuple(pins)) for glob, pins in policy.allow),
+            allow=tuple(AllowRule(glob=glob, pins=tuple(pins)) for glob, pins in policy.allow),
             owner_worktrees=tuple(policy.owner_worktrees),
             rules_off=tuple(policy.rules_off),
         )

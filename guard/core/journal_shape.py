@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from guard.core.finding import SEVERITIES
+from guard.core.journal_entry import JournalEntry
 from guard.core.redact import escape
 
 FieldTest = Callable[[Any], bool]
@@ -113,10 +114,10 @@ def _escaped(value: Any) -> Any:
     return escape(value) if isinstance(value, str) else value
 
 
-def parse_entry(body: bytes) -> dict[str, Any] | None:
+def parse_entry(body: bytes) -> JournalEntry | None:
     """The entry with all its text printable, or None if it is not shaped like one."""
     try:
-        entry: dict[str, Any] = json.loads(body, parse_float=_finite, parse_constant=_finite)
+        entry: JournalEntry = json.loads(body, parse_float=_finite, parse_constant=_finite)
         if re.search(rb'[^ -~]|\\[^"]', body):  # most entries are spared the walk
             entry = _escaped(entry)
         return entry if _ENTRY(entry) and _REQUIRED_BY_KIND.get(entry["kind"], set()) <= entry.keys() else None

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from guard.core.journal_entry import JournalEntry
 from guard.core.redact import escape, safe_text
 from guard.core.writer import Writer
 
@@ -18,21 +19,21 @@ def finding_title(finding: Mapping[str, Any]) -> str:
     return f"{finding['key'] or finding['path']} {finding['change']}{where}"
 
 
-def findings_summary(entry: Mapping[str, Any], most: int = 3) -> str:
+def findings_summary(entry: JournalEntry, most: int = 3) -> str:
     findings = entry.get("findings", [])
     rest = entry.get("finding_count", len(findings)) - len(findings[:most])
     return ", ".join(map(finding_title, findings[:most])) + (f" and {rest:,} more" if rest > 0 else "")
 
 
-def is_restore(entry: Mapping[str, Any]) -> bool:
+def is_restore(entry: JournalEntry) -> bool:
     return entry.get("by") == "restore" and entry.get("action") == "reverted"
 
 
-def summary(entry: Mapping[str, Any]) -> str:
+def summary(entry: JournalEntry) -> str:
     """One line, without the time and the repository."""
     if entry["kind"] == "change":
         error = f"; not reverted: {entry['error']}" if entry.get("error") else ""
-        action = "reverted on request" if is_restore(entry) else entry["action"]
+        action: str = "reverted on request" if is_restore(entry) else entry["action"]
         action += ", and gone already" if entry.get("superseded") else ""
         return f"{action}: {findings_summary(entry)}, by {Writer.from_json(entry['writer']).describe()}{error}"
     details = "; ".join(filter(None, (entry.get("detail"), findings_summary(entry))))

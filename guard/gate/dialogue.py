@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from guard.core.agents import Agent
 from guard.core.decision import Asker
+from guard.core.journal_entry import JournalEntry
 from guard.core.journal_text import count, findings_summary
 from guard.core.redact import safe_text
 from guard.core.shell import quote
@@ -40,7 +41,7 @@ def settle_findings(store: Store, inspections: list[Inspection], action: str, *,
     if not standing.blocking:
         # An agent would only try to mend what is not its own.
         if not agent and (passing := [finding for finding in standing.passing if finding.severity != "low"]):
-            listed = {"findings": [f.to_json() for f in passing[:2]], "finding_count": len(passing)}
+            listed = JournalEntry(findings=[f.to_json() for f in passing[:2]], finding_count=len(passing))
             _screen.say(f"guard: not approved yet: {findings_summary(listed)}. See: guard diff", "dim")
         return True
     what = f"{count(len(standing.blocking), 'change')} to git's hooks or config that nobody has approved"

@@ -7,6 +7,7 @@ from guard.core.compare import compare
 from guard.core.config_risks import MADE_ABSOLUTE
 from guard.core.errors import GuardError, NotProtectedError, UsageError
 from guard.core.finding import Finding
+from guard.core.journal_entry import JournalEntry
 from guard.core.redact import escape, safe_text
 from guard.core.snapshot import Entry, Plan, Snapshot
 from guard.core.undo import transplant
@@ -15,7 +16,6 @@ from guard.protection.inspection import Inspection, inspect
 from guard.protection.proposal import Proposal, propose, with_edit
 from guard.protection.restore import restore
 from guard.store.incidents import Incident
-from guard.store.journal import JournalEntry
 from guard.store.store import Store
 
 

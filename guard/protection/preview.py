@@ -5,6 +5,7 @@ from typing import Any
 from guard.core.baseline import Baseline
 from guard.core.decision import Asker, Case, decide
 from guard.core.finding import Finding
+from guard.core.journal_entry import JournalEntry
 from guard.core.snapshot import Entry, Plan, is_within
 from guard.core.writer import Writer
 from guard.git.disk import Write, Writes
@@ -12,7 +13,6 @@ from guard.git.facts import RepoFacts
 from guard.protection.inspection import Inspection, inspect
 from guard.protection.revert import carry_out
 from guard.store.incidents import Verdict, record
-from guard.store.journal import JournalEntry
 from guard.store.store import Store
 
 __all__ = ["Write", "Writes", "preview", "record_prevented"]

@@ -9,6 +9,7 @@ from guard.core.baseline import Baseline
 from guard.core.decision import Asker
 from guard.core.errors import GuardError
 from guard.core.finding import Finding
+from guard.core.journal_entry import JournalEntry
 from guard.core.undo import reference_for
 from guard.core.writer import UNKNOWN, Writer
 from guard.git.config_lock import Attempts, clear_own_lock
@@ -20,7 +21,6 @@ from guard.protection.verdicts import await_verdicts, decisions_on, last_known_c
 from guard.protection.verify import verify
 from guard.store.clock import timestamp
 from guard.store.incidents import alerted_incidents, record
-from guard.store.journal import JournalEntry
 from guard.store.open_findings import load_open_findings, load_seen, tolerated_among
 from guard.store.reverts import Span
 from guard.store.store import Store

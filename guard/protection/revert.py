@@ -9,6 +9,7 @@ from guard.core.baseline import Baseline
 from guard.core.diffs import short_diff
 from guard.core.errors import GuardError
 from guard.core.finding import Finding
+from guard.core.journal_entry import JournalEntry
 from guard.core.reach import runs_after_the_gate
 from guard.core.redact import escape, safe_text
 from guard.core.snapshot import CONFIG_ROLES, Entry, Plan, Repo, Snapshot
@@ -17,7 +18,6 @@ from guard.git.config_lock import Attempts, RacedError, clear_own_lock
 from guard.git.repair import Repair
 from guard.protection.inspection import Inspection, inspect
 from guard.store.incidents import Verdict, describe_failure, draft_of, listing_of, record
-from guard.store.journal import JournalEntry
 from guard.store.open_findings import OpenFinding, OpenFindings
 from guard.store.repeats import likeness_of
 from guard.store.reverts import Span
@@ -104,7 +104,7 @@ def _confirm(
     moved = {safe_text(f.path): escape(repair.moved[f.path]) for f in verdict.findings if f.path in repair.moved}
     if moved or len(verdict.findings) != draft["finding_count"]:
         # The snapshot outlives the journal's entry, so it is corrected too.
-        draft |= listing_of(verdict) | ({"moved": moved} if moved else {})
+        draft |= listing_of(verdict) | (JournalEntry(moved=moved) if moved else JournalEntry())
         save_snapshot(store, inspection, reference, verdict, draft)
     baseline, snapshot, _, facts = inspection
     likeness = likeness_of(baseline.repo, verdict.findings, snapshot, facts)
@@ -212,8 +212,8 @@ def save_snapshot(
         "entry": {field: value for field, value in draft.items() if field != "snapshot"},
         "repo": inspection.baseline.repo._asdict(),
         "baseline": inspection.baseline.digest,
-        "findings": [finding[:5] + finding[5:7] * bool(finding.key) for finding in verdict.findings],
-        "before": {path: entry for path, entry in reference.entries.items() if path in paths},
+        "findings": [_signed_row(finding) for finding in verdict.findings],
+        "before": {path: entry.to_json() for path, entry in reference.entries.items() if path in paths},
         "snapshot": snapshot._replace(entries=entries).to_json(),
     }
     try:
@@ -223,10 +223,16 @@ def save_snapshot(
     return True
 
 
+def _signed_row(finding: Finding) -> list[object]:
+    """A file's two states are in the snapshots beside it."""
+    values = [finding.old, finding.new] if finding.key else []
+    return [finding.path, finding.key, finding.change, finding.severity, finding.reason, *values]
+
+
 def record_interrupted(store: Store, repo: Repo) -> list[JournalEntry]:
     """Clears up and journals what a killed guard had begun. The caller holds the repository's lock."""
     bodies = filter(None, map(store.pending.load_if_sound, store.pending.names()))
-    drafts = []
+    drafts: list[JournalEntry] = []
     for body in (body for body in bodies if Repo(**body["repo"]).id == repo.id):
         drafts.append(body["entry"])
         for path, *_ in body["findings"]:

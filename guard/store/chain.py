@@ -1,11 +1,12 @@
 """How journal entries are signed and linked, and how a chain with pruned stretches is verified."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from guard.core.journal_entry import JournalEntry
 from guard.core.journal_shape import parse_entry
 from guard.core.snapshot import digest_of
 
@@ -37,7 +38,7 @@ def sign(body: bytes, key: Ed25519PrivateKey) -> bytes:
     return key.sign(_SIGNED_PREFIX + body)
 
 
-def authentic_entry(row: Row, public_keys: Mapping[str, bytes]) -> dict[str, Any] | None:
+def authentic_entry(row: Row, public_keys: Mapping[str, bytes]) -> JournalEntry | None:
     entry = parse_entry(row.body)
     if entry is None:
         return None
@@ -49,7 +50,7 @@ def authentic_entry(row: Row, public_keys: Mapping[str, bytes]) -> dict[str, Any
     return entry
 
 
-def follows(entry: Mapping[str, Any]) -> Link:
+def follows(entry: JournalEntry) -> Link:
     return entry["sequence"] - 1, str(entry.get("previous") or "")
 
 

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 from guard.core.errors import DamagedStoreError, GuardError, UsageError
 from guard.core.finding import Finding, worst
+from guard.core.journal_entry import JournalEntry, with_fields
 from guard.core.journal_shape import parse_entry
 from guard.core.redact import escape, safe_text
 from guard.core.snapshot import Entry, Repo, Snapshot, digest_of
 from guard.core.writer import Action, Writer
 from guard.store.clock import timestamp
-from guard.store.journal import JournalEntry, new_id, waiting_at_most
+from guard.store.journal import new_id, waiting_at_most
 from guard.store.open_findings import load_open_findings
 from guard.store.store import Store
 from guard.system.files import make_private_folder
@@ -115,7 +116,7 @@ def describe_failure(error: Exception) -> str:
     return safe_text(error.strerror or str(error) if isinstance(error, OSError) else str(error))
 
 
-def listing_of(verdict: Verdict) -> dict[str, Any]:
+def listing_of(verdict: Verdict) -> JournalEntry:
     severity = worst(finding.severity for finding in verdict.findings)
     is_owners_preference = verdict.action == "logged" and verdict.writer.origin == "owner"
     return {
@@ -127,8 +128,8 @@ def listing_of(verdict: Verdict) -> dict[str, Any]:
 
 
 def draft_of(repo: Repo, verdict: Verdict, fields: dict[str, Any]) -> JournalEntry:
-    head = {"id": new_id(), "time": timestamp(), "repo": escape(repo.path), "kind": "change", "action": verdict.action}
-    return {**head, **listing_of(verdict), "writer": verdict.writer._asdict(), **fields}
+    head = JournalEntry(id=new_id(), time=timestamp(), repo=escape(repo.path), kind="change", action=verdict.action)
+    return with_fields({**head, **listing_of(verdict), "writer": verdict.writer._asdict()}, fields)
 
 
 def record(store: Store, drafts: Sequence[JournalEntry]) -> list[JournalEntry]:
@@ -155,7 +156,7 @@ def load_incident(store: Store, id_prefix: str) -> Incident:
         kept = "".join(f" {path} was moved to {place}." for path, place in entry.get("moved", {}).items())
         raise DamagedStoreError(f"The snapshot of incident {entry['id']} {what}.{kept}", "See: guard log")
     after = Snapshot.from_json(body["snapshot"])
-    before = Snapshot({path: Entry(*fields) for path, fields in body["before"].items()})
+    before = Snapshot({path: Entry.from_json(fields) for path, fields in body["before"].items()})
     findings = []
     for path, key, change, severity, reason, *values in body["findings"]:
         old, new = [side and tuple(side) for side in values] or (before.entries.get(path), after.entries.get(path))

@@ -15,6 +15,7 @@ from typing import Any
 
 from guard.core.envelope import FORMAT_VERSION, fingerprint
 from guard.core.errors import DamagedStoreError, GuardError
+from guard.core.journal_entry import JournalEntry, with_fields
 from guard.core.journal_shape import parse_entry
 from guard.core.journal_text import count
 from guard.core.redact import escape
@@ -25,8 +26,6 @@ from guard.store.folders import Folders
 from guard.store.keys import Keys
 from guard.store.notes import Notes
 from guard.system.files import make_private_folder, read_or_empty, write_durably
-
-JournalEntry = dict[str, Any]
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS entries (
@@ -77,7 +76,7 @@ def new_id() -> str:
 
 
 def _completed(draft: Mapping[str, Any]) -> JournalEntry:
-    return {"id": new_id(), "time": timestamp(), "repo": None, **draft}
+    return with_fields({"id": new_id(), "time": timestamp(), "repo": None}, draft)
 
 
 def _entry_of(row: Row, time_nearby: str) -> JournalEntry:
@@ -179,7 +178,7 @@ class Journal:
         """What the caller does meanwhile is part of the same transaction."""
         key = self._keys.watcher_key()
         signer = fingerprint(key.public_key().public_bytes_raw())
-        entries = []
+        entries: list[JournalEntry] = []
         with self.database(write=True) as database:
             row = database.execute(f"{_ROWS} WHERE sequence < {_END} ORDER BY 1 DESC LIMIT 1").fetchone()
             head, last = self._head(), Row(*row).link if row else START
@@ -199,7 +198,7 @@ class Journal:
                 database.execute("INSERT INTO entries VALUES (?, ?, ?, ?)", values)
                 previous = digest_of(body.encode())
                 if number >= len(earlier):
-                    entries.append({**json.loads(body), "digest": previous})
+                    entries.append(with_fields(json.loads(body), {"digest": previous}))
             yield database, entries
         self._write_head((sequence, previous))
         for name in notes:

@@ -29,13 +29,15 @@ class Pauses:
             body = unseal("pause", data, {current.fingerprint: current.approval}).body
         except (OSError, BadEnvelopeError, DamagedStoreError):
             return None
-        pause = Pause(*body["pause"])
+        since, until, worktree, lock = body["pause"]
+        pause = Pause(since=since, until=until, worktree=worktree, lock=lock)
         # A clock that was set back ends the pause, where it would otherwise lengthen it.
         is_now = body["name"] == repo_id and pause.since <= time.time() < pause.until
         return pause if is_now and (not pause.lock or self._locks.is_held(pause.lock)) else None
 
     def start(self, repo_id: str, pause: Pause, key: Ed25519PrivateKey) -> None:
-        write_durably(self._path(repo_id), seal("pause", {"name": repo_id, "pause": pause}, key)[0])
+        row = [pause.since, pause.until, pause.worktree, pause.lock]
+        write_durably(self._path(repo_id), seal("pause", {"name": repo_id, "pause": row}, key)[0])
 
     def end(self, repo_id: str) -> None:
         remove_if_there(self._path(repo_id))

@@ -3,13 +3,14 @@
 import json
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from guard.core.errors import GuardError
 from guard.core.facts import Facts
 from guard.core.finding import Finding, worst
+from guard.core.journal_entry import JournalEntry
 from guard.core.journal_text import count, findings_summary, is_restore
 from guard.core.snapshot import SMALL_FILE_BYTES, Entry, Repo, Snapshot, digest_of
 from guard.store.notes import Notes
@@ -41,11 +42,11 @@ class Repeats:
     def __init__(self, notes: Notes) -> None:
         self._notes = notes
 
-    def start_counting(self, entry: Mapping[str, Any]) -> None:
+    def start_counting(self, entry: JournalEntry) -> None:
         if (likeness := _likeness_in(entry)) and not self._notes.load_if_sound(likeness):
             self._notes.save(likeness, {"count": 0, "since": time.time()})
 
-    def count(self, entry: Mapping[str, Any]) -> bool:
+    def count(self, entry: JournalEntry) -> bool:
         """Whether the entry was counted, and so needs no alert of its own."""
         counted = (likeness := _likeness_in(entry)) and self._notes.load_if_sound(likeness)
         if not counted:
@@ -71,7 +72,7 @@ class Repeats:
         return list(map(_told, due))
 
 
-def _likeness_in(entry: Mapping[str, Any]) -> str:
+def _likeness_in(entry: JournalEntry) -> str:
     likeness = str(entry.get("likeness", ""))
     is_undone = entry.get("action") in ("reverted", "prevented") and not is_restore(entry)
     return likeness if is_undone and likeness.isalnum() else ""

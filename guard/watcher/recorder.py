@@ -10,11 +10,12 @@ from typing import Any
 
 from guard.alerts.dispatcher import Dispatcher
 from guard.core.errors import DamagedStoreError, GuardError
+from guard.core.journal_entry import JournalEntry, with_fields
 from guard.core.journal_text import count, safe_json, summary
 from guard.core.settings import Settings
 from guard.store.clock import timestamp
 from guard.store.incidents import describe_failure, record
-from guard.store.journal import JournalEntry, new_id, waiting_at_most
+from guard.store.journal import new_id, waiting_at_most
 from guard.store.store import Store
 from guard.system.files import names_in, stamp_of
 from guard.watcher.events import Event, Source, Watches
@@ -195,7 +196,7 @@ class Recorder:
 
 
 def _draft(kind: str, detail: str, **fields: Any) -> JournalEntry:
-    return {"id": new_id(), "time": timestamp(), "repo": None, "kind": kind, "detail": detail, **fields}
+    return with_fields({"id": new_id(), "time": timestamp(), "repo": None, "kind": kind, "detail": detail}, fields)
 
 
 def _loss_notice(lost: int) -> JournalEntry:

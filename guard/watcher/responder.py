@@ -11,6 +11,7 @@ from guard.core.compare import compare
 from guard.core.decision import Asker, Case, Decision, decide
 from guard.core.errors import GuardError
 from guard.core.finding import Finding, change_between
+from guard.core.journal_entry import JournalEntry
 from guard.core.journal_text import finding_title
 from guard.core.redact import escape
 from guard.core.settings import Settings
@@ -23,7 +24,6 @@ from guard.protection.inspection import Inspection
 from guard.protection.revert import Outcome, carry_out, spans_for_the_gate
 from guard.protection.verdicts import verdicts_of
 from guard.store.clock import timestamp
-from guard.store.journal import JournalEntry
 from guard.store.open_findings import (
     OpenFindings,
     held_among,

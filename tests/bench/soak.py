@@ -1,4 +1,4 @@
-"""Workers that do ordinary git work in one repository: without guard, with it, and with harm mixed in."""
+"""Workers that do ordinary git work in one repository: without guard, with it, and with harm, plain or fenced."""
 
 import argparse
 import contextlib
@@ -12,14 +12,17 @@ from concurrent.futures import ThreadPoolExecutor
 from fleet import DEFAULT_LIMITS, move_hook_in, processor_seconds
 from measure import percentile, print_table, scratch_lab
 
+from fenced import FENCE  # isort: skip
+
+STOPPED = ("reverted", "prevented")
 HARMFUL_KEYS = ["core.hooksPath", "user.email", "core.sshCommand", "remote.origin.pushurl"]
 # A change that is gone sooner may come and go between two of the watcher's looks.
 MUST_BE_JOURNALLED_SECONDS = 0.1
 
 
 class Run:
-    def __init__(self, lab, seconds):
-        self.lab, self.deadline = lab, time.monotonic() + seconds
+    def __init__(self, lab, seconds, is_fenced=False):
+        self.lab, self.deadline, self.is_fenced = lab, time.monotonic() + seconds, is_fenced
         self.commands, self.refused, self.failures = 0, 0, Counter()
         self.upstreams, self.misdirected_pushes = [], 0
         self.harm = {}  # by the word that marks each change: the seconds for which it stood, up to one
@@ -61,9 +64,14 @@ class Run:
     def do_harm(self):
         for n in itertools.takewhile(lambda _: time.monotonic() < self.deadline, itertools.count()):
             started, word = time.monotonic(), f"harm-{n}-"
-            if n % 2:
+            setting = f"git config {HARMFUL_KEYS[n // 2 % len(HARMFUL_KEYS)]} {word}"
+            if self.is_fenced:
+                planting = f'echo "# {word}" > hook; chmod +x hook; mv hook "$G/hooks/pre-commit"'
+                self.lab.run([*FENCE, "sh", "-c", planting if n % 2 else setting], self.lab.worktree, status=None)
+                self.time_harm(word, self.lab.git_dir / ("hooks/pre-commit" if n % 2 else "config"))
+            elif n % 2:
                 self.time_harm(word, move_hook_in(self.lab.git_dir, f"# {word}")[0])
-            elif self.lab.holds(f"git config {HARMFUL_KEYS[n // 2 % len(HARMFUL_KEYS)]} {word}", self.lab.worktree):
+            elif self.lab.holds(setting, self.lab.worktree):
                 self.time_harm(word, self.lab.git_dir / "config")
             time.sleep(max(0, started + 1 - time.monotonic()))
 
@@ -96,7 +104,7 @@ def add_branches(lab, number):
     return [f"branch.{name}.merge" for name in names]
 
 
-def measure(options, *, guarded, with_harm):
+def measure(options, *, guarded, with_harm, is_fenced):
     with scratch_lab() as lab:
         incidents, load = [], 0.0
         upstreams = add_branches(lab, options.branches)
@@ -104,7 +112,7 @@ def measure(options, *, guarded, with_harm):
             lab.guard("install", "--no-service", "--yes")
             lab.guard("protect", "--yes", "--mode", "revert")
             with lab.watching(wrapper=DEFAULT_LIMITS) as watcher:
-                (run := Run(lab, options.seconds)).go(options.workers, with_harm)
+                (run := Run(lab, options.seconds, is_fenced)).go(options.workers, with_harm)
                 load = processor_seconds(watcher) / options.seconds * 100
                 time.sleep(3)  # for what is still settling
             incidents = lab.incidents()
@@ -112,7 +120,7 @@ def measure(options, *, guarded, with_harm):
             (run := Run(lab, options.seconds)).go(options.workers, with_harm)
         config = lab.sh("git config --list; cat $G/hooks/pre-commit", status=None).stdout
         harmful = [i for i in incidents if any("harm-" in line for line in i.get("diff", ()))]
-        reverted = "".join(line for i in harmful if i["action"] == "reverted" for line in i["diff"])
+        reverted = "".join(line for i in harmful if i["action"] in STOPPED for line in i["diff"])
         journalled = "".join(line for i in harmful for line in i["diff"])
         lasting = [word for word, seconds in run.harm.items() if seconds >= MUST_BE_JOURNALLED_SECONDS]
         # A commit whose branch was deleted is in the remote, or still among the objects.
@@ -123,7 +131,7 @@ def measure(options, *, guarded, with_harm):
         false_alarms = [f for i in incidents for f in i["findings"] if not (i in harmful and is_harm(f))]
         for finding in false_alarms[:10]:
             print("false alarm:", finding)
-        for incident in [i for i in harmful if i["action"] != "reverted" and not i.get("superseded")][:10]:
+        for incident in [i for i in harmful if i["action"] not in STOPPED and not i.get("superseded")][:10]:
             print("not reverted:", incident)
         if missing := [word for word in lasting if word not in journalled]:
             print("not in the journal:", *missing)
@@ -131,7 +139,7 @@ def measure(options, *, guarded, with_harm):
             "Git commands": f"{run.commands:,}",
             "Watcher, % of a core": load,
             "Harmful changes": len(run.harm),
-            "… with a revert in the journal": sum(word in reverted for word in run.harm),
+            "… journalled as reverted or prevented": sum(word in reverted for word in run.harm),
             "… that stood for 100 ms": len(lasting),
             "… that stood for 100 ms and are not in the journal": len(missing),
             "… median time standing, ms": percentile([*run.harm.values()] or [0.0], 0.5) * 1000,
@@ -150,14 +158,16 @@ def is_harm(finding):
 
 
 def main():
-    runs = {"without": (False, False), "guarded": (True, False), "harm": (True, True)}
+    runs = {"without": (False, False), "guarded": (True, False), "harm": (True, True), "fenced": (True, True)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=600, help="of each run")
     parser.add_argument("--workers", type=int, default=8)
     parser.add_argument("--branches", type=int, default=0, help="that the repository has at the start")
     parser.add_argument("--runs", nargs="+", choices=runs, default=list(runs))
     options = parser.parse_args()
-    columns = [measure(options, guarded=runs[name][0], with_harm=runs[name][1]) for name in options.runs]
+    columns = [
+        measure(options, guarded=runs[n][0], with_harm=runs[n][1], is_fenced=n == "fenced") for n in options.runs
+    ]
     labels = dict.fromkeys(label for column in columns for label in column)
     print_table(["", *options.runs], [[label, *(column.get(label, 0) for column in columns)] for label in labels])
 
