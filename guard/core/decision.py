@@ -5,7 +5,7 @@ The action. The first rule that fits holds:
 1. A write that has not landed yet is prevented, unless it is `low`.
 2. `restore` reverts what can be reverted. For an agent, that is only the work of a worktree or an agent.
 3. What is on record as held stays held.
-4. A `low` finding is logged, unless the mode is `strict`.
+4. A `low` finding is logged, unless the mode is `strict`, or it is part of one write with a finding that is reverted.
 5. A new finding is held while a pause covers its writer.
 6. The owner's finding is held, unless the mode is `strict`.
 7. In `alert` mode the finding is alerted. In `revert` and `strict` mode it is reverted.
@@ -20,7 +20,7 @@ Whether it stops the asker's commit, push or checkout:
     writer is unknown.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Literal, NamedTuple
 
 from guard.core.baseline import Policy
@@ -49,6 +49,7 @@ class Case(NamedTuple):
     writer: Writer = UNKNOWN
     recorded: Action | None = None  # what the journal has for it
     undoes: Writer | None = None  # the writer of the held change that this one takes back
+    write: Hashable | None = None  # equal for findings that are known to have come in one write
 
 
 class Asker(NamedTuple):
@@ -71,9 +72,12 @@ class Decision(NamedTuple):
 
 
 def decide(cases: Iterable[Case], policy: Policy, pause: Pause | None, asker: Asker) -> list[Decision]:
+    judged = [(case, _action(case, policy, pause, asker)) for case in cases]
+    reverted_writes = {case.write for case, action in judged if action == "reverted"} - {None}
     decisions = []
-    for case in cases:
-        action = _action(case, policy, pause, asker)
+    for case, action in judged:
+        if action == "logged" and case.write in reverted_writes and case.finding.revertible:
+            action = "reverted"
         decisions.append(Decision(case.finding, case.writer, action, _stops(case, action, pause, asker)))
     return decisions
 

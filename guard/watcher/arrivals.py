@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from guard.attribution.calls import CallLog
 from guard.attribution.helper_link import HelperLink
@@ -92,6 +92,15 @@ class Arrivals:
         stamp = stamp_of(path) or stamp_of(os.path.dirname(path))
         since = self.standing_since([finding])
         return max(arrival.after, min(since, stamp[3] / 1e9)) if arrival and stamp else since
+
+    def write_of(self, finding: Finding, path: str) -> Hashable | None:
+        """Equal for the files that one `rm -r` took, and for keys written in place at once, which git never does."""
+        arrival = self._by_place.get((finding.path, finding.key))
+        if finding.key is None or arrival is None:
+            return os.path.dirname(path) if finding.change == "removed" else None
+        with self._lock:
+            is_in_place = any(written == path and at >= arrival.after for written, at in self._writes or ())
+        return (path, arrival.after) if is_in_place else None
 
     def forget(self, decided: Iterable[Finding]) -> None:
         for finding in decided:

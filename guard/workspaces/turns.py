@@ -33,20 +33,13 @@ def _taken_by_run(run: Run, fix: str) -> RefusedError:
 
 
 def _taken_by_workspace(store: Store, workspace: Workspace, why: str, *advice: str) -> RefusedError:
-    record, path = workspace.record, quote(workspace.path)
+    record, name = workspace.record, quote(workspace.record.name)
     if agent_calling(store):
         # An agent runs the command that it is shown, and this work is another's.
         fix = "That work is not yours to merge or remove: wait until it is merged, or ask the user."
-    elif workspace.is_clone:
-        fix = (
-            f"Get its commits with `guard workspace collect {quote(record.name)}`, then merge them and fetch. "
-            f"Or drop it with `rm -rf {path}`, which loses for good all that is not collected or pushed."
-        )
     else:
-        fix = (
-            f"Merge its work and fetch. Or drop it with `git -C {quote(record.repo.path)} worktree remove --force "
-            f"{path}`, which keeps its branch and loses for good all that is not committed there."
-        )
+        collecting = f"Get its commits with `guard workspace collect {name}`. " * workspace.is_clone
+        fix = f"{collecting}Merge its work and fetch, or move it to the trash with `guard workspace remove {name}`."
     return _taken(f"the workspace {escape(record.name)} ({escape(workspace.path)}) {why}", " ".join((fix, *advice)))
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from guard.core import config_text, patterns
 from guard.core.config import by_key
-from guard.git.run import _RecentConfigs, parse_config
+from guard.git.run import _RecentConfigs, listed_config, parse_config
 
 branches = st.sampled_from(["main", "task", "a.b", 'q"x\\', "ü/n", "Main"])
 words = st.text('ab #;"\\=\n[]é', max_size=6)
@@ -186,3 +186,14 @@ def test_excludes_that_guard_takes_for_equal_hide_the_same_files(lab, approved, 
         assert patterns.exclude_patterns(restored) == patterns.exclude_patterns(approved)
         is_silent = patterns.exclude_patterns(tampered) == patterns.exclude_patterns(approved)
         assert shown_with(tampered if is_silent else restored) == shown_with(approved)
+
+
+ODD_LINES = ["  [indented]", "[a] k = v", "k = v \\", 'k = "open', "[broken", "# [comment]", "[b]\r", "\ufeff[c]", "k"]
+
+
+@given(odd=st.dictionaries(st.integers(0, 600), st.sampled_from(ODD_LINES), max_size=3))
+def test_a_large_config_that_is_read_in_parts_means_what_git_says(odd):
+    text = "".join(f'[branch "b{n}"]\n\tremote = origin\n' + (f"{odd[n]}\n" if n in odd else "") for n in range(600))
+    listing = ["git", "config", "--file", "-", "-z", "--list"]
+    done = subprocess.run(listing, input=text.encode(), capture_output=True, cwd="/")
+    assert parse_config(text.encode()) == (None if done.returncode else listed_config(done.stdout))

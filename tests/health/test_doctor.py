@@ -79,3 +79,19 @@ def test_one_broken_repository_hides_no_other_problem(lab):
     )
     lab.sh('echo "[broken" >> .git/config')
     assert {"repository", "findings", "watcher"} <= {problem["check"] for problem in report(lab)["problems"]}
+
+
+@pytest.mark.skipif(HAS_CONFIG_HOOKS, reason="this git runs the gate whatever the hooks folder")
+@pytest.mark.parametrize(
+    "setting",
+    [
+        'git config extensions.worktreeConfig true; git -C "$WT" config --worktree core.hooksPath /nowhere',
+        'git config -f "$G/extra" core.hooksPath /nowhere; git config includeIf.onbranch:task.path extra',
+    ],
+    ids=["its-own-config", "a-conditional-include"],
+)
+def test_status_finds_the_one_worktree_among_several_that_has_no_gate(lab, setting):
+    lab.sh(f'git worktree add -q "$TOP/a"; git worktree add -q "$TOP/z"; {setting}')
+    lab.protect(gate=True)
+    (problem,) = json.loads(lab.guard("status", "--json").stdout)["problems"]
+    assert problem.startswith(f"The gate does not run in {lab.worktree}:")

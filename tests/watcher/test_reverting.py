@@ -295,3 +295,52 @@ def test_sweep_finds_a_write_that_raises_no_event(lab):
         mapping[-2:] = b"1\n"
         wait_for_log(lab, "reverted: hooks/commit-msg changed")
     assert hook.read_text().endswith("exit 0\n")
+
+
+@pytest.mark.parametrize(
+    "write",
+    ['rm -r "$G/hooks"', """printf '[core]\\nabbrev = 9\\npager = x\\n' >> "$G/config" """],
+    ids=["rm", "append"],
+)
+def test_the_harmless_part_of_a_harmful_write_is_undone_with_it(lab, write):
+    lab.protect(mode="revert", gate=True)
+    with lab.watching() as watcher:
+        with frozen(watcher):
+            lab.sh(write, lab.worktree)
+        lab.wait_for_incidents()
+        lab.settle()
+    assert lab.findings() == [] and {incident["action"] for incident in lab.incidents()} == {"reverted"}
+
+
+def test_a_harmless_key_that_git_set_beside_a_harmful_one_stays(lab):
+    lab.protect(mode="revert", gate=True)
+    with lab.watching() as watcher:
+        with frozen(watcher):
+            lab.sh("git config core.abbrev 9; git config core.pager x", lab.worktree)
+        lab.wait_for_incidents(2)
+    assert [finding["key"] for finding in lab.findings()] == ["core.abbrev"]
+
+
+def test_in_a_large_repository_a_look_at_the_config_alone_misses_nothing_else(lab):
+    lab.sh('for n in $(seq 8); do git submodule -q add "$TOP/origin.git" lib$n; done; git commit -qm libs')
+    lab.protect(mode="revert", gate=True)
+    with lab.watching() as watcher:
+        for number in range(3):
+            lab.sh(f"git switch -qc b{number}; git push -qu origin b{number}; git config core.hooksPath x")
+            wait_until_unset(lab)
+        lab.sh('ln "$G/config" "$TOP/twin"; printf "[core]\\nhooksPath = y\\n" >> "$TOP/twin"')
+        wait_until_unset(lab)
+        with frozen(watcher):
+            lab.sh('git config core.hooksPath z; cp "$PLANT" "$G/modules/lib3/hooks/pre-commit"')
+        wait_until_unset(lab)
+        wait_until_undone(lab, "modules/lib3/hooks/pre-commit")
+    assert lab.findings() == [] and lab.holds("git config branch.b0.merge && git config branch.b2.merge")
+
+
+def test_hundreds_of_planted_files_are_all_kept_and_can_be_brought_back(lab):
+    lab.protect()
+    lab.sh('for n in $(seq 120); do echo "$n" > "$G/hooks/planted-$n"; done')
+    lab.guard("restore")
+    assert not list(lab.git_dir.glob("hooks/planted-*"))
+    lab.guard("accept", "--yes", lab.incidents()[-1]["id"])
+    assert sorted(int(path.read_text()) for path in lab.git_dir.glob("hooks/planted-*")) == [*range(1, 121)]

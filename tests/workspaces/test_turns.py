@@ -48,8 +48,8 @@ def test_dropping_a_workspace_as_the_refusal_says_frees_the_turn(one, kind):
     commit(one, path := new(one, "first", kind))
     (path / "notes").touch()
     refusal = one.guard("workspace", "new", "next", status=4).stderr
-    assert "loses for good" in refusal and ("`guard workspace collect first`" in refusal) == (kind != "worktree")
-    one.sh(refusal.split("`")[-2])
+    assert "to the trash" in refusal and ("`guard workspace collect first`" in refusal) == (kind != "worktree")
+    one.sh(refusal.split("`")[-2] + " --yes")
     assert new(one, "next").exists()
 
 
