@@ -328,7 +328,7 @@ def test_in_a_large_repository_a_look_at_the_config_alone_misses_nothing_else(la
         for number in range(3):
             lab.sh(f"git switch -qc b{number}; git push -qu origin b{number}; git config core.hooksPath x")
             wait_until_unset(lab)
-        lab.sh('ln "$G/config" "$TOP/twin"; printf "[core]\\nhooksPath = y\\n" >> "$TOP/twin"')
+        lab.sh('ln "$G/config" "$TOP/twin"; printf "[core]\\nhooksPath = y\\n" >> "$TOP/twin"', lab.worktree)
         wait_until_unset(lab)
         with frozen(watcher):
             lab.sh('git config core.hooksPath z; cp "$PLANT" "$G/modules/lib3/hooks/pre-commit"')
