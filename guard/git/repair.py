@@ -114,7 +114,15 @@ class Repair:
             if self._clear(path, folder):
                 os.unlink(name, dir_fd=folder)
             os.mkdir(name, 0o700, dir_fd=folder)
-        os.chmod(name, entry.mode, dir_fd=folder, follow_symlinks=False)
+        try:
+            fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+        except PermissionError:
+            os.chmod(name, entry.mode, dir_fd=folder, follow_symlinks=False)  # on Linux this needs /proc
+            return
+        try:
+            os.fchmod(fd, entry.mode)
+        finally:
+            os.close(fd)
 
     def _replace(self, path: str, entry: Entry, folder: int) -> None:
         name, absolute = os.path.basename(path), self._repo.absolute(path)

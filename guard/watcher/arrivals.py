@@ -1,6 +1,7 @@
 """One repository's side of attribution: when each finding came, and what to ask the helper."""
 
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -93,13 +94,15 @@ class Arrivals:
         since = self.standing_since([finding])
         return max(arrival.after, min(since, stamp[3] / 1e9)) if arrival and stamp else since
 
-    def write_of(self, finding: Finding, path: str) -> Hashable | None:
+    def write_of(self, finding: Finding, path: str, writer: Writer) -> Hashable | None:
         """Equal for the files that one `rm -r` took, and for keys written in place at once, which git never does."""
         arrival = self._by_place.get((finding.path, finding.key))
         if finding.key is None or arrival is None:
             return os.path.dirname(path) if finding.change == "removed" else None
         with self._lock:
             is_in_place = any(written == path and at >= arrival.after for written, at in self._writes or ())
+        # FSEvents does not say how a file was written. There, it is enough that no git has owned up to the key.
+        is_in_place |= sys.platform == "darwin" and writer.origin == "unknown"
         return (path, arrival.after) if is_in_place else None
 
     def forget(self, decided: Iterable[Finding]) -> None:

@@ -253,7 +253,7 @@ class Responder:
         for finding in findings:
             known, undone = self.open.get(finding.fingerprint), self.open.get(self._reversals.get(finding, ""))
             writer = known.writer if known else writers[finding.fingerprint]
-            write = self._arrivals.write_of(finding, self._repo.absolute(finding.path))
+            write = self._arrivals.write_of(finding, self._repo.absolute(finding.path), writer)
             cases.append(Case(finding, writer, known and known.action, undone and undone.writer, write))
         return decide(cases, policy, self._store.pauses.active(self._repo.id), Asker("watcher"))
 
