@@ -84,7 +84,7 @@ def _place_above(files: PlannedFiles, folder: str, new_worktrees: Mapping[str, G
             return None
         if files.at(dot_git) or locate.is_git_dir(folder):
             git_dir = _behind_pointer(dot_git) if files.at(dot_git) else folder
-            location = locate.locate(folder)
+            location = files.locate(folder)
             return location and GitPlace(location, git_dir, folder)
         if folder == "/":
             return None

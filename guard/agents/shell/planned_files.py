@@ -4,12 +4,13 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from typing import Literal, NamedTuple
 
 from guard.agents.shell.command import UNFORESEEN, Budget
 from guard.core.snapshot import SMALL_FILE_BYTES, is_within
-from guard.git.locate import as_git_names_it
+from guard.git.locate import as_git_names_it, locate
 from guard.system.files import read_regular
 
 _MOST_LINKS = 40
@@ -35,6 +36,7 @@ class PlannedFiles:
         self.removed: set[str] = set()  # what was below these is gone, even if they have been made again
         self.targets: set[str] = set()  # also those that a write would leave as they are; "" for an unknown one
         self.version = 0
+        self.locate = cache(locate)  # the disk is taken to stand still while one call is judged
         self._budget, self._bytes_left = budget, _MOST_BYTES_READ
 
     def resolve(self, folder: str, path: str, *, follow: bool = True) -> str:

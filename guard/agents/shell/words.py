@@ -31,7 +31,8 @@ def unescape(text: str) -> str:
 
     def meaning(found: re.Match[str]) -> str:
         if found[1] or found[2]:
-            return chr(int(found[1], 16) if found[1] else int(found[2], 8))
+            byte = (int(found[1], 16) if found[1] else int(found[2], 8)) & 0xFF
+            return bytes([byte]).decode(errors="surrogateescape")  # it may be one of several that make a character
         return _ESCAPES.get(found[3], found[0])
 
     return re.sub(r"\\(?:x([0-9a-fA-F]{1,2})|(0?[0-7]{1,3})|(.))", meaning, text)
