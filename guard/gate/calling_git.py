@@ -4,13 +4,15 @@ import os
 import re
 import time
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 from guard.core.reach import Operation
 from guard.core.snapshot import Repo
+from guard.protection.inspection import Inspection
 from guard.store.reverts import Span
 from guard.store.store import Store
-from guard.system.processes import Ancestor, ancestors, this_moment, uptime, uptime_at
+from guard.system.processes import Ancestor, ancestors, arguments_of, this_moment, uptime, uptime_at
 
 # By then even a git on a busy machine has read its config.
 _READING_SECONDS = 0.5
@@ -56,7 +58,9 @@ def may_have_met_change(store: Store, repo: Repo, operation: Operation, gate: Ga
     return git is not None and any(git.has_met(span, operation) for span in spans)
 
 
-def change_met_by_git(store: Store, repo: Repo, operation: Operation, gate: GateProcess) -> Span | None:
+def change_met_by_git(
+    store: Store, repo: Repo, operation: Operation, gate: GateProcess, checked: Inspection | None = None
+) -> Span | None:
     """A change that is gone from the disk, but altered what the git that called this hook has done so far."""
     if not store.reverts.load(repo.id) or (git := _calling_git(gate)) is None:
         return None
@@ -64,11 +68,24 @@ def change_met_by_git(store: Store, repo: Repo, operation: Operation, gate: Gate
     while True:
         spans = (span for span in store.reverts.load(repo.id) if span.reach.alters(operation, checkout))
         met = [span for span in spans if git.has_met(span, operation)]
+        met = [span for span in met if not (checked and _is_disproved(span, checked, operation, gate))]
         if not met or any(span.until for span in met):
             return next((span for span in met if span.until), None)
         if time.monotonic() > deadline or not store.locks.is_held(repo.id):
             return _after_a_kill(store, repo, operation, checkout, git)
         time.sleep(0.005)
+
+
+def _is_disproved(span: Span, checked: Inspection, operation: Operation, gate: GateProcess) -> bool:
+    from guard.gate.unaffected import is_unaffected_by  # a clean check stays light
+
+    return is_unaffected_by(span.key, checked, operation, gate.checkout, hook_command(gate.pid))
+
+
+def hook_command(gate_pid: int) -> list[str]:
+    """The line that calls the gate passes no arguments on, but git's own child has them."""
+    hooks = (child for child, parent in pairwise(ancestors(gate_pid)) if parent.name == "git")
+    return next((arguments_of(hook.pid) for hook in hooks), [])
 
 
 def _after_a_kill(store: Store, repo: Repo, operation: Operation, checkout: str, git: _CallingGit) -> Span | None:

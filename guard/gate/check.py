@@ -77,8 +77,8 @@ def _passes(store: Store, git_dir: str, operation: Operation, *, only_warns: boo
         from guard.gate.destination import require_approved_destination
 
         require_approved_destination(store, inspections[0], gate.checkout)
-    for baseline in baselines:
-        if span := change_met_by_git(store, baseline.repo, operation, gate):
+    for inspection in inspections:
+        if span := change_met_by_git(store, inspection.baseline.repo, operation, gate, inspection):
             what = "may have skipped or run a hook" if span.is_hook else "read config"
             raise GuardError(
                 f"This git command {what} that guard has since reverted.",

@@ -3,17 +3,16 @@
 import os
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 
 from guard.core.config import Item, key_shape
 from guard.core.errors import GuardError
 from guard.core.facts import config_of
 from guard.core.redact import safe_value
 from guard.core.snapshot import CONFIG_ROLES
+from guard.gate.calling_git import hook_command
 from guard.git import locate
 from guard.protection.inspection import Inspection
 from guard.store.store import Store
-from guard.system.processes import ancestors, arguments_of
 
 _ADDRESS_SHAPES = ("remote.*.url", "remote.*.pushurl", "branch.*.remote", "branch.*.pushremote", "remote.pushdefault")
 
@@ -47,9 +46,8 @@ def _is_new_remote(inspection: Inspection, name: str) -> bool:
 
 
 def named_destination(gate_pid: int) -> Sequence[str]:
-    """The remote's name and URL. The line that calls the gate does not pass them on, but git's own child has them."""
-    hooks = (child for child, parent in pairwise(ancestors(gate_pid)) if parent.name == "git")
-    arguments = next((arguments_of(hook.pid) for hook in hooks), [])
+    """The remote's name and URL."""
+    arguments = hook_command(gate_pid)
     return arguments[-2:] if len(arguments) > 2 else ("", "")
 
 

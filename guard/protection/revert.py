@@ -25,6 +25,7 @@ from guard.store.store import Store
 
 _LONGEST_SECONDS = 10
 _MANY_FILES = 50
+_MOST_KEYS_NAMED = 10
 
 
 class Outcome(NamedTuple):
@@ -119,7 +120,7 @@ def _confirm(
 def spans_for_the_gate(findings: Iterable[Finding], span_of: Callable[[Finding], Span]) -> list[Span]:
     """Of the findings that a git could have met before it called the gate."""
     spans: dict[tuple[object, ...], Span] = {}
-    for finding in findings:
+    for number, finding in enumerate(findings):
         entry = next((side for side in (finding.new, finding.old) if isinstance(side, Entry)), None)
         is_hook = entry is not None and entry.role == "hook"
         if is_hook:
@@ -127,7 +128,8 @@ def spans_for_the_gate(findings: Iterable[Finding], span_of: Callable[[Finding],
         else:
             is_met = entry is None or entry.role in (*CONFIG_ROLES, "attributes")
         if is_met and finding.severity != "low" and finding.reach.operations:
-            span = span_of(finding)._replace(is_hook=is_hook, reach=finding.reach)
+            key = finding.key if finding.key and finding.path == "config" and number < _MOST_KEYS_NAMED else ""
+            span = span_of(finding)._replace(is_hook=is_hook, reach=finding.reach, key=key)
             spans[span[1:]] = min(span, spans.get(span[1:], span), key=lambda each: each.since)
     return list(spans.values())
 

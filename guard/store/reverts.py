@@ -24,6 +24,7 @@ class Span(NamedTuple):
     is_hook: bool = False  # git reads config as it starts, and a hook when it comes to it
     reach: Reach = EVERYTHING
     exempt_pid: int = 0  # the shell that ran `guard restore`, which may go on to become git
+    key: str = ""  # if it was one key of the shared config
 
 
 class Reverts:
@@ -43,8 +44,10 @@ class Reverts:
                 return [Span(uptime_at(a), Moment(uptime_at(b))) for a, b in noted if b <= time.time()]
             rows = noted["spans"] if noted["boot"] == boot_id() else []
             return [
-                Span(float(since), until and Moment(float(until[0]), *until[1:]), is_hook, Reach.from_json(reach), pid)
-                for since, until, is_hook, reach, pid in rows
+                Span(
+                    float(since), until and Moment(float(until[0]), *until[1:]), is_hook, Reach.from_json(reach), *rest
+                )
+                for since, until, is_hook, reach, *rest in rows
             ]
         except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
             return []
@@ -70,7 +73,7 @@ class Reverts:
                 old, kept = kept[: -_KEPT // 2], kept[-_KEPT // 2 :]
                 until = max(span.until or this_moment() for span in old)
                 kept.insert(0, Span(min(span.since for span in old), until, is_hook=True))
-            rows = [[*span[:3], span.reach.to_json(), span.exempt_pid] for span in kept]
+            rows = [[*span[:3], span.reach.to_json(), span.exempt_pid, span.key] for span in kept]
             write_quickly(self.path(repo_id), json.dumps({"boot": boot_id(), "spans": rows}).encode())
 
     def note_restore(self, repo_id: str) -> None:

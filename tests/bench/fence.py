@@ -10,7 +10,14 @@ import tarfile
 
 from measure import print_table, scratch_lab, side_by_side
 
-from lab import GUARD  # isort: skip
+from fenced import FENCE  # isort: skip
+from watching import altered  # isort: skip
+
+# The floor: the same calls are stopped, and each is let go without a look at it.
+ANSWER_UNSEEN = """
+from guard.sandbox.fence import succession, supervisor
+supervisor.Supervisor._receive = lambda self: succession._let_everything_pass(self._listener)
+"""
 
 TESTS = """
 import json, subprocess, pytest
@@ -75,7 +82,7 @@ def compare(shells, before, work, rounds):
     for name, run in shells.items():
         actions |= {f"before {name}": lambda: shells["plain"](before), name: lambda run=run: run(work)}
     ms = side_by_side(actions, rounds)
-    return ms["plain"], ms["fenced"], ms["fenced"] / ms["plain"]
+    return ms["plain"], ms["fenced"], ms["fenced"] / ms["plain"], ms["floor"] / ms["plain"]
 
 
 def main():
@@ -83,18 +90,20 @@ def main():
     parser.add_argument("--rounds", type=int, default=9, help="five times as many for the commits")
     parser.add_argument("--only", default="", help="the loads with this in their name")
     options = parser.parse_args()
-    with scratch_lab() as lab, shell(lab) as plain:
+    with scratch_lab() as lab, shell(lab) as plain, contextlib.ExitStack() as stack:
         prepare(lab)
+        stack.enter_context(lab.watching())
         rows = []
-        with shell(lab, GUARD, "run", "--fence", "--") as fenced:
+        with shell(lab, *FENCE) as fenced, shell(lab, *altered(ANSWER_UNSEEN), *FENCE) as floor:
+            shells = {"plain": plain, "fenced": fenced, "floor": floor}
             for name, before, work, most in (load for load in LOADS if options.only in load[0]):
                 rounds = options.rounds * (5 if COMMIT in work else 1)
-                rows.append([name, *compare({"plain": plain, "fenced": fenced}, before, work, rounds), most])
+                rows.append([name, *compare(shells, before, work, rounds), most])
         starts = {flag: lambda flag=flag: plain(f"guard run {flag} true 2>&1") for flag in ("--no-fence", "--fence")}
         without, fenced = side_by_side(starts, options.rounds).values()
-        rows.append(["Starting `guard run`, once", without, fenced, fenced / without, ""])
+        rows.append(["Starting `guard run`, once", without, fenced, fenced / without, "", ""])
         assert not lab.incidents()
-    print_table(["Median ms", "Plain", "Fenced", "Ratio", "Target"], rows)
+    print_table(["Median ms", "Plain", "Fenced", "Ratio", "Floor", "Target"], rows)
 
 
 if __name__ == "__main__":

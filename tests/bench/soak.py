@@ -67,8 +67,10 @@ class Run:
             setting = f"git config {HARMFUL_KEYS[n // 2 % len(HARMFUL_KEYS)]} {word}"
             if self.is_fenced:
                 planting = f'echo "# {word}" > hook; chmod +x hook; mv hook "$G/hooks/pre-commit"'
-                self.lab.run([*FENCE, "sh", "-c", planting if n % 2 else setting], self.lab.worktree, status=None)
-                self.time_harm(word, self.lab.git_dir / ("hooks/pre-commit" if n % 2 else "config"))
+                script, file = (planting, "hooks/pre-commit") if n % 2 else (setting, "config")
+                # Git gives up by itself if it finds the config locked.
+                if self.lab.run([*FENCE, "sh", "-c", script], self.lab.worktree, status=None).returncode == 0:
+                    self.time_harm(word, self.lab.git_dir / file)
             elif n % 2:
                 self.time_harm(word, move_hook_in(self.lab.git_dir, f"# {word}")[0])
             elif self.lab.holds(setting, self.lab.worktree):
