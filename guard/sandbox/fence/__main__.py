@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 
-from guard.sandbox.fence.kernel import Listener
+from guard.sandbox.fence.kernel import CallListener
 from guard.sandbox.fence.succession import supervise, teller
 from guard.sandbox.fence.terms import Terms
 
@@ -12,5 +12,5 @@ if __name__ == "__main__":
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     listener, ledger, notices = map(int, sys.argv[1:4])
     teller(notices)("The fence's supervisor was killed, and another has taken its place.")
-    supervise(Listener(listener, ledger), notices, Terms.from_json(sys.argv[4]))
+    supervise(CallListener(listener, ledger), notices, Terms.from_json(sys.argv[4]))
     threading.Event().wait()

@@ -13,7 +13,7 @@ from guard.core.snapshot import is_within
 from guard.git.disk import Write
 from guard.protection.inspection import Inspection
 from guard.sandbox.fence.copies import Copy
-from guard.sandbox.fence.judge import Judge
+from guard.sandbox.fence.judge import WriteJudge
 from guard.sandbox.fence.landing import land
 
 # How long a change waits for its next step.
@@ -50,7 +50,7 @@ class HeldChange:
 class Held:
     """All the changes that are held back, and what becomes of them."""
 
-    def __init__(self, judge: Judge) -> None:
+    def __init__(self, judge: WriteJudge) -> None:
         self.changes: list[HeldChange] = []
         self._judge = judge
 

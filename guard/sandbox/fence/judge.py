@@ -20,7 +20,7 @@ from guard.sandbox.fence.terms import Terms
 from guard.store.store import Store
 
 
-class Judge:
+class WriteJudge:
     """The fence's way to the rules and to the journal."""
 
     def __init__(self, store: Store, terms: Terms, covered: Callable[[], Covered], say: Callable[[str], None]) -> None:

@@ -73,7 +73,7 @@ class Notification(NamedTuple):
         return cls(fields[0], fields[1], fields[2], fields[3], fields[4:])
 
 
-class Listener:
+class CallListener:
     """Receives and answers stopped calls.
 
     The kernel tells of each call once. So calls are received into `ledger`, a file in memory that outlives this

@@ -20,11 +20,11 @@ from guard.protection.inspection import Inspection
 from guard.sandbox.fence.calls import AT_FDCWD, AT_REMOVEDIR, COPY_DESCRIPTORS, WRITING_FLAGS
 from guard.sandbox.fence.copies import Copy, content_at
 from guard.sandbox.fence.held import Held, Item, as_write
-from guard.sandbox.fence.judge import Judge
-from guard.sandbox.fence.kernel import Listener, raw_stat
+from guard.sandbox.fence.judge import WriteJudge
+from guard.sandbox.fence.kernel import CallListener, raw_stat
 from guard.sandbox.fence.landing import put, write_at
-from guard.sandbox.fence.paths import Paths, Target
-from guard.sandbox.fence.request import CREATES_ANEW, Request, descriptor_in
+from guard.sandbox.fence.paths import Paths, ResolvedPath
+from guard.sandbox.fence.request import CREATES_ANEW, StoppedCall, descriptor_in
 from guard.system.files import names_in
 
 # An error's number, 0 for success without the call being made, or None to let the kernel make it.
@@ -40,7 +40,13 @@ class Operation:
     """One stopped call, from its arguments to its answer."""
 
     def __init__(
-        self, request: Request, paths: Paths, held: Held, judge: Judge, listener: Listener, stack: ExitStack
+        self,
+        request: StoppedCall,
+        paths: Paths,
+        held: Held,
+        judge: WriteJudge,
+        listener: CallListener,
+        stack: ExitStack,
     ) -> None:
         """Raises OSError if a path leads nowhere."""
         self._request, self._held, self._judge, self._listener = request, held, judge, listener
@@ -71,14 +77,14 @@ class Operation:
         changed = (target, self._source) if request.action == "rename" else (target,)
         return all(os.access(os.path.dirname(each.handle), os.W_OK) for each in changed)
 
-    def _type_of(self, target: Target) -> int:
+    def _type_of(self, target: ResolvedPath) -> int:
         """As the writer believes it to be. 0 if nothing is there."""
         if target.path not in self._held:
             return stat.S_IFMT(target.info.st_mode) if target.info else 0
         item = self._held[target.path]
         return stat.S_IFREG if isinstance(item, Copy) else item.file_type if item else 0
 
-    def _item_at(self, target: Target) -> Item:
+    def _item_at(self, target: ResolvedPath) -> Item:
         if target.path in self._held:
             return self._held[target.path]
         if target.info and stat.S_ISREG(target.info.st_mode):
@@ -180,7 +186,7 @@ class Operation:
         self._held.add({path: None}, sweeps[0].process if sweeps else self._request.process, sweeps).is_sweep = True
         return DONE
 
-    def _is_on_surface(self, target: Target) -> bool:
+    def _is_on_surface(self, target: ResolvedPath) -> bool:
         is_file = self._type_of(target) != stat.S_IFDIR
         return (
             is_file
@@ -188,7 +194,7 @@ class Operation:
             and not self._covered.own_files.covers(target.path)
         )
 
-    def _is_emptied(self, folder: Target) -> bool:
+    def _is_emptied(self, folder: ResolvedPath) -> bool:
         inside = (f"{folder.path}/{name}" for name in names_in(folder.handle))
         return all(path in self._held and self._held[path] is None for path in inside)
 
@@ -255,7 +261,7 @@ class Operation:
 
         return self._propose(items, move_outside_part)
 
-    def _as_moved(self, source: Target, target: Target) -> dict[str, Write | None]:
+    def _as_moved(self, source: ResolvedPath, target: ResolvedPath) -> dict[str, Write | None]:
         def walk(handle: str, path: str) -> Iterator[tuple[str, Write | None]]:
             if self._covered.may_matter(path):
                 yield path, (write := write_at(handle))
@@ -307,7 +313,7 @@ class Operation:
         return GO_ON
 
 
-def settle_at_close(request: Request, held: Held) -> None:
+def settle_at_close(request: StoppedCall, held: Held) -> None:
     """Judges a copy before its last `close` returns, so that the program finds on disk what it has written."""
     handle = f"/proc/{request.thread}/fd/{descriptor_in(request.arguments['folder'])}"
     for change in [change for change in held.changes if change.process.pid == request.pid]:

@@ -32,7 +32,7 @@ class Operand(NamedTuple):
         return f"/proc/{self.thread}/cwd" if self.folder == AT_FDCWD else f"/proc/{self.thread}/fd/{self.folder}"
 
 
-class Target(NamedTuple):
+class ResolvedPath(NamedTuple):
     """Where an operand leads."""
 
     path: str  # real, and as guard's own mounts have it
@@ -86,7 +86,7 @@ class Paths:
         self._folders[key] = known = os.path.join(path, ""), self.covered.holds(path)
         return known
 
-    def resolve(self, operand: Operand, stack: ExitStack, held: Container[str] = ()) -> Target:
+    def resolve(self, operand: Operand, stack: ExitStack, held: Container[str] = ()) -> ResolvedPath:
         """A link at a `held` path is not followed. Raises OSError where the kernel would."""
         walk = _Walk(operand.thread, stack)
         start = walk.open(operand.start, 0)
@@ -102,13 +102,13 @@ class Paths:
             try:
                 info = os.lstat(handle)
             except FileNotFoundError:
-                return Target(path, handle, None)
+                return ResolvedPath(path, handle, None)
         else:
             info = os.stat(handle := f"/proc/self/fd/{folder}")
             path = self._name_of(handle) if stat.S_ISDIR(info.st_mode) else os.readlink(handle)
         if operand.follows and not self.covered.may_matter(path):
             path = self.covered.path_of(info) or path
-        return Target(path, handle, info)
+        return ResolvedPath(path, handle, info)
 
     def _name_in(self, folder: int, name: str) -> str:
         return os.path.join(self._name_of(f"/proc/self/fd/{folder}"), name)

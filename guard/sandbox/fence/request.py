@@ -20,7 +20,7 @@ def descriptor_in(argument: int) -> int:
     return (argument & 0xFFFFFFFF ^ 0x80000000) - 0x80000000
 
 
-class Request:
+class StoppedCall:
     """What one thread asks of the kernel."""
 
     def __init__(self, notification: Notification, call: SystemCall, memory: Memory) -> None:

@@ -18,7 +18,7 @@ from typing import BinaryIO, NoReturn
 
 from guard.core.errors import GuardError
 from guard.sandbox.fence.calls import filter_for
-from guard.sandbox.fence.kernel import Listener, adopt_orphans, install_filter
+from guard.sandbox.fence.kernel import CallListener, adopt_orphans, install_filter
 from guard.sandbox.fence.succession import supervise
 from guard.sandbox.fence.terms import Terms
 from guard.sandbox.inside import become
@@ -94,7 +94,7 @@ def _supervise(
     os.set_inheritable(listener, False)
     _keep_only((listener, caller, notices, reports.fileno()))
     is_reported = threading.Event()
-    finish = supervise(Listener(listener, os.memfd_create("guard-calls")), notices, terms, is_reported)
+    finish = supervise(CallListener(listener, os.memfd_create("guard-calls")), notices, terms, is_reported)
     socket.send_fds(reports, [b"%10d" % pid], [os.pidfd_open(pid)])
     with suppress(ChildProcessError):  # the last job has ended
         while True:

@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from guard.sandbox.fence.kernel import Listener
+from guard.sandbox.fence.kernel import CallListener
 from guard.sandbox.fence.terms import Terms
 from guard.system.interpreter import python_command
 
@@ -37,7 +37,7 @@ def teller(notices: int) -> Callable[[str], None]:
 class Standby:
     """The shell that stands by. It is started again if it is killed itself."""
 
-    def __init__(self, listener: Listener, notices: int, terms: Terms) -> None:
+    def __init__(self, listener: CallListener, notices: int, terms: Terms) -> None:
         self._descriptors = listener.fd, listener.ledger, notices
         command = [*python_command("guard.sandbox.fence"), *map(str, self._descriptors), json.dumps(terms)]
         self._environment = {**os.environ, "SUCCESSOR": shlex.join(command)}
@@ -66,7 +66,7 @@ class Standby:
 
 
 def supervise(
-    listener: Listener, notices: int, terms: Terms, may_end: threading.Event | None = None
+    listener: CallListener, notices: int, terms: Terms, may_end: threading.Event | None = None
 ) -> Callable[[], None]:
     """Starts the threads that serve the fence, and end this process when nothing is behind it any more.
 
@@ -98,7 +98,7 @@ def supervise(
     return finish
 
 
-def _let_everything_pass(listener: Listener) -> None:
+def _let_everything_pass(listener: CallListener) -> None:
     for notification in listener.left_waiting():
         listener.answer(notification.id)
     for call_id, *_ in listener.receive():

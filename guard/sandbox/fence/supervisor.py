@@ -17,12 +17,12 @@ from guard.core.redact import safe_text
 from guard.sandbox.fence.calls import AT_FDCWD, SystemCall, calls_by_number
 from guard.sandbox.fence.covered import Covered
 from guard.sandbox.fence.held import Held
-from guard.sandbox.fence.judge import Judge
-from guard.sandbox.fence.kernel import Listener, Memory, Notification
+from guard.sandbox.fence.judge import WriteJudge
+from guard.sandbox.fence.kernel import CallListener, Memory, Notification
 from guard.sandbox.fence.operations import GO_ON, Answer, Operation, settle_at_close
 from guard.sandbox.fence.own_files import OwnFiles, is_guard
 from guard.sandbox.fence.paths import Paths
-from guard.sandbox.fence.request import CREATES_ANEW, Request, descriptor_in
+from guard.sandbox.fence.request import CREATES_ANEW, StoppedCall, descriptor_in
 from guard.sandbox.fence.terms import Terms
 from guard.store.store import Store
 from guard.system.files import stamp_of
@@ -61,10 +61,10 @@ def _path_fields_of(call: SystemCall) -> list[_PathFields] | None:
 class Supervisor:
     """The two threads, and what they share."""
 
-    def __init__(self, listener: Listener, terms: Terms, say: Callable[[str], None]) -> None:
+    def __init__(self, listener: CallListener, terms: Terms, say: Callable[[str], None]) -> None:
         self._listener, self._store, self._terms = listener, Store(terms.folders), terms
         self._calls = calls_by_number(os.uname().machine)
-        self._judge = Judge(self._store, terms, lambda: self._paths.covered, say)
+        self._judge = WriteJudge(self._store, terms, lambda: self._paths.covered, say)
         self._held = Held(self._judge)
         self._queue: SimpleQueue[Notification | threading.Event] = SimpleQueue()
         self._is_judging = self._has_told_of_hidden_process = False
@@ -144,7 +144,7 @@ class Supervisor:
     def _answer(self, notification: Notification, memory: Memory) -> Answer:
         with ExitStack() as stack:
             try:
-                request = Request(notification, self._calls[notification.convention, notification.number], memory)
+                request = StoppedCall(notification, self._calls[notification.convention, notification.number], memory)
                 operation = self._operation_for(request, stack)
             except Exception as error:
                 # It is not known to touch anything covered. Mostly its path leads nowhere, and the kernel says so.
@@ -162,7 +162,7 @@ class Supervisor:
                 if request.action == "rename":
                     self._paths.forget()
 
-    def _operation_for(self, request: Request, stack: ExitStack) -> Operation | None:
+    def _operation_for(self, request: StoppedCall, stack: ExitStack) -> Operation | None:
         """None if the call is nothing to the fence."""
         from_guard = is_guard(request.thread)
         if self._held:
