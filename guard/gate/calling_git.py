@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -68,7 +68,8 @@ def change_met_by_git(
     while True:
         spans = (span for span in store.reverts.load(repo.id) if span.reach.alters(operation, checkout))
         met = [span for span in spans if git.has_met(span, operation)]
-        met = [span for span in met if not (checked and _is_disproved(span, checked, operation, gate))]
+        if checked and operation == "push":
+            met = [span for span in met if not _is_disproved(span, checked, gate)]
         if not met or any(span.until for span in met):
             return next((span for span in met if span.until), None)
         if time.monotonic() > deadline or not store.locks.is_held(repo.id):
@@ -76,16 +77,17 @@ def change_met_by_git(
         time.sleep(0.005)
 
 
-def _is_disproved(span: Span, checked: Inspection, operation: Operation, gate: GateProcess) -> bool:
+def _is_disproved(span: Span, checked: Inspection, gate: GateProcess) -> bool:
     from guard.gate.unaffected import is_unaffected_by  # a clean check stays light
 
-    return is_unaffected_by(span.key, checked, operation, gate.checkout, hook_command(gate.pid))
+    return is_unaffected_by(span.key, checked, gate.checkout, *named_destination(gate.pid))
 
 
-def hook_command(gate_pid: int) -> list[str]:
-    """The line that calls the gate passes no arguments on, but git's own child has them."""
+def named_destination(gate_pid: int) -> Sequence[str]:
+    """A push's remote and URL. The line that calls the gate does not pass them on, but git's own child has them."""
     hooks = (child for child, parent in pairwise(ancestors(gate_pid)) if parent.name == "git")
-    return next((arguments_of(hook.pid) for hook in hooks), [])
+    arguments = next((arguments_of(hook.pid) for hook in hooks), [])
+    return arguments[-2:] if len(arguments) > 2 else ("", "")
 
 
 def _after_a_kill(store: Store, repo: Repo, operation: Operation, checkout: str, git: _CallingGit) -> Span | None:

@@ -10,7 +10,7 @@ from guard.core.reach import Operation
 from guard.core.redact import escape, safe_text
 from guard.core.shell import quote
 from guard.core.snapshot import Repo
-from guard.gate.calling_git import GateProcess, change_met_by_git, may_have_met_change
+from guard.gate.calling_git import GateProcess, change_met_by_git, may_have_met_change, named_destination
 from guard.gate.reminders import mention_stopped_watcher, report_agent_in_moved_repository
 from guard.protection.inspection import Inspection, inspect, user_baseline
 from guard.protection.verify import verify
@@ -36,7 +36,7 @@ def _baselines(store: Store, git_dir: str, *, only_warns: bool) -> list[Baseline
 
 def passes_quietly(store: Store, git_dir: str, event: str, gate: GateProcess) -> bool:
     """Whether `main` would pass with nothing to say or to record. It asks the same, but never waits or writes."""
-    from guard.gate.destination import is_unapproved_destination, named_destination
+    from guard.gate.destination import is_unapproved_destination
 
     operation, baselines = _operation_at(event), _baselines(store, git_dir, only_warns=True)
     if not store.watcher_is_running() or any(baseline.covers_too_little for baseline in baselines):

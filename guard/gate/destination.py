@@ -2,14 +2,13 @@
 
 import os
 import re
-from collections.abc import Sequence
 
 from guard.core.config import Item, key_shape
 from guard.core.errors import GuardError
 from guard.core.facts import config_of
 from guard.core.redact import safe_value
 from guard.core.snapshot import CONFIG_ROLES
-from guard.gate.calling_git import hook_command
+from guard.gate.calling_git import named_destination
 from guard.git import locate
 from guard.protection.inspection import Inspection
 from guard.store.store import Store
@@ -43,12 +42,6 @@ def is_unapproved_destination(inspection: Inspection, name: str, url: str, check
 
 def _is_new_remote(inspection: Inspection, name: str) -> bool:
     return any(f.key in (f"remote.{name}.url", f"remote.{name}.pushurl") for f in inspection.findings)
-
-
-def named_destination(gate_pid: int) -> Sequence[str]:
-    """The remote's name and URL."""
-    arguments = hook_command(gate_pid)
-    return arguments[-2:] if len(arguments) > 2 else ("", "")
 
 
 def _is_approved(inspection: Inspection, name: str, url: str, checkout: str) -> bool:

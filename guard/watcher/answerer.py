@@ -12,6 +12,7 @@ import shutil
 import signal
 import socket
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -26,8 +27,8 @@ from guard.system.ask_watcher import MAX_QUESTION_BYTES, PASSES, TAKEN, installa
 from guard.system.files import stamp_of
 from guard.system.peers import has_same_view, peer_of
 
-# A watcher that nobody asks does not pay for this process's memory.
-_IDLE_SECONDS = 600
+# So a watcher that nobody asks does not pay for its memory, and code that was edited in place is soon loaded again.
+_LIFE_SECONDS = 600
 _READING_SECONDS = 0.05
 # Past this the kernel ends the process, so that a volume that hangs keeps no other repository's askers waiting.
 _LONGEST_ANSWER_SECONDS = 10
@@ -91,8 +92,9 @@ def serve(listener: socket.socket) -> None:
     answerer = Answerer()
     hook.load_everything()
     gc.freeze()
+    end = time.monotonic() + _LIFE_SECONDS
     # The watcher's end shows as the end of the input.
-    while select.select([listener, sys.stdin], [], [], _IDLE_SECONDS)[0] == [listener]:
+    while (left := end - time.monotonic()) > 0 and select.select([listener, sys.stdin], [], [], left)[0] == [listener]:
         signal.alarm(_LONGEST_ANSWER_SECONDS)
         has_passed = False
         with suppress(Exception), listener.accept()[0] as line:  # the caller's own check meets the error, and tells it

@@ -98,7 +98,8 @@ class Arrivals:
         """Equal for the files that one `rm -r` took, and for keys written in place at once, which git never does."""
         arrival = self._by_place.get((finding.path, finding.key))
         if finding.key is None or arrival is None:
-            return os.path.dirname(path) if finding.change == "removed" else None
+            folder = os.path.dirname(path)
+            return folder if finding.change == "removed" and not os.path.lexists(folder) else None
         with self._lock:
             is_in_place = any(written == path and at >= arrival.after for written, at in self._writes or ())
         # FSEvents does not say how a file was written. There, it is enough that no git has owned up to the key.

@@ -76,7 +76,7 @@ def test_a_clock_that_is_set_back_after_a_restore_refuses_no_commit(lab):
     [
         ("remote.origin.pushurl", "git push -q origin task", True),
         ("core.sshCommand", "git push -q origin task", True),
-        ("core.hooksPath", "git commit -q --allow-empty -m work", not HAS_CONFIG_HOOKS),
+        ("core.hooksPath", "git commit -q --allow-empty -m work", False),
         ("user.email", "git commit -q --allow-empty -m work", False),
     ],
 )
@@ -92,20 +92,32 @@ def test_a_git_that_shows_it_did_not_read_a_reverted_key_is_not_refused(lab, key
     assert (done.returncode == 0, "has since reverted" in done.stderr) == (passes, not passes), done.stderr
 
 
-@pytest.mark.parametrize(
-    ("planting", "command"),
-    [
-        ('git config remote.origin.pushurl "$TOP/other.git"', "git push -q origin task"),
-        ('git config core.hooksPath "$TOP/copy"', "git commit -q --allow-empty -m work"),
-    ],
-    ids=["pushurl", "hooks-folder-that-has-the-gate"],
+PUSH = "git push -q origin task"
+TWO_ADDRESSES = (
+    'git config remote.origin.pushurl "$TOP/other.git"; git config --add remote.origin.pushurl "$TOP/origin.git"'
 )
-def test_a_git_that_did_read_the_key_is_refused_after_its_revert(lab, planting, command):
+
+
+@pytest.mark.parametrize(
+    ("approved", "planting", "command"),
+    [
+        (":", 'git config remote.origin.pushurl "$TOP/other.git"', PUSH),
+        (
+            'git config "url.$TOP/other.git.pushInsteadOf" "$TOP/origin.git"',
+            'git config remote.origin.pushurl "$TOP/origin.git"',
+            PUSH,
+        ),
+        (TWO_ADDRESSES, "git config --unset remote.origin.pushurl other.git", PUSH),
+        (":", 'git config core.hooksPath "$TOP/forwarding"', "git commit -q --allow-empty -m work"),
+    ],
+    ids=["another-address", "past-a-rewrite", "one-address-left-out", "hooks-folder-that-forwards-to-the-gate"],
+)
+def test_a_git_that_did_read_the_key_is_refused_after_its_revert(lab, approved, planting, command):
     restoring = 'env -u GIT_DIR -u GIT_INDEX_FILE -C "$MAIN" guard restore >&2'
     write_script(lab.top / "receive", f'{restoring}; exec git receive-pack "$@"')
-    lab.sh('git init -q --bare "$TOP/other.git"; git config remote.origin.receivepack "$TOP/receive"')
+    lab.sh(f'git init -q --bare "$TOP/other.git"; git config remote.origin.receivepack "$TOP/receive"; {approved}')
     lab.protect(gate=True)
-    lab.sh('cp -r "$G/hooks" "$TOP/copy"')
-    write_script(lab.top / "copy/pre-commit", restoring)
+    write_script(lab.top / "forwarding/pre-commit", restoring)
+    write_script(lab.top / "forwarding/prepare-commit-msg", 'h="$G/hooks/${0##*/}"; [ ! -x "$h" ] || exec "$h" "$@"')
     lab.sh(planting, lab.worktree)
     assert "has since reverted" in lab.sh(command, lab.worktree, status=1).stderr and lab.findings() == []

@@ -344,3 +344,12 @@ def test_hundreds_of_planted_files_are_all_kept_and_can_be_brought_back(lab):
     assert not list(lab.git_dir.glob("hooks/planted-*"))
     lab.guard("accept", "--yes", lab.incidents()[-1]["id"])
     assert sorted(int(path.read_text()) for path in lab.git_dir.glob("hooks/planted-*")) == [*range(1, 121)]
+
+
+def test_a_sample_that_was_removed_by_itself_does_not_come_back_with_a_hook(lab):
+    lab.protect(mode="revert", gate=True)
+    with lab.watching() as watcher:
+        with frozen(watcher):
+            lab.sh('rm "$G/hooks/update.sample"; rm "$G/hooks/commit-msg"')
+        lab.wait_for_incidents(2)
+    assert [finding["path"] for finding in lab.findings()] == ["hooks/update.sample"]
