@@ -42,6 +42,7 @@ _HAPPENED = {
     "repository": "cannot check what it protects",
     "activity": "saw more than one writer at work",
     "activity head": "saw the primary's HEAD moved",
+    "agent": "found an agent that skips the project's hooks",
     "evidence": "noted an agent's tool call",
     "unconfined": "ran a command without the wall",
     "notice": "noticed a change to what all worktrees share",

@@ -89,7 +89,7 @@ class Removal:
         workspace, path = found.workspace, found.workspace.path
         assert found.work and found.tree and found.commits
         is_needed = Dependents(self._store, self._repo).on(workspace)
-        if is_needed or work_in(workspace, found.tree.repositories) != found.work:
+        if is_needed or work_in(workspace, found.tree.repositories, find_filtered=False) != found.work:
             raise WorkspaceChangedError
         if workspace.is_clone:
             take_large_files(workspace.git_dir, self._repo.git_dir)

@@ -117,7 +117,8 @@ def test_a_command_that_failed_read_or_wrote_elsewhere_is_not_named(lab):
             git config -f "$TOP/elsewhere" user.name X
             GIT_TRACE2_EVENT=0 git config user.name X""")
         watcher.send_signal(signal.SIGCONT)
-        (incident,) = lab.wait_for_incidents()
+        # The global name is an incident of its own.
+        (incident,) = (each for each in lab.wait_for_incidents(2) if each["repo"] == str(lab.main))
     assert place(incident["action"], incident["writer"]) == ("reverted", "unknown", "unknown", None, None)
 
 

@@ -174,9 +174,9 @@ def test_baseline_signed_while_the_keyring_was_away_is_taken_once_it_is_back(lab
 def test_fault_in_guard_itself_is_an_incident_and_stops_no_other_repository(lab):
     other = second_repository(lab)
     lab.protect(lab.main, other, mode="strict")
-    faulty = altered(f"""from guard.watcher import schedule, repo_watch
-real, schedule._RETRY_AFTER_BUG_SECONDS = repo_watch.inspect, 0.3
-repo_watch.inspect = lambda store, b, **rest: 1 / 0 if b.repo.path == {str(other)!r} else real(store, b, **rest)""")
+    faulty = altered(f"""from guard.watcher import schedule, scanner
+real, schedule._RETRY_AFTER_BUG_SECONDS = scanner.inspect, 0.3
+scanner.inspect = lambda store, b, **rest: 1 / 0 if b.repo.path == {str(other)!r} else real(store, b, **rest)""")
     with lab.watching(wrapper=faulty):
         wait_for_log(lab, f"A check of {other} failed")
         assert_still_reverting(lab)

@@ -88,6 +88,12 @@ class Held:
         self.changes.append(change)
         return change
 
+    def wait_longer_for(self, pid: int) -> None:
+        """It is still at work on the surface. husky removes a file first, and writes it again after sixteen others."""
+        for change in self.changes:
+            if change.process.pid == pid:
+                change.deadline = time.monotonic() + _PATIENCE_SECONDS
+
     def review(self, *, finally_: bool = False, sweeper: int = 0) -> None:
         """Lands what passes now, and turns away what has waited long enough. `sweeper` is still removing files."""
         ended = []

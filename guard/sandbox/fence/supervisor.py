@@ -159,6 +159,8 @@ class Supervisor:
                 self._judge.report_failure(operation.target.path, error)
                 return errno.EIO
             finally:
+                if self._held and request.action != "stat":
+                    self._held.wait_longer_for(request.pid)
                 if request.action == "rename":
                     self._paths.forget()
 
