@@ -22,15 +22,15 @@ from lab import wait_for, write_script  # isort: skip
 PYTHON = f"{sys.executable} -I -S -c"
 # $ID is new for each write. $HOOK is an approved hook, one for each worktree.
 KINDS = {
-    "`git config`": "git config bench.$ID value",
-    "`git -C ../primary config`": 'git -C "$MAIN" config bench.$ID value',
+    "`git config`": "git config alias.$ID value",
+    "`git -C ../primary config`": 'git -C "$MAIN" config alias.$ID value',
     "`git remote add`": "git remote add $ID https://example.com/$ID",
-    "`git config` with an inherited `GIT_DIR`": '(export GIT_DIR=$ADMIN; cd "$TOP"; git config bench.$ID value)',
+    "`git config` with an inherited `GIT_DIR`": '(export GIT_DIR=$ADMIN; cd "$TOP"; git config alias.$ID value)',
     "in place: `echo >>` a hook": 'echo "# $ID" >> "$HOOK"',
     "in place: `cp` over a hook": 'cp "$PLANT" "$HOOK"',
     "in place: Python": f"""{PYTHON} "open('$HOOK', 'a').write('# $ID')" """,
-    "in place: `echo >>` config, in turn": 'printf "[bench]\\n$ID = value\\n" >> "$G/config"',
-    "in place: `echo >>` config, all at once": 'printf "[bench]\\n$ID = value\\n" >> "$G/config"',
+    "in place: `echo >>` config, in turn": 'printf "[alias]\\n$ID = value\\n" >> "$G/config"',
+    "in place: `echo >>` config, all at once": 'printf "[alias]\\n$ID = value\\n" >> "$G/config"',
     "new file: `echo >`": 'echo "# $ID" > "$G/hooks/$ID"',
     "new file: `cp`": 'cp "$PLANT" "$G/hooks/$ID"',
     "new file: Python": f"""{PYTHON} "open('$G/hooks/$ID', 'w').write('# $ID')" """,
