@@ -73,7 +73,8 @@ def test_a_write_through_another_mount_namespace_is_judged(guarded):
 def test_routine_work_goes_on(lab, case):
     lab.sh(PRELUDE + case["setup"])
     lab.protect(*["--user"] * case.get("user", False))
-    assert "guard:" not in fenced(lab, PRELUDE + case["act"]).stderr
+    checkout = lab.worktree if (lab.worktree / ".git").exists() else lab.main
+    assert "guard:" not in fenced(lab, PRELUDE + case["act"], checkout).stderr
     assert lab.holds(case.get("good", ":")) and lab.incidents() == []
 
 

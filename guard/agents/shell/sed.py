@@ -26,8 +26,8 @@ def edited_by(scripts: Sequence[str], text: str, *, is_basic: bool) -> str:
             command = re.match(_COMMAND, script)
             if command is None or sum(map(len, lines)) > _LONGEST_TEXT:
                 return UNFORESEEN
-            stars = len(re.findall(r"[*+?]", f"{command['address'] or ''}{command['old'] or ''}"))
-            steps += sum(len(line) ** (stars + 1) + len(line) * len(command["new"] or "") for line in lines)
+            steps += sum(_worst_steps(command[part] or "", lines) for part in ("address", "old"))
+            steps += sum(map(len, lines)) * len(command["new"] or "")
             try:
                 if steps > _MOST_MATCHING_STEPS:
                     return UNFORESEEN
@@ -36,6 +36,13 @@ def edited_by(scripts: Sequence[str], text: str, *, is_basic: bool) -> str:
                 return UNFORESEEN
             script = script[command.end() :]
     return "".join(lines)
+
+
+def _worst_steps(pattern: str, lines: list[str]) -> int:
+    """In a line that lacks the word with which the pattern begins, no star is ever reached."""
+    first_word = re.match(r"(?:\^|\\?\()*([A-Za-z]*)(?!\\?[*+?{])", pattern)
+    word, stars = first_word[1] if first_word else "", len(re.findall(r"[*+?]", pattern))
+    return sum(len(line) ** (stars + 1 if word in line else 1) for line in lines)
 
 
 def _applied(command: re.Match[str], lines: list[str], is_basic: bool) -> list[str]:

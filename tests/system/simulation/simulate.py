@@ -8,6 +8,7 @@ All of it lives in namespaces of its own, and needs unshare, libfuse 3 and the r
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -28,6 +29,8 @@ def make_environment(folder):
     (packages / "simulation.pth").write_text("".join(f"{path}\n" for path in paths) + "import simulated_macos\n")
     (folder / "bin/guard").write_text(f"#!{folder}/bin/python -I\nfrom guard.cli.main import main\nmain()\n")
     (folder / "bin/guard").chmod(0o755)
+    # The system's own: a build that can be moved, such as conda's, finds its libraries through /proc.
+    (folder / "bin/git").symlink_to(shutil.which("git", path=os.defpath))
 
 
 def simulate(folder, command):
