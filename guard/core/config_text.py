@@ -1,7 +1,7 @@
 """Edits the text of a config file key by key, keeping comments, spacing and order.
 
 Git alone says what a file means. This module only finds where each of git's items stands in the
-text, and every result goes back to git to be checked.
+text, and every result is read again to be checked.
 """
 
 import re
@@ -31,8 +31,8 @@ _TOKEN = rb"""(?xs)
 # Enough to get past a stray line or a merge conflict, without a git process for each line of garbage.
 _MAX_REJECTED_LINES = 5
 _MAX_LISTING_BYTES = MAX_CONFIG_BYTES * 8
-# From this size on, it pays to leave the untouched branches out of an edit.
-_LARGE_BYTES = 8 << 10
+# From these sizes on, it pays to leave the untouched branches out of an edit, and to read a file in parts.
+_MANY_BRANCHES_BYTES, _LARGE_BYTES = 1 << 10, 8 << 10
 _SECTIONS_PER_PART = 64
 _STAND_IN = b'branch "stand-in-%b"]\n\tkept'  # a section, without its first bracket
 # Names what stands before the first section.
@@ -186,7 +186,7 @@ def _splice(keys: Collection[str], source: list[_Piece], onto: list[_Piece]) -> 
 
 def transplant_keys(keys: Collection[str], source: bytes, onto: bytes, parse: Parse) -> bytes:
     """`onto` with `keys` as they are in `source`. Git must accept both texts."""
-    edited = _transplant_past_branches(keys, source, onto, parse) if len(onto) > _LARGE_BYTES else None
+    edited = _transplant_past_branches(keys, source, onto, parse) if len(onto) > _MANY_BRANCHES_BYTES else None
     return _transplant_piecewise(keys, source, onto, parse) if edited is None else edited
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
 from guard.core.config import Config
+from guard.core.config_plain import plain_listing
 from guard.core.config_text import independent_parts
 from guard.core.errors import GuardError
 from guard.core.redact import safe_text
@@ -130,8 +131,8 @@ class _RecentConfigs:
 
 
 def _parse(text: bytes) -> Config | None:
-    if not text:
-        return ()
+    if (listing := plain_listing(text)) is not None:
+        return listed_config(listing)
     # Unlike a named file, standard input has its includes followed by default.
     done = run_sealed("config", "--file", "-", "--no-includes", "-z", "--list", stdin=text, accept=(0, 128))
     if done.returncode and b"bad config line" not in done.stderr:
