@@ -207,7 +207,8 @@ class _Comparison:
         old_keys, new_keys = self._keys(change.old), self._keys(change.new)
         file = self._config_file(change, old_keys, new_keys)
         is_routine = config_routine.is_routine_globally if self.repo.is_user else config_routine.is_routine
-        for key in old_keys.keys_that_differ(new_keys):
+        changed = old_keys.keys_that_differ(new_keys)
+        for key in changed if self.repo.is_user else config_routine.without_plain_upstreams(changed, file):
             before, after = file.old.get(key, ()), file.new.get(key, ())
             key_change = KeyChange(file, key, before, after)
             bad_effect = None if self.repo.is_user else config_effects.bad_effect_of(key_change)

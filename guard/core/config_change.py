@@ -113,6 +113,10 @@ class ConfigFile:
         only = remotes if len(remotes | self.approved.remotes) == 1 else ()
         return {"origin", *named, *only, *(self.facts.inherited("remote.pushdefault", self.scope) or ())}
 
+    @cached_property
+    def pushes_to_upstream(self) -> bool:
+        return (self.approved_value("push.default") or "").lower() in ("upstream", "tracking")
+
     def approved_value(self, key: str) -> Value:
         """Of a setting that this file's own keys depend on. Empty if it is not set."""
         files = (self.approved.shared, *self.approved.includes)

@@ -6,10 +6,10 @@ change with no effect are routine. `config_effects.bad_effect_of` overrules all 
 
 import posixpath
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from guard.core.config import is_identity, key_shape, split_key, truth
-from guard.core.config_change import BRANCH_NOTES, KeyChange
+from guard.core.config_change import BRANCH_NOTES, ConfigFile, KeyChange
 from guard.core.config_effects import has_no_effect
 from guard.core.config_notes import is_note
 from guard.core.config_risks import (
@@ -194,6 +194,21 @@ ROUTINE_IN_GLOBAL_CONFIG: dict[str, Test] = {
     "safe.directory": lambda change: _newly_trusted(change) <= {"protected checkout"},
     **_LFS_FILTER,
 }
+
+
+def without_plain_upstreams(keys: Iterable[str], file: ConfigFile) -> Iterator[str]:
+    """Leaves out the commonest routine keys. The table lets them in too, but each check may meet thousands."""
+    remotes = {(remote,) for remote in file.approved.remotes - {"."}}
+    for key in keys:
+        section, branch, name = split_key(key)
+        values, is_plain = file.new.get(key, ()), False
+        if section == "branch" and branch and name == "remote":
+            is_plain = values in remotes
+        elif section == "branch" and branch and name == "merge" and len(values) == 1:
+            ref = values[0] or ""
+            is_plain = ref == f"refs/heads/{branch}" or (ref.startswith("refs/") and not file.pushes_to_upstream)
+        if not is_plain:
+            yield key
 
 
 def is_routine(change: KeyChange) -> bool:

@@ -35,6 +35,7 @@ class RepoFacts:
         self._stored, self._user_baseline = stored, user_baseline
         self._urls: dict[tuple[str, bool], dict[str, set[str]]] = {}
         self._tracked: dict[str, bool] = {}
+        self._inherited: dict[tuple[str, str], Values | None] = {}
 
     def content(self, entry: Entry) -> bytes:
         content = self.fresh.get(entry.digest)
@@ -62,6 +63,11 @@ class RepoFacts:
         return digest in _stock_templates()
 
     def inherited(self, key: str, scope: str) -> Values | None:
+        if (key, scope) not in self._inherited:  # each branch's upstream asks, and the answer may take a git process
+            self._inherited[key, scope] = self._global_values(key, scope)
+        return self._inherited[key, scope]
+
+    def _global_values(self, key: str, scope: str) -> Values | None:
         values = self._global_keys.get(key, ())
         if any(other.startswith("includeif.") for other in self._global_keys):
             try:
@@ -85,6 +91,10 @@ class RepoFacts:
         return locate.named_path(folder, value)
 
     def default_branches(self) -> set[str]:
+        return self._default_branches
+
+    @cached_property
+    def _default_branches(self) -> set[str]:
         remotes = self.repo.absolute("refs/remotes")
         heads = (locate.pointer_text(f"{remotes}/{remote}/HEAD").strip() for remote in names_in(remotes))
         chosen = self._global_keys.get("init.defaultbranch", ())
