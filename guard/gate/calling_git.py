@@ -17,7 +17,9 @@ from guard.system.processes import Ancestor, ancestors, arguments_of, this_momen
 # By then even a git on a busy machine has read its config.
 _READING_SECONDS = 0.5
 _LONGEST_REVERT_SECONDS = 2
-_TRACE_ID = r"(?:.*/)?(\d{8}T\d{6}\.\d{6}Z)-\w+-P([0-9a-f]{8})"
+_TRACE_ID = r"(?:.*/)?((\d{8}T\d{6}\.\d{6}Z)-\w+-P([0-9a-f]{8}))"
+# Only the git that commits runs these. Any other may have been run by a git that an approved hook called.
+_OWN_HOOKS = ("pre-commit", "pre-merge-commit", "applypatch-msg")
 
 
 class GateProcess(NamedTuple):
@@ -38,8 +40,25 @@ class _CallingGit(NamedTuple):
     process: Ancestor
     is_exact: bool  # otherwise the process may have been a shell for a while, and then become git
     called_gate: float
+    trace_name: str = ""
 
     def has_met(self, span: Span, operation: Operation) -> bool:
+        return self._ran_during(span, operation) and not self._is_cleared_by_its_trace(span, operation)
+
+    def _is_cleared_by_its_trace(self, span: Span, operation: Operation) -> bool:
+        # A push's helpers, such as the one for https, read config again for themselves.
+        is_read_once = bool(span.key) and (operation == "commit" or span.key == "core.hookspath")
+        if not self.trace_name or not (is_read_once or span.new_hook in _OWN_HOOKS):
+            return False
+        from guard.gate.git_progress import progress_of  # a clean check stays light
+
+        if (progress := progress_of(self.process.pid, self.trace_name)) is None:
+            return False
+        if span.new_hook:
+            return span.new_hook not in progress.hooks_started
+        return self.process.earliest <= (progress.had_read_config or 0) < span.since
+
+    def _ran_during(self, span: Span, operation: Operation) -> bool:
         if span.is_hook:
             # Other hooks of the gate's own event run beside it, and for a push there are no others.
             last_read = uptime() if operation == "push" else self.called_gate
@@ -105,10 +124,10 @@ def _calling_git(gate: GateProcess) -> _CallingGit | None:
     called_gate = line[line.index(git) - 1].latest
     # A git that is traced tells its children when it started.
     traced = re.fullmatch(_TRACE_ID, gate.environment.get("GIT_TRACE2_PARENT_SID", ""))
-    if traced and int(traced[2], 16) == git.pid:
+    if traced and int(traced[3], 16) == git.pid:
         from datetime import datetime
 
-        started = uptime_at(datetime.fromisoformat(traced[1]).timestamp())
+        started = uptime_at(datetime.fromisoformat(traced[2]).timestamp())
         if git.earliest <= started <= called_gate:  # or the clock was set meanwhile
-            return _CallingGit(git._replace(earliest=started, latest=started), True, called_gate)
+            return _CallingGit(git._replace(earliest=started, latest=started), True, called_gate, traced[1])
     return _CallingGit(git, False, called_gate)

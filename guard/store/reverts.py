@@ -25,6 +25,7 @@ class Span(NamedTuple):
     reach: Reach = EVERYTHING
     exempt_pid: int = 0  # the shell that ran `guard restore`, which may go on to become git
     key: str = ""  # if it was one key of the shared config
+    new_hook: str = ""  # its name, if it was a hook where none is approved
 
 
 class Reverts:
@@ -73,7 +74,7 @@ class Reverts:
                 old, kept = kept[: -_KEPT // 2], kept[-_KEPT // 2 :]
                 until = max(span.until or this_moment() for span in old)
                 kept.insert(0, Span(min(span.since for span in old), until, is_hook=True))
-            rows = [[*span[:3], span.reach.to_json(), span.exempt_pid, span.key] for span in kept]
+            rows = [[*span[:3], span.reach.to_json(), *span[4:]] for span in kept]
             write_quickly(self.path(repo_id), json.dumps({"boot": boot_id(), "spans": rows}).encode())
 
     def note_restore(self, repo_id: str) -> None:
