@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from guard.attribution.git_commands import WRITING_COMMANDS
-from guard.attribution.traces import Trace, is_trace_name, parse_trace
+from guard.attribution.traces import Trace, is_trace_name, named_command, parse_trace
 from guard.git.view import read_config
 from guard.store.folders import Folders
 from guard.system.files import make_private_folder, names_in, open_regular, remove_if_there, stamp_of
@@ -49,12 +49,14 @@ def trace_target(folders: Folders) -> TraceTarget | None:
 
 
 def _read(folder: str, name: str) -> Trace | None:
+    """None too for most commands that change nothing shared, which are most of all."""
     with suppress(OSError), open_regular(f"{folder}/{name}") as file:
         content = file.read(_HEAD_BYTES)
         if len(content) == _HEAD_BYTES:
             file.seek(-_TAIL_BYTES, os.SEEK_END)
             content = content.rpartition(b"\n")[0] + b"\n" + file.read(_TAIL_BYTES).partition(b"\n")[2]
-        return parse_trace(name, content)
+        if not (command := named_command(content)) or command in _KEPT_COMMANDS:
+            return parse_trace(name, content)
     return None
 
 

@@ -19,6 +19,7 @@ TRACED_VARIABLES = (*KEPT_VARIABLES, CANARY_VARIABLE)
 
 _NAME = r"(\d{8}T\d{6}\.\d{6}Z)-(?:H[0-9a-f]{8}|Localhost)-P([0-9a-f]{8})(?:\.\d+)?"
 _WANTED_EVENT = r'(?m)^\{"event":"(?:start|cmd_ancestry|def_repo|cmd_name|def_param|exit|signal)".*$'
+_COMMAND_EVENT = rb'\n\{"event":"cmd_name",[^\n]*?"name":"([a-z][a-z0-9-]*)"'
 # Atomic groups, because possessive ones misbehave before Python 3.11.5.
 _QUOTED_WORD = r"(?>(?:'[^']*+'|\\.|[^\s'\\])+)"
 _NORMAL_LINE = rf"(?m)^(?:\d\d:\S++ \S++ ++)?(?:start((?>(?: {_QUOTED_WORD})*))|(\w++) (.*+))$"
@@ -36,6 +37,12 @@ class Trace(NamedTuple):
 
 def is_trace_name(name: str) -> bool:
     return re.fullmatch(_NAME, name, re.ASCII) is not None
+
+
+def named_command(content: bytes) -> str:
+    """The built-in command of a trace in the `event` format, found without reading the rest. Empty in doubt."""
+    names = re.findall(_COMMAND_EVENT, content) if content.startswith(b"{") else []
+    return names[-1].decode() if names else ""
 
 
 def parse_trace(name: str, content: bytes) -> Trace | None:

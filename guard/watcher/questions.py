@@ -60,10 +60,13 @@ class Questions:
                 for _ in range(_BACKLOG):
                     listener.accept()[0].close()  # its own check is quicker than the start of an answerer
             command = [*python_command("guard.watcher.answerer"), str(listener.fileno())]
-            # Its input ends when the watcher does, however that comes about.
+            # Its input ends when the watcher does, however that comes about. Linux shares a busy processor out by
+            # session, so in the watcher's own it would use up the time that reverts need.
             with (
                 suppress(OSError),  # the next question tries again
-                subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], cwd="/") as answerer,
+                subprocess.Popen(
+                    command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], cwd="/", start_new_session=True
+                ) as answerer,
             ):
                 self._answerer = answerer
                 answerer.wait()
