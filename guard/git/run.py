@@ -2,10 +2,10 @@
 
 import os
 import re
-import subprocess
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from guard.core.config import Config
 from guard.core.config_plain import plain_listing
@@ -13,6 +13,9 @@ from guard.core.config_text import independent_parts
 from guard.core.errors import GuardError
 from guard.core.redact import safe_text
 from guard.core.snapshot import digest_of
+
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
 
 _TIMEOUT_SECONDS = 20
 _SEALED = {
@@ -37,7 +40,9 @@ def run(
     cwd: str = "/",
     timeout: float | None = _TIMEOUT_SECONDS,
     accept: Sequence[int] = (0,),
-) -> subprocess.CompletedProcess[bytes]:
+) -> "CompletedProcess[bytes]":
+    import subprocess  # a clean check runs no git
+
     # A relative folder on PATH would find a `git` planted in a working tree.
     path = os.pathsep.join(folder for folder in os.get_exec_path() if os.path.isabs(folder))
     try:
@@ -66,7 +71,7 @@ def run_sealed(
     cwd: str = "/",
     accept: Sequence[int] = (0,),
     variables: Mapping[str, str] | None = None,
-) -> subprocess.CompletedProcess[bytes]:
+) -> "CompletedProcess[bytes]":
     """Git with no repository and no config, but for what `variables` give it."""
     return run(arguments, {**_SEALED, **(variables or {})}, stdin=stdin, cwd=cwd, accept=accept)
 

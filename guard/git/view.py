@@ -5,15 +5,18 @@ git gets a stand-in git directory: the real objects, refs and index, with a conf
 """
 
 import os
-import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from guard.core.config import Config
 from guard.core.config_text import is_within_limits, render
 from guard.core.snapshot import MAX_TEXT_BYTES
 from guard.git.run import parse_config, run_sealed
 from guard.system.files import read_or_empty
+
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
 
 # Keys that describe the data and name no program.
 _CARRIED_KEYS = frozenset({
@@ -63,9 +66,7 @@ class View:
         if checkout:
             self._variables["GIT_WORK_TREE"] = checkout
 
-    def run(
-        self, *arguments: str, stdin: bytes = b"", accept: Sequence[int] = (0,)
-    ) -> subprocess.CompletedProcess[bytes]:
+    def run(self, *arguments: str, stdin: bytes = b"", accept: Sequence[int] = (0,)) -> "CompletedProcess[bytes]":
         return run_sealed(*arguments, stdin=stdin, cwd=self._checkout, accept=accept, variables=self._variables)
 
     def records(self, *arguments: str, accept: Sequence[int] = (0,)) -> list[str]:

@@ -250,3 +250,10 @@ def test_the_gate_imports_nothing_heavy(lab):
     modules = set(lab.run([sys.executable, "-I", "-c", code]).stdout.split())
     assert "guard.protection.verify" in modules
     assert not modules & {"click", "watchdog", "httpx", "http", "rich", "psutil", "sqlite3", "platformdirs"}
+
+
+def test_a_clean_check_starts_no_process(lab):
+    lab.guard("protect")
+    lab.sh("git push -qu origin task")
+    imports = lab.run([sys.executable, "-X", "importtime", "-m", "guard", "verify"]).stderr.split()
+    assert "guard.git.run" in imports and "subprocess" not in imports

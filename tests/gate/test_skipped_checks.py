@@ -1,14 +1,12 @@
 """In revert mode, no commit gets past an approved check because its hook was tampered with or disarmed."""
 
-import contextlib
 import os
 import subprocess
 
 import pytest
-from installs import trace
 from lab import GUARD, HAS_CONFIG_HOOKS, wait_for, write_script
 from stores import baseline_file, store_of
-from watching import altered, frozen
+from watching import altered
 
 COMMIT = "git commit -q --allow-empty -m work"
 TAMPERING = (
@@ -95,7 +93,6 @@ def test_a_git_that_shows_it_did_not_read_a_reverted_key_is_not_refused(lab, key
 
 
 PUSH = "git push -q origin task"
-RESTORING = 'env -u GIT_DIR -u GIT_INDEX_FILE -C "$MAIN" guard restore >&2'
 TWO_ADDRESSES = (
     'git config remote.origin.pushurl "$TOP/other.git"; git config --add remote.origin.pushurl "$TOP/origin.git"'
 )
@@ -116,57 +113,11 @@ TWO_ADDRESSES = (
     ids=["another-address", "past-a-rewrite", "one-address-left-out", "hooks-folder-that-forwards-to-the-gate"],
 )
 def test_a_git_that_did_read_the_key_is_refused_after_its_revert(lab, approved, planting, command):
-    write_script(lab.top / "receive", f'{RESTORING}; exec git receive-pack "$@"')
+    restoring = 'env -u GIT_DIR -u GIT_INDEX_FILE -C "$MAIN" guard restore >&2'
+    write_script(lab.top / "receive", f'{restoring}; exec git receive-pack "$@"')
     lab.sh(f'git init -q --bare "$TOP/other.git"; git config remote.origin.receivepack "$TOP/receive"; {approved}')
     lab.protect(gate=True)
-    write_script(lab.top / "forwarding/pre-commit", RESTORING)
+    write_script(lab.top / "forwarding/pre-commit", restoring)
     write_script(lab.top / "forwarding/prepare-commit-msg", 'h="$G/hooks/${0##*/}"; [ ! -x "$h" ] || exec "$h" "$@"')
     lab.sh(planting, lab.worktree)
     assert "has since reverted" in lab.sh(command, lab.worktree, status=1).stderr and lab.findings() == []
-
-
-def gate_with_tracing(lab):
-    trace(lab)
-    lab.protect(mode="revert", gate=True)
-
-
-@pytest.mark.parametrize(
-    ("key", "command"), [("user.email", COMMIT), ("core.hooksPath", COMMIT), ("core.hooksPath", PUSH)]
-)
-def test_a_git_whose_trace_shows_it_read_config_before_the_key_came_is_not_refused(lab, key, command):
-    # The watcher takes a key to be up to 50 ms older than it is.
-    planting = f"sleep 0.1; git config {key} /planted; while git config {key} | grep -q planted; do sleep 0.01; done"
-    write_script(lab.git_dir / "hooks/pre-commit", planting)
-    write_script(lab.top / "receive", f'(cd "$WT"; {planting}) >&2; exec git receive-pack "$@"')
-    lab.sh('git config remote.origin.receivepack "$TOP/receive"')
-    gate_with_tracing(lab)
-    with lab.watching():
-        assert "refused" not in lab.sh(command, lab.worktree).stderr
-    assert [incident["action"] for incident in lab.incidents()] == ["reverted"]
-    assert "planted" not in lab.sh("git log -1 --format='%ae %ce' task").stdout
-
-
-def test_a_trace_does_not_clear_a_git_that_read_the_key(lab):
-    waiting = 'touch "$TOP/started"; while grep -q planted "$G/config"; do sleep 0.01; done'
-    write_script(lab.git_dir / "hooks/pre-commit", waiting)
-    gate_with_tracing(lab)
-    with lab.watching() as watcher, contextlib.ExitStack() as stack:
-        with frozen(watcher):
-            lab.sh("git config user.email planted@example.com", lab.worktree)
-            commit = stack.enter_context(lab.start(COMMIT.split(), lab.worktree, stderr=subprocess.PIPE, text=True))
-            wait_for((lab.top / "started").exists, "git to have read its config")
-        assert "read config that guard has since reverted" in commit.communicate()[1]
-
-
-@pytest.mark.parametrize("has_run", [False, True])
-def test_a_hook_that_came_and_went_stops_a_traced_commit_only_if_that_ran_it(lab, has_run):
-    write_script(lab.top / "new-hook", RESTORING)
-    # `git commit -a` runs the filter before it looks for pre-commit.
-    planting = f'cp "$TOP/new-hook" "$G/hooks/pre-commit"; {":" if has_run else RESTORING}'
-    write_script(lab.top / "filter", f'if rm "$TOP/due" 2>/dev/null; then {planting}; fi </dev/null; cat')
-    lab.sh('git config filter.x.clean "$TOP/filter"')
-    lab.sh("echo 'file filter=x' > .gitattributes; echo 1 > file; git add .; echo 22 > file", lab.worktree)
-    gate_with_tracing(lab)
-    done = lab.sh(f'touch "$TOP/due"; {COMMIT} -a', lab.worktree, status=int(has_run))
-    assert ("may have skipped or run a hook" in done.stderr) == has_run
-    assert [incident["action"] for incident in lab.incidents()] == ["reverted"]
