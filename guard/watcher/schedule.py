@@ -37,13 +37,19 @@ class Schedule:
             thread.start()
 
     def soon(self, job: Job, delay: float = 0) -> None:
-        due = time.monotonic() + delay
         with self._changed:
-            if due < self._due.get(job, float("inf")):
-                self._due[job] = due
-                if job not in self._running:
-                    heapq.heappush(self._queue, (due, next(self._order), job))
-                    self._changed.notify()
+            if self._enqueue(job, delay):
+                self._changed.notify()
+
+    def _enqueue(self, job: Job, delay: float) -> bool:
+        """Whether the queue has changed."""
+        due = time.monotonic() + delay
+        if due >= self._due.get(job, float("inf")):
+            return False
+        self._due[job] = due
+        if job not in self._running:
+            heapq.heappush(self._queue, (due, next(self._order), job))
+        return job not in self._running
 
     def in_background(self, jobs: Iterable[Job]) -> None:
         with self._changed:
@@ -117,7 +123,7 @@ class Schedule:
                 asked = self._due.pop(job, None)
                 delays = [d for d in (again, asked and asked - time.monotonic()) if d is not None]
                 if delays:
-                    self.soon(job, min(delays))
+                    self._enqueue(job, min(delays))  # this thread looks at the queue next, so no other is woken
 
 
 class Timeout:
