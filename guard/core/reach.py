@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from guard.core.config import key_shape
+from guard.core.config import chooses_hooks, key_shape
 from guard.core.snapshot import Entry
 
 Operation = Literal["commit", "push", "checkout"]
@@ -84,6 +84,11 @@ def operations_of_file(path: str, entry: Entry) -> Operations:
         "legacy-remote": ("push",),
     }
     return by_role.get(entry.role, ALL_OPERATIONS)
+
+
+def matters_only_as_git_starts(key: str) -> bool:
+    """Other keys also steer what a commit's hooks and filters do, such as a `git add` in pre-commit."""
+    return key.startswith(("user.", "author.", "committer.", "gpg.", "commit.")) or chooses_hooks(key)
 
 
 def runs_after_the_gate(path: str) -> bool:

@@ -18,8 +18,6 @@ from guard.system.processes import Ancestor, ancestors, arguments_of, this_momen
 _READING_SECONDS = 0.5
 _LONGEST_REVERT_SECONDS = 2
 _TRACE_ID = r"(?:.*/)?((\d{8}T\d{6}\.\d{6}Z)-\w+-P([0-9a-f]{8}))"
-# Only the git that commits runs these. Any other may have been run by a git that an approved hook called.
-_OWN_HOOKS = ("pre-commit", "pre-merge-commit", "applypatch-msg")
 
 
 class GateProcess(NamedTuple):
@@ -43,26 +41,19 @@ class _CallingGit(NamedTuple):
     trace_name: str = ""
 
     def has_met(self, span: Span, operation: Operation) -> bool:
-        return self._ran_during(span, operation) and not self._is_cleared_by_its_trace(span, operation)
+        return self._ran_during(span, operation) and not self._is_cleared_by_its_trace(span)
 
-    def _is_cleared_by_its_trace(self, span: Span, operation: Operation) -> bool:
-        # A push's helpers, such as the one for https, read config again for themselves.
-        is_read_once = bool(span.key) and (operation == "commit" or span.key == "core.hookspath")
-        if not self.trace_name or not (is_read_once or span.new_hook in _OWN_HOOKS):
-            return False
+    def _is_cleared_by_its_trace(self, span: Span) -> bool:
         from guard.gate.git_progress import progress_of  # a clean check stays light
 
-        if (progress := progress_of(self.process.pid, self.trace_name)) is None:
-            return False
-        if span.new_hook:
-            return span.new_hook not in progress.hooks_started
-        return self.process.earliest <= (progress.had_read_config or 0) < span.since
+        progress = progress_of(self.process.pid, self.trace_name) if self.trace_name else None
+        return progress is not None and progress.clears(span)
 
     def _ran_during(self, span: Span, operation: Operation) -> bool:
         if span.is_hook:
             # Other hooks of the gate's own event run beside it, and for a push there are no others.
             last_read = uptime() if operation == "push" else self.called_gate
-        elif self.is_exact:
+        elif self.is_exact and not (span.is_read_later and operation == "commit"):
             last_read = min(self.process.latest + _READING_SECONDS, self.called_gate)
         else:
             last_read = self.called_gate

@@ -6,6 +6,9 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from guard.core.config import is_identity
+from guard.core.gate import GATE_EVENTS
+from guard.store.reverts import Span
 from guard.system.files import read_or_empty
 from guard.system.processes import uptime_at
 
@@ -15,17 +18,33 @@ _MAX_TRACE_BYTES = 1 << 20
 class Progress(NamedTuple):
     """Of one git process."""
 
-    had_read_config: float | None  # the uptime by which it had; it keeps what it read
+    command: str
+    had_read_config: float | None  # the uptime by which it had
     hooks_started: frozenset[str]
+
+    def clears(self, span: Span) -> bool:
+        """Whether the change cannot have altered this command. Only a few cases are sure.
+
+        Hooks, filters and helpers read config for themselves, and one hook can call another. A command such as
+        `cherry-pick` reads config again half way.
+        """
+        if self.command not in ("commit", "push"):
+            return False
+        ran_only_the_gate = self.hooks_started <= set(GATE_EVENTS)
+        if span.new_hook == "pre-commit":
+            return ran_only_the_gate
+        came_later = self.had_read_config is not None and self.had_read_config < span.since
+        return came_later and (is_identity(span.key) or (span.key == "core.hookspath" and ran_only_the_gate))
 
 
 def progress_of(pid: int, trace_name: str) -> Progress | None:
     """None where there is no /proc, or no trace in the `event` format that reaches as far as a hook."""
     try:
         events = [json.loads(line, strict=False) for line in os.fsdecode(_open_trace(pid, trace_name)).split("\n")[:-1]]
+        commands = [event["name"] for event in events if event["event"] == "cmd_name"]
         hooks = frozenset(event["hook_name"] for event in events if event.get("child_class") == "hook")
         times = (uptime_at(datetime.fromisoformat(event["time"]).timestamp()) for event in events if _is_at_work(event))
-        return Progress(next(times, None), hooks) if hooks else None
+        return Progress(commands[-1], next(times, None), hooks) if hooks else None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 from guard.attribution.calls import CallLog
 from guard.attribution.helper_link import HelperLink
@@ -21,6 +22,14 @@ from guard.watcher.events import Event
 _SAME_HAPPENING_SECONDS = 0.02
 _EVENT_LAG_SECONDS = 0.05
 _MAX_WRITES = 1000
+
+
+class _Version(NamedTuple):
+    """A file as it was when the watcher heard that a write to it had ended."""
+
+    path: str
+    heard_at: float
+    stamp: tuple[int, ...]
 
 
 class Arrivals:
@@ -41,6 +50,7 @@ class Arrivals:
         self._look_started = 0.0
         self._last_search = ("", "", 0.0)
         self._writes: deque[tuple[str, float]] | None = None
+        self._versions: deque[_Version] | None = None
         self._by_place: dict[tuple[str, str | None], Arrival] = {}
 
     def on_event(self, event: Event) -> None:
@@ -52,7 +62,11 @@ class Arrivals:
         if event.what != "closed" and not is_repeat:
             self._last_search = event.path, event.what, now
             self._helper.search(event.path, may_be_open=event.what in ("created", "written"))
+        stamp = stamp_of(event.path) if event.what in ("closed", "replaced") and not event.by_inode else None
         with self._lock:
+            if stamp:
+                self._versions = self._versions or deque(maxlen=_MAX_WRITES)
+                self._versions.append(_Version(event.path, now, stamp))
             if not self._event_times or self._event_times[-1] < self._look_started:
                 self._event_times.append(now)
             if event.what == "closed" and not event.by_inode:
@@ -81,6 +95,8 @@ class Arrivals:
             oldest = min((known.after for known in self._by_place.values()), default=self._last_look)
             while self._writes and self._writes[0][1] < oldest:
                 self._writes.popleft()
+            while self._versions and self._versions[0].heard_at < oldest:
+                self._versions.popleft()
 
     def standing_since(self, findings: Sequence[Finding]) -> float:
         """When the first of these came; for one that is on record already, a time before any command."""
@@ -88,11 +104,25 @@ class Arrivals:
         return min(max(a.after, (a.noticed or 0) - _EVENT_LAG_SECONDS) if a else 0 for a in arrivals)
 
     def came_at(self, finding: Finding, path: str) -> float:
-        """The earliest time at which it may have come. A busy watcher hears late, so the file's own time counts too."""
+        """About when it came. A busy watcher hears late, so the file's own time counts too."""
         arrival = self._by_place.get((finding.path, finding.key))
         stamp = stamp_of(path) or stamp_of(os.path.dirname(path))
         since = self.standing_since([finding])
         return max(arrival.after, min(since, stamp[3] / 1e9)) if arrival and stamp else since
+
+    def earliest_write(self, finding: Finding, path: str) -> float:
+        """For the gate, which lets a git pass that read the file before. `came_at` can be too late for that.
+
+        A file's time tells only of its last write. If two events met the same version, the watcher was behind, and
+        the earlier write may have been at any time since the last look.
+        """
+        if (arrival := self._by_place.get((finding.path, finding.key))) is None:
+            return 0
+        with self._lock:
+            stamps = [v.stamp for v in self._versions or () if v.path == path and v.heard_at >= arrival.after]
+        if len(set(stamps)) < len(stamps):
+            return arrival.after
+        return max(arrival.after, min((stamp[3] / 1e9 for stamp in stamps), default=arrival.before))
 
     def write_of(self, finding: Finding, path: str, writer: Writer) -> Hashable | None:
         """Equal for the files that one `rm -r` took, and for keys written in place at once, which git never does."""

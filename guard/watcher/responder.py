@@ -112,7 +112,7 @@ class Responder:
         if not gone or last is None or self._store.reverts.was_restored_since(self._repo.id, min(unrecorded.values())):
             return []
         ended = this_moment()
-        spans = spans_for_the_gate(gone, lambda finding: Span(uptime_at(unrecorded[finding]), ended))
+        spans = spans_for_the_gate(gone, lambda f: self._from_first_write(f, Span(uptime_at(unrecorded[f]), ended)))
         self._store.reverts.add(self._repo.id, spans)
         lasting = [finding for finding in gone if now - unrecorded[finding] >= _WORTH_RECORDING_SECONDS]
         if not lasting:
@@ -156,7 +156,11 @@ class Responder:
 
     def _span_of(self, finding: Finding) -> Span:
         disarmed = self._disarmer and self._disarmer.span_of(finding.path, is_new=finding.old is None)
-        return disarmed or Span(uptime_at(self._came_at(finding)))
+        return self._from_first_write(finding, disarmed or Span(uptime_at(self._came_at(finding))))
+
+    def _from_first_write(self, finding: Finding, span: Span) -> Span:
+        first = self._arrivals.earliest_write(finding, self._repo.absolute(finding.path))
+        return span._replace(since=min(span.since, uptime_at(first)))
 
     @staticmethod
     def _policy(inspection: Inspection, mode: Mode) -> Policy:

@@ -1,0 +1,121 @@
+"""A git that ran while a change stood passes only if its trace shows that the change did not alter it."""
+
+import contextlib
+import subprocess
+
+import pytest
+from installs import trace
+from lab import wait_for, write_script
+from watching import frozen
+
+COMMIT = "git commit -q --allow-empty -m work"
+PUSH = "git push -q origin task"
+RESTORING = 'env -u GIT_DIR -u GIT_INDEX_FILE -C "$MAIN" guard restore >&2'
+UNTIL_REVERTED = 'while grep -q planted "$G/config"; do sleep 0.01; done'
+# The watcher takes a key to be up to 50 ms older than it is.
+LATER = "sleep 0.1"
+
+
+def protect_with_tracing(lab):
+    trace(lab)
+    lab.protect(mode="revert", gate=True)
+
+
+def run_once_as_git_reads_files(lab, script):
+    """As a clean filter, which `git commit -a` runs after it has read its config and before any hook."""
+    write_script(lab.top / "filter", f'if rm "$TOP/due" 2>/dev/null; then {script}; fi </dev/null >&2; cat')
+    lab.sh('git config filter.timing.clean "$TOP/filter"')
+    lab.sh("echo 'file filter=timing' > .gitattributes; echo 1 > file; git add .; echo 22 > file", lab.worktree)
+
+
+@pytest.mark.parametrize(
+    ("key", "command", "has_hook", "passes"),
+    [
+        ("user.email", f"{COMMIT} -a", True, True),
+        ("core.hooksPath", f"{COMMIT} -a", False, True),
+        ("core.hooksPath", PUSH, False, True),
+        pytest.param("core.hooksPath", f"{COMMIT} -a", True, False, id="a hook may look for other hooks"),
+        pytest.param("filter.x.clean", f"{COMMIT} -a", False, False, id="a child reads config for itself"),
+    ],
+)
+def test_a_key_that_came_after_git_had_read_its_config(lab, key, command, has_hook, passes):
+    planting = f"{LATER}; git config {key} /planted; {UNTIL_REVERTED}"
+    run_once_as_git_reads_files(lab, planting)
+    write_script(lab.top / "receive", f'(cd "$WT"; {planting}) >&2; exec git receive-pack "$@"')
+    lab.sh('git config remote.origin.receivepack "$TOP/receive"')
+    if has_hook:
+        write_script(lab.git_dir / "hooks/pre-commit", ":")
+    protect_with_tracing(lab)
+    with lab.watching():
+        done = lab.sh(f'touch "$TOP/due"; {command}', lab.worktree, status=int(not passes))
+    assert ("has since reverted" in done.stderr) != passes
+    assert [incident["action"] for incident in lab.incidents()] == ["reverted"]
+    assert "planted" not in lab.sh("git log -1 --format='%ae %ce' task").stdout
+
+
+@pytest.mark.parametrize(
+    "planting",
+    ["git config filter.x.clean 'sed s/hello/planted/'", 'echo "made filter=approved" > "$G/info/attributes"'],
+    ids=["filter", "attributes"],
+)
+def test_what_a_slow_hook_added_under_a_change_is_not_committed(lab, planting):
+    adding = f'until grep -q planted "$TOP/added"; do {planting}; git hash-object -w made > "$TOP/id"; '
+    adding += 'git cat-file blob $(cat "$TOP/id") > "$TOP/added"; done'
+    staging = 'git update-index --add --cacheinfo "100644,$(cat "$TOP/id"),made"'
+    waiting = 'while [ -e "$G/info/attributes" ] || git config filter.x.clean; do sleep 0.01; done'
+    write_script(lab.git_dir / "hooks/pre-commit", f"sleep 0.7; {adding}; {staging}; {waiting}")
+    lab.sh("git config filter.approved.clean 'sed s/hello/planted/'; touch \"$TOP/added\"")
+    lab.sh("echo 'made filter=x' > .gitattributes; echo hello > made", lab.worktree)
+    protect_with_tracing(lab)
+    with lab.watching():
+        assert "has since reverted" in lab.sh(COMMIT, lab.worktree, status=1).stderr
+
+
+def test_a_command_that_may_read_its_config_again_is_not_cleared(lab):
+    lab.sh("for n in 1 2; do echo $n > $n; git add $n; git commit -qm $n; done")
+    planting = f"{LATER}; git config user.email planted@example.com; {UNTIL_REVERTED}"
+    write_script(lab.git_dir / "hooks/post-index-change", f'if rm "$TOP/due" 2>/dev/null; then {planting}; fi')
+    protect_with_tracing(lab)
+    with lab.watching():
+        done = lab.sh('touch "$TOP/due"; git cherry-pick -x main~1 main', lab.worktree, status=None)
+    assert done.returncode and "has since reverted" in done.stderr
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+@pytest.mark.parametrize(
+    "afterwards", [":", "sleep 0.7; git config branch.task.remote origin"], ids=["alone", "hidden"]
+)
+def test_a_git_that_read_the_key_is_refused_however_late_the_watcher_hears(lab, is_traced, afterwards):
+    """A later write leaves the config with a time by which git had long read it."""
+    write_script(lab.git_dir / "hooks/pre-commit", f'touch "$TOP/started"; {UNTIL_REVERTED}')
+    if is_traced:
+        trace(lab)
+    lab.protect(mode="revert", gate=True)
+    with lab.watching() as watcher, contextlib.ExitStack() as stack:
+        with frozen(watcher):
+            lab.sh("git config user.email planted@example.com", lab.worktree)
+            commit = stack.enter_context(lab.start(COMMIT.split(), lab.worktree, stderr=subprocess.PIPE, text=True))
+            wait_for((lab.top / "started").exists, "git to have read its config")
+            lab.sh(afterwards)
+        assert "read config that guard has since reverted" in commit.communicate()[1]
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_hook_that_came_and_went_stops_a_commit_only_if_that_ran_it(lab, has_run):
+    write_script(lab.top / "new-hook", RESTORING)
+    run_once_as_git_reads_files(lab, f'cp "$TOP/new-hook" "$G/hooks/pre-commit"; {":" if has_run else RESTORING}')
+    protect_with_tracing(lab)
+    done = lab.sh(f'touch "$TOP/due"; {COMMIT} -a', lab.worktree, status=int(has_run))
+    assert ("may have skipped or run a hook" in done.stderr) == has_run
+    assert [incident["action"] for incident in lab.incidents()] == ["reverted"]
+
+
+def test_a_planted_hook_that_an_approved_one_called_stops_the_merge(lab):
+    """Git's own sample of pre-merge-commit does this."""
+    write_script(lab.git_dir / "hooks/pre-merge-commit", 'exec "$G/hooks/pre-commit"')
+    for checkout in (lab.main, lab.worktree):
+        lab.sh(f'{COMMIT}" in $PWD"', checkout)
+    protect_with_tracing(lab)
+    write_script(lab.git_dir / "hooks/pre-commit", RESTORING)
+    done = lab.sh("git merge --no-edit task", status=None)
+    assert done.returncode and "may have skipped or run a hook" in done.stderr
