@@ -51,7 +51,11 @@ _IMPLIED = (
     ),
     _Implied("maintenance", "maintenance.*", "register unregister start"),
 )
-WRITING_COMMANDS = frozenset({"config", "clean", *(command for row in _IMPLIED for command in row.commands.split())})
+# They write working files, which in a repository of dotfiles are the global config.
+CHECKOUT_COMMANDS = frozenset(
+    {"checkout", "switch", "restore", "reset", "merge", "rebase", "cherry-pick", "revert", "stash"}
+)
+WRITING_COMMANDS = CHECKOUT_COMMANDS | {"config", "clean", *(name for row in _IMPLIED for name in row.commands.split())}
 
 
 class CommandLine(NamedTuple):

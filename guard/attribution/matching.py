@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from guard.attribution.calls import CallNote, suspects_among
-from guard.attribution.git_commands import CommandLine
+from guard.attribution.git_commands import CHECKOUT_COMMANDS, CommandLine
 from guard.attribution.origin import Origins
 from guard.attribution.sighting import Sighting
 from guard.attribution.traces import Trace
 from guard.core.baseline import Baseline
-from guard.core.config import Values, by_key
-from guard.core.facts import Facts
+from guard.core.config import Values, by_key, is_include
+from guard.core.facts import Facts, config_of
 from guard.core.finding import Finding
-from guard.core.snapshot import Entry, Snapshot, digest_of, is_within
+from guard.core.snapshot import CONFIG_ROLES, Entry, Snapshot, digest_of, is_within
 from guard.core.writer import UNKNOWN, Confidence, Writer
 from guard.git import locate
 from guard.git.view import global_config_files
@@ -25,6 +25,8 @@ _SLACK_SECONDS = 0.1
 _MAX_WEIGHED = 6
 _MOST_LISTED = 5
 _CLOCK_TICK_SECONDS = 0.01
+# A command that is still running after this long is waiting for an editor, and writes nothing.
+_CHECKOUT_SECONDS = 5
 
 
 class Arrival(NamedTuple):
@@ -51,8 +53,8 @@ class Arrival(NamedTuple):
 
 
 def may_be_gits(finding: Finding) -> bool:
-    """Whether git's traces can explain it: a config key, or a working file that has gone."""
-    return finding.key is not None or (finding.new is None and os.path.isabs(finding.path))
+    """Whether git's traces can explain it: a config key, or what may be a working file."""
+    return finding.key is not None or os.path.isabs(finding.path)
 
 
 class Attribution:
@@ -69,20 +71,38 @@ class Attribution:
         calls: Sequence[CallNote] = (),
     ) -> None:
         self._repo, self._snapshot, self._facts = baseline.repo, snapshot, facts
+        self._approved = baseline.snapshot
         self._origins = Origins(baseline, snapshot, agent_processes)
         self._traces, self._sightings, self._calls = traces, sightings, calls
         self._keys: dict[bytes, dict[str, Values]] = {}
 
     def writer_of(self, finding: Finding, arrival: Arrival) -> Writer:
         path = self._repo.absolute(finding.path)
+        if include := self._include_that_brought(finding):
+            finding, path = include, include.path
         seen = [s for s in self._sightings if is_within(path, s.path) and s.time >= arrival.after - _SLACK_SECONDS]
         by_git = self._by_git(finding, arrival) if finding.key is not None else self._by_git_clean(finding, arrival)
+        by_git = by_git or self._by_checkout(path, arrival)
         in_place = self._in_place(finding, arrival, [s for s in seen if s.path == path and s.evidence != "command"])
         if in_place and (in_place.confidence == "confirmed" or not by_git):
             return in_place
         hints = (s.process for s in seen if s.evidence == "command" and s.time >= arrival.earliest(path))
         hinted = _agreed([self._origins.writer(process, "possible") for process in hints if process])
         return by_git or self._by_calls(finding, arrival, hinted)
+
+    def _include_that_brought(self, finding: Finding) -> Finding | None:
+        """In a file that was there before the global config came to include it, the change is its includer's."""
+        approved, now = self._approved.entries, self._snapshot.entries
+        if not self._repo.is_user or finding.path in approved or not (stamp := stamp_of(finding.path)):
+            return None
+        for path in (path for path in approved.keys() & now.keys() if now[path].role in CONFIG_ROLES):
+            old, new = (by_key(config_of(side[path], self._facts) or ()) for side in (approved, now))
+            for key in filter(is_include, new):
+                added = (value for value in new[key] if value and value not in old.get(key, ()))
+                is_named = finding.path in (locate.named_path(os.path.dirname(path), value) for value in added)
+                if is_named and stamp[3] <= (stamp_of(path) or stamp)[3]:
+                    return finding._replace(path=path, key=key, old=old.get(key), new=new[key])
+        return None
 
     # Agents' tool calls
 
@@ -133,7 +153,7 @@ class Attribution:
     def _by_git_clean(self, finding: Finding, arrival: Arrival) -> Writer | None:
         """`git clean -x` removes ignored hook files such as husky's. `git stash --all` calls it."""
         writers = []
-        for trace in self._traces if may_be_gits(finding) else ():
+        for trace in self._traces if finding.new is None else ():
             folder, ended = trace.process.folder, trace.ended or arrival.before
             if trace.command == "clean" and folder == self._repo.primary and is_within(finding.path, folder):
                 line = CommandLine.parse(trace.command, trace.process.argv)
@@ -141,6 +161,21 @@ class Attribution:
                 if is_then and line.removes_ignored_files() and (trace.succeeded or not trace.ended):
                     writers.append(self._origins.writer_of_trace(trace, line))
         return _agreed(writers)
+
+    def _by_checkout(self, path: str, arrival: Arrival) -> Writer | None:
+        """A git that was writing the working files of the repository that holds this part of the global config."""
+        stamp = stamp_of(path) if self._repo.is_user else None
+        # The time of its content, since guard changes a hook's mode itself.
+        if not stamp or (written := stamp[2] / 1e9) < arrival.after - _SLACK_SECONDS:
+            return None
+        traces = (
+            trace
+            for trace in self._traces
+            if trace.command in CHECKOUT_COMMANDS
+            and is_within(path, trace.process.folder)
+            and trace.started - _CLOCK_TICK_SECONDS <= written <= (trace.ended or trace.started + _CHECKOUT_SECONDS)
+        )
+        return _agreed([self._origins.writer_of_trace(t, CommandLine.parse(t.command, t.process.argv)) for t in traces])
 
     def _writes_to(self, trace: Trace, line: CommandLine, path: str) -> bool:
         file, absolute = line.config_file(), self._repo.absolute(path)

@@ -26,7 +26,7 @@ _NAMELESS_SECONDS = 5
 _LONGEST_COMMAND_SECONDS = 600
 _BUSY_SECONDS, _IDLE_SECONDS = 0.1, 1.0
 # The others can cause a notice.
-_KEPT_COMMANDS = WRITING_COMMANDS | {"symbolic-ref", "update-ref", "stash", "replace", "worktree", "gc"}
+_KEPT_COMMANDS = WRITING_COMMANDS | {"symbolic-ref", "update-ref", "replace", "worktree", "gc"}
 
 
 class TraceTarget(NamedTuple):

@@ -71,7 +71,8 @@ def command(
     elif incident:
         _accept_incident(store, approval, incident, always, everywhere=everywhere, both=both)
     else:
-        proposals = [propose(store, baseline, lambda finding: True) for baseline in baselines_at(store, target)]
+        baselines = baselines_at(store, target, or_global="if it has findings")
+        proposals = [propose(store, baseline, lambda finding: True) for baseline in baselines]
         review_and_sign(store, approval, proposals, always, everywhere=everywhere, both=both)
 
 

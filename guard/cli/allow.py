@@ -43,7 +43,7 @@ def command(yes: bool, argv: tuple[str, ...]) -> int:
     if not shutil.which(argv[0]):
         raise UsageError(f"There is no program {escape(argv[0])}.", "For example: guard allow -- pre-commit install")
     store = Store()
-    baselines = baselines_at(store, ".")
+    baselines = baselines_at(store, ".", or_global="always")
     shown = " ".join(safe_argv(argv))[:300]
     approval = Approval(store, "allow", yes=yes)
     earlier = {f.fingerprint for baseline in baselines for f in inspect_settled(store, baseline).findings}

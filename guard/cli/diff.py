@@ -42,7 +42,8 @@ def command(targets: tuple[str, ...]) -> int:
     if len(targets) > 1:
         raise UsageError("diff takes one path, or any number of incident ids.", "See: guard diff --help")
     target = targets[0] if targets else "."
-    inspections, errors = select(store, target).apply(lambda baseline: inspect_settled(store, baseline))
+    selection = select(store, target, or_global="if it has findings")
+    inspections, errors = selection.apply(lambda baseline: inspect_settled(store, baseline))
     tampered = [inspection for inspection in inspections if inspection.findings]
     for inspection in tampered:
         out.say(f"{name_of(inspection.baseline.repo)}: {count(len(inspection.findings), 'finding')}")

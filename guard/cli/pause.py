@@ -33,7 +33,7 @@ def command(duration: str, path: str, everything: bool, yes: bool) -> int:
             "A pause lasts from a moment to 24h.", "To stop reverting for good: guard protect --mode alert"
         )
     store = Store()
-    selection = select(store, path, everything=everything)
+    selection = select(store, path, everything=everything, or_global="always")
     baselines = selection.baselines if everything else selection.require_sound()
     if selection.damaged and all(baseline.repo.is_user for baseline in baselines):
         return report_errors(selection.errors)

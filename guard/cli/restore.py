@@ -82,7 +82,7 @@ def _targets(store: Store, targets: tuple[str, ...]) -> tuple[str, list[Baseline
         if len(targets) > 1:
             raise UsageError("restore takes one path, or any number of incident ids.", "See: guard restore --help")
         path = targets[0] if targets else "."
-        return path, baselines_at(store, path), None
+        return path, baselines_at(store, path, or_global="if it has findings"), None
     incidents = [load_incident(store, id_prefix) for id_prefix in targets]
     baselines = [baseline_of(store, incident) for incident in {each.repo.id: each for each in incidents}.values()]
     path = next((baseline.repo.path for baseline in baselines if not baseline.repo.is_user), ".")

@@ -20,7 +20,7 @@ def command(path: str, everything: bool) -> int:
       guard resume --all
     """
     store = Store()
-    selection = select(store, path, everything=everything)
+    selection = select(store, path, everything=everything, or_global="always")
     paused = [baseline for baseline in selection.baselines if store.pauses.active(baseline.repo.id)]
     # A running watcher goes on with the baseline that it had verified, and so with its pause.
     paused_and_damaged = [damaged for damaged in selection.damaged if store.pauses.active(damaged.repo_id)]

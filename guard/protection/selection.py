@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from guard.core.baseline import Baseline
 from guard.core.errors import DamagedStoreError, GuardError, NotProtectedError, UsageError
 from guard.core.redact import safe_text
-from guard.core.snapshot import Repo
+from guard.core.snapshot import Repo, is_within
 from guard.git import locate
-from guard.protection.inspection import locate_or_fail, not_protected, require_store_in_sight
+from guard.protection.inspection import inspect, locate_or_fail, not_protected, require_store_in_sight
 from guard.store.store import USER, Store
 
 Result = TypeVar("Result")
+# Whether the global config alone will do, outside any repository or in an unprotected one that holds it.
+OrGlobal = Literal["never", "if it has findings", "always"]
 
 
 class DamagedBaseline(NamedTuple):
@@ -56,10 +58,16 @@ class Selection(NamedTuple):
         return results, errors
 
 
-def select(store: Store, path: str = ".", *, everything: bool = False) -> Selection:
+def select(store: Store, path: str = ".", *, everything: bool = False, or_global: OrGlobal = "never") -> Selection:
     """For a command that takes PATH or `--all`. Raises NotProtectedError where it would be empty."""
     if not everything:
-        return _select_at(store, path)
+        try:
+            return _select_at(store, path)
+        except NotProtectedError:
+            user = _load(store, [USER] * (or_global != "never"))
+            if not any(_is_meant(store, baseline, path, or_global) for baseline in user.baselines):
+                raise
+            return user
     if path != ".":
         raise UsageError("--all means every repository, so it takes no PATH.", "Leave one of them out.")
     selection = select_all(store)
@@ -74,9 +82,16 @@ def select_all(store: Store) -> Selection:
     return _load(store, [*(name for name in store.baselines.names() if name != USER), USER])
 
 
-def baselines_at(store: Store, path: str) -> list[Baseline]:
+def baselines_at(store: Store, path: str, or_global: OrGlobal = "never") -> list[Baseline]:
     """Raises the error of the first that is damaged."""
-    return select(store, path).require_sound()
+    return select(store, path, or_global=or_global).require_sound()
+
+
+def _is_meant(store: Store, user: Baseline, path: str, or_global: OrGlobal) -> bool:
+    """In any other repository, a command is far more likely meant for that repository."""
+    here = locate.locate(path)
+    is_in_dotfiles = here is not None and any(is_within(file, here.checkout) for file in user.snapshot.entries)
+    return (here is None or is_in_dotfiles) and (or_global == "always" or bool(inspect(store, user).findings))
 
 
 def _select_at(store: Store, path: str) -> Selection:

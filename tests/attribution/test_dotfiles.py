@@ -1,0 +1,71 @@
+"""The owner's work on the global config stays, and can be settled from where it is done."""
+
+import pytest
+from installs import trace
+
+pytestmark = pytest.mark.fresh_processes
+
+IN_DOTFILES = """mkdir ~/dotfiles; cd ~/dotfiles; mv ~/.gitconfig gitconfig; ln -s dotfiles/gitconfig ~/.gitconfig
+git init -q; git add .; git commit -qm one; git switch -qc signing
+git config -f gitconfig user.signingkey new; git commit -qam two; git switch -q main"""
+BY_WHOM = pytest.mark.parametrize(
+    ("wrapper", "action", "origin"), [("", "held", "owner"), ("fake-agent", "reverted", "agent")]
+)
+
+
+def outcome_of(lab, script, cwd):
+    lab.protect(mode="revert")
+    with lab.watching():
+        lab.sh(script, cwd)
+        incident = lab.wait_for_incidents()[0]
+    return incident["action"], incident["writer"]["origin"]
+
+
+@BY_WHOM
+def test_the_keys_of_a_newly_included_file_are_its_includers(lab, wrapper, action, origin):
+    trace(lab)
+    lab.sh("git config -f ~/client user.email me@client.example")
+    including = f"{wrapper} git config --global includeIf.gitdir:~/client/.path ~/client"
+    assert outcome_of(lab, including, lab.home) == (action, origin)
+    assert lab.holds("grep -q me@client ~/client") == (action == "held")
+
+
+@BY_WHOM
+@pytest.mark.parametrize("command", ["pull -q . signing", "switch -q signing"])
+def test_what_git_checks_out_among_the_dotfiles_is_that_gits(lab, command, wrapper, action, origin):
+    trace(lab)
+    lab.sh(IN_DOTFILES)
+    assert outcome_of(lab, f"{wrapper} git {command}", lab.home / "dotfiles") == (action, origin)
+    assert lab.holds("git config user.signingkey") == (action == "held")
+
+
+def test_a_later_write_is_not_put_down_to_the_owners_checkout(lab):
+    trace(lab)
+    lab.sh(IN_DOTFILES)
+    script = "git switch -qc other; sed s/owner@/planted@/ gitconfig > new; mv new gitconfig"
+    assert outcome_of(lab, script, lab.home / "dotfiles")[0] == "reverted"
+
+
+@pytest.mark.parametrize("folder", [".", "dotfiles"])
+def test_the_global_config_is_settled_without_a_protected_repository_at_hand(lab, folder):
+    lab.sh(IN_DOTFILES)
+    lab.protect()
+    here = lab.home / folder
+    lab.guard("diff", cwd=here, status=3)  # it has no findings, and "none" would mislead
+    lab.guard("allow", "--yes", "--", "git", "config", "--global", "user.name", "One", cwd=here)
+    assert lab.findings() == []
+    lab.guard("pause", "--yes", "1m", cwd=here)
+    lab.sh("git config --global user.name Two")
+    assert "user.name" in lab.guard("diff", cwd=here, status=1).stdout
+    lab.guard("accept", "--yes", cwd=here)
+    assert "Resumed" in lab.guard("resume", cwd=here).stdout
+    lab.sh("git config --global user.name Three")
+    lab.guard("verify", cwd=here, status=3)
+    lab.guard("restore", cwd=here)
+    assert lab.sh("git config user.name").stdout == "Two\n"
+
+
+def test_a_command_in_another_unprotected_repository_approves_nothing_global(lab):
+    lab.protect()
+    lab.sh('git init -q "$TOP/other"; git config --global user.name Two')
+    assert "is not protected" in lab.guard("accept", "--yes", cwd=lab.top / "other", status=3).stderr
