@@ -16,7 +16,7 @@ from guard.core.config import (
     split_key,
 )
 from guard.core.config_change import ApprovedConfig, ConfigFile, ConfigPlace, KeyChange, Submodule, ValuesByKey
-from guard.core.config_risks import BREAKS_WORKTREES, MOVED_INCLUDE, is_same_boolean, risk_of
+from guard.core.config_risks import BREAKS_WORKTREES, MOVED_INCLUDE, SWITCHES_INCLUDE_ON, is_same_boolean, risk_of
 from guard.core.errors import GuardError
 from guard.core.facts import Facts, Versioning, config_of
 from guard.core.file_rules import FileChange
@@ -85,6 +85,8 @@ class _Comparison:
         return findings
 
     def _reach(self, finding: Finding, entry: Entry) -> Reach:
+        if finding.reason == SWITCHES_INCLUDE_ON.reason:
+            return Reach()  # whatever the included file sets
         operations = operations_of_key(finding.key) if finding.key else operations_of_file(finding.path, entry)
         if finding.key and finding.path == "config" and key_shape(finding.key) in _UPSTREAM_SHAPES:
             return Reach(operations, self.facts.checkouts_on(split_key(finding.key)[1]))
@@ -302,6 +304,8 @@ class _Comparison:
                 shared=next((keys for role, keys in own if role == "config"), {}),
                 worktree_configs=tuple(keys for role, keys in own if role == "worktree-config"),
                 includes=tuple(keys for role, keys in own if role == "include"),
+                inherited_push_default=self.approved.inherited_push_default,
+                templates=self.approved.templates,
             )
         return self._approved_by_scope[scope]
 

@@ -1,5 +1,6 @@
 """A change to one config key, with what its rules need to know of the file and the baseline."""
 
+from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +16,7 @@ BRANCH_NOTES = (
     "gk-merge-base", "gk-merge-target", "gk-last-accessed", "gk-last-modified",
 )  # fmt: skip
 _TRACKING = frozenset({"merge", "rebase", *BRANCH_NOTES})
+_TO_UPSTREAM = ("upstream", "tracking")
 
 ValuesByKey = Mapping[str, Values]
 
@@ -27,6 +29,8 @@ class ApprovedConfig(NamedTuple):
     shared: ValuesByKey  # this git directory's `config`
     worktree_configs: tuple[ValuesByKey, ...]
     includes: tuple[ValuesByKey, ...] = ()
+    inherited_push_default: str | None = None
+    templates: frozenset[str] = frozenset()
 
 
 class Submodule(NamedTuple):
@@ -115,7 +119,21 @@ class ConfigFile:
 
     @cached_property
     def pushes_to_upstream(self) -> bool:
-        return (self.approved_value("push.default") or "").lower() in ("upstream", "tracking")
+        """A global setting that is newer than the approval must not turn every older upstream into a finding."""
+        is_own = any("push.default" in keys for keys in (self.approved.shared, *self.approved.includes))
+        then = None if is_own else self.approved.inherited_push_default
+        return (then is None or then in _TO_UPSTREAM) and (
+            self.approved_value("push.default") or ""
+        ).lower() in _TO_UPSTREAM
+
+    @cached_property
+    def renamed_branches(self) -> set[str]:
+        """New ones with just the keys of one that has gone. If there are more of them than have gone, none counts."""
+        old, new = self.old_branches, self.new_branches
+        came = {branch: frozenset(new[branch].items()) for branch in new.keys() - old.keys()}
+        gone = Counter(frozenset(old[branch].items()) for branch in old.keys() - new.keys())
+        too_many = Counter(came.values()) - gone
+        return {branch for branch, section in came.items() if section not in too_many}
 
     def approved_value(self, key: str) -> Value:
         """Of a setting that this file's own keys depend on. Empty if it is not set."""

@@ -76,7 +76,7 @@ def bad_effect_of(change: KeyChange) -> Risk | None:
 
 def _pushes_to_the_default_branch(change: KeyChange) -> bool:
     file, branch, upstream = change.file, change.subsection, change.texts[0].removeprefix("refs/heads/")
-    if upstream == branch or not file.pushes_to_upstream:
+    if upstream == branch or not file.pushes_to_upstream or branch in file.renamed_branches:
         return False
     remote = file.new.get(f"branch.{branch}.remote", ("",))[-1]
     # Git refuses a plain push of this kind to any remote but the upstream's.

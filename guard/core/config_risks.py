@@ -131,6 +131,7 @@ UNKNOWN_KEY = Risk("high", "guard does not know this key, and any tool may act o
 SWITCH = Risk("low", "A switch that runs nothing and redirects nothing.")
 UNAPPROVED_UPSTREAM = Risk("high", "Tracks a remote that is not approved yet; once it is, this is routine.")
 UNUSED_REMOTE = Risk("low", "A new remote that nothing points at.")
+SWITCHES_INCLUDE_ON = Risk("high", "A remote at this address switches on an include of your global config.")
 FETCHED_BRANCHES = Risk("low", "Changes only which of the remote's branches are fetched.")
 OWN_IDENTITY = Risk("low", "Changes who commits in that one worktree.")
 ABSENT_SAFE_FOLDER = Risk("low", "Trusts a folder that is not there.")

@@ -17,6 +17,7 @@ from guard.core.config_risks import (
     FETCHED_BRANCHES,
     MADE_ABSOLUTE,
     OWN_IDENTITY,
+    SWITCHES_INCLUDE_ON,
     UNAPPROVED_UPSTREAM,
     UNUSED_REMOTE,
     UNUSED_SUBMODULE,
@@ -25,6 +26,7 @@ from guard.core.config_risks import (
 from guard.core.config_submodules import is_named_origin, is_named_url, is_own_folder, is_own_git_dir
 from guard.core.finding import Risk
 from guard.core.hooks import HOOK_NAMES
+from guard.core.snapshot import template_digest
 
 Test = Callable[[KeyChange], bool]
 
@@ -213,7 +215,7 @@ def without_plain_upstreams(keys: Iterable[str], file: ConfigFile) -> Iterator[s
 
 def is_routine(change: KeyChange) -> bool:
     file = change.file
-    if file.in_new_git_dir and file.role == "config" and _passes(ROUTINE_IN_NEW_SUBMODULE, change):
+    if file.in_new_git_dir and file.role == "config" and _came_with_the_clone(change):
         return True
     return (
         _passes(ROUTINE, change)
@@ -232,6 +234,11 @@ def is_routine_globally(change: KeyChange) -> bool:
 def _passes(table: Mapping[str, Test], change: KeyChange) -> bool:
     test = table.get(change.key) or table.get(key_shape(change.key))
     return test is not None and test(change)
+
+
+def _came_with_the_clone(change: KeyChange) -> bool:
+    is_from_template = template_digest(change.key, change.new) in change.file.approved.templates
+    return is_from_template or _passes(ROUTINE_IN_NEW_SUBMODULE, change)
 
 
 def _came_with_its_branch(change: KeyChange) -> bool:
@@ -288,10 +295,20 @@ def risk_in_context(change: KeyChange) -> Risk:
         return risk
     if shape == "submodule.*.url" and not any(file.facts.submodule_urls(name, file.scope)):
         return UNUSED_SUBMODULE
+    if shape in ("remote.*.url", "remote.*.fetch") and _meets_a_new_condition(change):
+        return SWITCHES_INCLUDE_ON
     # A remote that is named like a URL captures every command given that URL.
     unused = name not in file.approved.remotes and name not in file.remotes_in_use and re.fullmatch(r"\w[\w-]*", name)
     is_plain = shape == "remote.*.url" or (shape == "remote.*.fetch" and _fetches_into_own_namespace(change))
     return UNUSED_REMOTE if unused and is_plain else risk
+
+
+def _meets_a_new_condition(change: KeyChange) -> bool:
+    facts, approved = change.file.facts, change.file.approved
+    urls = (url or "" for name in approved.remotes for url in approved.shared.get(f"remote.{name}.url", ()))
+    own_urls = change.file.new.get(f"remote.{change.subsection}.url", ())
+    met = {condition for url in own_urls for condition in facts.url_conditions(url or "")}
+    return bool(met and met - {condition for url in urls for condition in facts.url_conditions(url)})
 
 
 def _only_turns_absolute(change: KeyChange) -> bool:

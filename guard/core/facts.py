@@ -50,6 +50,9 @@ class Facts(Protocol):
     def inherited(self, key: str, scope: str) -> Values | None:
         """What the user's global config gives a key in this git directory. None if that is not known to be approved."""
 
+    def url_conditions(self, url: str) -> set[str]:
+        """The patterns under which a remote at this address switches on an include of the global config."""
+
     def named_path(self, folder: str, value: str) -> str:
         """The absolute path that a config value names from this folder, with its links left in."""
 

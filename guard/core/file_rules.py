@@ -26,6 +26,7 @@ from guard.core.snapshot import (
     Kind,
     Role,
     Snapshot,
+    template_digest,
 )
 
 
@@ -95,6 +96,8 @@ def _respelled(change: FileChange) -> bool:
 def _template_file(change: FileChange) -> bool:
     """`git init` puts back missing template files, and a new submodule starts with them."""
     new = change.new
+    if change.in_new_git_dir and new and new.role == "hook" and new.link:
+        return template_digest(change.name, [new.link]) in change.approved.templates
     if change.old or new is None or new.kind != "file":
         return False
     if change.in_new_git_dir and new.digest in change.approved.templates:

@@ -39,6 +39,11 @@ def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+def template_digest(name: str, values: Sequence[str | None]) -> str:
+    """Stands for a link's name and text, or for a key and its values, among a snapshot's `templates`."""
+    return digest_of(ascii((name, *values)).encode())
+
+
 def is_within(path: str, folder: str) -> bool:
     return bool(folder) and (path == folder or path.startswith(folder.rstrip("/") + "/"))
 
@@ -159,11 +164,12 @@ class Snapshot(NamedTuple):
     submodules: tuple[str, ...] = ()  # scopes
     checkouts: Mapping[str, Worktree] = {}  # by scope: a submodule's or a detached primary's `.git` file
     hidden: frozenset[str] = frozenset()  # in the primary's working tree, yet in no `git status`
-    templates: frozenset[str] = frozenset()  # digests of the files in the user's template folder
+    templates: frozenset[str] = frozenset()  # digests of the files, links and keys in the user's template folder
     hook_choice: str = ""  # digest of the global keys that choose hooks, includes expanded
     # A digest of what each other covered global key comes to. None in a baseline from before they were covered.
     covered_keys: Mapping[str, str] | None = None
     approved_before: tuple[str, ...] = ()  # fingerprints of the states that later approvals replaced
+    inherited_push_default: str | None = None  # from the global config; None in an earlier release's baseline
 
     def with_plan(self, plan: Plan) -> "Snapshot":
         if not plan:
@@ -183,6 +189,7 @@ class Snapshot(NamedTuple):
             "hook_choice": self.hook_choice,
             "covered_keys": self.covered_keys,
             "approved_before": list(self.approved_before),
+            "inherited_push_default": self.inherited_push_default,
         }
 
     @classmethod
@@ -198,6 +205,7 @@ class Snapshot(NamedTuple):
             hook_choice=data["hook_choice"],
             covered_keys=data.get("covered_keys"),
             approved_before=tuple(data.get("approved_before", ())),
+            inherited_push_default=data.get("inherited_push_default"),
         )
 
     def git_dir_scope(self, scope: str) -> str:

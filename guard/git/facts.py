@@ -1,9 +1,11 @@
 """Answers what the rules ask about one repository, for the length of one inspection."""
 
 import hashlib
+import io
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from typing import Literal
 
@@ -15,12 +17,15 @@ from guard.core.snapshot import CONFIG_ROLES, MAX_FILE_BYTES, MAX_TEXT_BYTES, En
 from guard.git import locate
 from guard.git.disk import Disk
 from guard.git.effective import global_values
+from guard.git.index import lacks_folder
 from guard.git.run import parse_config, run_sealed
-from guard.git.view import read_config, read_global_config, view_of
+from guard.git.view import global_conditions_by_key, read_config, read_global_config, view_of
 from guard.system.files import names_in, read_or_empty, stamp_of
 
 _MAX_REFS_SEARCHED = 2000
+_MAX_GITMODULES_BYTES = 256 << 10
 _PATHS_PER_COMMAND = 500
+_ON_URL = "hasconfig:remote.*.url:"
 _CHECKOUT_NS = 2_000_000_000
 
 
@@ -35,6 +40,7 @@ class RepoFacts:
         self._stored, self._user_baseline = stored, user_baseline
         self._urls: dict[tuple[str, bool], dict[str, set[str]]] = {}
         self._tracked: dict[str, bool] = {}
+        self._listings: dict[str, bytes] = {}  # of tracked files, by git directory
         self._inherited: dict[tuple[str, str], Values | None] = {}
 
     def content(self, entry: Entry) -> bytes:
@@ -69,18 +75,30 @@ class RepoFacts:
 
     def _global_values(self, key: str, scope: str) -> Values | None:
         values = self._global_keys.get(key, ())
-        if any(other.startswith("includeif.") for other in self._global_keys):
+        is_guarded = chooses_hooks(key) or is_covered_globally(key)
+        if conditions := self._conditions.get(key):
+            if is_guarded and any(each.startswith("onbranch:") or "worktrees" in each for each in conditions):
+                return None  # each checkout may have another value
             try:
                 values = global_values(self.repo.absolute(scope), key)
             except GuardError:
                 return None
         # Or a value that was planted in the global config would vouch for its copy.
-        is_guarded = chooses_hooks(key) or is_covered_globally(key)
         return None if is_guarded and values and not self._is_approved_globally(key, values[-1]) else values
 
     @cached_property
     def _global_keys(self) -> dict[str, Values]:
         return by_key(read_global_config())
+
+    @cached_property
+    def _conditions(self) -> dict[str, set[str]]:
+        return global_conditions_by_key()
+
+    def url_conditions(self, url: str) -> set[str]:
+        conditions = {each for conditions in self._conditions.values() for each in conditions}
+        globs = (each.removeprefix(_ON_URL) for each in conditions if each.startswith(_ON_URL))
+        # Wider than git's own matching, in which `*` stops at a slash.
+        return {glob for glob in globs if fnmatchcase(url, glob.replace("**/", "*"))}
 
     def _is_approved_globally(self, key: str, value: Value) -> bool:
         baseline = self._user_baseline()
@@ -136,13 +154,14 @@ class RepoFacts:
 
     def _index_has(self, git_dir: str, checkout: str, folder: str) -> bool:
         # Every commit pays for this, so git runs only where the index's own bytes leave doubt.
-        index = read_or_empty(f"{git_dir}/index", MAX_FILE_BYTES)
-        has_whole_paths = index[4:8] in (b"\0\0\0\2", b"\0\0\0\3") and b"link\0" not in index
-        if not os.path.lexists(f"{git_dir}/index") or (has_whole_paths and os.fsencode(f"{folder}/") not in index):
+        index = f"{git_dir}/index"
+        if not os.path.lexists(index) or lacks_folder(read_or_empty(index, MAX_FILE_BYTES), folder):
             return False
         try:
-            with view_of(self.repo.git_dir, checkout, git_dir) as view:
-                return any(f"/{folder}/" in f"/{path}" for path in view.records("ls-files", "-z"))
+            if git_dir not in self._listings:
+                with view_of(self.repo.git_dir, checkout, git_dir) as view:
+                    self._listings[git_dir] = b"/" + view.run("ls-files", "-z").stdout.replace(b"\0", b"\0/")
+            return os.fsencode(f"/{folder}/") in self._listings[git_dir]
         except FileNotFoundError:  # the worktree has just gone
             return False
         except GuardError:
@@ -281,8 +300,10 @@ def _gitmodules_in_refs(git_dir: str) -> list[bytes]:
         wanted = view.run(*listing, "refs/heads", "refs/remotes", accept=(0, 128)).stdout
         found = view.run("cat-file", "--batch-check", stdin=wanted, accept=(0, 128)).stdout
         rows = (line.split() for line in set(found.decode().splitlines()))
-        blobs = [row[0] for row in rows if row[1] == "blob" and int(row[2]) <= MAX_TEXT_BYTES]
-        return [view.run("cat-file", "blob", blob).stdout for blob in blobs]
+        sizes = {row[0]: int(row[2]) for row in rows if row[1] == "blob" and int(row[2]) <= _MAX_GITMODULES_BYTES}
+        batch = io.BytesIO(view.run("cat-file", "--batch=", stdin="\n".join(sizes).encode()).stdout)
+    # Each stands between two newlines.
+    return [batch.read(size + 2)[1:-1] for size in sizes.values()]
 
 
 def _absolute_urls(url: str, bases: list[str]) -> set[str]:

@@ -11,14 +11,15 @@ from collections.abc import Mapping
 
 from guard.core.config import Config, by_key, chooses_hooks, is_covered_globally, is_include, truth
 from guard.core.facts import Facts, config_of
-from guard.core.snapshot import Entry, Root, Snapshot, Worktree, digest_of, is_within
+from guard.core.snapshot import Entry, Root, Snapshot, Worktree, digest_of, is_within, template_digest
 from guard.git import locate
 from guard.git.facts import digests_in
 from guard.git.follow import CONDITION, Follower, IncludeCycleError
 from guard.git.locate import named_path
 from guard.git.places import Places
 from guard.git.run import parse_ahead
-from guard.git.view import global_config_files, read_global_config
+from guard.git.view import global_config_files, read_config, read_global_config
+from guard.system.files import names_in
 
 _SMALL_CONFIG_BYTES = 4096
 
@@ -92,9 +93,18 @@ def capture_for_approval(places: Places) -> Snapshot:
     in_tree = {path: entry for path, entry in places.entries.items() if is_within(path, places.repo.primary)}
     return places.snapshot()._replace(
         checkouts=follower.checkouts,
-        templates=digests_in(os.path.expanduser(template)) if template else frozenset(),
+        templates=_template_digests(os.path.expanduser(template)) if template else frozenset(),
+        inherited_push_default=((places.facts.inherited("push.default", "") or ("",))[-1] or "").lower(),
         hidden=frozenset(path for path, seen in places.facts.versioning(in_tree).items() if seen == "hidden"),
     )
+
+
+def _template_digests(folder: str) -> frozenset[str]:
+    """Git copies a link as a link, and adds its own keys to the template's config."""
+    paths = (f"{folder}/hooks/{name}" for name in names_in(f"{folder}/hooks"))
+    links = [(os.path.basename(path), [os.readlink(path)]) for path in paths if os.path.islink(path)]
+    keys = by_key(read_config(f"{folder}/config")).items()
+    return digests_in(folder) | {template_digest(*each) for each in (*links, *keys)}
 
 
 def _expand_global_config(follower: Follower, known: Snapshot) -> Config:

@@ -7,9 +7,10 @@ git gets a stand-in git directory: the real objects, refs and index, with a conf
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import TYPE_CHECKING
 
-from guard.core.config import Config
+from guard.core.config import Config, is_include, split_key
 from guard.core.config_text import is_within_limits, render
 from guard.core.snapshot import MAX_TEXT_BYTES
 from guard.git.run import parse_config, run_sealed
@@ -18,6 +19,7 @@ from guard.system.files import read_or_empty
 if TYPE_CHECKING:
     from subprocess import CompletedProcess
 
+_MAX_INCLUDES = 200
 # Keys that describe the data and name no program.
 _CARRIED_KEYS = frozenset({
     "core.repositoryformatversion", "extensions.objectformat", "extensions.refstorage", "core.filemode",
@@ -54,6 +56,20 @@ def read_config_with_includes(path: str, depth: int = 0) -> Config:
 
 def read_global_config() -> Config:
     return tuple(item for path in global_config_files() for item in read_config_with_includes(path))
+
+
+def global_conditions_by_key() -> dict[str, set[str]]:
+    """The keys that a conditional include sets, each with the conditions that it depends on."""
+    found: dict[str, set[str]] = {}
+    pending = [(path, frozenset[str]()) for path in global_config_files()]
+    for path, conditions in islice(pending, _MAX_INCLUDES):  # which also ends a cycle
+        for key, value in read_config(path):
+            if is_include(key) and value:
+                target = os.path.join(os.path.dirname(path), os.path.expanduser(value))
+                pending.append((target, conditions | {split_key(key)[1]} - {""}))
+            elif conditions:
+                found.setdefault(key, set()).update(conditions)
+    return found
 
 
 class View:

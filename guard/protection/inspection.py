@@ -100,12 +100,18 @@ def inspect_settled(store: Store, baseline: Baseline, seen: Snapshot | None = No
             store.locks.is_held(repo_id, patience=2)
         latest = store.baseline(repo_id) or baseline
         if not was_busy and latest.digest == baseline.digest:
-            if not any(finding.unsettled for finding in inspection.findings):
+            if not any(_may_be_in_progress(finding, inspection) for finding in inspection.findings):
                 break
             time.sleep(_SECOND_LOOK_STEP)
         baseline = latest
         inspection = inspect(store, baseline, seen=seen, cache=cache)
     return inspection
+
+
+def _may_be_in_progress(finding: Finding, inspection: Inspection) -> bool:
+    """A `low` finding may stand for months, and must not slow every commit."""
+    path = inspection.baseline.repo.absolute(finding.path)
+    return finding.unsettled and (finding.severity != "low" or inspection.facts.may_be_in_checkout(path))
 
 
 def user_baseline(store: Store) -> Baseline | None:

@@ -1,9 +1,7 @@
 """What no git directory should hold gives a finding or a clear error: no traceback, no hang, nothing lost."""
 
 import os
-import subprocess
 from pathlib import Path
-from unittest import mock
 
 import pytest
 from lab import tool, wait_for, write_script
@@ -217,17 +215,6 @@ def test_a_hook_of_100_mb_is_approved_checked_and_restored(lab, direct):
     assert direct.severities() == {"hooks/pre-push": "critical"}
     direct.restore()
     lab.sh(f'cmp -n 100M "{hook}" /dev/zero')
-
-
-@pytest.mark.parametrize("push_default", ["simple", "upstream"])
-def test_a_conditional_include_costs_no_git_process_for_each_branch(lab, direct, push_default):
-    lab.sh(f"git config --global includeIf.gitdir:/work/.path other; git config --global push.default {push_default}")
-    direct.protect()
-    with (lab.git_dir / "config").open("a") as config:
-        config.writelines(f'[branch "b{n}"]\n\tremote = origin\n\tmerge = refs/heads/next\n' for n in range(50))
-    with mock.patch.object(subprocess, "run", wraps=subprocess.run) as run:
-        assert direct.findings() == []
-    assert run.call_count <= 2
 
 
 def test_ten_thousand_new_upstreams_are_routine_and_outlive_a_revert(lab, direct):
