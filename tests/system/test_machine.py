@@ -9,6 +9,8 @@ from lab import GUARD, tool, wait_for, write_script
 from stores import PLANT_HOOK, PLANT_KEY, second_repository, store_of
 from watching import altered, assert_still_reverting, frozen, status, wait_for_log, wait_until_undone, wait_until_unset
 
+PLANT_KEY_THAT_ONLY_GIT_READS = 'echo "[core] hooksPath=/dev/null" >> "$G/config"'
+
 
 def test_change_that_the_full_queue_dropped_is_found(lab):
     capacity = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
@@ -83,6 +85,8 @@ def test_without_a_working_git_a_changed_config_is_never_clean(lab, own_git, sta
     if stand_in:
         write_script(git, stand_in)
     lab.sh(PLANT_KEY)
+    assert "core.hookspath" in lab.guard("verify", env=env, status=1).stdout
+    lab.sh(PLANT_KEY_THAT_ONLY_GIT_READS)
     for command in ("verify", "restore"):
         assert "git" in lab.guard(command, env=env, status=3).stderr
     assert lab.holds("git config remote.origin.url")
@@ -92,7 +96,7 @@ def test_watcher_outlasts_an_upgrade_of_git(lab, own_git):
     git, env = own_git
     with lab.watching(env=env):
         git.unlink()
-        lab.sh(f"{PLANT_KEY}; {PLANT_HOOK}")
+        lab.sh(f"{PLANT_KEY_THAT_ONLY_GIT_READS}; {PLANT_HOOK}")
         wait_for_log(lab, "Cannot run git")
         assert not os.access(lab.git_dir / "hooks/pre-commit", os.X_OK)
         write_script(git, f'exec {tool("git")} "$@"')
