@@ -11,12 +11,13 @@ from guard.attribution.sighting import Sighting
 from guard.attribution.traces import Trace
 from guard.core.baseline import Baseline
 from guard.core.config import Values, by_key, is_include
+from guard.core.errors import GuardError
 from guard.core.facts import Facts, config_of
 from guard.core.finding import Finding
-from guard.core.snapshot import CONFIG_ROLES, Entry, Snapshot, digest_of, is_within
+from guard.core.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry, Snapshot, digest_of, is_within
 from guard.core.writer import UNKNOWN, Confidence, Writer
 from guard.git import locate
-from guard.git.view import global_config_files
+from guard.git.view import global_config_files, view_of
 from guard.system.files import stamp_of
 
 # An event reaches the watcher later than the write, and a file's time is coarse.
@@ -25,8 +26,8 @@ _SLACK_SECONDS = 0.1
 _MAX_WEIGHED = 6
 _MOST_LISTED = 5
 _CLOCK_TICK_SECONDS = 0.01
-# A command that is still running after this long is waiting for an editor, and writes nothing.
-_CHECKOUT_SECONDS = 5
+
+_Commands = list[tuple[Trace, CommandLine]]
 
 
 class Arrival(NamedTuple):
@@ -36,6 +37,7 @@ class Arrival(NamedTuple):
     before: float  # the end of the first that had
     noticed: float | None  # the first event in between, if a watcher heard one
     writes: int = 0  # how often its file was closed after writing since `after`
+    traced_start: float | None = None  # of the git that wrote it
 
     def earliest(self, path: str) -> float:
         """For evidence that does not hold the value itself, and so counts only if it is close in time."""
@@ -77,12 +79,22 @@ class Attribution:
         self._keys: dict[bytes, dict[str, Values]] = {}
 
     def writer_of(self, finding: Finding, arrival: Arrival) -> Writer:
-        path = self._repo.absolute(finding.path)
+        writer = self._by_the_write_itself(finding, arrival)
+        if not self._repo.is_user or writer.is_worktree_or_agent or writer.confidence in ("reported", "confirmed"):
+            return writer
         if include := self._include_that_brought(finding):
-            finding, path = include, include.path
+            return self._by_the_write_itself(include, arrival)
+        return self._by_checkout(finding.path, arrival) or writer
+
+    def traced_start(self, finding: Finding, arrival: Arrival) -> float | None:
+        """Of the first git whose command line holds this very value."""
+        exact = self._matching_traces(finding, arrival)[0] if finding.key else []
+        return min((trace.started for trace, _ in exact), default=None)
+
+    def _by_the_write_itself(self, finding: Finding, arrival: Arrival) -> Writer:
+        path = self._repo.absolute(finding.path)
         seen = [s for s in self._sightings if is_within(path, s.path) and s.time >= arrival.after - _SLACK_SECONDS]
         by_git = self._by_git(finding, arrival) if finding.key is not None else self._by_git_clean(finding, arrival)
-        by_git = by_git or self._by_checkout(path, arrival)
         in_place = self._in_place(finding, arrival, [s for s in seen if s.path == path and s.evidence != "command"])
         if in_place and (in_place.confidence == "confirmed" or not by_git):
             return in_place
@@ -93,7 +105,7 @@ class Attribution:
     def _include_that_brought(self, finding: Finding) -> Finding | None:
         """In a file that was there before the global config came to include it, the change is its includer's."""
         approved, now = self._approved.entries, self._snapshot.entries
-        if not self._repo.is_user or finding.path in approved or not (stamp := stamp_of(finding.path)):
+        if finding.path in approved or not (stamp := stamp_of(finding.path)):
             return None
         for path in (path for path in approved.keys() & now.keys() if now[path].role in CONFIG_ROLES):
             old, new = (by_key(config_of(side[path], self._facts) or ()) for side in (approved, now))
@@ -129,10 +141,11 @@ class Attribution:
 
     # Git's own reports
 
-    def _by_git(self, finding: Finding, arrival: Arrival) -> Writer | None:
+    def _matching_traces(self, finding: Finding, arrival: Arrival) -> tuple[_Commands, _Commands]:
+        """The exact matches, and the implied ones."""
         key, old, new = finding.key or "", _values(finding.old), _values(finding.new)
-        exact: list[tuple[Trace, CommandLine]] = []
-        implied: list[tuple[Trace, CommandLine]] = []
+        exact: _Commands = []
+        implied: _Commands = []
         for trace in self._traces:
             ended = arrival.before if trace.ended is None else trace.ended
             if trace.started > arrival.before or ended < arrival.after or (trace.ended and not trace.succeeded):
@@ -144,6 +157,10 @@ class Attribution:
                     exact.append((trace, line))
                 elif ended >= arrival.earliest(self._repo.absolute(finding.path)):
                     implied.append((trace, line))
+        return exact, implied
+
+    def _by_git(self, finding: Finding, arrival: Arrival) -> Writer | None:
+        exact, implied = self._matching_traces(finding, arrival)
         # One that is still running may be about to lose the race for git's lock.
         if succeeded := [self._origins.writer_of_trace(*found) for found in exact if found[0].succeeded]:
             # Each of these really wrote the value. It is the owner's only if no one else did.
@@ -164,17 +181,21 @@ class Attribution:
 
     def _by_checkout(self, path: str, arrival: Arrival) -> Writer | None:
         """A git that was writing the working files of the repository that holds this part of the global config."""
-        stamp = stamp_of(path) if self._repo.is_user else None
+        entry, stamp = self._snapshot.entries.get(path), stamp_of(path)
         # The time of its content, since guard changes a hook's mode itself.
-        if not stamp or (written := stamp[2] / 1e9) < arrival.after - _SLACK_SECONDS:
+        written = stamp[2] / 1e9 if stamp else 0
+        if not entry or entry.size > SMALL_FILE_BYTES or written < arrival.after - _SLACK_SECONDS:
             return None
-        traces = (
+        traces = [
             trace
             for trace in self._traces
             if trace.command in CHECKOUT_COMMANDS
             and is_within(path, trace.process.folder)
-            and trace.started - _CLOCK_TICK_SECONDS <= written <= (trace.ended or trace.started + _CHECKOUT_SECONDS)
-        )
+            and trace.started - _CLOCK_TICK_SECONDS <= written <= (trace.ended or arrival.before)
+        ]
+        # It may only have been waiting for an editor, while somebody else wrote.
+        if not traces or entry.kind != "file" or not _has_blob(traces[0].process.folder, self._facts.content(entry)):
+            return None
         return _agreed([self._origins.writer_of_trace(t, CommandLine.parse(t.command, t.process.argv)) for t in traces])
 
     def _writes_to(self, trace: Trace, line: CommandLine, path: str) -> bool:
@@ -253,6 +274,18 @@ class Attribution:
         if content not in self._keys:
             self._keys[content] = by_key(self._facts.parse(content) or ())
         return self._keys[content].get(finding.key, ()) == _values(finding.new)
+
+
+def _has_blob(checkout: str, content: bytes) -> bool:
+    """Whether the repository of this checkout holds a file with this content. False in doubt."""
+    if (found := locate.locate(checkout)) is None:
+        return False
+    try:
+        with view_of(found.repo.git_dir) as view:
+            name = view.run("hash-object", "--stdin", stdin=content).stdout.decode().strip()
+            return view.run("cat-file", "-e", name, accept=(0, 1)).returncode == 0
+    except (GuardError, OSError):
+        return False
 
 
 def _values(side: Entry | Values | None) -> Values:

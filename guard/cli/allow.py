@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import click
 
 from guard.cli.accept import review_and_sign
-from guard.cli.common import err, yes_option
+from guard.cli.common import err, mention_if_only_global, yes_option
 from guard.core.baseline import Baseline
 from guard.core.decision import Pause
 from guard.core.errors import UsageError
@@ -44,6 +44,7 @@ def command(yes: bool, argv: tuple[str, ...]) -> int:
         raise UsageError(f"There is no program {escape(argv[0])}.", "For example: guard allow -- pre-commit install")
     store = Store()
     baselines = baselines_at(store, ".", or_global="always")
+    mention_if_only_global(baselines)
     shown = " ".join(safe_argv(argv))[:300]
     approval = Approval(store, "allow", yes=yes)
     earlier = {f.fingerprint for baseline in baselines for f in inspect_settled(store, baseline).findings}

@@ -93,3 +93,8 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     finally:
         if bar.live.is_started:
             bar.stop()
+
+
+def mention_if_only_global(baselines: Sequence[Baseline]) -> None:
+    if all(baseline.repo.is_user for baseline in baselines):
+        err.say("guard: This is no protected repository, so only your global git config is covered.")

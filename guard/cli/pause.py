@@ -2,7 +2,15 @@ import time
 
 import click
 
-from guard.cli.common import all_option, out, path_argument, path_suffix, report_errors, yes_option
+from guard.cli.common import (
+    all_option,
+    mention_if_only_global,
+    out,
+    path_argument,
+    path_suffix,
+    report_errors,
+    yes_option,
+)
 from guard.core.duration import seconds_in
 from guard.core.errors import UsageError
 from guard.core.shell import quote
@@ -37,6 +45,7 @@ def command(duration: str, path: str, everything: bool, yes: bool) -> int:
     baselines = selection.baselines if everything else selection.require_sound()
     if selection.damaged and all(baseline.repo.is_user for baseline in baselines):
         return report_errors(selection.errors)
+    mention_if_only_global(baselines)
     where = " --all" if everything else path_suffix(path)
     approval = Approval(store, f"pause {quote(duration)}{where}", yes=yes)
     length = " ".join(duration.split())

@@ -31,6 +31,8 @@ def command(path: str, everything: bool) -> int:
         out.say("Resumed.")
     elif not paused:
         out.say("There is no pause to end.")
+    if not selection.repos and any(map(store.pauses.active, store.baselines.names())):
+        out.say("A repository is still paused. Run this in it, or: guard resume --all", "yellow")
     for inspection in filter(None, inspections):
         repo = inspection.baseline.repo
         where = path_suffix(repo.path if everything and not repo.is_user else path)

@@ -131,7 +131,9 @@ class ConfigFile:
         """New ones with just the keys of one that has gone. If there are more of them than have gone, none counts."""
         old, new = self.old_branches, self.new_branches
         came = {branch: frozenset(new[branch].items()) for branch in new.keys() - old.keys()}
-        gone = Counter(frozenset(old[branch].items()) for branch in old.keys() - new.keys())
+        # The default branch's own upstream is harmless only under its own name.
+        left = old.keys() - new.keys() - self.facts.default_branches()
+        gone = Counter(frozenset(old[branch].items()) for branch in left)
         too_many = Counter(came.values()) - gone
         return {branch for branch, section in came.items() if section not in too_many}
 

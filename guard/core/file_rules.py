@@ -97,7 +97,10 @@ def _template_file(change: FileChange) -> bool:
     """`git init` puts back missing template files, and a new submodule starts with them."""
     new = change.new
     if change.in_new_git_dir and new and new.role == "hook" and new.link:
-        return template_digest(change.name, [new.link]) in change.approved.templates
+        # Its target is no part of the surface before the next approval, so it has to be as it was at the last.
+        is_templates = template_digest(change.name, [new.link]) in change.approved.templates
+        target = change.facts.hook_on_disk(new.target) if is_templates and new.target else None
+        return target is not None and target.digest in change.approved.templates
     if change.old or new is None or new.kind != "file":
         return False
     if change.in_new_git_dir and new.digest in change.approved.templates:

@@ -1,7 +1,8 @@
-"""`info/exclude` and `info/attributes`, read for their meaning."""
+"""Git's patterns, in `info/exclude`, `info/attributes` and an include's condition, read for their meaning."""
 
 import re
 from collections.abc import Collection
+from fnmatch import fnmatchcase
 from itertools import groupby
 
 from guard.core.facts import Facts
@@ -107,3 +108,14 @@ def transplant_excludes(source: bytes, onto: bytes, harmless: Collection[bytes] 
     if exclude_patterns(b"".join(kept), harmless) == exclude_patterns(source, harmless):
         return b"".join(kept)
     return source + (b"\n" if source and not source.endswith(b"\n") else b"") + b"".join(extra)
+
+
+def matches_glob(path: str, glob: str) -> bool:
+    """As git matches a condition: `*` stops at a slash, and `**` stands for any number of names."""
+    names, reached = path.split("/"), {0}
+    for part in re.sub(r"/\*\*$", "/*/**", glob).split("/"):
+        if part == "**":
+            reached = set(range(min(reached, default=len(names) + 1), len(names) + 1))
+        else:
+            reached = {n + 1 for n in reached if n < len(names) and fnmatchcase(names[n], part)}
+    return len(names) in reached

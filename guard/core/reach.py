@@ -86,9 +86,10 @@ def operations_of_file(path: str, entry: Entry) -> Operations:
     return by_role.get(entry.role, ALL_OPERATIONS)
 
 
-def matters_only_as_git_starts(key: str) -> bool:
-    """Other keys also steer what a commit's hooks and filters do, such as a `git add` in pre-commit."""
-    return key.startswith(("user.", "author.", "committer.", "gpg.", "commit.")) or chooses_hooks(key)
+def steers_a_commits_helpers(key: str) -> bool:
+    """Whether it can alter what a commit's hooks and filters make, as with a `git add` in pre-commit."""
+    is_general = operations_of_key(key) == ALL_OPERATIONS and not chooses_hooks(key)
+    return is_general or key.startswith("trailer.") or key_shape(key) in ("merge.*.driver", "core.excludesfile")
 
 
 def runs_after_the_gate(path: str) -> bool:

@@ -5,7 +5,6 @@ import io
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from typing import Literal
 
@@ -13,6 +12,7 @@ from guard.core.baseline import Baseline
 from guard.core.config import Config, Value, Values, by_key, chooses_hooks, is_covered_globally, key_shape, split_key
 from guard.core.errors import GuardError
 from guard.core.facts import Versioning, config_of
+from guard.core.patterns import matches_glob
 from guard.core.snapshot import CONFIG_ROLES, MAX_FILE_BYTES, MAX_TEXT_BYTES, Entry, Repo, digest_of
 from guard.git import locate
 from guard.git.disk import Disk
@@ -97,8 +97,7 @@ class RepoFacts:
     def url_conditions(self, url: str) -> set[str]:
         conditions = {each for conditions in self._conditions.values() for each in conditions}
         globs = (each.removeprefix(_ON_URL) for each in conditions if each.startswith(_ON_URL))
-        # Wider than git's own matching, in which `*` stops at a slash.
-        return {glob for glob in globs if fnmatchcase(url, glob.replace("**/", "*"))}
+        return {glob for glob in globs if matches_glob(url, glob)}
 
     def _is_approved_globally(self, key: str, value: Value) -> bool:
         baseline = self._user_baseline()

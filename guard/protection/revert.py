@@ -11,7 +11,7 @@ from guard.core.errors import GuardError
 from guard.core.finding import Finding
 from guard.core.hooks import HOOK_NAMES
 from guard.core.journal_entry import JournalEntry
-from guard.core.reach import matters_only_as_git_starts, runs_after_the_gate
+from guard.core.reach import runs_after_the_gate, steers_a_commits_helpers
 from guard.core.redact import escape, safe_text
 from guard.core.snapshot import CONFIG_ROLES, Entry, Plan, Repo, Snapshot
 from guard.core.undo import transplant
@@ -133,7 +133,7 @@ def spans_for_the_gate(findings: Iterable[Finding], span_of: Callable[[Finding],
             folder, _, name = finding.path.partition("/")
             new_hook = name if folder == "hooks" and name in HOOK_NAMES and finding.old is None else ""
             span = span_of(finding)._replace(is_hook=is_hook, reach=finding.reach, key=key, new_hook=new_hook)
-            span = span._replace(is_read_later=not matters_only_as_git_starts(finding.key or ""))
+            span = span._replace(is_read_later=not finding.key or steers_a_commits_helpers(finding.key))
             spans[span[1:]] = min(span, spans.get(span[1:], span), key=lambda each: each.since)
     return list(spans.values())
 

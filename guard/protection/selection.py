@@ -88,10 +88,11 @@ def baselines_at(store: Store, path: str, or_global: OrGlobal = "never") -> list
 
 
 def _is_meant(store: Store, user: Baseline, path: str, or_global: OrGlobal) -> bool:
-    """In any other repository, a command is far more likely meant for that repository."""
+    """In any other repository, or for any other folder that was named, a command is meant for that place."""
     here = locate.locate(path)
-    is_in_dotfiles = here is not None and any(is_within(file, here.checkout) for file in user.snapshot.entries)
-    return (here is None or is_in_dotfiles) and (or_global == "always" or bool(inspect(store, user).findings))
+    folder = here.checkout if here else os.path.realpath(path)
+    is_meant = (here is None and path == ".") or any(is_within(file, folder) for file in user.snapshot.entries)
+    return is_meant and (or_global == "always" or bool(inspect(store, user).findings))
 
 
 def _select_at(store: Store, path: str) -> Selection:

@@ -114,15 +114,16 @@ class Arrivals:
         """For the gate, which lets a git pass that read the file before. `came_at` can be too late for that.
 
         A file's time tells only of its last write. If two events met the same version, the watcher was behind, and
-        the earlier write may have been at any time since the last look.
+        the earlier write may have been at any time since the last look, unless git's trace says when.
         """
         if (arrival := self._by_place.get((finding.path, finding.key))) is None:
             return 0
         with self._lock:
             stamps = [v.stamp for v in self._versions or () if v.path == path and v.heard_at >= arrival.after]
         if len(set(stamps)) < len(stamps):
-            return arrival.after
-        return max(arrival.after, min((stamp[3] / 1e9 for stamp in stamps), default=arrival.before))
+            return max(arrival.after, arrival.traced_start or 0)
+        # A `chmod` moves only one of a file's two times.
+        return max(arrival.after, min((min(stamp[2:]) / 1e9 for stamp in stamps), default=arrival.before))
 
     def write_of(self, finding: Finding, path: str, writer: Writer) -> Hashable | None:
         """Equal for the files that one `rm -r` took, and for keys written in place at once, which git never does."""
@@ -159,4 +160,6 @@ class Arrivals:
             arrival = self._by_place[finding.path, finding.key]
             arrival = arrival._replace(writes=sum(at >= arrival.after for at in writes.get(finding.path, ())))
             writers[finding.fingerprint] = attribution.writer_of(finding, arrival)
+            traced_start = attribution.traced_start(finding, arrival)
+            self._by_place[finding.path, finding.key] = arrival._replace(traced_start=traced_start)
         return writers

@@ -8,6 +8,7 @@ pytestmark = pytest.mark.fresh_processes
 IN_DOTFILES = """mkdir ~/dotfiles; cd ~/dotfiles; mv ~/.gitconfig gitconfig; ln -s dotfiles/gitconfig ~/.gitconfig
 git init -q; git add .; git commit -qm one; git switch -qc signing
 git config -f gitconfig user.signingkey new; git commit -qam two; git switch -q main"""
+INCLUDING = "git config --global includeIf.gitdir:~/client/.path ~/client"
 BY_WHOM = pytest.mark.parametrize(
     ("wrapper", "action", "origin"), [("", "held", "owner"), ("fake-agent", "reverted", "agent")]
 )
@@ -25,8 +26,7 @@ def outcome_of(lab, script, cwd):
 def test_the_keys_of_a_newly_included_file_are_its_includers(lab, wrapper, action, origin):
     trace(lab)
     lab.sh("git config -f ~/client user.email me@client.example")
-    including = f"{wrapper} git config --global includeIf.gitdir:~/client/.path ~/client"
-    assert outcome_of(lab, including, lab.home) == (action, origin)
+    assert outcome_of(lab, f"{wrapper} {INCLUDING}", lab.home) == (action, origin)
     assert lab.holds("grep -q me@client ~/client") == (action == "held")
 
 
@@ -44,6 +44,33 @@ def test_a_later_write_is_not_put_down_to_the_owners_checkout(lab):
     lab.sh(IN_DOTFILES)
     script = "git switch -qc other; sed s/owner@/planted@/ gitconfig > new; mv new gitconfig"
     assert outcome_of(lab, script, lab.home / "dotfiles")[0] == "reverted"
+
+
+def test_a_write_is_not_put_down_to_a_git_that_waits_for_the_owners_editor(lab):
+    trace(lab)
+    lab.sh(f"{IN_DOTFILES}; git commit -q --allow-empty -m three")
+    editing = (
+        "sed s/owner@/planted@/ gitconfig > new; mv new gitconfig; while grep -q planted@ gitconfig; do :; done; :"
+    )
+    script = f"GIT_SEQUENCE_EDITOR='{editing}' git rebase -qi HEAD~1"
+    assert outcome_of(lab, script, lab.home / "dotfiles")[0] == "reverted"
+
+
+def test_an_agents_write_stays_its_own_when_the_owner_includes_the_file(lab):
+    trace(lab)
+    lab.protect(mode="revert")
+    with lab.watching():
+        lab.sh(f"fake-agent git config -f ~/client user.email x@example.com; {INCLUDING}")
+        (incident,) = lab.wait_for_incidents()
+    assert (incident["action"], incident["writer"]["origin"]) == ("reverted", "agent")
+
+
+def test_commands_say_when_they_cover_only_the_global_config(lab):
+    lab.protect()
+    assert "only your global" in lab.guard("pause", "--yes", "1m", cwd=lab.home).stderr
+    assert "only your global" in lab.guard("allow", "--yes", "--", "true", cwd=lab.home).stderr
+    assert "only your global" not in lab.guard("pause", "--yes", "1m").stderr
+    assert "still paused" in lab.guard("resume", cwd=lab.home).stdout
 
 
 @pytest.mark.parametrize("folder", [".", "dotfiles"])
@@ -69,3 +96,5 @@ def test_a_command_in_another_unprotected_repository_approves_nothing_global(lab
     lab.protect()
     lab.sh('git init -q "$TOP/other"; git config --global user.name Two')
     assert "is not protected" in lab.guard("accept", "--yes", cwd=lab.top / "other", status=3).stderr
+    (lab.top / "plain").mkdir()
+    lab.guard("accept", "--yes", lab.top / "plain", status=3)

@@ -197,3 +197,16 @@ def test_a_large_config_that_is_read_in_parts_means_what_git_says(odd):
     listing = ["git", "config", "--file", "-", "-z", "--list"]
     done = subprocess.run(listing, input=text.encode(), capture_output=True, cwd="/")
     assert parse_config(text.encode()) == (None if done.returncode else listed_config(done.stdout))
+
+
+url_globs = st.lists(st.sampled_from(["a", "*", "**", "a*", "?", "[ab]", "a**"]), min_size=1, max_size=3).map("/".join)
+
+
+@given(glob=url_globs, url=st.lists(st.sampled_from(["a", "b", "ab"]), min_size=1, max_size=3).map("/".join))
+def test_an_address_meets_a_condition_as_it_does_for_git(tmp_path_factory, glob, url):
+    folder = tmp_path_factory.mktemp("condition")
+    (folder / "included").write_text("[is]\nmet\n")
+    (folder / "config").write_text(
+        f'[remote "r"]\nurl={url}\n[includeIf "hasconfig:remote.*.url:{glob}"]\npath=included\n'
+    )
+    assert patterns.matches_glob(url, glob) == (b"is.met" in git_config(folder / "config", "--includes", "--list"))

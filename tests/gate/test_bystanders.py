@@ -83,7 +83,9 @@ def test_a_command_that_may_read_its_config_again_is_not_cleared(lab):
 
 @pytest.mark.parametrize("is_traced", [False, True])
 @pytest.mark.parametrize(
-    "afterwards", [":", "sleep 0.7; git config branch.task.remote origin"], ids=["alone", "hidden"]
+    "afterwards",
+    [":", "sleep 0.7; git config branch.task.remote origin", "sleep 0.7; chmod 644 .git/config"],
+    ids=["alone", "then a write", "then a chmod"],
 )
 def test_a_git_that_read_the_key_is_refused_however_late_the_watcher_hears(lab, is_traced, afterwards):
     """A later write leaves the config with a time by which git had long read it."""
@@ -98,6 +100,23 @@ def test_a_git_that_read_the_key_is_refused_however_late_the_watcher_hears(lab, 
             wait_for((lab.top / "started").exists, "git to have read its config")
             lab.sh(afterwards)
         assert "read config that guard has since reverted" in commit.communicate()[1]
+
+
+@pytest.mark.parametrize(
+    "planting",
+    ["git config user.name planted; git config user.email planted@example.com", "git config core.editor planted"],
+)
+def test_a_commit_that_is_long_in_its_hook_is_not_refused_for_a_key_that_it_never_reads(lab, planting):
+    write_script(lab.git_dir / "hooks/pre-commit", 'sleep 0.7; touch "$TOP/started"; read -r line < "$TOP/go"')
+    lab.sh('mkfifo "$TOP/go"')
+    protect_with_tracing(lab)
+    with lab.watching() as watcher, lab.start(COMMIT.split(), stderr=subprocess.PIPE, text=True) as commit:
+        wait_for((lab.top / "started").exists, "the hook")
+        with frozen(watcher):
+            lab.sh(planting, lab.worktree)
+        lab.wait_for_incidents()
+        lab.sh('echo > "$TOP/go"')
+        assert (commit.communicate()[1], commit.returncode) == ("", 0)
 
 
 @pytest.mark.parametrize("has_run", [False, True])
