@@ -233,7 +233,11 @@ class RepoFacts:
             listed = view.records("ls-files", "-zvco", "--exclude-standard", "--", *names.values())
             # HEAD is unborn in a repository without commits.
             committed = view.records("ls-tree", "-zr", "HEAD", "--", *names.values(), accept=(0, 128))
-        tags = {record[2:]: record[0] for record in listed}
+            tags = {record[2:]: record[0] for record in listed}
+            # Git lists no file whose write has not landed yet. Nor can it go by a .gitignore that is still to come.
+            to_come = [names[path] for path, entry in files.items() if entry and not os.path.lexists(path)]
+            if to_come and ".gitignore" not in map(os.path.basename, files):
+                tags = dict.fromkeys(view.not_ignored(to_come), "?") | tags
         blobs = {name: details.split() for details, _, name in (record.partition("\t") for record in committed)}
         result: dict[str, Versioning] = {}
         for path, entry in files.items():

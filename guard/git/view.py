@@ -89,6 +89,14 @@ class View:
         """The output of a command given `-z`."""
         return os.fsdecode(self.run(*arguments, accept=accept).stdout).split("\0")[:-1]
 
+    def not_ignored(self, names: Sequence[str]) -> list[str]:
+        """They need not exist."""
+        # This command takes no literal paths, so `./` keeps a leading colon from being read as a pattern.
+        asked = os.fsencode("".join(f"./{name}\0" for name in names))
+        listing = self.run("--no-literal-pathspecs", "check-ignore", "-z", "--stdin", stdin=asked, accept=(0, 1)).stdout
+        ignored = set(os.fsdecode(listing).split("\0"))
+        return [name for name in names if f"./{name}" not in ignored]
+
 
 def _names_fifo(folder: str, name: str) -> bool:
     """Or anything else that git would wait on if it read it."""

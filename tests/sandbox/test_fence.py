@@ -163,3 +163,36 @@ def test_a_traced_git_raises_no_alarm(installed):
     installed.sh("guard install --no-service; guard protect --yes")
     assert fenced(installed, "git commit -q --allow-empty -m work; git push -qu origin task").stderr == ""
     assert installed.incidents() == [] and list((installed.state / "trace").iterdir())
+
+
+def test_hooks_under_version_control_come_and_go_with_git(lab):
+    lab.sh(f"{PRELUDE}tracked_hooks; git branch topic")
+    lab.sh(
+        f"{PRELUDE}git merge -q main; hook .githooks/pre-push; commit; hook .githooks/pre-push two; commit",
+        lab.worktree,
+    )
+    lab.protect()
+    script = """git merge -q task; echo two >> file; commit; git show --format= --name-only
+        git switch -q topic; echo 1 > other; commit; git switch -q main; git rebase -q topic
+        hook .githooks/post-merge; git add .githooks/post-merge; git status --short"""
+    assert fenced(lab, PRELUDE + script, lab.main).stdout == "file\nA  .githooks/post-merge\n"
+    assert prevented(lab) == []
+
+
+def test_an_ignored_hook_among_tracked_ones_is_kept_out(lab):
+    lab.sh(f"{PRELUDE}echo pre-push > .gitignore; tracked_hooks")
+    lab.protect()
+    fenced(lab, 'cp "$PLANT" .githooks/pre-push', lab.main)
+    assert not (lab.main / ".githooks/pre-push").exists() and len(prevented(lab)) == 1
+
+
+@pytest.mark.parametrize(("line", "lands"), [("# a comment", True), ("[core] hooksPath=/dev/null", False)])
+def test_a_config_that_is_removed_and_written_again_is_judged_as_a_whole(lab, line, lands):
+    lab.sh(f"""{PRELUDE}mkdir ~/dotfiles; cd ~/dotfiles; mv ~/.gitconfig gitconfig
+        ln -s dotfiles/gitconfig ~/.gitconfig; git init -q; commit
+        git switch -qc next; echo '{line}' >> gitconfig; commit; git switch -q main""")
+    lab.protect()
+    before = (lab.home / ".gitconfig").read_text()
+    fenced(lab, "git -C ~/dotfiles merge -q next")
+    assert (lab.home / ".gitconfig").read_text() == before + f"{line}\n" * lands
+    assert [key for key, _ in prevented(lab)] == ([] if lands else ["core.hookspath"])

@@ -120,8 +120,7 @@ class Held:
                 else:
                     self.changes.remove(change)
                     land(writes, change.edited)
-            # Git writes a config in one step, so there is no other to wait for.
-            if failed and (finally_ or all(f.key for each in failed[changes[0]] for f in each.findings)):
+            if failed and (finally_ or _is_a_whole_config(changes[0], failed[changes[0]])):
                 self._turn_away(failed)
         except Exception as error:
             self.changes = [change for change in self.changes if change not in changes]
@@ -132,3 +131,8 @@ class Held:
         writes = {path: write for change in failed for path, write in change.writes().items()}
         self._judge.turn_away(self._judge.objections(writes) if others else failed[first], first.process)
         self.changes = [change for change in self.changes if change not in failed]
+
+
+def _is_a_whole_config(change: HeldChange, objections: list[Inspection]) -> bool:
+    """`git config` writes one in a single step, so there is no other to wait for. A checkout first removes the file."""
+    return any(change.items.values()) and all(finding.key for each in objections for finding in each.findings)
