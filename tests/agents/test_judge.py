@@ -95,6 +95,7 @@ FILE_COMMANDS = [
     "printf '%s\\n' a 'b c' > x; echo -n d >> x; echo -e 'e\\tf' | tee y z",
     'v=1; cat > x <<EOF\n$v \\$v "q" \\\\\n\nEOF\ncat >> x <<-"EOF"\n\t$v\n\tEOF',
     'echo "a\n\n b\\"" a\\ b {c,d}e ${HOME:+} d/* > /dev/null; echo "a\n\n b\\"" a\\ b {c,d}e d/* > x',
+    'v=1; cat <<A >x; cat 0<<-B 2>&1 | tee y\n  $v "$(echo "a b")" \\" $ `echo c`$\nA\n\t${v}\\\nz\n\tB',
     "cp -r d e; mv e/one e/three; rm d/two; cp d/one e",
     "mv d e; mkdir -p d/sub; touch d/sub/x; cd d && cd sub && cp ../../e/one .",
     "chmod u+x,go-r d/one; chmod 600 d/two; install d/two x; cp -p d/one y",

@@ -10,6 +10,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Point
 
 from guard.agents.shell.command import Budget
+from guard.agents.shell.here_documents import Source, without_here_documents
 
 # What unforeseen text becomes inside the script of a nested shell, where it may stand in any kind of quotes.
 UNFORESEEN_WORD = "__guard_unforeseen__"
@@ -28,11 +29,26 @@ def _bash() -> Language:
     return Language(tree_sitter_bash.language())
 
 
-def parse(script: str, budget: Budget) -> tuple[bytes, list[Node], bool]:
+def parse(script: str, budget: Budget) -> tuple[Source, list[Node], bool]:
     """The source, its statements, and whether those are all. After an error or past a limit, they are the first."""
     whole = script.encode(errors="replace").replace(b"\0", UNFORESEEN_WORD.encode())
-    source = b"|".join(whole.split(b"|", _MOST_PIPES)[:_MOST_PIPES])
-    is_whole = len(source) == len(whole)
+    source, is_whole = without_here_documents(whole) if b"<<" in whole else (Source(whole, {}), True)
+    return _parse(source, budget, is_whole=is_whole)
+
+
+def parse_body(body: bytes, budget: Budget) -> tuple[Source, Node | None]:
+    """A here-document that is to be expanded, as a string in double quotes. None if it cannot be read as one."""
+    source, is_whole = without_here_documents(body, is_body=True)
+    if is_whole:
+        source, statements, is_whole = _parse(source, budget, is_whole=True)
+        if is_whole and len(statements) == 1 and not statements[0].has_error:
+            return source, statements[0].named_children[0]
+    return source, None
+
+
+def _parse(whole: Source, budget: Budget, *, is_whole: bool) -> tuple[Source, list[Node], bool]:
+    source = b"|".join(whole.text.split(b"|", _MOST_PIPES)[:_MOST_PIPES])
+    is_whole = is_whole and len(source) == len(whole.text)
     for _ in range(_MOST_ROUNDS):
         parsed, (root, is_in_time) = source, _tree_of(source, budget)
         missed = sorted(_missed_line_ends(root, source))
@@ -45,7 +61,7 @@ def parse(script: str, budget: Budget) -> tuple[bytes, list[Node], bool]:
     statements = [node for node in statements if node.is_named and not (missed and node.end_byte > missed[0])]
     if not is_whole and statements and parsed[statements[-1].end_byte :][:1] not in (b"\n", b";"):
         statements.pop()  # it has lost its end
-    return parsed, statements, is_whole
+    return whole._replace(text=parsed), statements, is_whole
 
 
 def _tree_of(source: bytes, budget: Budget) -> tuple[Node, bool]:

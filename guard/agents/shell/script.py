@@ -4,6 +4,7 @@ A branch is followed unless it is known not to run. A function is followed where
 """
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Protocol
@@ -11,7 +12,8 @@ from typing import Protocol
 from tree_sitter import Node
 
 from guard.agents.shell.command import SILENT, UNFORESEEN, Budget, Command, NotUnderstoodError, Result, split_options
-from guard.agents.shell.parsing import parse
+from guard.agents.shell.here_documents import HereDocument, Source
+from guard.agents.shell.parsing import UNFORESEEN_WORD, parse, parse_body
 from guard.agents.shell.words import Words
 
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
@@ -43,16 +45,20 @@ class _Exit(Exception):
     """The shell, or the function, ends here."""
 
 
+def _parts(chain: Node) -> list[Node]:
+    return [child for child in chain.named_children if child.type != "comment"]
+
+
 class Shell:
     """One shell process: its folder, variables and functions."""
 
     def __init__(self, machine: Machine, started_by: Command) -> None:
         """The words of `started_by` are `$0`, `$1` and so on."""
-        self._machine, self._source = machine, b""
+        self._machine, self._source = machine, Source(b"", {})
         self._folder, self._arguments = started_by.folder, started_by.argv
         self._earlier_folders: tuple[str, ...] = ()
         self._variables, self._exported = dict(started_by.variables), set(started_by.variables)
-        self._functions: dict[str, tuple[bytes, Node]] = {}
+        self._functions: dict[str, tuple[Source, Node]] = {}
         self._stdin = started_by.stdin
         self._doubts = 0  # how many of the branches around this point may not run
 
@@ -73,7 +79,8 @@ class Shell:
 
     @property
     def _words(self) -> Words:
-        return Words(self._source, self._folder, self._arguments, self._value_of, self._output_of, self._machine.budget)
+        text, budget = self._source.text, self._machine.budget
+        return Words(text, self._folder, self._arguments, self._value_of, self._output_of, budget)
 
     def _value_of(self, name: str) -> str | None:
         if name == "PWD":
@@ -105,7 +112,7 @@ class Shell:
         # After a syntax error, what the parser takes for commands may be quoted text.
         if (node.has_error and node.type not in (*_CHAINS, *_BLOCKS)) or node.child_count > _MOST_CHILDREN:
             raise NotUnderstoodError
-        if self._source[node.end_byte : node.end_byte + 4].lstrip(b" ").partition(b"&&")[0][:1] == b"&":
+        if self._source.text[node.end_byte : node.end_byte + 4].lstrip(b" ").partition(b"&&")[0][:1] == b"&":
             self._machine.leave_running()
         if node.type == "redirected_statement":
             body = node.child_by_field_name("body")
@@ -114,15 +121,22 @@ class Shell:
         if node.type in _CHAINS:
             # The parser hangs a redirection on the whole chain, where the shell gives it to the last command.
             return self._chain(node, redirects)
+        for index, pipeline in enumerate(redirects):
+            if pipeline.type == "pipeline":  # see `_chain`
+                output = self._in_subshell([node], self._stdin, redirects[:index]).output
+                return self._pipeline(_parts(pipeline)[1:], output, redirects[index + 1 :])
         own = [child for child in node.named_children if child.type in _REDIRECTS] if node.type == "command" else []
         return self._redirected(node, [*own, *redirects])
 
     def _chain(self, node: Node, redirects: Sequence[Node]) -> Result:
-        parts = [child for child in node.named_children if child.type != "comment"]
+        parts = _parts(node)
         if node.type == "negated_command":
             result = self._statement(parts[0], redirects)
             return result._replace(succeeds=None if result.succeeds is None else not result.succeeds)
         if node.type == "pipeline":
+            if parts[0].type == "redirected_statement" and parts[0].children[0].type == "list":
+                # The parser pipes the whole of `a && b <x | c`. Like the redirection, the pipe is for `b` alone.
+                return self._statement(parts[0], [node, *redirects])
             return self._pipeline(parts, self._stdin, redirects)
         # A loop, since a long list nests as deep as it is long.
         links = []
@@ -172,21 +186,20 @@ class Shell:
         words, outer_stdin, folder = self._words, self._stdin, self._folder
         more_words: list[Node] = []
         targets: list[tuple[str, str, bool]] = []  # descriptor, path, and whether it appends
-        # The parser puts the rest of a here-document's first line inside it.
-        inner = (r for each in redirects for r in each.children_by_field_name("redirect"))
-        for redirect in (*redirects, *inner):
+        for redirect in redirects:
             if redirect.type == "heredoc_redirect":
-                self._stdin = words.here_document(redirect)
-                more_words += redirect.children_by_field_name("argument")
-            elif redirect.type == "herestring_redirect":
+                raise NotUnderstoodError  # one that was not taken out may have been misread
+            if redirect.type == "herestring_redirect":
                 self._stdin = words.one(redirect.named_children[-1]) + "\n"
             elif destinations := redirect.children_by_field_name("destination"):
                 more_words += destinations[1:]
                 path = (words.fields(destinations[:1]) or [UNFORESEEN])[0]
                 operator = next(child.type for child in redirect.children if not child.is_named)
-                descriptor = words.one(redirect.child_by_field_name("descriptor")) or "1"
+                descriptor = words.one(redirect.child_by_field_name("descriptor")) or ("0" if operator == "<" else "1")
                 if operator == "<":
-                    self._stdin = self._machine.read(folder, path)
+                    document = self._source.here_documents.get(path)
+                    text = self._text_of(document) if document else self._machine.read(folder, path)
+                    self._stdin = text if descriptor == "0" else self._stdin
                 elif ">" in operator:
                     is_copy = operator == ">&" and path.isdigit()
                     targets.append((descriptor, os.devnull if is_copy else path, operator.endswith(">>")))
@@ -195,16 +208,15 @@ class Shell:
         for descriptor, path, append in targets:
             self._machine.write(folder, path, result.output if descriptor == "1" else UNFORESEEN, append=append)
             result = result._replace(output="") if descriptor == "1" else result
-        for redirect in redirects:
-            result = self._after_here_document(redirect, result)
         return result
 
-    def _after_here_document(self, redirect: Node, result: Result) -> Result:
-        for child in redirect.named_children if redirect.type == "heredoc_redirect" else ():
-            if child.type == "pipeline":
-                result = self._pipeline(child.named_children, result.output)
-        operator, right = redirect.child_by_field_name("operator"), redirect.child_by_field_name("right")
-        return self._joined(result, operator.type, right) if operator and right else result
+    def _text_of(self, document: HereDocument) -> str:
+        self._machine.budget.spend(1 + len(document.body) // 1000)
+        if not document.is_expanded or not re.search(rb"[$`\\]", document.body):
+            return document.body.decode(errors="replace").replace(UNFORESEEN_WORD, UNFORESEEN)
+        inner = copy(self)
+        inner._source, string = parse_body(document.body, self._machine.budget)
+        return inner._words.one(string) if string else UNFORESEEN
 
     def _plain(self, node: Node, more_words: Sequence[Node]) -> Result:
         children = node.named_children

@@ -72,15 +72,6 @@ class Words(NamedTuple):
         words = (each for word in "".join(marked).split(_BREAK) if word for each in self._braces(word))
         return [match for word in words for match in self._globbed(word)]
 
-    def here_document(self, redirect: Node) -> str:
-        parts = {child.type: child for child in redirect.children}
-        body = parts.get("heredoc_body")
-        if body is None:
-            return ""
-        is_quoted = re.search(r"""['"\\]""", self.text(parts["heredoc_start"]))
-        text = self.text(body) if is_quoted else self._in_quotes(body, 0, "$`\\").translate(_UNMARKING)
-        return re.sub(r"(?m)^\t+", "", text) if "<<-" in parts else text
-
     def _expand(self, node: Node, *, is_split: bool, is_first: bool = True) -> str:
         if node.type in ("concatenation", "command_name", "translated_string"):
             parts = enumerate(node.named_children if node.type == "translated_string" else node.children)
