@@ -15,9 +15,11 @@ from guard.agents.shell.planned_files import Planned
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.agents.tool_call import AgentCall
 from guard.core.baseline import Baseline
+from guard.core.config import Values, by_key
 from guard.core.errors import GuardError
 from guard.core.snapshot import Repo
 from guard.git import locate
+from guard.git.run import parse_config
 from guard.store.store import USER, Store
 
 
@@ -59,6 +61,15 @@ class Judge(Rehearsal):
             with suppress(GuardError):  # with a damaged baseline nothing can be judged, and the gate says so
                 self._baselines[repo_id] = self._store.baseline(repo_id)
         return self._baselines[repo_id]
+
+    def approved_config(self, path: str) -> dict[str, Values]:
+        self.budget.spend(self.budget.PROCESS_STEPS)
+        repo = self._repo_near(os.path.dirname(path))
+        for baseline in filter(None, (repo and self.baseline_of(repo.id), self.baseline_of(USER))):
+            if entry := baseline.snapshot.entries.get(baseline.repo.relative(path)):
+                with suppress(GuardError):  # the approved copy may be lost
+                    return by_key(parse_config(self._store.contents.read(entry.digest)) or ())
+        return {}
 
     def before_program(self, command: Command) -> None:
         # Not only at the end: `mv HOOK aside; git commit; mv aside HOOK` leaves nothing behind.

@@ -9,13 +9,16 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from judging import ask, furnish, rule_for
+from judging import as_its_user, ask, furnish, rule_for
 from lab import GIT_VERSION, REPOSITORY, Lab
 
+from guard.agents.judge import Judge
 from guard.agents.shell.command import Command
 from guard.agents.shell.edits import Edit, edits_in_patch
 from guard.agents.shell.rehearsal import Rehearsal
+from guard.agents.tool_call import AgentCall
 from guard.git.run import parse_config
+from guard.store.store import Store
 
 CALLS = tomllib.loads(Path(__file__).with_name("calls.toml").read_text())
 
@@ -74,6 +77,19 @@ def test_tracked_hook_code_is_the_agents_to_edit_and_ignored_code_is_not(lab):
     assert rule_for(lab, "echo 'exit 0' > .husky/_/h", lab.main) == "writes/surface"
     assert rule_for(lab, "rm -rf .husky", lab.main) == "writes/surface"
     assert rule_for(lab, "git -c core.hooksPath=.husky/_ commit", lab.main) == "passes"
+
+
+def test_a_computed_value_may_put_back_the_approved_one_and_is_never_kept(lab):
+    lab.sh("git remote set-url origin https://example.com/r; git config --global url.https://a@h/.insteadOf h:")
+    lab.protect()
+    lab.sh("git remote set-url origin /elsewhere")
+    assert rule_for(lab, 'git remote set-url origin "https://$HOST/r"') == "passes"
+    assert rule_for(lab, 'git config --global "url.https://$WHO@h/.insteadOf" h:') == "passes"
+    call = AgentCall("claude", "before", str(lab.worktree), 'git config "url.https://$WHO@other/.insteadOf" h:')
+    with as_its_user(lab):
+        refusal = Judge(Store(), call, lab.env).refusal()
+    assert refusal.previewed is None
+    assert "unforeseen" not in refusal.message
 
 
 def test_removing_a_submodule_in_the_usual_way_passes(lab):

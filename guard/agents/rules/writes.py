@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from guard.agents.refusal import ASK_THE_USER, Refusal, without_advice_to_approve
-from guard.agents.shell.command import UNFORESEEN
+from guard.agents.shell.command import UNFORESEEN, UNFORESEEN_WORD
 from guard.agents.shell.planned_files import Planned, PlannedFiles
 from guard.core.baseline import Baseline
 from guard.core.finding import SEVERITIES, Change, Finding
@@ -73,6 +73,7 @@ def write_to_surface(
     from guard.protection.preview import preview  # most calls write nothing there
 
     repo, writes, unforeseen = baseline.repo, dict[str, Write | None](), set()
+    has_stand_in = False  # such a write is judged, but not kept for `guard accept` to apply
     for path, planned in changes.items():
         if planned is None or planned.kind in ("folder", "special"):
             writes[path] = planned and Write(None, planned.mode, is_special=planned.kind == "special")
@@ -80,6 +81,7 @@ def write_to_surface(
         text = planned.text if planned.kind == "link" else files.text_of(planned)
         if planned.kind == "link" and files.resolve("", path) in files.changes:
             text = UNFORESEEN  # it leads to a file that is not there yet
+        has_stand_in |= UNFORESEEN_WORD in text
         if UNFORESEEN in text:
             # Whatever is written into a hook changes it. Another file may come out harmless, unless it is an
             # edit whose old text is not in the file, which the agent can simply correct.
@@ -101,9 +103,12 @@ def write_to_surface(
         return Refusal("writes", "surface", why, ASK_THE_USER, repo, (first.path, change))
     more = f", and {len(previewed.findings) - 1:,} more" * (len(previewed.findings) > 1)
     reason = without_advice_to_approve(safe_text(first.reason))
-    why = f"This would change {whose}: {finding_title(first.to_json())[:200]}{more}. {reason}"
-    subject = first.key or first.path, first.change
-    return Refusal("writes", "surface", why, _instead(first), repo, subject, None if unforeseen else previewed)
+    title = finding_title(first.to_json()).replace(UNFORESEEN_WORD, "...")
+    why = f"This would change {whose}: {title[:200]}{more}. {reason}"
+    subject = (first.key or first.path).replace(UNFORESEEN_WORD, "..."), first.change
+    return Refusal(
+        "writes", "surface", why, _instead(first), repo, subject, None if unforeseen or has_stand_in else previewed
+    )
 
 
 def _is_code(baseline: Baseline, path: str) -> bool:

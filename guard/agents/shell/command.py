@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 # Stands for text that only running the script would give. No shell word can hold it.
 UNFORESEEN = "\0"
+# What it becomes in text that is read again: a config file, or the script of a nested shell.
+UNFORESEEN_WORD = "__guard_unforeseen__"
 _LONGEST_BUNDLE = 30
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from guard.agents.shell.command import UNFORESEEN, Budget, Options, split_options
 from guard.agents.shell.git_call import GitCall
@@ -14,7 +14,7 @@ from guard.git.run import parse_config
 
 _VALUED = "-f -t --file --type --default --blob --comment --value --url"
 _VERBS = ("set", "unset", "remove-section", "rename-section", "get", "list", "edit")
-_KEY = r"[a-z0-9-]+(\.[^\0\n]*)?\.[a-z][a-z0-9-]*"
+_KEY = r"[a-z0-9-]+(\.[^\n]*)?\.[a-z][a-z0-9-]*"
 
 # The new values of each key that changes. None are left of one that goes.
 KeyChanges = dict[str, Values]
@@ -32,25 +32,43 @@ def config_options(git: GitCall) -> tuple[str, Options]:
     return "set" if len(options.operands) > 1 else "get", options
 
 
-def plan_config(files: PlannedFiles, git: GitCall, environment: Mapping[str, str], budget: Budget) -> None:
+def plan_config(
+    files: PlannedFiles,
+    git: GitCall,
+    environment: Mapping[str, str],
+    budget: Budget,
+    settle: Callable[[GitCall, str, KeyChanges], KeyChanges],
+) -> None:
+    """`settle` is given the file and the changes, if a part of them is computed, and says what to take them for."""
     verb, options = config_options(git) if git.name == "config" else ("", Options([], []))
     if verb in ("get", "list", "edit") or (git.name == "remote" and not _remote_verb(git)):
         return
     path = _file_of(files, git, options, {**environment, **git.command.variables})
     files.targets.add(path)
     text = os.fsencode(files.read(path) if files.at(path) else "")
-    # Nothing can be said about a value, or a file, that only running the script would give.
-    if not path or b"\0" in text or not is_within_limits(text) or any(UNFORESEEN in word for word in git.arguments):
+    is_computed = any(UNFORESEEN in word for word in git.arguments)
+    # Nothing can be said about a file, or an option, that only running the script would give.
+    if not path or b"\0" in text or not is_within_limits(text) or (is_computed and not _only_sets(git, verb, options)):
         return
     budget.spend(budget.PROCESS_STEPS)
     if (config := parse_config(text)) is None:
         return
     keys = by_key(config)
     changes = _by_config(keys, verb, options) if git.name == "config" else _by_remote(keys, git)
+    changes = settle(git, path, changes) if is_computed else changes
     changes = {key: values for key, values in changes.items() if values != keys.get(key, ())}
     if changes and all(re.fullmatch(_KEY, key) for key in changes):
         items: Config = tuple((key, value) for key, values in changes.items() for value in values)
         files.write(path, os.fsdecode(with_items(without_keys(text, changes, parse_config), items)))
+
+
+def _only_sets(git: GitCall, verb: str, options: Options) -> bool:
+    """Whether what is computed can only be in the key that is set, or in its value."""
+    if git.name == "remote":
+        return _remote_verb(git) in ("add", "set-url") and UNFORESEEN not in "".join(git.arguments[:-1])
+    if verb != "set" or len(options.operands) != 2 or any(UNFORESEEN in flag + value for flag, value in options.given):
+        return False
+    return bool(re.fullmatch(_KEY, canonical_key(options.operands[0])))
 
 
 def _file_of(files: PlannedFiles, git: GitCall, options: Options, variables: Mapping[str, str]) -> str:

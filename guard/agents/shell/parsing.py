@@ -9,11 +9,8 @@ from itertools import islice, pairwise
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Point
 
-from guard.agents.shell.command import Budget
+from guard.agents.shell.command import UNFORESEEN_WORD, Budget
 from guard.agents.shell.here_documents import Source, without_here_documents
-
-# What unforeseen text becomes inside the script of a nested shell, where it may stand in any kind of quotes.
-UNFORESEEN_WORD = "__guard_unforeseen__"
 
 # The parser's recovery from an error takes the square of a pipeline's length, and cannot be interrupted.
 _MOST_PIPES = 2000

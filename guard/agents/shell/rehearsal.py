@@ -10,14 +10,15 @@ from guard.agents.shell.command import SILENT, UNFORESEEN, Budget, Command, NotU
 from guard.agents.shell.edits import Edit, edits_in_patch, plan_edit
 from guard.agents.shell.file_programs import plan_writes
 from guard.agents.shell.git_call import GitCall, GitPlace, foresee_rev_parse, parse_git_call
-from guard.agents.shell.git_config import config_options, plan_config
+from guard.agents.shell.git_config import KeyChanges, config_options, plan_config
 from guard.agents.shell.planned_files import PlannedFiles
 from guard.agents.shell.reading_programs import foresee_output, found_by_find
 from guard.agents.shell.wrappers import unwrapped
 from guard.attribution.git_commands import canonical_key
-from guard.core.config import Values
+from guard.core.config import Values, by_key
 from guard.core.errors import GuardError
 from guard.git.effective import effective_config
+from guard.git.view import read_global_config
 
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 # These run no hook and write nothing on the surface.
@@ -64,6 +65,10 @@ class Rehearsal:
 
     def before_git(self, git: GitCall) -> None:
         """Its alias, if it was one, is expanded."""
+
+    def approved_config(self, path: str) -> dict[str, Values]:
+        """The keys of this config file, as far as they are known to be approved."""
+        return {}
 
     def config_at(self, place: GitPlace) -> dict[str, Values]:
         if place.git_dir not in self._configs:
@@ -142,7 +147,7 @@ class Rehearsal:
         if git.name in _READING_GIT or git.arguments[:1] in (("-h",), ("--help",)):
             return foresee_rev_parse(git) if git.name == "rev-parse" else Result()
         if git.name in ("config", "remote"):
-            plan_config(self.files, git, self.environment, self.budget)
+            plan_config(self.files, git, self.environment, self.budget, self._settle)
             return self._config_value(git) if git.name == "config" else Result()
         self._start(git.command)
         self.before_git(git)
@@ -152,6 +157,13 @@ class Rehearsal:
                 if option in ("-x", "--exec"):
                     self._run_script(script, git.command._replace(argv=("sh",)))
         return Result()
+
+    def _settle(self, git: GitCall, path: str, changes: KeyChanges) -> KeyChanges:
+        from guard.agents.shell.computed_config import with_stand_ins  # few calls need the rules' tables
+
+        in_force = self.config_at(git.place) if git.place else by_key(read_global_config())
+        in_submodule = bool(git.place and git.place.is_submodule)
+        return with_stand_ins(changes, self.approved_config(path), in_force, in_submodule=in_submodule)
 
     def _alias(self, git: GitCall) -> str | None:
         key = canonical_key(f"alias.{git.name}")

@@ -11,9 +11,18 @@ from typing import Protocol
 
 from tree_sitter import Node
 
-from guard.agents.shell.command import SILENT, UNFORESEEN, Budget, Command, NotUnderstoodError, Result, split_options
+from guard.agents.shell.command import (
+    SILENT,
+    UNFORESEEN,
+    UNFORESEEN_WORD,
+    Budget,
+    Command,
+    NotUnderstoodError,
+    Result,
+    split_options,
+)
 from guard.agents.shell.here_documents import HereDocument, Source
-from guard.agents.shell.parsing import UNFORESEEN_WORD, parse, parse_body
+from guard.agents.shell.parsing import parse, parse_body
 from guard.agents.shell.words import Words
 
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")

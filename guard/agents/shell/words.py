@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from guard.agents.shell.command import UNFORESEEN, Budget
-from guard.agents.shell.parsing import UNFORESEEN_WORD
+from guard.agents.shell.command import UNFORESEEN, UNFORESEEN_WORD, Budget
 
 # Unquoted special characters are swapped for lone surrogates, which no text holds, until the word is whole.
 _SPECIAL = "*?[{,}"
