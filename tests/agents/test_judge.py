@@ -92,6 +92,29 @@ def test_a_computed_value_may_put_back_the_approved_one_and_is_never_kept(lab):
     assert "unforeseen" not in refusal.message
 
 
+def test_what_was_sourced_may_change_the_folder_and_home(lab):
+    lab.sh("mkdir -p env/bin; touch env/bin/activate; install /dev/null env/bin/lint", lab.worktree)
+    lab.sh("echo 'export HOME=$(mktemp -d)' > home.sh; echo 'cd /tmp' > away.sh", lab.worktree)
+    lab.protect()
+    passing = [
+        "source helpers.sh; make_repo; git config user.name t",
+        ". ./helpers.sh; make_home; git config --global user.name t",
+        "source helpers.sh; prepare() { make_home; }; prepare; git config --global user.name t",
+        "source home.sh; git config --global user.name t",
+        "source away.sh; git config user.name t",
+    ]
+    refused = [
+        "source env/bin/activate && git commit -n",
+        "source env/bin/activate && git config user.email x",
+        "source env/bin/activate && lint && ./check && git add . && git commit -n",
+        "source helpers.sh; (make_repo); git config user.name t",
+        "source helpers.sh; make_repo; git -C $WT config user.name t",
+        "(source helpers.sh); make_repo; git config user.name t",
+    ]
+    assert [command for command in passing if rule_for(lab, command) != "passes"] == []
+    assert [command for command in refused if rule_for(lab, command) == "passes"] == []
+
+
 def test_removing_a_submodule_in_the_usual_way_passes(lab):
     lab.sh('git submodule -q add "$TOP/origin.git" lib; git commit -qm lib')
     lab.protect()

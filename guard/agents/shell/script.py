@@ -5,6 +5,7 @@ A branch is followed unless it is known not to run. A function is followed where
 
 import os
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Protocol
@@ -29,6 +30,8 @@ _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _CHAINS = ("list", "pipeline", "negated_command")
 _BLOCKS = ("compound_statement", "do_group", "else_clause")
 _MOST_CHILDREN = 5000
+_HOMES = ("HOME", "XDG_CONFIG_HOME")
+_OTHER_BUILT_INS = (":", "alias", "builtin", "command", "echo", "exec", "hash", "shopt", "type", "ulimit")
 
 
 class Machine(Protocol):
@@ -68,6 +71,7 @@ class Shell:
         self._earlier_folders: tuple[str, ...] = ()
         self._variables, self._exported = dict(started_by.variables), set(started_by.variables)
         self._functions: dict[str, tuple[Source, Node]] = {}
+        self._sourced_from: tuple[str, ...] = ()  # the folders of sourced files, whose functions are not known
         self._stdin = started_by.stdin
         self._doubts = 0  # how many of the branches around this point may not run
 
@@ -335,12 +339,42 @@ class Shell:
             return SILENT
         if argv[0] in self._functions:
             return self._call(argv, variables)
-        return self._built_in(argv) or self._machine.run(Command(tuple(argv), self._folder, variables, self._stdin))
+        if built_in := self._built_in(argv):
+            return built_in
+        result = self._machine.run(Command(tuple(argv), self._folder, variables, self._stdin))
+        if argv[0] in ("source", "."):
+            self._note_sourced("".join(argv[1:2]))
+        elif self._sourced_from and not self._is_program(argv[0]):
+            self._folder = ""  # it may be a sourced function, which can leave the shell anywhere
+            self._forget_home()
+        return result
+
+    def _note_sourced(self, path: str) -> None:
+        """The file is not followed. Only what it plainly does outside its functions is allowed for."""
+        text = self._machine.read(self._folder, path)
+        self._sourced_from = (*self._sourced_from[-5:], self._machine.folder_at(self._folder, os.path.dirname(path)))
+        if re.search(r"(?m)^(export )?HOME=", text):
+            self._forget_home()
+        if re.search(r"(?m)^(cd|pushd) ", text):
+            self._folder = ""
+
+    def _is_program(self, name: str) -> bool:
+        """Also beside a sourced file, since `activate` puts its own folder on the path."""
+        if "/" in name or name in _OTHER_BUILT_INS:
+            return True
+        self._machine.budget.spend(5)
+        folders = (*self._sourced_from, *self._machine.environment.get("PATH", os.defpath).split(":"))
+        return UNFORESEEN not in name and bool(shutil.which(name, path=":".join(filter(os.path.isabs, folders))))
+
+    def _forget_home(self) -> None:
+        self._variables |= dict.fromkeys(_HOMES, UNFORESEEN)
+        self._exported.update(_HOMES)
 
     def _call(self, argv: Sequence[str], variables: Mapping[str, str]) -> Result:
-        """In a shell of its own, so that its variables stay there. Only its `cd` carries over."""
+        """In a shell of its own, so that its variables stay there. Only `cd`, `source` and HOME carry over."""
         inner = Shell(self._machine, Command(tuple(argv), self._folder, variables, self._stdin))
-        inner._variables = self._variables | inner._variables
+        inner._variables, inner._sourced_from = self._variables | inner._variables, self._sourced_from
+        home = inner._value_of("HOME")
         # Without itself, so that `git() { command git "$@"; }` and recursion both end.
         inner._functions = {name: body for name, body in self._functions.items() if name != argv[0]}
         self._machine.budget.spend(10 + (len(self._functions) + len(self._variables)) // 50)
@@ -350,7 +384,9 @@ class Shell:
         except _Exit:
             return Result()
         finally:
-            self._folder = inner._folder
+            self._folder, self._sourced_from = inner._folder, inner._sourced_from
+            if inner._value_of("HOME") != home:
+                self._forget_home()
 
     def _built_in(self, argv: Sequence[str]) -> Result | None:
         name, operands = argv[0], split_options(argv[1:]).operands
