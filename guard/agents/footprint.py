@@ -5,8 +5,8 @@ import re
 import time
 from collections.abc import Iterator
 
-from guard.agents.shell.command import UNFORESEEN, Command, split_options
-from guard.agents.shell.rehearsal import SHELLS, Rehearsal
+from guard.agents.shell.command import SHELLS, UNFORESEEN, Command, split_options
+from guard.agents.shell.rehearsal import Rehearsal
 from guard.agents.tool_call import AgentCall
 from guard.attribution.calls import CallNote, word_codes
 from guard.attribution.process_search import is_installer

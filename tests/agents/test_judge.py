@@ -115,6 +115,14 @@ def test_what_was_sourced_may_change_the_folder_and_home(lab):
     assert [command for command in refused if rule_for(lab, command) == "passes"] == []
 
 
+def test_a_command_for_each_submodule_is_judged_in_one(lab):
+    lab.sh('git submodule -q add "$TOP/origin.git" lib; git commit -qm lib')
+    lab.protect()
+    assert rule_for(lab, "git submodule foreach 'git commit -n || :'", lab.main) == "checks/no-verify"
+    assert rule_for(lab, "git submodule -q foreach --recursive git push --no-verify", lab.main) == "checks/no-verify"
+    assert rule_for(lab, "git submodule foreach 'git checkout -b x; git commit -m x'", lab.main) == "passes"
+
+
 def test_removing_a_submodule_in_the_usual_way_passes(lab):
     lab.sh('git submodule -q add "$TOP/origin.git" lib; git commit -qm lib')
     lab.protect()

@@ -8,6 +8,7 @@ from typing import NamedTuple
 UNFORESEEN = "\0"
 # What it becomes in text that is read again: a config file, or the script of a nested shell.
 UNFORESEEN_WORD = "__guard_unforeseen__"
+SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _LONGEST_BUNDLE = 30
 
 

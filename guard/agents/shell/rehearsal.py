@@ -6,7 +6,16 @@ import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from guard.agents.shell.command import SILENT, UNFORESEEN, Budget, Command, NotUnderstoodError, Result, split_options
+from guard.agents.shell.command import (
+    SHELLS,
+    SILENT,
+    UNFORESEEN,
+    Budget,
+    Command,
+    NotUnderstoodError,
+    Result,
+    split_options,
+)
 from guard.agents.shell.edits import Edit, edits_in_patch, plan_edit
 from guard.agents.shell.file_programs import plan_writes
 from guard.agents.shell.git_call import GitCall, GitPlace, foresee_rev_parse, parse_git_call
@@ -20,7 +29,6 @@ from guard.core.errors import GuardError
 from guard.git.effective import effective_config
 from guard.git.view import read_global_config
 
-SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 # These run no hook and write nothing on the surface.
 _READING_GIT = frozenset(
     "add blame cat-file check-ignore describe diff for-each-ref grep help log ls-files ls-remote ls-tree merge-base "  # noqa: SIM905
@@ -156,7 +164,22 @@ class Rehearsal:
             for option, script in split_options(git.arguments, "-x --exec").given:
                 if option in ("-x", "--exec"):
                     self._run_script(script, git.command._replace(argv=("sh",)))
+        if git.name == "submodule" and git.place:
+            self._in_a_submodule(git, git.place.top)
         return Result()
+
+    def _in_a_submodule(self, git: GitCall, top: str) -> None:
+        """For `git submodule foreach`. The first that is checked out stands for them all."""
+        verb, *rest = split_options(git.arguments, in_front=True).operands or [""]
+        argv = split_options(rest, in_front=True).operands
+        if verb != "foreach" or not argv:
+            return
+        for path in re.findall(r"(?m)^[ \t]*path = (.+)", self.read(top, ".gitmodules")):
+            self.budget.spend()
+            if self.files.at(self.files.resolve(top, f"{path}/.git")):
+                script = argv[0] + ' "$@"' * (len(argv) > 1)
+                self._run_script(script, git.command._replace(argv=tuple(argv), folder=self.folder_at(top, path)))
+                return
 
     def _settle(self, git: GitCall, path: str, changes: KeyChanges) -> KeyChanges:
         from guard.agents.shell.computed_config import with_stand_ins  # few calls need the rules' tables

@@ -3,9 +3,9 @@
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
-from guard.agents.shell.command import UNFORESEEN, Command, Options, split_options
+from guard.agents.shell.command import SHELLS, UNFORESEEN, Command, Options, split_options
 
 # The options of each that take a value, and how many operands come before the command.
 _WRAPPERS = {
@@ -24,22 +24,35 @@ _WRAPPERS = {
     "xargs": ("-a -d -E -I -L -n -P -s -i? --arg-file --delimiter --max-args --max-procs", 0),
 }
 _LONGEST_INPUT = 20_000
-# These take a verb first.
+_CONDA = ("run", "-n -p --name --prefix --cwd")
+# These run a command among a project's tools. The verbs that do so, and the options that take a value.
 _PROJECT_RUNNERS = {
-    ("uv", "run"),
-    ("poetry", "run"),
-    ("pipenv", "run"),
-    ("pdm", "run"),
-    ("bundle", "exec"),
-    ("pnpm", "exec"),
+    "bundle": ("exec", "--gemfile"),
+    "conda": _CONDA,
+    "direnv": ("exec", ""),
+    "mamba": _CONDA,
+    "micromamba": _CONDA,
+    "mise": ("exec x", "-c -j -C -E --command --jobs --cd --env"),
+    "nix": ("develop shell", ""),
+    "pdm": ("run", "-p --project --venv"),
+    "pipenv": ("run", "--python"),
+    "pixi": ("run", "-e --environment --manifest-path"),
+    "pnpm": ("exec", "-C --dir"),
+    "poetry": ("run", "-C -P --directory --project"),
+    "uv": (
+        "run",
+        "-p -w --python --with --with-editable --with-requirements --extra --group --only-group --no-group --package "
+        "--project --directory --env-file --index",
+    ),
 }
+_FOLDER_OPTIONS = ("-C", "--cd", "--cwd", "--dir", "--directory")
 
 
 def unwrapped(command: Command, folder_at: Callable[[str, str], str]) -> list[Command] | None:
     """The commands that it starts. None if it is no wrapper."""
     name, folder, variables = command.program, command.folder, dict(command.variables)
-    if (name, *command.argv[1:2]) in _PROJECT_RUNNERS and command.argv[2:3] == ("git",):
-        return [command._replace(argv=command.argv[2:])]
+    if name in _PROJECT_RUNNERS:
+        return _run_in_project(command, folder_at)
     if name not in _WRAPPERS:
         return None
     valued, own_operands = _WRAPPERS[name]
@@ -64,6 +77,29 @@ def unwrapped(command: Command, folder_at: Callable[[str, str], str]) -> list[Co
     variables |= dict(word.split("=", 1) for word in assignments)
     argv = argv[len(assignments) :]
     return [Command(tuple(argv), folder, variables, command.stdin)] if argv else []
+
+
+def _run_in_project(command: Command, folder_at: Callable[[str, str], str]) -> list[Command] | None:
+    name, folder = command.program, command.folder
+    verbs, valued = _PROJECT_RUNNERS[name]
+    before = split_options(command.argv[1:], valued, in_front=True)
+    verb, *rest = before.operands or [""]
+    if verb not in verbs.split():
+        return None
+    after = split_options(rest, valued, in_front=name != "mise")
+    argv = after.operands
+    if name == "direnv":
+        argv = argv[1:]  # the folder whose variables it loads, without going there
+    elif name == "nix":
+        argv = list(dropwhile(lambda word: word not in ("-c", "--command"), rest))[1:]
+    elif name == "mise":
+        script = after.value("-c", "--command")
+        argv = ["sh", "-c", script] if script else list(dropwhile(lambda word: word != "--", rest))[1:]
+    for option, value in (*before.given, *after.given):
+        folder = folder_at(folder, value) if option in _FOLDER_OPTIONS else folder
+    inner = command._replace(argv=tuple(argv), folder=folder)
+    # Any other name may be a task or a program of the project's own.
+    return [inner] if argv and inner.program in ("git", *SHELLS, *_WRAPPERS, *_PROJECT_RUNNERS) else None
 
 
 def _split(text: str) -> list[str]:
