@@ -248,10 +248,17 @@ def remove_workspace(name: str, yes: bool, as_json: bool) -> int:
 
     def ask_about_work(found: "Survey") -> None:
         is_only_copy = found.state == "dirty" or (found.state == "unpushed" and found.workspace.is_clone)
-        if is_only_copy:
-            err.say(f"guard: Only the trash will have this: {found.detail}.", "yellow")
-        if is_only_copy and has_terminal() and not yes:
-            confirm("Remove it?")
+        if not is_only_copy:
+            return
+        err.say(f"guard: Only the trash will have this: {found.detail}.", "yellow")
+        if yes:
+            return
+        if not has_terminal():
+            raise RefusedError(
+                f"{escape(found.workspace.path)} stays: there is no terminal to ask at.",
+                "If that work may go, add --yes.",
+            )
+        confirm("Remove it?")
 
     store = Store()
     repo = place_of(store, name if os.path.isdir(name) and "/" in name else ".")[0]

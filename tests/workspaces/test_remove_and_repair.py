@@ -20,10 +20,25 @@ def test_remove_takes_unsaved_work_to_the_trash(protected, options):
     commit = protected.sh(f"{COMMIT}; git rev-parse HEAD; echo draft > notes; echo more >> file", place).stdout.strip()
     status, _ = protected.at_terminal("guard workspace remove job", ("Remove it?", "n"))
     assert status == 4 and place.exists()
-    trash = Path(json.loads(protected.guard("workspace", "remove", "job", "--json").stdout)["trash"])
+    trash = Path(json.loads(protected.guard("workspace", "remove", "job", "--yes", "--json").stdout)["trash"])
     assert not place.exists()
     assert [(trash / "files" / name).read_text() for name in ("notes", "file")] == ["draft\n", "one\nmore\n"]
     protected.sh(f'git --git-dir "{trash}/commits.git" cat-file -e {commit}')
+
+
+@pytest.mark.parametrize(
+    ("options", "work", "status"),
+    [
+        ((), "echo draft > notes", 4),
+        (("--clone", "full"), COMMIT, 4),
+        ((), COMMIT, 0),
+        (("--clone", "full"), ":", 0),
+    ],
+)
+def test_without_a_terminal_work_that_only_the_trash_would_have_needs_yes(protected, options, work, status):
+    protected.sh(work, place := new(protected, *options))
+    said = protected.guard("workspace", "remove", "job", status=status).stderr
+    assert place.exists() == ("--yes" in said) == bool(status)
 
 
 def test_remove_leaves_a_workspace_that_is_in_use(protected):
