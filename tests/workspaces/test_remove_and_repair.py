@@ -71,6 +71,12 @@ def test_an_identity_holds_in_that_workspace_alone(lab, setup):
     assert "Name <address>" in lab.guard("workspace", "new", "x", "--identity", "ada@example.com", status=2).stderr
 
 
+@pytest.mark.parametrize(("options", "is_a_change"), [((), True), (("--clone", "full"), False)])
+def test_new_says_when_an_identity_shows_as_a_change(protected, options, is_a_change):
+    said = protected.guard("workspace", "new", "job", "--identity", "Bot <bot@example.com>", *options).stderr
+    assert ("guard accept" in said) == bool(protected.findings()) == is_a_change
+
+
 def test_new_and_doctor_say_where_the_approved_hooks_will_not_run(lab):
     lab.sh('mkdir .hooks "$WT/.hooks"; cp "$G/hooks/commit-msg" .hooks/; git config core.hooksPath .hooks')
     lab.protect()
