@@ -5,8 +5,10 @@ import re
 import shutil
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
-from guard.core.config import Config, Item, by_key, is_include, key_shape
+from guard.core.config import Config, Item, Value, by_key, is_include, key_shape
+from guard.core.config_text import render
 from guard.core.facts import config_of
 from guard.core.snapshot import Entry, Repo, Snapshot, is_within
 from guard.gate.placement import without_gate
@@ -15,6 +17,7 @@ from guard.git.history import borrow_from, copy_shallow_roots, lay_out, write_te
 from guard.git.lfs import lfs_storage
 from guard.git.locate import named_path
 from guard.git.objects import duplicate_objects, link_or_copy, pack_without_old_blobs
+from guard.git.run import listed_config
 from guard.git.trusted import git_in
 from guard.protection.inspection import Inspection
 from guard.store.store import Store
@@ -45,7 +48,8 @@ def make_clone(store: Store, record: Record, inspection: Inspection, trunk: Trun
     refs |= {f"refs/heads/{trunk.branch}": trunk.refs.ids[name] for name in trunk.names[:1]}
     refs[f"refs/heads/{record.branch}"] = record.base
 
-    lay_out(clone.git_dir, record.branch, tuple(_config_for(record, snapshot, facts, trunk)), refs)
+    own_config = tuple(_config_for(record, snapshot, facts, trunk))
+    lay_out(clone.git_dir, record.branch, own_config, refs)
     copy_shallow_roots([repo.git_dir], clone.git_dir)
     _supply_objects(record, set(refs.values()), trunk.remote)
     if (default := f"refs/remotes/{trunk.remote}/{trunk.branch}") in refs:
@@ -55,6 +59,7 @@ def make_clone(store: Store, record: Record, inspection: Inspection, trunk: Trun
         if path.partition("/")[0] in ("hooks", "info"):
             own = entry._replace(target=_own_copy(entry.target, record, snapshot))
             _place(f"{clone.git_dir}/{path}", own, facts)
+    _carry_includes(repo, clone, own_config)
     _carry_identity(repo, clone)
 
     # A relative hooks folder would be the new checkout's own, which nobody approved.
@@ -118,8 +123,51 @@ def _config_in(path: str, snapshot: Snapshot, facts: RepoFacts) -> Config:
     return config_of(entry, facts) or ()
 
 
+class _Setting(NamedTuple):
+    """One value that git reads, and the file that it is in."""
+
+    file: str
+    key: str
+    value: Value
+
+
+def _settings_of(repo: Repo) -> list[_Setting]:
+    fields = git_in(repo, "config", "-z", "--list", "--show-origin").split("\0")[:-1]
+    files = (named_path(repo.path, origin.removeprefix("file:")) for origin in fields[::2])
+    items = listed_config(b"".join(os.fsencode(item) + b"\0" for item in fields[1::2]))
+    return [_Setting(file, *item) for file, item in zip(files, items, strict=True)]
+
+
+def _included_by_folder(settings: list[_Setting]) -> Iterator[str]:
+    """The files that an `includeIf "gitdir:"` names, whether it matches or not."""
+    for file, key, value in settings:
+        if value and is_include(key) and key.startswith("includeif.gitdir"):
+            yield named_path(os.path.dirname(file), value)
+
+
+def _carry_includes(repo: Repo, clone: Repo, config: Config) -> None:
+    """Includes the files that the primary gets for where it lies. A copy would go stale, and might hold a token."""
+    wanted, found = _settings_of(repo), _settings_of(clone)
+    native = {setting.file for setting in found}
+    missing = {setting.file for setting in wanted} - native
+    includes: list[Item] = []
+    # One at a time, since each may bring others with it.
+    while path := next((path for path in _included_by_folder(found) if path in missing), ""):
+        includes.append(("include.path", path))
+        write_text(f"{clone.git_dir}/config", os.fsdecode(render((*includes, *config))))
+        found = _settings_of(clone)
+        missing -= {path, *(setting.file for setting in found)}
+    # They stand elsewhere in the order than in the primary, so another value may have come to win.
+    winners, values = {key: value for _, key, value in wanted}, by_key((key, value) for _, key, value in found)
+    for key in sorted({key for file, key, _ in found if file not in native and not is_include(key)}):
+        # A value that the clone has nowhere is one that nobody approved, or that suits the primary alone.
+        if key in winners and winners[key] in values[key] and winners[key] != values[key][-1]:
+            config += ((key, winners[key]),)
+    write_text(f"{clone.git_dir}/config", os.fsdecode(render((*includes, *config))))
+
+
 def _carry_identity(repo: Repo, clone: Repo) -> None:
-    """An `includeIf "gitdir:"` in the user's config may match the primary alone."""
+    """An include that only the clone matches, or one for the primary's branch, must not change who commits."""
     listings = (git_in(each, "config", "-z", "--get-regexp", _IDENTITY, accept=(0, 1)) for each in (repo, clone))
     wanted, found = (dict(item.partition("\n")[::2] for item in text.split("\0")[:-1]) for text in listings)
     for key, value in wanted.items():

@@ -3,7 +3,7 @@ import os
 
 import pytest
 from lab import write_script
-from workspace_lab import BOOBY_TRAP, CLONES, commit, git, listed, new, sweep
+from workspace_lab import BOOBY_TRAP, CLONES, commit, git, inside, listed, needs_wall, new, sweep
 
 LFS = """
 git lfs install; git lfs track '*.bin'; head -c 3000 /dev/urandom > old.bin
@@ -28,6 +28,51 @@ def test_a_clone_has_the_approved_hooks_identity_and_remote(lab, kind):
     assert git(lab, "config project.answer", clone) == "42"
     assert git(lab, "status --short", clone) == ""
     assert git(lab, "rev-parse origin/HEAD main@{u} v1", clone).split() == [git(lab, "rev-parse main")] * 3
+
+
+def with_work_settings(lab, scope="--global"):
+    write_script(lab.home / "hooks/commit-msg", 'echo Scanned >> "$1"')
+    lab.sh(f"""
+        git config -f ~/work core.hooksPath '~/hooks'; git config -f ~/work core.sshCommand 'ssh -i work'
+        git config -f ~/work url.git@work:.insteadOf git@host:; git config -f ~/work "includeIf.gitdir/i:$G.path" token
+        git config -f ~/token http.extraHeader secret; git config {scope} "includeIf.gitdir:$MAIN/.path" ~/work
+    """)
+
+
+@pytest.mark.parametrize("scope", ["--global", "--local"])
+def test_a_clone_gets_what_conditional_includes_give_the_primary(lab, scope):
+    with_work_settings(lab, scope)
+    lab.protect()
+    commit(lab, clone := new(lab, "fix", "full"))
+    assert git(lab, "log -1 --format=%B", clone) == "Write work\nScanned"
+    settings = "config --get-regexp 'sshcommand|insteadof|extraheader'"
+    assert git(lab, settings, clone) == git(lab, settings)
+    assert "secret" not in (clone / ".git/config").read_text()
+
+
+def test_a_conditional_include_gives_a_clone_no_more_than_it_gives_the_primary(lab):
+    with_work_settings(lab)
+    lab.sh("""
+        git config -f ~/work project.local work; git config project.local own
+        git config -f ~/work project.later work; git config --global project.later global
+        git config -f ~/other project.other yes; git config --global includeIf.gitdir:/elsewhere/.path other
+        git config -f ~/main project.main yes; git config --global includeIf.onbranch:main.path main
+    """)
+    lab.protect()
+    lab.sh("git config core.sshCommand unapproved")
+    clone = new(lab, "fix", "full")
+    keys = ("project.local", "project.later", "project.other", "project.main", "core.sshCommand")
+    values = [git(lab, f"config --default unset {key}", clone) for key in keys]
+    assert values == ["own", "global", "unset", "unset", "ssh -i work"]
+
+
+@needs_wall
+def test_behind_the_wall_a_conditional_include_holds_and_cannot_be_written(lab):
+    with_work_settings(lab)
+    lab.protect()
+    clone = new(lab, "fix", "full")
+    assert "Scanned" in inside(lab, clone, "git commit -q --allow-empty -m work; git log -1").stdout
+    inside(lab, clone, "touch ~/work", status=1)
 
 
 def test_a_clone_does_not_depend_on_the_primarys_gate(protected):
