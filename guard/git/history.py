@@ -5,6 +5,7 @@ replacements, and the trees that a trial merge writes go with it.
 """
 
 import os
+import re
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from guard.system.files import read_or_empty
 
 _MOST_TRIAL_MERGES = 30
 _MOST_PATHS_NAMED = 200
+_MAX_LFS_POINTER_BYTES = 1024
 
 
 def lay_out(git_dir: str, head: str, config: Config, refs: Mapping[str, str]) -> None:
@@ -83,6 +85,12 @@ class History:
         """The blob of each regular file, by path."""
         rows = (record.partition("\t") for record in self._output("ls-tree", "-rz", commit).split("\0")[:-1])
         return {path: details.split()[2] for details, _, path in rows if details.startswith("100")}
+
+    def large_files_behind(self, blobs: Iterable[str]) -> set[str]:
+        """The git-lfs objects that these blobs point to."""
+        sizes = re.findall(r"(\w+) blob (\d+)", self._output("cat-file", "--batch-check", lines=blobs))
+        small = (blob for blob, size in sizes if int(size) < _MAX_LFS_POINTER_BYTES)
+        return set(re.findall(r"(?m)^oid sha256:([0-9a-f]{64})$", self._output("cat-file", "--batch", lines=small)))
 
     def fork_point(self, one: str, other: str) -> str:
         """Empty if they share no history."""

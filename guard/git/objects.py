@@ -75,6 +75,16 @@ def pack_without_old_blobs(repo: Repo, destination: str, tips: Collection[str], 
         write_text(f"{destination}/pack/pack-{pack}.promisor", "")
 
 
+def duplicate_large_files(names: Collection[str], git_dir: str, destination: str) -> None:
+    """Those of these git-lfs objects that `git_dir` has, into the git directory `destination`."""
+    storage = lfs_storage(git_dir)
+    for name in names:
+        folder = f"objects/{name[:2]}/{name[2:4]}"
+        if os.path.isfile(source := f"{storage}/{folder}/{name}"):
+            os.makedirs(f"{destination}/lfs/{folder}", exist_ok=True)
+            link_or_copy(source, f"{destination}/lfs/{folder}/{name}")
+
+
 def take_large_files(clone_git_dir: str, git_dir: str) -> int:
     """Copies the git-lfs objects that only the clone has, and returns their number."""
     taken, storage = 0, lfs_storage(git_dir)

@@ -1,20 +1,23 @@
 """Moves a workspace to the trash, so that neither a late change nor a crash on the way loses anything."""
 
 import os
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
 from guard.core.config import by_key
 from guard.core.config_text import without_keys
 from guard.core.snapshot import MAX_CONFIG_BYTES, Repo
 from guard.git import locate
 from guard.git.history import bare_config_like, borrow_from, copy_shallow_roots, history_of, lay_out
-from guard.git.objects import duplicate_objects, link_or_copy, take_large_files
+from guard.git.objects import duplicate_large_files, duplicate_objects, link_or_copy, take_large_files
 from guard.git.run import parse_config
+from guard.git.view import view_of
 from guard.store.store import Store
 from guard.store.workspace_records import Records
-from guard.system.files import make_private_folder, read_or_empty, remove_if_there, write_durably
+from guard.system.files import make_private_folder, names_in, read_or_empty, remove_if_there, write_durably
 from guard.workspaces import tree
-from guard.workspaces.commits import Commits, commits_of
+from guard.workspaces.commits import commits_of
 from guard.workspaces.dependents import Dependents
 from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
 from guard.workspaces.survey import Survey, occupants_of
@@ -23,28 +26,83 @@ from guard.workspaces.trunk import Trunk
 from guard.workspaces.work import modules_below, work_in
 
 BEING_CHECKED = "sweeping"
+_SUBMODULE_OBJECTS = "submodule-objects"
 
 
 class WorkspaceChangedError(Exception):
     """The workspace is no longer as it was judged, and stays."""
 
 
+class _Staged(NamedTuple):
+    """One entry of an index."""
+
+    blob: str
+    stage: str  # "0", or the side of a conflict
+
+
 def _withdraw(entry: str) -> None:
-    """Only the copy of the commits goes: after a Ctrl-C, the files in the trash may be the only ones."""
+    """Only the copies of objects go: after a Ctrl-C, the files in the trash may be the only ones."""
     remove_if_there(f"{entry}/commits.bundle")
     tree.delete(f"{entry}/commits.git")
+    if not os.path.lexists(f"{entry}/files"):
+        tree.delete(f"{entry}/{_SUBMODULE_OBJECTS}")
     with suppress(OSError):  # it holds the files, or was never made
         os.rmdir(entry)
 
 
+def _submodules_of(git_dir: str) -> Iterator[str]:
+    """Their git directories, at any depth."""
+    for module in modules_below(f"{git_dir}/modules"):
+        if os.path.realpath(module) == module:  # a link may lead anywhere
+            yield module
+            yield from _submodules_of(module)
+
+
 def _detach_submodules(git_dir: str) -> None:
     """Git reads nothing from a submodule's git directory while its `core.worktree` names a folder that has gone."""
-    for module in modules_below(f"{git_dir}/modules"):
-        if os.path.realpath(module) == module:  # a link may lead out of the trash
-            text = read_or_empty(f"{module}/config", MAX_CONFIG_BYTES)
-            if "core.worktree" in by_key(parse_config(text) or ()):
-                write_durably(f"{module}/config", without_keys(text, {"core.worktree"}, parse_config))
-            _detach_submodules(module)
+    for module in _submodules_of(git_dir):
+        text = read_or_empty(f"{module}/config", MAX_CONFIG_BYTES)
+        if "core.worktree" in by_key(parse_config(text) or ()):
+            write_durably(f"{module}/config", without_keys(text, {"core.worktree"}, parse_config))
+
+
+def _borrowers_in(top: str, git_dir: str, measured: tree.Tree | None) -> list[str]:
+    """The git directories of those submodules and nested repositories that read another's objects."""
+    nested = [f"{top}/{path}" for path in measured.repositories] if measured else []
+    inner = (*nested, *(module for each in (git_dir, *nested) for module in _submodules_of(each)))
+    return [each for each in inner if os.path.isfile(f"{each}/objects/info/alternates")]
+
+
+def _borrow_only_from(lender: str, git_dir: str) -> None:
+    objects = f"{git_dir}/objects"
+    if os.path.realpath(info := f"{objects}/info") == info:  # its agent may have left a link there
+        remove_if_there(f"{info}/alternates")
+        borrow_from(objects, [os.path.relpath(lender, objects)])
+
+
+def _keep_what_submodules_borrow(found: Survey, entry: str) -> None:
+    for borrower in _borrowers_in(found.workspace.path, found.workspace.git_dir, found.tree):
+        make_private_folder(entry)
+        duplicate_objects(borrower, f"{entry}/{_SUBMODULE_OBJECTS}", link_or_copy)
+
+
+def _lend_to_submodules(found: Survey, entry: str) -> None:
+    git_dir = f"{entry}/files/.git" if found.workspace.is_clone else f"{entry}/git-dir"
+    for borrower in _borrowers_in(f"{entry}/files", git_dir, found.tree):
+        _borrow_only_from(f"{entry}/{_SUBMODULE_OBJECTS}", borrower)
+
+
+def _index_of(workspace: Workspace) -> list[_Staged]:
+    with view_of(workspace.common_dir, admin_dir=workspace.git_dir) as view:
+        rows = view.records("ls-files", "-z", "--stage", "--resolve-undo")
+    return [_Staged(*row.split(maxsplit=3)[1:3]) for row in rows]
+
+
+def _copy_index(git_dir: str, destination: str) -> None:
+    for name in names_in(git_dir):
+        # A split index keeps its other half beside it.
+        if (name == "index" or name.startswith("sharedindex.")) and os.path.isfile(f"{git_dir}/{name}"):
+            link_or_copy(f"{git_dir}/{name}", f"{destination}/{name}")
 
 
 class Removal:
@@ -76,16 +134,19 @@ class Removal:
                 raise WorkspaceChangedError
             with ExitStack() as undo:
                 undo.callback(_withdraw, entry)
+                index = _index_of(workspace) if found.commits else []
                 if found.commits:
-                    self._keep_stray_commits(workspace, found.commits, trunk, entry)
+                    self._keep_objects(found, index, trunk, entry)
+                _keep_what_submodules_borrow(found, entry)
                 if not workspace.is_missing:
-                    self._move_files(found, trunk, entry)
+                    self._move_files(found, index, trunk, entry)
                 undo.pop_all()
             self._move_git_dir(found, entry)
+            _lend_to_submodules(found, os.path.realpath(entry))
             Records(self._store).forget(workspace.record)
         return entry if os.path.exists(entry) else ""
 
-    def _move_files(self, found: Survey, trunk: Trunk, entry: str) -> None:
+    def _move_files(self, found: Survey, index: list[_Staged], trunk: Trunk, entry: str) -> None:
         workspace, path = found.workspace, found.workspace.path
         assert found.work and found.tree and found.commits
         is_needed = Dependents(self._store, self._repo).on(workspace)
@@ -104,6 +165,8 @@ class Removal:
             if is_in_use or os.path.lexists(f"{moved.git_dir}/locked"):
                 raise WorkspaceChangedError
             if tree.measure(aside).stamp != found.tree.stamp or commits_of(moved) != found.commits:
+                raise WorkspaceChangedError
+            if _index_of(moved) != index:
                 raise WorkspaceChangedError
             rebuilt = rebuilt_folders(aside, found.work.ignored, found.tree.repositories)
             move_to_trash(aside, f"{entry}/files", {*rebuilt, *copies_of_blobs(aside, blobs)})
@@ -128,22 +191,27 @@ class Removal:
             _detach_submodules(f"{os.path.realpath(entry)}/git-dir")
         elif found.state != "missing" and os.path.isdir(borrowed):
             move_to_trash(borrowed, f"{entry}/borrowed-objects")
-            info = f"{entry}/files/.git/objects/info"
-            if os.path.realpath(info) == info:  # its agent may have left a link there
-                remove_if_there(f"{info}/alternates")
-                borrow_from(os.path.dirname(info), ["../../../borrowed-objects"])
+            real = os.path.realpath(entry)
+            _borrow_only_from(f"{real}/borrowed-objects", f"{real}/files/.git")
 
-    def _keep_stray_commits(self, workspace: Workspace, commits: Commits, trunk: Trunk, entry: str) -> None:
-        """Those that are not on the default branch, in a repository that needs no other. Hard links make it cheap."""
+    def _keep_objects(self, found: Survey, index: list[_Staged], trunk: Trunk, entry: str) -> None:
+        """The index and the commits off the default branch, in a repository of hard links that needs no other."""
+        workspace, commits = found.workspace, found.commits
+        assert commits
         refs = commits.refs.under("refs/heads/") | {f"refs/reflog/{m.commit[:12]}": m.commit for m in commits.moves}
         refs |= {"refs/last-head": commits.head} if commits.head else {}
         with history_of(self._repo.git_dir, workspace.common_dir) as history:
             stray = history.beyond(refs.values(), (trunk.refs.ids[name] for name in trunk.names))
-        if not stray:
-            return
+            # Even a clean index remembers the sides of a conflict that was resolved.
+            if not stray and found.state != "dirty" and all(staged.stage == "0" for staged in index):
+                return
+            lasting = {blob for name in trunk.names[:1] for blob in history.files_of(trunk.refs.ids[name]).values()}
+            large_files = history.large_files_behind({staged.blob for staged in index} - lasting)
         make_private_folder(entry)
         kept, refs = f"{entry}/commits.git", {name: tip for name, tip in refs.items() if tip in stray}
         lay_out(kept, "none", bare_config_like(self._repo.git_dir), refs)
+        _copy_index(workspace.git_dir, kept)
+        duplicate_large_files(large_files, workspace.common_dir, kept)
         git_dirs = {self._repo.git_dir, workspace.common_dir}
         for git_dir in git_dirs:
             duplicate_objects(git_dir, f"{kept}/objects", link_or_copy)

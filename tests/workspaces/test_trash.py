@@ -1,6 +1,7 @@
 """Whatever a swept workspace held is in the primary or in the trash, and the trash needs no other repository."""
 
 import hashlib
+import json
 import random
 import shutil
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 from lab import GUARD
 from watching import altered
-from workspace_lab import commit, git, listed, needs_wall, new, started, sweep
+from workspace_lab import KINDS, commit, git, listed, needs_wall, new, started, sweep
 
 # A submodule, ignored files, and a filter that only the user's own attributes file names.
 PROJECT = """
@@ -19,6 +20,12 @@ mkdir -p ~/.config/git; echo 'notebook filter=strip' > ~/.config/git/attributes
 git config --global filter.strip.clean 'grep -v output'
 """
 FORGET = "git reflog expire --expire=now --all; git gc -q --prune=now"
+# No commit has any of its sides.
+CONFLICT = """
+stage=0; for side in base ours theirs; do
+    printf '100644 %s %s\\tfile\\n' $(echo $side | git hash-object -w --stdin) $((stage += 1))
+done > "$TOP/sides"; git rm -q --cached file; git update-index --index-info < "$TOP/sides"
+"""
 # `save` commits a file of its own, and notes the commit as one that must survive.
 SAVE = 'save() { echo "$W" > "$W"; git add "$W"; git commit -qm "$W"; git rev-parse HEAD >> "$MADE"; }\n'
 STEPS = (
@@ -172,3 +179,73 @@ os.rename, shutil.rmtree = rename, rmtree
     (lab.worktree / ".env").write_text("precious")
     assert lab.run([*interrupted, GUARD, "workspace", "sweep", "--min-age", "0", "--yes"], status=None).returncode
     assert [path.read_text() for path in lab.data.glob("trash/*/files/.env")] == ["precious"]
+
+
+def remove_and_destroy_the_rest(lab, name):
+    trash = json.loads(lab.guard("workspace", "remove", name, "--yes", "--json").stdout)["trash"]
+    lab.sh('rm -rf "$MAIN" "$TOP/origin.git" "$TOP/lib"', lab.top)
+    return trash
+
+
+@pytest.mark.parametrize(
+    ("kind", "then"),
+    [
+        *((kind, ":") for kind in KINDS),
+        ("worktree", "git update-index --split-index"),
+        ("worktree", "git sparse-checkout set --sparse-index other"),
+    ],
+)
+def test_what_was_staged_is_in_the_trash(protected, kind, then):
+    protected.sh("mkdir folder; echo done > folder/kept; git add folder; git commit -qm folder; git push -q")
+    protected.sh(f"{then}; echo staged > file; git add file; echo later > file", new(protected, "fix", kind))
+    trash = remove_and_destroy_the_rest(protected, "fix")
+    assert git(protected, "show :file :folder/kept", f"{trash}/commits.git") == "staged\ndone"
+
+
+def test_each_side_of_a_conflict_is_in_the_trash(protected):
+    protected.sh(CONFLICT, new(protected, "fix"))
+    trash = remove_and_destroy_the_rest(protected, "fix")
+    assert git(protected, "show :1:file :2:file :3:file", f"{trash}/commits.git") == "base\nours\ntheirs"
+
+
+@pytest.mark.parametrize("then", [":", 'rm -rf "$PWD"'], ids=["there", "missing"])
+def test_a_sweep_keeps_the_sides_of_a_resolved_conflict(protected, then):
+    protected.sh(f"{CONFLICT} git add file; {then}", new(protected, "fix"))
+    kept = f"{sweep(protected)['fix']['trash']}/commits.git"
+    shutil.rmtree(protected.main)
+    sides = "show $(git ls-files --resolve-undo | cut -d' ' -f2)"
+    assert git(protected, sides, kept) == "base\nours\ntheirs"
+
+
+def test_what_a_rebase_has_stashed_is_in_the_trash(protected):
+    script = "echo staged > file; git add file; GIT_SEQUENCE_EDITOR='echo break >' git rebase -qi --autostash HEAD"
+    protected.sh(script, new(protected, "fix"))
+    trash = remove_and_destroy_the_rest(protected, "fix")
+    assert git(protected, "show $(cat ../git-dir/rebase-merge/autostash):file", f"{trash}/commits.git") == "staged"
+
+
+@pytest.mark.parametrize(
+    ("kind", "checkout", "git_dir"),
+    [
+        ("worktree", 'git submodule -q update --init --reference "$MAIN/lib"', "git-dir/modules/lib"),
+        ("reference", 'git submodule -q update --init --reference "$MAIN/lib"', "files/.git/modules/lib"),
+        ("worktree", 'git clone -q --shared "$MAIN/lib" lib', "files/lib/.git"),
+    ],
+)
+def test_what_a_submodule_staged_is_in_the_trash_even_if_it_borrows_objects(lab, kind, checkout, git_dir):
+    lab.sh(PROJECT + "echo staged | git -C lib hash-object -w --stdin")
+    lab.protect()
+    lab.sh(f"{checkout}; cd lib; echo staged > code; git add code; echo later > code", new(lab, "fix", kind))
+    trash = remove_and_destroy_the_rest(lab, "fix")
+    done = lab.sh(f"git --git-dir={git_dir} show :code HEAD:code", trash)
+    assert (done.stdout, done.stderr) == ("staged\nlib\n", "")
+
+
+@pytest.mark.needs("git-lfs")
+def test_a_staged_large_file_is_in_the_trash(lab):
+    lab.sh("git lfs install; git lfs track '*.bin'; echo old > old.bin; git add .; git commit -qm large; git push -q")
+    lab.protect()
+    lab.sh("echo staged > new.bin; git add new.bin; echo later > new.bin", new(lab, "fix"))
+    kept = Path(remove_and_destroy_the_rest(lab, "fix"), "commits.git")
+    assert [path.read_text() for path in kept.glob("lfs/objects/*/*/*")] == ["staged\n"]
+    assert git(lab, "show :new.bin | git lfs smudge", kept) == "staged"
