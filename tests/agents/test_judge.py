@@ -106,6 +106,7 @@ def test_what_was_sourced_may_change_the_folder_and_home(lab):
     refused = [
         "source env/bin/activate && git commit -n",
         "source env/bin/activate && git config user.email x",
+        "source ~/.nvm/nvm.sh && nvm use && git commit -n",
         "source env/bin/activate && lint && ./check && git add . && git commit -n",
         "source helpers.sh; (make_repo); git config user.name t",
         "source helpers.sh; make_repo; git -C $WT config user.name t",

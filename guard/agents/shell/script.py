@@ -32,6 +32,8 @@ _BLOCKS = ("compound_statement", "do_group", "else_clause")
 _MOST_CHILDREN = 5000
 _HOMES = ("HOME", "XDG_CONFIG_HOME")
 _OTHER_BUILT_INS = (":", "alias", "builtin", "command", "echo", "exec", "hash", "shopt", "type", "ulimit")
+# Shell functions that choose a toolchain, and leave the folder as it is.
+_VERSION_MANAGERS = ("nvm", "sdk", "rvm", "rbenv", "pyenv", "conda", "mamba", "asdf", "deactivate")
 
 
 class Machine(Protocol):
@@ -360,7 +362,7 @@ class Shell:
 
     def _is_program(self, name: str) -> bool:
         """Also beside a sourced file, since `activate` puts its own folder on the path."""
-        if "/" in name or name in _OTHER_BUILT_INS:
+        if "/" in name or name in _OTHER_BUILT_INS or name in _VERSION_MANAGERS:
             return True
         self._machine.budget.spend(5)
         folders = (*self._sourced_from, *self._machine.environment.get("PATH", os.defpath).split(":"))
