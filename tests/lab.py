@@ -36,6 +36,7 @@ processes = ["fake-agent"]
 REPOSITORY = """
 git config --global user.name Owner; git config --global user.email owner@example.com
 git config --global init.defaultBranch main; git config --global protocol.file.allow always
+git config --global maintenance.autoDetach false # or its lock comes and goes after a commit has ended
 git init -q --bare "$TOP/origin.git"; git init -q "$MAIN"; cd "$MAIN"
 echo one > file; git add file; git commit -qm one
 git remote add origin "$TOP/origin.git"; git push -qu origin main
