@@ -11,13 +11,12 @@ from guard.attribution.sighting import Sighting
 from guard.attribution.traces import Trace
 from guard.core.baseline import Baseline
 from guard.core.config import Values, by_key, is_include
-from guard.core.errors import GuardError
 from guard.core.facts import Facts, config_of
 from guard.core.finding import Finding
 from guard.core.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry, Snapshot, digest_of, is_within
 from guard.core.writer import UNKNOWN, Confidence, Writer
 from guard.git import locate
-from guard.git.view import global_config_files, view_of
+from guard.git.view import global_config_files, has_blob
 from guard.system.files import stamp_of
 
 # An event reaches the watcher later than the write, and a file's time is coarse.
@@ -77,6 +76,8 @@ class Attribution:
         self._origins = Origins(baseline, snapshot, agent_processes)
         self._traces, self._sightings, self._calls = traces, sightings, calls
         self._keys: dict[bytes, dict[str, Values]] = {}
+        self._matches: dict[tuple[Finding, Arrival], tuple[_Commands, _Commands]] = {}
+        self._is_versioned: dict[tuple[str, str], bool] = {}  # by checkout and digest
 
     def writer_of(self, finding: Finding, arrival: Arrival) -> Writer:
         writer = self._by_the_write_itself(finding, arrival)
@@ -143,6 +144,8 @@ class Attribution:
 
     def _matching_traces(self, finding: Finding, arrival: Arrival) -> tuple[_Commands, _Commands]:
         """The exact matches, and the implied ones."""
+        if known := self._matches.get((finding, arrival)):
+            return known
         key, old, new = finding.key or "", _values(finding.old), _values(finding.new)
         exact: _Commands = []
         implied: _Commands = []
@@ -157,6 +160,7 @@ class Attribution:
                     exact.append((trace, line))
                 elif ended >= arrival.earliest(self._repo.absolute(finding.path)):
                     implied.append((trace, line))
+        self._matches[finding, arrival] = exact, implied
         return exact, implied
 
     def _by_git(self, finding: Finding, arrival: Arrival) -> Writer | None:
@@ -194,9 +198,15 @@ class Attribution:
             and trace.started - _CLOCK_TICK_SECONDS <= written <= (trace.ended or arrival.before)
         ]
         # It may only have been waiting for an editor, while somebody else wrote.
-        if not traces or entry.kind != "file" or not _has_blob(traces[0].process.folder, self._facts.content(entry)):
+        if not traces or entry.kind != "file" or not self._is_in_repository(traces[0].process.folder, entry):
             return None
         return _agreed([self._origins.writer_of_trace(t, CommandLine.parse(t.command, t.process.argv)) for t in traces])
+
+    def _is_in_repository(self, checkout: str, entry: Entry) -> bool:
+        if (checkout, entry.digest) not in self._is_versioned:  # each key of one file asks
+            found, content = locate.locate(checkout), self._facts.content(entry)
+            self._is_versioned[checkout, entry.digest] = found is not None and has_blob(found.repo.git_dir, content)
+        return self._is_versioned[checkout, entry.digest]
 
     def _writes_to(self, trace: Trace, line: CommandLine, path: str) -> bool:
         file, absolute = line.config_file(), self._repo.absolute(path)
@@ -274,18 +284,6 @@ class Attribution:
         if content not in self._keys:
             self._keys[content] = by_key(self._facts.parse(content) or ())
         return self._keys[content].get(finding.key, ()) == _values(finding.new)
-
-
-def _has_blob(checkout: str, content: bytes) -> bool:
-    """Whether the repository of this checkout holds a file with this content. False in doubt."""
-    if (found := locate.locate(checkout)) is None:
-        return False
-    try:
-        with view_of(found.repo.git_dir) as view:
-            name = view.run("hash-object", "--stdin", stdin=content).stdout.decode().strip()
-            return view.run("cat-file", "-e", name, accept=(0, 1)).returncode == 0
-    except (GuardError, OSError):
-        return False
 
 
 def _values(side: Entry | Values | None) -> Values:

@@ -122,9 +122,9 @@ class ConfigFile:
         """A global setting that is newer than the approval must not turn every older upstream into a finding."""
         is_own = any("push.default" in keys for keys in (self.approved.shared, *self.approved.includes))
         then = None if is_own else self.approved.inherited_push_default
-        return (then is None or then in _TO_UPSTREAM) and (
-            self.approved_value("push.default") or ""
-        ).lower() in _TO_UPSTREAM
+        if then is not None and then not in _TO_UPSTREAM:
+            return False
+        return (self.approved_value("push.default") or "").lower() in _TO_UPSTREAM
 
     @cached_property
     def renamed_branches(self) -> set[str]:

@@ -4,8 +4,9 @@ import os
 import re
 import time
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from guard.core.reach import Operation
 from guard.core.snapshot import Repo
@@ -13,6 +14,9 @@ from guard.protection.inspection import Inspection
 from guard.store.reverts import Span
 from guard.store.store import Store
 from guard.system.processes import Ancestor, ancestors, arguments_of, this_moment, uptime, uptime_at
+
+if TYPE_CHECKING:
+    from guard.gate.git_progress import Progress
 
 # By then even a git on a busy machine has read its config.
 _READING_SECONDS = 0.5
@@ -32,28 +36,27 @@ class GateProcess(NamedTuple):
         return cls(os.getpid(), os.getcwd(), os.environ)  # git runs its hooks at the top of the working tree
 
 
-class _CallingGit(NamedTuple):
+class _CallingGit:
     """The git that has called the gate. Times are seconds of uptime."""
 
-    process: Ancestor
-    is_exact: bool  # otherwise the process may have been a shell for a while, and then become git
-    called_gate: float
-    trace_name: str = ""
+    def __init__(self, process: Ancestor, called_gate: float, trace_name: str = "") -> None:
+        """Without a trace its start is not exact: it may have been a shell for a while, and then become git."""
+        self.process, self.called_gate, self._trace_name = process, called_gate, trace_name
 
     def has_met(self, span: Span, operation: Operation) -> bool:
-        return self._ran_during(span, operation) and not self._is_cleared_by_its_trace(span)
+        return self._ran_during(span, operation) and not (self._progress and self._progress.clears(span))
 
-    def _is_cleared_by_its_trace(self, span: Span) -> bool:
+    @cached_property
+    def _progress(self) -> "Progress | None":
         from guard.gate.git_progress import progress_of  # a clean check stays light
 
-        progress = progress_of(self.process.pid, self.trace_name) if self.trace_name else None
-        return progress is not None and progress.clears(span)
+        return progress_of(self.process.pid, self._trace_name) if self._trace_name else None
 
     def _ran_during(self, span: Span, operation: Operation) -> bool:
         if span.is_hook:
             # Other hooks of the gate's own event run beside it, and for a push there are no others.
             last_read = uptime() if operation == "push" else self.called_gate
-        elif self.is_exact and not (span.is_read_later and operation == "commit"):
+        elif self._trace_name and not (span.is_read_later and operation == "commit"):
             last_read = min(self.process.latest + _READING_SECONDS, self.called_gate)
         else:
             last_read = self.called_gate
@@ -120,5 +123,5 @@ def _calling_git(gate: GateProcess) -> _CallingGit | None:
 
         started = uptime_at(datetime.fromisoformat(traced[2]).timestamp())
         if git.earliest <= started <= called_gate:  # or the clock was set meanwhile
-            return _CallingGit(git._replace(earliest=started, latest=started), True, called_gate, traced[1])
-    return _CallingGit(git, False, called_gate)
+            return _CallingGit(git._replace(earliest=started, latest=started), called_gate, traced[1])
+    return _CallingGit(git, called_gate)

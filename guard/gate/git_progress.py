@@ -31,7 +31,7 @@ class Progress(NamedTuple):
         if self.command not in ("commit", "push"):
             return False
         ran_only_the_gate = self.hooks_started <= set(GATE_EVENTS)
-        if span.new_hook == "pre-commit":
+        if span.is_new_pre_commit:
             return ran_only_the_gate
         came_later = self.had_read_config is not None and self.had_read_config < span.since
         return came_later and (is_identity(span.key) or (span.key == "core.hookspath" and ran_only_the_gate))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from guard.core.config import Config, is_include, split_key
 from guard.core.config_text import is_within_limits, render
+from guard.core.errors import GuardError
 from guard.core.snapshot import MAX_TEXT_BYTES
 from guard.git.run import parse_config, run_sealed
 from guard.system.files import read_or_empty
@@ -141,3 +142,13 @@ def view_of(common_dir: str, checkout: str = "", admin_dir: str = "") -> Iterato
                 os.symlink(target, path)
         index = f"{admin_dir}/index"
         yield View(own, checkout, index if os.path.isfile(index) else f"{scratch}/no-index")
+
+
+def has_blob(git_dir: str, content: bytes) -> bool:
+    """Whether the repository holds a file with this content. False in doubt."""
+    try:
+        with view_of(git_dir) as view:
+            name = view.run("hash-object", "--stdin", stdin=content).stdout.decode().strip()
+            return view.run("cat-file", "-e", name, accept=(0, 1)).returncode == 0
+    except (GuardError, OSError):
+        return False

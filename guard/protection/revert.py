@@ -9,7 +9,6 @@ from guard.core.baseline import Baseline
 from guard.core.diffs import short_diff
 from guard.core.errors import GuardError
 from guard.core.finding import Finding
-from guard.core.hooks import HOOK_NAMES
 from guard.core.journal_entry import JournalEntry
 from guard.core.reach import runs_after_the_gate, steers_a_commits_helpers
 from guard.core.redact import escape, safe_text
@@ -130,10 +129,13 @@ def spans_for_the_gate(findings: Iterable[Finding], span_of: Callable[[Finding],
             is_met = entry is None or entry.role in (*CONFIG_ROLES, "attributes")
         if is_met and finding.severity != "low" and finding.reach.operations:
             key = finding.key if finding.key and finding.path == "config" and number < _MOST_KEYS_NAMED else ""
-            folder, _, name = finding.path.partition("/")
-            new_hook = name if folder == "hooks" and name in HOOK_NAMES and finding.old is None else ""
-            span = span_of(finding)._replace(is_hook=is_hook, reach=finding.reach, key=key, new_hook=new_hook)
-            span = span._replace(is_read_later=not finding.key or steers_a_commits_helpers(finding.key))
+            span = span_of(finding)._replace(
+                is_hook=is_hook,
+                reach=finding.reach,
+                key=key,
+                is_new_pre_commit=finding.path == "hooks/pre-commit" and finding.old is None,
+                is_read_later=not finding.key or steers_a_commits_helpers(finding.key),
+            )
             spans[span[1:]] = min(span, spans.get(span[1:], span), key=lambda each: each.since)
     return list(spans.values())
 

@@ -25,7 +25,7 @@ class Span(NamedTuple):
     reach: Reach = EVERYTHING
     exempt_pid: int = 0  # the shell that ran `guard restore`, which may go on to become git
     key: str = ""  # if it was one key of the shared config
-    new_hook: str = ""  # its name, if it was a hook where none is approved
+    is_new_pre_commit: bool = False  # that hook, where none is approved
     is_read_later: bool = False  # by a commit's hooks, or by git as it comes to each file
 
 

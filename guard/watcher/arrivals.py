@@ -21,15 +21,16 @@ from guard.watcher.events import Event
 
 _SAME_HAPPENING_SECONDS = 0.02
 _EVENT_LAG_SECONDS = 0.05
-_MAX_WRITES = 1000
+_MAX_WRITES = 2000
 
 
-class _Version(NamedTuple):
-    """A file as it was when the watcher heard that a write to it had ended."""
+class _Write(NamedTuple):
+    """The watcher has heard that a write to a file has ended."""
 
     path: str
     heard_at: float
-    stamp: tuple[int, ...]
+    is_in_place: bool  # otherwise another file was renamed there
+    stamp: tuple[int, ...] | None  # of the file at that moment
 
 
 class Arrivals:
@@ -49,8 +50,7 @@ class Arrivals:
         self._event_times: list[float] = []  # of the first event since the last look, and of the first during this one
         self._look_started = 0.0
         self._last_search = ("", "", 0.0)
-        self._writes: deque[tuple[str, float]] | None = None
-        self._versions: deque[_Version] | None = None
+        self._writes: deque[_Write] | None = None
         self._by_place: dict[tuple[str, str | None], Arrival] = {}
 
     def on_event(self, event: Event) -> None:
@@ -62,16 +62,14 @@ class Arrivals:
         if event.what != "closed" and not is_repeat:
             self._last_search = event.path, event.what, now
             self._helper.search(event.path, may_be_open=event.what in ("created", "written"))
-        stamp = stamp_of(event.path) if event.what in ("closed", "replaced") and not event.by_inode else None
+        ends_a_write = event.what in ("closed", "replaced") and not event.by_inode
+        stamp = stamp_of(event.path) if ends_a_write else None
         with self._lock:
-            if stamp:
-                self._versions = self._versions or deque(maxlen=_MAX_WRITES)
-                self._versions.append(_Version(event.path, now, stamp))
             if not self._event_times or self._event_times[-1] < self._look_started:
                 self._event_times.append(now)
-            if event.what == "closed" and not event.by_inode:
+            if ends_a_write:
                 self._writes = self._writes or deque(maxlen=_MAX_WRITES)
-                self._writes.append((event.path, now))
+                self._writes.append(_Write(event.path, now, event.what == "closed", stamp))
 
     def begin_look(self) -> None:
         self._look_started = time.time()
@@ -93,10 +91,12 @@ class Arrivals:
             self._last_look = self._look_started
             self._event_times = [at for at in self._event_times if at >= self._look_started]
             oldest = min((known.after for known in self._by_place.values()), default=self._last_look)
-            while self._writes and self._writes[0][1] < oldest:
+            while self._writes and self._writes[0].heard_at < oldest:
                 self._writes.popleft()
-            while self._versions and self._versions[0].heard_at < oldest:
-                self._versions.popleft()
+
+    def _writes_since(self, arrival: Arrival, path: str) -> list[_Write]:
+        with self._lock:
+            return [write for write in self._writes or () if write.path == path and write.heard_at >= arrival.after]
 
     def standing_since(self, findings: Sequence[Finding]) -> float:
         """When the first of these came; for one that is on record already, a time before any command."""
@@ -118,8 +118,7 @@ class Arrivals:
         """
         if (arrival := self._by_place.get((finding.path, finding.key))) is None:
             return 0
-        with self._lock:
-            stamps = [v.stamp for v in self._versions or () if v.path == path and v.heard_at >= arrival.after]
+        stamps = [write.stamp for write in self._writes_since(arrival, path) if write.stamp]
         if len(set(stamps)) < len(stamps):
             return max(arrival.after, arrival.traced_start or 0)
         # A `chmod` moves only one of a file's two times.
@@ -131,8 +130,7 @@ class Arrivals:
         if finding.key is None or arrival is None:
             folder = os.path.dirname(path)
             return folder if finding.change == "removed" and not os.path.lexists(folder) else None
-        with self._lock:
-            is_in_place = any(written == path and at >= arrival.after for written, at in self._writes or ())
+        is_in_place = any(write.is_in_place for write in self._writes_since(arrival, path))
         # FSEvents does not say how a file was written. There, it is enough that no git has owned up to the key.
         is_in_place |= sys.platform == "darwin" and writer.origin == "unknown"
         return (path, arrival.after) if is_in_place else None
@@ -153,8 +151,9 @@ class Arrivals:
         attribution = Attribution(baseline, snapshot, facts, agent_processes, traces, self._helper.sightings(), calls)
         writes: dict[str, list[float]] = {}
         with self._lock:
-            for path, at in self._writes or ():
-                writes.setdefault(baseline.repo.relative(path), []).append(at)
+            for write in self._writes or ():
+                if write.is_in_place:
+                    writes.setdefault(baseline.repo.relative(write.path), []).append(write.heard_at)
         writers = {}
         for finding in findings:
             arrival = self._by_place[finding.path, finding.key]
