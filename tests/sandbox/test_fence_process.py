@@ -129,3 +129,7 @@ def test_a_real_agent_works_inside_and_hears_what_was_kept_out(installed, agent,
     if flags is None:  # a sandbox may turn the write away first
         assert prevented(lab) == [("user.email", str(lab.worktree)), ("hooks/post-commit", str(lab.worktree))]
         assert "user.email added (the fence kept it out" in told and "hooks/post-commit added" in told
+
+
+def test_a_pipe_can_be_opened_by_its_path(guarded):
+    assert fenced(guarded, "echo hi > /dev/stderr").stderr == "hi\n"

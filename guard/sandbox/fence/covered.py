@@ -27,8 +27,9 @@ def inode_of(info: os.stat_result) -> Inode:
 
 
 def folders_above(path: str) -> Iterator[str]:
-    while path != "/":
-        yield (path := os.path.dirname(path))
+    # A descriptor's link may name no path, such as `pipe:[7]`, and that never comes to "/".
+    while (folder := os.path.dirname(path)) != path:
+        yield (path := folder)
 
 
 class Covered:
