@@ -4,8 +4,6 @@ The names in `__all__` are its Python interface; see docs/python.md. They load o
 imports this file.
 """
 
-from guard._released import finder
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from guard.api import (
@@ -29,8 +27,6 @@ __all__ = [
     "FindingInfo", "GuardError", "IncidentInfo", "NotProtectedError", "RepoStatus", "RestoreResult", "StatusResult",
     "VerifyResult", "Writer", "incidents", "restore", "status", "verify",
 ]  # fmt: skip
-
-finder.install()
 
 if not TYPE_CHECKING:
 

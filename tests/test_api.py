@@ -36,5 +36,5 @@ def test_restore_leaves_the_owners_change_and_can_take_one_incident(lab):
 
 @pytest.mark.quick
 def test_importing_guard_loads_none_of_it(lab):
-    code = "import guard, sys; print(*(m for m in sys.modules if m.startswith('guard.') and '_released' not in m))"
+    code = "import guard, sys; print(*(m for m in sys.modules if m.startswith('guard.')))"
     assert python(lab, code) == [""]

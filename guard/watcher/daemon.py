@@ -106,11 +106,6 @@ class Watcher:
         """The same list until a baseline changes."""
         return self._approved
 
-    @property
-    def sentries(self) -> dict[str, RepoWatch]:
-        """The released name of `repo_watches`."""
-        return self.repo_watches
-
     # Following the store
 
     def on_event(self, event: Event) -> None:

@@ -98,17 +98,13 @@ def test_all_means_those_that_are_found_and_doctor_tells_of_each(installed):
     assert "Gemini CLI's hooks do nothing" in guard("doctor")
 
 
-def test_the_first_releases_hook_still_runs_and_is_replaced(installed):
+def test_the_first_releases_hook_is_named_by_doctor_and_replaced_by_install(installed):
     lab, path = installed, installed.home / ".claude/settings.json"
     command = f"{sys.executable} -I -m guard.integrations.agent_hook"
     path.parent.mkdir()
     path.write_text(json.dumps({"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": command}]}]}}))
     lab.protect()
-    edit = {"hook_event_name": "PreToolUse", "tool_input": {"file_path": f"{lab.git_dir}/config", "content": ""}}
-    assert lab.sh(command, stdin=json.dumps(edit), status=2).stderr.startswith("guard: ")
-    lab.sh("chmod -x .git/hooks/commit-msg")
-    call = {"hook_event_name": "PostToolUse", "tool_input": {"command": "chmod -x .git/hooks/commit-msg"}}
-    assert "guard restore" in lab.sh(command, stdin=json.dumps(call), status=2).stderr
+    assert "hooks are out of date, or were edited" in lab.sh("guard doctor", status=None).stdout
     lab.sh("guard install --no-service --yes")
     assert "integrations" not in path.read_text() and path.read_text().count("guard-agent-hook") == 3
 

@@ -6,7 +6,7 @@ import pytest
 from surface_cases import load_cases
 
 from guard.core.baseline import Policy
-from guard.protection import inspection
+from guard.protection import inspection, selection
 from guard.protection.accept import propose_bringing_back
 from guard.protection.accept_settings import start_store
 from guard.protection.approval import unlock_key
@@ -31,7 +31,7 @@ class Direct:
             sign(self.store, propose_first(self.store, one, policy), unlock_key(self.store), "protect")
 
     def _baselines(self):
-        return inspection.baselines_at(self.store, str(self.lab.main))
+        return selection.baselines_at(self.store, str(self.lab.main))
 
     def findings(self):
         return [finding for one in self._baselines() for finding in inspection.inspect(self.store, one).findings]

@@ -1,1 +1,0 @@
-"""Keeps the module paths and names of earlier releases working. Nothing else imports this package."""
