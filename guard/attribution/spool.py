@@ -60,14 +60,6 @@ def _read(folder: str, name: str) -> Trace | None:
     return None
 
 
-def traces_left_in_spool(folders: Folders) -> list[Trace]:
-    """For a command that finds something while no watcher runs."""
-    target = trace_target(folders)
-    names = names_in(target.folder)[-MAX_FILES:] if target else []
-    traces = (_read(target.folder, name) for name in names if target and is_trace_name(name))
-    return [trace for trace in traces if trace and trace.command in WRITING_COMMANDS]
-
-
 class Spool:
     """The watcher's job of emptying it. Command lines can hold secrets, so they do not stay on disk."""
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from guard.attribution.calls import CallLog
-from guard.attribution.matching import Arrival, Attribution, may_be_gits
-from guard.attribution.spool import traces_left_in_spool
+from guard.attribution.matching import Arrival, Attribution
 from guard.core.baseline import policy_in_force
 from guard.core.decision import Asker, Case, Decision, decide
 from guard.core.errors import GuardError
@@ -99,7 +98,7 @@ def _by_evidence(store: Store, incident: str) -> Writer | None:
 
 
 def writers_of(store: Store, inspection: Inspection) -> dict[str, Writer]:
-    """By fingerprint. With no watcher to have seen a change, git's traces and agents' calls may still tell."""
+    """By fingerprint. With no watcher to have seen a change, agents' calls may still tell."""
     baseline, snapshot, findings, facts = inspection
     known = load_open_findings(store, baseline.repo)
     by_incident = {found.incident: found.writer for found in known.values()}
@@ -107,12 +106,11 @@ def writers_of(store: Store, inspection: Inspection) -> dict[str, Writer]:
     writers = dict.fromkeys((finding.fingerprint for finding in findings), UNKNOWN)
     writers |= {found: by_incident[known[found].incident] for found in writers.keys() & known.keys()}
     unseen = [finding for finding in findings if finding.fingerprint not in known]
-    with suppress(GuardError, OSError):  # without the traces, the writers stay unknown
-        traces = traces_left_in_spool(store.folders) if any(map(may_be_gits, unseen)) else []
+    with suppress(GuardError, OSError):  # without the calls, the writers stay unknown
         calls = CallLog(store).since(0, baseline.repo) if unseen else []
-        if traces or calls:
+        if calls:
             baseline = baseline._replace(policy=policy_in_force(baseline, store.sound_repo_baselines))
-            attribution = Attribution(baseline, snapshot, facts, store.settings().agent_processes, traces, calls=calls)
+            attribution = Attribution(baseline, snapshot, facts, store.settings().agent_processes, [], calls=calls)
             arrival = Arrival(last_known_clean(store, baseline.repo.id), time.time(), None)
             writers |= {finding.fingerprint: attribution.writer_of(finding, arrival) for finding in unseen}
     return writers
