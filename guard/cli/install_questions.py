@@ -12,9 +12,9 @@ from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.core.settings import url_mistake
 from guard.core.snapshot import is_within
+from guard.fence.support import why_no_fence
 from guard.git import locate
 from guard.protection.selection import select_all
-from guard.sandbox.fence.support import why_no_fence
 from guard.setup.agent_hooks import AGENTS
 from guard.setup.service import find_manager
 from guard.setup.tracing import is_tracing

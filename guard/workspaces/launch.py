@@ -11,13 +11,13 @@ from guard.core.errors import NotProtectedError, RefusedError
 from guard.core.redact import escape, safe_argv
 from guard.core.shell import quote
 from guard.core.snapshot import Repo, is_within
+from guard.fence.support import why_no_fence
+from guard.fence.terms import Terms
 from guard.git.trusted import own_environment
 from guard.git.view import global_config_files, read_config
 from guard.protection.inspection import HIDDEN_STORE_VARIABLE
 from guard.sandbox import allowances
 from guard.sandbox.confine import find_bubblewrap, run_confined
-from guard.sandbox.fence.support import why_no_fence
-from guard.sandbox.fence.terms import Terms
 from guard.sandbox.hidden import gpg_agent, hidden_paths, hidden_variables, ssh_agent
 from guard.sandbox.inside import become
 from guard.sandbox.wall import Wall
@@ -82,7 +82,7 @@ def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
     elif not wants_fence:
         say("Not confined: a worktree shares its git directory. To keep harmful writes out of it, add --fence.")
     if is_fenced:
-        from guard.sandbox.fence.start import run_fenced  # Linux only
+        from guard.fence.start import run_fenced  # Linux only
 
         worktree = workspace.path if workspace else ""
         terms = Terms(store.folders, request.agent, worktree, request.hook_files)

@@ -15,7 +15,7 @@ from watching import altered  # isort: skip
 
 # The floor: the same calls are stopped, and each is let go without a look at it.
 ANSWER_UNSEEN = """
-from guard.sandbox.fence import succession, supervisor
+from guard.fence import succession, supervisor
 supervisor.Supervisor._receive = lambda self: succession._let_everything_pass(self._listener)
 """
 

@@ -12,11 +12,11 @@ from guard.core.errors import GuardError, RepositoryGoneError, RepositoryReplace
 from guard.core.journal_text import findings_summary
 from guard.core.redact import escape, safe_text
 from guard.core.writer import Writer
+from guard.fence.covered import Covered
+from guard.fence.terms import Terms
 from guard.git.disk import Writes
 from guard.protection.inspection import Inspection
 from guard.protection.preview import preview, record_prevented
-from guard.sandbox.fence.covered import Covered
-from guard.sandbox.fence.terms import Terms
 from guard.store.store import Store
 
 

@@ -9,10 +9,10 @@ from contextlib import suppress
 from guard.core.baseline import Baseline
 from guard.core.errors import GuardError
 from guard.core.snapshot import is_within
+from guard.fence.own_files import OwnFiles
 from guard.git import locate
 from guard.git.places import FIXED_NAMES
 from guard.protection.inspection import user_baseline
-from guard.sandbox.fence.own_files import OwnFiles
 from guard.store.store import Store
 
 # A device and an inode.

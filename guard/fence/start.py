@@ -17,10 +17,10 @@ from contextlib import suppress
 from typing import BinaryIO, NoReturn
 
 from guard.core.errors import GuardError
-from guard.sandbox.fence.calls import filter_for
-from guard.sandbox.fence.kernel import CallListener, adopt_orphans, install_filter
-from guard.sandbox.fence.succession import supervise
-from guard.sandbox.fence.terms import Terms
+from guard.fence.calls import filter_for
+from guard.fence.kernel import CallListener, adopt_orphans, install_filter
+from guard.fence.succession import supervise
+from guard.fence.terms import Terms
 from guard.sandbox.inside import become
 from guard.sandbox.stand_in import PASSED_ON, end_as, open_terminal
 from guard.system.files import read_proc

@@ -15,16 +15,16 @@ from guard.attribution.process import Process
 from guard.core.config_risks import BREAKS_WORKTREES
 from guard.core.redact import safe_text
 from guard.core.snapshot import MAX_FILE_BYTES, MAX_FOLDER_ENTRIES
+from guard.fence.calls import AT_FDCWD, AT_REMOVEDIR, COPY_DESCRIPTORS, WRITING_FLAGS
+from guard.fence.copies import Copy, content_at
+from guard.fence.held import Held, Item, as_write
+from guard.fence.judge import WriteJudge
+from guard.fence.kernel import CallListener, raw_stat
+from guard.fence.landing import put, write_at
+from guard.fence.paths import Paths, ResolvedPath
+from guard.fence.request import CREATES_ANEW, StoppedCall, descriptor_in
 from guard.git.disk import Write, Writes
 from guard.protection.inspection import Inspection
-from guard.sandbox.fence.calls import AT_FDCWD, AT_REMOVEDIR, COPY_DESCRIPTORS, WRITING_FLAGS
-from guard.sandbox.fence.copies import Copy, content_at
-from guard.sandbox.fence.held import Held, Item, as_write
-from guard.sandbox.fence.judge import WriteJudge
-from guard.sandbox.fence.kernel import CallListener, raw_stat
-from guard.sandbox.fence.landing import put, write_at
-from guard.sandbox.fence.paths import Paths, ResolvedPath
-from guard.sandbox.fence.request import CREATES_ANEW, StoppedCall, descriptor_in
 from guard.system.files import names_in
 
 # An error's number, 0 for success without the call being made, or None to let the kernel make it.

@@ -14,8 +14,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from guard.sandbox.fence.kernel import CallListener
-from guard.sandbox.fence.terms import Terms
+from guard.fence.kernel import CallListener
+from guard.fence.terms import Terms
 from guard.system.interpreter import python_command
 
 _STANDBY = "trap '' HUP INT QUIT TERM; read line || eval \"exec $SUCCESSOR\""
@@ -39,7 +39,7 @@ class Standby:
 
     def __init__(self, listener: CallListener, notices: int, terms: Terms) -> None:
         self._descriptors = listener.fd, listener.ledger, notices
-        command = [*python_command("guard.sandbox.fence"), *map(str, self._descriptors), json.dumps(terms)]
+        command = [*python_command("guard.fence"), *map(str, self._descriptors), json.dumps(terms)]
         self._environment = {**os.environ, "SUCCESSOR": shlex.join(command)}
         self._reading, self._writing = os.pipe()
         is_started = threading.Event()
@@ -76,7 +76,7 @@ def supervise(
     standby, say = Standby(listener, notices, terms), teller(notices)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     try:
-        from guard.sandbox.fence.supervisor import Supervisor
+        from guard.fence.supervisor import Supervisor
 
         supervisor = Supervisor(listener, terms, say)
         supervisor.start()

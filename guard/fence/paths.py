@@ -7,8 +7,8 @@ from collections.abc import Callable, Container
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from guard.sandbox.fence.calls import AT_FDCWD
-from guard.sandbox.fence.covered import Covered, inode_of
+from guard.fence.calls import AT_FDCWD
+from guard.fence.covered import Covered, inode_of
 from guard.system.files import read_proc
 
 _MAX_LINKS = 40

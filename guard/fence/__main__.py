@@ -4,9 +4,9 @@ import signal
 import sys
 import threading
 
-from guard.sandbox.fence.kernel import CallListener
-from guard.sandbox.fence.succession import supervise, teller
-from guard.sandbox.fence.terms import Terms
+from guard.fence.kernel import CallListener
+from guard.fence.succession import supervise, teller
+from guard.fence.terms import Terms
 
 if __name__ == "__main__":
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())

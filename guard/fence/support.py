@@ -16,7 +16,7 @@ def why_no_fence() -> str:
     """Empty if a fence can stand. Otherwise completes the sentence "A fence cannot stand here: ..."."""
     if sys.platform != "linux":
         return "that needs Linux"
-    from guard.sandbox.fence.calls import CONVENTIONS
+    from guard.fence.calls import CONVENTIONS
 
     if os.uname().machine not in CONVENTIONS or sys.maxsize < 1 << 32:
         return "that needs a 64-bit Python on x86-64 or arm64"
@@ -28,8 +28,8 @@ def why_no_fence() -> str:
 def _try_in_a_child() -> str:
     import socket
 
-    from guard.sandbox.fence.calls import filter_for
-    from guard.sandbox.fence.kernel import Memory, install_filter
+    from guard.fence.calls import filter_for
+    from guard.fence.kernel import Memory, install_filter
 
     program, (ours, theirs) = filter_for(os.uname().machine), socket.socketpair()
     if (child := os.fork()) == 0:

@@ -6,9 +6,9 @@ import struct
 from functools import cached_property
 
 from guard.attribution.process import Process, look_at
-from guard.sandbox.fence.calls import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW, SystemCall
-from guard.sandbox.fence.kernel import Memory, Notification
-from guard.sandbox.fence.paths import Operand
+from guard.fence.calls import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW, SystemCall
+from guard.fence.kernel import Memory, Notification
+from guard.fence.paths import Operand
 from guard.system.files import read_proc
 
 CREATES_ANEW = os.O_CREAT | os.O_EXCL

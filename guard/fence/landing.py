@@ -3,8 +3,8 @@
 import os
 import stat
 
+from guard.fence.copies import content_at
 from guard.git.disk import Disk, Write, Writes
-from guard.sandbox.fence.copies import content_at
 from guard.system.files import remove_if_there
 
 

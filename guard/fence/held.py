@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator
 
 from guard.attribution.process import Process
 from guard.core.snapshot import is_within
+from guard.fence.copies import Copy
+from guard.fence.judge import WriteJudge
+from guard.fence.landing import land
 from guard.git.disk import Write
 from guard.protection.inspection import Inspection
-from guard.sandbox.fence.copies import Copy
-from guard.sandbox.fence.judge import WriteJudge
-from guard.sandbox.fence.landing import land
 
 # How long a change waits for its next step.
 _PATIENCE_SECONDS = 2.0

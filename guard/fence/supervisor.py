@@ -14,16 +14,16 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from guard.core.redact import safe_text
-from guard.sandbox.fence.calls import AT_FDCWD, SystemCall, calls_by_number
-from guard.sandbox.fence.covered import Covered
-from guard.sandbox.fence.held import Held
-from guard.sandbox.fence.judge import WriteJudge
-from guard.sandbox.fence.kernel import CallListener, Memory, Notification
-from guard.sandbox.fence.operations import GO_ON, Answer, Operation, settle_at_close
-from guard.sandbox.fence.own_files import OwnFiles, is_guard
-from guard.sandbox.fence.paths import Paths
-from guard.sandbox.fence.request import CREATES_ANEW, StoppedCall, descriptor_in
-from guard.sandbox.fence.terms import Terms
+from guard.fence.calls import AT_FDCWD, SystemCall, calls_by_number
+from guard.fence.covered import Covered
+from guard.fence.held import Held
+from guard.fence.judge import WriteJudge
+from guard.fence.kernel import CallListener, Memory, Notification
+from guard.fence.operations import GO_ON, Answer, Operation, settle_at_close
+from guard.fence.own_files import OwnFiles, is_guard
+from guard.fence.paths import Paths
+from guard.fence.request import CREATES_ANEW, StoppedCall, descriptor_in
+from guard.fence.terms import Terms
 from guard.store.store import Store
 from guard.system.files import stamp_of
 
