@@ -109,7 +109,7 @@ def command() -> None:
         stage = _Stage(os.path.realpath(scratch))
         stage.run(".", _REPOSITORY, quietly=True)
         _narrate("You approve a repository as it stands. An agent works in its linked worktree, app-task.")
-        stage.run("app", "guard protect --mode revert")
+        stage.run("app", "guard protect")
         out.say(f"{out.paint('app $', 'cyan')} guard watch &")
         quiet = subprocess.DEVNULL
         watch = [*python_command(), "watch"]

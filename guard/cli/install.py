@@ -63,7 +63,7 @@ def command(
     \b
     Examples:
       guard install
-      guard install --yes --agent all --scan ~/src --mode revert
+      guard install --yes --agent all --scan ~/src
     """
     # A refusal journals the command line, and a webhook's URL is a secret.
     sys.argv[1:] = [MASK if "://" in word else word for word in sys.argv[1:]]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import click
 
 from guard.cli.common import out
-from guard.core.baseline import MODES
+from guard.core.baseline import DEFAULT_MODE, MODES
 from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.core.settings import url_mistake
@@ -54,9 +54,10 @@ def ask_the_rest(store: Store, given: Answers) -> Answers:
         answers = answers._replace(agents=_ask_agents())
     if given.folders is None and not has_repos:
         answers = answers._replace(folders=_ask_folders())
-    if given.mode is None and answers.folders:
+    if given.mode is None and answers.folders and not has_repos:  # Enter must not change a mode that was chosen
         out.say(_MODES)
-        answers = answers._replace(mode=click.prompt("Mode", "revert", type=click.Choice(MODES, case_sensitive=False)))
+        mode = click.prompt("Mode", DEFAULT_MODE, type=click.Choice(MODES, case_sensitive=False))
+        answers = answers._replace(mode=mode)
     if given.fence is None and is_first_time and sys.platform == "linux" and not (settings.fence or why_no_fence()):
         out.say("Under `guard run -- AGENT`, a fence can turn harmful writes away before they land. sudo fails inside.")
         answers = answers._replace(fence=click.confirm("Fence every `guard run`?", default=True))

@@ -58,7 +58,7 @@ def cli() -> None:
     Examples:
       guard demo                   see it work, in a scratch repository
       guard install                set everything up, with a few questions
-      guard protect --mode revert  approve this repository, and undo what you have not approved
+      guard protect                approve this repository, and undo what you have not approved
 
     Exit status: 0 clean or done, 1 unapproved changes, 2 usage, 3 cannot check or do, 4 refused.
     """

@@ -25,7 +25,7 @@ from guard.system.terminal import has_terminal
 @click.option(
     "--mode",
     type=click.Choice(MODES, case_sensitive=False),
-    help="What the watcher does about a change; alert at first.",
+    help="What the watcher does about a change; revert at first.",
 )
 @click.option(
     "--gate",
@@ -88,7 +88,7 @@ def command(
     \b
     Modes:
       alert   report a change, and leave it in place
-      revert  also undo it, unless you made it or it is harmless
+      revert  also undo it, unless you made it or it is harmless (the default)
       strict  undo those too
 
     The gate is a check before each commit and push. In every mode, alert too, it refuses one that
@@ -96,7 +96,8 @@ def command(
 
     \b
     Examples:
-      guard protect --mode revert
+      guard protect
+      guard protect --mode alert
       guard protect --scan ~/src --user
       guard protect --new
     """

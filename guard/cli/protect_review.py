@@ -9,7 +9,7 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from guard.cli.common import describe_policy, name_of, out
-from guard.core.baseline import Policy
+from guard.core.baseline import DEFAULT_MODE, Policy
 from guard.core.errors import GuardError
 from guard.core.journal_text import count
 from guard.core.snapshot import Repo
@@ -39,7 +39,9 @@ def plan_protection(
         mode = {"mode": changes["mode"]} if "mode" in changes and not repos else {}
         with suppress(GuardError):  # a damaged one is signed afresh below
             widen_global_coverage(store)
-        planner = Planner(store, Policy(all_keys=False), {"all_keys": True, **mode} if user else {})
+        # The global config takes the strictest mode of the repositories, so beside them it needs none of its own.
+        first_policy = Policy(mode="alert" if repos else DEFAULT_MODE, all_keys=False)
+        planner = Planner(store, first_policy, {"all_keys": True, **mode} if user else {})
         plans.insert(0, planner.plan(user_repo()))
     return plans, errors
 

@@ -9,6 +9,7 @@ from guard.core.snapshot import Repo, Snapshot
 
 Mode = Literal["alert", "revert", "strict"]
 MODES: tuple[Mode, ...] = ("alert", "revert", "strict")
+DEFAULT_MODE: Mode = "revert"
 GateMode = Literal["refuse", "warn", "off"]
 # What agents' hooks refuse: skipping the project's checks, writes to the surface, changes to other shared state,
 # and commits past a gate that will not run.
@@ -40,7 +41,7 @@ class AllowRule(NamedTuple):
 class Policy(NamedTuple):
     """How one repository is guarded."""
 
-    mode: Mode = "alert"
+    mode: Mode = DEFAULT_MODE
     gate: GateMode = "off"
     allow: tuple[AllowRule, ...] = ()
     owner_worktrees: tuple[str, ...] = ()

@@ -15,7 +15,7 @@ def test_first_protect_shows_what_can_run_code_and_changes_none_of_it(lab):
     config = (lab.git_dir / "config").read_bytes()
     done = lab.guard("protect", "--no-gate")
     assert "hooks/commit-msg" in done.stdout and "core.fsmonitor" in done.stdout and ".sample" not in done.stdout
-    assert "alert mode" in done.stdout and done.stderr == ""
+    assert "revert mode" in done.stdout and done.stderr == ""
     assert (lab.git_dir / "config").read_bytes() == config and lab.findings() == []
 
 
@@ -142,3 +142,30 @@ def test_unprotect_forgets_a_repository_in_trouble(lab, trouble):
     lab.guard("unprotect", other, "--yes")
     lab.guard("verify", "--all")
     assert "guard unprotect" in lab.guard("log", other).stdout
+
+
+def modes(lab):
+    repos = json.loads(lab.guard("status", "--json", status=None).stdout)["repos"]
+    return {"global" if repo["user"] else repo["path"]: repo["mode"] for repo in repos}
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "guard protect --yes",
+        'guard protect --yes --scan "$TOP"',
+        'mkdir "$TOP/src"; git init -q "$TOP/src/a"; guard protect --yes --scan "$TOP/src"\n'
+        'git init -q "$TOP/src/b"; guard protect --yes --new',
+        'guard install --yes --no-service --scan "$TOP"',
+        'cd "$TOP"; guard protect --yes --user',
+    ],
+)
+def test_every_way_to_protect_reverts_by_default(installed, script):
+    installed.sh(script)
+    assert set(modes(installed).values()) == {"revert"}
+
+
+def test_a_protected_repository_keeps_its_mode(installed):
+    installed.sh("guard protect --yes --mode alert; guard protect --yes; guard protect --yes --user")
+    installed.sh('guard protect --yes --scan "$MAIN"; guard install --yes --no-service --scan "$MAIN"')
+    assert modes(installed) == {str(installed.main): "alert", "global": "alert"}

@@ -27,7 +27,7 @@ class Direct:
         start_store(self.store)
         self.repo = inspection.locate_or_fail(self.store, str(self.lab.main)).repo
         self.lab.git_dir = Path(self.repo.git_dir)  # a case may have set up another layout
-        for one, policy in ((user_repo(), Policy(all_keys=user)), (self.repo, Policy(mode))):
+        for one, policy in ((user_repo(), Policy("alert", all_keys=user)), (self.repo, Policy(mode))):
             sign(self.store, propose_first(self.store, one, policy), unlock_key(self.store), "protect")
 
     def _baselines(self):

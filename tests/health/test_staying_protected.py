@@ -30,7 +30,7 @@ def test_new_clones_are_listed_and_protected_like_their_folder(lab):
     advice = json.loads(lab.guard("doctor", "--json", status=None).stdout)["advice"]
     assert [each["cause"].split()[0] for each in advice if each["check"] == "unprotected"] == new
     lab.guard("protect", "--new")
-    assert policies(lab) == dict.fromkeys("ac", ("revert", "refuse")) | dict.fromkeys("bd", ("alert", "off"))
+    assert policies(lab) == dict.fromkeys("ac", ("revert", "refuse")) | dict.fromkeys("bd", ("revert", "off"))
     assert status(lab)["unprotected"] == [] and "no new clone" in lab.guard("protect", "--new").stdout
 
 
