@@ -52,6 +52,11 @@ def command(duration: str, path: str, everything: bool, yes: bool) -> int:
     approval.confirm(f"Pause for {length}?")
     pause = start_pause(store, baselines, seconds, approval.key(), f"for {length}")
     out.say(f"Paused until {time.strftime('%H:%M:%S', time.localtime(pause.until))}. End it with: guard resume{where}")
+    in_force = filter(
+        None, (store.pauses.active(baseline.repo.id) for baseline in baselines if not baseline.repo.is_user)
+    )
+    if any(other.until > pause.until for other in in_force):
+        out.say("Another pause goes on for longer. See: guard status")
     out.say("Your changes stay findings until you run: guard accept")
     if selection.damaged:
         out.say("That leaves out what has a damaged baseline.", "yellow")

@@ -12,7 +12,7 @@ from guard.store.store import Store
 @all_option
 @click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)
 def command(path: str, everything: bool) -> int:
-    """End the pause of the repository at PATH. Anyone may do that.
+    """End every pause of the repository at PATH. Anyone may do that.
 
     \b
     Examples:

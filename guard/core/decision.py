@@ -35,11 +35,11 @@ class Pause(NamedTuple):
 
     since: float
     until: float
-    worktree: str | None = None  # where the person who asked for it works, as a writer would name it
+    worktrees: tuple[str, ...] = ()  # where those who asked for it work, as a writer would name them
     lock: str = ""  # of `guard allow`, whose pause must not outlive it
 
     def covers(self, writer: Writer) -> bool:
-        return not writer.agent and writer.worktree in (None, self.worktree)
+        return not writer.agent and writer.worktree in (None, *self.worktrees)
 
 
 class Case(NamedTuple):

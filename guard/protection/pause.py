@@ -25,13 +25,14 @@ _LONGEST_COMMAND_SECONDS = 3600
 def start_pause(
     store: Store, baselines: Sequence[Baseline], seconds: float, key: Ed25519PrivateKey, why: str, lock: str = ""
 ) -> Pause:
-    pause = Pause(time.time(), time.time() + seconds, escape(calling_worktree()) or None, lock)
+    worktree = escape(calling_worktree())
+    pause = Pause(time.time(), time.time() + seconds, (worktree,) if worktree else (), lock)
     paths = [escape(baseline.repo.path) for baseline in baselines if not baseline.repo.is_user]
     # Journalled first, so that no pause is off the record. `guard allow` sends its one message at its end.
     store.journal.append(
         "pause",
         repo=paths[0] if len(paths) == 1 else None,
-        detail=f"paused{' everywhere' * (len(paths) > 1)} {why}",
+        detail=f"paused{' everywhere' if len(paths) > 1 else ''} {why}",
         event="start",
         until=timestamp(pause.until),
         alert=not lock,
@@ -61,13 +62,12 @@ def end_pause(store: Store, baseline: Baseline) -> Inspection | None:
 def paused_for_command(
     store: Store, baselines: Sequence[Baseline], key: Ed25519PrivateKey, command: str
 ) -> Iterator[Pause]:
-    """A timed pause that it interrupts goes on afterwards."""
-    earlier = {baseline.repo.id: store.pauses.active(baseline.repo.id) for baseline in baselines}
+    """This pause lasts while its lock is held, so it also ends if guard is killed."""
     lock = f"allow-{os.urandom(4).hex()}"
     with store.locks.hold(lock):
         try:
             yield start_pause(store, baselines, _LONGEST_COMMAND_SECONDS, key, f"for: {command}", lock)
         finally:
-            for repo_id, pause in earlier.items():
-                store.pauses.start(repo_id, pause, key) if pause else store.pauses.end(repo_id)
             os.unlink(f"{store.folders.state}/locks/{lock}")
+            for baseline in baselines:
+                store.pauses.remove_ended(baseline.repo.id)

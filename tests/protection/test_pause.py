@@ -1,7 +1,9 @@
+import contextlib
 import json
 import os
 import shutil
 import signal
+import subprocess
 import time
 
 import pytest
@@ -44,6 +46,7 @@ def test_a_pause_outlives_a_restart_and_ends_by_itself(lab):
     lab.guard("pause", "1h", "--yes")
     with lab.watching():
         assert next_action(lab, NEW_HOOK.format("pre-commit")) == "held"
+    lab.guard("resume")
     lab.guard("pause", "0.2s", "--yes")
     wait_for(lambda: not status(lab)["repos"][0]["paused_until"], "the pause to end")
     with lab.watching():
@@ -54,7 +57,7 @@ def test_another_repositorys_pause_is_no_pause(lab):
     lab.sh('git init -q "$TOP/other"')
     lab.protect(".", str(lab.top / "other"), mode="revert")
     lab.guard("pause", "1h", str(lab.top / "other"), "--yes")
-    (paused,) = (path for path in (lab.data / "pauses").iterdir() if path.stem != "user")
+    (paused,) = (path for path in (lab.data / "pauses").iterdir() if not path.name.startswith("user"))
     for baseline in (lab.data / "baselines").iterdir():
         if not (copy := paused.with_name(baseline.name)).exists():
             shutil.copy(paused, copy)
@@ -104,6 +107,64 @@ def test_the_pause_of_a_killed_allow_ends_with_it(lab):
             assert not status(lab)["repos"][0]["paused_until"]
         finally:
             os.killpg(allow.pid, signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def allowing(lab):
+    """A `guard allow` whose command runs until the block ends."""
+    argv = [GUARD, "allow", "--yes", "--", "sh", "-c", "echo running; cat"]
+    with lab.start(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as allow:
+        assert allow.stdout.readline() == b"running\n"
+        yield
+        allow.communicate()
+    assert allow.returncode == 0
+
+
+def is_paused(lab):
+    (answer,) = {bool(repo["paused_until"]) for repo in status(lab)["repos"]}
+    return answer
+
+
+@pytest.mark.parametrize("pause_comes_first", [True, False])
+def test_a_timed_pause_outlasts_an_allow(lab, pause_comes_first):
+    lab.protect()
+    if pause_comes_first:
+        lab.guard("pause", "10m", "--yes")
+    with allowing(lab):
+        if not pause_comes_first:
+            lab.guard("pause", "10m", "--yes")
+    assert is_paused(lab)
+
+
+@pytest.mark.parametrize("first_to_end", [0, 1])
+def test_two_allows_end_in_either_order(lab, first_to_end):
+    lab.protect()
+    with contextlib.ExitStack() as earlier, contextlib.ExitStack() as later:
+        earlier.enter_context(allowing(lab))
+        later.enter_context(allowing(lab))
+        (earlier, later)[first_to_end].close()
+        assert is_paused(lab)
+    assert not is_paused(lab) and not list((lab.data / "pauses").iterdir())
+
+
+def test_a_short_pause_ends_no_other_and_allow_brings_none_back(lab):
+    lab.protect()
+    lab.guard("pause", "10m", "--yes")
+    assert "Another pause" in lab.guard("pause", "0.001s", "--yes").stdout
+    assert is_paused(lab)
+    with allowing(lab):
+        lab.guard("resume")
+    assert not is_paused(lab)
+
+
+def test_a_pause_under_the_file_name_of_a_release_holds_and_ends(lab):
+    lab.protect()
+    lab.guard("pause", "10m", "--yes")
+    for path in list((lab.data / "pauses").iterdir()):
+        path.rename(path.with_name(path.name.partition(".")[0] + ".json"))
+    assert is_paused(lab)
+    lab.guard("resume")
+    assert not is_paused(lab)
 
 
 def test_status_counts_the_ways_around_guard(lab):
