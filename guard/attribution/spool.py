@@ -1,4 +1,4 @@
-"""The private folder that git writes its traces to. It is never a socket: a stalled reader would freeze git."""
+"""Reads git's traces. They come through a folder and never a socket: a stalled reader would freeze git."""
 
 import os
 import threading
@@ -6,13 +6,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 
 from guard.attribution.git_commands import WRITING_COMMANDS
+from guard.attribution.spool_folder import SpoolFolder, trace_config_path, trace_target
 from guard.attribution.traces import Trace, is_trace_name, named_command, parse_trace
-from guard.git.view import read_config
 from guard.store.folders import Folders
-from guard.system.files import make_private_folder, names_in, open_regular, remove_if_there, stamp_of
+from guard.system.files import names_in, open_regular, stamp_of
 from guard.system.processes import is_running
 
 MAX_FILES = 1000
@@ -27,25 +26,6 @@ _LONGEST_COMMAND_SECONDS = 600
 _BUSY_SECONDS, _IDLE_SECONDS = 0.1, 1.0
 # The others can cause a notice.
 _KEPT_COMMANDS = WRITING_COMMANDS | {"symbolic-ref", "update-ref", "replace", "worktree", "gc"}
-
-
-class TraceTarget(NamedTuple):
-    """Where git has been told to write its traces."""
-
-    key: str
-    folder: str
-    is_capped: bool
-
-
-def trace_config_path(folders: Folders) -> str:
-    """The file that the global git config includes."""
-    return f"{folders.data}/trace.gitconfig"
-
-
-def trace_target(folders: Folders) -> TraceTarget | None:
-    config = dict(read_config(trace_config_path(folders)))
-    targets = ((key, value) for key, value in config.items() if key.endswith("target") and value and value[0] == "/")
-    return next((TraceTarget(key, value.rstrip("/"), "trace2.maxfiles" in config) for key, value in targets), None)
 
 
 def _read(folder: str, name: str) -> Trace | None:
@@ -67,7 +47,8 @@ class Spool:
         self._folders, self._on_trace = folders, on_trace
         self._lock = threading.Lock()
         self._stamp: object = None
-        self._target: TraceTarget | None = None
+        self._is_closed = False
+        self._folder: SpoolFolder | None = None
         self._ended: deque[tuple[float, Trace]] = deque(maxlen=_MAX_KEPT)
         self._running: list[Trace] = []
 
@@ -81,30 +62,45 @@ class Spool:
             self._empty()
             return [*(trace for _, trace in self._ended), *self._running]
 
-    def close(self) -> None:
-        """Git traces nothing into a missing folder, which bounds a spool that has no cap."""
+    def close(self, *, for_successor: bool = False) -> None:
+        """Git traces nothing from now on, unless the next watcher is to read on where this one stops."""
         with self._lock, suppress(OSError):
-            if self._target and not self._target.is_capped:
-                remove_spool(self._target.folder)
+            folder, self._folder, self._is_closed = self._folder, None, True
+            if folder and for_successor:
+                folder.leave_open()
+            elif folder:
+                folder.close()
+
+    def _follow_config(self) -> None:
+        stamp = stamp_of(trace_config_path(self._folders))
+        if self._is_closed or stamp == self._stamp:
+            return
+        target, self._stamp = trace_target(self._folders), stamp
+        if self._folder and (target is None or target.folder != self._folder.path):
+            with suppress(OSError):
+                self._folder.close()
+            self._folder = None
+        if target and self._folder is None:
+            self._folder = SpoolFolder(target.folder)
 
     def _empty(self) -> bool:
         """Whether there was anything to remove."""
-        if (stamp := stamp_of(trace_config_path(self._folders))) != self._stamp:
-            self._target, self._stamp = trace_target(self._folders), stamp
+        self._follow_config()
         now, running, removed = time.monotonic(), [], False
         while self._ended and now - self._ended[0][0] > _KEPT_SECONDS:
             self._ended.popleft()
-        if self._target is None:
+        if self._folder is None:
             return False
-        folder = self._target.folder
+        folder = self._folder.path
         with suppress(OSError):
-            make_private_folder(folder)
+            self._folder.keep_open()
             for name in names_in(folder):
                 if not is_trace_name(name) and name != _DISCARD_FILE:
                     continue
                 trace = _read(folder, name)
                 if trace and _is_worth_waiting_for(trace):
-                    running += [trace] * bool(trace.command)
+                    if trace.command:
+                        running.append(trace)
                     continue
                 if trace and trace.succeeded and trace.command in _KEPT_COMMANDS:
                     self._ended.append((now, trace))
@@ -123,11 +119,3 @@ def _is_worth_waiting_for(trace: Trace) -> bool:
     # A git in a sandbox has another pid here, so a young one gets the benefit of the doubt.
     is_alive = age < _NAMELESS_SECONDS or is_running(trace.process.pid)
     return trace.command in _KEPT_COMMANDS and is_alive and age < _LONGEST_COMMAND_SECONDS
-
-
-def remove_spool(folder: str) -> None:
-    for name in names_in(folder):
-        if is_trace_name(name) or name == _DISCARD_FILE:
-            remove_if_there(f"{folder}/{name}")
-    with suppress(OSError):
-        os.rmdir(folder)

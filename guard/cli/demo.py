@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import click
 
-from guard.attribution.spool import trace_config_path
+from guard.attribution.spool_folder import trace_config_path
 from guard.cli.common import out
 from guard.core.errors import GuardError
 from guard.fence.support import why_no_fence
@@ -52,7 +52,7 @@ class _Stage:
         }
         self.store = Store(folders)
         write_durably(folders.settings_file, _SETTINGS)
-        write_durably(trace_config_path(folders), trace_config(f"{top}/trace"))
+        write_durably(trace_config_path(folders), trace_config(folders.traces))
         write_durably(f"{top}/bin/demo-agent", b'#!/bin/sh\n"$@"\nexit\n', 0o700)
         launcher = f'#!/bin/sh\nexec {shlex.join(python_command())} "$@"\n'
         write_durably(f"{top}/bin/guard", os.fsencode(launcher), 0o700)

@@ -91,9 +91,9 @@ def set_up(
         ):
             for proposal in proposals:
                 sign(store, proposal, approval.key(), "install", alert=False, part=True)
-            installation.finish_install(store, files)
+            installation.finish_install(files)
     else:
-        installation.finish_install(store, files)
+        installation.finish_install(files)
 
     for change in changes:
         out.say(f"Set up {change.what}, in {' and '.join(map(escape, change.files))}.")

@@ -62,6 +62,12 @@ def cli() -> None:
 
     Exit status: 0 clean or done, 1 unapproved changes, 2 usage, 3 cannot check or do, 4 refused.
     """
+    # A watcher takes the spool over, and a shell that starts should not wait.
+    if click.get_current_context().invoked_subcommand not in ("watch", "completion"):
+        from guard.attribution.spool_folder import remove_unread_spool
+        from guard.store.store import Store
+
+        remove_unread_spool(Store())
 
 
 def show_error(error: GuardError) -> None:

@@ -1,6 +1,6 @@
 import click
 
-from guard.attribution.spool import remove_spool, trace_target
+from guard.attribution.spool_folder import remove_spool, trace_target
 from guard.cli.common import out, report_errors, yes_option
 from guard.core.journal_text import count
 from guard.core.redact import escape

@@ -41,7 +41,8 @@ class OwnFiles:
         return any(is_within(path, place) for place in self.places) and not self._is_trace(path)
 
     def _is_trace(self, path: str) -> bool:
-        return os.path.dirname(path) == self._store.folders.traces
+        link = self._store.folders.traces
+        return os.path.dirname(path) in (link, os.path.realpath(link))
 
     def is_sealed(self, path: str) -> bool:
         """No content could be right here. Nor is any copied or shown: the store holds keys."""

@@ -3,6 +3,7 @@
 import os
 import sys
 
+from guard.attribution.spool_folder import remove_unread_spool
 from guard.core.baseline import Baseline
 from guard.core.errors import GuardError, NotProtectedError
 from guard.core.gate import REFUSED_STATUS
@@ -61,6 +62,7 @@ def _operation_at(event: str) -> Operation:
 
 def _passes(store: Store, git_dir: str, operation: Operation, *, only_warns: bool) -> bool:
     baselines = _baselines(store, git_dir, only_warns=only_warns)
+    remove_unread_spool(store)
     mention_stopped_watcher(store, baselines[0])
     inspections = [verify(store, baseline) for baseline in baselines]
     gate = GateProcess.this_one()

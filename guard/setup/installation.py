@@ -6,7 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
-from guard.attribution.spool import trace_config_path, trace_target
+from guard.attribution.spool_folder import trace_config_path
 from guard.core.errors import GuardError, RefusedError
 from guard.core.redact import escape
 from guard.core.snapshot import Entry, Plan, Snapshot
@@ -18,7 +18,6 @@ from guard.setup import agent_hooks, tracing
 from guard.setup.service import Manager
 from guard.setup.user_files import Files, Originals, differing, mode_for, require_writable, write_files
 from guard.store.store import Store
-from guard.system.files import make_private_folder
 from guard.system.interpreter import interpreter_folders
 
 _LAUNCHER = "the script that agents' hooks call"
@@ -100,10 +99,8 @@ def remember_originals(store: Store, manager: Manager | None, files: Files) -> N
     Originals(store.folders).remember(files, files_of(plan_uninstall(store, manager)))
 
 
-def finish_install(store: Store, files: Files) -> None:
+def finish_install(files: Files) -> None:
     write_files(differing(files))
-    if (target := trace_target(store.folders)) and target.is_capped:
-        make_private_folder(target.folder)
 
 
 def remove_empty_folders(folders: list[str]) -> None:

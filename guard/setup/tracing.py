@@ -3,7 +3,8 @@
 import os
 from typing import NamedTuple
 
-from guard.attribution.spool import MAX_FILES, trace_config_path, trace_target
+from guard.attribution.spool import MAX_FILES
+from guard.attribution.spool_folder import trace_config_path, trace_target
 from guard.attribution.traces import TRACED_VARIABLES
 from guard.core.config import Config, by_key
 from guard.core.config_text import render
@@ -73,11 +74,6 @@ def _users_own_keys(folders: Folders) -> dict[str, str]:
     return {key: value or "" for key, value in items if key.startswith("trace2.")}
 
 
-def _spool_folder(folders: Folders) -> str:
-    """Not in $XDG_RUNTIME_DIR, which a reboot empties: git traces nothing until the folder is there again."""
-    return folders.traces
-
-
 def trace_config(spool: str, key: str = _TARGET_KEYS[0], own_variables: str = "", *, is_capped: bool = True) -> bytes:
     variables = dict.fromkeys((*filter(None, own_variables.split(",")), *TRACED_VARIABLES))
     # Without the slash, git would create a file in place of a missing folder.
@@ -93,11 +89,10 @@ def plan_tracing(folders: Folders) -> Tracing:
     key = next((key for key in _TARGET_KEYS if key not in targets), None)
     if key is None:
         return Tracing({}, "you use both trace2.eventTarget and trace2.normalTarget, and guard needs one of them")
-    spool = _spool_folder(folders)
     # The cap would also stop a user's own folder of traces.
     is_capped = "trace2.maxfiles" not in own and not any(t.endswith("/") or os.path.isdir(t) for t in targets.values())
     own_variables = own.get("trace2.envvars", "")
-    files: Files = {trace_config_path(folders): trace_config(spool, key, own_variables, is_capped=is_capped)}
+    files: Files = {trace_config_path(folders): trace_config(folders.traces, key, own_variables, is_capped=is_capped)}
 
     # First, so that whatever the user sets later wins; last, if it has to win over their own keys.
     must_win = key in own or "trace2.envvars" in own

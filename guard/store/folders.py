@@ -27,7 +27,7 @@ class Folders(NamedTuple):
 
     @property
     def traces(self) -> str:
-        """Every git of the user's writes here."""
+        """Every git of the user's writes here, while a watcher runs."""
         return f"{self.state}/trace"
 
     @property

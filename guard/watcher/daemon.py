@@ -259,6 +259,7 @@ class Watcher:
         is_news = last is not None and ((died and not last.was_before_boot()) or down >= _WORTH_REPORTING_DOWN_SECONDS)
         self.recorder.note("watcher", detail, event="start", down_seconds=round(down), severity="high", alert=is_news)
         self.helper.step()
+        self.spool.step()
         self._questions.open()
         for job in (self, self.spool, self.helper, self._activity):
             self.schedule.soon(job)

@@ -151,45 +151,36 @@ def test_secrets_reach_neither_the_journal_nor_stay_in_the_spool(lab):
         script = "git remote set-url origin https://bot:s3cr3t@example.com/app.git"
         assert last_writer(lab, script, lab.worktree, env={"API_TOKEN": "s3cr3t"})[1]["confidence"] == "reported"
         wait_for(lambda: not os.listdir(spool), "the spool to be emptied")
-    assert stat.S_IMODE(spool.stat().st_mode) == 0o700
+        assert stat.S_IMODE(spool.stat().st_mode) == 0o700
     assert b"s3cr3t" not in (lab.data / "journal.sqlite").read_bytes() + lab.watch_log.read_bytes()
 
 
-def test_a_full_spool_stops_growing_and_the_next_watcher_clears_it(lab):
+def test_a_stalled_watchers_spool_stops_growing_and_is_cleared_when_it_goes_on(lab):
     trace(lab)
     lab.protect(mode="revert")
     spool = lab.state / "trace"
-    lab.sh("git config user.name Me")
-    for number in range(1000):
-        (spool / f"20260101T000000.000000Z-H00000000-P{number:08x}").write_text("junk")
-    lab.sh("git status")
-    full = sorted(os.listdir(spool))
-    assert lab.sh("git status --short; git log --oneline").stderr == ""
-    assert sorted(os.listdir(spool)) == full
-    with lab.watching():
-        # What the owner did while no watcher ran is still known to be theirs.
-        assert [incident["action"] for incident in lab.wait_for_incidents()] == ["held"]
+    with lab.watching() as watcher:
+        watcher.send_signal(signal.SIGSTOP)
+        for number in range(1000):
+            (spool / f"20260101T000000.000000Z-H00000000-P{number:08x}").write_text("junk")
+        lab.sh("git status")
+        full = sorted(os.listdir(spool))
+        assert lab.sh("git status --short; git log --oneline").stderr == ""
+        assert sorted(os.listdir(spool)) == full
+        watcher.send_signal(signal.SIGCONT)
         wait_for(lambda: not os.listdir(spool), "the spool to be emptied")
         assert last_writer(lab, "git config user.name A", lab.worktree)[1]["confidence"] == "reported"
-
-
-def test_without_a_watcher_a_command_reads_the_traces_itself(lab):
-    trace(lab)
-    lab.protect()
-    lab.sh('git config user.name Me; cd "$WT"; git config user.email a@example.com')
-    assert f"in worktree {lab.worktree}" in lab.guard("verify", status=1).stdout
-    assert "Stop, and ask" in lab.sh("fake-agent guard restore", status=1).stdout
-    assert [finding["key"] for finding in lab.findings()] == ["user.name"]
 
 
 def test_one_key_in_several_config_files_has_a_writer_for_each(lab):
     trace(lab)
     lab.sh('git config extensions.worktreeConfig true; git submodule -q add "$TOP/origin.git" lib')
     lab.protect()
-    lab.sh("git config alias.a x; git config --worktree alias.a x; git -C lib config alias.c x")
-    lab.sh("fake-agent git config alias.c x")
-    lab.sh("git config --worktree alias.a x", lab.worktree)
-    lab.findings()
+    with lab.watching():
+        lab.sh("git config alias.a x; git config --worktree alias.a x; git -C lib config alias.c x")
+        lab.sh("fake-agent git config alias.c x")
+        lab.sh("git config --worktree alias.a x", lab.worktree)
+        wait_for(lambda: sum(len(incident["findings"]) for incident in lab.incidents()) == 5, "five findings")
     assert {(f["path"], f["key"]): i["writer"]["origin"] for i in lab.incidents() for f in i["findings"]} == {
         ("config", "alias.a"): "owner",
         ("config.worktree", "alias.a"): "owner",

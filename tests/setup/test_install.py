@@ -1,6 +1,7 @@
 import json
 import os
 import plistlib
+import shutil
 import socket
 import subprocess
 import sys
@@ -28,10 +29,13 @@ def calls(lab):
 
 
 def is_traced(lab):
+    """With a folder in place of a watcher's."""
     spool = lab.state / "trace"
-    before = set(spool.glob("*"))
+    spool.mkdir(parents=True)
     lab.sh("git version")
-    return bool(set(spool.glob("*")) - before)
+    traces = os.listdir(spool)
+    shutil.rmtree(spool)
+    return bool(traces)
 
 
 @pytest.mark.quick
