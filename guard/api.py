@@ -1,19 +1,23 @@
 """The Python interface, for programs that run agents. It approves nothing, and all text in it is safe to show."""
 
 import os
-from collections.abc import Iterable, Mapping
+import reprlib
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 from typing import Any, Literal
 
 from guard.alerts.outbox import send_soon
+from guard.core.errors import BadArgumentError, explained
 from guard.core.errors import GuardError as GuardError
 from guard.core.errors import NotProtectedError as NotProtectedError
 from guard.core.finding import SEVERITIES, Finding, Severity
 from guard.core.journal_entry import JournalEntry
 from guard.core.reach import Reach
-from guard.core.redact import escape
+from guard.core.redact import escape, safe_text
 from guard.core.writer import UNKNOWN, Action
 from guard.core.writer import Writer as Writer
 from guard.health.status import overview
@@ -94,11 +98,34 @@ class StatusResult:
     problems: tuple[str, ...]
 
 
+@contextmanager
+def _with_system_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise explained(error) from error
+
+
+def _bad_argument(name: str, value: object, wanted: str) -> BadArgumentError:
+    return BadArgumentError(safe_text(f"`{name}` cannot be {reprlib.repr(value)}."), f"Give {wanted}.")
+
+
+def _path_in(path: StrPath) -> str:
+    try:
+        return os.fsdecode(path)
+    except TypeError:
+        raise _bad_argument("path", path, "a str or a pathlib.Path inside a git repository") from None
+
+
+@_with_system_errors_explained()
 def verify(path: StrPath = ".", *, min_severity: Severity = "low") -> VerifyResult:
     """Compares the repository that `path` lies in with what was approved. Raises GuardError if it cannot."""
+    path = _path_in(path)
+    if min_severity not in SEVERITIES:
+        raise _bad_argument("min_severity", min_severity, f"one of {', '.join(map(repr, SEVERITIES))}")
     store, wanted = Store(), SEVERITIES[: SEVERITIES.index(min_severity) + 1]
-    inspections = [verifying.verify(store, baseline) for baseline in baselines_at(store, os.fspath(path))]
-    if broken := verifying.pruned_worktree_at(os.fspath(path)):
+    inspections = [verifying.verify(store, baseline) for baseline in baselines_at(store, path)]
+    if broken := verifying.pruned_worktree_at(path):
         raise broken
     findings = _standing(store, inspections)
     if findings:
@@ -106,8 +133,13 @@ def verify(path: StrPath = ".", *, min_severity: Severity = "low") -> VerifyResu
     return VerifyResult(tuple(finding for finding in findings if finding.severity in wanted))
 
 
+@_with_system_errors_explained()
 def restore(path: StrPath = ".", *, incident: str | None = None) -> RestoreResult:
     """Undoes the findings there, or only those of one incident. The owner's own changes stay."""
+    path = _path_in(path)
+    # An empty id must not come to mean everything.
+    if incident is not None and not (isinstance(incident, str) and incident):
+        raise _bad_argument("incident", incident, "the `id` of one of guard.incidents(), or None for every finding")
     store = Store()
     chosen = {finding.fingerprint for finding in load_incident(store, incident).findings} if incident else None
 
@@ -118,7 +150,7 @@ def restore(path: StrPath = ".", *, incident: str | None = None) -> RestoreResul
         return writer.origin != "owner"
 
     is_agent, results = bool(agent_calling(store)), []
-    for baseline in baselines_at(store, os.fspath(path)):
+    for baseline in baselines_at(store, path):
         await_verdicts(store, verifying.verify(store, baseline))  # who wrote it has to be known first
         results.append(restoring.restore(store, baseline, may_undo, is_agent=is_agent, is_wanted=is_wanted))
     send_soon(store)
@@ -128,16 +160,20 @@ def restore(path: StrPath = ".", *, incident: str | None = None) -> RestoreResul
     return RestoreResult(tuple(undone), _standing(store, [result.remaining for result in results]))
 
 
+@_with_system_errors_explained()
 def incidents(path: StrPath | None = None, *, limit: int | None = None) -> list[IncidentInfo]:
     """The latest `limit` incidents, oldest first: of the repository that `path` lies in, or of all."""
+    if limit is not None and not (isinstance(limit, int) and 0 <= limit <= sys.maxsize):
+        raise _bad_argument("limit", limit, "a whole number from 0 up, or None for all")
     store = Store()
     require_store_in_sight(store)
-    repo = None if path is None else escape(locate_or_fail(store, os.fspath(path)).repo.path)
+    repo = None if path is None else escape(locate_or_fail(store, _path_in(path)).repo.path)
     entries = store.journal.entries(newest_first=True)
     changes = (entry for entry in entries if entry["kind"] == "change" and repo in (None, entry["repo"]))
     return list(map(_incident, islice(changes, limit)))[::-1]
 
 
+@_with_system_errors_explained()
 def status() -> StatusResult:
     """What `guard status` shows."""
     store = Store()

@@ -86,7 +86,7 @@ def command(
     changes = {"mode": answers.mode} if answers.mode else {}
     below = (repo for folder in answers.folders or () for repo in locate.repositories_below(folder))
     repos = list(dict.fromkeys(with_progress(below, "Searching"))) if answers.folders else []
-    plans, errors = plan_protection(store, repos, changes)
+    plans, errors = plan_protection(store, repos, changes, yes=yes)
     settings_before, settings = edited_settings(store, answers)
     to_sign = [plan for plan in plans if plan.case != "unchanged"]
     for plan in to_sign:

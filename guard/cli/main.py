@@ -11,7 +11,7 @@ from contextlib import suppress
 import click
 
 from guard import __version__
-from guard.core.errors import GuardError
+from guard.core.errors import GuardError, explained
 from guard.core.redact import safe_text
 from guard.system.terminal import Screen
 
@@ -93,9 +93,7 @@ def _run() -> int:
         show_error(error)
         return error.status
     except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        fix = "Check that it exists, that you may use it and that its disk has room; then try again."
-        show_error(GuardError(safe_text(f"{where}{error.strerror or error}."), fix))
+        show_error(explained(error))
     except Exception as error:
         # Python's own status for a crash is 1, which here means findings.
         if os.environ.get("GUARD_DEBUG"):

@@ -120,7 +120,7 @@ def command(
         changes["rules_off"] = tuple(group for group in RULE_GROUPS if group in rules_off)
     if owner_worktrees:
         changes["owner_worktrees"] = _linked_worktrees(store, owner_worktrees, repos)
-    plans, errors = plan_protection(store, repos, changes, user=user)
+    plans, errors = plan_protection(store, repos, changes, yes=yes, user=user)
     if plans:
         _protect(store, plans, yes)
     for folder in scans if plans else ():

@@ -15,8 +15,10 @@ from guard.core.journal_text import count
 from guard.core.snapshot import Repo
 from guard.gate.coverage import gate_gaps
 from guard.gate.install import has_foreign_gate, require_interpreter_outside, with_new_gate
+from guard.protection.approval import could_approve
+from guard.protection.inspection import user_baseline
 from guard.protection.proposal import sign
-from guard.protection.protect import Planner, Protection, user_repo, what_runs_code, widen_global_coverage
+from guard.protection.protect import Planner, Protection, newly_covered, user_repo, what_runs_code
 from guard.protection.report import show_findings
 from guard.protection.scans import Scans
 from guard.protection.selection import error_in
@@ -24,7 +26,7 @@ from guard.store.store import Store
 
 
 def plan_protection(
-    store: Store, repos: list[Repo], changes: Mapping[str, Any], *, user: bool = False
+    store: Store, repos: list[Repo], changes: Mapping[str, Any], *, yes: bool, user: bool = False
 ) -> tuple[list[Protection], list[GuardError]]:
     """The global config's plan comes first. `changes` are the fields of the policy that the user named."""
     remembered = Scans(store)
@@ -35,15 +37,21 @@ def plan_protection(
             plans.append(_weigh_gate(store, planner_for(remembered.first_policy(repo)).plan(repo)))
         except (GuardError, OSError) as error:
             errors.append(error_in(repo, error))
-    if plans or user:
+    widens = _global_config_covers_too_little(store) and could_approve(store, yes=yes)
+    if plans or user or widens:
         mode = {"mode": changes["mode"]} if "mode" in changes and not repos else {}
-        with suppress(GuardError):  # a damaged one is signed afresh below
-            widen_global_coverage(store)
         # The global config takes the strictest mode of the repositories, so beside them it needs none of its own.
         first_policy = Policy(mode="alert" if repos else DEFAULT_MODE, all_keys=False)
-        planner = Planner(store, first_policy, {"all_keys": True, **mode} if user else {})
+        planner = Planner(store, first_policy, {"all_keys": True, **mode} if user else {}, may_widen=widens)
         plans.insert(0, planner.plan(user_repo()))
     return plans, errors
+
+
+def _global_config_covers_too_little(store: Store) -> bool:
+    with suppress(GuardError):  # a damaged baseline is signed afresh
+        baseline = user_baseline(store)
+        return baseline is not None and baseline.covers_too_little
+    return False
 
 
 def _weigh_gate(store: Store, plan: Protection) -> Protection:
@@ -74,6 +82,8 @@ def show_plan(plan: Protection) -> bool:
     baseline = plan.proposal.candidate
     if plan.case == "policy":
         out.say(f"{name_of(baseline.repo)} changes to: {describe_policy(baseline)}. {plan.why}".rstrip())
+        for line in newly_covered(plan.proposal):
+            out.say(f"  {line}")
         return False
     if plan.why:
         out.say(plan.why)

@@ -18,6 +18,10 @@ class UsageError(GuardError):
     status = 2
 
 
+class BadArgumentError(UsageError, ValueError):
+    """A function of the Python interface was given something that it cannot use."""
+
+
 class RefusedError(GuardError):
     """The caller may not do this, or has said no."""
 
@@ -38,6 +42,15 @@ class RepositoryGoneError(GuardError):
 
 class RepositoryReplacedError(GuardError):
     """Another repository has taken the protected path."""
+
+
+def explained(error: OSError) -> GuardError:
+    """An error of the system's, with a cause and a fix."""
+    from guard.core.redact import safe_text  # every command imports this module
+
+    where = f"{error.filename}: " if error.filename else ""
+    fix = "Check that it exists, that you may use it and that its disk has room; then try again."
+    return GuardError(safe_text(f"{where}{error.strerror or error}."), fix)
 
 
 class NotSentError(Exception):

@@ -40,7 +40,7 @@ def passes_quietly(store: Store, git_dir: str, event: str, gate: GateProcess) ->
     from guard.gate.destination import is_unapproved_destination
 
     operation, baselines = _operation_at(event), _baselines(store, git_dir, only_warns=True)
-    if not store.watcher_is_running() or any(baseline.covers_too_little for baseline in baselines):
+    if not store.watcher_is_running():
         return False
     inspections = [inspect(store, baseline) for baseline in baselines]
     if _has_harmful_finding(inspections) or store.reminders.has_undone(gate.checkout):

@@ -102,9 +102,9 @@ def _notices(it: Examined) -> Iterator[GuardError]:
 
 
 def _global_coverage(it: Examined) -> Iterator[GuardError]:
-    if it.baseline.covers_too_little and it.store.keys.is_locked():
+    if it.baseline.covers_too_little:
         cause = "Your global identity, signing and URL rewrites are not guarded yet."
-        yield GuardError(cause, "In any protected repository, run: guard protect")
+        yield GuardError(cause, "At a terminal of your own, run: guard install")
 
 
 def _hook_file(path: str, allow: str) -> Iterator[GuardError]:

@@ -50,6 +50,16 @@ def caller_as_writer(agent: Agent | None) -> Writer:
     return Writer(origin, "confirmed", os.getpid(), argv, escape(worktree) or None, agent and agent.name)
 
 
+def could_approve(store: Store, *, yes: bool) -> bool:
+    """For what is only offered to a person. Unlike `Approval`, it refuses nobody and reports nothing."""
+    if agent_calling(store):
+        return False
+    if has_terminal():
+        return True
+    is_provisioning = yes and settings_for_approval(store).unattended_approval and not calling_worktree()
+    return is_provisioning and not store.keys.is_locked()
+
+
 class Approval:
     """One command's right to approve. Creating it refuses a caller that has none."""
 

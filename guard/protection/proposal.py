@@ -47,6 +47,7 @@ class Proposal(NamedTuple):
     shown: list[Finding]
     facts: RepoFacts
     edit: Edit = no_edit
+    widens: bool = False  # the global config's baseline, to keys that an earlier release did not cover
 
 
 def propose_first(store: Store, repo: Repo, policy: Policy) -> Proposal:
@@ -155,6 +156,9 @@ def sign(store: Store, proposal: Proposal, key: Ed25519PrivateKey, command: str,
         latest = store.baseline(repo.id) if proposal.replaces else None
         if (latest.digest if latest else "") != proposal.replaces:
             raise GuardError(f"Another approval changed {escape(repo.path)} meanwhile.", "Run the command again.")
+        if latest and latest.covers_too_little and not proposal.widens:
+            # Nobody was shown those keys, and an agent may have set them.
+            candidate = candidate._replace(snapshot=candidate.snapshot._replace(covered_keys=None))
         if not repo.is_user:
             candidate = candidate._replace(identity=locate.give_identity(repo.git_dir))
         findings = [finding.to_json() for finding in proposal.shown[:MAX_LISTED_FINDINGS]]

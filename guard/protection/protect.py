@@ -21,8 +21,8 @@ from guard.git.facts import RepoFacts
 from guard.git.places import Places
 from guard.git.scan import capture_for_approval
 from guard.protection.disarm import is_hook_name
-from guard.protection.inspection import require_present, user_baseline
-from guard.protection.proposal import Edit, Proposal, no_edit, propose, propose_first, sign, write_edit
+from guard.protection.inspection import require_present
+from guard.protection.proposal import Edit, Proposal, no_edit, propose, propose_first, write_edit
 from guard.protection.restore import finish_interrupted_work
 from guard.store.approval_entry import journalled_approval
 from guard.store.store import Store
@@ -44,24 +44,12 @@ def user_repo() -> Repo:
     return Repo("", os.path.realpath(os.path.expanduser("~")))
 
 
-def widen_global_coverage(store: Store) -> Baseline | None:
-    """After an upgrade, takes the global identity, signing and URL rewrites as they stand, as a first `protect` would.
-
-    It approves no finding. With a locked key it waits for `guard protect`. Returns the user's baseline.
-    """
-    with suppress(GuardError, OSError):  # `doctor` says that it is still to be done
-        baseline = user_baseline(store)
-        if baseline and baseline.covers_too_little and not store.keys.is_locked():
-            proposal, key = propose(store, baseline, lambda finding: False), store.keys.approval_key(str)
-            sign(store, proposal, key, "protect", detail=COVERED_BY_DEFAULT, first=True, alert=False)
-    return user_baseline(store)
-
-
 class Planner:
     """Works out the protection of each repository in one run of `guard protect`."""
 
-    def __init__(self, store: Store, defaults: Policy, changes: Mapping[str, Any]) -> None:
-        """`changes` are the fields of the policy that the user named."""
+    def __init__(self, store: Store, defaults: Policy, changes: Mapping[str, Any], *, may_widen: bool = False) -> None:
+        """`changes` are the fields of the policy that the user named. `may_widen` is for a caller who can approve."""
+        self._may_widen = may_widen
         self._store, self._defaults, self._changes = store, defaults, changes
         self._gone: list[Baseline] | None = None
 
@@ -78,9 +66,9 @@ class Planner:
         except (DamagedStoreError, RepositoryReplacedError) as error:
             return Protection(propose_first(self._store, repo, policy), "afresh", error.cause)
         proposal = proposal._replace(candidate=proposal.candidate._replace(policy=policy))
-        return Protection(
-            proposal, "policy" if policy != baseline.policy or baseline.covers_too_little else "unchanged"
-        )
+        if baseline.covers_too_little and (self._may_widen or policy.all_keys):
+            return Protection(proposal._replace(widens=True), "policy")
+        return Protection(proposal, "policy" if policy != baseline.policy else "unchanged")
 
     def _adopt(self, repo: Repo) -> Protection | None:
         """A protected repository that has moved here keeps its policy, and its findings are shown."""
@@ -130,6 +118,18 @@ def what_runs_code(proposal: Proposal) -> Iterator[str]:
                 is_covered = candidate.policy.all_keys or chooses_hooks(key)
                 if is_covered and risk_of(key, (), values).severity == "critical":
                     yield from (f"{safe_text(f'{path}: {key}')} = {safe_value(key, v or '')}" for v in values)
+
+
+def newly_covered(proposal: Proposal) -> Iterator[str]:
+    """One safe line for each global setting that the proposal would take into the baseline as it stands."""
+    if not proposal.widens:
+        return
+    snapshot = proposal.candidate.snapshot
+    for path, entry in sorted(snapshot.entries.items()):
+        items = config_of(entry, proposal.facts) if entry.role in CONFIG_ROLES else None
+        for key, value in items or ():
+            if key in (snapshot.covered_keys or ()):
+                yield f"{safe_text(f'{path}: {key}')} = {safe_value(key, value or '')}"
 
 
 def _is_only_the_gate(path: str, entry: Entry, facts: RepoFacts) -> bool:

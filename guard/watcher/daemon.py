@@ -16,7 +16,6 @@ from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.core.settings import Settings
 from guard.protection.accept_settings import start_store, unapproved_settings_note
-from guard.protection.protect import widen_global_coverage
 from guard.store.heartbeat import Heartbeat, read_heartbeat, seconds_without_watcher, write_heartbeat
 from guard.store.incidents import describe_failure
 from guard.store.locks import BusyError
@@ -249,8 +248,6 @@ class Watcher:
     def _start(self) -> None:
         start_store(self.store)
         self.store.keys.watcher_key()
-        with suppress(GuardError):  # a damaged baseline is reported when it is loaded
-            widen_global_coverage(self.store)
         last = read_heartbeat(self.store.folders)
         down = seconds_without_watcher(self.store)
         died = last is not None and not last.stopped

@@ -88,12 +88,31 @@ def test_both_states_of_a_high_key_let_no_third_through(lab):
     assert [keys(lab) for name in ("Two", "Three") if lab.sh(f"git config user.name {name}")] == [[], ["user.name"]]
 
 
-def test_an_upgrade_takes_the_global_identity_as_it_stands_and_guards_it_from_then_on(lab):
-    assert "--user" in lab.protect().stdout
+def as_after_an_upgrade(lab):
     store = store_of(lab)
     baseline = store.baseline(USER)
     store.save_baseline(baseline._replace(snapshot=baseline.snapshot._replace(covered_keys=None)), unlock_key(store))
+
+
+def test_nothing_but_a_persons_install_or_protect_widens_the_global_baseline(lab):
+    lab.protect(mode="revert", gate=True)
+    as_after_an_upgrade(lab)
+    lab.sh("fake-agent git config --global user.email robot@example.com")
+    with lab.watching():
+        lab.sh(f"fake-agent {COMMIT}; fake-agent git push -q origin task; guard verify", lab.worktree)
+    lab.sh('git init -q "$TOP/new"; fake-agent guard protect --yes "$TOP/new"; fake-agent guard protect --yes')
+    lab.sh("guard protect; git config --global core.hooksPath ~/hooks; guard accept --yes")
+    assert store_of(lab).baseline(USER).covers_too_little and not lab.journal("refusal")
+    assert "not guarded yet" in lab.guard("doctor", status=1).stdout
+
+
+@pytest.mark.parametrize("command", ["protect --yes", "install --yes --no-service"])
+def test_widening_shows_the_global_identity_and_guards_it_from_then_on(installed, command):
+    lab = installed
+    assert "--user" in lab.protect().stdout
+    as_after_an_upgrade(lab)
     lab.sh("git config --global user.email changed-long-ago@example.com; git config --global core.hooksPath /dev/null")
+    assert "user.email = changed-long-ago@example.com" in lab.sh(f"guard {command}").stdout
     assert keys(lab) == ["core.hookspath"]
     lab.sh("git config --global user.email robot@example.com")
     assert keys(lab) == ["core.hookspath", "user.email"]
