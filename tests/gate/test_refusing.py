@@ -20,7 +20,7 @@ def refusal(lab, script, cwd=None, **options):
 
 @pytest.mark.quick
 def test_a_clean_repository_passes_in_silence_in_every_worktree(lab):
-    assert "with the gate" in lab.guard("protect").stdout
+    assert "with the gate" in lab.guard("protect", "--mode", "alert").stdout
     lab.sh('git worktree add -q -b later "$TOP/later"; mkdir "$TOP/later/sub"')
     for checkout in (lab.main, lab.worktree, lab.top / "later/sub"):
         assert lab.sh(f"{COMMIT}; git push -q origin HEAD", checkout).stderr == ""
@@ -68,7 +68,7 @@ def test_the_owners_high_finding_gets_one_line_for_a_person_and_a_low_one_none(l
 
 def test_an_agent_is_told_to_restore_where_that_will_clear_it(lab):
     trace(lab)
-    lab.guard("protect", "--yes")
+    lab.guard("protect", "--yes", "--mode", "alert")
     with lab.watching():
         said = refusal(lab, f"git config user.email a@example.com; fake-agent {COMMIT}", lab.worktree)
         restore = f"guard restore {lab.wait_for_incidents()[0]['id']}"

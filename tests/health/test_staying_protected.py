@@ -84,7 +84,7 @@ def test_the_prompt_imports_nothing_heavy(lab):
 
 
 def test_the_gate_mentions_a_stopped_watcher_once_an_hour(lab):
-    lab.guard("protect", "--yes")
+    lab.guard("protect", "--yes", "--mode", "alert")
     assert lab.sh(COMMIT).stderr == ""
     lab.guard("protect", "--yes", "--mode", "revert")
     with lab.watching():
