@@ -24,7 +24,9 @@ def test_the_pages_examples_print_what_it_says(lab):
 def test_restore_leaves_the_owners_change_and_can_take_one_incident(lab):
     trace(lab)
     lab.protect()
-    lab.sh("git config alias.mine status")
+    with lab.watching():
+        lab.sh("git config alias.mine status")
+        lab.wait_for_incidents()
     for key in ("core.pager", "core.editor"):
         lab.sh(f"git config {key} planted", lab.worktree)
         lab.findings()

@@ -14,12 +14,12 @@ from guard.core.redact import escape
 from guard.core.settings import type_of_webhook
 from guard.gate.install import propose_repointing
 from guard.protection.accept_settings import propose_settings, settings_changes
-from guard.protection.approval import Approval, confirm
+from guard.protection.approval import Approval, agent_calling, confirm
 from guard.protection.proposal import sign
 from guard.protection.protect import Protection
 from guard.setup import agent_hooks, installation
 from guard.setup.installation import SetupStep
-from guard.setup.service import Manager, start_in_background
+from guard.setup.service import Manager, outdated_watcher, start_in_background, stop_background_watcher
 from guard.store.approval_entry import journalled_approval
 from guard.store.store import Store
 
@@ -120,9 +120,17 @@ def try_destination(store: Store, settings: SettingsDocument) -> None:
 
 
 def start_watcher(store: Store, manager: Manager | None, has_changed: bool, *, service: bool | None) -> None:
+    outdated = outdated_watcher(store)
     if manager and manager.is_reachable():
-        manager.start(has_changed=has_changed)
+        manager.start(has_changed=has_changed or outdated is not None)
         out.say(f"The watcher runs as a service, now and at each login. Its log: {manager.log_command}")
+    elif outdated is not None:
+        # A watcher that an agent started would have that agent's environment, and end with its sandbox.
+        if service is not False and not agent_calling(store) and stop_background_watcher(store, outdated):
+            log = start_in_background(store)
+            out.say(f"Restarted the watcher in the background, with this guard. Its log: {escape(log)}")
+        else:
+            out.say(f"The watcher (pid {outdated}) runs an older guard. Restart it with: guard install", "yellow")
     elif service and not store.watcher_is_running():
         log = start_in_background(store)
         out.say(f"The watcher runs in the background until this machine restarts. Its log: {escape(log)}")

@@ -105,6 +105,8 @@ def _watcher(store: Store) -> Iterator[GuardError]:
     if not store.watcher_is_running():
         yield GuardError("No watcher is running, so nothing is reverted.", f"Run: {how_to_start_watcher()}")
     elif heartbeat := read_heartbeat(store.folders):
+        if not heartbeat.package and not heartbeat.stopped:
+            yield GuardError("The watcher was started by an older guard, and may send no alerts.", "Run: guard install")
         for path, why in heartbeat.polled.items():
             fix = system_hints.how_to_end_polling()
             yield GuardError(f"The watcher is polling {path}, which is slower: {why}.", fix)

@@ -14,9 +14,10 @@ from guard import __version__
 from guard.core.errors import GuardError
 from guard.core.redact import safe_text
 from guard.setup.user_files import Files
-from guard.store.store import Store
+from guard.store.heartbeat import read_heartbeat
+from guard.store.store import WATCHER_LOCK, Store
 from guard.system.files import read_or_empty
-from guard.system.interpreter import python_command
+from guard.system.interpreter import PACKAGE_FOLDER, python_command
 
 _SERVICE = "dotgit-guard.service"
 _SWEEP_UNITS = ("dotgit-guard-sweep.service", "dotgit-guard-sweep.timer")
@@ -29,6 +30,7 @@ _BOOTSTRAP_TRIES, _BOOTSTRAP_PAUSE_SECONDS = 50, 0.5
 
 
 _START_SECONDS = 60
+_STOP_SECONDS = 15
 
 
 class Manager(Protocol):
@@ -185,6 +187,30 @@ def how_to_start_watcher() -> str:
     if manager is None or not manager.is_reachable():
         return "guard watch"
     return manager.restart_command if manager.installed_files() else "guard install"
+
+
+def outdated_watcher(store: Store) -> int | None:
+    """The pid of a running watcher that will never take up this copy of guard by itself."""
+    heartbeat = read_heartbeat(store.folders)
+    if heartbeat and not heartbeat.stopped and heartbeat.package != PACKAGE_FOLDER and store.watcher_is_running():
+        return heartbeat.pid
+    return None
+
+
+def stop_background_watcher(store: Store, pid: int) -> bool:
+    """Whether it has ended."""
+    import psutil  # slow to import
+
+    try:
+        process = psutil.Process(pid)
+        # The pid comes from a file, and may be of another pid namespace.
+        is_watcher = any(file.path == f"{store.folders.state}/locks/{WATCHER_LOCK}" for file in process.open_files())
+        if not is_watcher:
+            return False
+        process.terminate()
+    except (psutil.Error, ValueError):
+        return False
+    return not store.locks.is_held(WATCHER_LOCK, patience=_STOP_SECONDS)
 
 
 def start_in_background(store: Store) -> str:

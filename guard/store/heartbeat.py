@@ -19,6 +19,7 @@ class Heartbeat(NamedTuple):
     stopped: bool
     polled: dict[str, str]  # repositories without watches, and why
     troubles: list[str]
+    package: str = ""  # the folder of the code whose upgrades it takes up; empty for a release that took up none
 
     def was_before_boot(self) -> bool:
         return self.time < _boot_time()
@@ -39,7 +40,8 @@ def read_heartbeat(folders: Folders) -> Heartbeat | None:
         said = json.loads(read_or_empty(f"{folders.state}/watcher.json", 16 << 20))
         polled = {escape(path): escape(why) for path, why in said["polled"].items()}
         troubles = [escape(trouble) for trouble in said["troubles"]]
-        return Heartbeat(int(said["pid"]), float(said["time"]), bool(said["stopped"]), polled, troubles)
+        package = str(said.get("package", ""))
+        return Heartbeat(int(said["pid"]), float(said["time"]), bool(said["stopped"]), polled, troubles, package)
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         return None
 

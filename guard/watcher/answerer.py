@@ -56,7 +56,10 @@ class Answerer:
 
     def is_outdated(self) -> bool:
         """After an upgrade of guard or of git."""
-        return self._installation != installation() or self._gits[0] != _git_on(os.get_exec_path())
+        try:
+            return self._installation != installation() or self._gits[0] != _git_on(os.get_exec_path())
+        except FileNotFoundError:  # the upgrade is under way
+            return True
 
     def _would_check_alike(self, theirs: object, environment: Mapping[str, str]) -> bool:
         is_same_git = _git_on(os.get_exec_path(environment)) in self._gits

@@ -21,8 +21,10 @@ from guard.store.incidents import describe_failure
 from guard.store.locks import BusyError
 from guard.store.store import USER, WATCHER_LOCK, Store
 from guard.system.files import stamp_of
+from guard.system.interpreter import PACKAGE_FOLDER
 from guard.watcher.activity import Activity
 from guard.watcher.events import Event, Source, Watches
+from guard.watcher.own_code import OwnCode
 from guard.watcher.questions import Questions
 from guard.watcher.recorder import Recorder
 from guard.watcher.repo_watch import RepoWatch
@@ -35,8 +37,8 @@ _TICK_SECONDS = 1.0
 _ROUND_SECONDS_PER_REPOSITORY = 0.01
 _HEARTBEAT_SECONDS = 60.0
 _STUCK_SECONDS = 60.0
-# A volume that does not answer must not keep the service from starting.
-_FIRST_LOOKS_SECONDS = 30.0
+# A volume that does not answer must not keep the service from starting. After an upgrade, the unit's WatchdogSec runs.
+_FIRST_LOOKS_SECONDS = 20.0
 # Every repository is swept this often, unless that would take more than its share of a core.
 _SWEEP_SECONDS = 30.0
 _SWEEP_SHARE = 0.0005
@@ -71,6 +73,7 @@ class Watcher:
     def __init__(self, store: Store, source: Source | None = None) -> None:
         self.store = store
         self.stopping = threading.Event()
+        self.is_upgrading = False  # it stops so that new code can take its place
         self.settings = Settings()
         self.repo_watches: dict[str, RepoWatch] = {}
         self._approved: list[Baseline] = []
@@ -81,6 +84,7 @@ class Watcher:
         self.spool, self.helper = Spool(store.folders, self._activity.on_trace), HelperLink()
         self._upkeep = Upkeep(store, self.recorder)
         self._questions = Questions(store.folders)
+        self._own_code = OwnCode(self._stop_for_upgrade)
         self._store_watches = Watches(self.source, self)
         self._stamps: dict[str, object] = {}
         self._is_ready = False
@@ -258,9 +262,15 @@ class Watcher:
         self.helper.step()
         self.spool.step()
         self._questions.open()
-        for job in (self, self.spool, self.helper, self._activity):
+        for job in (self, self.spool, self.helper, self._activity, self._own_code):
             self.schedule.soon(job)
         self.schedule.soon(self._upkeep, Upkeep.FIRST_DELAY_SECONDS)
+
+    def _stop_for_upgrade(self) -> None:
+        # Entries that the journal would not take are only in this process's memory.
+        if not self.stopping.is_set() and not self.recorder.problem:
+            self.is_upgrading = True
+            self.stopping.set()
 
     def _stop(self) -> None:
         self._questions.close()
@@ -269,8 +279,9 @@ class Watcher:
             if not self.schedule.is_running(watch):
                 watch.finish()
         self.helper.close()
-        self.spool.close()
-        self.recorder.note("watcher", "the watcher stopped", event="stop")
+        self.spool.close(for_successor=self.is_upgrading)
+        detail = "the watcher stopped, to take up guard's new code" if self.is_upgrading else "the watcher stopped"
+        self.recorder.note("watcher", detail, event="stop")
         self.recorder.close()
         self.source.close()
         self._beat(stopped=True)
@@ -301,7 +312,7 @@ class Watcher:
     def _beat(self, *, stopped: bool = False) -> None:
         polled = {escape(s.repo.path): s.watches.problem for s in self.repo_watches.values() if s.watches.problem}
         self._polled = len(polled)
-        beat = Heartbeat(os.getpid(), time.time(), stopped, polled, self.recorder.troubles())
+        beat = Heartbeat(os.getpid(), time.time(), stopped, polled, self.recorder.troubles(), PACKAGE_FOLDER)
         last = self._heartbeat
         if last is None or last._replace(time=beat.time) != beat or abs(beat.time - last.time) > _HEARTBEAT_SECONDS:
             with suppress(OSError):  # a store that takes no writes is reported by the recorder

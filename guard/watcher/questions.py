@@ -51,6 +51,7 @@ class Questions:
                 remove_if_there(self._path)
         if answerer := self._answerer:
             answerer.kill()
+            answerer.wait()
 
     def _start_answerers(self, listener: socket.socket) -> None:
         waiting = select.poll()
