@@ -240,7 +240,8 @@ def collect_branch(name: str, branch: str, force: bool, as_json: bool) -> None:
 def remove_workspace(name: str, yes: bool, as_json: bool) -> int:
     """Remove the workspace NAME, or the one at that path, whether or not its work is merged.
 
-    A worktree's branch stays. Its files and commits wait in a trash folder for 14 days.
+    A worktree's branch stays. Its files and commits wait in a trash folder for 14 days. Ignored
+    node_modules, virtualenvs and tagged caches are deleted at once, and named.
 
     \b
     Example:
@@ -249,11 +250,14 @@ def remove_workspace(name: str, yes: bool, as_json: bool) -> int:
     from guard.protection.approval import confirm
     from guard.workspaces.sweep import remove_one
 
-    def ask_about_work(found: "Survey") -> None:
+    def ask_about_work(verdict: "SweepVerdict") -> None:
+        found = verdict.survey
         is_only_copy = found.state == "dirty" or (found.state == "unpushed" and found.workspace.is_clone)
         if not is_only_copy:
             return
         err.say(f"guard: Only the trash will have this: {found.detail}.", "yellow")
+        if verdict.deleted and not yes:
+            err.say(f"guard: Not even the trash will have: {', '.join(map(escape, verdict.deleted))}", "yellow")
         if yes:
             return
         if not has_terminal():
@@ -275,7 +279,7 @@ def remove_workspace(name: str, yes: bool, as_json: bool) -> int:
         raise kind(
             f"{escape(verdict.survey.workspace.path)} stays: {verdict.kept_because}.", "See: guard workspace list"
         )
-    return 0
+    return GuardError.status if verdict.failed else 0
 
 
 @command.command("repair", short_help="Rebuild a worktree whose git directory was pruned.")
@@ -338,6 +342,15 @@ def sweep_workspaces(path: str, everything: bool, min_age: str, pushed: bool, ye
     return GuardError.status if any(verdict.failed for verdict in verdicts) else status
 
 
+def _name_the_deleted(verdict: "SweepVerdict") -> str:
+    """Afterwards nothing else could list them, so then each is named."""
+    names = [escape(path) for path in verdict.deleted]
+    if verdict.removed:
+        return f"Deleted for good: {', '.join(names)}"
+    more = f" and {len(names) - _MOST_NAMED} more, which --json lists" if len(names) > _MOST_NAMED else ""
+    return f"Would delete for good: {', '.join(names[:_MOST_NAMED])}{more}"
+
+
 def _show_verdicts(verdicts: list["SweepVerdict"], again: str) -> None:
     from guard.workspaces.trash import KEEP_DAYS
 
@@ -349,14 +362,16 @@ def _show_verdicts(verdicts: list["SweepVerdict"], again: str) -> None:
         verbs = ("Would prune", "Pruned") if found.state == "missing" else ("Would remove", "Removed")
         why = found.detail if found.state == "missing" else f"{found.state}, last changed {age_in_words(found.age)} ago"
         out.say(f"{verbs[verdict.removed]} {where}: {why}.")
-        if deleted := verdict.deleted:
-            more = f" and {len(deleted) - _MOST_NAMED} more, which --json lists" * (len(deleted) > _MOST_NAMED)
-            verb = "Deleted" if verdict.removed else "Would delete"
-            out.say(f"  {verb} for good: {', '.join(map(escape, deleted[:_MOST_NAMED]))}{more}")
+        if verdict.deleted:
+            out.say(f"  {_name_the_deleted(verdict)}")
         if found.state == "missing" and (borrowed := found.workspace.record.borrowed):
             out.say(f"  In case it was only moved, its objects stay. If it is gone for good: rm -rf {quote(borrowed)}")
         if verdict.trash:
             out.say(f"  Kept for {KEEP_DAYS} days: {escape(verdict.trash)}")
+        if verdict.trash and found.commits and (own := found.commits.worktrees_own()):
+            out.say(f"  Its own refs are in commits.git there, under refs/own/: {', '.join(map(escape, own))}")
+        if verdict.unfinished:
+            out.say(f"  It has left its place, but a later step failed: {verdict.unfinished}.", "red")
     if any(verdict.action == "would-remove" for verdict in verdicts):
         out.say(f"To go ahead, run: {again}")
     elif not any(verdict.removed for verdict in verdicts):

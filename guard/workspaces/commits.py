@@ -39,6 +39,10 @@ class Commits(NamedTuple):
                 tips[f"commit {move.commit[:10]}, left behind on a detached HEAD"] = move.commit
         return tips
 
+    def worktrees_own(self) -> dict[str, str]:
+        """The refs that one checkout has to itself, by name. Unlike its branch, they go with it."""
+        return self.refs.under(*_WORKTREES_OWN)
+
     def labels_not_in(self, other: Refs) -> list[str]:
         """Tags, notes, the stash and the like, which are work even on a merged commit."""
         labels = (name for name in self.refs.ids if not name.startswith(("refs/heads/", *_WORKTREES_OWN, *FETCHED)))

@@ -1,12 +1,13 @@
 """Moves a workspace to the trash, so that neither a late change nor a crash on the way loses anything."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from guard.core.config import by_key
 from guard.core.config_text import without_keys
+from guard.core.errors import GuardError
 from guard.core.snapshot import MAX_CONFIG_BYTES, Repo
 from guard.git import locate
 from guard.git.history import bare_config_like, borrow_from, copy_shallow_roots, history_of, lay_out
@@ -21,7 +22,7 @@ from guard.workspaces.commits import commits_of
 from guard.workspaces.dependents import Dependents
 from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
 from guard.workspaces.survey import Survey, occupants_of
-from guard.workspaces.trash import Trash, copies_of_blobs, move_to_trash, rebuilt_folders
+from guard.workspaces.trash import Moves, Trash, copies_of_blobs
 from guard.workspaces.trunk import Trunk
 from guard.workspaces.work import modules_below, work_in
 
@@ -31,6 +32,14 @@ _SUBMODULE_OBJECTS = "submodule-objects"
 
 class WorkspaceChangedError(Exception):
     """The workspace is no longer as it was judged, and stays."""
+
+
+class UnfinishedRemovalError(Exception):
+    """The workspace has left its place, and a later step has failed."""
+
+    def __init__(self, entry: str, error: GuardError | OSError) -> None:
+        super().__init__(entry, error)
+        self.entry, self.error = entry, error
 
 
 class _Staged(NamedTuple):
@@ -125,28 +134,59 @@ class Removal:
                 if record.token not in tokens and (record.kind != "worktree" or not os.path.lexists(record.path)):
                     records.forget(record)
 
-    def remove(self, found: Survey, trunk: Trunk) -> str:
-        """Returns the entry in the trash, or "" for a clone whose folder had gone already."""
+    def remove(self, found: Survey, trunk: Trunk, rebuilt: Collection[str]) -> str:
+        """Returns the entry in the trash, or "" for a clone whose folder had gone already.
+
+        `rebuilt` are the folders to delete for good. After any error but UnfinishedRemovalError, the workspace stays.
+        """
         workspace = found.workspace
         entry = Trash(self._store).new_entry(workspace.record.name)
         with workspace_lock(self._store, self._repo):
             if workspace.is_missing != (found.state == "missing") or found.is_locked:
                 raise WorkspaceChangedError
-            with ExitStack() as undo:
-                undo.callback(_withdraw, entry)
-                index = _index_of(workspace) if found.commits else []
-                if found.commits:
-                    self._keep_objects(found, index, trunk, entry)
-                _keep_what_submodules_borrow(found, entry)
-                if not workspace.is_missing:
-                    self._move_files(found, index, trunk, entry)
-                undo.pop_all()
-            self._move_git_dir(found, entry)
-            _lend_to_submodules(found, os.path.realpath(entry))
-            Records(self._store).forget(workspace.record)
+            places = [path for path in (workspace.path, workspace.git_dir) if os.path.lexists(path)]
+            try:
+                self._move(found, trunk, rebuilt, entry)
+            except (GuardError, OSError) as error:
+                if all(map(os.path.lexists, places)):
+                    raise
+                raise UnfinishedRemovalError(entry, error) from error
         return entry if os.path.exists(entry) else ""
 
-    def _move_files(self, found: Survey, index: list[_Staged], trunk: Trunk, entry: str) -> None:
+    def _move(self, found: Survey, trunk: Trunk, rebuilt: Collection[str], entry: str) -> None:
+        workspace = found.workspace
+        is_registered = locate.linked_worktrees(self._repo.git_dir).get(workspace.git_dir) == workspace.path
+        # A clone that has gone may only have been renamed, so the objects that it borrows stay where they are.
+        takes_borrowed = found.state != "missing" and os.path.isdir(workspace.record.borrowed)
+        with ExitStack() as undo:
+            undo.callback(_withdraw, entry)
+            moves = Moves(undo)
+            index = _index_of(workspace) if found.commits else []
+            if found.commits:
+                self._keep_objects(found, index, trunk, entry)
+            _keep_what_submodules_borrow(found, entry)
+            if found.state != "missing":
+                aside, copies = self._set_aside(found, index, trunk, undo)
+                moves.add(aside, f"{entry}/files", {*rebuilt, *copies})
+            if is_registered:
+                moves.add(workspace.git_dir, f"{entry}/git-dir", discard=tree.discard_admin_dir)
+            elif takes_borrowed:
+                moves.add(workspace.record.borrowed, f"{entry}/borrowed-objects")
+            undo.pop_all()
+        # All has arrived. The steps that are left run last to first, and one that fails stops no other.
+        real = os.path.realpath(entry)
+        with ExitStack() as steps:
+            steps.callback(Records(self._store).forget, workspace.record)
+            steps.callback(_lend_to_submodules, found, real)
+            if is_registered:
+                steps.callback(_detach_submodules, f"{real}/git-dir")
+            elif takes_borrowed:
+                steps.callback(_borrow_only_from, f"{real}/borrowed-objects", f"{real}/files/.git")
+            for deletion in reversed(moves.deletions):
+                steps.callback(deletion)
+
+    def _set_aside(self, found: Survey, index: list[_Staged], trunk: Trunk, undo: ExitStack) -> tuple[str, set[str]]:
+        """Takes the folder out of use and checks it a last time. Returns its new path, and the trunk's files in it."""
         workspace, path = found.workspace, found.workspace.path
         assert found.work and found.tree and found.commits
         is_needed = Dependents(self._store, self._repo).on(workspace)
@@ -157,20 +197,17 @@ class Removal:
         blobs = self._blobs_on_the_trunk(workspace, found.commits.head, trunk)
         aside = tree.aside(path, BEING_CHECKED)
         moved = workspace._replace(git_dir=f"{aside}/.git") if workspace.is_clone else workspace
-        with ExitStack() as undo:
-            # From here on nobody can reach it by its path, so what the last look shows will stay true.
-            os.rename(path, aside)
-            undo.callback(lambda: os.rename(aside, path) if os.path.lexists(aside) else None)
-            is_in_use = any(occupants_of(self._store, self._repo, [path, aside]).values())
-            if is_in_use or os.path.lexists(f"{moved.git_dir}/locked"):
-                raise WorkspaceChangedError
-            if tree.measure(aside).stamp != found.tree.stamp or commits_of(moved) != found.commits:
-                raise WorkspaceChangedError
-            if _index_of(moved) != index:
-                raise WorkspaceChangedError
-            rebuilt = rebuilt_folders(aside, found.work.ignored, found.tree.repositories)
-            move_to_trash(aside, f"{entry}/files", {*rebuilt, *copies_of_blobs(aside, blobs)})
-            undo.pop_all()
+        # From here on nobody can reach it by its path, so what the last look shows will stay true.
+        os.rename(path, aside)
+        undo.callback(lambda: os.rename(aside, path) if os.path.lexists(aside) else None)
+        is_in_use = any(occupants_of(self._store, self._repo, [path, aside]).values())
+        if is_in_use or os.path.lexists(f"{moved.git_dir}/locked"):
+            raise WorkspaceChangedError
+        if tree.measure(aside).stamp != found.tree.stamp or commits_of(moved) != found.commits:
+            raise WorkspaceChangedError
+        if _index_of(moved) != index:
+            raise WorkspaceChangedError
+        return aside, copies_of_blobs(aside, blobs)
 
     def _blobs_on_the_trunk(self, workspace: Workspace, head: str, trunk: Trunk) -> set[tuple[str, str]]:
         """Paths with their blobs. Only the default branch is trusted to last."""
@@ -181,34 +218,23 @@ class Removal:
             commits = {tip, history.fork_point(head, tip)} - {""}
             return {file for commit in commits for file in history.files_of(commit).items()}
 
-    def _move_git_dir(self, found: Survey, entry: str) -> None:
-        """A clone that has gone may only have been renamed, so the objects that it borrows stay where they are."""
-        workspace, borrowed = found.workspace, found.workspace.record.borrowed
-        if locate.linked_worktrees(self._repo.git_dir).get(workspace.git_dir) == workspace.path:
-            # Under any name in `worktrees/`, git would take a half-moved one for a worktree's.
-            os.rename(workspace.git_dir, leaving := f"{self._repo.git_dir}/guard-leaving-{os.urandom(4).hex()}")
-            move_to_trash(leaving, f"{entry}/git-dir")
-            _detach_submodules(f"{os.path.realpath(entry)}/git-dir")
-        elif found.state != "missing" and os.path.isdir(borrowed):
-            move_to_trash(borrowed, f"{entry}/borrowed-objects")
-            real = os.path.realpath(entry)
-            _borrow_only_from(f"{real}/borrowed-objects", f"{real}/files/.git")
-
     def _keep_objects(self, found: Survey, index: list[_Staged], trunk: Trunk, entry: str) -> None:
         """The index and the commits off the default branch, in a repository of hard links that needs no other."""
         workspace, commits = found.workspace, found.commits
         assert commits
         refs = commits.refs.under("refs/heads/") | {f"refs/reflog/{m.commit[:12]}": m.commit for m in commits.moves}
         refs |= {"refs/last-head": commits.head} if commits.head else {}
+        # Under their own names, they would again be seen from only one checkout.
+        own = {name.replace("refs/", "refs/own/", 1): target for name, target in commits.worktrees_own().items()}
         with history_of(self._repo.git_dir, workspace.common_dir) as history:
             stray = history.beyond(refs.values(), (trunk.refs.ids[name] for name in trunk.names))
             # Even a clean index remembers the sides of a conflict that was resolved.
-            if not stray and found.state != "dirty" and all(staged.stage == "0" for staged in index):
+            if not (stray or own) and found.state != "dirty" and all(staged.stage == "0" for staged in index):
                 return
             lasting = {blob for name in trunk.names[:1] for blob in history.files_of(trunk.refs.ids[name]).values()}
             large_files = history.large_files_behind({staged.blob for staged in index} - lasting)
         make_private_folder(entry)
-        kept, refs = f"{entry}/commits.git", {name: tip for name, tip in refs.items() if tip in stray}
+        kept, refs = f"{entry}/commits.git", {name: tip for name, tip in refs.items() if tip in stray} | own
         lay_out(kept, "none", bare_config_like(self._repo.git_dir), refs)
         _copy_index(workspace.git_dir, kept)
         duplicate_large_files(large_files, workspace.common_dir, kept)

@@ -20,7 +20,7 @@ from guard.system.files import names_in, read_or_empty
 from guard.workspaces import tree
 from guard.workspaces.dependents import Dependents
 from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
-from guard.workspaces.removal import BEING_CHECKED, Removal, WorkspaceChangedError
+from guard.workspaces.removal import BEING_CHECKED, Removal, UnfinishedRemovalError, WorkspaceChangedError
 from guard.workspaces.survey import Survey, mounts_in, occupants_of, survey
 from guard.workspaces.trash import rebuilt_folders
 from guard.workspaces.trunk import Trunk, trunk_of
@@ -36,6 +36,7 @@ class SweepVerdict(NamedTuple):
     trash: str = ""  # where something of it was put
     failed: bool = False
     deleted: tuple[str, ...] = ()  # ignored folders that do not go to the trash
+    unfinished: str = ""  # what failed after it had left its place
 
     @property
     def action(self) -> str:
@@ -43,7 +44,7 @@ class SweepVerdict(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         outcome = {"action": self.action, "reason": self.kept_because or None, "trash": self.trash or None}
-        return self.survey.to_json() | outcome | {"deleted": self.deleted}
+        return self.survey.to_json() | outcome | {"deleted": self.deleted, "unfinished": self.unfinished or None}
 
 
 class _Judge:
@@ -59,14 +60,16 @@ class _Judge:
 
     def judge(self, workspace: Workspace, trunk: Trunk, occupants: list[str]) -> SweepVerdict:
         found = survey(workspace, trunk, occupants)
+        return self._verdict(found, found, trunk)
+
+    def _verdict(self, found: Survey, judged_as: Survey, trunk: Trunk) -> SweepVerdict:
         try:
-            if reason := self._reason_to_keep(found, trunk):
+            if reason := self._reason_to_keep(judged_as, trunk):
                 return SweepVerdict(found, reason)
             if not (found.work and found.tree):
                 return SweepVerdict(found)
-            return SweepVerdict(
-                found, deleted=tuple(rebuilt_folders(workspace.path, found.work.ignored, found.tree.repositories))
-            )
+            rebuilt = rebuilt_folders(found.workspace.path, found.work.ignored, found.tree.repositories)
+            return SweepVerdict(found, deleted=tuple(rebuilt))
         except (GuardError, OSError) as error:
             return SweepVerdict(found, f"it cannot be checked: {_describe(error)}")
 
@@ -93,7 +96,7 @@ class _Judge:
         """Its work does not keep it, since the trash takes that too."""
         found = survey(workspace, trunk, occupants)
         as_if_merged = found._replace(state="merged") if found.state in ("dirty", "unpushed", "pushed") else found
-        return SweepVerdict(found, self._reason_to_keep(as_if_merged, trunk))
+        return self._verdict(found, as_if_merged, trunk)
 
     def _why_needed(self, found: Survey, trunk: Trunk) -> str:
         workspace = found.workspace
@@ -138,7 +141,7 @@ class _Judge:
 def _describe(error: GuardError | OSError) -> str:
     if isinstance(error, GuardError):
         return error.cause.rstrip(".")
-    return safe_text(f"{error.filename}: {error.strerror}")
+    return safe_text(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
 
 
 def _private_ignores(git_dir: str) -> set[object]:
@@ -149,16 +152,31 @@ def _private_ignores(git_dir: str) -> set[object]:
 def _carry_out(store: Store, repo: Repo, verdict: SweepVerdict, trunk: Trunk) -> SweepVerdict:
     found = verdict.survey
     try:
-        trash = Removal(store, repo).remove(found, trunk)
+        verdict = verdict._replace(removed=True, trash=Removal(store, repo).remove(found, trunk, verdict.deleted))
     except WorkspaceChangedError:
         return SweepVerdict(found, "it changed while it was being swept")
     except (GuardError, OSError) as error:
         return SweepVerdict(found, f"it could not be removed: {_describe(error)}", failed=True)
-    if store.keys.exist():
-        detail = f"swept the workspace {found.workspace.path} ({found.state})"
-        detail += f"; it is in {trash}" if trash else ""
-        store.journal.append("sweep", repo=escape(repo.path), detail=escape(detail))
-    return verdict._replace(removed=True, trash=trash)
+    except UnfinishedRemovalError as late:
+        unfinished = _describe(late.error)
+        if os.path.lexists(aside := tree.aside(found.workspace.path, BEING_CHECKED)):
+            unfinished += f"; its folder is at {escape(aside)}"
+        trash = late.entry if os.path.exists(late.entry) else ""
+        verdict = verdict._replace(removed=True, trash=trash, failed=True, unfinished=unfinished)
+    try:
+        _journal(store, repo, verdict)
+    except (GuardError, OSError) as error:
+        return verdict._replace(failed=True, unfinished=verdict.unfinished or _describe(error))
+    return verdict
+
+
+def _journal(store: Store, repo: Repo, verdict: SweepVerdict) -> None:
+    if not store.keys.exist():
+        return
+    detail = f"swept the workspace {verdict.survey.workspace.path} ({verdict.survey.state})"
+    if verdict.trash:
+        detail += f"; it is in {verdict.trash}"
+    store.journal.append("sweep", repo=escape(repo.path), detail=escape(detail))
 
 
 def sweep(store: Store, repo: Repo, *, min_age: float, pushed: bool, remove: bool) -> list[SweepVerdict]:
@@ -179,7 +197,7 @@ def sweep(store: Store, repo: Repo, *, min_age: float, pushed: bool, remove: boo
     return verdicts[::-1]
 
 
-def remove_one(store: Store, workspace: Workspace, confirm: Callable[[Survey], None]) -> SweepVerdict:
+def remove_one(store: Store, workspace: Workspace, confirm: Callable[[SweepVerdict], None]) -> SweepVerdict:
     """One workspace, whatever its age and its work. `confirm` raises to keep it."""
     repo = workspace.record.repo
     with workspace_lock(store, repo, "sweep"):
@@ -187,5 +205,5 @@ def remove_one(store: Store, workspace: Workspace, confirm: Callable[[Survey], N
         verdict = _Judge(store, repo, min_age=0, pushed=True).judge_on_request(workspace, trunk, occupants)
         if verdict.kept_because:
             return verdict
-        confirm(verdict.survey)
+        confirm(verdict)
         return _carry_out(store, repo, verdict, trunk)

@@ -7,9 +7,12 @@ import re
 import shutil
 import stat
 import time
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Callable, Collection, Iterable, Set
 from contextlib import ExitStack, suppress
+from functools import partial
 
+from guard.core.errors import GuardError
+from guard.core.redact import safe_text
 from guard.store.store import Store
 from guard.system.files import make_private_folder, names_in, open_regular, opened_parent, read_or_empty
 from guard.workspaces import tree
@@ -78,36 +81,59 @@ def copies_of_blobs(top: str, blobs: Iterable[tuple[str, str]]) -> set[str]:
     return copies
 
 
-def move_to_trash(source: str, destination: str, leaving_out: Collection[str] = ()) -> None:
-    """`leaving_out` are relative paths, which are deleted. On an error, the source is still whole."""
-    make_private_folder(os.path.dirname(destination))
+class Moves:
+    """Moves several folders into the trash, all or none. The caller runs `deletions` once the last has arrived."""
+
+    def __init__(self, undo: ExitStack) -> None:
+        """Unwinding `undo` puts back what has been moved."""
+        self._undo = undo
+        self.deletions: list[Callable[[], None]] = []
+
+    def add(
+        self,
+        source: str,
+        destination: str,
+        leaving_out: Collection[str] = (),
+        discard: Callable[[str], None] = tree.discard,
+    ) -> None:
+        """`leaving_out` are relative paths. `discard` deletes a source that had to be copied."""
+        make_private_folder(os.path.dirname(destination))
+        try:
+            os.rename(source, destination)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            self._undo.callback(tree.delete, destination)
+            _copy(source, destination, leaving_out)
+            self.deletions.append(partial(discard, source))
+        else:
+            self._undo.callback(os.rename, destination, source)
+            self.deletions.append(partial(_delete_within, destination, leaving_out))
+
+
+def _copy(source: str, destination: str, leaving_out: Collection[str]) -> None:
+    left_out = {f"{source}/{path}".rstrip("/") for path in leaving_out}
+
+    def passed_over(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if f"{folder}/{name}" in left_out or _holds_no_data(f"{folder}/{name}")]
+
     try:
-        os.rename(source, destination)
-    except OSError as error:
-        if error.errno != errno.EXDEV:
-            raise
-        left_out = {f"{source}/{path}".rstrip("/") for path in leaving_out}
+        shutil.copytree(source, destination, symlinks=True, ignore=passed_over)
+    except shutil.Error as error:
+        _, _, why = error.args[0][0]  # it lists every file that failed
+        raise GuardError(safe_text(f"The trash did not take a copy: {why}")) from None
 
-        def passed_over(folder: str, names: list[str]) -> list[str]:
-            return [name for name in names if f"{folder}/{name}" in left_out or _holds_no_data(f"{folder}/{name}")]
 
-        with ExitStack() as undo:
-            undo.callback(tree.delete, destination)
-            shutil.copytree(source, destination, symlinks=True, ignore=passed_over)
-            undo.pop_all()
-        os.rename(source, doomed := tree.aside(source, "deleting"))
-        with suppress(OSError):  # the copy is whole, so the move has succeeded
-            tree.delete(doomed)
-        return
-    for path in leaving_out:
+def _delete_within(top: str, paths: Iterable[str]) -> None:
+    for path in paths:
         # What cannot be deleted stays in the trash, and so does a folder that is not empty yet.
         with suppress(OSError):
             if path.endswith("/"):
-                tree.delete(f"{destination}/{path}")
+                tree.delete(f"{top}/{path}")
             else:
-                os.unlink(f"{destination}/{path}")
+                os.unlink(f"{top}/{path}")
             while path := os.path.dirname(path.rstrip("/")):
-                os.rmdir(f"{destination}/{path}")
+                os.rmdir(f"{top}/{path}")
 
 
 def _holds_no_data(path: str) -> bool:

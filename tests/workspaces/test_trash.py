@@ -249,3 +249,80 @@ def test_a_staged_large_file_is_in_the_trash(lab):
     kept = Path(remove_and_destroy_the_rest(lab, "fix"), "commits.git")
     assert [path.read_text() for path in kept.glob("lfs/objects/*/*/*")] == ["staged\n"]
     assert git(lab, "show :new.bin | git lfs smudge", kept) == "staged"
+
+
+def test_remove_names_every_folder_that_it_deletes(protected):
+    protected.sh("echo node_modules/ > .gitignore; git add .; git commit -qm ignore; git push -q")
+    folders = [f"p{number}/node_modules/" for number in range(10)]
+    protected.sh(f"for f in {' '.join(folders)}; do mkdir -p $f; touch $f/x; done; touch new", new(protected, "fix"))
+    assert ", ".join(folders) in protected.guard("workspace", "remove", "fix", status=4).stderr
+    assert f"Deleted for good: {', '.join(folders)}\n" in protected.guard("workspace", "remove", "fix", "-y").stdout
+
+
+@pytest.mark.parametrize("ref", ["worktree/saved", "bisect/bad", "rewritten/onto"])
+def test_what_only_a_worktrees_own_ref_holds_is_in_the_trash(protected, ref):
+    script = f"git update-ref refs/{ref} $(git commit-tree -p HEAD -m precious HEAD^{{tree}})"
+    protected.sh(script, new(protected, "fix"))
+    trash = remove_and_destroy_the_rest(protected, "fix")
+    rescue = f"git init -q rescue; cd rescue; git fetch -q {trash}/commits.git 'refs/*:refs/rescued/*'"
+    assert protected.sh(f"{rescue}; git log --format=%s rescued/own/{ref}", protected.top).stdout == "precious\none\n"
+
+
+def test_a_sweep_keeps_a_file_that_only_a_worktrees_own_ref_holds(protected):
+    protected.sh(
+        "git update-ref refs/worktree/note $(echo precious | git hash-object -w --stdin)", new(protected, "fix")
+    )
+    kept = f"{sweep(protected)['fix']['trash']}/commits.git"
+    assert git(protected, "show refs/own/worktree/note", kept) == "precious"
+
+
+def with_a_full_trash(at, is_on_another_disk):
+    """The disk is full for any path in the trash that holds `at`."""
+    return altered(f"""
+import errno, os, shutil
+real_rename, real_copy = os.rename, shutil.copyfile
+def take(destination):
+    if "/trash/" in destination and {at!r} in destination:
+        raise OSError(errno.ENOSPC, "No space left on device", destination)
+def rename(source, destination, **options):
+    if {is_on_another_disk} and "/trash/" in destination and "/trash/" not in source:
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+    take(destination)
+    real_rename(source, destination, **options)
+def copyfile(source, destination, **options):
+    take(destination)
+    return real_copy(source, destination, **options)
+os.rename, shutil.copyfile = rename, copyfile
+""")
+
+
+@pytest.mark.parametrize("is_on_another_disk", [False, True], ids=["renamed", "copied"])
+@pytest.mark.parametrize(
+    ("kind", "at"), [("worktree", "/files"), ("worktree", "/git-dir"), ("reference", "/borrowed-objects")]
+)
+def test_a_workspace_stays_whole_when_the_trash_fills_up(protected, kind, at, is_on_another_disk):
+    protected.sh("echo node_modules/ > .gitignore; git add .; git commit -qm ignore; git push -q")
+    folder = new(protected, "fix", kind)
+    protected.sh("mkdir node_modules; echo mine > node_modules/x; echo staged > file; git add file", folder)
+    remove = [GUARD, "workspace", "remove", "fix", "--yes"]
+    said = protected.run([*with_a_full_trash(at, is_on_another_disk), *remove], status=3).stderr
+    assert "stays" in said and "No space left" in said
+    assert protected.sh("git show :file HEAD:file; cat node_modules/x", folder).stdout == "staged\none\nmine\n"
+    assert not list(protected.data.glob("trash/*")) and not list(protected.git_dir.glob("guard-leaving-*"))
+    protected.run([*with_a_full_trash("nowhere", is_on_another_disk), *remove])
+    assert not folder.exists() and listed(protected) == {}
+
+
+def test_a_failure_after_the_move_is_not_told_as_staying(protected):
+    folder = new(protected, "fix", "reference")
+    (folder / "new").write_text("precious")
+    full = altered("""
+import errno, guard.workspaces.removal
+def borrow_from(objects, lenders):
+    raise OSError(errno.ENOSPC, "No space left on device", objects)
+guard.workspaces.removal.borrow_from = borrow_from
+""")
+    done = protected.run([*full, GUARD, "workspace", "remove", "fix", "--yes", "--json"], status=3)
+    told = json.loads(done.stdout)
+    assert told["action"] == "removed" and "No space left" in told["unfinished"] and "stays" not in done.stderr
+    assert Path(told["trash"], "files/new").read_text() == "precious"
