@@ -15,9 +15,9 @@ from guard.core.errors import BadArgumentError, explained
 from guard.core.errors import GuardError as GuardError
 from guard.core.errors import NotProtectedError as NotProtectedError
 from guard.core.finding import SEVERITIES, Finding, Severity
-from guard.core.journal_entry import JournalEntry
+from guard.core.journal_entry import JournalEntry, is_about
 from guard.core.reach import Reach
-from guard.core.redact import escape, safe_text
+from guard.core.redact import safe_text
 from guard.core.writer import UNKNOWN, Action
 from guard.core.writer import Writer as Writer
 from guard.health.status import overview
@@ -167,9 +167,9 @@ def incidents(path: StrPath | None = None, *, limit: int | None = None) -> list[
         raise _bad_argument("limit", limit, "a whole number from 0 up, or None for all")
     store = Store()
     require_store_in_sight(store)
-    repo = None if path is None else escape(locate_or_fail(store, _path_in(path)).repo.path)
+    repo = None if path is None else locate_or_fail(store, _path_in(path)).repo
     entries = store.journal.entries(newest_first=True)
-    changes = (entry for entry in entries if entry["kind"] == "change" and repo in (None, entry["repo"]))
+    changes = (entry for entry in entries if entry["kind"] == "change" and (repo is None or is_about(entry, repo)))
     return list(map(_incident, islice(changes, limit)))[::-1]
 
 

@@ -28,7 +28,7 @@ from guard.store.store import Store
 from guard.system.files import stamp_of
 
 if TYPE_CHECKING:
-    from guard.core.journal_entry import JournalEntry
+    from guard.core.journal_entry import JournalEntry, is_about, repo_fields
 
 # For a call that was not announced, and for the time that it takes to start a hook.
 _ASSUMED_CALL_SECONDS, _SLACK_SECONDS = 120, 5
@@ -103,16 +103,17 @@ class _Review:
         from guard.gate.standing import restore_command, standing_of  # a quiet call stays light
 
         store, standing = self._store, standing_of(self._store, inspections, asker)
-        repos = {escape(inspection.baseline.repo.path): inspection.baseline.repo for inspection in inspections}
-        changes = (e for e in _entries_since(store, self.since) if e["kind"] == "change" and e["repo"] in repos)
+        repos = [inspection.baseline.repo for inspection in inspections]
+        changes = (e for e in _entries_since(store, self.since) if e["kind"] == "change")
         ours = [
             e
             for e in changes
-            if self._may_have_caused(e, repos[e["repo"] or ""]) and is_first_time(store, self._who + e["id"])
+            if any(is_about(e, repo) and self._may_have_caused(e, repo) for repo in repos)
+            and is_first_time(store, self._who + e["id"])
         ]
         named = {entry["id"] for entry in ours if self._add_evidence(entry)}
 
-        known = {f: o for repo in repos.values() for f, o in load_open_findings(store, repo).items()}
+        known = {f: o for repo in repos for f, o in load_open_findings(store, repo).items()}
         incident_of = {fingerprint: found.incident for fingerprint, found in known.items()}
         ids = {entry["id"] for entry in ours}
         left = [f for f in (*standing.blocking, *standing.passing) if incident_of.get(f.fingerprint) in ids]
@@ -161,7 +162,7 @@ class _Review:
         where = f" in {worktree}" if worktree else ""
         fields: dict[str, Any] = {
             "incident": entry["id"],
-            "repo": entry["repo"],
+            **repo_fields(entry),
             "session": safe_text(call.session)[:100],
         }
         fields |= {"detail": f"at the time of {entry['id']}, {call.agent}{where} ran: {command}", "tool_call": command}
@@ -218,7 +219,7 @@ def _journal_refused_approval(store: Store, call: AgentCall, started: float) -> 
             here = locate.locate(call.folder)
             store.journal.append(
                 "refusal",
-                repo=here and escape(here.repo.path),
+                repo=here and here.repo,
                 command=safe_text(refused[1]),
                 detail="an agent, in its sandbox",
                 writer=writer_of(call)._asdict(),

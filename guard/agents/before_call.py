@@ -70,7 +70,7 @@ def _tell_of_skipped_hooks(store: Store, call: AgentCall, baseline: Baseline, pl
         if skipped and is_first_time(store, occasion, days=1):
             detail = f"{call.agent} switches git's hook files off in its shells, so it skips {', '.join(skipped)}"
             fix = "Run the project's checks in CI too, or have the agent run them before it commits."
-            entry = {"id": digest_of(occasion.encode())[:10], "kind": "agent", "repo": escape(baseline.repo.path)}
+            entry = {"id": digest_of(occasion.encode())[:10], "kind": "agent", "repo": baseline.repo}
             # The journal takes an id once.
             if store.journal.append_all([{**entry, "detail": detail, "fix": fix, "severity": "high", "alert": True}]):
                 return f"guard: {detail}. {fix}"

@@ -19,7 +19,7 @@ from guard.core.journal_entry import JournalEntry
 from guard.core.redact import escape
 from guard.core.settings import Destination, Settings, parse_settings, url_mistake
 from guard.core.snapshot import digest_of
-from guard.store.store import Store
+from guard.store.store import USER, Store
 from guard.system.files import read_regular
 
 SETTINGS = "settings"
@@ -61,16 +61,19 @@ class Target(NamedTuple):
         if SEVERITIES.index(severity_of(entry)) > SEVERITIES.index(self.destination.min_severity):
             return False
         repo, patterns = entry.get("repo"), self.destination.repos
-        return not patterns or not isinstance(repo, str) or is_global(repo) or any(covers(p, repo) for p in patterns)
+        return not patterns or not isinstance(repo, str) or is_global(entry) or any(covers(p, repo) for p in patterns)
 
 
 def severity_of(entry: JournalEntry) -> Severity:
     return next((severity for severity in SEVERITIES if severity == entry.get("severity")), "high")
 
 
-def is_global(repo: str) -> bool:
-    """The global git config is journalled under the home folder, and concerns every repository."""
-    return repo == escape(os.path.realpath(os.path.expanduser("~")))
+def is_global(entry: Mapping[str, Any]) -> bool:
+    """Whether an entry is about the global git config, which concerns every repository."""
+    if "repo_id" in entry:
+        return bool(entry["repo_id"] == USER)
+    # An earlier release told it only by the home folder.
+    return entry.get("repo") == escape(os.path.realpath(os.path.expanduser("~")))
 
 
 def covers(pattern: str, repo: str) -> bool:

@@ -10,7 +10,7 @@ from guard.alerts.destinations import is_global, severity_of
 from guard.alerts.pace import Alert
 from guard.core.errors import GuardError
 from guard.core.finding import SEVERITIES, Severity, worst
-from guard.core.journal_entry import JournalEntry
+from guard.core.journal_entry import JournalEntry, repo_fields, repo_key, with_fields
 from guard.core.journal_text import count, finding_title, is_restore, summary
 from guard.core.redact import safe_argv, safe_text
 from guard.core.shell import quote
@@ -18,6 +18,7 @@ from guard.core.snapshot import digest_of
 from guard.core.writer import Writer
 from guard.store.store import Store
 
+_GLOBAL_CONFIG = "the global git config"
 _MOST_FINDINGS = 3
 _MOST_GROUPS = 10
 _MOST_DIFF_LINES = 12
@@ -103,12 +104,12 @@ def merge(alerts: Sequence[Alert]) -> JournalEntry:
     ranked = sorted(
         by_subject.values(), key=lambda g: (g[0]["kind"] == "change", SEVERITIES.index(severity_of(g[0])), len(g))
     )
-    ids, repos = [entry["id"] for entry in entries], {_text(entry.get("repo")) for entry in entries}
+    ids, is_one_repo = [entry["id"] for entry in entries], len(set(map(repo_key, entries))) == 1
     head = next((entry for entry in reversed(entries) if "digest" in entry), JournalEntry())
-    return {
+    merged: JournalEntry = {
         "id": digest_of(repr(ids).encode())[:10],
         "time": entries[-1]["time"],
-        "repo": (repos.pop() or None) if len(repos) == 1 else None,
+        "repo": None,
         "kind": "summary",
         "severity": worst(map(severity_of, entries)),
         "count": len(entries),
@@ -117,6 +118,7 @@ def merge(alerts: Sequence[Alert]) -> JournalEntry:
         "ids": ids,
         **head_of(head),
     }
+    return with_fields(merged, repo_fields(entries[0])) if is_one_repo else merged
 
 
 def head_of(entry: JournalEntry) -> JournalEntry:
@@ -126,13 +128,19 @@ def head_of(entry: JournalEntry) -> JournalEntry:
 def _group(entries: list[JournalEntry]) -> dict[str, Any]:
     last = entries[-1]
     detail = summary(last)
-    return {"count": len(entries), "id": last["id"], "repo": last.get("repo"), "detail": detail or last["kind"]}
+    return {
+        "count": len(entries),
+        "id": last["id"],
+        "repo": None,
+        **repo_fields(last),
+        "detail": detail or last["kind"],
+    }
 
 
 def compose(entry: JournalEntry, origin: Sender) -> Message:
     repo, severity = _text(entry.get("repo")), severity_of(entry)
-    place = "the global git config" if is_global(repo) else repo
-    name = place if is_global(repo) else _name(repo.rpartition("/")[2])
+    place = _GLOBAL_CONFIG if is_global(entry) else repo
+    name = place if is_global(entry) else _name(repo.rpartition("/")[2])
     where = f"{f' in {name}' if repo else ''} on {_name(origin.host.partition('.')[0])}"
     if settled := entry.get("settles"):
         how = "approved" if entry["kind"] == "approval" else "undone"
@@ -144,7 +152,7 @@ def compose(entry: JournalEntry, origin: Sender) -> Message:
         happened = _happened(entry).format(severity=severity if severity == "critical" else f"{severity}-risk")
         facts += _summary_facts(entry) if entry["kind"] == "summary" else _facts(entry)
         diff = [_diff_line(line) for line in (entry.get("diff") or [])[:_MOST_DIFF_LINES]]
-        commands = _commands(entry, "" if is_global(repo) else repo)
+        commands = _commands(entry, "" if is_global(entry) else repo)
     except (LookupError, TypeError, AttributeError, ValueError):  # a row that was altered, yet is well formed
         happened, severity = "found a garbled entry in its journal", "critical"
         commands = [("Check", "guard log --check")]
@@ -222,7 +230,8 @@ def _writer_facts(fields: Mapping[str, Any], keys: int) -> list[tuple[str, Any]]
 def _summary_facts(entry: JournalEntry) -> list[tuple[str, str]]:
     facts = []
     for group in entry["groups"][:_MOST_GROUPS]:
-        where = f" in {group['repo'].rpartition('/')[2]}" if group["repo"] and not entry["repo"] else ""
+        name = _GLOBAL_CONFIG if is_global(group) else str(group["repo"]).rpartition("/")[2]
+        where = f" in {name}" if group["repo"] and not entry["repo"] else ""
         facts.append((count(int(group["count"]), "time")[:20], _text(f"{group['id']}{where}: {group['detail']}")))
     if rest := entry["count"] - sum(group["count"] for group in entry["groups"]):
         facts.append(("And", count(rest, "other alert")))

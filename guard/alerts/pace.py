@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from guard.core.journal_entry import JournalEntry
+from guard.core.journal_entry import JournalEntry, repo_key
 from guard.store.clock import seconds_of
 
 # More than so many alerts within so many seconds are a storm.
@@ -31,7 +31,7 @@ class Alert(NamedTuple):
     @classmethod
     def of(cls, entry: JournalEntry) -> "Alert":
         places = [(finding["path"], finding["key"]) for finding in entry.get("findings", ())]
-        about = [entry.get(field) for field in ("kind", "repo", "action", "severity", "command", "detail")]
+        about = [repo_key(entry), *map(entry.get, ("kind", "action", "severity", "command", "detail"))]
         return cls(entry, seconds_of(entry["time"]), hash(repr((about, places))))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from guard.alerts.desktop import DEFAULT_DESKTOP, is_on_by_default
-from guard.alerts.destinations import Target, covers, is_global, load_document, targets_of
+from guard.alerts.destinations import Target, covers, load_document, targets_of
 from guard.alerts.settings_edit import with_table, without_table
 from guard.cli.common import err, json_option, mention_unapproved_settings, out, print_json, yes_option
 from guard.core.errors import GuardError, UsageError
@@ -123,7 +123,7 @@ def _repo_filter(store: Store, path: str) -> str:
     path = _absolute(path)
     found = locate(path) if os.path.exists(path) and not _covers_a_repository(store, path) else None
     # Dotfiles can make a repository of the home folder, and ~/work then still means ~/work.
-    if found is None or is_global(found.repo.path) or found.repo.path == os.path.realpath(path):
+    if found is None or found.repo.path in (os.path.realpath(path), os.path.realpath(os.path.expanduser("~"))):
         return path
     err.say(f"guard: {escape(path)} is part of {escape(found.repo.path)}, so the filter names that.")
     return found.repo.path

@@ -68,7 +68,7 @@ def _report_unapproved(store: Store, proposal: Proposal, command: str) -> None:
     store.journal.append(
         "pause",
         event="end",
-        repo=escape(proposal.candidate.repo.path),
+        repo=proposal.candidate.repo,
         detail=f"`guard allow -- {command}` left changes that are not approved",
         findings=[finding.to_json() for finding in proposal.shown[:MAX_LISTED_FINDINGS]],
         severity=worst(finding.severity for finding in proposal.shown),

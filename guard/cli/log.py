@@ -8,14 +8,14 @@ from itertools import islice
 import click
 
 from guard.cli.common import json_option, out, print_json
-from guard.core.journal_entry import JournalEntry
+from guard.core.journal_entry import JournalEntry, is_about
 from guard.core.journal_text import count, finding_title, summary
 from guard.core.redact import escape, without_known_secrets
 from guard.core.writer import Writer
 from guard.protection.inspection import locate_or_fail, require_store_in_sight
 from guard.protection.report import SEVERITY_STYLES
 from guard.store.incidents import unreviewed_incidents
-from guard.store.store import Store
+from guard.store.store import USER, Store
 
 _MOST_FINDINGS = 5
 
@@ -66,16 +66,18 @@ def _entries(store: Store, path: str | None, limit: int | None, unreviewed: bool
 
 
 def _is_about(store: Store, path: str) -> Callable[[JournalEntry], bool]:
-    """A repository that has gone still has its entries."""
-    repo = escape(os.path.realpath(path))
-    if os.path.exists(path) or not any(entry["repo"] == repo for entry in store.journal.entries()):
-        repo = escape(locate_or_fail(store, path).repo.path)
-    return lambda entry: bool(entry["repo"] == repo)
+    """A repository that has gone has no id to ask for, but still has its entries under the path that they show."""
+    shown = escape(os.path.realpath(path))
+    if not os.path.exists(path) and any(entry["repo"] == shown for entry in store.journal.entries()):
+        return lambda entry: entry["repo"] == shown
+    repo = locate_or_fail(store, path).repo
+    return lambda entry: is_about(entry, repo)
 
 
 def _show(entry: JournalEntry) -> None:
     time = out.paint(datetime.fromisoformat(entry["time"]).astimezone().strftime("%Y-%m-%d %H:%M:%S"), "dim")
-    where = f"  {entry['repo']}" if entry["repo"] else ""
+    place = "the global git config" if entry.get("repo_id") == USER else entry["repo"]
+    where = f"  {place}" if place else ""
     if entry["kind"] != "change":
         out.say(f"{time}  {summary(entry)}{where}")
         return

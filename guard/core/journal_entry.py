@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any, TypedDict, cast
 
 from guard.core.finding import Severity
+from guard.core.redact import escape
+from guard.core.snapshot import Repo
 from guard.core.writer import Action
 
 
@@ -14,7 +16,8 @@ class JournalEntry(TypedDict, total=False):
     id: str
     time: str
     kind: str
-    repo: str | None
+    repo: str | None  # a path, made safe to show
+    repo_id: str  # what tells one repository from another; absent where an earlier release wrote the entry
 
     # Once it is in the journal
     sequence: int
@@ -62,5 +65,27 @@ class JournalEntry(TypedDict, total=False):
 
 
 def with_fields(entry: JournalEntry, fields: Mapping[str, Any]) -> JournalEntry:
-    """For fields that are passed on by name. A kind may have some that only people and webhooks read."""
-    return cast(JournalEntry, {**entry, **fields})
+    """For fields that are passed on by name. A kind may have some that only people and webhooks read.
+
+    Give `repo` as a `Repo`: it becomes the path that is shown, and the id.
+    """
+    repo = fields.get("repo")
+    named = {"repo": escape(repo.path), "repo_id": repo.id} if isinstance(repo, Repo) else {}
+    return cast(JournalEntry, {**entry, **fields, **named})
+
+
+def repo_fields(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that name an entry's repository, for another entry about the same one."""
+    return {name: entry[name] for name in ("repo", "repo_id") if name in entry}
+
+
+def repo_key(entry: Mapping[str, Any]) -> str | None:
+    """Equal only for entries about one repository."""
+    return entry.get("repo_id") or entry.get("repo")
+
+
+def is_about(entry: JournalEntry, repo: Repo) -> bool:
+    """An entry of an earlier release has only the path to go by."""
+    if "repo_id" in entry:
+        return entry["repo_id"] == repo.id
+    return entry.get("repo") == escape(repo.path)

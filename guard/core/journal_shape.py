@@ -73,6 +73,7 @@ _ENTRY = _record(
     time=_time,
     kind=_text,
     repo=lambda value: value is None or _text(value),
+    repo_id=_text,
     sequence=_number,
     action=_text,
     command=_text,

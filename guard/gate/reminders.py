@@ -42,6 +42,7 @@ def report_agent_in_moved_repository(store: Store, repo: Repo) -> None:
                 "kind": "gate",
                 "id": digest_of(os.fsencode(move))[:10],  # the journal takes an id once
                 "repo": escape(where),
+                "repo_id": repo.id,
                 "detail": f"it was moved or copied, so commits are blocked, and an agent ({agent.name}) is waiting",
                 "severity": "high",
                 "fix": f"Review it and protect it in its new place with: guard protect {quote(where)}",

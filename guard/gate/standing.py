@@ -9,7 +9,6 @@ from guard.core.agents import Agent
 from guard.core.decision import Asker
 from guard.core.errors import GuardError
 from guard.core.finding import Finding, worst
-from guard.core.redact import escape
 from guard.core.snapshot import digest_of
 from guard.core.writer import Writer
 from guard.protection.inspection import Inspection
@@ -65,7 +64,7 @@ def report_blocked_agents(store: Store, standing: Standing, agent: Agent) -> boo
     entry = {
         "kind": "gate",
         "id": digest_of(" ".join((baseline.digest, *names)).encode())[:10],  # the journal takes an id once
-        "repo": escape(baseline.repo.path),
+        "repo": baseline.repo,
         "detail": f"commits are blocked until a person decides, and an agent ({agent.name}) is waiting",
         "findings": [finding.to_json() for finding in findings[:_LISTED_FINDINGS]],
         "finding_count": len(findings),

@@ -4,6 +4,7 @@ import time
 from typing import NamedTuple
 
 from guard.core.config import is_identity
+from guard.core.journal_entry import is_about
 from guard.core.snapshot import Entry, Repo
 from guard.git import locate
 from guard.git.probe import Commit, Update
@@ -52,6 +53,6 @@ def _end_of(store: Store, incident: Incident) -> float:
             return time.time()
     later = store.journal.mentioning(min(fingerprints), after=entry["sequence"])
     ends = (
-        e for e in later if e["repo"] == entry["repo"] and (e["kind"] == "approval" or e.get("action") == "reverted")
+        e for e in later if is_about(e, incident.repo) and (e["kind"] == "approval" or e.get("action") == "reverted")
     )
     return next((seconds_of(e["time"]) for e in ends), time.time())

@@ -102,7 +102,7 @@ class Approval:
             here = locate.locate(".")
             self._store.journal.append(
                 "refusal",
-                repo=here and escape(here.repo.path),
+                repo=here and here.repo,
                 command=self._command,
                 detail=f"an agent: {self._agent.evidence}" if self._agent else "no terminal",
                 writer=caller_as_writer(self._agent)._asdict(),

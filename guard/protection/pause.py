@@ -27,12 +27,12 @@ def start_pause(
 ) -> Pause:
     worktree = escape(calling_worktree())
     pause = Pause(time.time(), time.time() + seconds, (worktree,) if worktree else (), lock)
-    paths = [escape(baseline.repo.path) for baseline in baselines if not baseline.repo.is_user]
+    repos = [baseline.repo for baseline in baselines if not baseline.repo.is_user]
     # Journalled first, so that no pause is off the record. `guard allow` sends its one message at its end.
     store.journal.append(
         "pause",
-        repo=paths[0] if len(paths) == 1 else None,
-        detail=f"paused{' everywhere' if len(paths) > 1 else ''} {why}",
+        repo=repos[0] if len(repos) == 1 else None,
+        detail=f"paused{' everywhere' if len(repos) > 1 else ''} {why}",
         event="start",
         until=timestamp(pause.until),
         alert=not lock,
@@ -54,7 +54,7 @@ def end_pause(store: Store, baseline: Baseline) -> Inspection | None:
         inspection = judged_under_pause(store, baseline)
     store.pauses.end(baseline.repo.id)
     if not baseline.repo.is_user:
-        store.journal.append("pause", repo=escape(baseline.repo.path), detail="resumed", event="end")
+        store.journal.append("pause", repo=baseline.repo, detail="resumed", event="end")
     return inspection
 
 

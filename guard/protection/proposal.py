@@ -162,7 +162,7 @@ def sign(store: Store, proposal: Proposal, key: Ed25519PrivateKey, command: str,
         if not repo.is_user:
             candidate = candidate._replace(identity=locate.give_identity(repo.git_dir))
         findings = [finding.to_json() for finding in proposal.shown[:MAX_LISTED_FINDINGS]]
-        fields = {"repo": escape(repo.path), "findings": findings} | fields
+        fields = {"repo": repo, "findings": findings} | fields
         if latest and proposal.shown:
             candidate = _remembering_what_it_replaces(candidate, proposal.shown)
         if latest and proposal.shown and candidate.policy == latest.policy:

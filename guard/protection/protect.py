@@ -140,7 +140,7 @@ def _is_only_the_gate(path: str, entry: Entry, facts: RepoFacts) -> bool:
 
 def unprotect(store: Store, repo: Repo, key: Ed25519PrivateKey, take_out: Edit = no_edit) -> None:
     """`take_out` removes what guard put into the repository, even one that has no sound baseline."""
-    with store.locks.hold(repo.id), journalled_approval(store, "unprotect", repo=escape(repo.path)):
+    with store.locks.hold(repo.id), journalled_approval(store, "unprotect", repo=repo):
         baseline = None
         with suppress(DamagedStoreError):  # its gate has to come out all the same
             baseline = store.baseline(repo.id)

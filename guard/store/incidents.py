@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from guard.core.errors import DamagedStoreError, GuardError, UsageError
 from guard.core.finding import Finding, worst
-from guard.core.journal_entry import JournalEntry, with_fields
+from guard.core.journal_entry import JournalEntry, repo_key, with_fields
 from guard.core.journal_shape import parse_entry
 from guard.core.redact import escape, safe_text
 from guard.core.snapshot import Entry, Repo, Snapshot, digest_of
@@ -37,7 +37,7 @@ def change_key(entry: JournalEntry) -> str:
     if not (is_known_whole and all(fingerprints) and len(findings) == entry["finding_count"]):
         return str(entry["id"])
     writer = [entry["writer"].get(field) for field in ("origin", "worktree", "agent")]
-    return digest_of(json.dumps([entry["repo"], entry["action"], writer, fingerprints]).encode())[:32]
+    return digest_of(json.dumps([repo_key(entry), entry["action"], writer, fingerprints]).encode())[:32]
 
 
 def entry_in(snapshot: dict[str, Any] | None) -> JournalEntry | None:
@@ -128,8 +128,8 @@ def listing_of(verdict: Verdict) -> JournalEntry:
 
 
 def draft_of(repo: Repo, verdict: Verdict, fields: dict[str, Any]) -> JournalEntry:
-    head = JournalEntry(id=new_id(), time=timestamp(), repo=escape(repo.path), kind="change", action=verdict.action)
-    return with_fields({**head, **listing_of(verdict), "writer": verdict.writer._asdict()}, fields)
+    head = JournalEntry(id=new_id(), time=timestamp(), kind="change", action=verdict.action)
+    return with_fields({**head, **listing_of(verdict), "writer": verdict.writer._asdict()}, {"repo": repo, **fields})
 
 
 def record(store: Store, drafts: Sequence[JournalEntry]) -> list[JournalEntry]:

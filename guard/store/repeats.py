@@ -10,7 +10,7 @@ from typing import Any
 from guard.core.errors import GuardError
 from guard.core.facts import Facts
 from guard.core.finding import Finding, worst
-from guard.core.journal_entry import JournalEntry
+from guard.core.journal_entry import JournalEntry, repo_fields, repo_key
 from guard.core.journal_text import count, findings_summary, is_restore
 from guard.core.snapshot import SMALL_FILE_BYTES, Entry, Repo, Snapshot, digest_of
 from guard.store.notes import Notes
@@ -51,7 +51,12 @@ class Repeats:
         counted = (likeness := _likeness_in(entry)) and self._notes.load_if_sound(likeness)
         if not counted:
             return False
-        latest = {field: entry[field] for field in ("id", "repo", "severity")} | {"title": findings_summary(entry)}
+        latest = {
+            "id": entry["id"],
+            "severity": entry["severity"],
+            "title": findings_summary(entry),
+            **repo_fields(entry),
+        }
         since = counted["since"] if counted["count"] else time.time()
         with suppress(GuardError, OSError):  # it is then alerted as usual
             self._notes.save(likeness, {"count": counted["count"] + 1, "since": since, **latest})
@@ -60,10 +65,10 @@ class Repeats:
 
     def take_due(self) -> list[dict[str, Any]]:
         """The fields of a journal entry for each repository in which a count is a day old."""
-        by_repo: dict[str, list[dict[str, Any]]] = {}
+        by_repo: dict[str | None, list[dict[str, Any]]] = {}
         for counted in filter(None, map(self._notes.load_if_sound, self._notes.names())):
             if counted["count"]:
-                by_repo.setdefault(counted["repo"], []).append(counted)
+                by_repo.setdefault(repo_key(counted), []).append(counted)
             elif time.time() - counted["since"] > _FORGOTTEN_AFTER_SECONDS:
                 self._notes.remove(counted["name"])
         due = [counts for counts in by_repo.values() if any(abs(time.time() - c["since"]) >= _DAY for c in counts)]
@@ -80,7 +85,7 @@ def _likeness_in(entry: JournalEntry) -> str:
 
 def _told(counts: list[dict[str, Any]]) -> dict[str, Any]:
     return {
-        "repo": counts[0]["repo"],
+        **repo_fields(counts[0]),
         "detail": "; ".join(f"{c['title']}: {count(c['count'], 'time')}, last as {c['id']}" for c in counts),
         "severity": worst(counted["severity"] for counted in counts),
         "repeated": sum(counted["count"] for counted in counts),

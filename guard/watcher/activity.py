@@ -73,7 +73,7 @@ class Activity:
     def _alert(self, baseline: Baseline, subject: tuple[str, ...], detail: str, fix: str, **fields: object) -> None:
         if (key := (baseline.repo.id, *subject)) not in self._alerted:
             self._alerted[key] = time.monotonic()
-            repo = escape(baseline.repo.path)
+            repo = baseline.repo
             self._recorder.note("activity", detail, repo=repo, fix=fix, severity="high", alert=True, **fields)
 
     def _check_head(self, baseline: Baseline, trace: Trace) -> None:

@@ -195,7 +195,7 @@ class Watcher:
             baseline = self.store.baseline(repo_id)
         except (GuardError, OSError) as error:
             cause = error.cause if isinstance(error, GuardError) else describe_failure(error)
-            self.recorder.trouble(repo_id, "store", cause, fix=_STORE_FIX, repo=held and escape(held.repo.path))
+            self.recorder.trouble(repo_id, "store", cause, fix=_STORE_FIX, repo=held and held.repo)
             baseline = held
             self._stamps.pop(repo_id, None)  # the cause may lie elsewhere, such as in the keyring, and pass
         else:

@@ -147,7 +147,7 @@ class NoticeWatch:
         elif writer.origin == "owner" and notice.event != "pruned":
             return False
         fields = {"event": notice.event, "fix": notice.fix, "writer": writer._asdict(), "severity": "high"}
-        self._shared.recorder.note("notice", notice.detail, repo=escape(self._repo.path), alert=True, **fields)
+        self._shared.recorder.note("notice", notice.detail, repo=self._repo, alert=True, **fields)
         return True
 
     def _traces(

@@ -149,12 +149,14 @@ class RepoWatch:
             self.look_cost = min(time.thread_time() - started, 0.05)
         except RepositoryGoneError as error:
             self._stand_down()
-            self._shared.recorder.trouble(subject, "repository", error.cause, repo=shown, severity="low", alert=False)
+            self._shared.recorder.trouble(
+                subject, "repository", error.cause, repo=self.repo, severity="low", alert=False
+            )
             return _ABSENT_RECHECK_SECONDS
         except RepositoryReplacedError as error:
             self._stand_down()
             self._shared.recorder.trouble(
-                subject, "repository", error.cause, repo=shown, severity="high", fix=error.fix
+                subject, "repository", error.cause, repo=self.repo, severity="high", fix=error.fix
             )
             return _ABSENT_RECHECK_SECONDS
         except Exception as error:
@@ -164,7 +166,7 @@ class RepoWatch:
                 # A git that will not run is one incident, however many repositories need it.
                 which = "" if isinstance(error, GitError) else f" of {shown}"
                 cause = f"A check{which} failed. {describe_failure(error)}"
-                self._shared.recorder.trouble(subject, kind, cause, repo=shown)
+                self._shared.recorder.trouble(subject, kind, cause, repo=self.repo)
             if not isinstance(error, GuardError | OSError):
                 raise
             return _ABSENT_RECHECK_SECONDS if self._errors.has_run_out() else 0.1

@@ -75,9 +75,7 @@ def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
         run_confined(bubblewrap, wall, request.command, environment)
     if needs_wall:
         shown = " ".join(map(quote, safe_argv(request.command[:8])))[:200]
-        store.journal.append(
-            "unconfined", repo=escape(repo.path), detail=f"ran without the wall in {escape(path)}: {shown}"
-        )
+        store.journal.append("unconfined", repo=repo, detail=f"ran without the wall in {escape(path)}: {shown}")
         say("Not confined, as asked. This is counted in `guard status`.")
     elif not wants_fence:
         say("Not confined: a worktree shares its git directory. To keep harmful writes out of it, add --fence.")

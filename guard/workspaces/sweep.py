@@ -176,7 +176,7 @@ def _journal(store: Store, repo: Repo, verdict: SweepVerdict) -> None:
     detail = f"swept the workspace {verdict.survey.workspace.path} ({verdict.survey.state})"
     if verdict.trash:
         detail += f"; it is in {verdict.trash}"
-    store.journal.append("sweep", repo=escape(repo.path), detail=escape(detail))
+    store.journal.append("sweep", repo=repo, detail=escape(detail))
 
 
 def sweep(store: Store, repo: Repo, *, min_age: float, pushed: bool, remove: bool) -> list[SweepVerdict]:
