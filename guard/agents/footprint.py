@@ -9,13 +9,16 @@ from guard.agents.shell.command import SHELLS, UNFORESEEN, Command, split_option
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.agents.tool_call import AgentCall
 from guard.attribution.calls import CallNote, word_codes
-from guard.attribution.process_search import is_installer
 from guard.core.redact import safe_text
 from guard.git import locate
 
 _MOST_SCRIPTS, _MOST_PROGRAMS, _MOST_WRITES = 8, 100, 200
 _LONGEST_SCRIPT, _LONGEST_SHOWN = 32 << 10, 300
 _INTERPRETER = r"python[\d.]*|node(js)?|bun|deno|ruby|perl|php"
+_INSTALLER = (
+    r"(?:^|/|^(?:npx|uvx|uv run|pnpm|pnpm exec|yarn) | -m )"
+    r"(?:(?:pre[-_]commit|prek|lefthook|git-lfs)(?: \S+)* (?:un)?install|husky|simple-git-hooks)(?: |$)"
+)
 
 
 def shown_command(call: AgentCall) -> str:
@@ -46,9 +49,13 @@ def _follow_scripts(played: Rehearsal) -> tuple[Rehearsal, list[str], list[Comma
 
 def note_of(call: AgentCall, judged: Rehearsal) -> CallNote:
     scripts, texts, others = _follow_scripts(judged)
-    texts.insert(0, (call.command or "".join(edit.new or "" for edit in call.edits))[:_LONGEST_SCRIPT])
     targets = scripts.files.targets
     is_foreseen = judged.is_whole and scripts.is_whole and "" not in targets and len(targets) <= _MOST_WRITES
+    # What a shell only reads or prints is no sign of a write. What it hands to another program may be.
+    if is_foreseen and not targets and not call.edits:
+        texts += (" ".join(program.argv)[:_LONGEST_SCRIPT] for program in others[:_MOST_PROGRAMS])
+    else:
+        texts.append((call.command or "".join(edit.new or "" for edit in call.edits))[:_LONGEST_SCRIPT])
     folders = {program.folder for program in others[:_MOST_PROGRAMS]} | (
         {call.folder} if others or not is_foreseen else set()
     )
@@ -82,5 +89,6 @@ def _script_of(rehearsal: Rehearsal, program: Command) -> tuple[str, Command | N
 
 def _hook_folders(programs: list[Command]) -> Iterator[str]:
     for program in programs:
-        if is_installer(program.argv) and program.folder and (found := locate.locate(program.folder)):
+        is_installer = re.search(_INSTALLER, " ".join(program.argv[:6])[:1000])
+        if is_installer and program.folder and (found := locate.locate(program.folder)):
             yield from (found.repo.absolute("hooks"), f"{found.checkout}/.husky/_")

@@ -153,7 +153,9 @@ class Delivery:
 
     def _take(self, entry: JournalEntry) -> None:
         is_noise = self._is_best_effort and entry["kind"] == "approval"
-        if entry.get("alert") and not is_noise and self.subscription.target.wants(entry):
+        target = self.subscription.target
+        is_news = entry.get("alert") or (entry.get("asks_owner") and target.destination.type == "desktop")
+        if is_news and not is_noise and target.wants(entry):
             alert = Alert.of(entry)
             if len(self._waiting) >= _MOST_KEPT_WHOLE and "findings" in entry:
                 alert = alert._replace(entry={**entry, "findings": entry["findings"][:1], "diff": []}, is_abridged=True)

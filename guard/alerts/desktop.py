@@ -33,7 +33,7 @@ def notifier_command(message: "Message") -> list[str]:
     from guard.alerts.chat import shortened
 
     message = shortened(message, _WIDTH, 0)
-    body = "\n".join(f"{label}: {text}" for label, text in [*message.facts[:_MOST_FACTS], *message.commands[:1]])
+    body = "\n".join(f"{label}: {text}" for label, text in [*message.facts[:_MOST_FACTS], *message.commands])
     if sys.platform == "darwin":
         return ["osascript", *(word for line in _APPLESCRIPT for word in ("-e", line)), message.title, body]
     # The body is markup, and notify-send first expands backslashes, with which any character can be spelled.

@@ -62,7 +62,7 @@ _DID = {
     "logged": "Left it in place, because it harms nobody.",
     "superseded": "It was replaced or removed before guard could act. A copy is kept.",
     "prevented": "Stopped it before it landed.",
-    "held": "Left it in place, because the owner made it.",
+    "held": "Left it in place, as the owner's. Commits and pushes that it alters wait until it is accepted.",
     "paused": "Left it in place, because a pause was on. It is not approved yet.",
     "restored": "Someone ran guard restore, which undid it and kept a copy.",
 }

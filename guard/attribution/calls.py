@@ -4,25 +4,31 @@ Like git's traces, these notes are not signed. They can name an agent, and never
 """
 
 import json
+import math
 import os
 import re
 import time
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
+from guard.attribution.process import look_at
+from guard.core.agents import agent_of
 from guard.core.config import split_key
 from guard.core.finding import Finding
 from guard.core.snapshot import Repo, digest_of, is_within
+from guard.git.locate import locate
 from guard.store.store import Store
 from guard.system.files import names_in, read_regular, remove_if_there, write_quickly
+from guard.system.terminals import ListedProcess, list_processes
 
-# How long a call counts that never reported its end, or left something running.
 _LONGEST_SECONDS = 900
 _KEPT_SECONDS = 120
-# The longer a program has run, the less it says that a change came meanwhile.
-_TELLING_SECONDS = 60
+# A quick call's processes are gone before anybody looks, and the hook that reports its end is yet to run.
+_QUICK_CALL_SECONDS = 3
+_CLOCK_TICK_SECONDS = 0.02
 _MOST_BYTES = 1 << 20
 _MOST_WORDS = 5000
 
@@ -42,16 +48,23 @@ class CallNote(NamedTuple):
 
     def spells_out(self, repo: Repo, finding: Finding) -> bool:
         """Whether its own text, or that of a script that it runs, says that it writes this."""
-        path = repo.absolute(finding.path)
-        is_written = any(is_within(path, target) for target in self.writes)
+        is_written = any(is_within(repo.absolute(finding.path), target) for target in self.writes)
+        if finding.key:
+            # Countless scripts have the words "user" and "email" in them.
+            return is_written and self.mentions(repo, finding)
+        return is_written or (self._runs_programs_in(repo) and self.mentions(repo, finding))
+
+    def mentions(self, repo: Repo, finding: Finding) -> bool:
         section, _, name = split_key(finding.key or "")
-        named = f"{section} {name}" if finding.key else " ".join(path.split("/")[-2:])
-        is_mentioned = set(word_codes(named)) <= set(self.words)
-        return (is_written and not finding.key) or (is_mentioned and (is_written or bool(self.runs_in)))
+        named = f"{section} {name}" if finding.key else " ".join(repo.absolute(finding.path).split("/")[-2:])
+        return set(word_codes(named)) <= set(self.words)
 
     def could_make(self, repo: Repo, finding: Finding) -> bool:
-        is_near = bool(self.runs_in) if repo.is_user else repo.git_dir in self.runs_in
-        return is_near or repo.absolute(finding.path) in self.writes or self.spells_out(repo, finding)
+        is_written = repo.absolute(finding.path) in self.writes
+        return is_written or self._runs_programs_in(repo) or self.spells_out(repo, finding)
+
+    def _runs_programs_in(self, repo: Repo) -> bool:
+        return bool(self.runs_in) if repo.is_user else repo.git_dir in self.runs_in
 
 
 def word_codes(text: str) -> list[int]:
@@ -92,26 +105,67 @@ class CallLog:
                     remove_if_there(f"{self._folder}/{name}")
         return note
 
-    def since(self, earliest: float, repo: Repo) -> list[CallNote]:
-        """The calls that had not ended by then. A person who has paused guard counts as one without an agent."""
+    def running_calls(self, repo: Repo) -> "RunningCalls":
         notes: list[CallNote] = []
         for _ in range(5):
             with suppress(OSError):  # a call has ended between the listing and the reading
-                ends = {name: _end_in(name) for name in names_in(self._folder) if not name.endswith(".tmp")}
-                found = (
-                    (_read(f"{self._folder}/{name}"), end)
-                    for name, end in ends.items()
-                    if (end or earliest) >= earliest
-                )
-                notes = [
-                    note._replace(ended=end)
-                    for note, end in found
-                    if note and time.time() - note.started < _LONGEST_SECONDS
-                ]
+                names = [name for name in names_in(self._folder) if not name.endswith(".tmp")]
+                found = {name: _read(f"{self._folder}/{name}") for name in names}
+                notes = [note._replace(ended=_end_in(name)) for name, note in found.items() if note]
                 break
-        if notes and (pause := self._store.pauses.active(repo.id)):
-            notes.append(CallNote("", "", "", pause.since, runs_in=(repo.git_dir,)))
-        return notes
+        recent = [note for note in notes if time.time() - note.started < _LONGEST_SECONDS]
+        return RunningCalls(recent, is_paused=bool(recent and self._store.pauses.active(repo.id)))
+
+
+class RunningCalls:
+    """Tells which of the announced calls can have been running at some time.
+
+    A call that the agent's own rules or the user deny is announced too. It never starts, and never reports an end.
+    """
+
+    def __init__(self, notes: Sequence[CallNote], *, is_paused: bool) -> None:
+        self.is_paused = is_paused
+        self._notes = notes
+        self._has_process: dict[int, bool] = {}  # by the note's index
+
+    def at(self, earliest: float, latest: float) -> list[CallNote]:
+        return [note for index, note in enumerate(self._notes) if self._was_running(index, earliest, latest)]
+
+    def _was_running(self, index: int, earliest: float, latest: float) -> bool:
+        note = self._notes[index]
+        if note.started > latest:
+            return False
+        if note.ended is not None:
+            return note.ended >= earliest
+        same_agent = (each for each in self._notes if (each.agent, each.folder) == (note.agent, note.folder))
+        next_start = min((each.started for each in same_agent if each.started > note.started), default=math.inf)
+        # In a pause the owner is likely to be running the very command that was denied.
+        if latest < min(note.started + _QUICK_CALL_SECONDS, next_start) and not self.is_paused:
+            return True
+        if index not in self._has_process:
+            self._has_process[index] = self._finds_process(note, next_start)
+        return self._has_process[index]
+
+    @cached_property
+    def _processes(self) -> list[ListedProcess]:
+        return list_processes()
+
+    def _finds_process(self, note: CallNote, next_start: float) -> bool:
+        """Whether something that was started in the call's time still runs in its checkout, and is no person's."""
+        checkout = _checkout_of(note.folder)
+        for listed in self._processes:
+            # The kernel rounds a process's start down.
+            is_in_time = note.started <= listed.started + _CLOCK_TICK_SECONDS < next_start
+            if is_in_time and (process := look_at(listed.pid)):
+                is_a_persons = listed.terminal and not agent_of(process.variables, process.names, None)
+                if not is_a_persons and _checkout_of(process.folder) == checkout:
+                    return True
+        return False
+
+
+def _checkout_of(folder: str) -> str:
+    found = locate(folder) if os.path.isdir(folder) else None
+    return found.checkout if found else folder
 
 
 def _end_in(name: str) -> float | None:
@@ -136,18 +190,3 @@ def _read(path: str) -> CallNote | None:
         if all(isinstance(text, str) and b"\0" not in os.fsencode(text) for text in texts):
             return note._replace(started=float(note.started), words=list(set(note.words)))
     return None
-
-
-class Suspects(NamedTuple):
-    """The calls that could have made a change."""
-
-    calls: list[CallNote]
-    is_telling: bool  # whether that is enough to name the agent, if they are all one's
-
-
-def suspects_among(calls: Iterable[CallNote], repo: Repo, finding: Finding, earliest: float, latest: float) -> Suspects:
-    running = [call for call in calls if call.started <= latest and (call.ended is None or call.ended >= earliest)]
-    able = [call for call in running if call.could_make(repo, finding)]
-    if explicit := [call for call in able if call.spells_out(repo, finding)]:
-        return Suspects(explicit, True)
-    return Suspects(able, any(not call.stays_running and latest - call.started < _TELLING_SECONDS for call in able))

@@ -1,4 +1,4 @@
-"""The watcher's small second process, which holds the leases and looks at other processes.
+"""The watcher's small second process, which holds the leases and looks at the writers that they stop.
 
 A writer waits 45 seconds for a lease whose holder does not answer. So the holder is not the watcher,
 which may be busy or stopped, and a kernel timer kills it unless it keeps coming back to its loop.
@@ -18,15 +18,12 @@ from contextlib import suppress
 
 from guard.attribution.leases import Leases
 from guard.attribution.process import look_at
-from guard.attribution.process_search import search_processes
 from guard.attribution.sighting import HelperRequest, Sighting
 
 _REQUESTS_PER_ROUND = 100
 _MAX_REQUEST_BYTES = 8192
 _LOOP_SECONDS = 0.45
 _DEADLINE_NANOSECONDS = 950_000_000
-# By then the writer has gone, and whoever is there now is somebody else.
-_STALE_SEARCH_SECONDS = 0.05
 
 
 class _DeadMansSwitch:
@@ -55,41 +52,32 @@ def serve(watcher: socket.socket) -> None:
     signals, wake = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     switch, leases = _DeadMansSwitch(), Leases(tell)
-    searches: dict[tuple[str, bool], float] = {}
     while True:
         switch.reset()
-        select.select([signals, watcher.fileno()], [], [], 0 if searches else leases.retake() or _LOOP_SECONDS)
+        select.select([signals, watcher.fileno()], [], [], leases.retake() or _LOOP_SECONDS)
         switch.reset()
         with suppress(BlockingIOError):
             os.read(signals, 65536)
             leases.answer()
-        for request, path, asked_at, fds in _requests(watcher):
+        for request, path, fds in _requests(watcher):
             if fds:
                 leases.adopt(path, fds[0])
             elif request == "echo":
-                tell(Sighting("", time.time(), "command", None))
-            elif request in ("keep", "drop"):
-                leases.keep(path) if request == "keep" else leases.drop(path)
+                tell(Sighting("", time.time(), None))
+            elif request == "keep":
+                leases.keep(path)
             else:
-                searches[path, request == "search at writers"] = asked_at
-        # Leases come first, since they are sure. So one search a round, and the newest, which has the best chance.
-        if searches:
-            (path, may_be_open), asked_at = searches.popitem()
-            is_fresh = time.monotonic() - asked_at < _STALE_SEARCH_SECONDS
-            if is_fresh and not (may_be_open and leases.has_named_writer_of(path)):
-                leases.retake()
-                if sighting := search_processes(path, may_be_open=may_be_open):
-                    tell(sighting)
+                leases.drop(path)
 
 
-def _requests(watcher: socket.socket) -> Iterator[tuple[HelperRequest, str, float, list[int]]]:
+def _requests(watcher: socket.socket) -> Iterator[tuple[HelperRequest, str, list[int]]]:
     with suppress(BlockingIOError):
         for _ in range(_REQUESTS_PER_ROUND):
             message, fds, _, _ = socket.recv_fds(watcher, _MAX_REQUEST_BYTES, 1)
             if not message:
                 raise ConnectionResetError
-            request, path, asked_at = marshal.loads(message)
-            yield request, path, asked_at, fds
+            request, path = marshal.loads(message)
+            yield request, path, fds
 
 
 if __name__ == "__main__":

@@ -73,11 +73,7 @@ class HelperLink:
                 # A lease belongs to the open file, which only the helper has by the time of the rename.
                 fcntl.fcntl(file, fcntl.F_SETOWN, helper.pid)
                 fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-                socket.send_fds(line, [marshal.dumps(("keep", path, time.monotonic()))], [file.fileno()])
-
-    def search(self, path: str, *, may_be_open: bool) -> None:
-        if not path.endswith((".guard-tmp", ".lock")):
-            self._send("search at writers" if may_be_open else "search", path)
+                socket.send_fds(line, [marshal.dumps(("keep", path))], [file.fileno()])
 
     def sightings(self) -> list[Sighting]:
         with self._lock:
@@ -134,7 +130,7 @@ class HelperLink:
     def _send(self, request: HelperRequest, path: str) -> bool:
         with suppress(OSError):
             if line := self._socket:
-                return bool(line.send(marshal.dumps((request, path, time.monotonic()))))
+                return bool(line.send(marshal.dumps((request, path))))
         return False
 
     def _receive(self) -> None:
@@ -149,9 +145,10 @@ class HelperLink:
         sightings = self._sightings
         if not sighting.is_over:
             sightings.append(sighting)
-        for index in reversed(range(len(sightings) * sighting.is_over)):
-            if sightings[index][:2] == sighting[:2]:
-                sightings[index] = sighting._replace(before=sightings[index].before)
-                break
+        else:
+            for index, begun in enumerate(sightings):
+                if (begun.path, begun.time) == (sighting.path, sighting.time):
+                    sightings[index] = sighting._replace(before=begun.before)
+                    break
         while sum(len(s.before or b"") + len(s.after or b"") for s in sightings) > _MAX_SIGHTED_BYTES:
             sightings.popleft()

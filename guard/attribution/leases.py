@@ -79,10 +79,6 @@ class Leases:
             self._end_sighting(lease)
             os.close(lease.fd)
 
-    def has_named_writer_of(self, path: str) -> bool:
-        lease = self._held.get(path) or self._wanted.get(path)
-        return lease is not None and (path in self._held or lease.sighting is not None)
-
     def retake(self) -> float | None:
         """Returns how soon to try again, if that is urgent."""
         for lease in list(self._wanted.values()):
@@ -119,7 +115,7 @@ class Leases:
             with suppress(OSError):
                 pids = waiting.get(lease.inode, set())
                 process = look_at(min(pids)) if len(pids) == 1 else None
-                lease.sighting = Sighting(lease.path, time.time(), "lease", process, lease.inode, lease.content())
+                lease.sighting = Sighting(lease.path, time.time(), process, lease.inode, lease.content())
                 self._tell(lease.sighting)
             with suppress(OSError):
                 fcntl.fcntl(lease.fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)

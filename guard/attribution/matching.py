@@ -1,20 +1,18 @@
-"""Matches a finding with the evidence of who wrote it. Doubt gives `unknown`, never a guess."""
+"""Matches a finding with the evidence of the write itself: git's traces, and who was held at a lease."""
 
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from guard.attribution.calls import CallNote, suspects_among
 from guard.attribution.git_commands import CHECKOUT_COMMANDS, CommandLine
 from guard.attribution.origin import Origins
 from guard.attribution.sighting import Sighting
 from guard.attribution.traces import Trace
-from guard.core.baseline import Baseline
-from guard.core.config import Values, by_key, is_include
-from guard.core.facts import Facts, config_of
+from guard.core.config import Values, by_key
+from guard.core.facts import Facts
 from guard.core.finding import Finding
-from guard.core.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry, Snapshot, digest_of, is_within
-from guard.core.writer import UNKNOWN, Confidence, Writer
+from guard.core.snapshot import SMALL_FILE_BYTES, Entry, Repo, Snapshot, digest_of, is_within
+from guard.core.writer import Confidence, Writer, agreed
 from guard.git import locate
 from guard.git.view import global_config_files, has_blob
 from guard.system.files import stamp_of
@@ -23,7 +21,6 @@ from guard.system.files import stamp_of
 _SLACK_SECONDS = 0.1
 # Each version of a config costs a git process, and a revert is waiting.
 _MAX_WEIGHED = 6
-_MOST_LISTED = 5
 _CLOCK_TICK_SECONDS = 0.01
 
 _Commands = list[tuple[Trace, CommandLine]]
@@ -44,13 +41,22 @@ class Arrival(NamedTuple):
         return min(self.noticed or self.before, stamp[3] / 1e9 if stamp else self.before) - _SLACK_SECONDS
 
     def span(self, path: str) -> tuple[float, float]:
-        """When the change was made, as closely as can be told. A removal shows in the time of the folder."""
+        """When the change was made, as closely as can be told."""
+        written, changed = self._times_of(path)
+        earliest = min(self.noticed or self.before, written) - _SLACK_SECONDS
+        return earliest, min(self.before, changed + _CLOCK_TICK_SECONDS)
+
+    def written_at(self, path: str) -> float:
+        """The best single guess at that time."""
+        return min(self._times_of(path)[0], self.before)
+
+    def _times_of(self, path: str) -> tuple[float, float]:
+        """Return when the file was written, and when it last changed at all. A removal shows in the folder above."""
         while not (stamp := stamp_of(path)) and path != os.path.dirname(path):
             path = os.path.dirname(path)
         written, changed = (stamp[2] / 1e9, stamp[3] / 1e9) if stamp else (0, self.before)
-        # guard changes a new hook's mode itself, so the time of the content counts too.
-        times = (self.noticed or self.before, changed, written if written >= self.after else changed)
-        return min(times) - _SLACK_SECONDS, min(self.before, changed + _CLOCK_TICK_SECONDS)
+        # guard changes a new hook's mode itself, so the time of the content counts, if that is new.
+        return min(written, changed) if written >= self.after - _CLOCK_TICK_SECONDS else changed, changed
 
 
 def may_be_gits(finding: Finding) -> bool:
@@ -58,87 +64,41 @@ def may_be_gits(finding: Finding) -> bool:
     return finding.key is not None or os.path.isabs(finding.path)
 
 
-class Attribution:
-    """Weighs the evidence about one repository's findings."""
+class Evidence:
+    """What was seen of the writes to one repository."""
 
     def __init__(
         self,
-        baseline: Baseline,
+        repo: Repo,
         snapshot: Snapshot,
         facts: Facts,
-        agent_processes: Sequence[str] | None,
+        origins: Origins,
         traces: Sequence[Trace],
-        sightings: Sequence[Sighting] = (),
-        calls: Sequence[CallNote] = (),
+        sightings: Sequence[Sighting],
     ) -> None:
-        self._repo, self._snapshot, self._facts = baseline.repo, snapshot, facts
-        self._approved = baseline.snapshot
-        self._origins = Origins(baseline, snapshot, agent_processes)
-        self._traces, self._sightings, self._calls = traces, sightings, calls
+        self._repo, self._snapshot, self._facts, self._origins = repo, snapshot, facts, origins
+        self._traces, self._sightings = traces, sightings
         self._keys: dict[bytes, dict[str, Values]] = {}
         self._matches: dict[tuple[Finding, Arrival], tuple[_Commands, _Commands]] = {}
         self._is_versioned: dict[tuple[str, str], bool] = {}  # by checkout and digest
 
-    def writer_of(self, finding: Finding, arrival: Arrival) -> Writer:
-        writer = self._by_the_write_itself(finding, arrival)
-        if not self._repo.is_user or writer.is_worktree_or_agent or writer.confidence in ("reported", "confirmed"):
-            return writer
-        if include := self._include_that_brought(finding):
-            return self._by_the_write_itself(include, arrival)
-        return self._by_checkout(finding.path, arrival) or writer
+    def writer_of(self, finding: Finding, arrival: Arrival) -> Writer | None:
+        """None if nobody was seen to write it."""
+        path = self._repo.absolute(finding.path)
+        seen = [s for s in self._sightings if s.path == path and s.time >= arrival.after - _SLACK_SECONDS]
+        in_place = self._in_place(finding, arrival, seen)
+        if in_place and in_place.confidence == "confirmed":
+            return in_place
+        by_git = self._by_git(finding, arrival) if finding.key is not None else self._by_git_clean(finding, arrival)
+        writer = by_git or in_place
+        if self._repo.is_user and not by_git and not (writer and writer.is_worktree_or_agent):
+            return self._by_checkout(finding.path, arrival) or writer
+        return writer
 
     def traced_start(self, finding: Finding, arrival: Arrival) -> float | None:
         """Of the first git whose command line holds this very value."""
         exact = self._matching_traces(finding, arrival)[0] if finding.key else []
         return min((trace.started for trace, _ in exact), default=None)
-
-    def _by_the_write_itself(self, finding: Finding, arrival: Arrival) -> Writer:
-        path = self._repo.absolute(finding.path)
-        seen = [s for s in self._sightings if is_within(path, s.path) and s.time >= arrival.after - _SLACK_SECONDS]
-        by_git = self._by_git(finding, arrival) if finding.key is not None else self._by_git_clean(finding, arrival)
-        in_place = self._in_place(finding, arrival, [s for s in seen if s.path == path and s.evidence != "command"])
-        if in_place and (in_place.confidence == "confirmed" or not by_git):
-            return in_place
-        hints = (s.process for s in seen if s.evidence == "command" and s.time >= arrival.earliest(path))
-        hinted = _agreed([self._origins.writer(process, "possible") for process in hints if process])
-        return by_git or self._by_calls(finding, arrival, hinted)
-
-    def _include_that_brought(self, finding: Finding) -> Finding | None:
-        """In a file that was there before the global config came to include it, the change is its includer's."""
-        approved, now = self._approved.entries, self._snapshot.entries
-        if finding.path in approved or not (stamp := stamp_of(finding.path)):
-            return None
-        for path in (path for path in approved.keys() & now.keys() if now[path].role in CONFIG_ROLES):
-            old, new = (by_key(config_of(side[path], self._facts) or ()) for side in (approved, now))
-            for key in filter(is_include, new):
-                added = (value for value in new[key] if value and value not in old.get(key, ()))
-                is_named = finding.path in (locate.named_path(os.path.dirname(path), value) for value in added)
-                if is_named and stamp[3] <= (stamp_of(path) or stamp)[3]:
-                    return finding._replace(path=path, key=key, old=old.get(key), new=new[key])
-        return None
-
-    # Agents' tool calls
-
-    def _by_calls(self, finding: Finding, arrival: Arrival, hinted: Writer | None) -> Writer:
-        """`hinted` is a process whose command line could have done it. One that was ending has lost its markers."""
-        if not self._calls or (hinted and hinted.agent):
-            return hinted or UNKNOWN
-        calls, is_telling = suspects_among(
-            self._calls, self._repo, finding, *arrival.span(self._repo.absolute(finding.path))
-        )
-        writers = [self._origins.writer_of_call(call) for call in calls]
-        if hinted:
-            named = _agreed([w for w in writers if w.worktree and w.worktree == hinted.worktree])
-            return hinted._replace(agent=named.agent) if named else hinted
-        if is_telling and (named := _agreed(writers)) and named.agent:
-            return named
-        listed = [writer.describe() for writer in writers if writer.agent]
-        more = f"; and {len(listed) - _MOST_LISTED} more" * (len(listed) > _MOST_LISTED)
-        return (
-            UNKNOWN._replace(note=f"Calls that were running: {'; '.join(listed[:_MOST_LISTED])}{more}")
-            if listed
-            else UNKNOWN
-        )
 
     # Git's own reports
 
@@ -169,7 +129,7 @@ class Attribution:
         if succeeded := [self._origins.writer_of_trace(*found) for found in exact if found[0].succeeded]:
             # Each of these really wrote the value. It is the owner's only if no one else did.
             return min(succeeded, key=lambda writer: writer.origin == "owner")
-        return _agreed([self._origins.writer_of_trace(*found) for found in exact or implied])
+        return agreed([self._origins.writer_of_trace(*found) for found in exact or implied])
 
     def _by_git_clean(self, finding: Finding, arrival: Arrival) -> Writer | None:
         """`git clean -x` removes ignored hook files such as husky's. `git stash --all` calls it."""
@@ -181,7 +141,7 @@ class Attribution:
                 is_then = trace.started <= arrival.before and ended >= arrival.after
                 if is_then and line.removes_ignored_files() and (trace.succeeded or not trace.ended):
                     writers.append(self._origins.writer_of_trace(trace, line))
-        return _agreed(writers)
+        return agreed(writers)
 
     def _by_checkout(self, path: str, arrival: Arrival) -> Writer | None:
         """A git that was writing the working files of the repository that holds this part of the global config."""
@@ -200,7 +160,7 @@ class Attribution:
         # It may only have been waiting for an editor, while somebody else wrote.
         if not traces or entry.kind != "file" or not self._is_in_repository(traces[0].process.folder, entry):
             return None
-        return _agreed([self._origins.writer_of_trace(t, CommandLine.parse(t.command, t.process.argv)) for t in traces])
+        return agreed([self._origins.writer_of_trace(t, CommandLine.parse(t.command, t.process.argv)) for t in traces])
 
     def _is_in_repository(self, checkout: str, entry: Entry) -> bool:
         if (checkout, entry.digest) not in self._is_versioned:  # each key of one file asks
@@ -246,7 +206,7 @@ class Attribution:
                 return max((s for s in scopes if f"{git_dir}/".startswith(repo.absolute(s))), key=len)
         return None
 
-    # Leases and open descriptors
+    # Leases
 
     def _in_place(self, finding: Finding, arrival: Arrival, seen: list[Sighting]) -> Writer | None:
         sighting = next((s for s in reversed(seen[-_MAX_WEIGHED:]) if self._explains(s, finding)), None)
@@ -257,8 +217,7 @@ class Attribution:
         mode_changed = isinstance(old, Entry) and isinstance(new, Entry) and old.mode != new.mode
         is_vague = finding.key is not None and sighting.before is None
         recent = [s for s in seen if s.time >= arrival.after or not s.is_over or s is sighting]
-        opens = {s.time if s.evidence == "lease" else s.process and s.process.pid for s in recent}
-        is_crowded = arrival.writes > len(opens)
+        is_crowded = arrival.writes > len(recent)
         confidence: Confidence = "possible" if mode_changed or is_vague or is_crowded else "confirmed"
         writer = self._origins.writer(sighting.process, confidence)
         if writer.origin == "owner" and finding.key is None:
@@ -294,9 +253,3 @@ def _resolved(trace: Trace, line: CommandLine, path: str) -> set[str]:
     """Where a typed path may lead. Git does not report its folder, so both PWD and the working tree are tried."""
     bases = (os.path.join(trace.process.variables.get("PWD", ""), line.goes_to), trace.process.folder)
     return {os.path.realpath(full) for base in bases if os.path.isabs(full := os.path.join(base, path))}
-
-
-def _agreed(writers: list[Writer]) -> Writer | None:
-    """One of them, if they all come from one place."""
-    places = {(writer.origin, writer.worktree, writer.agent) for writer in writers}
-    return writers[0] if len(places) == 1 else None

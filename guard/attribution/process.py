@@ -7,15 +7,16 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from guard.core.agents import BUILT_IN_PROCESSES, MARKER_VARIABLES, Agent, agent_of
+from guard.system.terminals import has_terminal
 
 if TYPE_CHECKING:
     import psutil
 
-KEPT_VARIABLES = (*MARKER_VARIABLES, "PWD", "GIT_DIR")
+KEPT_VARIABLES = (*MARKER_VARIABLES, "PWD", "OLDPWD", "GIT_DIR")
 _INTERPRETER = r"(?i)(node(js)?|bun|deno|python[\d.]*|(ba|da|z)?sh|MainThread)"
 _AGENTS_PROGRAM = (
     rf"(^|/)({'|'.join(BUILT_IN_PROCESSES)})(\.exe|\.js)?$|/claude/versions/"
-    r"|/node_modules/(@anthropic-ai/claude-code|@google/gemini-cli|@github/copilot)[^/]*/.*\.js$"
+    r"|/node_modules/(@anthropic-ai/claude-code|@google/gemini-cli|@github/copilot|@qwen-code/|@moonshot-ai/kimi-code)[^/]*/.*\.js$"
 )
 _MAX_ARGUMENTS = 200
 _MAX_ARGUMENT_LENGTH = 4096
@@ -30,6 +31,8 @@ class Process(NamedTuple):
     variables: Mapping[str, str]
     names: tuple[str, ...]  # its own and its ancestors'
     is_whole: bool = True  # false if its variables or ancestors could not be read, so an agent may be missed
+    has_terminal: bool = False  # false too where that was not seen
+    has_this_home: bool = False
 
 
 def bounded(argv: Sequence[str]) -> tuple[str, ...]:
@@ -56,7 +59,8 @@ def look_at(pid: int) -> Process | None:
         # A process that is exiting has already lost its command line and variables.
         is_whole = bool(argv) and os.path.isdir(folder) and bool(psutil.Process(pid).cmdline())
     variables = {name: environment[name][:_MAX_ARGUMENT_LENGTH] for name in KEPT_VARIABLES if name in environment}
-    return Process(pid, bounded(argv), folder, variables, tuple(names), is_whole)
+    has_this_home = os.path.normpath(environment.get("HOME", "")) == os.path.normpath(os.path.expanduser("~"))
+    return Process(pid, bounded(argv), folder, variables, tuple(names), is_whole, has_terminal(pid), has_this_home)
 
 
 def _names_of(process: "psutil.Process") -> list[str]:

@@ -16,7 +16,7 @@ _CHANGES_ALL = {
 _MAX_SCRIPT_LENGTH = 8192
 
 
-def changes_file(argv: Sequence[str], is_the_file: Callable[[str], bool], name: str) -> bool:
+def _changes_file(argv: Sequence[str], is_the_file: Callable[[str], bool], name: str) -> bool:
     """`is_the_file` judges a path as it was typed."""
     program, operands = os.path.basename(argv[0]), [word for word in argv[1:] if not word.startswith("-")]
     if program in ("sed", "perl"):
@@ -34,7 +34,7 @@ def _ending_of(path: str) -> str:
     return "/".join(path.split("/")[-2:])
 
 
-def redirects_into(script: str, path: str) -> bool:
+def _redirects_into(script: str, path: str) -> bool:
     pattern = rf">[ \t]*+[^\s>]{{0,300}}{re.escape(_ending_of(path))}(?![\w.-])"
     return re.search(pattern, script[:_MAX_SCRIPT_LENGTH]) is not None
 
@@ -48,11 +48,11 @@ def could_have_written(script: str, path: str, key: str | None, old: Values, new
             continue
         while argv and re.match(r"\w+=", argv[0]):
             argv.pop(0)
-        if argv and changes_file(
+        if argv and _changes_file(
             argv, lambda word: f"/{word}".endswith(f"/{_ending_of(path)}"), os.path.basename(path)
         ):
             return True
         lines = (CommandLine.parse(word, argv) for word in ("config", "remote") if word in argv and argv[0] == "git")
         if key and any(line.match(key, old, new) for line in lines):
             return True
-    return redirects_into(script, path)
+    return _redirects_into(script, path)

@@ -6,22 +6,18 @@ from typing import Any, Literal, NamedTuple
 
 from guard.attribution.process import Process
 
-# keep: hold a lease on whatever file is at this path now. drop: no longer. search: the file has just changed.
+# keep: hold a lease on whatever file is at this path now. drop: no longer.
 # echo: answer with an empty sighting, which shows that all earlier requests are done.
-HelperRequest = Literal["keep", "drop", "search", "search at writers", "echo"]
-# lease: it opened the file for writing, and waited. descriptor: it had the file open for writing.
-# command: its command line could have done it.
-Evidence = Literal["lease", "descriptor", "command"]
+HelperRequest = Literal["keep", "drop", "echo"]
 
 MAX_MESSAGE_BYTES = 200_000
 
 
 class Sighting(NamedTuple):
-    """A process that was seen at a file, and what the file held before and after."""
+    """A process that opened a leased file for writing, and what the file held before and after."""
 
     path: str
     time: float
-    evidence: Evidence
     process: Process | None
     inode: int = 0
     before: bytes | None = None  # the file's content, where a lease allowed reading it
@@ -30,12 +26,12 @@ class Sighting(NamedTuple):
 
     def encode(self) -> bytes:
         fields = self._replace(before=None) if self.is_over else self
-        plain: list[Any] = [*fields[:3], self.process and tuple(self.process), *fields[4:]]
+        plain: list[Any] = [self.path, self.time, self.process and tuple(self.process), *fields[3:]]
         message = zlib.compress(marshal.dumps(plain), 1)
         is_too_large = len(message) > MAX_MESSAGE_BYTES and (self.before or self.after)
         return self._replace(before=None, after=None).encode() if is_too_large else message
 
     @classmethod
     def decode(cls, message: bytes) -> "Sighting":
-        path, time, evidence, process, *rest = marshal.loads(zlib.decompress(message))
-        return cls(path, time, evidence, process and Process(*process), *rest)
+        path, time, process, *rest = marshal.loads(zlib.decompress(message))
+        return cls(path, time, process and Process(*process), *rest)

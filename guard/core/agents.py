@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from guard.core.redact import safe_text
 
-BUILT_IN_PROCESSES = ("claude", "codex", "cursor-agent", "gemini", "aider", "opencode", "copilot", "amp", "goose")
+BUILT_IN_PROCESSES = (
+    "claude", "codex", "cursor-agent", "gemini", "aider", "opencode", "copilot", "amp", "goose", "qwen", "droid",
+    "kimi", "kimi-code", "cline", "pi", "crush", "auggie", "kiro-cli",
+)  # fmt: skip
 
 # Their value is the agent's name. `guard run` sets the first.
 _NAMING_MARKERS = ("GUARD_AGENT", "AI_AGENT")
@@ -31,6 +34,9 @@ _MARKERS: tuple[tuple[str, str | None, str], ...] = (
     ("COPILOT_CLI", None, "copilot"),
     ("COPILOT_AGENT_SESSION_ID", None, "copilot"),
     ("GOOSE_TERMINAL", None, "goose"),
+    ("QWEN_CODE", None, "qwen"),
+    ("QWEN_CODE_SESSION_ID", None, "qwen"),
+    ("PI_CODING_AGENT", None, "pi"),
 )
 MARKER_VARIABLES = tuple(dict.fromkeys((*_NAMING_MARKERS, *(variable for variable, _, _ in _MARKERS))))
 
@@ -67,5 +73,5 @@ def agent_of(variables: Mapping[str, str], names: Sequence[str], processes: Sequ
     for name in names:
         # npm packages name their binaries `claude.exe` on every system.
         if found := known.get(name.lower().removesuffix(".exe")):
-            return Agent(safe_text(found), f"it runs under the process {safe_text(name)}")
+            return Agent(usual_name(found), f"it runs under the process {safe_text(name)}")
     return None

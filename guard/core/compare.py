@@ -23,6 +23,7 @@ from guard.core.file_rules import FileChange
 from guard.core.finding import SEVERITIES, Finding, Risk, change_between
 from guard.core.reach import Reach, operations_of_file, operations_of_key
 from guard.core.snapshot import CONFIG_ROLES, MAX_CHANGED_BYTES, MAX_CHANGED_VALUES, Entry, Role, Snapshot, is_within
+from guard.core.ways_in import ways_in
 
 # They steer a plain push of one branch, so they reach the checkouts that are on it.
 _UPSTREAM_SHAPES = ("branch.*.remote", "branch.*.pushremote", "branch.*.merge")
@@ -34,14 +35,16 @@ def compare(baseline: Baseline, current: Snapshot, facts: Facts) -> list[Finding
         return []
     findings = _Comparison(baseline, current, facts).findings()
     if baseline.repo.is_user and not baseline.policy.all_keys:
-        findings = _those_covered_by_default(findings, baseline.snapshot, current)
+        findings = _those_covered_by_default(findings, baseline.snapshot, current, facts)
     earlier = set(baseline.snapshot.approved_before)
     findings = [f for f in findings if not any(rule.allows(f) for rule in baseline.policy.allow)]
     findings = [f.as_approved_before() if f.fingerprint in earlier else f for f in findings] if earlier else findings
     return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), f.path, f.key or ""))
 
 
-def _those_covered_by_default(findings: list[Finding], approved: Snapshot, current: Snapshot) -> list[Finding]:
+def _those_covered_by_default(
+    findings: list[Finding], approved: Snapshot, current: Snapshot, facts: Facts
+) -> list[Finding]:
     """People move, link and include their global config freely. Only its effect on the covered keys counts."""
     in_config: list[Finding] = []
     others: list[Finding] = []
@@ -61,7 +64,9 @@ def _those_covered_by_default(findings: list[Finding], approved: Snapshot, curre
         of_hooks = [f for f in in_config if f.key and chooses_hooks(f.key)]
         direct, is_explained = direct + of_hooks, is_explained and bool(of_hooks)
     indirect = [f for f in in_config if (is_include(f.key) if f.key else f.severity != "low")]
-    return others + direct + ([] if is_explained else indirect)
+    if is_explained:
+        indirect = ways_in({f.path for f in direct} - approved_places, indirect, current, facts)
+    return others + direct + [f for f in indirect if f not in direct]
 
 
 class _Comparison:

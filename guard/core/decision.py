@@ -15,7 +15,7 @@ The action. The first rule that fits holds:
 Whether it stops the asker's commit, push or checkout:
 
 10. A `low` finding stops nothing.
-11. A held finding stops only what it alters, and only if it is `critical`. A pause holds while it lasts.
+11. A held finding stops only what it alters. In a pause, only a `critical` one does.
 12. Any other stops what it alters. It also stops its writer's commits and pushes, and everyone's if the
     writer is unknown.
 """
@@ -120,7 +120,9 @@ def _stops(case: Case, action: Action | None, pause: Pause | None, asker: Asker)
     if finding.severity == "low":
         return False
     alters = any(finding.reach.alters(operation, asker.checkout) for operation in asker.operations)
-    if action == "held" and (writer.origin == "owner" or pause):
+    if action == "held" and pause:
         return alters and finding.severity == "critical"
+    if action == "held" and writer.origin == "owner":
+        return alters
     is_writer = writer.origin == "unknown" or writer.worktree == (escape(asker.checkout) if asker.is_linked else None)
     return alters or (is_writer and bool({"commit", "push"}.intersection(asker.operations)))

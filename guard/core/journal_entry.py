@@ -31,6 +31,7 @@ class JournalEntry(TypedDict, total=False):
     detail: str
     fix: str
     error: str
+    asks_owner: bool  # a held change, of which the desktop tells even without an alert
     counted: bool  # in the day's count of repeats, in place of an alert
 
     # A change

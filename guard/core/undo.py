@@ -11,6 +11,7 @@ from guard.core.facts import Facts, config_of
 from guard.core.file_rules import TOO_MANY_CHANGES
 from guard.core.finding import Finding
 from guard.core.snapshot import CONFIG_ROLES, Entry, Plan, Snapshot
+from guard.core.ways_in import files_brought_in
 
 
 def reference_for(baseline: Baseline, seen: Snapshot | None, held: Collection[str], facts: Facts) -> Snapshot:
@@ -27,12 +28,23 @@ def transplant(findings: Sequence[Finding], source: Snapshot, onto: Snapshot, fa
     by_path: dict[str, list[Finding]] = {}
     for finding in findings:
         by_path.setdefault(finding.path, []).append(finding)
+    for path in _only_brought_into_view(findings, source, onto, facts):
+        by_path.pop(path, None)
     plan = {
         path: _transplant_file(found, source.entries.get(path), onto.entries.get(path), facts)
         for path, found in by_path.items()
     }
     _settle_folders(plan, source, onto)
     return plan
+
+
+def _only_brought_into_view(findings: Sequence[Finding], source: Snapshot, onto: Snapshot, facts: Facts) -> set[str]:
+    """Return the files that only one side sees, because of an include or a link that is among these findings."""
+    paths = set()
+    for finding in findings:
+        for side, other in ((source, onto), (onto, source)):
+            paths |= (files_brought_in(finding, side, facts) & side.entries.keys()) - other.entries.keys()
+    return paths
 
 
 def _transplant_file(findings: list[Finding], source: Entry | None, onto: Entry | None, facts: Facts) -> Entry | None:

@@ -1,6 +1,6 @@
 """Who wrote a change."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 Origin = Literal["worktree", "agent", "owner", "unknown"]
@@ -28,6 +28,11 @@ class Writer(NamedTuple):
     def is_worktree_or_agent(self) -> bool:
         return self.origin in ("worktree", "agent")
 
+    @property
+    def place(self) -> tuple[Origin, str | None, str | None]:
+        """Equal for the commands of one worktree, agent or person."""
+        return self.origin, self.worktree, self.agent
+
     def describe(self) -> str:
         if self.confidence == "unknown":
             return "an unknown writer"
@@ -40,3 +45,8 @@ class Writer(NamedTuple):
 
 
 UNKNOWN = Writer()
+
+
+def agreed(writers: Sequence[Writer]) -> Writer | None:
+    """Return one of these writers, if they all come from one place."""
+    return writers[0] if len({writer.place for writer in writers}) == 1 else None

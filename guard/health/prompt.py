@@ -5,6 +5,7 @@ from guard.core.journal_text import count
 from guard.git.locate import locate
 from guard.protection.inspection import inspect, locate_or_fail, user_baseline
 from guard.protection.scans import Scans
+from guard.store.open_findings import held_among, load_open_findings
 from guard.store.store import Store
 
 
@@ -26,8 +27,21 @@ def _words(store: Store) -> list[str]:
     repo = locate_or_fail(store, ".").repo
     baseline = store.baseline(repo.id)
     if baseline is None:
-        return ["unprotected"] * Scans(store).is_new(repo)
-    findings = sum(len(inspect(store, each).findings) for each in (baseline, user_baseline(store)) if each)
-    words = [count(findings, "finding")] * bool(findings)
-    words += ["paused"] * bool(store.pauses.active(repo.id))
-    return words + ["no watcher"] * (not store.watcher_is_running())
+        return ["unprotected"] if Scans(store).is_new(repo) else []
+    held = others = 0
+    for each in filter(None, (baseline, user_baseline(store))):
+        if findings := {finding.fingerprint for finding in inspect(store, each).findings}:
+            known = load_open_findings(store, each.repo)
+            owners = {found for found in held_among(known) & findings if known[found].writer.origin == "owner"}
+            held += len({known[found].incident for found in owners})
+            others += len(findings - owners)
+    words = []
+    if held:
+        words.append(f"{count(held, 'change')} of yours {'waits' if held == 1 else 'wait'} for guard accept")
+    if others:
+        words.append(count(others, "finding"))
+    if store.pauses.active(repo.id):
+        words.append("paused")
+    if not store.watcher_is_running():
+        words.append("no watcher")
+    return words

@@ -3,14 +3,15 @@
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
 from guard.attribution.calls import CallLog
-from guard.attribution.matching import Arrival, Attribution
+from guard.attribution.matching import Arrival
+from guard.attribution.writers import Attribution
 from guard.core.baseline import policy_in_force
 from guard.core.decision import Asker, Case, Decision, decide
 from guard.core.errors import GuardError
 from guard.core.finding import Finding
-from guard.core.redact import safe_text
 from guard.core.snapshot import digest_of
 from guard.core.writer import UNKNOWN, Action, Writer
 from guard.protection.inspection import Inspection, inspect_settled
@@ -43,35 +44,23 @@ def group_verdicts(judged: Iterable[tuple[Finding, Writer, Action]]) -> list[Ver
     """One verdict for each writer and action. Commands from one place count as one writer."""
     verdicts: dict[object, Verdict] = {}
     for finding, writer, action in judged:
-        action = "alerted" if action == "reverted" and not finding.revertible else action
-        place = (writer.origin, writer.confidence, writer.worktree, writer.agent, action)
-        verdict = verdicts.setdefault(place, Verdict([], writer, action))
+        if action == "reverted" and not finding.revertible:
+            action = "alerted"
+        verdict = verdicts.setdefault((writer.place, action), Verdict([], writer, action))
         verdict.findings.append(finding)
-        if writer.argv != verdict.writer.argv:
-            note = verdict.writer.note or writer.note or "Other commands from there made some of these changes."
-            verdicts[place] = verdict._replace(writer=verdict.writer._replace(note=note))
-    return _as_one_install(list(verdicts.values()))
+        verdicts[writer.place, action] = verdict._replace(writer=_as_one_writer(verdict.writer, writer))
+    return list(verdicts.values())
 
 
-def _as_one_install(verdicts: list[Verdict]) -> list[Verdict]:
-    """One install is one incident, although its writer is caught at only some of the files.
-
-    The incident then has no writer. Its note says who was seen, and at which files.
-    """
-    named = [verdict for verdict in verdicts if verdict.writer.confidence != "unknown"]
-    places = {(v.writer.origin, v.writer.worktree, v.writer.agent) for v in named}
-    # What git itself has said of a key is not watered down.
-    has_report = any(verdict.writer.confidence == "reported" for verdict in named)
-    if len(verdicts) < 2 or len(places) != 1 or has_report or len({verdict.action for verdict in verdicts}) > 1:
-        return verdicts
-    findings, writer = [finding for verdict in verdicts for finding in verdict.findings], named[0].writer
-    if len(named) == len(verdicts):
-        return [Verdict(findings, writer._replace(confidence="possible"), named[0].action)]
-    if named[0].action != "reverted":
-        return verdicts  # the gate and an agent's `restore` go by the writer of each finding that stands
-    seen = [safe_text(finding.key or finding.path) for verdict in named for finding in verdict.findings]
-    note = f"{', '.join(seen[:3])}{' and others' * (len(seen) > 3)} came from {writer.describe()}"
-    return [Verdict(findings, UNKNOWN._replace(note=note), "reverted")]
+def _as_one_writer(first: Writer, second: Writer) -> Writer:
+    """An installer is seen at only some of its writes. The incident shows the best that is known."""
+    if first.confidence == "possible" and second.confidence != "possible":
+        first, second = second, first
+    if first.note or (first.argv, first.confidence) == (second.argv, second.confidence):
+        return first
+    if first.argv == second.argv:
+        return first._replace(note="It was seen at some of these changes, and the others came with them.")
+    return first._replace(note=second.note or "Other commands from there made some of these changes.")
 
 
 def last_known_clean(store: Store, repo_id: str) -> float:
@@ -98,7 +87,7 @@ def _by_evidence(store: Store, incident: str) -> Writer | None:
 
 
 def writers_of(store: Store, inspection: Inspection) -> dict[str, Writer]:
-    """By fingerprint. With no watcher to have seen a change, agents' calls may still tell."""
+    """By fingerprint. With no watcher to have seen a change, agents' calls or a person at work may still tell."""
     baseline, snapshot, findings, facts = inspection
     known = load_open_findings(store, baseline.repo)
     by_incident = {found.incident: found.writer for found in known.values()}
@@ -106,13 +95,14 @@ def writers_of(store: Store, inspection: Inspection) -> dict[str, Writer]:
     writers = dict.fromkeys((finding.fingerprint for finding in findings), UNKNOWN)
     writers |= {found: by_incident[known[found].incident] for found in writers.keys() & known.keys()}
     unseen = [finding for finding in findings if finding.fingerprint not in known]
-    with suppress(GuardError, OSError):  # without the calls, the writers stay unknown
-        calls = CallLog(store).since(0, baseline.repo) if unseen else []
-        if calls:
+    with suppress(GuardError, OSError):  # with damaged settings, the writers stay unknown
+        if unseen:
             baseline = baseline._replace(policy=policy_in_force(baseline, store.sound_repo_baselines))
-            attribution = Attribution(baseline, snapshot, facts, store.settings().agent_processes, [], calls=calls)
+            read_calls = partial(CallLog(store).running_calls, baseline.repo)
+            attribution = Attribution(baseline, snapshot, facts, store.settings().agent_processes, read_calls)
             arrival = Arrival(last_known_clean(store, baseline.repo.id), time.time(), None)
-            writers |= {finding.fingerprint: attribution.writer_of(finding, arrival) for finding in unseen}
+            for finding, _, writer in attribution.writers_of(dict.fromkeys(unseen, arrival)):
+                writers[finding.fingerprint] = writer
     return writers
 
 

@@ -5,21 +5,23 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from guard.attribution.calls import CallLog
 from guard.attribution.helper_link import HelperLink
-from guard.attribution.matching import Arrival, Attribution, may_be_gits
+from guard.attribution.matching import Arrival, may_be_gits
 from guard.attribution.spool import Spool
+from guard.attribution.writers import Attribution
 from guard.core.baseline import Baseline, policy_in_force
+from guard.core.burst import LONGEST_INSTALL_STEP_SECONDS, Written
 from guard.core.finding import Finding
 from guard.core.writer import Writer
 from guard.protection.inspection import Inspection
 from guard.system.files import stamp_of
 from guard.watcher.events import Event
 
-_SAME_HAPPENING_SECONDS = 0.02
 _EVENT_LAG_SECONDS = 0.05
 _MAX_WRITES = 2000
 
@@ -42,14 +44,16 @@ class Arrivals:
         helper: HelperLink,
         unwatched_since: float,
         baselines: Callable[[], list[Baseline]],
-        calls: CallLog | None = None,
+        calls: CallLog,
     ) -> None:
         self._spool, self._helper, self._baselines, self._calls = spool, helper, baselines, calls
         self._lock = threading.Lock()
         self._last_look = unwatched_since
         self._event_times: list[float] = []  # of the first event since the last look, and of the first during this one
         self._look_started = 0.0
-        self._last_search = ("", "", 0.0)
+        self._decided: list[Written] = []  # of the last moments, since more of the same install may follow
+        self._undone: list[Written] = []
+        self._weighed: list[Written] = []
         self._writes: deque[_Write] | None = None
         self._by_place: dict[tuple[str, str | None], Arrival] = {}
 
@@ -57,11 +61,6 @@ class Arrivals:
         now = time.time()
         if event.what != "written":
             self._helper.renew(event.path)
-        path, what, searched_at = self._last_search
-        is_repeat = (path, what) == event[:2] and now - searched_at < _SAME_HAPPENING_SECONDS
-        if event.what != "closed" and not is_repeat:
-            self._last_search = event.path, event.what, now
-            self._helper.search(event.path, may_be_open=event.what in ("created", "written"))
         ends_a_write = event.what in ("closed", "replaced") and not event.by_inode
         stamp = stamp_of(event.path) if ends_a_write else None
         with self._lock:
@@ -93,6 +92,8 @@ class Arrivals:
             oldest = min((known.after for known in self._by_place.values()), default=self._last_look)
             while self._writes and self._writes[0].heard_at < oldest:
                 self._writes.popleft()
+            self._decided = [each for each in self._decided if each.time > oldest - LONGEST_INSTALL_STEP_SECONDS]
+            self._undone = [each for each in self._undone if each.time > oldest - LONGEST_INSTALL_STEP_SECONDS]
 
     def _writes_since(self, arrival: Arrival, path: str) -> list[_Write]:
         with self._lock:
@@ -135,9 +136,16 @@ class Arrivals:
         is_in_place |= sys.platform == "darwin" and writer.origin == "unknown"
         return (path, arrival.after) if is_in_place else None
 
-    def forget(self, decided: Iterable[Finding]) -> None:
-        for finding in decided:
-            self._by_place.pop((finding.path, finding.key), None)
+    def note_decided(self, left: Collection[Finding], reverted: Collection[Finding]) -> None:
+        """Forgets when these findings came, and remembers their writers for the rest of their burst."""
+        places = {(finding.path, finding.key) for finding in (*left, *reverted)}
+        undone = {finding.fingerprint for finding in reverted}
+        decided = [each for each in self._weighed if (each.finding.path, each.finding.key) in places]
+        self._decided += decided
+        self._undone += (each for each in decided if each.finding.fingerprint in undone)
+        self._weighed = []
+        for place in places:
+            self._by_place.pop(place, None)
 
     def writers(
         self, inspection: Inspection, findings: Sequence[Finding], agent_processes: Sequence[str] | None
@@ -146,19 +154,20 @@ class Arrivals:
         baseline, snapshot, _, facts = inspection
         baseline = baseline._replace(policy=policy_in_force(baseline, self._baselines))
         traces = self._spool.traces() if any(map(may_be_gits, findings)) else []
-        spans = (self._by_place[f.path, f.key].span(baseline.repo.absolute(f.path)) for f in findings)
-        calls = self._calls.since(min(spans)[0], baseline.repo) if self._calls and findings else []
-        attribution = Attribution(baseline, snapshot, facts, agent_processes, traces, self._helper.sightings(), calls)
+        read_calls = partial(self._calls.running_calls, baseline.repo)
+        sightings = self._helper.sightings()
+        attribution = Attribution(baseline, snapshot, facts, agent_processes, read_calls, traces, sightings)
         writes: dict[str, list[float]] = {}
         with self._lock:
             for write in self._writes or ():
                 if write.is_in_place:
                     writes.setdefault(baseline.repo.relative(write.path), []).append(write.heard_at)
-        writers = {}
+        arrivals = {}
         for finding in findings:
             arrival = self._by_place[finding.path, finding.key]
             arrival = arrival._replace(writes=sum(at >= arrival.after for at in writes.get(finding.path, ())))
-            writers[finding.fingerprint] = attribution.writer_of(finding, arrival)
-            traced_start = attribution.traced_start(finding, arrival)
+            arrivals[finding] = arrival
+            traced_start = attribution.evidence.traced_start(finding, arrival)
             self._by_place[finding.path, finding.key] = arrival._replace(traced_start=traced_start)
-        return writers
+        self._weighed = attribution.writers_of(arrivals, self._decided, self._undone)
+        return {each.finding.fingerprint: each.writer for each in self._weighed}

@@ -234,9 +234,10 @@ class Responder:
         )
         for draft in outcome.drafts:
             self._prepare_messages(draft)
-        decided = [finding for finding in ripe if finding.fingerprint in outcome.left] + outcome.reverted
+        left = [finding for finding in ripe if finding.fingerprint in outcome.left]
+        decided = left + outcome.reverted
         self._settling.forget(decided)
-        self._arrivals.forget(decided)
+        self._arrivals.note_decided(left, outcome.reverted)
         for finding in decided:
             self._unrecorded.pop(finding, None)
         return outcome
@@ -245,6 +246,8 @@ class Responder:
         writer, pause = Writer.from_json(draft["writer"]), self._store.pauses.active(self._repo.id)
         if draft["action"] == "held" and pause and pause.lock:
             draft["alert"] = False  # `guard allow` sends one message, when its command has ended
+        elif draft["action"] == "held" and not pause:
+            draft["asks_owner"] = True
         elif draft["action"] == "reverted" and writer.is_worktree_or_agent and writer.confidence != "possible":
             checkout = writer.worktree or escape(self._repo.primary)
             self._store.reminders.note_undone(checkout, map(finding_title, draft["findings"]))

@@ -1,5 +1,9 @@
 """Naming a writer from the tool calls that were running."""
 
+import subprocess
+import time
+from unittest import mock
+
 import pytest
 from judging import ask
 from lab import write_script
@@ -63,6 +67,26 @@ def test_a_call_in_another_repository_does_not_count(two):
     assert writer_while(two, "npm ci", "make", "unrelated")["agent"] == "claude"
 
 
+def test_a_call_in_another_repository_does_not_count_for_naming_the_file(two):
+    assert writer_while(two, "true", "python3 ../writes.py", "unrelated")["agent"] is None
+
+
+def test_a_denied_call_stops_counting_and_a_running_one_does_not(two):
+    def agent_named_for(hook):
+        two.sh(f'touch "$G/hooks/{hook}"', two.top)
+        two.findings()
+        return two.incidents()[-1]["writer"]["agent"]
+
+    with mock.patch("time.time", return_value=time.time() - 10):
+        ask(two, "PreToolUse", "npx lefthook install")
+    assert agent_named_for("post-merge") is None
+    with two.start(["cat"], two.worktree, stdin=subprocess.PIPE):
+        assert agent_named_for("post-commit") == "claude"
+    ask(two, "PreToolUse", "true")
+    with two.start(["cat"], two.worktree, stdin=subprocess.PIPE):  # that later call's
+        assert agent_named_for("post-checkout") is None
+
+
 def test_a_call_that_began_afterwards_is_not_named(two):
     two.sh(WRITE, two.top)
     two.sh("sleep 0.05")  # a file's time is coarse
@@ -71,11 +95,12 @@ def test_a_call_that_began_afterwards_is_not_named(two):
     assert two.incidents()[0]["writer"]["origin"] == "unknown"
 
 
-def test_what_the_owner_does_in_a_pause_is_not_put_down_to_a_running_call(two):
+@pytest.mark.parametrize("call", ["npm test", "npx lefthook install"])
+def test_what_the_owner_does_in_a_pause_is_not_put_down_to_an_announced_call(two, call):
     two.guard("protect", "--yes", "--mode", "revert")
     with two.watching():
         two.guard("pause", "5m", "--yes")
-        ask(two, "PreToolUse", "npm test")
+        ask(two, "PreToolUse", call)
         two.sh(WRITE, two.top)
         assert [each["action"] for each in two.wait_for_incidents()] == ["held"]
 

@@ -2,6 +2,7 @@
 
 import pytest
 from installs import trace
+from lab import wait_for
 
 pytestmark = pytest.mark.fresh_processes
 
@@ -27,7 +28,46 @@ def test_the_keys_of_a_newly_included_file_are_its_includers(lab, wrapper, actio
     trace(lab)
     lab.sh("git config -f ~/client user.email me@client.example")
     assert outcome_of(lab, f"{wrapper} {INCLUDING}", lab.home) == (action, origin)
-    assert lab.holds("grep -q me@client ~/client") == (action == "held")
+    assert lab.holds("grep -q me@client ~/client")
+    assert lab.holds("grep -q client ~/.gitconfig") == (action == "held")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        r"sed -i '$a [include]\n\tpath = ~/client' ~/.gitconfig",
+        "git config --global include.path outer",
+        "git config --global include.path link",
+        "git config --global include.path client; git config -f ~/client user.name Planted",
+        "ln -sf client ~/.gitconfig",
+    ],
+)
+def test_an_older_file_is_left_and_the_way_into_it_is_undone(lab, script):
+    lab.sh("git config -f client user.email me@client.example; git config -f outer include.path client", lab.home)
+    lab.sh("ln -s client link; cp .gitconfig approved", lab.home)
+    lab.protect(mode="revert")
+    lab.sh(script, lab.worktree)
+    older = {name: (lab.home / name).read_text() for name in ("client", "outer")}
+    with lab.watching():
+        incident = lab.wait_for_incidents()[0]
+        wait_for(lambda: not lab.findings())
+        assert lab.holds("cmp ~/.gitconfig ~/approved")
+        assert {name: (lab.home / name).read_text() for name in older} == older
+        lab.guard("accept", "--yes", incident["id"])
+    assert lab.sh("git config user.email").stdout == "me@client.example\n" and not lab.findings()
+    assert {name: (lab.home / name).read_text() for name in older} == older
+
+
+def test_a_key_planted_in_a_file_that_was_in_view_is_undone_and_the_owners_include_stays(lab):
+    trace(lab)
+    lab.sh("git config -f ~/extra color.ui auto")
+    lab.protect(mode="revert")
+    with lab.watching():
+        lab.sh("git config --global includeIf.gitdir:/.path extra")
+        lab.settle()
+        lab.sh("fake-agent git config -f ~/extra user.email planted@example.com")
+        wait_for(lambda: len(lab.incidents()) == 1 and not lab.findings())
+    assert lab.sh("git config color.ui; git config user.email").stdout == "auto\nowner@example.com\n"
 
 
 @BY_WHOM
@@ -54,15 +94,6 @@ def test_a_write_is_not_put_down_to_a_git_that_waits_for_the_owners_editor(lab):
     )
     script = f"GIT_SEQUENCE_EDITOR='{editing}' git rebase -qi HEAD~1"
     assert outcome_of(lab, script, lab.home / "dotfiles")[0] == "reverted"
-
-
-def test_an_agents_write_stays_its_own_when_the_owner_includes_the_file(lab):
-    trace(lab)
-    lab.protect(mode="revert")
-    with lab.watching():
-        lab.sh(f"fake-agent git config -f ~/client user.email x@example.com; {INCLUDING}")
-        (incident,) = lab.wait_for_incidents()
-    assert (incident["action"], incident["writer"]["origin"]) == ("reverted", "agent")
 
 
 def test_commands_say_when_they_cover_only_the_global_config(lab):

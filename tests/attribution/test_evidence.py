@@ -27,6 +27,8 @@ NAME = "20261225T124230.555697Z-H1a2b3c4d-P000004d2"
         ("COPILOT_CLI", "1", "copilot"),
         ("AGENT", "amp", "amp"),
         ("GOOSE_TERMINAL", "1", "goose"),
+        ("QWEN_CODE", "1", "qwen"),
+        ("PI_CODING_AGENT", "true", "pi"),
         ("AI_AGENT", "new\x1b[2J", "new\\x1b[2J"),
         ("CLAUDECODE", "1", None),
         ("CURSOR_TRACE_ID", "1", None),
@@ -45,6 +47,7 @@ def test_markers(variable, value, agent):
 def test_process_names():
     assert agent_of({}, ["sh", "claude.exe", "tmux"], None).name == "claude"
     assert agent_of({}, ["my-very-long-ag"], ["My-Very-Long-Agent"]).name == "My-Very-Long-Agent"
+    assert [agent_of({}, [name], None).name for name in ("droid", "kimi-code", "cline")] == ["droid", "kimi", "cline"]
     assert agent_of({}, ["claude"], ["mine"]) is None
 
 

@@ -1,14 +1,12 @@
-"""Writers that are not git: named by a lease, by an open file, by a command line, or not at all."""
+"""Writers that are not git: named by a lease, or not at all."""
 
 import signal
-import subprocess
 from unittest import mock
 
 import psutil
 import pytest
 from lab import SETTINGS, wait_for
 
-from guard.attribution.process_search import search_processes
 from guard.core.snapshot import Entry, Repo, Snapshot
 from guard.git.facts import RepoFacts
 from guard.git.places import Places
@@ -97,36 +95,6 @@ def test_a_setting_turns_leases_off(lab):
     with lab.watching():
         lab.settle()
         assert not is_leased(lab.git_dir / "config")
-
-
-def test_a_new_file_is_named_by_its_open_descriptor(lab):
-    def is_named():
-        known = len(lab.incidents())
-        script = f'exec 3>"$G/info/new-{known}"; echo x >&3; read -r _'
-        with lab.start(["sh", "-c", script], lab.worktree, stdin=subprocess.PIPE) as process:
-            writer = lab.wait_for_incidents(known + 1)[known]["writer"]
-        assert writer["pid"] in (process.pid, None)
-        return (writer["confidence"], writer["worktree"]) == ("confirmed", str(lab.worktree))
-
-    lab.protect()
-    with lab.watching():
-        wait_for(is_named, "a look in time")  # one that a busy machine delays is dropped
-
-
-def test_a_glance_names_no_reader_and_no_bystander(lab):
-    path = lab.git_dir / "hooks/commit-msg"
-
-    def glance_while(script):
-        argv = ["sh", "-c", f"{script}; echo ready; read -r _"]
-        with lab.start(argv, lab.worktree, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-            process.stdout.readline()
-            sighting = search_processes(str(path), may_be_open=True)
-            return sighting and (sighting.evidence, sighting.process.pid == process.pid)
-
-    assert glance_while(":") is None
-    assert glance_while('exec 3<"$G/hooks/commit-msg"') is None
-    assert wait_for(lambda: glance_while('exec 3>>"$G/hooks/commit-msg"')) == ("descriptor", True)
-    assert wait_for(lambda: glance_while(': >> "$G/hooks/commit-msg"')) == ("command", True)
 
 
 @pytest.mark.needs("prlimit")

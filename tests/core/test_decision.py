@@ -62,7 +62,7 @@ def test_a_low_write_lands_and_any_other_is_prevented():
         ("critical", "unknown", "alias.ship", "task:commit task:push other:commit other:push"),
         ("critical", "agent", "alias.ship", ""),
         ("critical", "owner", "alias.st", ""),
-        ("high", "owner", "user.email", ""),
+        ("high", "owner", "user.email", "task:commit other:commit"),
         ("critical", "owner", "core.sshcommand", "task:push other:push"),
         ("low", "task", "core.hookspath", ""),
     ],

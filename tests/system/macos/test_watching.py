@@ -8,6 +8,7 @@ import sys
 import pytest
 from lab import wait_for
 from stores import PLANT_HOOK, second_repository
+from terminal import Terminal
 from watching import altered, assert_still_reverting, status, subjects, wait_until_undone
 
 NO_SWEEP = altered("from guard.watcher import daemon; daemon._SWEEP_SECONDS = 3600")
@@ -115,6 +116,17 @@ def test_owner_is_told_from_worktrees_and_agents(mac):
         ("reverted", "agent"),
         ("reverted", "unknown"),
     ]
+
+
+def test_a_person_at_a_terminal_is_the_owner_and_an_agent_there_is_not(mac):
+    mac.protect(mode="revert")
+    with mac.watching(), Terminal(mac, mac.worktree) as owner:
+        owner.type('cp "$G/hooks/commit-msg" "$G/hooks/post-merge"')
+        mac.wait_for_incidents(1)
+        owner.type("git config user.email me@example.com")
+        mac.wait_for_incidents(2)
+        owner.send("""AI_AGENT=claude sh -c 'echo src >> "$G/info/exclude"; read -r _'\n""")
+        assert [incident["action"] for incident in mac.wait_for_incidents(3)] == ["held", "held", "reverted"]
 
 
 def test_hook_in_another_letter_case_is_met_like_the_hook_that_git_takes_it_for(mac):

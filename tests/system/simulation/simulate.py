@@ -31,6 +31,10 @@ def make_environment(folder):
     (folder / "bin/guard").chmod(0o755)
     # The system's own: a build that can be moved, such as conda's, finds its libraries through /proc.
     (folder / "bin/git").symlink_to(shutil.which("git", path=os.defpath))
+    # On a Mac `ps` asks the kernel. Here it alone gets /proc back.
+    inside = f'mount --rbind "{folder.parent}/proc" /proc && exec {shutil.which("ps")} "$@"'
+    (folder / "bin/ps").write_text(f"#!/bin/sh\nexec unshare -m sh -c '{inside}' sh \"$@\"\n")
+    (folder / "bin/ps").chmod(0o755)
 
 
 def simulate(folder, command):
