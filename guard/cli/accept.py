@@ -3,6 +3,7 @@ from collections.abc import Callable
 import click
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from guard.cli.broken_checks import warn_of_broken_checks
 from guard.cli.common import is_incident_id, name_of, out, report_errors, yes_option
 from guard.cli.settings_review import accept_settings
 from guard.core.baseline import AllowRule, Baseline
@@ -130,6 +131,7 @@ def review_and_sign(
         show_findings(out, proposal.shown, writers, diffs_from=proposal.facts)
         for rule in _new_rules(store, proposal):
             out.say(f"  From now on, changes to {rule} pass in silence; critical ones only as they are now.")
+    warn_of_broken_checks(store, chosen)
     chosen = _offer_both(store, approval, chosen, is_asked_for=both)
     with_gates = [with_same_gate(store, proposal) for proposal in chosen]
     if with_gates != chosen:

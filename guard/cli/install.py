@@ -5,6 +5,7 @@ from functools import cache, partial
 import click
 
 from guard.cli import doctor
+from guard.cli.broken_checks import warn_of_broken_checks
 from guard.cli.common import err, out, report_errors, yes_option
 from guard.cli.install_questions import NONE, Answers, ask_the_rest
 from guard.cli.install_steps import confirm_all, edited_settings, set_up, start_watcher, try_destination
@@ -91,6 +92,7 @@ def command(
     to_sign = [plan for plan in plans if plan.case != "unchanged"]
     for plan in to_sign:
         show_plan(plan)
+    warn_of_broken_checks(store, [plan.proposal for plan in to_sign])
     if is_guided:
         confirm_all(store, manager, agents, to_sign, settings, sweep_timer=sweep_timer)
     approval_for = cache(lambda: Approval(store, "install", yes=yes or is_guided))

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from guard.cli.broken_checks import warn_of_broken_checks
 from guard.cli.common import mention_unapproved_settings, out, report_errors, yes_option
 from guard.cli.protect_review import plan_protection, show_plan, show_result, sign_plans, with_progress
 from guard.core.baseline import MODES, RULE_GROUPS
@@ -170,9 +171,10 @@ def _protect(store: Store, plans: list[Protection], yes: bool) -> None:
     if damage:
         out.say(f"{damage.cause} New keys will be made, and every repository will need `guard protect`.")
     has_code = [show_plan(plan) for plan in to_sign]
+    has_broken_checks = warn_of_broken_checks(store, [plan.proposal for plan in to_sign])
     if approval:
         approval.confirm("Approve this?")
-    elif any(has_code) and has_terminal() and not yes:
+    elif (any(has_code) or has_broken_checks) and has_terminal() and not yes:
         confirm("Approve all of this as it stands?")
 
     if to_sign:

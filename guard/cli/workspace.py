@@ -120,14 +120,17 @@ def new(
 
 
 def _warn_of_missing_checks(baseline: Baseline, path: str) -> None:
-    from guard.gate.coverage import Checkout, why_gate_does_not_run, why_hooks_do_not_run
+    from guard.gate.coverage import Checkout, why_gate_does_not_run
+    from guard.gate.project_checks import HookReader, explain
     from guard.git.effective import hook_settings
 
     repo = baseline.repo
     checkout = Checkout(path, hook_settings(repo, path, dot_git_target(path, pointer_text(f"{path}/.git"))))
-    gaps = [why_hooks_do_not_run(baseline, hook_settings(repo, repo.primary, repo.git_dir).folder, checkout)]
-    gaps += [why_gate_does_not_run(repo, checkout)] if baseline.policy.gate != "off" else []
-    for gap in filter(None, gaps):
+    primary, hooks = Checkout(repo.path, hook_settings(repo, repo.primary, repo.git_dir)), HookReader(repo)
+    gaps = [explain(check, [checkout], hooks) for check in hooks.checks(checkout, primary) if check.fault]
+    if baseline.policy.gate != "off" and (gap := why_gate_does_not_run(repo, checkout)):
+        gaps.append(gap)
+    for gap in gaps:
         err.say(f"guard: {gap.cause} {gap.fix}", "yellow")
 
 

@@ -8,7 +8,7 @@ from guard.core.baseline import Baseline
 from guard.core.config import by_key, truth
 from guard.core.errors import GuardError
 from guard.core.gate import GATE_EVENTS, GATE_SCRIPT, LEGACY_MANAGERS, REWRITING_MANAGERS, config_items, has_call
-from guard.core.hooks import HOOK_NAMES, manager_of
+from guard.core.hooks import manager_of
 from guard.core.redact import escape, safe_text
 from guard.core.shell import quote
 from guard.core.snapshot import SMALL_FILE_BYTES, Repo, Snapshot
@@ -58,20 +58,6 @@ def why_gate_does_not_run(repo: Repo, checkout: Checkout) -> GuardError | None:
     else:
         why, fix = f"hooks/{missed[0]} does not call it", f"Run: guard restore {quote(repo.path)} && {protect}"
     return GuardError(f"The gate does not run in {escape(checkout.path)}: {why}.", fix)
-
-
-def why_hooks_do_not_run(baseline: Baseline, primarys_folder: str, checkout: Checkout) -> GuardError | None:
-    """A relative core.hooksPath is another folder in each worktree, which its branch or an installer has to fill."""
-    entries, folder = baseline.snapshot.entries, checkout.hooks.folder
-    approved = ((name, entries.get(baseline.repo.relative(f"{primarys_folder}/{name}"))) for name in sorted(HOOK_NAMES))
-    missing = [name for name, entry in approved if entry and entry.runnable and not os.path.lexists(f"{folder}/{name}")]
-    if not missing or folder == primarys_folder:
-        return None
-    names = ", ".join(missing) if len(missing) < 4 else "The approved hooks"
-    return GuardError(
-        f"{names} will not run in {escape(checkout.path)}: git looks in {safe_text(folder)}.",
-        "Merge the branch that has the hooks, or run the hook manager's install there, such as: npm install",
-    )
 
 
 def why_gate_cannot_check(store: Store, baseline: Baseline) -> GuardError | None:

@@ -48,7 +48,7 @@ def _ask(git_dir: str, arguments: list[str], *, may_be_broken: bool = False) -> 
 
 
 def hook_settings(repo: Repo, checkout: str, git_dir: str) -> HookSettings:
-    return _settings_from(effective_config(git_dir, _HOOK_KEYS), repo, checkout or git_dir)
+    return settings_from(effective_config(git_dir, _HOOK_KEYS), repo, checkout or git_dir)
 
 
 def hook_settings_of_all(repo: Repo, checkouts: Iterable[tuple[str, str]]) -> Iterator[HookSettings]:
@@ -60,7 +60,7 @@ def hook_settings_of_all(repo: Repo, checkouts: Iterable[tuple[str, str]]) -> It
             keys = effective_config(git_dir, _HOOK_KEYS)
         else:
             keys = shared = effective_config(git_dir, _HOOK_KEYS) if shared is None else shared
-        yield _settings_from(keys, repo, checkout or git_dir)
+        yield settings_from(keys, repo, checkout or git_dir)
 
 
 def _has_conditional_hook_keys(git_dir: str) -> bool:
@@ -79,7 +79,7 @@ def _may_hold_hook_keys(path: str) -> bool:
         return not isinstance(error, FileNotFoundError)
 
 
-def _settings_from(keys: dict[str, Values], repo: Repo, folder: str) -> HookSettings:
+def settings_from(keys: dict[str, Values], repo: Repo, folder: str) -> HookSettings:
     if "core.hookspath" not in keys:
         return HookSettings(repo.absolute("hooks"), False, keys)
     chosen = os.path.expanduser(keys["core.hookspath"][-1] or "/")

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from guard.core.baseline import Baseline
+from guard.core.checks import Fault
 from guard.core.config import Item, truth
 from guard.core.errors import GuardError
 from guard.core.facts import config_of
 from guard.core.gate import CHAINED_HOOKS
-from guard.core.hooks import HOOK_NAMES, manager_of
+from guard.core.hooks import manager_of
 from guard.core.journal_text import count
 from guard.core.redact import escape, safe_text
 from guard.core.shell import quote
@@ -21,8 +22,8 @@ from guard.gate.coverage import (
     checkouts_of,
     why_gate_cannot_check,
     why_gate_does_not_run,
-    why_hooks_do_not_run,
 )
+from guard.gate.project_checks import HookReader, broken_checks, explain
 from guard.git.lfs import has_lfs_objects
 from guard.git.locate import is_pruned
 from guard.git.shared_state import SharedState, read_shared_state
@@ -32,10 +33,11 @@ from guard.store.notices import load_noticed
 from guard.store.open_findings import load_seen
 from guard.store.store import Store
 from guard.store.workspace_records import Records
-from guard.system.files import names_in, open_regular, read_or_empty, stamp_of
+from guard.system.files import names_in, read_or_empty, stamp_of
 from guard.system.mounts import Mounts
 
 _STALE_LOCK_SECONDS = 2
+_MISSING: tuple[Fault, ...] = ("out of sight", "no husky files")
 # A password, or a user name that looks like a token: long, with a digit, and not the name of an organisation.
 _URL_WITH_SECRET = r"://[^/\s:@]*:[^/\s@$]+@|https?://(?=[\w-]*\d)([\w-]{20,})@(?!\S*\1)"
 _SECRET_NAME = r"(?:password|passwd|smtppass|\.pass|token|secret|apikey)$"
@@ -51,6 +53,13 @@ class Examined:
     @cached_property
     def checkouts(self) -> list[Checkout]:
         return [] if self.repo.is_user else list(checkouts_of(self.repo, self.snapshot))
+
+    @cached_property
+    def broken_checks(self) -> list[tuple[Fault | None, str, GuardError]]:
+        """Each with the folder that git reads there."""
+        hooks = HookReader(self.repo)
+        broken = broken_checks(self.checkouts, hooks)
+        return [(check.fault, where[0].hooks.folder, explain(check, where, hooks)) for check, where in broken]
 
     @cached_property
     def shared_state(self) -> SharedState:
@@ -77,14 +86,14 @@ def _hooks(it: Examined) -> Iterator[GuardError]:
             if folder.endswith("/.husky/_"):
                 fix = f"Have husky create it: cd {quote(checkout.path)} && npm install"
             yield GuardError(f"No hook files run in {escape(checkout.path)}: {safe_text(folder)} is no folder.", fix)
-    for folder in dict.fromkeys(checkout.hooks.folder for checkout in it.checkouts):
-        for name in sorted(HOOK_NAMES.intersection(names_in(folder))):
-            yield from _hook_file(f"{folder}/{name}", f"cd {quote(it.repo.path)} && guard allow --")
+    yield from (error for fault, _, error in it.broken_checks if fault not in _MISSING)
 
 
 def _missing_hooks(it: Examined) -> Iterator[GuardError]:
-    with_a_folder = (checkout for checkout in it.checkouts[1:] if os.path.isdir(checkout.hooks.folder))
-    yield from filter(None, (why_hooks_do_not_run(it.baseline, it.checkouts[0].hooks.folder, c) for c in with_a_folder))
+    """`_hooks` tells of a checkout that has no folder at all."""
+    for fault, folder, error in it.broken_checks:
+        if fault in _MISSING and os.path.isdir(folder):
+            yield error
 
 
 def _notices(it: Examined) -> Iterator[GuardError]:
@@ -105,21 +114,6 @@ def _global_coverage(it: Examined) -> Iterator[GuardError]:
     if it.baseline.covers_too_little:
         cause = "Your global identity, signing and URL rewrites are not guarded yet."
         yield GuardError(cause, "At a terminal of your own, run: guard install")
-
-
-def _hook_file(path: str, allow: str) -> Iterator[GuardError]:
-    shown = safe_text(path)
-    if not os.path.exists(path):
-        yield GuardError(f"The hook {shown} is a link that leads nowhere.", f"Mend it, or: {allow} rm {quote(path)}")
-    elif not os.access(path, os.X_OK):
-        yield GuardError(f"Git skips the hook {shown}: it has no run bit.", f"Run: {allow} chmod +x {quote(path)}")
-    elif os.path.isfile(path):
-        with open_regular(path, follow=True) as file:
-            shebang = re.match(rb"#![ \t]*([^ \t\n\0]+)(.*)", file.readline(512))
-        if shebang and shebang[0].endswith(b"\r"):
-            yield GuardError(f"The hook {shown} cannot start: it has Windows line ends.", "Save it with LF line ends.")
-        elif shebang and not os.path.exists(program := os.fsdecode(shebang[1])):
-            yield GuardError(f"The hook {shown} cannot start: {safe_text(program)} is gone.", "Install the hook again.")
 
 
 def _lfs_upload(it: Examined) -> Iterator[GuardError]:
