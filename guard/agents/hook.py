@@ -67,6 +67,7 @@ def parse_input(raw: bytes) -> Json:
 def remarks_on(store: Store, call: AgentCall, environment: Mapping[str, str]) -> Remarks:
     if not store.keys.exist():
         return Remarks()
+    store.conceal_destinations()
     # Each half imports only what it needs, since this runs twice for every call.
     if call.moment == "before":
         from guard.agents.before_call import before_call

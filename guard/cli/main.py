@@ -67,7 +67,9 @@ def cli() -> None:
         from guard.attribution.spool_folder import remove_unread_spool
         from guard.store.store import Store
 
-        remove_unread_spool(Store())
+        store = Store()
+        remove_unread_spool(store)
+        store.conceal_destinations()
 
 
 def show_error(error: GuardError) -> None:

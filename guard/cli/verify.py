@@ -1,3 +1,5 @@
+from typing import Any
+
 import click
 
 from guard.cli.common import (
@@ -11,7 +13,7 @@ from guard.cli.common import (
     report_errors,
 )
 from guard.core.errors import GuardError
-from guard.core.finding import SEVERITIES, Severity, worst
+from guard.core.finding import SEVERITIES, Finding, Severity, worst
 from guard.core.journal_text import count
 from guard.core.redact import escape
 from guard.protection.inspection import Inspection
@@ -80,7 +82,10 @@ def _report(inspections: list[Inspection], errors: list[GuardError]) -> dict[str
         "version": 1,
         "ok": not errors and not any(inspection.findings for inspection in inspections),
         "repos": [
-            {"path": escape(i.baseline.repo.path), "findings": [f.to_json() for f in (*i.findings, *shared)]}
+            {
+                "path": escape(i.baseline.repo.path),
+                "findings": _listed([*i.findings, *shared]),
+            }
             for i in repos or [i for i in inspections if i.findings or not errors]
         ],
         "errors": [{"cause": error.cause, "fix": error.fix} for error in errors],
@@ -105,3 +110,7 @@ def _show(store: Store, inspection: Inspection, path: str) -> None:
     out.say(f"See it: guard diff{where}{undo}   Keep it: guard accept{where}")
     if any(finding.was_approved_before for finding in findings):
         out.say(f"Keep both states from now on: guard accept --both{where}")
+
+
+def _listed(findings: list[Finding]) -> list[dict[str, Any]]:
+    return [finding.to_json(with_removed_values=True) for finding in findings]

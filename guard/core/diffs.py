@@ -7,7 +7,8 @@ from itertools import islice
 from guard.core.errors import DamagedStoreError
 from guard.core.facts import Facts
 from guard.core.finding import Finding
-from guard.core.redact import escape, redact, safe_text, safe_value
+from guard.core.journal_text import count
+from guard.core.redact import escape, redact, safe_key, safe_text, safe_value
 from guard.core.snapshot import SMALL_FILE_BYTES, Entry
 
 _INVISIBLE_CHANGE = "@ The change lies in a redacted secret, or in the final line end."
@@ -21,21 +22,40 @@ def diff_lines(finding: Finding, facts: Facts) -> Iterator[str]:
     """Each starts with `+`, `-`, `@` or a space."""
     old, new = finding.old, finding.new
     if finding.key is not None:
-        key = safe_text(finding.key)
+        key = safe_key(finding.key)
         for sign, values in (("-", old), ("+", new)) if finding.change != "moved" else ((" ", new),):
             for value in values if values and not isinstance(values, Entry) else ():
                 yield f"{sign} {key}" + ("" if value is None else f" = {safe_value(finding.key, value)}")
         return
-    assert not isinstance(old, tuple) or isinstance(old, Entry)
-    assert not isinstance(new, tuple) or isinstance(new, Entry)
+    old, new = _entries(finding)
     texts = [_text_lines(side, facts) for side in (old, new)]
-    if _describe(old, texts[0]) != _describe(new, texts[1]):
-        sides = zip("-+", (old, new), texts, strict=True)
-        yield from (f"{sign} [{_describe(side, text)}]" for sign, side, text in sides if side)
+    yield from _kind_lines(finding, texts[0], texts[1])
+    if texts[0] and not texts[1]:
+        # Nothing is left whose meaning these lines could explain, and they may hold secrets.
+        yield _removal_of(len(texts[0]), "line")
+        return
     lines = list(_line_diff(texts[0] or [], texts[1] or []))
     yield from lines
     if not lines and old and new and old.digest != new.digest and None not in texts:
         yield _INVISIBLE_CHANGE
+
+
+def _entries(finding: Finding) -> tuple[Entry | None, Entry | None]:
+    old, new = finding.old, finding.new
+    return old if isinstance(old, Entry) else None, new if isinstance(new, Entry) else None
+
+
+def _kind_lines(finding: Finding, old_text: list[str] | None, new_text: list[str] | None) -> list[str]:
+    """What a file was and is, if its kind, mode or unreadable content differs."""
+    old, new = _entries(finding)
+    was, is_now = _describe(old, old_text), _describe(new, new_text)
+    if was == is_now:
+        return []
+    return [f"{sign} [{described}]" for sign, described in (("-", was), ("+", is_now)) if described]
+
+
+def _removal_of(number: int, noun: str) -> str:
+    return f"- [{count(number, noun)} removed]"
 
 
 def _describe(entry: Entry | None, text: list[str] | None) -> str:
@@ -93,12 +113,26 @@ def _line_diff(old: list[str], new: list[str]) -> Iterator[str]:
 
 
 def short_diff(findings: Sequence[Finding], facts: Facts) -> list[str]:
-    """The first changed lines, for the journal and for chat."""
+    """The first added lines, for the journal and for chat. What was removed is only counted."""
     lines = (line for finding in findings for line in islice(_changed_lines(finding, facts), _SHORT_LINES // 2))
     return [line if len(line) <= _SHORT_WIDTH else line[:_SHORT_WIDTH] + "…" for line in islice(lines, _SHORT_LINES)]
 
 
 def _changed_lines(finding: Finding, facts: Facts) -> Iterator[str]:
+    old, new = finding.old, finding.new
+    if finding.key is not None and not isinstance(new, Entry):
+        before, after = set(old or ()), set(new or ())
+        if gone := before - after:
+            yield f"- {safe_key(finding.key)} [{count(len(gone), 'value')} removed]"
+        added = tuple(value for value in new or () if value not in before)
+        yield from diff_lines(finding._replace(old=None, new=added), facts)
+        return
     # Redaction is linear but not free, and this runs in the watcher.
-    if not any(isinstance(side, Entry) and side.size > 64 << 10 for side in (finding.old, finding.new)):
-        yield from (line for line in diff_lines(finding, facts) if line[0] in "+-")
+    if any(isinstance(side, Entry) and side.size > 64 << 10 for side in (old, new)):
+        return
+    old_text, new_text = (_text_lines(side, facts) for side in _entries(finding))
+    yield from _kind_lines(finding, old_text, new_text)
+    lines = list(_line_diff(old_text or [], new_text or []))
+    if removed := sum(line[0] == "-" for line in lines):
+        yield _removal_of(removed, "line")
+    yield from (line for line in lines if line[0] == "+")

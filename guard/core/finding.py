@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from guard.core.config import Values
 from guard.core.reach import EVERYTHING, Reach
-from guard.core.redact import escape, safe_text, safe_value
+from guard.core.redact import MASK, escape, safe_key, safe_text, safe_value
 from guard.core.snapshot import Entry, digest_of
 
 Severity = Literal["critical", "high", "low"]
@@ -51,16 +51,23 @@ class Finding(NamedTuple):
     def as_approved_before(self) -> "Finding":
         return self._replace(was_approved_before=True, reason=f"{self.reason} It is back as it was once approved.")
 
-    def to_json(self) -> dict[str, Any]:
-        """The public form, with secrets redacted and control characters escaped."""
+    def to_json(self, *, with_removed_values: bool = False) -> dict[str, Any]:
+        """The public form, with secrets redacted and control characters escaped.
+
+        A value that has gone may be a secret that no pattern tells, so by default only a mask stands in its place.
+        """
+        old = self.old
+        if old and not isinstance(old, Entry) and not with_removed_values:
+            kept = set(self.new or ())
+            old = tuple(value if value in kept else MASK for value in old)
         checkouts = self.reach.checkouts
         return {
             "path": safe_text(self.path),
-            "key": self.key and safe_text(self.key),
+            "key": self.key and safe_key(self.key),
             "change": self.change,
             "severity": self.severity,
             "reason": safe_text(self.reason),
-            "old": self._side_to_json(self.old),
+            "old": self._side_to_json(old),
             "new": self._side_to_json(self.new),
             "revertible": self.revertible,
             "fingerprint": self.fingerprint,

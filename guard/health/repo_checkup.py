@@ -14,7 +14,7 @@ from guard.core.facts import config_of
 from guard.core.gate import CHAINED_HOOKS
 from guard.core.hooks import manager_of
 from guard.core.journal_text import count
-from guard.core.redact import escape, safe_text
+from guard.core.redact import escape, safe_key, safe_text
 from guard.core.shell import quote
 from guard.core.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry
 from guard.gate.coverage import (
@@ -192,7 +192,7 @@ def _credentials(it: Examined) -> Iterator[GuardError]:
         is_secret = re.search(_SECRET_NAME, key) and truth(value) is None
         if not it.repo.is_user and (is_header or is_secret or re.search(_URL_WITH_SECRET, f"{key} {value}")):
             yield GuardError(
-                f"{safe_text(key)} in {safe_text(path)} holds a credential, which every worktree can read.",
+                f"{safe_key(key)} in {safe_text(path)} holds a credential, which every worktree can read.",
                 "Replace the credential, and keep the new one in a helper: git help credentials",
             )
 

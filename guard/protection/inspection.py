@@ -71,7 +71,10 @@ def inspect(
     known = baseline.snapshot._replace(worktrees={**baseline.snapshot.worktrees, **seen_valid})
     places = Places(facts, known, overlay=overlay(facts) if overlay else None, lookout=lookout, cache=cache)
     snapshot = capture_for_inspection(places, hook_keys_only=not baseline.policy.all_keys)
-    return Inspection(baseline, snapshot, compare(baseline, snapshot, facts), facts)
+    findings = compare(baseline, snapshot, facts)
+    if findings:
+        store.conceal_destinations()  # a clean check shows no text, and is spared this
+    return Inspection(baseline, snapshot, findings, facts)
 
 
 def inspect_config_again(store: Store, last: Inspection) -> Inspection:

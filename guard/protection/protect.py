@@ -14,7 +14,7 @@ from guard.core.config_risks import risk_of
 from guard.core.errors import DamagedStoreError, GuardError, RepositoryGoneError, RepositoryReplacedError
 from guard.core.facts import config_of
 from guard.core.gate import chaining_hook, config_items, own_hook
-from guard.core.redact import escape, safe_text, safe_value
+from guard.core.redact import escape, safe_key, safe_text, safe_value
 from guard.core.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry, Repo, Snapshot, is_within
 from guard.git import locate
 from guard.git.facts import RepoFacts
@@ -117,7 +117,7 @@ def what_runs_code(proposal: Proposal) -> Iterator[str]:
             for key, values in by_key(others).items():
                 is_covered = candidate.policy.all_keys or chooses_hooks(key)
                 if is_covered and risk_of(key, (), values).severity == "critical":
-                    yield from (f"{safe_text(f'{path}: {key}')} = {safe_value(key, v or '')}" for v in values)
+                    yield from (f"{safe_text(path)}: {safe_key(key)} = {safe_value(key, v or '')}" for v in values)
 
 
 def newly_covered(proposal: Proposal) -> Iterator[str]:
@@ -129,7 +129,7 @@ def newly_covered(proposal: Proposal) -> Iterator[str]:
         items = config_of(entry, proposal.facts) if entry.role in CONFIG_ROLES else None
         for key, value in items or ():
             if key in (snapshot.covered_keys or ()):
-                yield f"{safe_text(f'{path}: {key}')} = {safe_value(key, value or '')}"
+                yield f"{safe_text(path)}: {safe_key(key)} = {safe_value(key, value or '')}"
 
 
 def _is_only_the_gate(path: str, entry: Entry, facts: RepoFacts) -> bool:

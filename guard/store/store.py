@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from guard.core.baseline import Baseline
 from guard.core.errors import DamagedStoreError, GuardError, UsageError
-from guard.core.redact import conceal, conceal_when_needed
+from guard.core.redact import conceal
 from guard.core.snapshot import Repo
 from guard.store.approved import Approved
 from guard.store.contents import Contents
@@ -55,12 +55,13 @@ class Store:
         self.reminders = Reminders(f"{folders.state}/reminders")
         self.notices = Notes("notices", f"{folders.data}/notices", self.keys)
         self.quarantine = f"{folders.data}/quarantine"
-        conceal_when_needed(folders.data, self.conceal_destinations)
+        self._concealed_stamp: object = None
 
     @cached_property
     def journal(self) -> "Journal":
         from guard.store.journal import Journal  # a clean check needs no SQLite
 
+        self.conceal_destinations()
         return Journal(self.folders, self.keys)
 
     @cached_property
@@ -129,17 +130,22 @@ class Store:
         return opened and opened.body["text"].encode()
 
     def conceal_destinations(self) -> None:
-        """Keeps the approved URLs and secrets out of all that this process shows, journals or sends."""
-        from guard.core.settings import parse_settings
-
+        """Keeps the approved URLs and secrets out of all that this process shows, journals or sends from now on."""
+        stamp = self.approved_settings.stamp(_SETTINGS)
+        if stamp == self._concealed_stamp:
+            return
         with suppress(GuardError, OSError):  # damaged settings are reported by whoever needs them
-            if opened := self.approved_settings.load(_SETTINGS):
+            opened = self.approved_settings.load(_SETTINGS)
+            if opened and "alerts" in opened.body["text"]:
+                from guard.core.settings import parse_settings  # slow to import
+
                 alerts = parse_settings(opened.body["text"].encode(), self.folders.settings_file).alerts
                 sources = opened.body.get("sources", {})
                 conceal(
                     (each.url or sources.get(each.url_file or f"${each.url_env}", "") for each in alerts),
                     (each.secret or sources.get(each.secret_file or f"${each.secret_env}", "") for each in alerts),
                 )
+            self._concealed_stamp = stamp
 
     def settings(self) -> "Settings":
         """The settings in force. Before first use, those in the file."""

@@ -10,6 +10,7 @@ from guard.core.redact import safe_value
 UNITS = [
     *("a", " ", "-", "@", "=", "$", "'", "\n", "\x1b", "://", "://a:", "://a@", "?a", " -a", " -u ", "eyJ", "eyJa-"),
     *("token", "token=", "token: ", "token: a ", "bearer ", "cookie:=", "sk-", "/hooks/", "https://a", "!", "|", "./"),
+    *('"', '"$(', '"$("', "'a' ", "token='a' ", "${", "config ", "login ", "echo a ", "\n ", "$a", "-pass", "a_key"),
 ]
 OPENINGS = ["", "://", "token=", "token: ", "cookie:", "-----BEGIN PRIVATE KEY-----\n"]
 
