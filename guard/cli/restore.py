@@ -16,6 +16,7 @@ from guard.gate.install import mend_gate
 from guard.protection.accept import baseline_of
 from guard.protection.approval import agent_calling
 from guard.protection.inspection import inspect_settled
+from guard.protection.lost_writes import acknowledge
 from guard.protection.report import show_findings
 from guard.protection.restore import Restored, restore
 from guard.protection.selection import baselines_at
@@ -63,6 +64,9 @@ def command(targets: tuple[str, ...], only: tuple[str, ...], yes: bool) -> int:
         left = result.remaining._replace(findings=list(filter(chosen, result.remaining.findings)))
         results.append(result._replace(remaining=left))
         _show(results[-1], path, is_agent=is_agent)
+    if not only:
+        for lost in acknowledge(store, targets if fingerprints is not None else (), is_agent=is_agent):
+            out.say(f"Already undone or kept out: {lost.summary}. Commits and pushes from here go on without it.")
     if any(result.failures or result.unrecorded for result in results):
         return 3
     if not any(result.reverted or result.remaining.findings for result in results):

@@ -4,24 +4,19 @@ import os
 import re
 import time
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from guard.core.reach import Operation
 from guard.core.snapshot import Repo
-from guard.protection.inspection import Inspection
 from guard.store.reverts import Span
 from guard.store.store import Store
 from guard.system.processes import Ancestor, ancestors, arguments_of, this_moment, uptime, uptime_at
 
-if TYPE_CHECKING:
-    from guard.gate.git_progress import Progress
-
 # By then even a git on a busy machine has read its config.
 _READING_SECONDS = 0.5
 _LONGEST_REVERT_SECONDS = 2
-_TRACE_ID = r"(?:.*/)?((\d{8}T\d{6}\.\d{6}Z)-\w+-P([0-9a-f]{8}))"
+_TRACE_ID = r"(?:.*/)?(\d{8}T\d{6}\.\d{6}Z)-\w+-P([0-9a-f]{8})"
 
 
 class GateProcess(NamedTuple):
@@ -39,24 +34,15 @@ class GateProcess(NamedTuple):
 class _CallingGit:
     """The git that has called the gate. Times are seconds of uptime."""
 
-    def __init__(self, process: Ancestor, called_gate: float, trace_name: str = "") -> None:
+    def __init__(self, process: Ancestor, called_gate: float, *, is_traced: bool = False) -> None:
         """Without a trace its start is not exact: it may have been a shell for a while, and then become git."""
-        self.process, self.called_gate, self._trace_name = process, called_gate, trace_name
+        self.process, self.called_gate, self._is_traced = process, called_gate, is_traced
 
     def has_met(self, span: Span, operation: Operation) -> bool:
-        return self._ran_during(span, operation) and not (self._progress and self._progress.clears(span))
-
-    @cached_property
-    def _progress(self) -> "Progress | None":
-        from guard.gate.git_progress import progress_of  # a clean check stays light
-
-        return progress_of(self.process.pid, self._trace_name) if self._trace_name else None
-
-    def _ran_during(self, span: Span, operation: Operation) -> bool:
         if span.is_hook:
             # Other hooks of the gate's own event run beside it, and for a push there are no others.
             last_read = uptime() if operation == "push" else self.called_gate
-        elif self._trace_name and not (span.is_read_later and operation == "commit"):
+        elif self._is_traced and not (span.is_read_later and operation == "commit"):
             last_read = min(self.process.latest + _READING_SECONDS, self.called_gate)
         else:
             last_read = self.called_gate
@@ -71,9 +57,7 @@ def may_have_met_change(store: Store, repo: Repo, operation: Operation, gate: Ga
     return git is not None and any(git.has_met(span, operation) for span in spans)
 
 
-def change_met_by_git(
-    store: Store, repo: Repo, operation: Operation, gate: GateProcess, checked: Inspection | None = None
-) -> Span | None:
+def change_met_by_git(store: Store, repo: Repo, operation: Operation, gate: GateProcess) -> Span | None:
     """A change that is gone from the disk, but altered what the git that called this hook has done so far."""
     if not store.reverts.load(repo.id) or (git := _calling_git(gate)) is None:
         return None
@@ -81,19 +65,11 @@ def change_met_by_git(
     while True:
         spans = (span for span in store.reverts.load(repo.id) if span.reach.alters(operation, checkout))
         met = [span for span in spans if git.has_met(span, operation)]
-        if checked and operation == "push":
-            met = [span for span in met if not _is_disproved(span, checked, gate)]
         if not met or any(span.until for span in met):
             return next((span for span in met if span.until), None)
         if time.monotonic() > deadline or not store.locks.is_held(repo.id):
             return _after_a_kill(store, repo, operation, checkout, git)
         time.sleep(0.005)
-
-
-def _is_disproved(span: Span, checked: Inspection, gate: GateProcess) -> bool:
-    from guard.gate.unaffected import is_unaffected_by  # a clean check stays light
-
-    return is_unaffected_by(span.key, checked, gate.checkout, *named_destination(gate.pid))
 
 
 def named_destination(gate_pid: int) -> Sequence[str]:
@@ -118,10 +94,10 @@ def _calling_git(gate: GateProcess) -> _CallingGit | None:
     called_gate = line[line.index(git) - 1].latest
     # A git that is traced tells its children when it started.
     traced = re.fullmatch(_TRACE_ID, gate.environment.get("GIT_TRACE2_PARENT_SID", ""))
-    if traced and int(traced[3], 16) == git.pid:
+    if traced and int(traced[2], 16) == git.pid:
         from datetime import datetime
 
-        started = uptime_at(datetime.fromisoformat(traced[2]).timestamp())
+        started = uptime_at(datetime.fromisoformat(traced[1]).timestamp())
         if git.earliest <= started <= called_gate:  # or the clock was set meanwhile
-            return _CallingGit(git._replace(earliest=started, latest=started), called_gate, traced[1])
+            return _CallingGit(git._replace(earliest=started, latest=started), called_gate, is_traced=True)
     return _CallingGit(git, called_gate)

@@ -43,13 +43,25 @@ def passes_quietly(store: Store, git_dir: str, event: str, gate: GateProcess) ->
     if not store.watcher_is_running():
         return False
     inspections = [inspect(store, baseline) for baseline in baselines]
-    if _has_harmful_finding(inspections) or store.reminders.has_undone(gate.checkout):
+    if _has_harmful_finding(inspections):
         return False
+    repos = [baseline.repo for baseline in baselines]
+    if _has_lost_writes(store, repos, gate):
+        from guard.gate.lost_writes import Review
+
+        review = Review(store, repos, operation, gate)
+        if review.objections or review.unmentioned:
+            return False
     if operation == "push":
         name, url = named_destination(gate.pid)
         if is_unapproved_destination(inspections[0], name, url, gate.checkout):
             return False
     return not any(may_have_met_change(store, baseline.repo, operation, gate) for baseline in baselines)
+
+
+def _has_lost_writes(store: Store, repos: list[Repo], gate: GateProcess) -> bool:
+    """To be asked after the look at the disk: a lost write is on record before it vanishes from there."""
+    return any(store.lost_writes.has_any(repo.id, gate.checkout) for repo in repos)
 
 
 def _has_harmful_finding(inspections: list[Inspection]) -> bool:
@@ -72,20 +84,24 @@ def _passes(store: Store, git_dir: str, operation: Operation, *, only_warns: boo
         if not settle_findings(store, inspections, operation, only_warns=only_warns):
             return False
         inspections[0] = inspect(store, store.baseline(baselines[0].repo.id) or baselines[0])
-    if undone := store.reminders.take_undone(gate.checkout):
-        listed = ", ".join(undone[:3]) + " and more" * (len(undone) > 3)
-        print(f"guard: undid what was changed from here: {listed}. If it is needed, ask the user.", file=sys.stderr)
+    repos = [baseline.repo for baseline in baselines]
+    # This waits for a revert that is under way, so it comes first. A lost write then has more to say.
+    met = next(filter(None, (change_met_by_git(store, repo, operation, gate) for repo in repos)), None)
+    if _has_lost_writes(store, repos, gate):
+        from guard.gate.lost_dialogue import settle_lost_writes  # a clean check stays light
+
+        if not settle_lost_writes(store, repos, operation, gate, only_warns=only_warns):
+            return False
     if operation == "push":
         from guard.gate.destination import require_approved_destination
 
         require_approved_destination(store, inspections[0], gate.checkout)
-    for inspection in inspections:
-        if span := change_met_by_git(store, inspection.baseline.repo, operation, gate, inspection):
-            what = "may have skipped or run a hook" if span.is_hook else "read config"
-            raise GuardError(
-                f"This git command {what} that guard has since reverted.",
-                "Run the same command again, or with --continue if it stopped half way. See why with: guard log -n 1",
-            )
+    if met:
+        what = "may have skipped or run a hook" if met.is_hook else "read config"
+        raise GuardError(
+            f"This git command {what} that guard has since reverted.",
+            "Run the same command again, or with --continue if it stopped half way. See why with: guard log -n 1",
+        )
     return True
 
 

@@ -106,8 +106,8 @@ def _names_fifo(folder: str, name: str) -> bool:
 
 
 @contextmanager
-def view_of(common_dir: str, checkout: str = "", admin_dir: str = "") -> Iterator[View]:
-    """`admin_dir` is a linked worktree's own git directory."""
+def view_of(common_dir: str, checkout: str = "", admin_dir: str = "", index: str = "") -> Iterator[View]:
+    """`admin_dir` is a linked worktree's own git directory. `index` is a file to use instead of its index."""
     import tempfile  # slow to import, and a clean repository never needs a view
 
     admin_dir = admin_dir or common_dir
@@ -140,7 +140,7 @@ def view_of(common_dir: str, checkout: str = "", admin_dir: str = "") -> Iterato
         for path, target in links.items():
             if os.path.isdir(target) or os.path.isfile(target):
                 os.symlink(target, path)
-        index = f"{admin_dir}/index"
+        index = index or f"{admin_dir}/index"
         yield View(own, checkout, index if os.path.isfile(index) else f"{scratch}/no-index")
 
 

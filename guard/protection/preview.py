@@ -53,4 +53,7 @@ def _fingerprints(inspection: Inspection) -> set[str]:
 def record_prevented(store: Store, previewed: Inspection, writer: Writer, by: str, **fields: Any) -> JournalEntry:
     """Keeps what was turned away as an incident, which `guard diff` shows and `guard accept` applies."""
     verdict = Verdict(previewed.findings, writer, "prevented")
-    return record(store, carry_out(store, previewed, [verdict], previewed.baseline.snapshot, by=by, **fields).drafts)[0]
+    # An agent's hook refuses the whole call before it runs. A program may not notice that the fence failed its write.
+    reference, is_told = previewed.baseline.snapshot, by == "hook"
+    outcome = carry_out(store, previewed, [verdict], reference, knows=lambda _: is_told, by=by, **fields)
+    return record(store, outcome.drafts)[0]

@@ -172,6 +172,8 @@ def sign(store: Store, proposal: Proposal, key: Ed25519PrivateKey, command: str,
         )
         if proposal.edit is not no_edit:
             write_edit(store, baseline, proposal.edit, proposal.facts.fresh)
+        approved = {finding.fingerprint for finding in proposal.shown}
+        store.lost_writes.remove_approved(repo.id, fields.get("incident"), approved)
 
 
 def _remembering_what_it_replaces(candidate: Baseline, shown: list[Finding]) -> Baseline:

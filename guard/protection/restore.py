@@ -10,11 +10,14 @@ from guard.core.decision import Asker
 from guard.core.errors import GuardError
 from guard.core.finding import Finding
 from guard.core.journal_entry import JournalEntry
+from guard.core.redact import escape
+from guard.core.snapshot import Repo
 from guard.core.undo import reference_for
 from guard.core.writer import UNKNOWN, Writer
 from guard.git.config_lock import Attempts, clear_own_lock
 from guard.protection.disarm import Disarmer
 from guard.protection.inspection import Inspection, inspect, inspect_settled
+from guard.protection.lost_writes import checkout_of, current_location
 from guard.protection.revert import carry_out, record_interrupted, repeat_until_done
 from guard.protection.unwatched import forget_closed
 from guard.protection.verdicts import await_verdicts, decisions_on, last_known_clean, verdicts_of
@@ -121,6 +124,7 @@ class _Passes:
             reference,
             attempts=attempts,
             span_of=lambda _: span,
+            knows=lambda writer: _may_be_caller(writer, baseline.repo),
             by="restore",
             stood_since=since,
         )
@@ -135,6 +139,12 @@ class _Passes:
         except (GuardError, OSError) as error:
             self.entries, self.unrecorded = self.entries + outcome.drafts, error
         return False
+
+
+def _may_be_caller(writer: Writer, repo: Repo) -> bool:
+    """A writer in another checkout does not learn of this restore."""
+    checkout, here = checkout_of(writer, repo), current_location()
+    return checkout is None or writer.origin == "owner" or (here is not None and checkout == escape(here.checkout))
 
 
 def _calling_shell() -> int:

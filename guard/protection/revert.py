@@ -14,9 +14,11 @@ from guard.core.reach import runs_after_the_gate, steers_a_commits_helpers
 from guard.core.redact import escape, safe_text
 from guard.core.snapshot import CONFIG_ROLES, Entry, Plan, Repo, Snapshot
 from guard.core.undo import transplant
+from guard.core.writer import Writer
 from guard.git.config_lock import Attempts, RacedError, clear_own_lock
 from guard.git.repair import Repair
 from guard.protection.inspection import Inspection, inspect
+from guard.protection.lost_writes import lost_write_of
 from guard.store.incidents import Verdict, describe_failure, draft_of, listing_of, record
 from guard.store.open_findings import OpenFinding, OpenFindings
 from guard.store.repeats import likeness_of
@@ -25,7 +27,6 @@ from guard.store.store import Store
 
 _LONGEST_SECONDS = 10
 _MANY_FILES = 50
-_MOST_KEYS_NAMED = 10
 
 
 class Outcome(NamedTuple):
@@ -46,12 +47,16 @@ def carry_out(
     *,
     attempts: Attempts | None = None,
     span_of: Callable[[Finding], Span] = lambda finding: Span(0),
+    knows: Callable[[Writer], bool] = lambda writer: False,
     may_skip_lock: bool = False,
     before_rename: Callable[[str, str], None] | None = None,
     unclosed: Collection[str] = (),
     **fields: Any,
 ) -> Outcome:
-    """`span_of` says since when a finding has stood. `fields` go into each entry."""
+    """`span_of` says since when a finding has stood. `fields` go into each entry.
+
+    `knows` says whether a writer has been told that its write is lost. If not, the gate will tell it.
+    """
     repo, current = inspection.baseline.repo, inspection.snapshot
     to_revert = [finding for verdict in verdicts if verdict.action == "reverted" for finding in verdict.findings]
     plan = transplant(to_revert, reference, current, inspection.facts)
@@ -67,7 +72,16 @@ def carry_out(
         if not save_snapshot(store, inspection, reference, verdict, draft):
             unkept.update(finding.path for finding in verdict.findings)
 
-    # Repair. The gate is told, since a git that is running may already have met the change.
+    # Tell the gate, before the write vanishes: a git that then finds the disk clean must find this.
+    lost = {
+        draft["id"]: lost_write_of(inspection, verdict, draft)
+        for verdict, draft in zip(verdicts, drafts, strict=True)
+        if verdict.action in ("reverted", "prevented") and not knows(verdict.writer)
+    }
+    for each in lost.values():
+        store.lost_writes.add(repo.id, each)
+
+    # Repair. A git that is running may already have met the change, so the gate learns when it ended.
     with store.reverts.ending(repo.id, spans_for_the_gate(to_revert, span_of)):
         repair = write_plan(
             store, inspection, plan, unkept, may_skip_lock=may_skip_lock, before_rename=before_rename, attempts=attempts
@@ -84,6 +98,8 @@ def carry_out(
         else:
             with suppress(OSError):  # one that stays is journalled as interrupted
                 store.pending.remove(draft["id"])
+            if draft["id"] in lost:
+                store.lost_writes.remove(repo.id, lost[draft["id"]])
         if failed := [f for f in verdict.findings if is_revert and f.path in outcome.failures]:
             alerted, error = Verdict(failed, verdict.writer, "alerted"), outcome.failures[failed[0].path]
             draft = draft_of(repo, alerted, {**fields, "error": describe_failure(error)})
@@ -120,7 +136,7 @@ def _confirm(
 def spans_for_the_gate(findings: Iterable[Finding], span_of: Callable[[Finding], Span]) -> list[Span]:
     """Of the findings that a git could have met before it called the gate."""
     spans: dict[tuple[object, ...], Span] = {}
-    for number, finding in enumerate(findings):
+    for finding in findings:
         entry = next((side for side in (finding.new, finding.old) if isinstance(side, Entry)), None)
         is_hook = entry is not None and entry.role == "hook"
         if is_hook:
@@ -128,12 +144,9 @@ def spans_for_the_gate(findings: Iterable[Finding], span_of: Callable[[Finding],
         else:
             is_met = entry is None or entry.role in (*CONFIG_ROLES, "attributes")
         if is_met and finding.severity != "low" and finding.reach.operations:
-            key = finding.key if finding.key and finding.path == "config" and number < _MOST_KEYS_NAMED else ""
             span = span_of(finding)._replace(
                 is_hook=is_hook,
                 reach=finding.reach,
-                key=key,
-                is_new_pre_commit=finding.path == "hooks/pre-commit" and finding.old is None,
                 is_read_later=not finding.key or steers_a_commits_helpers(finding.key),
             )
             spans[span[1:]] = min(span, spans.get(span[1:], span), key=lambda each: each.since)

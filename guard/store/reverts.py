@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from guard.core.reach import EVERYTHING, Reach
 from guard.system.files import read_or_empty, stamp_of, write_quickly
-from guard.system.processes import Moment, boot_id, this_moment, uptime, uptime_at
+from guard.system.processes import Moment, boot_id, this_moment
 
 _KEPT = 100
 _MAX_BYTES = 1 << 20
@@ -24,8 +24,6 @@ class Span(NamedTuple):
     is_hook: bool = False  # git reads config as it starts, and a hook when it comes to it
     reach: Reach = EVERYTHING
     exempt_pid: int = 0  # the shell that ran `guard restore`, which may go on to become git
-    key: str = ""  # if it was one key of the shared config
-    is_new_pre_commit: bool = False  # that hook, where none is approved
     is_read_later: bool = False  # by a commit's hooks, or by git as it comes to each file
 
 
@@ -41,9 +39,7 @@ class Reverts:
 
     def load(self, repo_id: str) -> list[Span]:
         try:
-            noted = json.loads(read_or_empty(self.path(repo_id), _MAX_BYTES) or "[]")
-            if isinstance(noted, list):  # from a watcher of the first release, which went by the wall clock
-                return [Span(uptime_at(a), Moment(uptime_at(b))) for a, b in noted if b <= time.time()]
+            noted = json.loads(read_or_empty(self.path(repo_id), _MAX_BYTES) or "{}")
             rows = noted["spans"] if noted["boot"] == boot_id() else []
             return [
                 Span(
@@ -87,14 +83,3 @@ class Reverts:
         stamp = stamp_of(f"{self.path(repo_id)}.restored")
         # A time in the future was written before the clock was set back.
         return stamp is not None and since - _COARSE_CLOCK_SECONDS <= stamp[2] / 1e9 <= time.time()
-
-    def spans(self, repo_id: str) -> list[tuple[float, float]]:
-        """The start and end of each, by the wall clock."""
-        boot = time.time() - uptime()
-        return [(boot + span.since, boot + (span.until or this_moment()).uptime) for span in self.load(repo_id)]
-
-    @contextmanager
-    def reverting(self, repo_id: str, since: float) -> Iterator[None]:
-        """`ending` for one key of any reach, which stood since that time of the wall clock."""
-        with self.ending(repo_id, [Span(uptime_at(since))]):
-            yield

@@ -17,6 +17,7 @@ from guard.store.contents import Contents
 from guard.store.folders import Folders
 from guard.store.keys import AroundWrite, Keys
 from guard.store.locks import Locks
+from guard.store.lost_writes import LostWrites
 from guard.store.notes import Notes
 from guard.store.pauses import Pauses
 from guard.store.reminders import Reminders
@@ -52,6 +53,7 @@ class Store:
         self.open_findings = Notes("open-findings", f"{folders.data}/open", self.keys)
         self.pauses = Pauses(f"{folders.data}/pauses", self.keys, self.locks)
         self.reverts = Reverts(f"{folders.state}/reverts")
+        self.lost_writes = LostWrites(f"{folders.state}/lost")
         self.reminders = Reminders(f"{folders.state}/reminders")
         self.notices = Notes("notices", f"{folders.data}/notices", self.keys)
         self.quarantine = f"{folders.data}/quarantine"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from guard.system.files import read_proc
 
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
-_MAX_ANCESTORS = 12
+_MAX_ANCESTORS = 32
 
 
 class Ancestor(NamedTuple):

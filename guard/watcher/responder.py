@@ -12,12 +12,9 @@ from guard.core.decision import Asker, Case, Decision, decide
 from guard.core.errors import GuardError
 from guard.core.finding import Finding, change_between
 from guard.core.journal_entry import JournalEntry
-from guard.core.journal_text import finding_title
-from guard.core.redact import escape
 from guard.core.settings import Settings
 from guard.core.snapshot import Repo, Snapshot
 from guard.core.undo import reference_for, transplant
-from guard.core.writer import Writer
 from guard.git.config_lock import Attempts
 from guard.protection.disarm import CaughtHook, Disarmer, is_hook_name
 from guard.protection.inspection import Inspection
@@ -243,14 +240,11 @@ class Responder:
         return outcome
 
     def _prepare_messages(self, draft: JournalEntry) -> None:
-        writer, pause = Writer.from_json(draft["writer"]), self._store.pauses.active(self._repo.id)
+        pause = self._store.pauses.active(self._repo.id)
         if draft["action"] == "held" and pause and pause.lock:
             draft["alert"] = False  # `guard allow` sends one message, when its command has ended
         elif draft["action"] == "held" and not pause:
             draft["asks_owner"] = True
-        elif draft["action"] == "reverted" and writer.is_worktree_or_agent and writer.confidence != "possible":
-            checkout = writer.worktree or escape(self._repo.primary)
-            self._store.reminders.note_undone(checkout, map(finding_title, draft["findings"]))
 
     def _decide(
         self, inspection: Inspection, findings: list[Finding], policy: Policy, settings: Settings

@@ -1,0 +1,134 @@
+"""What the gate says about lost writes."""
+
+from collections.abc import Sequence
+
+from guard.core.lost_writes import Kind, LostWrite
+from guard.core.reach import Operation
+from guard.core.redact import safe_text
+from guard.core.shell import quote
+from guard.core.snapshot import Repo
+from guard.core.writer import Writer
+from guard.gate.calling_git import GateProcess
+from guard.gate.lost_writes import MENTION, Objection, Review
+from guard.gate.terminal import ask, open_terminal, screen
+from guard.protection.lost_writes import EVERYTHING
+from guard.store.store import Store
+
+_MOST_SHOWN = 3
+_MOST_PATHS = 20
+_CONSEQUENCES: dict[Kind, str] = {
+    "push": "Without it, this push may go to another place than was meant. See where pushes go: git remote -v",
+    "identity": "Without it, this commit has another author or signature than was meant. See: git var GIT_AUTHOR_IDENT",
+    "ignored": "It would have had git ignore these files, which are now staged:",
+    "attributes": "It would have changed how git filters or converts these staged files:",
+    "filter": "It would have changed how git filters these staged files:",
+    "line ends": "It would have changed the line ends of these staged files:",
+    "checks": "Without it, this commit is not checked as was meant.",
+}
+
+
+def settle_lost_writes(
+    store: Store, repos: Sequence[Repo], operation: Operation, gate: GateProcess, *, only_warns: bool
+) -> bool:
+    """Whether the commit or push may go on."""
+    review = Review(store, repos, operation, gate)
+    objections = review.objections
+    if not objections:
+        if undone := review.unmentioned:
+            listed = "; ".join(lost.summary for lost in undone[:_MOST_SHOWN])
+            screen.say(f"guard: undid what was changed from here: {listed}. If it is needed, ask the user.")
+            review.told.note([(lost, MENTION) for lost in undone])
+        return True
+    is_only_checks = all(objection.kind == "checks" for objection in objections)
+    if is_only_checks and not only_warns and open_terminal():
+        return all(_ask_to_bring_back(store, review, objection) for objection in objections)
+
+    # Only what is shown counts as told. What may be a secret comes first.
+    shown = sorted(objections, key=lambda objection: not objection.is_lasting)[:_MOST_SHOWN]
+    verdict = "warning" if only_warns else f"{operation} refused"
+    for objection in shown:
+        screen.say(f"guard: {verdict}: {_what_happened(objection.lost)}", "red")
+        _explain(objection)
+    # One refusal tells of the rest too, where all that it asks for is a second look.
+    told = [each for each in objections if each in shown or not each.paths]
+    if len(objections) > len(shown):
+        screen.say(f"There are {len(objections) - len(shown):,} more like this. See them: guard log")
+    is_noted = review.told.note([(each.lost, topic) for each in told for topic in (each.topic, MENTION)])
+    if not only_warns:
+        _say_what_next(shown, is_agent=review.is_agent, is_noted=is_noted)
+    return False
+
+
+def _what_happened(lost: LostWrite) -> str:
+    fate = "was kept out" if lost.was_kept_out else "was undone"
+    return f"a change to git's hooks or config {fate} ({lost.summary})."
+
+
+def _explain(objection: Objection) -> None:
+    screen.say(_CONSEQUENCES[objection.kind])
+    for path in objection.paths[:_MOST_PATHS]:
+        screen.say(f"  {safe_text(path)}")
+    if len(objection.paths) > _MOST_PATHS:
+        screen.say(f"  ... and {len(objection.paths) - _MOST_PATHS:,} more")
+    if objection.is_lasting:
+        # Unlike `git restore --staged`, this also works before the first commit.
+        paths = " ".join(quote(_pathspec(path)) for path in objection.paths[:_MOST_PATHS])
+        screen.say(f"Unstage them, and commit the rest without -a: git reset -q -- {paths}")
+        if objection.kind == "ignored":
+            screen.say("To keep them out of later commits, list them in .gitignore.")
+
+
+def _pathspec(path: str) -> str:
+    """From the top of the checkout, wherever the caller stands, and never read as a pattern."""
+    return f":(top,literal){path}" if set(path) & set("*?[\\") or path.startswith((":", "!", "^")) else f":/{path}"
+
+
+def _say_what_next(objections: Sequence[Objection], *, is_agent: bool, is_noted: bool) -> None:
+    ids = list(dict.fromkeys(objection.lost.incident for objection in objections))
+    running = next((objection.running for objection in objections if objection.running), "")
+    is_lasting = any(objection.is_lasting for objection in objections)
+    if is_lasting:
+        if not is_agent:
+            screen.say(f"To commit them as they are, first confirm the undoing here: guard restore {' '.join(ids)}")
+    elif not is_noted:
+        screen.say(f"guard cannot note here that it has said so. Outside any sandbox: guard restore {' '.join(ids)}")
+    elif running:
+        screen.say(f"This holds until {running} has ended. If it is right as it is, then run the command again.")
+    else:
+        screen.say("If it is right as it is, run the command again.")
+    if is_agent:
+        screen.say(f"If the change is needed, stop and ask the user. See it: guard diff {ids[0]}")
+    else:
+        screen.say(f"See the change: guard diff {ids[0]}   Bring it back: guard accept {ids[0]}")
+
+
+def _ask_to_bring_back(store: Store, review: Review, objection: Objection) -> bool:
+    from guard.gate.install import with_same_gate  # most refusals approve nothing
+    from guard.protection.accept import keep_later_edits, propose_bringing_back
+    from guard.protection.approval import Approval
+    from guard.protection.proposal import sign
+    from guard.protection.report import show_findings
+    from guard.store.incidents import load_incident
+
+    lost = objection.lost
+    screen.say(f"guard: {_what_happened(lost)}", "yellow")
+    review.told.note([(lost, objection.topic), (lost, MENTION)])
+    incident = load_incident(store, lost.incident)
+    proposal = propose_bringing_back(store, incident)
+    writer = Writer.from_json(incident.entry["writer"])
+    writers = {finding.fingerprint: writer for finding in proposal.shown}
+    show_findings(screen, proposal.shown, writers, diffs_from=proposal.facts, names_unknown=True)
+    screen.say("It would have changed which checks run. Bring it back only if you know where it came from.")
+    answer = ask("Bring it back? [y]es, [n]o and commit without it, or [S]top?")
+    if answer in ("n", "no"):
+        review.told.note([(lost, EVERYTHING)])
+        return True
+    if answer in ("y", "yes"):
+        key = Approval(store, "accept", yes=True).key()
+        for entry in keep_later_edits(store, incident):
+            screen.say(f"Kept the later edits that it replaces. See them: guard diff {entry['id']}")
+        sign(store, with_same_gate(store, proposal), key, "accept", incident=lost.incident, detail="at the gate")
+        screen.say("It is back. Run the same command again, so that the checks run.", "green")
+    else:
+        screen.say(f"Nothing was committed. To bring it back later: guard accept {lost.incident}")
+    return False

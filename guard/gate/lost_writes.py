@@ -1,0 +1,155 @@
+"""Finds the lost writes without which this commit or push goes differently. It only reads."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import NamedTuple
+
+from guard.core.config import split_key
+from guard.core.lost_writes import Effect, Kind, LostWrite, Push, would_steer
+from guard.core.reach import Operation
+from guard.core.snapshot import MAX_TEXT_BYTES, Repo
+from guard.gate.callers import Caller
+from guard.gate.calling_git import GateProcess, named_destination
+from guard.git.effective import effective_config
+from guard.git.staged import Attributes, Staged, staged_in
+from guard.protection.lost_writes import EVERYTHING, Told
+from guard.store.store import Store
+from guard.system.files import read_or_empty, stamp_of
+from guard.system.processes import ancestors, arguments_of
+
+# The topic of the one line that says that a write was undone.
+MENTION = "mention"
+
+
+class Objection(NamedTuple):
+    """Why one lost write stops this commit or push."""
+
+    lost: LostWrite
+    kind: Kind
+    paths: Sequence[str] = ()
+    running: str = ""  # the script or tool call for whose life it lasts
+    is_lasting: bool = False  # for as long as the paths are staged
+
+    @property
+    def topic(self) -> str:
+        return self.kind.replace(" ", "-")
+
+
+class Review:
+    """One commit or push, held against the lost writes of its repository and of the global config."""
+
+    def __init__(self, store: Store, repos: Sequence[Repo], operation: Operation, gate: GateProcess) -> None:
+        self._repo, self._operation, self._gate = repos[0], operation, gate
+        self._caller = Caller(store, self._repo, gate)
+        self.is_agent = self._caller.agent is not None
+        self.told = Told(store, gate.checkout, is_agent=self.is_agent)
+        found = [lost for repo in repos for lost in store.lost_writes.load(repo.id, gate.checkout)]
+        self._lost = [lost for lost in found if self._may_be_callers(lost)]
+        with ExitStack() as self._cleanup:
+            self.objections = [each for lost in self._lost for each in self._objections_of(lost)]
+
+    @property
+    def unmentioned(self) -> list[LostWrite]:
+        """What was undone of this checkout's writes, without a word to it so far."""
+        undone = (lost for lost in self._lost if lost.checkout and not lost.was_kept_out)
+        return [lost for lost in undone if not self.told.of(lost, MENTION)]
+
+    def _may_be_callers(self, lost: LostWrite) -> bool:
+        if self.told.of(lost, EVERYTHING):
+            return False
+        if lost.checkout is None and lost.by_agent and not self.is_agent:
+            return False
+        # A worktree that was made later has seen nothing of it, unless the writer's script goes on there.
+        pointer = None if self._gate.checkout == self._repo.primary else stamp_of(f"{self._gate.checkout}/.git")
+        is_newer = pointer is not None and pointer[2] / 1e9 > lost.time
+        return not is_newer or bool(self._caller.running_since(lost))
+
+    def _objections_of(self, lost: LostWrite) -> list[Objection]:
+        effects = [effect for effect in lost.effects if effect.alters(self._operation, self._gate.checkout)]
+        objections = []
+        for kind in dict.fromkeys(effect.kind for effect in effects):
+            objection = Objection(lost, kind, running=self._caller.running_since(lost))
+            is_due = bool(objection.running) or not self.told.of(lost, objection.topic)
+            of_kind = [effect for effect in effects if effect.kind == kind]
+            if kind == "push":
+                stops = is_due and any(would_steer(effect, self._push) for effect in of_kind)
+            elif kind == "identity":
+                stops = is_due
+            elif kind == "checks":
+                stops = is_due and not self.is_agent
+            else:
+                objection = self._with_paths(objection, of_kind, is_due=is_due)
+                stops = bool(objection.paths)
+            if stops:
+                objections.append(objection)
+        return objections
+
+    def _with_paths(self, objection: Objection, effects: list[Effect], *, is_due: bool) -> Objection:
+        """A file that was to be ignored or filtered may be a secret, so a second try does not pass either."""
+        kept_back = {path for effect in effects for path in self._kept_back_by(effect)}
+        if kept_back:
+            return objection._replace(paths=sorted(kept_back), is_lasting=True)
+        converted = {path for effect in effects for path in self._converted_by(effect)} if is_due else set()
+        return objection._replace(paths=sorted(converted))
+
+    def _kept_back_by(self, effect: Effect) -> set[str]:
+        if effect.kind == "ignored":
+            old, new = self._texts_of(effect)
+            matched = self._staged.ignored_by(new)
+            return matched and matched - self._staged.ignored_by(old)
+        if effect.kind == "filter":
+            name = split_key(effect.key)[1]
+            return {path for path, found in self._attributes_now.items() if found.get("filter") == name}
+        if effect.kind == "attributes":
+            now, meant = self._attributes_now, self._attributes_with(effect)
+            return {path for path in now if now[path].get("filter") != meant[path].get("filter")}
+        return set()
+
+    def _converted_by(self, effect: Effect) -> set[str]:
+        if effect.kind == "attributes":
+            meant = self._attributes_with(effect)
+            return {path for path, found in self._attributes_now.items() if found != meant[path]}
+        return self._staged.with_carriage_returns() if effect.kind == "line ends" else set()
+
+    def _texts_of(self, effect: Effect) -> tuple[str, str]:
+        """A key names a file, which its writer may have filled in since."""
+        if effect.key:
+            return self._text_named(effect.old), self._text_named(effect.new)
+        return effect.old[0], effect.new[0]
+
+    def _text_named(self, values: Sequence[str | None]) -> str:
+        if not values or not values[-1]:
+            return ""
+        path = os.path.join(self._gate.checkout, os.path.expanduser(values[-1]))
+        return os.fsdecode(read_or_empty(path, MAX_TEXT_BYTES, follow=True))
+
+    @cached_property
+    def _staged(self) -> Staged:
+        index = self._gate.environment.get("GIT_INDEX_FILE", "")
+        return self._cleanup.enter_context(staged_in(self._repo.git_dir, self._gate.checkout, self.told.git_dir, index))
+
+    @cached_property
+    def _attribute_files(self) -> tuple[str, str]:
+        """The texts of `info/attributes` and of the user's file."""
+        named = effective_config(self.told.git_dir, r"^core\.attributesfile$").get("core.attributesfile")
+        usual = f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/git/attributes"
+        return self._text_named([self._repo.absolute("info/attributes")]), self._text_named(named or [usual])
+
+    @cached_property
+    def _attributes_now(self) -> Attributes:
+        return self._staged.conversions(*self._attribute_files)
+
+    def _attributes_with(self, effect: Effect) -> Attributes:
+        (info, users), meant = self._attribute_files, self._texts_of(effect)[1]
+        return self._staged.conversions(info, meant) if effect.key else self._staged.conversions(meant, users)
+
+    @cached_property
+    def _push(self) -> Push:
+        remote, url = named_destination(self._gate.pid)
+        configured = effective_config(self.told.git_dir, r"^remote\..*\.(push)?url$")
+        named = (configured.get(f"remote.{remote}.{name}", ()) for name in ("url", "pushurl"))
+        addresses = [address for values in named for address in values if address]
+        git = next((process for process in ancestors(self._gate.pid) if process.name == "git"), None)
+        return Push(remote, [url, *(addresses or [remote])], git is not None and remote in arguments_of(git.pid))

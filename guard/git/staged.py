@@ -1,0 +1,93 @@
+"""What a commit under way has staged, and which of it a set of patterns or attributes would match."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+from guard.git import locate
+from guard.git.view import View, view_of
+
+# A commit that concludes one of these takes files over from there.
+_OTHER_PARENTS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REBASE_HEAD")
+_CONVERTING_ATTRIBUTES = ("filter", "text", "eol", "crlf", "ident", "working-tree-encoding")
+_PATHS_AT_ONCE = 500
+
+# By path, the attributes that are set.
+Attributes = dict[str, dict[str, str]]
+
+
+class Staged:
+    """The index of one commit. For `commit -a` or a partial commit, that is a temporary one."""
+
+    def __init__(self, view: View, git_dir: str) -> None:
+        self._view, self._git_dir = view, git_dir
+        # The stand-in's files of its own lie above those of a linked worktree.
+        self._scratch = view.stand_in.removesuffix("/worktrees/linked")
+
+    @cached_property
+    def added(self) -> set[str]:
+        return self._differing("A")
+
+    @cached_property
+    def changed(self) -> list[str]:
+        """With those that are added."""
+        return sorted(self._differing("AMT"))
+
+    def _differing(self, statuses: str) -> set[str]:
+        listing = ["diff-index", "--cached", "--name-only", "-z", "--ita-invisible-in-index", "--no-renames"]
+        listing.append(f"--diff-filter={statuses}")
+        if self._view.run("rev-parse", "--verify", "--quiet", "HEAD", accept=(0, 1)).returncode:
+            return set(self._view.records("ls-files", "-z"))  # the first commit
+        paths = set(self._view.records(*listing, "HEAD", "--"))
+        for name in _OTHER_PARENTS:
+            for commit in filter(str.isalnum, locate.pointer_text(f"{self._git_dir}/{name}").split()):
+                paths.intersection_update(self._view.records(*listing, commit, "--"))
+        return paths
+
+    def ignored_by(self, patterns: str) -> set[str]:
+        """Of the added paths. Git ignores no file that it already tracks."""
+        if not self.added or not patterns:
+            return set()
+        file = self._write("patterns", patterns)
+        return self.added.intersection(self._view.records("ls-files", "-z", "-ci", f"--exclude-from={file}"))
+
+    def conversions(self, info_attributes: str, user_attributes: str) -> Attributes:
+        """The attributes that alter a changed path's content as it is staged, under these two files' texts."""
+        self._write("info/attributes", info_attributes)
+        setting = f"core.attributesFile={self._write('user-attributes', user_attributes)}"
+        paths = os.fsencode("".join(f"{path}\0" for path in self.changed))
+        listing = self._view.run("-c", setting, "check-attr", "-z", "--stdin", *_CONVERTING_ATTRIBUTES, stdin=paths)
+        fields = os.fsdecode(listing.stdout).split("\0")
+        found: Attributes = {path: {} for path in self.changed}
+        for path, name, value in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
+            if value != "unspecified":
+                found[path][name] = value
+        return found
+
+    def with_carriage_returns(self) -> set[str]:
+        """The changed text files that have such line ends, in the index or on disk."""
+        found = set()
+        for paths in _in_portions(self.changed):
+            for record in self._view.records("ls-files", "-z", "--eol", "--", *paths):
+                line_ends, _, path = record.partition("\t")
+                if {"i/crlf", "i/mixed", "w/crlf", "w/mixed"}.intersection(line_ends.split()):
+                    found.add(path)
+        return found
+
+    def _write(self, name: str, text: str) -> str:
+        with open(path := f"{self._scratch}/{name}", "wb") as file:
+            file.write(os.fsencode(text))
+        return path
+
+
+def _in_portions(paths: Sequence[str]) -> Iterator[Collection[str]]:
+    for start in range(0, len(paths), _PATHS_AT_ONCE):
+        yield paths[start : start + _PATHS_AT_ONCE]
+
+
+@contextmanager
+def staged_in(common_dir: str, checkout: str, git_dir: str, index: str) -> Iterator[Staged]:
+    """`index` is what git gives its hooks as GIT_INDEX_FILE, if anything."""
+    with view_of(common_dir, checkout, git_dir, index and os.path.join(checkout, index)) as view:
+        yield Staged(view, git_dir)
