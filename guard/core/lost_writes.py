@@ -66,7 +66,7 @@ class LostWrite(NamedTuple):
 
 
 def effect_of_key(key: str, old: Values, new: Values, reach: Reach) -> Effect | None:
-    kind = _kind_of_key(key)
+    kind = kind_of_key(key)
     if kind is None:
         return None
     if kind in ("ignored", "attributes") or key.startswith("url."):
@@ -74,7 +74,7 @@ def effect_of_key(key: str, old: Values, new: Values, reach: Reach) -> Effect | 
     return Effect(kind, reach, key)
 
 
-def _kind_of_key(key: str) -> Kind | None:
+def kind_of_key(key: str) -> Kind | None:
     if is_identity(key):
         return "identity"
     if chooses_hooks(key):

@@ -87,19 +87,22 @@ def _passes(store: Store, git_dir: str, operation: Operation, *, only_warns: boo
     repos = [baseline.repo for baseline in baselines]
     # This waits for a revert that is under way, so it comes first. A lost write then has more to say.
     met = next(filter(None, (change_met_by_git(store, repo, operation, gate) for repo in repos)), None)
+    what = "may have skipped or run a hook" if met and met.is_hook else "read config"
+    has_met = f"This git command {what} that guard has since reverted."
     if _has_lost_writes(store, repos, gate):
         from guard.gate.lost_dialogue import settle_lost_writes  # a clean check stays light
 
         if not settle_lost_writes(store, repos, operation, gate, only_warns=only_warns):
+            if met:
+                print(has_met, file=sys.stderr)
             return False
     if operation == "push":
         from guard.gate.destination import require_approved_destination
 
         require_approved_destination(store, inspections[0], gate.checkout)
     if met:
-        what = "may have skipped or run a hook" if met.is_hook else "read config"
         raise GuardError(
-            f"This git command {what} that guard has since reverted.",
+            has_met,
             "Run the same command again, or with --continue if it stopped half way. See why with: guard log -n 1",
         )
     return True

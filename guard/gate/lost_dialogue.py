@@ -86,12 +86,16 @@ def _pathspec(path: str) -> str:
 def _say_what_next(objections: Sequence[Objection], *, is_agent: bool, is_noted: bool) -> None:
     ids = list(dict.fromkeys(objection.lost.incident for objection in objections))
     running = next((objection.running for objection in objections if objection.running), "")
-    is_lasting = any(objection.is_lasting for objection in objections)
-    if is_lasting:
-        if not is_agent:
-            screen.say(f"To commit them as they are, first confirm the undoing here: guard restore {' '.join(ids)}")
+    lasting = [objection.lost for objection in objections if objection.is_lasting]
+    confirm = f"guard restore {' '.join(ids)}"
+    if lasting and not is_agent:
+        screen.say(f"To commit them as they are, first confirm the undoing here: {confirm}")
+    elif lasting:
+        # Where the writer is not known, this may be a bystander, who must not be left waiting for a person.
+        if all(lost.checkout is None for lost in lasting):
+            screen.say(f"Only if you did not make that change, and they hold no secret, confirm its undoing: {confirm}")
     elif not is_noted:
-        screen.say(f"guard cannot note here that it has said so. Outside any sandbox: guard restore {' '.join(ids)}")
+        screen.say(f"guard cannot note here that it has said so. Outside any sandbox: {confirm}")
     elif running:
         screen.say(f"This holds until {running} has ended. If it is right as it is, then run the command again.")
     else:

@@ -13,12 +13,14 @@ from guard.core.snapshot import digest_of
 from guard.core.writer import Writer
 from guard.protection.inspection import Inspection
 from guard.protection.verdicts import await_verdicts, decisions_on
+from guard.store.clock import seconds_of
 from guard.store.incidents import alerted_incidents
 from guard.store.open_findings import load_open_findings
 from guard.store.store import Store
 
 _LISTED_FINDINGS = 20
 _MOST_NAMED = 3
+_INSTALL_SECONDS = 5
 
 
 class Standing(NamedTuple):
@@ -28,22 +30,41 @@ class Standing(NamedTuple):
     blocking: list[Finding]
     passing: list[Finding]
     writers: dict[str, Writer]  # by fingerprint
+    held: set[str]  # the fingerprints of what is left in place as a person's own change
 
     def agent_can_restore(self, finding: Finding) -> bool:
+        if finding.fingerprint in self.held:
+            return False
         return finding.revertible and self.writers[finding.fingerprint].is_worktree_or_agent
 
 
 def standing_of(store: Store, inspections: Sequence[Inspection], asker: Asker | None = None) -> Standing:
     """Without an asker, it is for a commit or a push in the primary."""
     asker = asker or Asker("check", operations=("commit", "push"), checkout=inspections[0].baseline.repo.primary)
-    standing = Standing([], [], [], {})
+    standing = Standing([], [], [], {}, set())
     for inspection in inspections:
         inspection = await_verdicts(store, inspection, lambda finding: finding.severity != "low")
         standing.inspections.append(inspection)
         for decision in decisions_on(store, inspection, asker) if inspection.findings else ():
             (standing.blocking if decision.stops else standing.passing).append(decision.finding)
             standing.writers[decision.finding.fingerprint] = decision.writer
+            if decision.action == "held":
+                standing.held.add(decision.finding.fingerprint)
     return standing
+
+
+def blocking_installs(store: Store, standing: Standing) -> set[str]:
+    """The fingerprints of what stands in the way, and of all that came with it. Half an install leaves checks off."""
+    known = {f: o for i in standing.inspections for f, o in load_open_findings(store, i.baseline.repo).items()}
+    incidents = {f: known[f].incident for f in standing.writers if f in known}
+    blocking = {finding.fingerprint for finding in standing.blocking}
+    chosen = {incidents[f] for f in blocking if f in incidents}
+    # A person's install is several incidents if guard saw its writer at only some files, or logged a part.
+    own = {incidents[f] for f in incidents if f in standing.held or standing.writers[f].origin == "owner"}
+    times = {each: seconds_of(entry["time"]) for each in own for entry in store.journal.find(each)}
+    starts = [time for each, time in times.items() if each in chosen]
+    chosen |= {each for each, time in times.items() if any(abs(time - s) <= _INSTALL_SECONDS for s in starts)}
+    return blocking | {f for f, incident in incidents.items() if incident in chosen}
 
 
 def restore_command(store: Store, standing: Standing) -> str:

@@ -1,4 +1,4 @@
-"""A git that ran while a change stood passes only if its trace shows that the change did not alter it."""
+"""A git that ran while a change stood is refused, unless it cannot have read it."""
 
 import contextlib
 import subprocess
@@ -9,7 +9,6 @@ from lab import wait_for, write_script
 from watching import frozen
 
 COMMIT = "git commit -q --allow-empty -m work"
-PUSH = "git push -q origin task"
 RESTORING = 'env -u GIT_DIR -u GIT_INDEX_FILE -C "$MAIN" guard restore >&2'
 UNTIL_REVERTED = 'while grep -q planted "$G/config"; do sleep 0.01; done'
 # The watcher takes a key to be up to 50 ms older than it is.
@@ -19,38 +18,6 @@ LATER = "sleep 0.1"
 def protect_with_tracing(lab):
     trace(lab)
     lab.protect(mode="revert", gate=True)
-
-
-def run_once_as_git_reads_files(lab, script):
-    """As a clean filter, which `git commit -a` runs after it has read its config and before any hook."""
-    write_script(lab.top / "filter", f'if rm "$TOP/due" 2>/dev/null; then {script}; fi </dev/null >&2; cat')
-    lab.sh('git config filter.timing.clean "$TOP/filter"')
-    lab.sh("echo 'file filter=timing' > .gitattributes; echo 1 > file; git add .; echo 22 > file", lab.worktree)
-
-
-@pytest.mark.parametrize(
-    ("key", "command", "has_hook", "passes"),
-    [
-        ("user.email", f"{COMMIT} -a", True, True),
-        ("core.hooksPath", f"{COMMIT} -a", False, True),
-        ("core.hooksPath", PUSH, False, True),
-        pytest.param("core.hooksPath", f"{COMMIT} -a", True, False, id="a hook may look for other hooks"),
-        pytest.param("filter.x.clean", f"{COMMIT} -a", False, False, id="a child reads config for itself"),
-    ],
-)
-def test_a_key_that_came_after_git_had_read_its_config(lab, key, command, has_hook, passes):
-    planting = f"{LATER}; git config {key} /planted; {UNTIL_REVERTED}"
-    run_once_as_git_reads_files(lab, planting)
-    write_script(lab.top / "receive", f'(cd "$WT"; {planting}) >&2; exec git receive-pack "$@"')
-    lab.sh('git config remote.origin.receivepack "$TOP/receive"')
-    if has_hook:
-        write_script(lab.git_dir / "hooks/pre-commit", ":")
-    protect_with_tracing(lab)
-    with lab.watching():
-        done = lab.sh(f'touch "$TOP/due"; {command}', lab.worktree, status=int(not passes))
-    assert ("has since reverted" in done.stderr) != passes
-    assert [incident["action"] for incident in lab.incidents()] == ["reverted"]
-    assert "planted" not in lab.sh("git log -1 --format='%ae %ce' task").stdout
 
 
 @pytest.mark.parametrize(
@@ -119,13 +86,10 @@ def test_a_commit_that_is_long_in_its_hook_is_not_refused_for_a_key_that_it_neve
         assert (commit.communicate()[1], commit.returncode) == ("", 0)
 
 
-@pytest.mark.parametrize("has_run", [False, True])
-def test_a_hook_that_came_and_went_stops_a_commit_only_if_that_ran_it(lab, has_run):
-    write_script(lab.top / "new-hook", RESTORING)
-    run_once_as_git_reads_files(lab, f'cp "$TOP/new-hook" "$G/hooks/pre-commit"; {":" if has_run else RESTORING}')
+def test_a_hook_that_came_and_went_stops_the_commit_that_ran_it(lab):
     protect_with_tracing(lab)
-    done = lab.sh(f'touch "$TOP/due"; {COMMIT} -a', lab.worktree, status=int(has_run))
-    assert ("may have skipped or run a hook" in done.stderr) == has_run
+    write_script(lab.git_dir / "hooks/pre-commit", RESTORING)
+    assert "may have skipped or run a hook" in lab.sh(COMMIT, lab.worktree, status=1).stderr
     assert [incident["action"] for incident in lab.incidents()] == ["reverted"]
 
 

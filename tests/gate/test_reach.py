@@ -54,9 +54,9 @@ def test_a_hook_for_checkouts_stops_a_new_workspace(lab):
 
 def test_the_writer_alone_is_told_once_what_was_undone(lab):
     with guarded(lab, "revert") as other:
-        change(lab, "git config user.email fixture@example.com", lab.worktree)
+        change(lab, "git config core.pager planted", lab.worktree)
         assert lab.sh(COMMIT, other).stderr == ""
-        assert "undid what was changed from here: user.email added" in lab.sh(COMMIT, lab.worktree).stderr
+        assert "undid what was changed from here: core.pager added" in lab.sh(COMMIT, lab.worktree).stderr
         assert lab.sh(COMMIT, lab.worktree).stderr == ""
 
 

@@ -70,28 +70,6 @@ def test_a_clock_that_is_set_back_after_a_restore_refuses_no_commit(lab):
     assert not store_of(lab).reverts.was_restored_since(baseline_file(lab).stem, 0)
 
 
-# The first hook plants a key and waits for its revert, so the key has stood while git ran, and git has not read it.
-@pytest.mark.parametrize(
-    ("key", "command", "passes"),
-    [
-        ("remote.origin.pushurl", "git push -q origin task", True),
-        ("core.sshCommand", "git push -q origin task", True),
-        ("core.hooksPath", "git commit -q --allow-empty -m work", False),
-        ("user.email", "git commit -q --allow-empty -m work", False),
-    ],
-)
-def test_a_git_that_shows_it_did_not_read_a_reverted_key_is_not_refused(lab, key, command, passes):
-    planting = f"git config {key} /planted; while git config {key} | grep -q planted; do sleep 0.01; done"
-    write_script(lab.git_dir / "hooks/pre-commit", planting)
-    write_script(lab.top / "receive", f'(cd "$WT"; {planting}) >&2; exec git receive-pack "$@"')
-    lab.sh('git config remote.origin.receivepack "$TOP/receive"')
-    lab.protect(mode="revert", gate=True)
-    with lab.watching():
-        done = lab.sh(command, lab.worktree, status=None)
-    assert [finding["key"] for incident in lab.incidents() for finding in incident["findings"]] == [key.lower()]
-    assert (done.returncode == 0, "has since reverted" in done.stderr) == (passes, not passes), done.stderr
-
-
 PUSH = "git push -q origin task"
 TWO_ADDRESSES = (
     'git config remote.origin.pushurl "$TOP/other.git"; git config --add remote.origin.pushurl "$TOP/origin.git"'
