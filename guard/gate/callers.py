@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -46,12 +47,12 @@ class Caller:
             return f"the script ({safe_text(older[-1].name)}, pid {older[-1].pid})"
         return "the tool call" if self.agent and self._is_in_call_since(lost.time) else ""
 
-    def _is_in_call_since(self, time: float) -> bool:
+    def _is_in_call_since(self, written: float) -> bool:
         """For an agent that types each call into one long-lived shell. This git is of the latest call there."""
-        calls = CallLog(self._store).since(time, self._repo)
-        here = [call for call in calls if call.agent and is_within(call.folder, self._gate.checkout)]
+        calls = CallLog(self._store).running_calls(self._repo).at(written, time.time())
+        here = [call for call in calls if is_within(call.folder, self._gate.checkout)]
         latest = max(here, key=lambda call: call.started, default=None)
-        return latest is not None and latest.started <= time and latest.ended is None and not latest.stays_running
+        return latest is not None and latest.started <= written and latest.ended is None and not latest.stays_running
 
     @cached_property
     def _scripts(self) -> list[Ancestor]:

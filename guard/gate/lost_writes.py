@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from guard.core.config import split_key
+from guard.core.errors import GuardError
 from guard.core.lost_writes import Effect, Kind, LostWrite, Push, would_steer
 from guard.core.reach import Operation
 from guard.core.snapshot import MAX_TEXT_BYTES, Repo
@@ -15,6 +16,7 @@ from guard.gate.calling_git import GateProcess, named_destination
 from guard.git.effective import effective_config
 from guard.git.staged import Attributes, Staged, staged_in
 from guard.protection.lost_writes import EVERYTHING, Told
+from guard.store.incidents import describe_failure
 from guard.store.store import Store
 from guard.system.files import read_or_empty, stamp_of
 from guard.system.processes import ancestors, arguments_of
@@ -44,7 +46,7 @@ class Review:
         self._repo, self._operation, self._gate = repos[0], operation, gate
         self._caller = Caller(store, self._repo, gate)
         self.is_agent = self._caller.agent is not None
-        self.told = Told(store, gate.checkout, is_agent=self.is_agent)
+        self.told = Told(store, self._repo, gate.checkout, is_agent=self.is_agent)
         found = [lost for repo in repos for lost in store.lost_writes.load(repo.id, gate.checkout)]
         self._lost = [lost for lost in found if self._may_be_callers(lost)]
         with ExitStack() as self._cleanup:
@@ -80,7 +82,14 @@ class Review:
             elif kind == "checks":
                 stops = is_due and not self.is_agent
             else:
-                objection = self._with_paths(objection, of_kind, is_due=is_due)
+                try:
+                    objection = self._with_paths(objection, of_kind, is_due=is_due)
+                except (GuardError, OSError) as error:
+                    raise GuardError(
+                        f"guard took back {lost.summary}, and cannot tell which staged files that concerns: "
+                        f"{describe_failure(error)}",
+                        f"Look at `git status` for files that must not go in. Then: guard restore {lost.incident}",
+                    ) from None
                 stops = bool(objection.paths)
             if stops:
                 objections.append(objection)

@@ -65,7 +65,7 @@ def _effects_of(finding: Finding, inspection: Inspection) -> Iterator[Effect]:
         # A moved include changes which value wins, for any key that it sets.
         names = {*(new or ())} if finding.change == "moved" else {*(old or ())} ^ {*(new or ())}
         for name in filter(None, names):
-            included = read_config_with_includes(os.path.join(folder, os.path.expanduser(name)))
+            included = _config_at(os.path.join(folder, os.path.expanduser(name)))
             yield from _effects_between((), included, finding.reach)
     elif finding.key and (effect := effect_of_key(finding.key, old or (), new or (), finding.reach)):
         yield effect
@@ -90,10 +90,17 @@ def _effects_between(old: Config, new: Config, reach: Reach) -> Iterator[Effect]
             yield effect
 
 
-def _config_in(entry: Entry | None, inspection: Inspection) -> Config:
+def _config_at(path: str) -> Config:
     try:
-        if entry and entry.kind == "link":
-            return read_config_with_includes(entry.target)
+        return read_config_with_includes(path)
+    except GuardError:  # the revert matters more
+        return ()
+
+
+def _config_in(entry: Entry | None, inspection: Inspection) -> Config:
+    if entry and entry.kind == "link":
+        return _config_at(entry.target)
+    try:
         return config_of(entry, inspection.facts) or ()
     except GuardError:  # the revert meets the same damage, and tells of it
         return ()
@@ -114,9 +121,9 @@ class Told:
     That a person was told does not count for an agent, if an agent was the writer.
     """
 
-    def __init__(self, store: Store, checkout: str, *, is_agent: bool) -> None:
+    def __init__(self, store: Store, repo: Repo, checkout: str, *, is_agent: bool) -> None:
         pointer = locate.pointer_text(f"{checkout}/.git")
-        self.git_dir = locate.dot_git_target(checkout, pointer) or f"{checkout}/.git"
+        self.git_dir = locate.dot_git_target(checkout, pointer) or repo.git_dir
         self._store, self._is_agent = store, is_agent
         self._marks = set(store.lost_writes.marks(self.git_dir))
 
@@ -146,7 +153,10 @@ def acknowledge(store: Store, incidents: Collection[str], *, is_agent: bool) -> 
     here = current_location()
     if not (here and here.checkout):
         return []
-    told, wanted = Told(store, here.checkout, is_agent=is_agent), tuple(each.lower() for each in incidents) or ""
+    told, wanted = (
+        Told(store, here.repo, here.checkout, is_agent=is_agent),
+        tuple(each.lower() for each in incidents) or "",
+    )
     found = (lost for repo_id in (here.repo.id, USER) for lost in store.lost_writes.load(repo_id, here.checkout))
     chosen = [lost for lost in found if lost.incident.startswith(wanted)]
     told.note([(lost, EVERYTHING) for lost in chosen], for_all=bool(incidents))

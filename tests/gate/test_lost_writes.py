@@ -1,5 +1,6 @@
 """After a write is taken back, the gate stops what would now go differently, and only for its writer."""
 
+import json
 import re
 
 import pytest
@@ -175,3 +176,29 @@ def test_a_person_is_asked_whether_to_bring_a_check_back(lab, answer):
         again = lab.sh(COMMIT, lab.worktree, status=int(answer == "y"))
         assert again.stderr == ("the check fails\n" if answer == "y" else "")
         assert lab.findings() == []
+
+
+def test_a_tool_call_in_a_long_lived_shell_is_refused_until_it_has_ended(lab):
+    def announce(event):
+        call = {
+            "event": event,
+            "agent": "claude",
+            "cwd": str(lab.worktree),
+            "command": "make",
+            "id": "1",
+            "session": "s",
+        }
+        return f"echo '{json.dumps(call)}' | guard hook > /dev/null"
+
+    with guarded(lab, "revert"):
+        lines = [
+            announce("before"),
+            "git config user.name Other",
+            UNTIL_UNDONE,
+            COMMIT,
+            COMMIT,
+            announce("after"),
+            COMMIT,
+        ]
+        said = lab.run(["fake-agent", "bash"], lab.worktree, stdin="\n".join(lines)).stderr
+        assert said.count("refused") == said.count("until the tool call") == 2
