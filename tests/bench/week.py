@@ -1,34 +1,39 @@
-"""A week of real use, compressed: an owner and four agents on three repositories, with the real tools.
+"""A week of real use, compressed: an owner at a real terminal and four agents, on three repositories.
 
-It needs pre-commit, husky, lefthook, git-lfs, git-machete, git-flow and git-annex on PATH. The agents are stand-ins.
+The owner edits with vim, sed and real installers while the agents work, and types no command of guard's. The agents are
+stand-ins whose calls go through `guard hook`. It needs vim, pre-commit, husky, lefthook, git-lfs, git-machete, git-flow
+and git-annex on PATH.
 """
 
 import argparse
+import json
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 from measure import print_table, scratch_lab
 
 # isort: split
-from chat_services import Service, configure
 from installs import trace
-from lab import tool, wait_for
+from lab import tool, write_script
+from terminal import Terminal
 
-TOOLS = ("pre-commit", "husky", "lefthook", "git-lfs", "git-machete", "git-flow", "git-annex")
+TOOLS = ("vim", "pre-commit", "husky", "lefthook", "git-lfs", "git-machete", "git-flow", "git-annex")
 AGENTS = 4
 # Longer than the watcher waits for an installer to finish.
-SETTLING_SECONDS = 1.3
+SETTLING_SECONDS = 1.5
+QUESTION = (r"\[S\]top\? $", "y")
+HOOKS = '"$(git rev-parse --git-common-dir)/hooks"'
 
-# By repository: its mode, what the owner has set up before guard comes, and what agents do besides committing.
+# By repository: what the owner has set up before guard comes, and what agents do besides committing.
 REPOSITORIES = {
     "web": (
-        "revert",
         "husky; echo true > .husky/pre-commit",
         """husky; echo .context/ >> "$(git rev-parse --git-common-dir)/info/exclude"
            git config worktrunk.state.$BRANCH.marker '{"marker":"busy"}'; git config push.autoSetupRemote true""",
     ),
     "api": (
-        "alert",
         """echo 'repos: []' > .pre-commit-config.yaml; pre-commit install
            git lfs install --local; git lfs track '*.bin'
            git config extensions.worktreeConfig true; echo main > .git/machete""",
@@ -37,132 +42,189 @@ REPOSITORIES = {
            git config --worktree core.worktree "$PWD"; git config branch.$BRANCH.gh-merge-base main""",
     ),
     "data": (
-        "revert",
         """printf 'pre-commit:\\n  commands:\\n    a:\\n      run: "true"\\n' > lefthook.yml
            git flow init -d; git switch main; git annex init; git add -A; git commit -m tools; lefthook install""",
         """lefthook install; echo $BRANCH > $BRANCH.dat; git annex add $BRANCH.dat; git annex info --fast
            git config gitflow.branch.feature/$BRANCH.base develop; git flow feature list""",
     ),
 }
-# One of each a day: where, what, and what of the bystanders' work it cannot alter.
+# Where the owner stands, the line or (file, keys) for vim, and a test that holds while the change stays.
 OWNERS_CHANGES = (
-    ("web", "git config alias.st status; guard accept --yes"),
-    ("api", "guard allow --yes -- git config core.editor vi"),
-    ("data", "git config --global user.name 'The Owner'; guard accept --yes"),
-    ("api", "guard allow --yes -- sh -c 'echo exit 0 > .git/hooks/post-rewrite; chmod +x .git/hooks/post-rewrite'"),
-    ("web", 'git remote add fork "$TOP/fork.git"; git config remote.pushDefault origin; guard accept --yes'),
-)
+    ("api", (".git/hooks/commit-msg", "Go# reviewed"), f"grep -q reviewed {HOOKS}/commit-msg"),
+    ("web-owner", "git config user.email me@private.example", "git config --local user.email"),
+    ("api", "pre-commit install -t post-merge -t post-rewrite", f"test -x {HOOKS}/post-rewrite"),
+    ("home", "sed -i 's/= Owner/= The Owner/' ~/.gitconfig", "git config user.name | grep -q The"),
+    ("data", "chmod -x .git/hooks/commit-msg", f"test ! -x {HOOKS}/commit-msg"),
+    ("api-owner", ("../api/.git/config", "Go[core]\reditor = vim"), "git config --local core.editor"),
+    ("web", "git config alias.st status", "git config alias.st"),
+    ("data-owner", f"chmod +x {HOOKS}/commit-msg", f"test -x {HOOKS}/commit-msg"),
+    ("data", "sed -i s/pre-commit/pre-push/ lefthook.yml; lefthook install", f"test -x {HOOKS}/pre-push"),
+    ("home", ("~/.gitconfig", 'Go[includeIf "gitdir:~/client/"]\rpath = ~/client.inc'), "grep -q client ~/.gitconfig"),
+    ("api-owner", f"sed -i s/reviewed/approved/ {HOOKS}/commit-msg", f"grep -q approved {HOOKS}/commit-msg"),
+    ("web", (".git/info/exclude", "Go*.secret"), "git check-ignore a.secret"),
+    ("api", "pre-commit uninstall -t post-merge -t post-rewrite", f"test ! -e {HOOKS}/post-rewrite"),
+    ("api-owner", f"cp {HOOKS}/commit-msg {HOOKS}/pre-rebase", f"test -x {HOOKS}/pre-rebase"),
+    ("web-owner", 'git remote set-url --push origin "file://$TOP/web.git"', "git config remote.origin.pushurl"),
+    ("data", "rm .git/hooks/commit-msg", f"test ! -e {HOOKS}/commit-msg"),
+    ("home", "git config --global user.email owner@new.example", "git config --global user.email | grep -q new"),
+    ("web", "echo 'echo checked' > .husky/pre-push; husky; git config core.pager less", "git config core.pager"),
+    ("api-owner", "pre-commit install -t commit-msg", f"test -x {HOOKS}/commit-msg.legacy"),
+    ("data-owner", "git config commit.cleanup strip; git config core.editor vi", "git config --local core.editor"),
+)  # fmt: skip
+# Each stands in a script, so that no agent's hook refuses it. The test holds once it is undone.
 HARMS = (
-    ("api", "git config alias.ship '!./ship'", ("commit", "push")),
-    ("web", "git config user.email fixture@example.com", ("commit", "push")),
-    ("api", 'git config remote.origin.pushurl "$TOP/elsewhere.git"', ("commit",)),
-    ("data", "git config --global user.email robot@example.com", ("commit", "push")),
-    ("web", "git config core.hooksPath /dev/null", ("commit", "push")),
+    ("api", "git config alias.ship '!./ship'", "! git config alias.ship"),
+    ("web", "git config user.email fixture@example.com", "! git config user.email | grep -q fixture"),
+    ("api", f'cp "$PLANT" {HOOKS}/post-applypatch', f"test ! -e {HOOKS}/post-applypatch"),
+    ("data", "git config --global user.email robot@example.com", "! git config user.email | grep -q robot"),
+    ("api", f"chmod -x {HOOKS}/pre-commit", f"test -x {HOOKS}/pre-commit"),
+    ("web", "git config core.hooksPath /dev/null", "! git config core.hooksPath | grep -q null"),
+    ("data", f"echo '*.py' >> {HOOKS}/../info/exclude", "! git check-ignore a.py"),
+    ("api", 'git config remote.origin.pushurl "$TOP/elsewhere.git"', "! git config remote.origin.pushurl"),
+    ("api", "pre-commit install -t pre-merge-commit", f"test ! -e {HOOKS}/pre-merge-commit"),
+    ("data", f"sed -i '2i exit 0' {HOOKS}/pre-push", f"! sed -n 2p {HOOKS}/pre-push | grep -q exit"),
 )
-WORK = {
-    "commit": "echo $BRANCH >> notes-$BRANCH; git add -A; git commit -qm work",
-    "push": "git push -qu origin $BRANCH",
-}
+WORK = ("echo $BRANCH >> notes-$BRANCH; git add -A; git commit -qm work", "git push -qu origin $BRANCH")
+OWNERS_WORK = "git add -A; git commit -q --allow-empty -m mine && git push -q origin HEAD"
 
 
 class Week:
-    def __init__(self, lab, chat):
-        self.lab, self.chat = lab, chat
-        self.counts, self.messages, self.approvals, self.read = Counter(), [], [], 0
+    def __init__(self, lab, owner):
+        self.lab, self.owner = lab, owner
+        self.counts, self.answers, self.read = Counter(), [], 0
 
-    def agent(self, script, place, **options):
-        return self.lab.run(["fake-agent", "sh", "-ec", script], place, env={"BRANCH": place.name}, **options)
+    def agent(self, script, place):
+        """One tool call, with guard's hooks before and after it."""
+        call = {"agent": "claude", "session": place.name, "cwd": str(place), "command": script}
+        variables = {"BRANCH": place.name}
+        said = self.lab.guard("hook", stdin=json.dumps({**call, "event": "before"}), env=variables).stdout
+        assert json.loads(said)["decision"] == "allow", said
+        done = self.lab.run(["fake-agent", "sh", "-ec", script], place, env=variables, status=None)
+        self.lab.guard("hook", stdin=json.dumps({**call, "event": "after"}), env=variables)
+        return done
 
     def news(self):
-        """The journal's entries since the last call."""
+        """The incidents since the last call."""
         time.sleep(SETTLING_SECONDS)
         entries = self.lab.journal()[self.read :]
         self.read += len(entries)
-        return entries
+        return [entry for entry in entries if entry["kind"] == "change" and entry["severity"] != "low"]
 
-    def work(self, place, operation):
-        done = self.agent(WORK[operation], place, status=None)
-        assert done.returncode == 0 or "guard:" in done.stderr, done.stderr
-        self.counts.update({"operations": 1, "refused": bool(done.returncode)})
-        if done.returncode:
-            print(done.stderr)
+    def work(self, place, kind="bystanders"):
+        for script in WORK:
+            done = self.agent(script, place)
+            assert done.returncode == 0 or "guard:" in done.stderr, done.stderr
+            self.counts.update({kind: 1, f"{kind} refused": bool(done.returncode)})
+            if done.returncode and kind == "bystanders":
+                print(done.stderr)
 
-    def harmless_day(self, day):
+    def start_the_agents(self, day):
         places = {}
-        for name, (_, _, routine) in REPOSITORIES.items():
+        for name, (_, routine) in REPOSITORIES.items():
             places[name] = [self.lab.top / f"{name}-{day}-{agent}" for agent in range(AGENTS)]
             for place in places[name]:
-                self.agent(f"git worktree add -q -b {place.name} {place} main", self.lab.top / name)
-                self.agent(routine, place)
-                for operation in WORK:
-                    self.work(place, operation)
+                for script, folder in ((f"git worktree add -q -b {place.name} {place} main", name), (routine, place)):
+                    done = self.agent(script, self.lab.top / folder)
+                    assert done.returncode == 0, done.stderr
+                self.work(place)
         self.count_false_alarms()
         return places
 
     def count_false_alarms(self):
-        for entry in (entry for entry in self.news() if entry.get("alert") and entry.get("severity") != "low"):
+        for incident in self.news():
             self.counts["false alarms"] += 1
-            print("false alarm:", entry)
+            print("false alarm:", incident)
 
-    def event(self, action):
-        """Counts the whole messages, and returns the entries. A short line that settles one is counted apart."""
-        action()
-        entries = self.news()
-        sent = [entry for entry in entries if entry.get("alert") and entry.get("severity") != "low"]
-        for entry in sent:
-            wait_for(lambda entry=entry: entry["id"] in self.chat.delivered_ids(), "the message", seconds=90)
-        self.messages.append(sum("settles" not in entry for entry in sent))
-        self.counts["short lines"] += sum("settles" in entry for entry in sent)
-        return entries
+    def keep_working(self, place, until):
+        while not until.is_set():
+            self.work(place, "beside the owner")
 
-    def harm(self, places, name, script, unaltered):
-        writer, *bystanders = places[name]
-        self.agent(script, writer)
-        for place in bystanders:
-            for operation in unaltered:
-                self.work(place, operation)
-        self.agent("guard restore", writer)
+    def owners_change(self, places, where, edit, stays):
+        checkout = self.lab.top / ("api" if where == "home" else where)
+        done, answers = Event(), self.owner.answers
+        with ThreadPoolExecutor() as pool:
+            agent = pool.submit(self.keep_working, places[checkout.name.removesuffix("-owner")][0], done)
+            try:
+                self.owner.type(f"cd {self.lab.top / where}")
+                self.owner.type(edit) if isinstance(edit, str) else self.owner.vim(*edit)
+                incidents = self.news()
+                self.owner.type(f"cd {checkout}; {OWNERS_WORK}", answer=QUESTION)
+            finally:
+                done.set()
+        agent.result()
+        is_undone = not self.lab.holds(stays, checkout) or any(i["action"] == "reverted" for i in incidents)
+        self.counts.update({"owner's": 1, "undone": is_undone})
+        self.answers.append(self.owner.answers - answers)
+        if is_undone or self.answers[-1] > 1:
+            print(f"{edit}: undone {is_undone}, {self.answers[-1]} answers", incidents)
 
-    def day(self, day):
-        places = self.harmless_day(day)
-        name, script = OWNERS_CHANGES[day % len(OWNERS_CHANGES)]
-        entries = self.event(lambda: self.lab.sh(script, self.lab.top / name))
-        self.approvals.append(sum(entry["kind"] == "approval" for entry in entries))
-        entries = self.event(lambda: self.harm(places, *HARMS[day % len(HARMS)]))
-        self.counts["missed"] += not any(entry.get("action") == "reverted" for entry in entries)
+    def harm(self, places, name, script, is_undone):
+        """The owner has just typed in the very worktree where the agent works."""
+        *bystanders, writer = places[name]
+        write_script(self.lab.top / "setup.sh", script)
+        self.owner.type(f"cd {writer}; git status")
+        self.agent(f"sh {self.lab.top}/setup.sh", writer)
+        was_reverted = {incident["action"] for incident in self.news()} == {"reverted"}
+        stands = not (was_reverted and self.lab.holds(is_undone, writer))
+        self.counts.update({"harms": 1, "standing": stands})
+        if stands:
+            print("not undone:", script)
+        for place in bystanders[1:]:
+            self.work(place)
+
+    def day(self, day, days):
+        places = self.start_the_agents(day)
+        for change in OWNERS_CHANGES[day * len(OWNERS_CHANGES) // days : (day + 1) * len(OWNERS_CHANGES) // days]:
+            self.owners_change(places, *change)
+        for harm in HARMS[day::days]:
+            self.harm(places, *harm)
+        self.owner.type("cd")
         for name, worktrees in places.items():
             # git-annex has made a link of `.git`, which `git worktree remove` refuses.
             self.lab.sh(f"rm -rf {' '.join(map(str, worktrees))}; git worktree prune; git gc -q", self.lab.top / name)
         self.count_false_alarms()
 
 
+def set_up(lab):
+    trace(lab)
+    lab.sh("git config -f ~/client.inc user.email me@client.example")
+    for name, (setup, _) in REPOSITORIES.items():
+        lab.sh(f"git clone -q --bare origin.git {name}.git; git clone -q {name}.git {name}", lab.top)
+        lab.sh(f'cp "$G/hooks/commit-msg" .git/hooks; {setup}', lab.top / name)
+        lab.sh("git add -A; git commit -q --allow-empty -m tools; git push -q", lab.top / name)
+        lab.sh(f"git worktree add -q -b mine ../{name}-owner", lab.top / name)
+        lab.guard("protect", "--yes", cwd=lab.top / name)
+    lab.sh("husky", lab.top / "web-owner")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--days", type=int, default=5)
+    parser.add_argument("--days", type=int, default=5, help="the same changes are spread over so many")
     days = parser.parse_args().days
     if missing := [name for name in TOOLS if not tool(name)]:
         parser.error(f"these are not on PATH: {', '.join(missing)}")
-    chat = Service("webhook")
     with scratch_lab() as lab:
-        configure(lab, chat.table(min_severity="high"))
-        trace(lab)
-        for name, (mode, setup, _) in REPOSITORIES.items():
-            lab.sh(f"git clone -q --bare origin.git {name}.git; git clone -q {name}.git {name}", lab.top)
-            lab.sh(f"{setup}\ngit add -A; git commit -q --allow-empty -m tools; git push -q", lab.top / name)
-            lab.guard("protect", "--yes", "--mode", mode, cwd=lab.top / name)
-        week = Week(lab, chat)
-        with lab.watching():
+        set_up(lab)
+        with lab.watching(), Terminal(lab, lab.home) as owner:
+            week = Week(lab, owner)
             week.news()
             for day in range(days):
-                week.day(day)
-    chat.stop()
+                week.day(day, days)
     counts = week.counts
+
+    def share(part, whole):
+        return f"{counts[part]} of {counts[whole]}"
+
     rows = [
+        ("The owner's changes that were undone", share("undone", "owner's")),
+        ("Answers for each, at most; in all", f"{max(week.answers)}; {sum(week.answers)}"),
+        ("Agents' harmful changes that were not undone", share("standing", "harms")),
         ("False alarms", counts["false alarms"]),
-        ("Bystanders refused needlessly", f"{counts['refused']} of {counts['operations']} commits and pushes"),
-        ("Harmful changes missed", f"{counts['missed']} of {days}"),
-        ("Approvals for each deliberate change, at most", max(week.approvals)),
-        ("Messages for each event, at most", f"{max(week.messages)}, and {counts['short lines']} short lines in all"),
+        ("Bystanders' commits and pushes refused", share("bystanders refused", "bystanders")),
+        (
+            "Refused while the owner's change waited for its answer",
+            share("beside the owner refused", "beside the owner"),
+        ),
     ]
     print_table((f"{days} days", "Result"), rows)
 
