@@ -5,7 +5,7 @@ import re
 import time
 from contextlib import suppress
 from itertools import pairwise, takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from guard.agents.refusal import without_advice_to_approve
 from guard.agents.told import is_first_time, last_time, note_time
@@ -14,6 +14,7 @@ from guard.attribution.calls import CallLog, CallNote
 from guard.core.decision import Asker
 from guard.core.errors import GuardError, NotProtectedError, UsageError
 from guard.core.finding import Finding
+from guard.core.journal_entry import JournalEntry, is_about, repo_fields
 from guard.core.journal_text import finding_title, is_restore
 from guard.core.redact import escape, safe_text
 from guard.core.snapshot import Repo
@@ -26,9 +27,6 @@ from guard.store.clock import timestamp
 from guard.store.open_findings import load_open_findings
 from guard.store.store import Store
 from guard.system.files import stamp_of
-
-if TYPE_CHECKING:
-    from guard.core.journal_entry import JournalEntry, is_about, repo_fields
 
 # For a call that was not announced, and for the time that it takes to start a hook.
 _ASSUMED_CALL_SECONDS, _SLACK_SECONDS = 120, 5
@@ -138,7 +136,7 @@ class _Review:
         head = f"guard: git's hooks or config, which all worktrees share, {what}:"
         return "\n".join((head, *lines, advice))
 
-    def _may_have_caused(self, entry: "JournalEntry", repo: Repo) -> bool:
+    def _may_have_caused(self, entry: JournalEntry, repo: Repo) -> bool:
         writer = Writer.from_json(entry["writer"])
         if entry["action"] == "prevented":  # a refused call has been told already
             return entry.get("by") == "fence" and writer.worktree == self._worktree
@@ -150,7 +148,7 @@ class _Review:
         is_able = self._note is None or any(self._note.could_make(repo, finding) for finding in findings)
         return is_able and entry["time"] >= timestamp(self._started - 1)
 
-    def _add_evidence(self, entry: "JournalEntry") -> bool:
+    def _add_evidence(self, entry: JournalEntry) -> bool:
         """Whether this names the call as the possible writer. One that was announced has been weighed already."""
         from guard.protection.verdicts import evidence_id
 
@@ -179,7 +177,7 @@ def _line(finding: dict[str, Any], state: str) -> str:
     return f"- {finding_title(finding)} ({state}). {without_advice_to_approve(finding['reason'])}"[:500]
 
 
-def _entries_since(store: Store, seconds: float) -> list["JournalEntry"]:
+def _entries_since(store: Store, seconds: float) -> list[JournalEntry]:
     from guard.store.journal import JournalBusyError, waiting_at_most
 
     since = timestamp(seconds)
