@@ -25,4 +25,4 @@ def test_the_wheel_holds_a_sound_page_for_every_command(tmp_path):
 def test_a_page_has_the_options_and_keeps_the_lines_of_examples():
     page = man_pages()["guard-protect.1"]
     assert "\\fB\\-\\-scan DIR\\fR\n" in page and "\b" not in page
-    assert ".nf\nExamples:\n  guard protect \\-\\-mode revert\n" in page
+    assert ".nf\nExamples:\n  guard protect\n  guard protect \\-\\-mode alert\n" in page
