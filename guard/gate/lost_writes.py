@@ -61,12 +61,18 @@ class Review:
     def _may_be_callers(self, lost: LostWrite) -> bool:
         if self.told.of(lost, EVERYTHING):
             return False
-        if lost.checkout is None and lost.by_agent and not self.is_agent:
+        is_by_agent_anywhere = lost.checkout is None and lost.by_agent
+        if is_by_agent_anywhere and not self.is_agent:
             return False
-        # A worktree that was made later has seen nothing of it, unless the writer's script goes on there.
-        pointer = None if self._gate.checkout == self._repo.primary else stamp_of(f"{self._gate.checkout}/.git")
+        if self._gate.checkout == self._repo.primary:
+            return True
+        # An agent that was seen in no linked worktree, or a write that is older than this one, concerns it only
+        # if the writer's script has come here since.
+        pointer = stamp_of(f"{self._gate.checkout}/.git")
         is_newer = pointer is not None and pointer[2] / 1e9 > lost.time
-        return not is_newer or bool(self._caller.running_since(lost))
+        if is_newer or (is_by_agent_anywhere and self._repo.primary):
+            return bool(self._caller.running_since(lost))
+        return True
 
     def _objections_of(self, lost: LostWrite) -> list[Objection]:
         effects = [effect for effect in lost.effects if effect.alters(self._operation, self._gate.checkout)]

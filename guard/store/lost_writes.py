@@ -42,9 +42,9 @@ class LostWrites:
 
     @staticmethod
     def _prune(folder: str) -> None:
-        paths = [f"{folder}/{name}" for name in names_in(folder)]
-        if len(paths) > _MOST_KEPT:
-            for path in sorted(paths, key=_written_at)[: _MOST_KEPT // 10]:
+        times = {path: _written_at(path) for path in (f"{folder}/{name}" for name in names_in(folder))}
+        for number, path in enumerate(sorted(times, key=times.__getitem__, reverse=True)):
+            if number >= _MOST_KEPT or time.time() - times[path] > _KEPT_SECONDS:
                 remove_if_there(path)
 
     def has_any(self, repo_id: str, checkout: str) -> bool:
@@ -101,7 +101,7 @@ def _short_name(text: str) -> str:
 
 def _written_at(path: str) -> float:
     stamp = stamp_of(path)
-    return stamp[2] / 1e9 if stamp else 0
+    return stamp[2] / 1e9 if stamp else time.time()
 
 
 def _words_in(path: str) -> list[str]:

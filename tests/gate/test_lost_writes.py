@@ -61,7 +61,7 @@ def test_a_rewrite_in_the_global_config_stops_the_push_of_a_writer_in_the_primar
     with guarded(lab, "revert"):
         as_agent(lab, 'git config --global "url.$TOP/scratch.git.pushInsteadOf" "$TOP/origin.git"', lab.main)
         lab.wait_for_incidents()
-        assert lab.sh(PUSH, lab.worktree).stderr == ""
+        assert as_agent(lab, PUSH) == lab.sh("git push -q origin main:owners").stderr == ""
         assert "was undone" in as_agent(lab, "git push -q origin main:copy", lab.main, status=1)
         as_agent(lab, "git push -q origin main:copy", lab.main)
 
