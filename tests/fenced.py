@@ -2,6 +2,7 @@
 
 import functools
 import os
+import pwd
 import subprocess
 import sys
 
@@ -32,3 +33,8 @@ def prevented(lab):
     incidents = lab.incidents()
     assert {incident["action"] for incident in incidents} <= {"prevented"}
     return [(f["key"] or f["path"], each["writer"]["worktree"]) for each in incidents for f in each["findings"]]
+
+
+def rust_toolchain():
+    """Where cargo is rustup's, it looks for the compiler below the home, and a lab has another."""
+    return {"RUSTUP_HOME": os.environ.get("RUSTUP_HOME", f"{pwd.getpwuid(os.getuid()).pw_dir}/.rustup")}

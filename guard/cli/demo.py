@@ -136,7 +136,7 @@ def _tell(stage: _Stage) -> None:
     stage.run("app", "guard log -n 2")
     if not why_no_fence():
         _narrate("Behind the fence, such a write never lands at all.")
-        stage.run("app-task", "guard run --fence -- demo-agent git config user.email test@example.com")
+        stage.run("app-task", "guard run --fence -- demo-agent git config user.email test@example.com", fails=True)
     _narrate("An agent cannot approve its own change.")
     stage.run("app-task", f"demo-agent guard accept {stage.incidents()[0]} --yes", fails=True)
     _narrate("Nothing is lost. If you want that line after all, one command brings it back.")

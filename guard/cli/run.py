@@ -35,8 +35,8 @@ def command(
 ) -> int:
     """Run CMD as an agent, in the workspace that you stand in. Its terminal, signals and exit status pass through.
 
-    With --fence, in a worktree or the primary, each write to git's hooks and config is judged before
-    it lands, and git works as ever. In a clone, or with --read-only, CMD is confined instead: it can
+    With --fence, which works in any folder, a harmful write to git's hooks and config fails, and git
+    works as ever. In a clone, or with --read-only, CMD is confined instead: it can
     write only to the clone, a private /tmp and what you allow.
 
     \b

@@ -108,10 +108,19 @@ def _moved_to_worktree_config(change: KeyChange) -> bool:
     return file.is_main_worktree_config and not change.old and change.new == file.approved.shared.get(change.key)
 
 
-def _fetches_into_own_namespace(change: KeyChange) -> bool:
+def _fetches_into_own_namespace(change: KeyChange, remote: str = "") -> bool:
     """Each branch or tag arrives under its own name."""
-    own = rf"\+?refs/(?:heads/([^:]+):refs/remotes/{re.escape(change.subsection)}/\1|(tags/[^:]+):refs/\2)"
+    own = rf"\+?refs/(?:heads/([^:]+):refs/remotes/{re.escape(remote or change.subsection)}/\1|(tags/[^:]+):refs/\2)"
     return all(re.fullmatch(own, text) for text in change.texts)
+
+
+def _fetches_into_unused_namespace(change: KeyChange) -> bool:
+    """Its own, or one that is no remote's: `git remote rename` renames the section first, and the refspecs after."""
+    named = re.search(r":refs/remotes/(\w[\w-]*)/", " ".join(change.texts))
+    remotes = change.file.approved.remotes | {split_key(key)[1] for key in change.file.new if key.startswith("remote.")}
+    if named and named[1] not in remotes and named[1].lower() not in map(str.lower, change.file.approved.remotes):
+        return _fetches_into_own_namespace(change, named[1])
+    return _fetches_into_own_namespace(change)
 
 
 def _newly_trusted(change: KeyChange) -> set[str]:
@@ -299,7 +308,7 @@ def risk_in_context(change: KeyChange) -> Risk:
         return SWITCHES_INCLUDE_ON
     # A remote that is named like a URL captures every command given that URL.
     unused = name not in file.approved.remotes and name not in file.remotes_in_use and re.fullmatch(r"\w[\w-]*", name)
-    is_plain = shape == "remote.*.url" or (shape == "remote.*.fetch" and _fetches_into_own_namespace(change))
+    is_plain = shape == "remote.*.url" or (shape == "remote.*.fetch" and _fetches_into_unused_namespace(change))
     return UNUSED_REMOTE if unused and is_plain else risk
 
 

@@ -5,12 +5,12 @@ import sys
 import threading
 
 from guard.fence.kernel import CallListener
-from guard.fence.succession import supervise, teller
+from guard.fence.succession import Standby, supervise, teller
 from guard.fence.terms import Terms
 
 if __name__ == "__main__":
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     listener, ledger, notices = map(int, sys.argv[1:4])
     teller(notices)("The fence's supervisor was killed, and another has taken its place.")
-    supervise(CallListener(listener, ledger), notices, Terms.from_json(sys.argv[4]))
+    supervise(Standby(CallListener(listener, ledger), notices, Terms.from_json(sys.argv[4])))
     threading.Event().wait()

@@ -6,14 +6,15 @@ import struct
 from typing import Literal, NamedTuple
 
 Action = Literal[
-    "open", "rename", "link", "symlink", "unlink", "mkdir", "mknod", "chmod", "truncate", "setxattr",
-    "stat", "execute", "close",
-]  # fmt: skip
+    "open", "rename", "link", "symlink", "unlink", "mkdir", "mknod", "chmod", "truncate", "setxattr", "execute", "close"
+]
 
 AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = -100, 0x100, 0x200, 0x400, 0x1000
 WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # A private copy is handed over under one of these numbers. So the filter can stop its `close`, and no other.
 COPY_DESCRIPTORS = range(1000, 1016)
+# No process can have this descriptor. The filter answers its `close` with an error that the kernel never would.
+_TELLTALE_DESCRIPTOR, _TELLTALE_ERROR = 0x7FFF6775, errno.EALREADY
 
 
 class SystemCall(NamedTuple):
@@ -53,12 +54,13 @@ CALLS = {
     "fchmodat2": SystemCall("chmod", "folder path mode flags", 452, 452, 452, 452),
     "truncate": SystemCall("truncate", "path length", 76, 92, 45, 92),
     "truncate64": SystemCall("truncate", "path", None, 193, None, 193),
-    "setxattr": SystemCall("setxattr", "path text", 188, 226, 5, 226),
-    "lsetxattr": SystemCall("setxattr", "path text", 189, 227, 6, 227, AT_SYMLINK_NOFOLLOW),
-    # These write nothing. At them, what was written to a private copy takes effect.
-    "stat": SystemCall("stat", "path result", 4, None, None, None),
-    "newfstatat": SystemCall("stat", "folder path result flags", 262, None, 79, None),
-    "execve": SystemCall("execute", "", 59, 11, 221, 11),
+    "setxattr": SystemCall("setxattr", "path text value size", 188, 226, 5, 226),
+    "lsetxattr": SystemCall("setxattr", "path text value size", 189, 227, 6, 227, AT_SYMLINK_NOFOLLOW),
+    "fsetxattr": SystemCall("setxattr", "folder text value size", 190, 228, 7, 228),
+    "setxattrat": SystemCall("setxattr", "folder path flags text value_and_size", 463, 463, 463, 463),
+    # At these, what was written to a private copy takes effect. A shell drops its last descriptor without a
+    # `close`, so the next program must wait for the verdict.
+    "execve": SystemCall("execute", "path", 59, 11, 221, 11),
     "close": SystemCall("close", "folder", 3, 6, 57, 6),
 }
 # By machine: every calling convention that it can run, with the kernel's code for it.
@@ -75,7 +77,6 @@ _NUMBER, _CONVENTION, _ARGUMENTS = 0, 4, 16
 _Program = list[tuple[int, int, int, int]]
 _PASS: _Program = [(_RETURN, 0, 0, 0x7FFF0000)]
 _STOP: _Program = [(_RETURN, 0, 0, 0x7FC00000)]
-_ABSENT: _Program = [(_RETURN, 0, 0, 0x00050000 | errno.ENOSYS)]
 
 
 def calls_by_number(machine: str) -> dict[tuple[int, int], SystemCall]:
@@ -88,18 +89,27 @@ def calls_by_number(machine: str) -> dict[tuple[int, int], SystemCall]:
     }
 
 
+def is_inside_a_fence() -> bool:
+    """Asks the filter itself: a variable could be cleared, or be inherited by a daemon outside."""
+    try:
+        os.close(_TELLTALE_DESCRIPTOR)
+    except OSError as error:
+        return error.errno == _TELLTALE_ERROR
+    return False
+
+
 def filter_for(machine: str) -> bytes:
-    program = _load(_CONVENTION)
+    program, absent = _load(_CONVENTION), _fail_with(errno.ENOSYS)
     for convention, code in CONVENTIONS[machine].items():
         # io_uring writes files without a call to stop. Programs do without it, as on a kernel that lacks it.
-        block = _load(_NUMBER) + _if(_IF_EQUAL, _IO_URING_SETUP, _ABSENT)
+        block = _load(_NUMBER) + _if(_IF_EQUAL, _IO_URING_SETUP, absent)
         if convention == "x86_64":
-            block += _if(_IF_AT_LEAST, _FIRST_X32_CALL, _ABSENT)
+            block += _if(_IF_AT_LEAST, _FIRST_X32_CALL, absent)
         for call in CALLS.values():
             if (number := getattr(call, convention)) is not None:
                 block += _if(_IF_EQUAL, number, _verdict_on(call))
         program += _if(_IF_EQUAL, code, block + _PASS)
-    return b"".join(struct.pack("HBBI", *instruction) for instruction in program + _ABSENT)
+    return b"".join(struct.pack("HBBI", *instruction) for instruction in program + absent)
 
 
 def _load(offset: int) -> _Program:
@@ -115,23 +125,15 @@ def _verdict_on(call: SystemCall) -> _Program:
     if call.action == "open" and "flags" in offsets:
         return _load(offsets["flags"]) + _if(_IF_ANY_BIT, WRITING_FLAGS, _STOP) + _PASS
     if call.action == "close":
-        is_too_high = _if(_IF_AT_LEAST, COPY_DESCRIPTORS.stop, _PASS)
-        return _load(offsets["folder"]) + is_too_high + _if(_IF_AT_LEAST, COPY_DESCRIPTORS.start, _STOP) + _PASS
-    if call.action == "stat":
-        unless_plain = _load(offsets["flags"]) + _if(_IF_ANY_BIT, 0xFFFFFFFF, _PASS) if "flags" in offsets else []
-        return unless_plain + _verdict_on_stat(offsets["path"], offsets["result"])
+        return (
+            _load(offsets["folder"])
+            + _if(_IF_EQUAL, _TELLTALE_DESCRIPTOR, _fail_with(_TELLTALE_ERROR))
+            + _if(_IF_AT_LEAST, COPY_DESCRIPTORS.stop, _PASS)
+            + _if(_IF_AT_LEAST, COPY_DESCRIPTORS.start, _STOP)
+            + _PASS
+        )
     return _STOP
 
 
-def _verdict_on_stat(path: int, result: int) -> _Program:
-    """`chmod +x` and Python's installers look at a new hook before they change its mode, so they must find it.
-
-    To stop every `stat` would slow make and git, and dash takes one that a signal interrupts for "no such file".
-    Those keep the path on the heap and the result on the stack, at opposite ends of the address space. So a call
-    is stopped only if both lie at the same end. Only an installer's exit status rests on this guess.
-    """
-    upper_end = (3 << id(object()).bit_length() - 2) >> 32
-    result_is_high = [*_load(result + 4), (_IF_AT_LEAST, 0, 1, upper_end)]
-    return (
-        _load(path + 4) + _if(_IF_AT_LEAST, upper_end, result_is_high + _STOP + _PASS) + result_is_high + _PASS + _STOP
-    )
+def _fail_with(error: int) -> _Program:
+    return [(_RETURN, 0, 0, 0x00050000 | error)]

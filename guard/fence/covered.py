@@ -2,24 +2,21 @@
 
 import os
 import stat
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 from guard.core.baseline import Baseline
-from guard.core.errors import GuardError
+from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.snapshot import is_within
 from guard.fence.own_files import OwnFiles
 from guard.git import locate
 from guard.git.places import FIXED_NAMES
-from guard.protection.inspection import user_baseline
-from guard.store.store import Store
+from guard.git.view import global_config_files
+from guard.store.store import USER, Store
 
 # A device and an inode.
 Inode = tuple[int, int]
 
 _SINGLE_PATHS = frozenset({"commondir", "gitdir", "HEAD", "objects", "objects/info", "objects/info/alternates"})
-_INODES_LAST_SECONDS = 1.0
 
 
 def inode_of(info: os.stat_result) -> Inode:
@@ -27,76 +24,107 @@ def inode_of(info: os.stat_result) -> Inode:
 
 
 def folders_above(path: str) -> Iterator[str]:
-    # A descriptor's link may name no path, such as `pipe:[7]`, and that never comes to "/".
-    while (folder := os.path.dirname(path)) != path:
-        yield (path := folder)
+    while (end := path.rfind("/")) >= 0 and path != "/":
+        yield (path := path[:end] or "/")
 
 
 class Covered:
-    """The places of every protected repository and of guard itself, as the store lists them at one moment."""
+    """The places of every protected repository and of guard itself, as the store lists them at one moment.
 
-    def __init__(self, store: Store, own_files: OwnFiles) -> None:
-        self.own_files = own_files
-        self.baselines = store.sound_repo_baselines()
-        with suppress(GuardError):  # `guard verify` reports a damaged one, and there is nothing to judge by
-            self.baselines += filter(None, [user_baseline(store)])
-        self._at: dict[str, list[Baseline]] = {path: [] for path in self.own_files.places}
-        self._below: dict[str, list[Baseline]] = {}
-        for baseline in self.baselines:
-            repo = baseline.repo
-            for place in {repo.git_dir, *(repo.absolute(root.path) for root in baseline.snapshot.roots)} - {""}:
-                self._at.setdefault(place, []).append(baseline)
-        for place, baselines in self._at.items():
+    A baseline that is damaged or deleted gives way to its `earlier` version. Without one, its places are still
+    covered, and no write to them can be judged.
+    """
+
+    def __init__(self, store: Store, own_files: OwnFiles, checkout: str, earlier: "Covered | None") -> None:
+        last_good = earlier.baselines if earlier else {}
+        self.store, self.own_files = store, own_files
+        self.baselines: dict[str, Baseline] = {}  # by repository id
+        self.damage: dict[str, GuardError] = {}
+        self._git_dirs: set[str] = set()
+        # The ids of the repositories that have a place at a path, and below it.
+        self._at: dict[str, list[str]] = {path: [] for path in own_files.places}
+        self._below: dict[str, list[str]] = {}
+        for repo_id in sorted({*store.baselines.names(), *last_good}):
+            self._load(repo_id, last_good.get(repo_id))
+            for place in self._places_of(repo_id, checkout) - {""}:
+                self._at.setdefault(place, []).append(repo_id)
+        for place, repo_ids in self._at.items():
             for folder in folders_above(place):
-                self._below.setdefault(folder, []).extend(baselines)
-        self._paths_by_inode: dict[Inode, str] = {}
-        self._inodes_expire = 0.0
+                self._below.setdefault(folder, []).extend(repo_ids)
+        self._paths_by_inode: dict[Inode, str] = earlier._paths_by_inode if earlier else {}
+
+    def _load(self, repo_id: str, last_good: Baseline | None) -> None:
+        try:
+            baseline = self.store.baseline(repo_id)
+            # `guard unprotect` leaves a signed file behind.
+            if last_good and not os.path.lexists(self.store.baselines.path(repo_id)):
+                raise DamagedStoreError("A baseline has been deleted.", "Sign it afresh with: guard protect")
+        except GuardError as error:
+            baseline, self.damage[repo_id] = last_good, error
+        if baseline:
+            self.baselines[repo_id] = baseline
+
+    def _places_of(self, repo_id: str, checkout: str) -> set[str]:
+        if baseline := self.baselines.get(repo_id):
+            self._git_dirs.add(baseline.repo.git_dir)
+            return {baseline.repo.git_dir, *(baseline.repo.absolute(root.path) for root in baseline.snapshot.roots)}
+        if repo_id not in self.damage:
+            return set()
+        if repo_id == USER:
+            return set(map(os.path.realpath, global_config_files()))
+        head = self.store.baselines.head(repo_id)
+        for location in map(locate.locate, filter(None, (head and head.label, checkout))):
+            if location and location.repo.id == repo_id:
+                self._git_dirs.add(location.repo.git_dir)
+                return {location.repo.git_dir}
+        return set()
 
     def holds(self, folder: str) -> bool:
         """Whether a folder lies in a place. If not, only `is_named` paths in it can matter."""
-        return folder in self._at or any(above in self._at for above in folders_above(folder))
+        return folder in self._at or not self._at.keys().isdisjoint(folders_above(folder))
 
     def is_named(self, path: str) -> bool:
         return path in self._below or path in self._at or path.endswith("/.git")
 
     def may_matter(self, path: str) -> bool:
-        return path in self._below or self.own_files.covers(path) or bool(self.baselines_for([path]))
+        if not (self.is_named(path) or self.holds(path)):
+            return False
+        return path in self._below or any(self._repo_ids_for(path)) or self.own_files.covers(path)
 
     def baselines_for(self, paths: Iterable[str]) -> list[Baseline]:
-        return list({baseline.repo: baseline for path in paths for baseline in self._baselines_for(path)}.values())
+        """Raises the damage of one that is needed and cannot be had."""
+        repo_ids = sorted({repo_id for path in paths for repo_id in self._repo_ids_for(path)})
+        for repo_id in repo_ids:
+            if repo_id not in self.baselines:
+                raise self.damage[repo_id]
+        return [self.baselines[repo_id] for repo_id in repo_ids]
 
-    def _baselines_for(self, path: str) -> Iterator[Baseline]:
+    def _repo_ids_for(self, path: str) -> Iterator[str]:
         yield from self._below.get(path, ())
         for place in (path, *folders_above(path)):
-            for baseline in self._at.get(place, ()):
-                if place != baseline.repo.git_dir or place == path or _is_read_in_git_dir(place, path):
-                    yield baseline
+            if place not in self._git_dirs or place == path or _is_read_in_git_dir(place, path):
+                yield from self._at.get(place, ())
         folder, name = os.path.split(path)
         if name == ".git":
-            yield from (each for each in self.baselines if any(is_within(folder, c) for c in _checkouts(each)))
+            for repo_id, baseline in self.baselines.items():
+                if any(is_within(folder, checkout) for checkout in _checkouts(baseline)):
+                    yield repo_id
 
     def path_of(self, info: os.stat_result) -> str | None:
         """The covered path of a file or folder that was reached by another name: a hard link, or a mount."""
-        if time.monotonic() > self._inodes_expire:
-            self._paths_by_inode = dict(self._inodes())
-            self._inodes_expire = time.monotonic() + _INODES_LAST_SECONDS
-        path = self._paths_by_inode.get(inode_of(info))
+        path = self._paths_by_inode.get((info.st_dev, info.st_ino))
         # A freed inode is soon used again.
         return path if path and _inode_at(path) == inode_of(info) else None
 
-    def _inodes(self) -> Iterator[tuple[Inode, str]]:
+    def learn_inodes(self) -> None:
+        """For `path_of`. It looks into every repository, and one may be on a stuck mount, so no call waits for it."""
         paths = {*self._at, *self._below}
-        for baseline in self.baselines:
+        for baseline in self.baselines.values():
             paths.update(map(baseline.repo.absolute, baseline.snapshot.entries))
             if not baseline.repo.is_user:
                 for admin_dir, checkout in locate.linked_worktrees(baseline.repo.git_dir).items():
-                    paths |= {
-                        admin_dir,
-                        f"{admin_dir}/config.worktree",
-                        f"{checkout}/.git",
-                        *folders_above(f"{checkout}/.git"),
-                    }
-        return ((inode, path) for path in sorted(paths) if (inode := _inode_at(path)))
+                    paths |= {admin_dir, f"{admin_dir}/config.worktree", checkout, f"{checkout}/.git"}
+        self._paths_by_inode = {inode: path for path in sorted(paths) if (inode := _inode_at(path))}
 
 
 def _inode_at(path: str) -> Inode | None:

@@ -1,4 +1,4 @@
-"""Asks the rules about writes, and puts on record the ones that they turn away."""
+"""Asks the rules about writes, and puts on record the ones that they keep out."""
 
 import os
 from collections.abc import Callable
@@ -10,40 +10,57 @@ from guard.attribution.process import Process
 from guard.core.baseline import Baseline
 from guard.core.errors import GuardError, RepositoryGoneError, RepositoryReplacedError
 from guard.core.journal_text import findings_summary
-from guard.core.redact import escape, safe_text
+from guard.core.redact import escape, safe_argv, safe_text
+from guard.core.shell import quote
 from guard.core.writer import Writer
 from guard.fence.covered import Covered
+from guard.fence.middle_steps import is_middle_step
+from guard.fence.request import StoppedCall
 from guard.fence.terms import Terms
 from guard.git.disk import Writes
 from guard.protection.inspection import Inspection
 from guard.protection.preview import preview, record_prevented
-from guard.store.store import Store
+
+_LONGEST_COMMAND = 200
 
 
 class WriteJudge:
     """The fence's way to the rules and to the journal."""
 
-    def __init__(self, store: Store, terms: Terms, covered: Callable[[], Covered], say: Callable[[str], None]) -> None:
-        self._store, self._terms, self._covered, self.say = store, terms, covered, say
+    def __init__(self, terms: Terms, covered: Callable[[], Covered], say: Callable[[str], None]) -> None:
+        self._terms, self._covered, self.say = terms, covered, say
 
-    def objections(self, writes: Writes) -> list[Inspection]:
+    def objections(self, writes: Writes, call: StoppedCall) -> list[Inspection]:
         """One for each baseline that has findings against these writes."""
-        covered, previews = self._covered(), []
+        covered, objections = self._covered(), []
         for baseline in covered.baselines_for(writes):
             with suppress(RepositoryGoneError, RepositoryReplacedError):  # nothing is left there to protect
-                previews.append(preview(self._store, baseline, writes))
-        previews += (covered.own_files.preview(baseline, writes) for baseline in covered.baselines[-1:])
-        return [each for each in previews if each.findings]
+                previewed = preview(covered.store, baseline, writes)
+                if not all(is_middle_step(finding, call.process) for finding in previewed.findings):
+                    objections.append(previewed)
+        return objections + covered.own_files.objections(next(reversed(covered.baselines.values()), None), writes)
 
-    def turn_away(self, objections: list[Inspection], process: Process) -> None:
-        for each in objections:
-            entry = record_prevented(self._store, each, self._writer(each.baseline, process), by="fence")
-            program = safe_text(os.path.basename(process.argv[0])) if process.argv else "a process"
-            self.say(
-                f"Kept out what {program} wrote: {findings_summary(entry)}. "
-                f"See it: guard diff {entry['id']}   A person can apply it: guard accept {entry['id']}"
-            )
-        send_soon(self._store)
+    def admits(self, writes: Writes, call: StoppedCall) -> bool:
+        """If not, the incident is on record, and guard has said its line."""
+        objections = self.objections(writes, call)
+        for objection in objections:
+            self._keep_out(objection, call.process, is_removal=not any(writes.values()))
+        return not objections
+
+    def _keep_out(self, objection: Inspection, process: Process, *, is_removal: bool) -> None:
+        store, fields = self._covered().store, {}
+        if is_removal and all(finding.old for finding in objection.findings):
+            # To accept the removal alone would not finish an install that began with it.
+            command = " ".join(map(quote, safe_argv(process.argv)))
+            shown = command if len(command) <= _LONGEST_COMMAND else "COMMAND"
+            fields["fix"] = f"If this was an installer, a person can run: guard allow -- {shown}"
+        entry = record_prevented(store, objection, self._writer(objection.baseline, process), by="fence", **fields)
+        program = safe_text(os.path.basename(process.argv[0])) if process.argv else "a process"
+        advice = fields.get("fix") or f"A person can apply it: guard accept {entry['id']}"
+        self.say(
+            f"Kept out what {program} wrote: {findings_summary(entry)}. See it: guard diff {entry['id']}   {advice}"
+        )
+        send_soon(store)
 
     def _writer(self, baseline: Baseline, process: Process) -> Writer:
         """A process may clear its variables and leave its folder, but it is still of this run."""
@@ -54,5 +71,11 @@ class WriteJudge:
         return writer._replace(origin="worktree", worktree=escape(self._terms.worktree))
 
     def report_failure(self, path: str, error: Exception) -> None:
-        cause = error.cause if isinstance(error, GuardError) else safe_text(f"{error!r}.")
-        self.say(f"A write to {safe_text(path)} did not land, since the fence failed at it: {cause} Run: guard doctor")
+        """For a write that could not be judged, recorded or made."""
+        if isinstance(error, GuardError):
+            why = f"{error.cause} {error.fix}"
+        elif isinstance(error, OSError):
+            why = f"{safe_text(error.strerror or str(error))}."
+        else:
+            why = f"The fence failed at it with {safe_text(repr(error))}. Run: guard doctor"
+        self.say(f"Kept out a write to {safe_text(path)}, and could not keep it as an incident: {why}")

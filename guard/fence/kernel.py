@@ -9,7 +9,6 @@ import select
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
 _SECCOMP = {"x86_64": 317, "aarch64": 277}
@@ -17,13 +16,16 @@ _SET_MODE_FILTER = 1
 # No slowing of speculation; a listener; and once a call is received, only a fatal signal ends it (Linux 5.19).
 _FILTER_FLAGS = 4 | 8 | 32
 _RECEIVE, _SEND, _IS_WAITING, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
-_CONTINUE, _SYNC_WAKE_UP, _ADD_AS_NUMBER, _ADD_AND_SEND = 1, 1, 1, 2
+_CONTINUE, _SYNC_WAKE_UP, _ADD_AS_NUMBER = 1, 1, 1
 
-# The id, the thread, flags, the call's number, its convention, the instruction pointer, and six arguments.
-NOTIFICATION = struct.Struct("QI4xiI8x6Q")
+# A call that waits for its answer. It is a plain tuple, since a build makes tens of thousands each second.
+Notification = tuple[int, ...]
+ID, THREAD, NUMBER, CONVENTION, FIRST_ARGUMENT = range(5)
+LEDGER_SLOTS = 1024
+
+_NOTIFICATION = struct.Struct("QI4xiI8x6Q")
 _ANSWER = struct.Struct("QqiI")
-_EMPTY = bytes(NOTIFICATION.size)
-_REMEMBERED_CALLS = 1024
+_EMPTY = bytes(_NOTIFICATION.size)
 _PAGE_BYTES, _USUAL_PATH_BYTES, _MAX_PATH_BYTES = 4096, 256, 4096
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -51,84 +53,63 @@ def install_filter(program: bytes) -> int:
     return _checked(_libc.syscall(_SECCOMP[os.uname().machine], _SET_MODE_FILTER, _FILTER_FLAGS, header))
 
 
-def raw_stat(path: str) -> bytes:
-    """A `struct stat` as the kernel fills it in."""
-    number, size = {"x86_64": (262, 144), "aarch64": (79, 128)}[os.uname().machine]
-    result = ctypes.create_string_buffer(size)
-    _checked(_libc.syscall(number, -1, os.fsencode(path), result, 0))
-    return result.raw
-
-
-class Notification(NamedTuple):
-    """A call that waits for its answer."""
-
-    id: int
-    thread: int
-    number: int
-    convention: int
-    arguments: tuple[int, ...]
-
-    @classmethod
-    def of(cls, fields: tuple[int, ...]) -> "Notification":
-        return cls(fields[0], fields[1], fields[2], fields[3], fields[4:])
-
-
 class CallListener:
     """Receives and answers stopped calls.
 
-    The kernel tells of each call once. So calls are received into `ledger`, a file in memory that outlives this
-    process, and a successor finds there the ones that were left waiting.
+    The kernel tells of each call once. So each thread receives into its own slot of `ledger`, a file in memory that
+    outlives this process, and a successor finds there the calls that were left waiting.
     """
 
     def __init__(self, fd: int, ledger: int) -> None:
         self.fd, self.ledger = fd, ledger
-        os.ftruncate(ledger, NOTIFICATION.size * (1 + _REMEMBERED_CALLS))
-        self._calls = mmap.mmap(ledger, 0)
-        # `fcntl.ioctl` would receive into a copy, and a kill could come before that is written back.
-        self._receiving = fd, ctypes.c_ulong(_RECEIVE), ctypes.byref(ctypes.c_char.from_buffer(self._calls))
-        self._remembered = 0
+        os.ftruncate(ledger, _NOTIFICATION.size * LEDGER_SLOTS)
+        self._slots = mmap.mmap(ledger, 0)
         with suppress(OSError):  # before Linux 6.6, each call takes longer
             fcntl.ioctl(fd, _SET_FLAGS, _SYNC_WAKE_UP)
 
-    def receive(self) -> Iterator[tuple[int, ...]]:
-        """The fields of each call's `NOTIFICATION`, until the last process behind the filter has gone."""
+    def receive(self, slot: int) -> Iterator[Notification]:
+        """Each call, until the last process behind the filter has gone."""
+        start = slot * _NOTIFICATION.size
+        place = slice(start, start + _NOTIFICATION.size)
+        # `fcntl.ioctl` would receive into a copy, and a kill could come before that is written back.
+        request, into = ctypes.c_ulong(_RECEIVE), ctypes.byref(ctypes.c_char.from_buffer(self._slots, start))
         while True:
-            self._calls[: NOTIFICATION.size] = _EMPTY
-            if _libc.ioctl(*self._receiving) == 0:
-                yield NOTIFICATION.unpack_from(self._calls)
+            self._slots[place] = _EMPTY
+            if _libc.ioctl(self.fd, request, into) == 0:
+                yield _NOTIFICATION.unpack_from(self._slots, start)
             elif ctypes.get_errno() not in (errno.ENOENT, errno.EINTR):  # the caller has gone; this was stopped
                 _checked(-1)
             elif self.is_deserted():
                 return
 
-    def remember_last(self) -> None:
-        """For a call that is not answered before the next is received."""
-        self._remembered = self._remembered % _REMEMBERED_CALLS + 1
-        self._calls.move(self._remembered * NOTIFICATION.size, 0, NOTIFICATION.size)
+    def left_waiting(self) -> dict[int, Notification]:
+        """By slot."""
+        calls = enumerate(_NOTIFICATION.iter_unpack(self._slots[:]))
+        return {slot: call for slot, call in calls if call[THREAD] and self._is_waiting(call[ID])}
 
-    def left_waiting(self) -> list[Notification]:
-        calls = {fields for fields in NOTIFICATION.iter_unpack(self._calls[:]) if fields[1]}
-        return [Notification.of(fields) for fields in sorted(calls) if self.is_waiting(fields[0])]
-
-    def is_waiting(self, call_id: int) -> bool:
+    def _is_waiting(self, call_id: int) -> bool:
         try:
             fcntl.ioctl(self.fd, _IS_WAITING, struct.pack("Q", call_id))
         except OSError:
             return False
         return True
 
-    def answer(self, call_id: int, error: int | None = None) -> None:
-        """None lets the kernel make the call. Otherwise it is not made, and fails with `error` unless that is 0."""
+    def answer(self, call_id: int, result: int | None = None) -> None:
+        """None lets the kernel make the call. Otherwise it returns `result`, which is an error's number if negative."""
+        if result is None:
+            answer = _ANSWER.pack(call_id, 0, 0, _CONTINUE)
+        else:
+            answer = _ANSWER.pack(call_id, max(result, 0), min(result, 0), 0)
         try:
-            fcntl.ioctl(self.fd, _SEND, _ANSWER.pack(call_id, 0, -(error or 0), _CONTINUE if error is None else 0))
+            fcntl.ioctl(self.fd, _SEND, answer)
         except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.EINPROGRESS):  # the caller was killed, or was given a file
+            if error.errno not in (errno.ENOENT, errno.EINPROGRESS):  # the caller was killed, or has its answer
                 raise
 
-    def answer_with_file(self, call_id: int, fd: int, number: int | None, flags: int) -> None:
-        """The call returns a copy of `fd`: as `number`, or as the lowest that is free."""
-        how = _ADD_AND_SEND | (_ADD_AS_NUMBER if number else 0)
-        fcntl.ioctl(self.fd, _ADD_FD, struct.pack("QIIII", call_id, how, fd, number or 0, flags & os.O_CLOEXEC))
+    def give_file(self, call_id: int, fd: int, number: int | None, flags: int) -> int:
+        """Gives the caller a duplicate of `fd`, as `number` or as the lowest that is free, and returns which."""
+        request = struct.pack("QIIII", call_id, _ADD_AS_NUMBER if number else 0, fd, number or 0, flags & os.O_CLOEXEC)
+        return _checked(_libc.ioctl(self.fd, ctypes.c_ulong(_ADD_FD), request))
 
     def is_deserted(self, *, wait: bool = False) -> bool:
         """Whether the last process behind the filter has gone."""
@@ -140,7 +121,7 @@ class CallListener:
 
 
 class Memory:
-    """Reads and writes other processes' memory. Each thread needs its own."""
+    """Reads other processes' memory. Each thread needs its own."""
 
     def __init__(self) -> None:
         self._buffer = ctypes.create_string_buffer(_PAGE_BYTES)
@@ -163,8 +144,3 @@ class Memory:
                 return os.fsdecode(text + more[:end])
             text += more
         raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
-
-    def write(self, thread: int, address: int, content: bytes) -> None:
-        self._view[: len(content)] = content
-        self._there[0], self._there[1] = address, len(content)
-        _checked(_libc.process_vm_writev(thread, self._here, 1, self._there, 1, None))

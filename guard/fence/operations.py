@@ -1,341 +1,215 @@
-"""Answers a call that may touch a covered path: lets it go on, holds its write back, or refuses it.
+"""Answers a call that touches a covered path. Each is decided by itself: it goes on, or it fails.
 
-A write that is held back seems to succeed, so that the installer which made it does too. Later writes build on
-it, while every read shows the disk. Where the kernel would refuse a call anyway, it is left to do so.
+Where the kernel would refuse a call anyway, it is left to do so, and there is no incident.
 """
 
 import errno
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import suppress
 from itertools import islice
 
-from guard.attribution.process import Process
-from guard.core.config_risks import BREAKS_WORKTREES
 from guard.core.redact import safe_text
 from guard.core.snapshot import MAX_FILE_BYTES, MAX_FOLDER_ENTRIES
-from guard.fence.calls import AT_FDCWD, AT_REMOVEDIR, COPY_DESCRIPTORS, WRITING_FLAGS
-from guard.fence.copies import Copy, content_at
-from guard.fence.held import Held, Item, as_write
+from guard.fence.calls import AT_REMOVEDIR, COPY_DESCRIPTORS, WRITING_FLAGS
+from guard.fence.copies import COPY_NAME, MAX_COPY_BYTES, TOO_LARGE, Copy, write_at
+from guard.fence.covered import Covered
 from guard.fence.judge import WriteJudge
-from guard.fence.kernel import CallListener, raw_stat
-from guard.fence.landing import put, write_at
-from guard.fence.paths import Paths, ResolvedPath
+from guard.fence.kernel import CallListener
+from guard.fence.middle_steps import is_about_to_be_rewritten
+from guard.fence.paths import ResolvedPath
 from guard.fence.request import CREATES_ANEW, StoppedCall, descriptor_in
 from guard.git.disk import Write, Writes
-from guard.protection.inspection import Inspection
 from guard.system.files import names_in
 
-# An error's number, 0 for success without the call being made, or None to let the kernel make it.
+# What the call returns, as `CallListener.answer` takes it.
 Answer = int | None
-GO_ON, DONE = None, 0
+GO_ON, DONE, REFUSED = None, 0, -errno.EPERM
 
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 # No config, pattern list, pointer or known hook. Where this would pass, anything would.
 _WORST_CONTENT = b"\1" * 8 + b"\n"
+_CLOSED_NAME = "guard-closed"
 
 
-class Operation:
-    """One stopped call, from its arguments to its answer."""
+class Operations:
+    """What the fence does at each kind of call. `copies` are those that are open, or not settled yet."""
 
-    def __init__(
-        self,
-        request: StoppedCall,
-        paths: Paths,
-        held: Held,
-        judge: WriteJudge,
-        listener: CallListener,
-        stack: ExitStack,
-    ) -> None:
-        """Raises OSError if a path leads nowhere."""
-        self._request, self._held, self._judge, self._listener = request, held, judge, listener
-        self._covered = paths.covered
-        self.target = paths.resolve(request.operand, stack, held)
-        self._source = paths.resolve(request.source, stack, held) if "source" in request.arguments else self.target
+    def __init__(self, judge: WriteJudge, listener: CallListener, covered: Callable[[], Covered]) -> None:
+        self.copies: set[Copy] = set()
+        self._judge, self._listener, self._covered = judge, listener, covered
 
-    @property
-    def may_matter(self) -> bool:
-        if self._request.action == "link" and self._source.info and self._covered.path_of(self._source.info):
-            return True
-        paths = {self.target.path, self._source.path}
-        return any(map(self._covered.may_matter, paths)) or bool(self._held.touching(paths))
-
-    def answer(self) -> Answer:
-        if self._request.action != "stat" and not self._is_permitted():
+    def answer(self, call: StoppedCall, source: ResolvedPath, target: ResolvedPath) -> Answer:
+        """`source` is the same as `target`, unless the call is a rename or a link."""
+        if not _is_permitted(call, source, target):
             return GO_ON
-        method: Callable[[], Answer] = getattr(self, f"_{self._request.action}")
-        return method()
+        match call.action:
+            case "open":
+                return self._open(call, target)
+            case "rename":
+                return self._rename(call, source, target)
+            case "link":
+                return self._link(call, source, target)
+            case "unlink":
+                return self._unlink(call, target)
+            case "chmod":
+                return self._chmod(call, target, call.mode & 0o7777)
+            case "setxattr":
+                permissions = call.permissions_in_access_list()
+                return GO_ON if permissions is None else self._chmod(call, target, permissions)
+            case "truncate":
+                return self._truncate(call, target)
+        return GO_ON if target.info else self._decide(call, {target.path: _created_by(call)})
 
-    def _is_permitted(self) -> bool:
-        """By file modes, and by the caller's own mounts: guard must not write where a sandbox forbids it."""
-        request, target = self._request, self.target
-        if request.action in ("chmod", "setxattr"):
-            return not (target.info and _is_read_only(target.handle))
-        if request.action in ("open", "truncate") and target.info and target.path not in self._held:
-            return os.access(target.handle, os.W_OK)
-        changed = (target, self._source) if request.action == "rename" else (target,)
-        return all(os.access(os.path.dirname(each.handle), os.W_OK) for each in changed)
+    def _decide(self, call: StoppedCall, writes: Writes) -> Answer:
+        # Git replaces a config even to set what is set already, as at each `push -u`.
+        changes_nothing = all(write == write_at(path) for path, write in writes.items())
+        return GO_ON if changes_nothing or self._judge.admits(writes, call) else REFUSED
 
-    def _type_of(self, target: ResolvedPath) -> int:
-        """As the writer believes it to be. 0 if nothing is there."""
-        if target.path not in self._held:
-            return stat.S_IFMT(target.info.st_mode) if target.info else 0
-        item = self._held[target.path]
-        return stat.S_IFREG if isinstance(item, Copy) else item.file_type if item else 0
-
-    def _item_at(self, target: ResolvedPath) -> Item:
-        if target.path in self._held:
-            return self._held[target.path]
-        if target.info and stat.S_ISREG(target.info.st_mode):
-            return Copy(content_at(target.handle), stat.S_IMODE(target.info.st_mode))
-        return write_at(target.handle)
-
-    def _fail(self, error: int) -> Answer:
-        """The kernel has the last word, unless it would go by a disk that lacks what is held back."""
-        return error if self.target.path in self._held or self._source.path in self._held else GO_ON
-
-    def _open(self) -> Answer:
-        path, flags, found = self.target.path, self._request.flags, self._type_of(self.target)
+    def _open(self, call: StoppedCall, target: ResolvedPath) -> Answer:
+        flags, info = call.flags, target.info
         if not flags & WRITING_FLAGS or flags & (os.O_PATH | os.O_DIRECTORY):
             return GO_ON
-        if found and flags & CREATES_ANEW == CREATES_ANEW:
-            return self._fail(errno.EEXIST)
-        if found != stat.S_IFREG and (found or not flags & os.O_CREAT):
-            return self._fail(errno.EPERM if found else errno.ENOENT)
-        if found and not flags & (os.O_ACCMODE | os.O_TRUNC) and path not in self._held:
+        if info is None and not flags & os.O_CREAT:
             return GO_ON
-        if self._covered.own_files.is_sealed(path):
-            return self._pass_or_refuse({path: Write()})
-        if path in self._held and self._starts_over(self._held[path]):
-            self._held.settle([self._held.change_at(path)], finally_=True)
-        if path in self._held:
-            held = self._held[path]
-            copy = held if isinstance(held, Copy) else Copy(b"", self._request.new_mode)
-        else:
-            info = self.target.info
-            mode = stat.S_IMODE(info.st_mode) if info else self._request.new_mode
-            if not self._judge.objections({path: Write(_WORST_CONTENT, mode)}):
-                return GO_ON
-            content = content_at(self.target.handle) if info and not flags & os.O_TRUNC else b""
-            copy = Copy(content, mode, extends=path if info and flags & os.O_APPEND and not flags & os.O_TRUNC else "")
-        is_edit = self.target.info is not None and path not in self._held
-        change = self._held.add({path: copy}, self._request.process)
-        change.edited |= {path} if is_edit else set()
-        return self._hand_out(copy)
-
-    def _starts_over(self, held: Item) -> bool:
-        """Whether this write is no next step of the held one, which must be neither lost nor held against it."""
-        if not isinstance(held, Copy) or held.is_being_written():
-            return False
-        if self._request.flags & os.O_TRUNC:
-            return bool(held.as_write().content)
-        return bool(held.extends) and not held.mode & 0o111  # each line of such a file stands for itself
+        if info and (target.file_type != stat.S_IFREG or flags & CREATES_ANEW == CREATES_ANEW):
+            return GO_ON
+        if info and not flags & (os.O_ACCMODE | os.O_TRUNC):  # as `flock` opens a file
+            return GO_ON
+        if self._covered().own_files.is_sealed(target.path):
+            return GO_ON if self._judge.admits({target.path: Write()}, call) else REFUSED
+        mode = stat.S_IMODE(info.st_mode) if info else call.new_mode
+        if not self._judge.objections({target.path: Write(_WORST_CONTENT, mode)}, call):
+            return GO_ON
+        if info and info.st_size > MAX_COPY_BYTES:
+            raise OSError(errno.EFBIG, TOO_LARGE)
+        return self._hand_out(Copy(target.path, write_at(target.handle, info) if info else None, call))
 
     def _hand_out(self, copy: Copy) -> Answer:
-        request, fd = self._request, copy.open(self._request.flags)
-        taken = {int(name) for name in names_in(f"/proc/{request.thread}/fd")}
-        # The number would replace a file that another thread opens meanwhile, so the caller must be far from it.
-        is_far = len(taken) < COPY_DESCRIPTORS.start // 2
-        number = next((n for n in COPY_DESCRIPTORS if is_far and n not in taken), None)
+        call = copy.call
         try:
             try:
-                self._listener.answer_with_file(request.id, fd, number, request.flags)
+                number = self._listener.give_file(call.id, copy.for_the_writer, _number_for_copy(call), call.flags)
             except OSError:  # the number is past the caller's limit
-                self._listener.answer_with_file(request.id, fd, None, request.flags)
+                number = self._listener.give_file(call.id, copy.for_the_writer, None, call.flags)
+            self.copies.add(copy)
         except OSError as error:
-            return error.errno
+            return -(error.errno or errno.EIO)
         finally:
-            os.close(fd)
-        return DONE
+            os.close(copy.for_the_writer)
+        return number
 
-    def _truncate(self) -> Answer:
-        if self._type_of(self.target) != stat.S_IFREG or not isinstance(copy := self._item_at(self.target), Copy):
-            return self._fail(errno.ENOENT)
-        os.truncate(copy.handle, min(self._request.arguments.get("length", 0), MAX_FILE_BYTES + 1))
-        return self._propose({self.target.path: copy})
-
-    def _chmod(self) -> Answer:
-        path, mode, item = self.target.path, self._request.mode & 0o7777, self._item_at(self.target)
-        if isinstance(item, Copy):
-            os.chmod(item.handle, mode)
-            return self._propose({path: item})
-        if item is None or item.link:
-            return self._fail(DONE if item else errno.ENOENT)
-        return self._pass_or_refuse({path: item._replace(mode=mode)})
-
-    def _setxattr(self) -> Answer:
-        """An access list sets the mode too. Programs that are told it is not supported use `chmod`."""
-        is_access_list = self._request.text("text") == "system.posix_acl_access"
-        if is_access_list and (self.target.path in self._held or self._type_of(self.target) == stat.S_IFREG):
-            return errno.EOPNOTSUPP
-        return self._fail(DONE)
-
-    def _unlink(self) -> Answer:
-        path, found = self.target.path, self._type_of(self.target)
-        if not found:
-            return self._fail(errno.ENOENT)
-        if (found == stat.S_IFDIR) != bool(self._request.flags & AT_REMOVEDIR):
-            return self._fail(errno.EISDIR if found == stat.S_IFDIR else errno.ENOTDIR)
-        if found == stat.S_IFDIR and not self._is_emptied(self.target):
+    def close(self, call: StoppedCall) -> Answer:
+        """The last `close` of a copy returns the verdict."""
+        number = descriptor_in(call.arguments["folder"])
+        link = f"/proc/{call.thread}/fd/{number}"
+        copy = next((copy for copy in list(self.copies) if copy.is_behind(link)), None)
+        if copy and copy.is_last_descriptor(call.pid):
+            copy.settle(self._judge)
+        if copy and not copy.error:
             return GO_ON
-        if self._request.operand.folder == AT_FDCWD or not self._is_on_surface(self.target):
-            return self._propose({path: None})
-        # So `rm -r` works, and it is judged as a whole: the samples do not go from a hooks folder that stays.
-        sweeps = [c for c in self._held.changes if c.is_sweep and c.process.pid == self._request.pid]
-        self._held.add({path: None}, sweeps[0].process if sweeps else self._request.process, sweeps).is_sweep = True
-        return DONE
+        # A `close` that fails still lets its file go, and the kernel will not make this one.
+        with open(os.memfd_create(_CLOSED_NAME), "rb") as nothing, suppress(OSError):
+            self._listener.give_file(call.id, nothing.fileno(), number, os.O_CLOEXEC)
+        return -copy.error if copy else -errno.EIO  # its supervisor was killed
 
-    def _is_on_surface(self, target: ResolvedPath) -> bool:
-        is_file = self._type_of(target) != stat.S_IFDIR
-        return (
-            is_file
-            and bool(self._covered.baselines_for([target.path]))
-            and not self._covered.own_files.covers(target.path)
-        )
-
-    def _is_emptied(self, folder: ResolvedPath) -> bool:
-        inside = (f"{folder.path}/{name}" for name in names_in(folder.handle))
-        return all(path in self._held and self._held[path] is None for path in inside)
-
-    def _mkdir(self) -> Answer:
-        if self._type_of(self.target):
-            return self._fail(errno.EEXIST)
-        folder = Write(None, self._request.new_mode)
-        if self.target.path in self._held and self.target.info and stat.S_ISDIR(self.target.info.st_mode):
-            return self._propose({self.target.path: folder})  # it was only believed to be gone
-        return self._pass_or_refuse({self.target.path: folder})
-
-    def _mknod(self) -> Answer:
-        is_special = stat.S_IFMT(self._request.mode) not in (0, stat.S_IFREG)
-        write = Write(mode=self._request.new_mode, is_special=is_special)
-        return (
-            self._fail(errno.EEXIST) if self._type_of(self.target) else self._pass_or_refuse({self.target.path: write})
-        )
-
-    def _symlink(self) -> Answer:
-        if self._type_of(self.target) or not (text := self._request.text("text")):
-            return self._fail(errno.EEXIST)
-        return self._propose({self.target.path: Write(link=text)})
-
-    def _link(self) -> Answer:
-        source, target = self._source, self.target
-        if self._type_of(source) in (0, stat.S_IFDIR) or self._type_of(target):
-            return self._fail(errno.EEXIST if self._type_of(target) else errno.ENOENT)
-        if self._covered.may_matter(target.path):
-            return self._propose({target.path: self._item_at(source)})
-        path = (source.info and self._covered.path_of(source.info)) or source.path
-        if path not in self._held and not self._judge.objections({path: Write(_WORST_CONTENT)}):
+    def _chmod(self, call: StoppedCall, target: ResolvedPath, mode: int) -> Answer:
+        if target.info is None:
+            # A new file is not on disk before its close, and its mode is judged with it then.
+            for copy in list(self.copies):
+                if copy.path == target.path and not copy.error:
+                    os.chmod(copy.handle, mode)
+                    return DONE
+        write = write_at(target.handle, target.info)
+        if write is None or write.link:
             return GO_ON
-        self._judge.say(
-            f"Refused a hard link to {safe_text(path)}, through which it could be changed. Copy it instead."
-        )
-        return errno.EXDEV  # at which many programs do
+        return self._decide(call, {target.path: write._replace(mode=mode)})
 
-    def _rename(self) -> Answer:
-        source, target, flags = self._source, self.target, self._request.flags
-        moved, replaced = self._type_of(source), self._type_of(target)
-        if not moved or source.path == target.path:
-            return self._fail(DONE if moved else errno.ENOENT)
-        # `mv` tries this first, and would next look for a source that is not on disk.
-        if replaced and flags & _RENAME_NOREPLACE and source.path not in self._held:
-            return self._fail(errno.EEXIST)
-        if flags & _RENAME_EXCHANGE:
-            return self._pass_or_refuse(self._as_moved(source, target) | self._as_moved(target, source))
-        if replaced and (moved == stat.S_IFDIR) != (replaced == stat.S_IFDIR):
-            return self._fail(errno.EISDIR if replaced == stat.S_IFDIR else errno.ENOTDIR)
-        if moved not in (stat.S_IFREG, stat.S_IFLNK):
-            return self._pass_or_refuse({source.path: None} | self._as_moved(source, target))
-        if target.path in self._held and self._held[target.path] is not None:
-            self._held.settle([self._held.change_at(target.path)], finally_=True)  # or its content would be lost
-        item = self._item_at(source)
-        items = {
-            path: each for path, each in ((source.path, None), (target.path, item)) if self._covered.may_matter(path)
-        }
+    def _truncate(self, call: StoppedCall, target: ResolvedPath) -> Answer:
+        if target.file_type != stat.S_IFREG or not (write := write_at(target.handle, target.info)):
+            return GO_ON
+        length = min(call.arguments.get("length", 0), MAX_FILE_BYTES + 1)
+        content = (write.content or b"")[:length].ljust(length, b"\0")
+        return self._decide(call, {target.path: write._replace(content=content)})
 
-        def move_outside_part() -> None:
-            if target.path not in items and (write := as_write(item)):
-                put(target.handle, write)
-            if source.path not in items:
-                os.unlink(source.handle)
+    def _unlink(self, call: StoppedCall, target: ResolvedPath) -> Answer:
+        is_folder = target.file_type == stat.S_IFDIR
+        if not target.info or is_folder != bool(call.flags & AT_REMOVEDIR) or (is_folder and names_in(target.handle)):
+            return GO_ON
+        if is_about_to_be_rewritten(target.path, call.process) and self._judge.objections({target.path: None}, call):
+            return DONE
+        return self._decide(call, {target.path: None})
 
-        return self._propose(items, move_outside_part)
+    def _link(self, call: StoppedCall, source: ResolvedPath, target: ResolvedPath) -> Answer:
+        if not source.info or source.file_type == stat.S_IFDIR or target.info:
+            return GO_ON
+        covered = self._covered()
+        if covered.may_matter(target.path) and not self._judge.admits(
+            {target.path: write_at(source.handle, source.info)}, call
+        ):
+            return REFUSED
+        path = covered.path_of(source.info) or source.path
+        if not self._judge.objections({path: Write(_WORST_CONTENT)}, call):
+            return GO_ON
+        self._judge.say(f"Refused a hard link to {safe_text(path)}, through which it could be changed. Copy it.")
+        return REFUSED
+
+    def _rename(self, call: StoppedCall, source: ResolvedPath, target: ResolvedPath) -> Answer:
+        if not source.info or source.path == target.path:
+            return GO_ON
+        if call.flags & _RENAME_EXCHANGE:
+            if not target.info:
+                return GO_ON
+            return self._decide(call, self._as_moved(source, target) | self._as_moved(target, source))
+        is_of_other_kind = (source.file_type == stat.S_IFDIR) != (target.file_type == stat.S_IFDIR)
+        if target.info and (call.flags & _RENAME_NOREPLACE or is_of_other_kind):
+            return GO_ON
+        removal = {source.path: None} if self._covered().may_matter(source.path) else {}
+        return self._decide(call, removal | self._as_moved(source, target))
 
     def _as_moved(self, source: ResolvedPath, target: ResolvedPath) -> dict[str, Write | None]:
         def walk(handle: str, path: str) -> Iterator[tuple[str, Write | None]]:
-            if self._covered.may_matter(path):
+            if self._covered().may_matter(path):
                 yield path, (write := write_at(handle))
                 for name in names_in(handle) if write and write.content is None else ():
                     yield from walk(f"{handle}/{name}", f"{path}/{name}")
 
         return dict(islice(walk(source.handle, target.path), MAX_FOLDER_ENTRIES + 2))
 
-    def _stat(self) -> Answer:
-        """Only its writer and `chmod` are shown a file that is held back."""
-        path, request = self.target.path, self._request
-        if path not in self._held or (
-            request.program != "chmod" and self._held.change_at(path).process.pid != request.pid
-        ):
-            return GO_ON
-        if (item := self._held[path]) is None:
-            return errno.ENOENT
-        try:
-            result = raw_stat(
-                item.handle if isinstance(item, Copy) else os.path.join(os.path.dirname(self.target.handle), item.link)
-            )
-            request.memory.write(request.thread, request.arguments["result"], result)
-        except OSError as error:
-            return error.errno
-        return DONE
 
-    def _propose(self, items: dict[str, Item], do_outside_part: Callable[[], None] = lambda: None) -> Answer:
-        """For a step that a later one may put right."""
-        if any(map(self._covered.own_files.is_sealed, items)):
-            return self._pass_or_refuse({path: as_write(item) for path, item in items.items()})
-        if not self._held.touching(items):
-            writes = {path: as_write(item) for path, item in items.items()}
-            objections = [] if _changes_nothing(writes) else self._judge.objections(writes)
-            if not objections or _is_gits_first_step(objections, self._request.process):
-                return GO_ON
-        do_outside_part()
-        change = self._held.add(items, self._request.process)
-        if not any(copy.is_being_written() for copy in change.copies()):
-            self._held.settle([change], finally_=False)
-        return DONE
-
-    def _pass_or_refuse(self, writes: Writes) -> Answer:
-        """For what guard could not make later in the program's stead."""
-        for change in self._held.touching(writes):
-            self._held.settle([change], finally_=True)
-        if objections := self._judge.objections(writes):
-            self._judge.turn_away(objections, self._request.process)
-            return errno.EPERM
-        return GO_ON
+def is_close_of_a_copy(call: StoppedCall) -> bool:
+    return _memory_file_at(call.thread, descriptor_in(call.arguments["folder"])) == COPY_NAME
 
 
-def settle_at_close(request: StoppedCall, held: Held) -> None:
-    """Judges a copy before its last `close` returns, so that the program finds on disk what it has written."""
-    handle = f"/proc/{request.thread}/fd/{descriptor_in(request.arguments['folder'])}"
-    for change in [change for change in held.changes if change.process.pid == request.pid]:
-        open_copies = [copy for copy in change.copies() if copy.is_being_written()]
-        if (
-            len(open_copies) == 1
-            and open_copies[0].is_behind(handle)
-            and open_copies[0].descriptors_in(request.pid) == 1
-        ):
-            held.settle([change], finally_=False)
+def _memory_file_at(thread: int, number: int) -> str:
+    return os.readlink(f"/proc/{thread}/fd/{number}").removeprefix("/memfd:").removesuffix(" (deleted)")
 
 
-def _is_gits_first_step(objections: list[Inspection], process: Process) -> bool:
-    """In a bare repository git turns worktrees' configs on, reads that back, and only then moves `core.bare`."""
-    reasons = {finding.reason for each in objections for finding in each.findings}
-    return reasons == {BREAKS_WORKTREES.reason} and process.names[:1] == ("git",) and "sparse-checkout" in process.argv
+def _number_for_copy(call: StoppedCall) -> int | None:
+    taken = set(map(int, names_in(f"/proc/{call.thread}/fd")))
+    # The number would replace a file that another thread opens meanwhile, so the caller must be far from it.
+    if len(taken) > COPY_DESCRIPTORS.start // 2:
+        return None
+    for number in COPY_DESCRIPTORS:
+        if number not in taken or _memory_file_at(call.thread, number) == _CLOSED_NAME:
+            return number
+    return None
 
 
-def _changes_nothing(writes: Writes) -> bool:
-    """Git replaces a config even to set what is set already, as at each `push -u`."""
-    return all(write is not None and write == write_at(path) for path, write in writes.items())
+def _created_by(call: StoppedCall) -> Write:
+    if call.action == "symlink":
+        return Write(link=call.text("text"))
+    if call.action == "mkdir":
+        return Write(None, call.new_mode)
+    return Write(mode=call.new_mode, is_special=stat.S_IFMT(call.mode) not in (0, stat.S_IFREG))
 
 
-def _is_read_only(handle: str) -> bool:
-    return os.path.exists(handle) and bool(os.statvfs(handle).f_flag & os.ST_RDONLY)
+def _is_permitted(call: StoppedCall, source: ResolvedPath, target: ResolvedPath) -> bool:
+    """By file modes, and by the caller's own mounts: guard must not write where a sandbox forbids it."""
+    if call.action in ("chmod", "setxattr"):
+        return not (os.path.exists(target.handle) and os.statvfs(target.handle).f_flag & os.ST_RDONLY)
+    if call.action in ("open", "truncate") and target.info:
+        return os.access(target.handle, os.W_OK)
+    changed = (source, target) if call.action == "rename" else (target,)
+    return all(os.access(os.path.dirname(each.handle), os.W_OK) for each in changed)

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from guard.core.agent_settings import calls_of_guard
 from guard.core.baseline import Baseline
+from guard.core.errors import RefusedError
 from guard.core.finding import Finding, change_between
-from guard.core.snapshot import Entry, Snapshot, is_within
+from guard.core.snapshot import Entry, Repo, Snapshot, is_within
 from guard.git.disk import Disk, Writes
 from guard.git.facts import RepoFacts
 from guard.protection.inspection import Inspection
@@ -49,14 +50,18 @@ class OwnFiles:
         is_in_store = any(is_within(path, folder) for folder in self._store.folders[:2])
         return is_in_store and path not in self._settings and not self._is_trace(path)
 
-    def preview(self, baseline: Baseline, writes: Writes) -> Inspection:
-        """As a finding of `baseline`, which is where the incident is filed."""
-        facts = RepoFacts(baseline.repo, self._store.contents.read)
+    def objections(self, baseline: Baseline | None, writes: Writes) -> list[Inspection]:
+        """As findings of `baseline`, which is where the incident is filed. With none, they are raised."""
+        facts = RepoFacts(baseline.repo if baseline else Repo("", ""), self._store.contents.read)
         facts.disk.suppose(writes)
         findings = list(self._findings(writes, facts))
+        if not findings:
+            return []
+        if baseline is None:
+            raise RefusedError(findings[0].reason)
         before = {f.path: f.old for f in findings if isinstance(f.old, Entry)}
         after = {f.path: f.new for f in findings if isinstance(f.new, Entry)}
-        return Inspection(baseline._replace(snapshot=Snapshot(before)), Snapshot(after), findings, facts)
+        return [Inspection(baseline._replace(snapshot=Snapshot(before)), Snapshot(after), findings, facts)]
 
     def _findings(self, writes: Writes, facts: RepoFacts) -> Iterator[Finding]:
         replaced = [path for path, write in writes.items() if write is None or write.content is not None]

@@ -3,7 +3,6 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Container
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -35,9 +34,13 @@ class Operand(NamedTuple):
 class ResolvedPath(NamedTuple):
     """Where an operand leads."""
 
-    path: str  # real, and as guard's own mounts have it
+    path: str  # real, and as guard's own mounts have it; empty for what has no name
     handle: str  # reaches it through the caller's mounts, while the call is being answered
     info: os.stat_result | None  # None if nothing is there
+
+    @property
+    def file_type(self) -> int:
+        return stat.S_IFMT(self.info.st_mode) if self.info else 0
 
 
 class Paths:
@@ -49,6 +52,7 @@ class Paths:
         self._folders: dict[tuple[str, int, int], tuple[str, bool]] = {}
 
     def forget(self) -> None:
+        """A folder may have moved, or its inode gone to a new one."""
         self._folders = {}
 
     def is_elsewhere(self, start: str, text: str, looks_at_file: bool) -> bool:
@@ -74,6 +78,11 @@ class Paths:
             return True
         return not stat.S_ISLNK(info.st_mode) and self.covered.path_of(info) is None
 
+    def is_open_file_elsewhere(self, link: str) -> bool:
+        """The same, for a descriptor's link in /proc."""
+        info, path = os.stat(link), os.readlink(link)
+        return self.covered.path_of(info) is None and not self.covered.may_matter(path)
+
     def _learn(self, start: str, key: tuple[str, int, int]) -> tuple[str, bool] | None:
         with ExitStack() as stack:
             walk = _Walk(int(start.split("/")[2]), stack)
@@ -86,19 +95,16 @@ class Paths:
         self._folders[key] = known = os.path.join(path, ""), self.covered.holds(path)
         return known
 
-    def resolve(self, operand: Operand, stack: ExitStack, held: Container[str] = ()) -> ResolvedPath:
-        """A link at a `held` path is not followed. Raises OSError where the kernel would."""
+    def resolve(self, operand: Operand, stack: ExitStack) -> ResolvedPath:
+        """Raises OSError where the kernel would."""
         walk = _Walk(operand.thread, stack)
         start = walk.open(operand.start, 0)
         if operand.is_confined:
             walk.root = start
-
-        def is_followed(folder: int, name: str) -> bool:
-            return operand.follows and not (held and self._name_in(folder, name) in held)
-
-        folder, name = walk.to_name(start, operand.text, is_followed) if operand.text else (start, "")
+        folder, name = walk.to_name(start, operand.text, operand.follows) if operand.text else (start, "")
         if name:
-            handle, path = f"/proc/self/fd/{folder}/{name}", self._name_in(folder, name)
+            handle = f"/proc/self/fd/{folder}/{name}"
+            path = os.path.join(self._name_of(f"/proc/self/fd/{folder}"), name)
             try:
                 info = os.lstat(handle)
             except FileNotFoundError:
@@ -106,12 +112,11 @@ class Paths:
         else:
             info = os.stat(handle := f"/proc/self/fd/{folder}")
             path = self._name_of(handle) if stat.S_ISDIR(info.st_mode) else os.readlink(handle)
+            if not info.st_nlink or not path.startswith("/"):  # a removed file, a pipe or a socket
+                return ResolvedPath("", handle, info)
         if operand.follows and not self.covered.may_matter(path):
             path = self.covered.path_of(info) or path
         return ResolvedPath(path, handle, info)
-
-    def _name_in(self, folder: int, name: str) -> str:
-        return os.path.join(self._name_of(f"/proc/self/fd/{folder}"), name)
 
     def _name_of(self, handle: str) -> str:
         """A folder may be mounted anywhere, so its name goes by the nearest folder above it that guard knows."""
@@ -148,14 +153,14 @@ class _Walk:
                 folder = self.to_folder(folder, text.split("/"))
         return folder
 
-    def to_name(self, folder: int, text: str, is_followed: Callable[[int, str], bool]) -> tuple[int, str]:
+    def to_name(self, folder: int, text: str, follows: bool) -> tuple[int, str]:
         """The last folder and the name in it, or the thing itself and no name."""
         *above, name = text.rstrip("/").split("/")
         if name in ("", ".", ".."):
             return self.to_folder(folder, [*above, name]), ""
         folder = self.to_folder(folder, above)
-        if _is_link(folder, name) and is_followed(folder, name):
-            return self.to_name(*self._through_link(folder, name), is_followed)
+        if follows and _is_link(folder, name):
+            return self.to_name(*self._through_link(folder, name), follows)
         return folder, name
 
     def _through_link(self, folder: int, name: str) -> tuple[int, str]:

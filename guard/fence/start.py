@@ -19,7 +19,7 @@ from typing import BinaryIO, NoReturn
 from guard.core.errors import GuardError
 from guard.fence.calls import filter_for
 from guard.fence.kernel import CallListener, adopt_orphans, install_filter
-from guard.fence.succession import supervise
+from guard.fence.succession import Standby, supervise
 from guard.fence.terms import Terms
 from guard.sandbox.inside import become
 from guard.sandbox.stand_in import PASSED_ON, end_as, open_terminal
@@ -93,9 +93,11 @@ def _supervise(
     (listener,) = socket.recv_fds(ours, 1, 1)[1]
     os.set_inheritable(listener, False)
     _keep_only((listener, caller, notices, reports.fileno()))
-    is_reported = threading.Event()
-    finish = supervise(CallListener(listener, os.memfd_create("guard-calls")), notices, terms, is_reported)
+    # The command waits at its first call until `supervise` answers. By then, a kill of this process is survived.
+    standby = Standby(CallListener(listener, os.memfd_create("guard-calls")), notices, terms)
     socket.send_fds(reports, [b"%10d" % pid], [os.pidfd_open(pid)])
+    is_reported = threading.Event()
+    finish = supervise(standby, is_reported)
     with suppress(ChildProcessError):  # the last job has ended
         while True:
             changed, status = os.waitpid(-1, _CHANGES)

@@ -13,14 +13,15 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 
-from guard.fence.kernel import CallListener
+from guard.fence.kernel import ID, CallListener
 from guard.fence.terms import Terms
 from guard.system.interpreter import python_command
 
 _STANDBY = "trap '' HUP INT QUIT TERM; read line || eval \"exec $SUCCESSOR\""
 # The thread that receives calls should not wait long for the one that judges.
-_THREAD_SWITCH_SECONDS = 0.0005
+_THREAD_SWITCH_SECONDS = 0.0002
 
 
 def teller(notices: int) -> Callable[[str], None]:
@@ -38,6 +39,7 @@ class Standby:
     """The shell that stands by. It is started again if it is killed itself."""
 
     def __init__(self, listener: CallListener, notices: int, terms: Terms) -> None:
+        self.listener, self.notices, self.terms = listener, notices, terms
         self._descriptors = listener.fd, listener.ledger, notices
         command = [*python_command("guard.fence"), *map(str, self._descriptors), json.dumps(terms)]
         self._environment = {**os.environ, "SUCCESSOR": shlex.join(command)}
@@ -65,15 +67,13 @@ class Standby:
         os.write(self._writing, b"\n")
 
 
-def supervise(
-    listener: CallListener, notices: int, terms: Terms, may_end: threading.Event | None = None
-) -> Callable[[], None]:
+def supervise(standby: Standby, may_end: threading.Event | None = None) -> Callable[[], None]:
     """Starts the threads that serve the fence, and end this process when nothing is behind it any more.
 
     Returns a function that waits until every finished write has landed or is on record.
     """
     sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
-    standby, say = Standby(listener, notices, terms), teller(notices)
+    listener, terms, say = standby.listener, standby.terms, teller(standby.notices)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     try:
         from guard.fence.supervisor import Supervisor
@@ -99,7 +99,5 @@ def supervise(
 
 
 def _let_everything_pass(listener: CallListener) -> None:
-    for notification in listener.left_waiting():
-        listener.answer(notification.id)
-    for call_id, *_ in listener.receive():
-        listener.answer(call_id)
+    for notification in chain(listener.left_waiting().values(), listener.receive(0)):
+        listener.answer(notification[ID])

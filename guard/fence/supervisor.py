@@ -1,194 +1,246 @@
 """Answers every call that the filter stops, for as long as any process is behind it.
 
-One thread receives calls and lets nearly all of them go on at once. Another judges the rest, so that a slow
-judgement holds up nobody else. Whatever goes wrong in either, each call gets an answer.
+One thread at a time is the receiver, and lets nearly all calls go on at once. When a call needs judging, or its path
+is slow to resolve, that thread keeps the call and a new one takes over. So no call waits for another's judgement.
+A timekeeper notices the slow ones, ends those that are overdue, and settles copies that ended without a `close`.
 """
 
 import errno
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from queue import Empty, SimpleQueue
-from typing import NamedTuple
+from functools import partial
 
 from guard.core.redact import safe_text
-from guard.fence.calls import AT_FDCWD, SystemCall, calls_by_number
+from guard.fence.calls import calls_by_number
+from guard.fence.copies import MAX_COPY_BYTES, TOO_LARGE, Copy
 from guard.fence.covered import Covered
-from guard.fence.held import Held
 from guard.fence.judge import WriteJudge
-from guard.fence.kernel import CallListener, Memory, Notification
-from guard.fence.operations import GO_ON, Answer, Operation, settle_at_close
+from guard.fence.kernel import CONVENTION, ID, LEDGER_SLOTS, NUMBER, THREAD, CallListener, Memory, Notification
+from guard.fence.operations import GO_ON, REFUSED, Answer, Operations, is_close_of_a_copy
 from guard.fence.own_files import OwnFiles, is_guard
-from guard.fence.paths import Paths
-from guard.fence.request import CREATES_ANEW, StoppedCall, descriptor_in
+from guard.fence.paths import Paths, ResolvedPath
+from guard.fence.request import StoppedCall
+from guard.fence.shortcut import Shortcut
 from guard.fence.terms import Terms
+from guard.fence.worker import Worker
 from guard.store.store import Store
-from guard.system.files import stamp_of
+from guard.system.files import read_proc, stamp_of
 
-_STORE_CHECK_SECONDS = 0.02
-_REVIEW_SECONDS = 0.02
-_LONGEST_FINISH_SECONDS = 20
-_FIRST_ARGUMENT = 4  # among a notification's fields
-
-
-class _PathFields(NamedTuple):
-    """Where to find one path among a notification's fields."""
-
-    folder: int | None
-    path: int | None
-    flags: int | None  # of an `open`
-    looks_at_file: bool  # the call could reach a covered file through a link of either kind
-
-
-def _path_fields_of(call: SystemCall) -> list[_PathFields] | None:
-    """None if the paths alone cannot tell."""
-    at = {name: index for index, name in enumerate(call.arguments.split(), _FIRST_ARGUMENT)}
-    if "how" in at:
-        return None
-    if call.action in ("stat", "execute", "close"):
-        return []
-    flags = at.get("flags") if call.action == "open" else None
-    paths = [
-        _PathFields(at.get("folder"), at.get("path"), flags, call.action in ("open", "chmod", "truncate", "setxattr"))
-    ]
-    if "source" in at:
-        paths.append(_PathFields(at.get("source_folder"), at["source"], None, call.action == "link"))
-    return paths
+LONGEST_JUDGEMENT_SECONDS = 20.0
+_OVERDUE = "Judging it took too long"
+_TICK_SECONDS = 0.02
+_INODES_LAST_SECONDS = 2.0
 
 
 class Supervisor:
-    """The two threads, and what they share."""
+    """The threads, and what they share."""
 
     def __init__(self, listener: CallListener, terms: Terms, say: Callable[[str], None]) -> None:
-        self._listener, self._store, self._terms = listener, Store(terms.folders), terms
+        self._listener, self._terms = listener, terms
         self._calls = calls_by_number(os.uname().machine)
-        self._judge = WriteJudge(self._store, terms, lambda: self._paths.covered, say)
-        self._held = Held(self._judge)
-        self._queue: SimpleQueue[Notification | threading.Event] = SimpleQueue()
-        self._is_judging = self._has_told_of_hidden_process = False
-        self._store_stamp = self._stamp_of_store()
-        self._paths = Paths(Covered(self._store, OwnFiles(self._store, self._terms.hook_files)))
+        self._shortcut = Shortcut(self._calls)
+        self._judge = WriteJudge(terms, lambda: self._paths.covered, say)
+        self._operations = Operations(self._judge, listener, lambda: self._paths.covered)
+        self._copies = self._operations.copies
+        self._free_slots = set(range(LEDGER_SLOTS))
+        self._is_active = threading.Event()
+        self._handing_over, self._following_store = threading.Lock(), threading.Lock()
+        self._has_told_of_hidden_process = False
+        self._baselines_folder = Store(terms.folders).baselines.folder
+        self._store_stamp = stamp_of(self._baselines_folder)
+        self._paths = Paths(self._load_covered(None))
 
     def start(self) -> None:
-        for notification in self._listener.left_waiting():
-            self._queue.put(notification)
-        for work in (self._receive, self._judge_calls):
-            threading.Thread(target=_or_exit, args=(work,), daemon=True).start()
+        is_learnt = threading.Event()
+        Worker(lambda _: self._keep_learning_inodes(is_learnt)).start()
+        is_learnt.wait(_INODES_LAST_SECONDS)
+        self._receiver = Worker(lambda _: None)
+        for slot, notification in self._listener.left_waiting().items():
+            self._free_slots.remove(slot)
+            Worker(partial(self._answer_all, [notification], slot)).start()
+        self._hand_over(self._receiver)
+        self._is_active.set()
+        Worker(lambda _: self._keep_time()).start()
 
     def finish(self) -> None:
         """Returns once every finished write has landed or is on record."""
-        self._queue.put(done := threading.Event())
-        done.wait(_LONGEST_FINISH_SECONDS)
+        worker = Worker(partial(self._settle, self._finished_copies()))
+        worker.start()
+        worker.join(LONGEST_JUDGEMENT_SECONDS)
 
-    def _stamp_of_store(self) -> object:
-        return stamp_of(os.path.dirname(self._store.baselines.path("any")))
+    # Receiving and answering
 
-    def _follow_store(self) -> None:
-        """A repository may be protected, or a change approved, during the run."""
-        if (stamp := self._stamp_of_store()) != self._store_stamp:
-            self._store_stamp, self._store = stamp, Store(self._terms.folders)
-            self._paths = Paths(Covered(self._store, OwnFiles(self._store, self._terms.hook_files)))
+    def _hand_over(self, worker: Worker) -> None:
+        """If `worker` is the receiver, a new thread takes its place."""
+        with self._handing_over:
+            if worker is self._receiver and self._free_slots:
+                slot = self._free_slots.pop()
+                self._receiver = Worker(partial(self._answer_all, self._listener.receive(slot), slot))
+                self._receiver.start()
 
-    def _receive(self) -> None:
-        listener, memory, next_check = self._listener, Memory(), 0.0
-        paths = {key: _path_fields_of(call) for key, call in self._calls.items()}
-        for fields in listener.receive():
-            try:
-                if (now := time.monotonic()) > next_check:
-                    next_check = now + _STORE_CHECK_SECONDS
-                    self._follow_store()
-                # While a write is held back, any call may be its next step, or depend on it.
-                goes_on = not (self._is_judging or self._held.changes) and self._is_elsewhere(
-                    fields, paths[fields[3], fields[2]], memory
-                )
-            except Exception:
-                goes_on = False  # the long way will tell
-            if goes_on:
-                listener.answer(fields[0])
-            else:
-                listener.remember_last()
-                self._queue.put(Notification.of(fields))
-
-    def _is_elsewhere(self, fields: tuple[int, ...], paths: list[_PathFields] | None, memory: Memory) -> bool:
-        if paths is None:
-            return False
-        thread = fields[1]
-        for folder, path, flags, looks_at_file in paths:
-            number = AT_FDCWD if folder is None else descriptor_in(fields[folder])
-            text = os.readlink(f"/proc/{thread}/fd/{number}") if path is None else memory.text(thread, fields[path])
-            start = "root" if text[:1] == "/" else "cwd" if number == AT_FDCWD else f"fd/{number}"
-            if flags is not None and fields[flags] & CREATES_ANEW == CREATES_ANEW:
-                looks_at_file = False
-            if not self._paths.is_elsewhere(f"/proc/{thread}/{start}", text, looks_at_file):
-                return False
-        return True
-
-    def _judge_calls(self) -> None:
+    def _answer_all(self, notifications: Iterable[Notification], slot: int, worker: Worker) -> None:
         memory = Memory()
-        while True:
-            try:
-                work = self._queue.get(timeout=_REVIEW_SECONDS if self._held else None)
-            except Empty:
-                work = None
-            self._is_judging = bool(self._held)
-            if isinstance(work, Notification):
-                self._listener.answer(work.id, self._answer(work, memory))
-            else:
-                self._held.review(finally_=work is not None)
-                if work:
-                    work.set()
-            self._is_judging = False
+        try:
+            for notification in notifications:
+                worker.call_id, worker.path, worker.busy_since = notification[ID], "", time.monotonic()
+                if not self._is_active.is_set():  # once in a tick
+                    self._is_active.set()
+                    self._follow_store()
+                is_elsewhere = self._shortcut.is_elsewhere(notification, memory, self._paths)
+                answer = GO_ON if is_elsewhere else self._answer(notification, memory, worker)
+                self._listener.answer(notification[ID], answer)
+                worker.busy_since = 0
+                if worker is not self._receiver:
+                    return
+        finally:
+            self._free_slots.add(slot)
 
-    def _answer(self, notification: Notification, memory: Memory) -> Answer:
+    def _answer(self, notification: Notification, memory: Memory, worker: Worker) -> Answer:
+        try:
+            call = StoppedCall(notification, self._calls[notification[CONVENTION], notification[NUMBER]], memory)
+            if call.action == "execute":
+                self._settle([copy for copy in self._finished_copies() if _may_depend_on(call, copy)], worker)
+                return GO_ON
+            if call.action != "close":
+                return self._answer_write(call, worker)
+            if not is_close_of_a_copy(call):
+                return GO_ON
+            self._take_on(worker, "a private copy")
+            return self._operations.close(call)
+        except Exception as error:
+            if worker.path:
+                self._judge.report_failure(worker.path, error)
+                return REFUSED
+            # It is not known to touch anything covered. Mostly its path leads nowhere, and the kernel says so.
+            if getattr(error, "errno", None) == errno.EPERM:
+                self._tell_of_hidden_process(notification[THREAD])
+            return GO_ON
+
+    def _answer_write(self, call: StoppedCall, worker: Worker) -> Answer:
         with ExitStack() as stack:
-            try:
-                request = StoppedCall(notification, self._calls[notification.convention, notification.number], memory)
-                operation = self._operation_for(request, stack)
-            except Exception as error:
-                # It is not known to touch anything covered. Mostly its path leads nowhere, and the kernel says so.
-                if getattr(error, "errno", None) == errno.EPERM:
-                    self._tell_of_hidden_process(notification.thread)
+            source, target = self._resolve(call, stack)
+            covered = self._paths.covered
+            is_link_to_covered = call.action == "link" and source.info and covered.path_of(source.info)
+            if not (covered.may_matter(target.path) or covered.may_matter(source.path) or is_link_to_covered):
                 return GO_ON
-            if operation is None:
+            if is_guard(call.thread):
+                # An agent's hook is about to read the journal, to tell what its last command did.
+                self._settle(self._finished_copies(), worker)
                 return GO_ON
-            try:
-                return operation.answer()
-            except Exception as error:
-                self._judge.report_failure(operation.target.path, error)
-                return errno.EIO
-            finally:
-                if self._held and request.action != "stat":
-                    self._held.wait_longer_for(request.pid)
-                if request.action == "rename":
-                    self._paths.forget()
+            self._take_on(worker, target.path)
+            paths = (source.path, target.path)
+            earlier = [copy for copy in self._finished_copies() if copy.path in paths or _may_depend_on(call, copy)]
+            if earlier:
+                self._settle(earlier, worker)
+                source, target = self._resolve(call, stack)
+            if call.action in ("mkdir", "rename"):
+                self._paths.forget()
+            return self._operations.answer(call, source, target)
 
-    def _operation_for(self, request: StoppedCall, stack: ExitStack) -> Operation | None:
-        """None if the call is nothing to the fence."""
-        from_guard = is_guard(request.thread)
-        if self._held:
-            # An agent's hook is about to read the journal, to tell what its last command did.
-            self._held.review(finally_=from_guard, sweeper=request.pid if request.action == "unlink" else 0)
-        if request.action == "close":
-            settle_at_close(request, self._held)
-        if from_guard or request.action in ("execute", "close") or (request.action == "stat" and not self._held):
-            return None
-        operation = Operation(request, self._paths, self._held, self._judge, self._listener, stack)
-        return operation if operation.may_matter else None
+    def _take_on(self, worker: Worker, path: str) -> None:
+        """From here on, a failure refuses the call."""
+        worker.path = path
+        self._hand_over(worker)
+        self._follow_store()
+
+    def _resolve(self, call: StoppedCall, stack: ExitStack) -> tuple[ResolvedPath, ResolvedPath]:
+        target = self._paths.resolve(call.operand, stack)
+        return self._paths.resolve(call.source, stack) if "source" in call.arguments else target, target
 
     def _tell_of_hidden_process(self, thread: int) -> None:
         if not self._has_told_of_hidden_process:
             self._has_told_of_hidden_process = True
-            with suppress(OSError), open(f"/proc/{thread}/comm") as name:
-                self._judge.say(
-                    f"The fence may not look into {safe_text(name.read().strip())}, so its writes are not judged."
-                )
+            name = safe_text(os.fsdecode(read_proc(f"{thread}/comm")).strip())
+            self._judge.say(f"The fence may not look into {name}, so its writes are not judged.")
+
+    # Copies that ended without a `close`
+
+    def _finished_copies(self) -> list[Copy]:
+        return [copy for copy in list(self._copies) if copy.is_finished()]
+
+    def _settle(self, copies: list[Copy], worker: Worker) -> None:
+        """If another thread is at one of them, this waits for its verdict."""
+        for copy in copies:
+            self._hand_over(worker)
+            worker.busy_since = worker.busy_since or time.monotonic()
+            copy.settle(self._judge)
+            self._copies.discard(copy)
+
+    # Keeping time
+
+    def _keep_time(self) -> None:
+        while True:
+            busy = [thread for thread in threading.enumerate() if isinstance(thread, Worker) and thread.busy_since]
+            for worker in busy:
+                self._check_on(worker)
+            self._check_on_copies()
+            if not (busy or self._copies):
+                self._is_active.wait()
+            self._is_active.clear()
+            time.sleep(_TICK_SECONDS)
+
+    def _check_on(self, worker: Worker) -> None:
+        since = worker.busy_since
+        seconds = time.monotonic() - since if since else 0
+        if seconds > _TICK_SECONDS:
+            self._hand_over(worker)
+        if seconds > LONGEST_JUDGEMENT_SECONDS and worker is not self._receiver:
+            worker.interrupt()
+            if worker.path:
+                self._judge.report_failure(worker.path, OSError(_OVERDUE))
+            if worker.call_id is not None:
+                # A path that will not resolve is on a stuck mount, where the call would wait without the fence too.
+                self._listener.answer(worker.call_id, REFUSED if worker.path else GO_ON)
+
+    def _check_on_copies(self) -> None:
+        live = [copy for copy in list(self._copies) if not copy.error]
+        if sum(copy.size for copy in live) > MAX_COPY_BYTES:
+            largest = max(live, key=lambda copy: copy.size)
+            self._judge.report_failure(largest.path, OSError(TOO_LARGE))
+            largest.discard(errno.EFBIG)
+        for copy in self._finished_copies():
+            if copy.finished_at is None:
+                copy.finished_at = time.monotonic()
+                Worker(partial(self._settle, [copy])).start()
+            elif time.monotonic() - copy.finished_at > LONGEST_JUDGEMENT_SECONDS:
+                self._judge.report_failure(copy.path, OSError(_OVERDUE))
+                self._copies.discard(copy)
+
+    # Following the store
+
+    def _load_covered(self, earlier: Covered | None) -> Covered:
+        store = Store(self._terms.folders)
+        return Covered(store, OwnFiles(store, self._terms.hook_files), self._terms.repository, earlier)
+
+    def _follow_store(self) -> None:
+        """A repository may be protected, or a change approved, during the run."""
+        if stamp_of(self._baselines_folder) == self._store_stamp:
+            return
+        with self._following_store, suppress(Exception):  # the last good baselines stay
+            if (stamp := stamp_of(self._baselines_folder)) != self._store_stamp:
+                earlier = self._paths.covered
+                covered = self._load_covered(earlier)
+                self._paths, self._store_stamp = Paths(covered), stamp
+                for repo_id in covered.damage.keys() - earlier.damage.keys():
+                    damage = covered.damage[repo_id]
+                    self._judge.say(f"{damage.cause} The fence goes by the last good one. {damage.fix}")
+
+    def _keep_learning_inodes(self, is_learnt: threading.Event) -> None:
+        while True:
+            started = time.thread_time()
+            with suppress(OSError):
+                self._paths.covered.learn_inodes()
+            self._paths.forget()
+            is_learnt.set()
+            # With many worktrees it is done less often, and takes a hundredth of the time.
+            time.sleep(max(_INODES_LAST_SECONDS, 100 * (time.thread_time() - started)))
+            self._is_active.wait()
 
 
-def _or_exit(work: Callable[[], None]) -> None:
-    """A thread that died quietly would leave calls waiting for ever. If the process ends, a successor starts."""
-    try:
-        work()
-    except BaseException:
-        os._exit(1)
+def _may_depend_on(call: StoppedCall, copy: Copy) -> bool:
+    """Whether a call may come after the write: it is of the writer's session, or it starts git, which has the gate."""
+    is_git = call.action == "execute" and os.path.basename(call.text("path")) == "git"
+    return is_git or os.getsid(call.thread) == copy.session

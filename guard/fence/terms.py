@@ -12,6 +12,7 @@ class Terms(NamedTuple):
 
     folders: Folders
     agent: str
+    repository: str  # that the run began in, if any
     worktree: str  # empty in the primary
     hook_files: Sequence[str] = ()  # the agents' files that call guard
 

@@ -3,14 +3,15 @@
 from typing import Any
 
 from guard.core.baseline import Baseline
+from guard.core.compare import compare
 from guard.core.decision import Asker, Case, decide
 from guard.core.finding import Finding
 from guard.core.journal_entry import JournalEntry
-from guard.core.snapshot import Entry, Plan, is_within
+from guard.core.snapshot import Entry, Plan, Role, is_within
 from guard.core.writer import Writer
 from guard.git.disk import Write, Writes
 from guard.git.facts import RepoFacts
-from guard.protection.inspection import Inspection, inspect
+from guard.protection.inspection import Inspection, inspect, require_present, user_baseline
 from guard.protection.revert import carry_out
 from guard.store.incidents import Verdict, record
 from guard.store.store import Store
@@ -31,9 +32,16 @@ def preview(store: Store, baseline: Baseline, writes: Writes) -> Inspection:
     def is_written(finding: Finding) -> bool:
         return any(is_within(baseline.repo.absolute(finding.path), path) for path in writes)
 
+    if writes.keys() == {baseline.repo.absolute("config")} and not baseline.repo.is_user:
+        # Git writes it at each `push -u`, and a look at all the rest takes longer with each worktree.
+        after = _inspect_only_config(store, baseline, writes)
+        findings = _to_prevent(after)
+        standing = _fingerprints(_inspect_only_config(store, baseline, {})) if findings else set()
+        if all(finding.fingerprint in standing for finding in findings):
+            return after._replace(findings=[])
+
     after = inspect(store, baseline, overlay=suppose)
-    decisions = decide(map(Case, after.findings), baseline.policy, None, Asker("preview"))
-    findings = [each.finding for each in decisions if each.action == "prevented"]
+    findings = _to_prevent(after)
     # Git writes a worktree's pointers one by one, so each is judged at its own write.
     findings = [f for f in findings if is_written(f) or not (isinstance(f.new, Entry) and f.new.role == "pointer")]
     if findings:
@@ -44,6 +52,22 @@ def preview(store: Store, baseline: Baseline, writes: Writes) -> Inspection:
         lasting = _fingerprints(inspect(store, baseline, overlay=suppose))
         findings = [finding for finding in findings if finding.fingerprint in lasting]
     return after._replace(findings=findings)
+
+
+def _inspect_only_config(store: Store, baseline: Baseline, writes: Writes) -> Inspection:
+    """Takes everything but the shared config, and the file that git moves its keys to, to be as approved."""
+    require_present(baseline)
+    facts = RepoFacts(baseline.repo, store.contents.read, lambda: user_baseline(store))
+    facts.disk.suppose(writes)
+    roles: dict[str, Role] = {"config": "config", "config.worktree": "worktree-config"}
+    plan = {name: facts.disk.entry(baseline.repo.absolute(name), role, "", facts.fresh) for name, role in roles.items()}
+    snapshot = baseline.snapshot.with_plan(plan)
+    return Inspection(baseline, snapshot, compare(baseline, snapshot, facts), facts)
+
+
+def _to_prevent(inspection: Inspection) -> list[Finding]:
+    decisions = decide(map(Case, inspection.findings), inspection.baseline.policy, None, Asker("preview"))
+    return [each.finding for each in decisions if each.action == "prevented"]
 
 
 def _fingerprints(inspection: Inspection) -> set[str]:

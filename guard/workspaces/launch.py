@@ -6,11 +6,14 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
+import psutil
+
 from guard.core.config import key_shape
-from guard.core.errors import NotProtectedError, RefusedError
-from guard.core.redact import escape, safe_argv
+from guard.core.errors import DamagedStoreError, NotProtectedError, RefusedError
+from guard.core.redact import escape, safe_argv, safe_text
 from guard.core.shell import quote
 from guard.core.snapshot import Repo, is_within
+from guard.fence.calls import is_inside_a_fence
 from guard.fence.support import why_no_fence
 from guard.fence.terms import Terms
 from guard.git.trusted import own_environment
@@ -24,7 +27,7 @@ from guard.sandbox.wall import Wall
 from guard.store.store import Store
 from guard.system.files import make_private_folder
 from guard.workspaces.inventory import Workspace, place_of
-from guard.workspaces.runs import this_run
+from guard.workspaces.runs import Runs, this_run
 from guard.workspaces.turns import take_turn
 
 
@@ -46,9 +49,14 @@ class Request(NamedTuple):
 
 
 def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
-    repo, workspace = place_of(store, ".")
-    is_reader = request.read_only or bool(workspace and workspace.record.read_only)
     wants_fence = store.settings().fence if request.fence is None else request.fence
+    try:
+        repo, workspace = place_of(store, ".")
+    except NotProtectedError:  # this is no repository, and the command may yet go into one
+        if request.read_only or not wants_fence:
+            raise
+        return _start(store, request, say, is_fenced=_can_fence(request, say))
+    is_reader = request.read_only or bool(workspace and workspace.record.read_only)
     if workspace is None and not is_reader and not wants_fence:
         raise RefusedError(
             f"This is the primary checkout of {escape(repo.path)}, not a workspace.",
@@ -61,15 +69,22 @@ def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
     bubblewrap = find_bubblewrap() if needs_wall and not request.unconfined else ""
     wall = _wall_for(store, repo, None if is_reader else workspace, request, bubblewrap, say) if bubblewrap else None
     # The wall already keeps out all that a fence would.
-    is_fenced = wants_fence and not wall and _can_fence(store, repo, request, say)
+    is_fenced = wants_fence and not wall and _can_fence(request, say)
+    if is_fenced and not _is_protected(store, repo):
+        say(f"{escape(repo.path)} is not protected, so the fence lets it be changed. Run: guard protect")
 
     name, path = (workspace.record.name, workspace.path) if workspace else ("the primary", repo.path)
     run = this_run("reader" if is_reader else "writer", request.agent, name, path)
-    take_turn(store, repo, workspace, run, wait=request.wait, say=say)
-    environment = own_environment() | {"GUARD_AGENT": request.agent, "GUARD_SESSION": os.urandom(8).hex()}
+    try:
+        if not (is_fenced and _is_part_of_a_run(store, repo, path)):
+            take_turn(store, repo, workspace, run, wait=request.wait, say=say)
+    except (OSError, DamagedStoreError) as error:
+        if not is_fenced:
+            raise
+        say(f"Fenced, but guard's store could not note this run: {safe_text(str(error))}. Run: guard doctor")
     if wall:
         withheld = hidden_variables(store.settings())
-        environment = {name: value for name, value in environment.items() if name not in withheld}
+        environment = {name: value for name, value in _environment_of(request).items() if name not in withheld}
         environment |= {name: "/tmp" for name in ("TMP", "TEMP") if name in environment} | {"TMPDIR": "/tmp"}
         environment[HIDDEN_STORE_VARIABLE] = store.folders.data
         run_confined(bubblewrap, wall, request.command, environment)
@@ -79,22 +94,49 @@ def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
         say("Not confined, as asked. This is counted in `guard status`.")
     elif not wants_fence:
         say("Not confined: a worktree shares its git directory. To keep harmful writes out of it, add --fence.")
-    if is_fenced:
+    return _start(store, request, say, is_fenced=is_fenced, repository=repo.path, worktree=path if workspace else "")
+
+
+def _environment_of(request: Request) -> dict[str, str]:
+    return own_environment() | {"GUARD_AGENT": request.agent, "GUARD_SESSION": os.urandom(8).hex()}
+
+
+def _start(
+    store: Store,
+    request: Request,
+    say: Callable[[str], None],
+    *,
+    is_fenced: bool,
+    repository: str = "",
+    worktree: str = "",
+) -> int:
+    """Inside another fence, that one judges this command too."""
+    if is_fenced and not is_inside_a_fence():
         from guard.fence.start import run_fenced  # Linux only
 
-        worktree = workspace.path if workspace else ""
-        terms = Terms(store.folders, request.agent, worktree, request.hook_files)
-        run_fenced(terms, request.command, environment, say)
-    return become(request.command, environment)
+        terms = Terms(store.folders, request.agent, repository, worktree, request.hook_files)
+        run_fenced(terms, request.command, _environment_of(request), say)
+    return become(request.command, _environment_of(request))
 
 
-def _can_fence(store: Store, repo: Repo, request: Request, say: Callable[[str], None]) -> bool:
+def _is_protected(store: Store, repo: Repo) -> bool:
+    try:
+        return store.baseline(repo.id) is not None
+    except DamagedStoreError:
+        return True  # the fence refuses what it cannot judge
+
+
+def _is_part_of_a_run(store: Store, repo: Repo, path: str) -> bool:
+    """An agent that starts another in its own workspace has the turn already."""
+    writers = {run.pid for run in Runs(store, repo).alive() if run.role == "writer" and run.path == path}
+    return bool(writers) and any(parent.pid in writers for parent in psutil.Process().parents())
+
+
+def _can_fence(request: Request, say: Callable[[str], None]) -> bool:
     if reason := why_no_fence():
         if request.fence:
             raise RefusedError(f"A fence cannot stand here: {reason}.", "To run the command without, use --no-fence.")
         say(f"Not fenced, though the setting run.fence asks for it: {reason}.")
-    elif store.baseline(repo.id) is None:
-        say(f"{escape(repo.path)} is not protected, so the fence lets it be changed. Run: guard protect")
     return not reason
 
 

@@ -68,8 +68,8 @@ class Run:
             if self.is_fenced:
                 planting = f'echo "# {word}" > hook; chmod +x hook; mv hook "$G/hooks/pre-commit"'
                 script, file = (planting, "hooks/pre-commit") if n % 2 else (setting, "config")
-                # Git gives up by itself if it finds the config locked.
-                if self.lab.run([*FENCE, "sh", "-c", script], self.lab.worktree, status=None).returncode == 0:
+                done = self.lab.run([*FENCE, "sh", "-c", script], self.lab.worktree, status=None)
+                if "could not lock config file" not in done.stderr:  # git gave up by itself
                     self.time_harm(word, self.lab.git_dir / file)
             elif n % 2:
                 self.time_harm(word, move_hook_in(self.lab.git_dir, f"# {word}")[0])
