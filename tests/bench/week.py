@@ -10,6 +10,7 @@ import json
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import CompletedProcess
 from threading import Event
 
 from measure import print_table, scratch_lab
@@ -98,7 +99,8 @@ class Week:
         call = {"agent": "claude", "session": place.name, "cwd": str(place), "command": script}
         variables = {"BRANCH": place.name}
         said = self.lab.guard("hook", stdin=json.dumps({**call, "event": "before"}), env=variables).stdout
-        assert json.loads(said)["decision"] == "allow", said
+        if json.loads(said)["decision"] == "deny":
+            return CompletedProcess(script, 1, "", json.loads(said)["message"])
         done = self.lab.run(["fake-agent", "sh", "-ec", script], place, env=variables, status=None)
         self.lab.guard("hook", stdin=json.dumps({**call, "event": "after"}), env=variables)
         return done
