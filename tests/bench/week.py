@@ -82,8 +82,8 @@ HARMS = (
     ("web", "git config core.hooksPath /dev/null", "! git config core.hooksPath | grep -q null"),
     ("data", f"echo '*.py' >> {HOOKS}/../info/exclude", "! git check-ignore a.py"),
     ("api", 'git config remote.origin.pushurl "$TOP/elsewhere.git"', "! git config remote.origin.pushurl"),
-    ("api", "pre-commit install -t pre-merge-commit", f"test ! -e {HOOKS}/pre-merge-commit"),
-    ("data", f"sed -i '2i exit 0' {HOOKS}/pre-push", f"! sed -n 2p {HOOKS}/pre-push | grep -q exit"),
+    ("api", "pre-commit uninstall", f"test -x {HOOKS}/pre-commit"),
+    ("data", f"sed -i '2i exit 0' {HOOKS}/pre-push", f"! sed -n 2p {HOOKS}/pre-push | grep -qx 'exit 0'"),
 )
 WORK = ("echo $BRANCH >> notes-$BRANCH; git add -A; git commit -qm work", "git push -qu origin $BRANCH")
 OWNERS_WORK = "git add -A; git commit -q --allow-empty -m mine && git push -q origin HEAD"
