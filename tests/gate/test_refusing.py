@@ -52,14 +52,14 @@ def test_no_way_of_committing_or_pushing_gets_past_a_critical_finding(lab):
     lab.sh(f"guard restore; {COMMIT}")
 
 
-def test_the_owners_high_finding_gets_one_line_for_a_person_and_a_low_one_none(lab):
+def test_the_owners_finding_that_alters_no_commit_gets_one_line_for_a_person_and_a_low_one_none(lab):
     trace(lab)
     lab.guard("protect", "--yes")
     with lab.watching():
-        lab.sh('git config user.name Me; git -C "$WT" config pull.rebase true')
+        lab.sh('git config push.default current; git -C "$WT" config pull.rebase true')
         assert lab.sh(f"fake-agent {COMMIT}", lab.worktree).stderr == ""
         (line,) = lab.sh(COMMIT, lab.worktree).stderr.splitlines()
-        assert "user.name" in line and "pull.rebase" not in line
+        assert "push.default" in line and "pull.rebase" not in line
         lab.sh("git config core.pager cat")
         assert "core.pager" in lab.sh(COMMIT, lab.worktree).stderr  # critical, but it alters no commit
         lab.sh("git config core.editor true")
@@ -94,7 +94,7 @@ def test_a_person_at_a_terminal_sees_the_diff_and_decides_there(lab):
     assert (status, "+ # more" in screen) == (1, True)
     assert lab.at_terminal(COMMIT, ("[S]top?", "a"))[0] == 0
     lab.sh(PLANT_HOOK)
-    assert lab.at_terminal("git push -q origin main", ("[S]top?", "r"))[0] == 0
+    assert lab.at_terminal(COMMIT, ("[S]top?", "u"))[0] == 0
     assert lab.findings() == []
     assert lab.holds("grep -q more .git/hooks/commit-msg && test ! -e .git/hooks/post-rewrite")
     status, screen = lab.at_terminal(f"{PLANT_HOOK}; fake-agent {COMMIT}")
