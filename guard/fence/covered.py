@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
 
 from guard.core.baseline import Baseline
 from guard.core.errors import DamagedStoreError, GuardError
@@ -51,6 +52,7 @@ class Covered:
         for place, repo_ids in self._at.items():
             for folder in folders_above(place):
                 self._below.setdefault(folder, []).extend(repo_ids)
+        self._is_in_a_place = lru_cache(maxsize=4096)(partial(_is_in_one_of, frozenset(self._at)))
         self._paths_by_inode: dict[Inode, str] = earlier._paths_by_inode if earlier else {}
 
     def _load(self, repo_id: str, last_good: Baseline | None) -> None:
@@ -79,17 +81,13 @@ class Covered:
                 return {location.repo.git_dir}
         return set()
 
-    def holds(self, folder: str) -> bool:
-        """Whether a folder lies in a place. If not, only `is_named` paths in it can matter."""
-        return folder in self._at or not self._at.keys().isdisjoint(folders_above(folder))
-
-    def is_named(self, path: str) -> bool:
-        return path in self._below or path in self._at or path.endswith("/.git")
-
     def may_matter(self, path: str) -> bool:
-        if not (self.is_named(path) or self.holds(path)):
+        if path in self._below:
+            return True
+        folder, _, name = path.rpartition("/")
+        if name != ".git" and path not in self._at and not self._is_in_a_place(folder):
             return False
-        return path in self._below or any(self._repo_ids_for(path)) or self.own_files.covers(path)
+        return any(self._repo_ids_for(path)) or self.own_files.covers(path)
 
     def baselines_for(self, paths: Iterable[str]) -> list[Baseline]:
         """Raises the damage of one that is needed and cannot be had."""
@@ -125,6 +123,10 @@ class Covered:
                 for admin_dir, checkout in locate.linked_worktrees(baseline.repo.git_dir).items():
                     paths |= {admin_dir, f"{admin_dir}/config.worktree", checkout, f"{checkout}/.git"}
         self._paths_by_inode = {inode: path for path in sorted(paths) if (inode := _inode_at(path))}
+
+
+def _is_in_one_of(places: frozenset[str], folder: str) -> bool:
+    return not places.isdisjoint((folder, *folders_above(folder)))
 
 
 def _inode_at(path: str) -> Inode | None:

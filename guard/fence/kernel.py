@@ -7,6 +7,7 @@ import mmap
 import os
 import select
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -26,7 +27,8 @@ LEDGER_SLOTS = 1024
 _NOTIFICATION = struct.Struct("QI4xiI8x6Q")
 _ANSWER = struct.Struct("QqiI")
 _EMPTY = bytes(_NOTIFICATION.size)
-_PAGE_BYTES, _USUAL_PATH_BYTES, _MAX_PATH_BYTES = 4096, 256, 4096
+_USUAL_PATH_BYTES, _MAX_PATH_BYTES = 256, 4096
+_ENCODING = sys.getfilesystemencoding()
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -124,23 +126,18 @@ class Memory:
     """Reads other processes' memory. Each thread needs its own."""
 
     def __init__(self) -> None:
-        self._buffer = ctypes.create_string_buffer(_PAGE_BYTES)
-        self._view = memoryview(self._buffer).cast("B")
-        self._here = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _PAGE_BYTES)
+        self._buffer = mmap.mmap(-1, _MAX_PATH_BYTES)
+        self._here = (ctypes.c_size_t * 2)(ctypes.addressof(ctypes.c_char.from_buffer(self._buffer)), _MAX_PATH_BYTES)
         self._there = (ctypes.c_size_t * 2)()
-        self._read = _libc.process_vm_readv
 
     def read(self, thread: int, address: int, size: int) -> bytes:
         self._there[0], self._there[1] = address, size
-        return self._view[: _checked(self._read(thread, self._here, 1, self._there, 1, None))].tobytes()
+        return self._buffer[: _checked(_libc.process_vm_readv(thread, self._here, 1, self._there, 1, None))]
 
     def text(self, thread: int, address: int) -> str:
-        text = b""
-        while len(text) < _MAX_PATH_BYTES:
-            # The next page may not be mapped.
-            start = address + len(text)
-            more = self.read(thread, start, min(_USUAL_PATH_BYTES, _PAGE_BYTES - start % _PAGE_BYTES))
-            if (end := more.find(0)) >= 0:
-                return os.fsdecode(text + more[:end])
-            text += more
+        """The kernel reads as far as pages are mapped, and fails only if the first is not."""
+        for size in (_USUAL_PATH_BYTES, _MAX_PATH_BYTES):
+            text, end, _ = self.read(thread, address, size).partition(b"\0")
+            if end:
+                return text.decode(_ENCODING, "surrogateescape")
         raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))

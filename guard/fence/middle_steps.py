@@ -8,6 +8,7 @@ from guard.core.config import key_shape
 from guard.core.config_risks import BREAKS_WORKTREES
 from guard.core.finding import Finding
 from guard.core.hooks import MAX_SHIM_BYTES, manager_of
+from guard.core.snapshot import Entry
 from guard.system.files import read_or_empty
 
 
@@ -20,6 +21,9 @@ def is_middle_step(finding: Finding, process: Process) -> bool:
     if program == "git" and "set-branches" in process.argv[:-2]:
         # It removes a remote's refspecs, then adds the new ones.
         return key_shape(finding.key or "") == "remote.*.fetch" and finding.new is None
+    if program == "git-annex":
+        # It swaps a worktree's `.git` file for a link.
+        return finding.path.endswith("/.git") and isinstance(finding.new, Entry) and finding.new.kind == "missing"
     # `sed -i` renames its temporary file into place, and removes it if that fails.
     return program == "sed" and re.fullmatch(r"sed\w{6}", os.path.basename(finding.path)) is not None
 

@@ -7,11 +7,10 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from guard.fence.calls import AT_FDCWD
-from guard.fence.covered import Covered, inode_of
+from guard.fence.covered import Covered, Inode, inode_of
 from guard.system.files import read_proc
 
 _MAX_LINKS = 40
-_MAX_REMEMBERED_FOLDERS = 20_000
 _PROC_ROOT_INODE = 1
 
 
@@ -48,52 +47,15 @@ class Paths:
 
     def __init__(self, covered: Covered) -> None:
         self.covered = covered
-        # By a folder's spelling and inode: its real path with a slash, and whether it lies in a covered place.
-        self._folders: dict[tuple[str, int, int], tuple[str, bool]] = {}
 
-    def forget(self) -> None:
-        """A folder may have moved, or its inode gone to a new one."""
-        self._folders = {}
-
-    def is_elsewhere(self, start: str, text: str, looks_at_file: bool) -> bool:
-        """Whether a path certainly leads to nothing that is covered. Nearly every call is settled by this alone.
-
-        It trusts one `stat` through /proc, but only for a folder that the long way has led to as well.
-        """
-        folder, slash, name = text.rpartition("/")
-        if name in ("", ".", ".."):
-            return False
-        info = os.stat(f"{start}/{folder}")
-        known = self._folders.get(key := (folder + slash, info.st_dev, info.st_ino))
-        if known is None and (known := self._learn(start, key)) is None:
-            return False
-        path = known[0] + name
-        if (known[1] or self.covered.is_named(path)) and self.covered.may_matter(path):
-            return False
-        if not looks_at_file:
-            return True
-        try:
-            info = os.lstat(f"{start}/{text}")
-        except FileNotFoundError:
-            return True
-        return not stat.S_ISLNK(info.st_mode) and self.covered.path_of(info) is None
-
-    def is_open_file_elsewhere(self, link: str) -> bool:
-        """The same, for a descriptor's link in /proc."""
-        info, path = os.stat(link), os.readlink(link)
-        return self.covered.path_of(info) is None and not self.covered.may_matter(path)
-
-    def _learn(self, start: str, key: tuple[str, int, int]) -> tuple[str, bool] | None:
+    def plain_folder(self, thread: int, start: str, text: str, inode: Inode) -> str | None:
+        """The real path of a folder, if the way to it does not depend on who asks, and ends at that inode."""
         with ExitStack() as stack:
-            walk = _Walk(int(start.split("/")[2]), stack)
-            folder = walk.to_folder(walk.open(start, 0), key[0].split("/"))
-            if walk.was_in_proc or inode_of(os.fstat(folder)) != key[1:]:
+            walk = _Walk(thread, stack)
+            folder = walk.to_folder(walk.open(start, 0), text.split("/"))
+            if walk.was_in_proc or inode_of(os.fstat(folder)) != inode:
                 return None
-            path = self._name_of(f"/proc/self/fd/{folder}")
-        if len(self._folders) > _MAX_REMEMBERED_FOLDERS:
-            self.forget()
-        self._folders[key] = known = os.path.join(path, ""), self.covered.holds(path)
-        return known
+            return self._name_of(f"/proc/self/fd/{folder}")
 
     def resolve(self, operand: Operand, stack: ExitStack) -> ResolvedPath:
         """Raises OSError where the kernel would."""

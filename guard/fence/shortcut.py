@@ -1,21 +1,17 @@
 """The short way for nearly every call: its paths certainly lead to nothing that is covered. Speed counts here."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+import os
+import stat
 
-from guard.fence.calls import AT_FDCWD, SystemCall
+from guard.fence.calls import AT_FDCWD, SystemCall, calls_by_number
 from guard.fence.kernel import CONVENTION, FIRST_ARGUMENT, NUMBER, THREAD, Memory, Notification
 from guard.fence.paths import Paths
 from guard.fence.request import CREATES_ANEW, descriptor_in
 
-
-class _PathFields(NamedTuple):
-    """Where to find one path among a notification's fields."""
-
-    folder: int | None
-    path: int | None
-    flags: int | None  # of an `open`
-    looks_at_file: bool  # the call could reach a covered file through a link of either kind
+_MAX_REMEMBERED_FOLDERS = 20_000
+# Where a notification has one path: the folder's descriptor, the text, and an `open`'s flags, each 0 if the call
+# has none. Last, whether the call could reach a covered file through a link of either kind.
+_PathFields = tuple[int, int, int, bool]
 
 
 def _path_fields_of(call: SystemCall) -> list[_PathFields]:
@@ -23,34 +19,63 @@ def _path_fields_of(call: SystemCall) -> list[_PathFields]:
     at = {name: index for index, name in enumerate(call.arguments.split(), FIRST_ARGUMENT)}
     if "how" in at or call.action in ("execute", "close"):
         return []
-    flags = at.get("flags") if call.action == "open" else None
-    looks_at_file = call.action in ("open", "chmod", "truncate", "setxattr")
-    fields = [_PathFields(at.get("folder"), at.get("path"), flags, looks_at_file)]
+    flags = at.get("flags", 0) if call.action == "open" else 0
+    fields = [(at.get("folder", 0), at.get("path", 0), flags, call.action in ("open", "chmod", "truncate", "setxattr"))]
     if "source" in at:
-        fields.append(_PathFields(at.get("source_folder"), at["source"], None, call.action == "link"))
+        fields.append((at.get("source_folder", 0), at["source"], 0, call.action == "link"))
     return fields
 
 
 class Shortcut:
-    """Knows where each kind of call keeps its paths."""
+    """Trusts one `stat` through /proc, but only for a folder that the long way has led to as well."""
 
-    def __init__(self, calls: Mapping[tuple[int, int], SystemCall]) -> None:
-        self._fields = {key: _path_fields_of(call) for key, call in calls.items()}
+    def __init__(self, paths: Paths) -> None:
+        self._paths, self._covered = paths, paths.covered
+        self._fields = {key: _path_fields_of(call) for key, call in calls_by_number(os.uname().machine).items()}
+        self._folders: dict[tuple[str, int, int], str] = {}  # real paths, by spelling and inode
 
-    def is_elsewhere(self, notification: Notification, memory: Memory, paths: Paths) -> bool:
+    def forget(self) -> None:
+        """A folder may have moved, or its inode gone to a new one."""
+        self._folders = {}
+
+    def is_elsewhere(self, notification: Notification, memory: Memory) -> bool:
         """False leaves it to the long way."""
         fields, thread = self._fields[notification[CONVENTION], notification[NUMBER]], notification[THREAD]
         try:
             for folder, path, flags, looks_at_file in fields:
-                number = AT_FDCWD if folder is None else descriptor_in(notification[folder])
-                if path is None:
-                    return paths.is_open_file_elsewhere(f"/proc/{thread}/fd/{number}")
+                number = descriptor_in(notification[folder]) if folder else AT_FDCWD
+                start = f"/proc/{thread}/cwd" if number == AT_FDCWD else f"/proc/{thread}/fd/{number}"
+                if not path:
+                    return not (self._covered.may_matter(os.readlink(start)) or self._covered.path_of(os.stat(start)))
                 text = memory.text(thread, notification[path])
-                start = "root" if text[:1] == "/" else "cwd" if number == AT_FDCWD else f"fd/{number}"
-                if flags is not None and notification[flags] & CREATES_ANEW == CREATES_ANEW:
-                    looks_at_file = False
-                if not paths.is_elsewhere(f"/proc/{thread}/{start}", text, looks_at_file):
+                if text[:1] == "/":
+                    start = f"/proc/{thread}/root"
+                if not self._is_name_elsewhere(thread, start, text):
+                    return False
+                is_new = flags and notification[flags] & CREATES_ANEW == CREATES_ANEW
+                if looks_at_file and not is_new and self._may_be_linked(f"{start}/{text}"):
                     return False
         except Exception:
             return False
         return bool(fields)
+
+    def _is_name_elsewhere(self, thread: int, start: str, text: str) -> bool:
+        folder, _, name = text.rpartition("/")
+        if name in ("", ".", ".."):
+            return False
+        info = os.stat(f"{start}/{folder}")
+        key = folder, info.st_dev, info.st_ino
+        if (real := self._folders.get(key)) is None:
+            if (real := self._paths.plain_folder(thread, start, folder, key[1:])) is None:
+                return False
+            if len(self._folders) > _MAX_REMEMBERED_FOLDERS:
+                self.forget()
+            self._folders[key] = real = real.rstrip("/")
+        return not self._covered.may_matter(f"{real}/{name}")
+
+    def _may_be_linked(self, handle: str) -> bool:
+        try:
+            info = os.lstat(handle)
+        except FileNotFoundError:
+            return False
+        return stat.S_ISLNK(info.st_mode) or self._covered.path_of(info) is not None

@@ -14,12 +14,13 @@ import termios
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import BinaryIO, NoReturn
 
 from guard.core.errors import GuardError
 from guard.fence.calls import filter_for
 from guard.fence.kernel import CallListener, adopt_orphans, install_filter
-from guard.fence.succession import Standby, supervise
+from guard.fence.succession import supervise
 from guard.fence.terms import Terms
 from guard.sandbox.inside import become
 from guard.sandbox.stand_in import PASSED_ON, end_as, open_terminal
@@ -41,7 +42,7 @@ def run_fenced(terms: Terms, command: list[str], environment: dict[str, str], sa
     notices.close()
     started, descriptors, *_ = socket.recv_fds(our_reports, 10, 1)
     if not descriptors:
-        raise GuardError("The fence could not be put up.", "Try again, or run the command with --no-fence.")
+        raise GuardError("The fence could not be put up.", "Run `guard doctor`, or the command with --no-fence.")
     pid, (relayed, to_relay) = int(started), os.pipe()
     _fork(lambda: _relay(relayed, pid, descriptors[0]))
     threading.Thread(target=_pass_on_signals, args=(to_relay, supervisor), daemon=True).start()
@@ -93,11 +94,10 @@ def _supervise(
     (listener,) = socket.recv_fds(ours, 1, 1)[1]
     os.set_inheritable(listener, False)
     _keep_only((listener, caller, notices, reports.fileno()))
-    # The command waits at its first call until `supervise` answers. By then, a kill of this process is survived.
-    standby = Standby(CallListener(listener, os.memfd_create("guard-calls")), notices, terms)
-    socket.send_fds(reports, [b"%10d" % pid], [os.pidfd_open(pid)])
-    is_reported = threading.Event()
-    finish = supervise(standby, is_reported)
+    announce, is_reported = partial(socket.send_fds, reports, [b"%10d" % pid], [os.pidfd_open(pid)]), threading.Event()
+    supervisor = supervise(
+        CallListener(listener, os.memfd_create("guard-calls")), notices, terms, announce, is_reported
+    )
     with suppress(ChildProcessError):  # the last job has ended
         while True:
             changed, status = os.waitpid(-1, _CHANGES)
@@ -105,7 +105,7 @@ def _supervise(
                 continue
             has_ended = os.WIFEXITED(status) or os.WIFSIGNALED(status)
             if has_ended:
-                finish()
+                supervisor.finish()
             with suppress(OSError):  # `guard run` was killed
                 if not os.WIFCONTINUED(status):
                     reports.sendall(b"%d\n" % status)

@@ -13,9 +13,9 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain
 
-from guard.fence.kernel import ID, CallListener
+from guard.fence.kernel import CallListener
+from guard.fence.supervisor import Supervisor
 from guard.fence.terms import Terms
 from guard.system.interpreter import python_command
 
@@ -39,7 +39,6 @@ class Standby:
     """The shell that stands by. It is started again if it is killed itself."""
 
     def __init__(self, listener: CallListener, notices: int, terms: Terms) -> None:
-        self.listener, self.notices, self.terms = listener, notices, terms
         self._descriptors = listener.fd, listener.ledger, notices
         command = [*python_command("guard.fence"), *map(str, self._descriptors), json.dumps(terms)]
         self._environment = {**os.environ, "SUCCESSOR": shlex.join(command)}
@@ -67,37 +66,26 @@ class Standby:
         os.write(self._writing, b"\n")
 
 
-def supervise(standby: Standby, may_end: threading.Event | None = None) -> Callable[[], None]:
+def supervise(
+    listener: CallListener, notices: int, terms: Terms, announce: Callable[[], object], may_end: threading.Event
+) -> Supervisor:
     """Starts the threads that serve the fence, and end this process when nothing is behind it any more.
 
-    Returns a function that waits until every finished write has landed or is on record.
+    Before any call is answered, a kill of this process is survived, and `announce` has been called.
     """
     sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
-    listener, terms, say = standby.listener, standby.terms, teller(standby.notices)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    try:
-        from guard.fence.supervisor import Supervisor
-
-        supervisor = Supervisor(listener, terms, say)
-        supervisor.start()
-        finish = supervisor.finish
-    except Exception as error:
-        say(f"The fence is down, and lets every write pass: {error!r}")
-        threading.Thread(target=_let_everything_pass, args=(listener,), daemon=True).start()
-        finish = type(None)
+    supervisor = Supervisor(listener, terms, teller(notices))  # if this fails, so would every successor
+    standby = Standby(listener, notices, terms)
+    announce()
+    supervisor.start()
 
     def end_when_deserted() -> None:
         listener.is_deserted(wait=True)
-        finish()
-        if may_end:
-            may_end.wait()
+        supervisor.finish()
+        may_end.wait()
         standby.dismiss()
         os._exit(0)
 
     threading.Thread(target=end_when_deserted).start()
-    return finish
-
-
-def _let_everything_pass(listener: CallListener) -> None:
-    for notification in chain(listener.left_waiting().values(), listener.receive(0)):
-        listener.answer(notification[ID])
+    return supervisor

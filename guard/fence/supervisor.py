@@ -41,7 +41,6 @@ class Supervisor:
     def __init__(self, listener: CallListener, terms: Terms, say: Callable[[str], None]) -> None:
         self._listener, self._terms = listener, terms
         self._calls = calls_by_number(os.uname().machine)
-        self._shortcut = Shortcut(self._calls)
         self._judge = WriteJudge(terms, lambda: self._paths.covered, say)
         self._operations = Operations(self._judge, listener, lambda: self._paths.covered)
         self._copies = self._operations.copies
@@ -51,7 +50,7 @@ class Supervisor:
         self._has_told_of_hidden_process = False
         self._baselines_folder = Store(terms.folders).baselines.folder
         self._store_stamp = stamp_of(self._baselines_folder)
-        self._paths = Paths(self._load_covered(None))
+        self._load_store(None)
 
     def start(self) -> None:
         is_learnt = threading.Event()
@@ -89,7 +88,7 @@ class Supervisor:
                 if not self._is_active.is_set():  # once in a tick
                     self._is_active.set()
                     self._follow_store()
-                is_elsewhere = self._shortcut.is_elsewhere(notification, memory, self._paths)
+                is_elsewhere = self._shortcut.is_elsewhere(notification, memory)
                 answer = GO_ON if is_elsewhere else self._answer(notification, memory, worker)
                 self._listener.answer(notification[ID], answer)
                 worker.busy_since = 0
@@ -137,7 +136,7 @@ class Supervisor:
                 self._settle(earlier, worker)
                 source, target = self._resolve(call, stack)
             if call.action in ("mkdir", "rename"):
-                self._paths.forget()
+                self._shortcut.forget()
             return self._operations.answer(call, source, target)
 
     def _take_on(self, worker: Worker, path: str) -> None:
@@ -211,9 +210,10 @@ class Supervisor:
 
     # Following the store
 
-    def _load_covered(self, earlier: Covered | None) -> Covered:
+    def _load_store(self, earlier: Covered | None) -> None:
         store = Store(self._terms.folders)
-        return Covered(store, OwnFiles(store, self._terms.hook_files), self._terms.repository, earlier)
+        self._paths = Paths(Covered(store, OwnFiles(store, self._terms.hook_files), self._terms.repository, earlier))
+        self._shortcut = Shortcut(self._paths)
 
     def _follow_store(self) -> None:
         """A repository may be protected, or a change approved, during the run."""
@@ -221,19 +221,18 @@ class Supervisor:
             return
         with self._following_store, suppress(Exception):  # the last good baselines stay
             if (stamp := stamp_of(self._baselines_folder)) != self._store_stamp:
-                earlier = self._paths.covered
-                covered = self._load_covered(earlier)
-                self._paths, self._store_stamp = Paths(covered), stamp
-                for repo_id in covered.damage.keys() - earlier.damage.keys():
-                    damage = covered.damage[repo_id]
-                    self._judge.say(f"{damage.cause} The fence goes by the last good one. {damage.fix}")
+                self._load_store(earlier := self._paths.covered)
+                self._store_stamp = stamp
+                for repo_id, damage in self._paths.covered.damage.items():
+                    if repo_id not in earlier.damage:
+                        self._judge.say(f"{damage.cause} The fence goes by the last good one. {damage.fix}")
 
     def _keep_learning_inodes(self, is_learnt: threading.Event) -> None:
         while True:
             started = time.thread_time()
             with suppress(OSError):
                 self._paths.covered.learn_inodes()
-            self._paths.forget()
+            self._shortcut.forget()
             is_learnt.set()
             # With many worktrees it is done less often, and takes a hundredth of the time.
             time.sleep(max(_INODES_LAST_SECONDS, 100 * (time.thread_time() - started)))

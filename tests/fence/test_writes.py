@@ -15,6 +15,14 @@ how = (ctypes.c_uint64 * 3)(os.O_WRONLY | os.O_CREAT, 0o755, 0)
 fd = ctypes.CDLL(None).syscall(437, -100, sys.argv[1].encode(), how, ctypes.c_size_t(24))
 os.write(fd, b"x")
 """
+AT_THE_END_OF_MEMORY = """
+import ctypes, mmap, sys
+libc, path, pages = ctypes.CDLL(None), sys.argv[1].encode() + bytes(1), mmap.mmap(-1, 2 * mmap.PAGESIZE)
+pages[mmap.PAGESIZE - len(path) : mmap.PAGESIZE] = path
+end = ctypes.addressof(ctypes.c_char.from_buffer(pages)) + mmap.PAGESIZE
+libc.mprotect(ctypes.c_void_p(end), ctypes.c_size_t(mmap.PAGESIZE), 0)
+sys.exit(-libc.unlink(ctypes.c_void_p(end - len(path))))
+"""
 # Takes the execute bits away.
 ACCESS_LIST = """
 import ctypes, os, struct, sys
@@ -44,6 +52,7 @@ WRITES = {
     "through-a-files-descriptor": 'exec 7< "$G/hooks/commit-msg"; echo x >> /proc/self/fd/7',
     "openat2": f'{sys.executable} "$TOP/openat2.py" "$G/hooks/post-commit"',
     "folder-moved-away": 'mv "$G/hooks" "$G/hooks.off"',
+    "path-at-the-end-of-memory": f'{sys.executable} "$TOP/at_the_end.py" "$G/hooks/commit-msg"',
     "fifo": 'mkfifo "$G/hooks/post-merge"',
     "hard-link-in": 'ln "$PLANT" "$G/hooks/post-merge"',
     "copy-that-keeps-modes": 'cp "$G/hooks/commit-msg" h; chmod -x h; cp -a h "$G/hooks/commit-msg"',
@@ -60,6 +69,7 @@ WRITES = {
 @pytest.fixture
 def guarded(lab):
     (lab.top / "openat2.py").write_text(OPENAT2)
+    (lab.top / "at_the_end.py").write_text(AT_THE_END_OF_MEMORY)
     (lab.top / "access_list.py").write_text(ACCESS_LIST)
     lab.sh('ln "$G/hooks/commit-msg" "$TOP/twin"')
     lab.guard("protect", "--yes")
@@ -94,7 +104,9 @@ def test_routine_work_goes_on(lab, case):
     lab.sh(PRELUDE + case["setup"])
     lab.protect(*["--user"] * case.get("user", False))
     checkout = lab.worktree if (lab.worktree / ".git").exists() else lab.main
-    assert "guard:" not in fenced(lab, PRELUDE + case["act"], checkout).stderr
+    # One case plays git-annex, and only that program may take this step.
+    act = case["act"].replace("rm .git; ln -s", 'cp /bin/rm "$TOP/git-annex"; "$TOP/git-annex" .git; ln -s')
+    assert "guard:" not in fenced(lab, PRELUDE + act, checkout).stderr
     assert lab.holds(case.get("good", ":")) and lab.incidents() == []
 
 
