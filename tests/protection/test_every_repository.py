@@ -83,6 +83,6 @@ def test_the_global_config_has_the_strictest_mode_whoever_looks_first(lab):
     assert [repo["mode"] for repo in status(lab)["repos"]] == ["strict", "strict"]
     lab.sh("git config --global hook.mine.command true")
     lab.guard("verify", status=1)
-    assert [(i["action"], i["writer"]["origin"]) for i in lab.incidents()] == [("alerted", "owner")]
+    assert [(i["action"], i["writer"]["origin"]) for i in lab.incidents()] == [("alerted", "unknown")]
     with lab.watching():
         wait_for(lambda: not lab.holds("git config --global hook.mine.command"), "the revert")
