@@ -43,7 +43,7 @@ def answerer_of(watcher):
 
 @pytest.fixture
 def watcher(lab):
-    lab.guard("protect", "--yes")
+    lab.guard("protect", "--yes", "--mode", "alert")
     with lab.watching() as watcher:
         wait_until_answering(lab)
         yield watcher
