@@ -262,7 +262,7 @@ def test_an_agent_may_change_its_settings_but_not_how_they_call_guard(installed)
 
 
 def test_a_traced_git_raises_no_alarm(installed):
-    installed.sh("guard install --no-service; guard protect --yes")
+    installed.sh("guard install --no-service; guard protect --yes --mode alert")
     assert fenced(installed, "git commit -q --allow-empty -m work; git push -qu origin task").stderr == ""
     assert installed.incidents() == [] and list((installed.state / "trace").iterdir())
 
