@@ -40,7 +40,7 @@ def write_at(path: str, info: os.stat_result | None = None) -> Write | None:
     if info.st_size > MAX_FILE_BYTES:
         return Write(bytes(MAX_FILE_BYTES + 1), mode)  # it is judged by its size, and untouched zeros take no memory
     with open(path, "rb") as file:
-        return Write(file.read(info.st_size), mode)
+        return Write(file.read(min(os.fstat(file.fileno()).st_size, MAX_FILE_BYTES + 1)), mode)
 
 
 class Copy:

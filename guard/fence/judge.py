@@ -28,11 +28,11 @@ class WriteJudge:
     """The fence's way to the rules and to the journal."""
 
     def __init__(self, terms: Terms, covered: Callable[[], Covered], say: Callable[[str], None]) -> None:
-        self._terms, self._covered, self.say = terms, covered, say
+        self._terms, self.covered, self.say = terms, covered, say
 
     def objections(self, writes: Writes, call: StoppedCall) -> list[Inspection]:
         """One for each baseline that has findings against these writes."""
-        covered, objections = self._covered(), []
+        covered, objections = self.covered(), []
         for baseline in covered.baselines_for(writes):
             with suppress(RepositoryGoneError, RepositoryReplacedError):  # nothing is left there to protect
                 previewed = preview(covered.store, baseline, writes)
@@ -48,7 +48,7 @@ class WriteJudge:
         return not objections
 
     def _keep_out(self, objection: Inspection, process: Process, *, is_removal: bool) -> None:
-        store, fields = self._covered().store, {}
+        store, fields = self.covered().store, {}
         if is_removal and all(finding.old for finding in objection.findings):
             # To accept the removal alone would not finish an install that began with it.
             command = " ".join(map(quote, safe_argv(process.argv)))

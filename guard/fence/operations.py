@@ -6,7 +6,7 @@ Where the kernel would refuse a call anyway, it is left to do so, and there is n
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -14,7 +14,6 @@ from guard.core.redact import safe_text
 from guard.core.snapshot import MAX_FILE_BYTES, MAX_FOLDER_ENTRIES
 from guard.fence.calls import AT_REMOVEDIR, COPY_DESCRIPTORS, WRITING_FLAGS
 from guard.fence.copies import COPY_NAME, MAX_COPY_BYTES, TOO_LARGE, Copy, write_at
-from guard.fence.covered import Covered
 from guard.fence.judge import WriteJudge
 from guard.fence.kernel import CallListener
 from guard.fence.middle_steps import is_about_to_be_rewritten
@@ -36,9 +35,9 @@ _CLOSED_NAME = "guard-closed"
 class Operations:
     """What the fence does at each kind of call. `copies` are those that are open, or not settled yet."""
 
-    def __init__(self, judge: WriteJudge, listener: CallListener, covered: Callable[[], Covered]) -> None:
+    def __init__(self, judge: WriteJudge, listener: CallListener) -> None:
         self.copies: set[Copy] = set()
-        self._judge, self._listener, self._covered = judge, listener, covered
+        self._judge, self._listener = judge, listener
 
     def answer(self, call: StoppedCall, source: ResolvedPath, target: ResolvedPath) -> Answer:
         """`source` is the same as `target`, unless the call is a rename or a link."""
@@ -77,7 +76,7 @@ class Operations:
             return GO_ON
         if info and not flags & (os.O_ACCMODE | os.O_TRUNC):  # as `flock` opens a file
             return GO_ON
-        if self._covered().own_files.is_sealed(target.path):
+        if self._judge.covered().own_files.is_sealed(target.path):
             return GO_ON if self._judge.admits({target.path: Write()}, call) else REFUSED
         mode = stat.S_IMODE(info.st_mode) if info else call.new_mode
         if not self._judge.objections({target.path: Write(_WORST_CONTENT, mode)}, call):
@@ -144,7 +143,7 @@ class Operations:
     def _link(self, call: StoppedCall, source: ResolvedPath, target: ResolvedPath) -> Answer:
         if not source.info or source.file_type == stat.S_IFDIR or target.info:
             return GO_ON
-        covered = self._covered()
+        covered = self._judge.covered()
         if covered.may_matter(target.path) and not self._judge.admits(
             {target.path: write_at(source.handle, source.info)}, call
         ):
@@ -165,17 +164,22 @@ class Operations:
         is_of_other_kind = (source.file_type == stat.S_IFDIR) != (target.file_type == stat.S_IFDIR)
         if target.info and (call.flags & _RENAME_NOREPLACE or is_of_other_kind):
             return GO_ON
-        removal = {source.path: None} if self._covered().may_matter(source.path) else {}
+        removal = {source.path: None} if self._judge.covered().may_matter(source.path) else {}
         return self._decide(call, removal | self._as_moved(source, target))
 
     def _as_moved(self, source: ResolvedPath, target: ResolvedPath) -> dict[str, Write | None]:
         def walk(handle: str, path: str) -> Iterator[tuple[str, Write | None]]:
-            if self._covered().may_matter(path):
+            if self._judge.covered().may_matter(path):
                 yield path, (write := write_at(handle))
                 for name in names_in(handle) if write and write.content is None else ():
                     yield from walk(f"{handle}/{name}", f"{path}/{name}")
 
-        return dict(islice(walk(source.handle, target.path), MAX_FOLDER_ENTRIES + 2))
+        writes, size = {}, 0
+        for path, write in islice(walk(source.handle, target.path), MAX_FOLDER_ENTRIES + 2):
+            if size > MAX_FILE_BYTES:
+                raise OSError(errno.EFBIG, f"The folder holds more than {MAX_FILE_BYTES >> 20} MiB")
+            writes[path], size = write, size + len((write and write.content) or b"")
+        return writes
 
 
 def is_close_of_a_copy(call: StoppedCall) -> bool:

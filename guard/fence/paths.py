@@ -42,51 +42,47 @@ class ResolvedPath(NamedTuple):
         return stat.S_IFMT(self.info.st_mode) if self.info else 0
 
 
-class Paths:
-    """Resolves operands against one set of covered places."""
+def plain_folder(covered: Covered, thread: int, start: str, text: str, inode: Inode) -> str | None:
+    """The real path of a folder, if the way to it does not depend on who asks, and ends at that inode."""
+    with ExitStack() as stack:
+        walk = _Walk(thread, stack)
+        folder = walk.to_folder(walk.open(start, 0), text.split("/"))
+        if walk.was_in_proc or inode_of(os.fstat(folder)) != inode:
+            return None
+        return _name_of(covered, f"/proc/self/fd/{folder}")
 
-    def __init__(self, covered: Covered) -> None:
-        self.covered = covered
 
-    def plain_folder(self, thread: int, start: str, text: str, inode: Inode) -> str | None:
-        """The real path of a folder, if the way to it does not depend on who asks, and ends at that inode."""
-        with ExitStack() as stack:
-            walk = _Walk(thread, stack)
-            folder = walk.to_folder(walk.open(start, 0), text.split("/"))
-            if walk.was_in_proc or inode_of(os.fstat(folder)) != inode:
-                return None
-            return self._name_of(f"/proc/self/fd/{folder}")
+def resolve(covered: Covered, operand: Operand, stack: ExitStack) -> ResolvedPath:
+    """Raises OSError where the kernel would."""
+    walk = _Walk(operand.thread, stack)
+    start = walk.open(operand.start, 0)
+    if operand.is_confined:
+        walk.root = start
+    folder, name = walk.to_name(start, operand.text, operand.follows) if operand.text else (start, "")
+    if name:
+        handle = f"/proc/self/fd/{folder}/{name}"
+        path = os.path.join(_name_of(covered, f"/proc/self/fd/{folder}"), name)
+        try:
+            info = os.lstat(handle)
+        except FileNotFoundError:
+            return ResolvedPath(path, handle, None)
+    else:
+        info = os.stat(handle := f"/proc/self/fd/{folder}")
+        path = _name_of(covered, handle) if stat.S_ISDIR(info.st_mode) else os.readlink(handle)
+        if not info.st_nlink or not path.startswith("/"):  # a removed file, a pipe or a socket
+            return ResolvedPath("", handle, info)
+    if operand.follows and not covered.may_matter(path):
+        path = covered.path_of(info) or path
+    return ResolvedPath(path, handle, info)
 
-    def resolve(self, operand: Operand, stack: ExitStack) -> ResolvedPath:
-        """Raises OSError where the kernel would."""
-        walk = _Walk(operand.thread, stack)
-        start = walk.open(operand.start, 0)
-        if operand.is_confined:
-            walk.root = start
-        folder, name = walk.to_name(start, operand.text, operand.follows) if operand.text else (start, "")
-        if name:
-            handle = f"/proc/self/fd/{folder}/{name}"
-            path = os.path.join(self._name_of(f"/proc/self/fd/{folder}"), name)
-            try:
-                info = os.lstat(handle)
-            except FileNotFoundError:
-                return ResolvedPath(path, handle, None)
-        else:
-            info = os.stat(handle := f"/proc/self/fd/{folder}")
-            path = self._name_of(handle) if stat.S_ISDIR(info.st_mode) else os.readlink(handle)
-            if not info.st_nlink or not path.startswith("/"):  # a removed file, a pipe or a socket
-                return ResolvedPath("", handle, info)
-        if operand.follows and not self.covered.may_matter(path):
-            path = self.covered.path_of(info) or path
-        return ResolvedPath(path, handle, info)
 
-    def _name_of(self, handle: str) -> str:
-        """A folder may be mounted anywhere, so its name goes by the nearest folder above it that guard knows."""
-        names = os.readlink(handle).split("/")
-        for steps in range(len(names)):
-            if known := self.covered.path_of(os.stat(handle + "/.." * steps)):
-                return os.path.join(known, *names[len(names) - steps :])
-        return "/".join(names)
+def _name_of(covered: Covered, handle: str) -> str:
+    """A folder may be mounted anywhere, so its name goes by the nearest folder above it that guard knows."""
+    names = os.readlink(handle).split("/")
+    for steps in range(len(names)):
+        if known := covered.path_of(os.stat(handle + "/.." * steps)):
+            return os.path.join(known, *names[len(names) - steps :])
+    return "/".join(names)
 
 
 class _Walk:

@@ -4,8 +4,9 @@ import os
 import stat
 
 from guard.fence.calls import AT_FDCWD, SystemCall, calls_by_number
+from guard.fence.covered import Covered
 from guard.fence.kernel import CONVENTION, FIRST_ARGUMENT, NUMBER, THREAD, Memory, Notification
-from guard.fence.paths import Paths
+from guard.fence.paths import plain_folder
 from guard.fence.request import CREATES_ANEW, descriptor_in
 
 _MAX_REMEMBERED_FOLDERS = 20_000
@@ -29,8 +30,8 @@ def _path_fields_of(call: SystemCall) -> list[_PathFields]:
 class Shortcut:
     """Trusts one `stat` through /proc, but only for a folder that the long way has led to as well."""
 
-    def __init__(self, paths: Paths) -> None:
-        self._paths, self._covered = paths, paths.covered
+    def __init__(self, covered: Covered) -> None:
+        self._covered = covered
         self._fields = {key: _path_fields_of(call) for key, call in calls_by_number(os.uname().machine).items()}
         self._folders: dict[tuple[str, int, int], str] = {}  # real paths, by spelling and inode
 
@@ -66,7 +67,7 @@ class Shortcut:
         info = os.stat(f"{start}/{folder}")
         key = folder, info.st_dev, info.st_ino
         if (real := self._folders.get(key)) is None:
-            if (real := self._paths.plain_folder(thread, start, folder, key[1:])) is None:
+            if (real := plain_folder(self._covered, thread, start, folder, key[1:])) is None:
                 return False
             if len(self._folders) > _MAX_REMEMBERED_FOLDERS:
                 self.forget()

@@ -98,22 +98,20 @@ def _supervise(
     supervisor = supervise(
         CallListener(listener, os.memfd_create("guard-calls")), notices, terms, announce, is_reported
     )
-    with suppress(ChildProcessError):  # the last job has ended
-        while True:
-            changed, status = os.waitpid(-1, _CHANGES)
-            if changed != pid or is_reported.is_set():
-                continue
-            has_ended = os.WIFEXITED(status) or os.WIFSIGNALED(status)
-            if has_ended:
-                supervisor.finish()
-            with suppress(OSError):  # `guard run` was killed
-                if not os.WIFCONTINUED(status):
-                    reports.sendall(b"%d\n" % status)
-                if not os.WIFSTOPPED(status):
-                    signal.pidfd_send_signal(caller, signal.SIGCONT)
-            if has_ended:
-                is_reported.set()
-    threading.Event().wait()
+    while True:  # until `supervise` ends this process
+        changed, status = os.waitpid(-1, _CHANGES)
+        if changed != pid or is_reported.is_set():
+            continue
+        has_ended = os.WIFEXITED(status) or os.WIFSIGNALED(status)
+        if has_ended:
+            supervisor.finish()
+        with suppress(OSError):  # `guard run` was killed
+            if not os.WIFCONTINUED(status):
+                reports.sendall(b"%d\n" % status)
+            if not os.WIFSTOPPED(status):
+                signal.pidfd_send_signal(caller, signal.SIGCONT)
+        if has_ended:
+            is_reported.set()
 
 
 def _statuses(reports: BinaryIO, supervisor: int, pid: int) -> Iterator[int]:

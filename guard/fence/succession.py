@@ -35,35 +35,14 @@ def teller(notices: int) -> Callable[[str], None]:
     return say
 
 
-class Standby:
-    """The shell that stands by. It is started again if it is killed itself."""
-
-    def __init__(self, listener: CallListener, notices: int, terms: Terms) -> None:
-        self._descriptors = listener.fd, listener.ledger, notices
-        command = [*python_command("guard.fence"), *map(str, self._descriptors), json.dumps(terms)]
-        self._environment = {**os.environ, "SUCCESSOR": shlex.join(command)}
-        self._reading, self._writing = os.pipe()
-        is_started = threading.Event()
-        threading.Thread(target=self._keep, args=(is_started,), daemon=True).start()
-        is_started.wait()
-
-    def _keep(self, is_started: threading.Event) -> None:
-        while True:
-            try:
-                shell = subprocess.Popen(
-                    ["/bin/sh", "-c", _STANDBY],
-                    stdin=self._reading,
-                    pass_fds=self._descriptors,
-                    env=self._environment,
-                    start_new_session=True,
-                )
-            finally:
-                is_started.set()
-            if shell.wait() >= 0:
-                return
-
-    def dismiss(self) -> None:
-        os.write(self._writing, b"\n")
+def _start_standby(listener: CallListener, notices: int, terms: Terms) -> int:
+    """Returns this process's end of the pipe. A line there dismisses the shell."""
+    descriptors = listener.fd, listener.ledger, notices
+    successor = shlex.join([*python_command("guard.fence"), *map(str, descriptors), json.dumps(terms)])
+    reading, writing = os.pipe()
+    shell, environment = ["/bin/sh", "-c", _STANDBY], {**os.environ, "SUCCESSOR": successor}
+    subprocess.Popen(shell, stdin=reading, pass_fds=descriptors, env=environment, start_new_session=True)
+    return writing
 
 
 def supervise(
@@ -76,7 +55,7 @@ def supervise(
     sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     supervisor = Supervisor(listener, terms, teller(notices))  # if this fails, so would every successor
-    standby = Standby(listener, notices, terms)
+    standby = _start_standby(listener, notices, terms)
     announce()
     supervisor.start()
 
@@ -84,7 +63,7 @@ def supervise(
         listener.is_deserted(wait=True)
         supervisor.finish()
         may_end.wait()
-        standby.dismiss()
+        os.write(standby, b"\n")
         os._exit(0)
 
     threading.Thread(target=end_when_deserted).start()

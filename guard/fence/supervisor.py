@@ -21,7 +21,7 @@ from guard.fence.judge import WriteJudge
 from guard.fence.kernel import CONVENTION, ID, LEDGER_SLOTS, NUMBER, THREAD, CallListener, Memory, Notification
 from guard.fence.operations import GO_ON, REFUSED, Answer, Operations, is_close_of_a_copy
 from guard.fence.own_files import OwnFiles, is_guard
-from guard.fence.paths import Paths, ResolvedPath
+from guard.fence.paths import ResolvedPath, resolve
 from guard.fence.request import StoppedCall
 from guard.fence.shortcut import Shortcut
 from guard.fence.terms import Terms
@@ -41,8 +41,8 @@ class Supervisor:
     def __init__(self, listener: CallListener, terms: Terms, say: Callable[[str], None]) -> None:
         self._listener, self._terms = listener, terms
         self._calls = calls_by_number(os.uname().machine)
-        self._judge = WriteJudge(terms, lambda: self._paths.covered, say)
-        self._operations = Operations(self._judge, listener, lambda: self._paths.covered)
+        self._judge = WriteJudge(terms, lambda: self._covered, say)
+        self._operations = Operations(self._judge, listener)
         self._copies = self._operations.copies
         self._free_slots = set(range(LEDGER_SLOTS))
         self._is_active = threading.Event()
@@ -121,7 +121,7 @@ class Supervisor:
     def _answer_write(self, call: StoppedCall, worker: Worker) -> Answer:
         with ExitStack() as stack:
             source, target = self._resolve(call, stack)
-            covered = self._paths.covered
+            covered = self._covered
             is_link_to_covered = call.action == "link" and source.info and covered.path_of(source.info)
             if not (covered.may_matter(target.path) or covered.may_matter(source.path) or is_link_to_covered):
                 return GO_ON
@@ -146,8 +146,8 @@ class Supervisor:
         self._follow_store()
 
     def _resolve(self, call: StoppedCall, stack: ExitStack) -> tuple[ResolvedPath, ResolvedPath]:
-        target = self._paths.resolve(call.operand, stack)
-        return self._paths.resolve(call.source, stack) if "source" in call.arguments else target, target
+        target = resolve(self._covered, call.operand, stack)
+        return resolve(self._covered, call.source, stack) if "source" in call.arguments else target, target
 
     def _tell_of_hidden_process(self, thread: int) -> None:
         if not self._has_told_of_hidden_process:
@@ -212,8 +212,8 @@ class Supervisor:
 
     def _load_store(self, earlier: Covered | None) -> None:
         store = Store(self._terms.folders)
-        self._paths = Paths(Covered(store, OwnFiles(store, self._terms.hook_files), self._terms.repository, earlier))
-        self._shortcut = Shortcut(self._paths)
+        self._covered = Covered(store, OwnFiles(store, self._terms.hook_files), self._terms.repository, earlier)
+        self._shortcut = Shortcut(self._covered)
 
     def _follow_store(self) -> None:
         """A repository may be protected, or a change approved, during the run."""
@@ -221,9 +221,9 @@ class Supervisor:
             return
         with self._following_store, suppress(Exception):  # the last good baselines stay
             if (stamp := stamp_of(self._baselines_folder)) != self._store_stamp:
-                self._load_store(earlier := self._paths.covered)
+                self._load_store(earlier := self._covered)
                 self._store_stamp = stamp
-                for repo_id, damage in self._paths.covered.damage.items():
+                for repo_id, damage in self._covered.damage.items():
                     if repo_id not in earlier.damage:
                         self._judge.say(f"{damage.cause} The fence goes by the last good one. {damage.fix}")
 
@@ -231,7 +231,7 @@ class Supervisor:
         while True:
             started = time.thread_time()
             with suppress(OSError):
-                self._paths.covered.learn_inodes()
+                self._covered.learn_inodes()
             self._shortcut.forget()
             is_learnt.set()
             # With many worktrees it is done less often, and takes a hundredth of the time.
