@@ -14,19 +14,19 @@ from guard.alerts.outbox import send_soon
 from guard.core.errors import BadArgumentError, explained
 from guard.core.errors import GuardError as GuardError
 from guard.core.errors import NotProtectedError as NotProtectedError
-from guard.core.finding import SEVERITIES, Finding, Severity
-from guard.core.journal_entry import JournalEntry, is_about
-from guard.core.reach import Reach
-from guard.core.redact import safe_text
-from guard.core.writer import UNKNOWN, Action
-from guard.core.writer import Writer as Writer
-from guard.health.status import overview
-from guard.protection import restore as restoring
-from guard.protection import verify as verifying
-from guard.protection.approval import agent_calling
-from guard.protection.inspection import Inspection, locate_or_fail, require_store_in_sight
-from guard.protection.selection import baselines_at
-from guard.protection.verdicts import await_verdicts, writers_of
+from guard.core.model.finding import SEVERITIES, Finding, Severity
+from guard.core.model.reach import Reach
+from guard.core.model.writer import UNKNOWN, Action
+from guard.core.model.writer import Writer as Writer
+from guard.core.records.journal_entry import JournalEntry, is_about
+from guard.core.text.redact import safe_text
+from guard.engine import restore as restoring
+from guard.engine import verify as verifying
+from guard.engine.approval import agent_calling
+from guard.engine.inspection import Inspection, locate_or_fail, require_store_in_sight
+from guard.engine.selection import baselines_at
+from guard.engine.verdicts import await_verdicts, writers_of
+from guard.setup.health.status import overview
 from guard.store.incidents import describe_failure, load_incident
 from guard.store.store import Store
 

@@ -10,19 +10,19 @@ from typing import Any
 from guard.agents.refusal import without_advice_to_approve
 from guard.agents.told import is_first_time, last_time, note_time
 from guard.agents.tool_call import AgentCall, Remarks
-from guard.attribution.calls import CallLog, CallNote
-from guard.core.decision import Asker
+from guard.core.decision.decide import Asker
 from guard.core.errors import GuardError, NotProtectedError, UsageError
-from guard.core.finding import Finding
-from guard.core.journal_entry import JournalEntry, is_about, repo_fields
-from guard.core.journal_text import finding_title, is_restore
-from guard.core.redact import escape, safe_text
-from guard.core.snapshot import Repo
-from guard.core.writer import Writer
+from guard.core.model.finding import Finding
+from guard.core.model.snapshot import Repo
+from guard.core.model.writer import Writer
+from guard.core.records.journal_entry import JournalEntry, is_about, repo_fields
+from guard.core.records.journal_text import finding_title, is_restore
+from guard.core.text.redact import escape, safe_text
+from guard.engine.inspection import Inspection, inspect, locate_or_fail
+from guard.engine.selection import baselines_at
+from guard.engine.verify import verify
+from guard.engine.writers.calls import CallLog, CallNote
 from guard.git import locate
-from guard.protection.inspection import Inspection, inspect, locate_or_fail
-from guard.protection.selection import baselines_at
-from guard.protection.verify import verify
 from guard.store.clock import timestamp
 from guard.store.open_findings import load_open_findings
 from guard.store.store import Store
@@ -150,7 +150,7 @@ class _Review:
 
     def _add_evidence(self, entry: JournalEntry) -> bool:
         """Whether this names the call as the possible writer. One that was announced has been weighed already."""
-        from guard.protection.verdicts import evidence_id
+        from guard.engine.verdicts import evidence_id
 
         call, worktree, text = self._call, self._worktree, self._call.command or ""
         if entry["time"] < timestamp(self._started - 1) or entry["action"] == "prevented":
@@ -190,7 +190,7 @@ def _entries_since(store: Store, seconds: float) -> list[JournalEntry]:
 
 
 def _could_have_made(command: str, finding: dict[str, Any]) -> bool:
-    from guard.attribution.shell_calls import could_have_written
+    from guard.engine.writers.shell_calls import could_have_written
 
     old, new = (tuple(finding[side] or ()) if finding["key"] else () for side in ("old", "new"))
     return could_have_written(command, os.path.join("/.git", finding["path"]), finding["key"], old, new)

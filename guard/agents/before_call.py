@@ -10,13 +10,13 @@ from guard.agents.refusal import journal_refusal
 from guard.agents.shell.git_call import GitPlace
 from guard.agents.told import is_first_time
 from guard.agents.tool_call import AgentCall, Remarks
-from guard.attribution.calls import CallLog
-from guard.core.baseline import Baseline
 from guard.core.errors import GuardError
-from guard.core.gate import GATE_EVENTS, without_call
-from guard.core.redact import escape
-from guard.core.snapshot import SMALL_FILE_BYTES, digest_of
-from guard.core.writer import Writer
+from guard.core.model.baseline import Baseline
+from guard.core.model.snapshot import SMALL_FILE_BYTES, digest_of
+from guard.core.model.writer import Writer
+from guard.core.rules.gate import GATE_EVENTS, without_call
+from guard.core.text.redact import escape
+from guard.engine.writers.calls import CallLog
 from guard.git import locate
 from guard.git.effective import hook_settings
 from guard.store.store import Store

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from guard.agents.shell.command import UNFORESEEN
 from guard.agents.shell.edits import Edit, edits_in_patch
 from guard.agents.tool_call import AgentCall, Remarks
-from guard.core.agents import usual_name
+from guard.core.rules.agents import usual_name
 
 Json = dict[str, Any]
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from guard.agents.shell.command import SHELLS, UNFORESEEN, Command, split_options
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.agents.tool_call import AgentCall
-from guard.attribution.calls import CallNote, word_codes
-from guard.core.redact import safe_text
+from guard.core.text.redact import safe_text
+from guard.engine.writers.calls import CallNote, word_codes
 from guard.git import locate
 
 _MOST_SCRIPTS, _MOST_PROGRAMS, _MOST_WRITES = 8, 100, 200

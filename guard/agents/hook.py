@@ -15,7 +15,7 @@ from typing import NamedTuple
 from guard.agents.dialects import DIALECTS, Json, read_call
 from guard.agents.tool_call import AgentCall, Remarks
 from guard.core.errors import GuardError
-from guard.core.redact import safe_text
+from guard.core.text.redact import safe_text
 from guard.store.store import Store
 
 MAX_INPUT_BYTES = 64 << 20

@@ -14,10 +14,10 @@ from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.planned_files import Planned
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.agents.tool_call import AgentCall
-from guard.core.baseline import Baseline
-from guard.core.config import Values, by_key
+from guard.core.config.keys import Values, by_key
 from guard.core.errors import GuardError
-from guard.core.snapshot import Repo
+from guard.core.model.baseline import Baseline
+from guard.core.model.snapshot import Repo
 from guard.git import locate
 from guard.git.run import parse_config
 from guard.store.store import USER, Store

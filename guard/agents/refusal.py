@@ -4,15 +4,15 @@ import re
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from guard.core.baseline import RuleGroup
 from guard.core.errors import GuardError
-from guard.core.finding import Change, Finding
-from guard.core.snapshot import Repo
-from guard.core.writer import Writer
+from guard.core.model.baseline import RuleGroup
+from guard.core.model.finding import Change, Finding
+from guard.core.model.snapshot import Repo
+from guard.core.model.writer import Writer
 from guard.store.store import Store
 
 if TYPE_CHECKING:
-    from guard.protection.inspection import Inspection
+    from guard.engine.inspection import Inspection
 
 ASK_THE_USER = "Do not try another way. If it is needed, tell the user what and why, and let them do it."
 
@@ -36,7 +36,7 @@ class Refusal(NamedTuple):
 def journal_refusal(store: Store, refusal: Refusal, writer: Writer) -> None:
     """Every refusal is an incident, but one agent's repeats make one alert a day."""
     from guard.agents.told import is_first_time
-    from guard.protection.preview import record_prevented
+    from guard.engine.preview import record_prevented
     from guard.store.incidents import Verdict, draft_of, record
 
     with suppress(GuardError, OSError):  # the refusal stands, whatever the state of the store

@@ -4,7 +4,7 @@ import os
 import time
 from contextlib import suppress
 
-from guard.core.snapshot import digest_of
+from guard.core.model.snapshot import digest_of
 from guard.store.store import Store
 from guard.system.files import names_in, remove_if_there, stamp_of, write_quickly
 

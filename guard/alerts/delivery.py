@@ -11,8 +11,8 @@ from guard.alerts import outbox
 from guard.alerts.outbox import Subscription, Trouble, entries_after, last_sequence, sequence_at
 from guard.alerts.pace import Alert, Pace
 from guard.core.errors import GuardError, NotSentError
-from guard.core.journal_entry import JournalEntry
-from guard.core.journal_text import count
+from guard.core.records.journal_entry import JournalEntry
+from guard.core.records.journal_text import count
 from guard.store.store import Store
 
 # The least time between two requests, from each service's rate limit.

@@ -6,7 +6,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from guard.alerts.destinations import Target
-from guard.core.settings import Destination, Settings
+from guard.core.records.settings import Destination, Settings
 
 if TYPE_CHECKING:
     from guard.alerts.message import Message

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from guard.core.errors import UsageError
-from guard.core.finding import SEVERITIES, Severity
-from guard.core.journal_entry import JournalEntry
-from guard.core.redact import escape
-from guard.core.settings import Destination, Settings, parse_settings, url_mistake
-from guard.core.snapshot import digest_of
+from guard.core.model.finding import SEVERITIES, Severity
+from guard.core.model.snapshot import digest_of
+from guard.core.records.journal_entry import JournalEntry
+from guard.core.records.settings import Destination, Settings, parse_settings, url_mistake
+from guard.core.text.redact import escape
 from guard.store.store import USER, Store
 from guard.system.files import read_regular
 

@@ -10,8 +10,8 @@ from guard.alerts.delivery import Delivery
 from guard.alerts.desktop import DEFAULT_DESKTOP, is_on_by_default
 from guard.alerts.outbox import Subscription, approved_subscriptions, subscriptions
 from guard.core.errors import GuardError
-from guard.core.journal_entry import JournalEntry
-from guard.core.settings import Settings
+from guard.core.records.journal_entry import JournalEntry
+from guard.core.records.settings import Settings
 from guard.store.clock import timestamp
 from guard.store.store import Store
 

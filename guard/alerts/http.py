@@ -14,8 +14,8 @@ import httpx
 
 from guard import __version__
 from guard.core.errors import NotSentError
-from guard.core.redact import safe_text
-from guard.core.settings import Destination
+from guard.core.records.settings import Destination
+from guard.core.text.redact import safe_text
 
 _HEADERS = {
     "Content-Type": "application/json",

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from guard.alerts.destinations import is_global, severity_of
 from guard.alerts.pace import Alert
 from guard.core.errors import GuardError
-from guard.core.finding import SEVERITIES, Severity, worst
-from guard.core.journal_entry import JournalEntry, repo_fields, repo_key, with_fields
-from guard.core.journal_text import count, finding_title, is_restore, summary
-from guard.core.redact import safe_argv, safe_text
-from guard.core.shell import quote
-from guard.core.snapshot import digest_of
-from guard.core.writer import Writer
+from guard.core.model.finding import SEVERITIES, Severity, worst
+from guard.core.model.snapshot import digest_of
+from guard.core.model.writer import Writer
+from guard.core.records.journal_entry import JournalEntry, repo_fields, repo_key, with_fields
+from guard.core.records.journal_text import count, finding_title, is_restore, summary
+from guard.core.text.redact import safe_argv, safe_text
+from guard.core.text.shell import quote
 from guard.store.store import Store
 
 _GLOBAL_CONFIG = "the global git config"

@@ -13,12 +13,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from guard.alerts.destinations import SETTINGS, SettingsDocument, Target, load_document, targets_of
-from guard.core.envelope import BadEnvelopeError, unseal
 from guard.core.errors import DamagedStoreError, GuardError
-from guard.core.journal_entry import JournalEntry
-from guard.core.journal_shape import parse_entry
-from guard.core.journal_text import count
-from guard.core.redact import safe_text
+from guard.core.records.envelope import BadEnvelopeError, unseal
+from guard.core.records.journal_entry import JournalEntry
+from guard.core.records.journal_shape import parse_entry
+from guard.core.records.journal_text import count
+from guard.core.text.redact import safe_text
 from guard.store.clock import timestamp
 from guard.store.journal import waiting_at_most
 from guard.store.store import Store

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from guard.core.journal_entry import JournalEntry, repo_key
+from guard.core.records.journal_entry import JournalEntry, repo_key
 from guard.store.clock import seconds_of
 
 # More than so many alerts within so many seconds are a storm.

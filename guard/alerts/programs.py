@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from guard.core.errors import NotSentError
-from guard.core.redact import escape
+from guard.core.text.redact import escape
 
 
 def run_program(argv: Sequence[str], stdin: bytes, seconds: float) -> None:

@@ -17,9 +17,9 @@ from guard.alerts.outbox import forget_dropped
 from guard.alerts.pace import Alert
 from guard.alerts.programs import run_program
 from guard.core.errors import GuardError, NotSentError
-from guard.core.journal_entry import JournalEntry, with_fields
-from guard.core.journal_text import safe_json
-from guard.core.settings import Destination
+from guard.core.records.journal_entry import JournalEntry, with_fields
+from guard.core.records.journal_text import safe_json
+from guard.core.records.settings import Destination
 from guard.store.clock import timestamp
 from guard.store.journal import new_id
 from guard.store.store import Store

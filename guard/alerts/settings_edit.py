@@ -7,7 +7,7 @@ from typing import Any
 
 import tomlkit
 
-from guard.core.settings import parse_settings
+from guard.core.records.settings import parse_settings
 
 _BOM = "\ufeff"
 _UP_TO_A_COMMENT = r"""(?>(?:[^"'#]|"(?:\\.|[^"\\])*"|'[^']*')*)(?=#)"""

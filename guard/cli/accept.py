@@ -6,13 +6,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from guard.cli.broken_checks import warn_of_broken_checks
 from guard.cli.common import is_incident_id, name_of, out, report_errors, yes_option
 from guard.cli.settings_review import accept_settings
-from guard.core.baseline import AllowRule, Baseline
 from guard.core.errors import UsageError
-from guard.core.journal_text import count
-from guard.core.redact import escape
-from guard.core.shell import quote
-from guard.gate.install import with_same_gate
-from guard.protection.accept import (
+from guard.core.model.baseline import AllowRule, Baseline
+from guard.core.records.journal_text import count
+from guard.core.text.redact import escape
+from guard.core.text.shell import quote
+from guard.engine.accept import (
     going_back,
     keep_later_edits,
     later_edits,
@@ -22,10 +21,11 @@ from guard.protection.accept import (
     with_allow_rule,
     with_both_allowed,
 )
-from guard.protection.approval import Approval
-from guard.protection.proposal import Proposal, propose, sign
-from guard.protection.report import show_findings
-from guard.protection.selection import baselines_at, select_all
+from guard.engine.approval import Approval
+from guard.engine.proposal import Proposal, propose, sign
+from guard.engine.report import show_findings
+from guard.engine.selection import baselines_at, select_all
+from guard.gate.install import with_same_gate
 from guard.store.incidents import Incident, load_incident
 from guard.store.open_findings import load_open_findings
 from guard.store.store import USER, Store

@@ -10,12 +10,12 @@ from guard.alerts.destinations import Target, covers, load_document, targets_of
 from guard.alerts.settings_edit import with_table, without_table
 from guard.cli.common import err, json_option, mention_unapproved_settings, out, print_json, yes_option
 from guard.core.errors import GuardError, UsageError
-from guard.core.finding import SEVERITIES
-from guard.core.redact import MASK, escape
-from guard.core.settings import ALERT_TYPES, SettingError, destination_from
+from guard.core.model.finding import SEVERITIES
+from guard.core.records.settings import ALERT_TYPES, SettingError, destination_from
+from guard.core.text.redact import MASK, escape
+from guard.engine.accept_settings import approve_settings, propose_settings
+from guard.engine.selection import select_all
 from guard.git.locate import locate
-from guard.protection.accept_settings import approve_settings, propose_settings
-from guard.protection.selection import select_all
 from guard.store.store import Store
 from guard.system.terminal import ask_secret, has_terminal
 
@@ -65,7 +65,7 @@ def add(kind: str, words: tuple[str, ...], yes: bool, **options: Any) -> None:
       guard alerts add command -- logger -t guard
     """
     from guard.cli.settings_review import approved_settings_file, show_settings_edit, write_settings_file
-    from guard.protection.approval import Approval
+    from guard.engine.approval import Approval
 
     # A refusal journals the command line and sends it on, and a webhook's URL is a secret.
     sys.argv[1:] = [MASK if "://" in word or (word in words and kind != "command") else word for word in sys.argv[1:]]
@@ -149,7 +149,7 @@ def remove(name: str, yes: bool) -> None:
     The destination is told of its removal. `guard alerts list` shows the names.
     """
     from guard.cli.settings_review import approved_settings_file, show_settings_edit, write_settings_file
-    from guard.protection.approval import Approval
+    from guard.engine.approval import Approval
 
     sys.argv[1:] = [MASK if "://" in word else word for word in sys.argv[1:]]
     store = Store()

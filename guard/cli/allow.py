@@ -7,17 +7,17 @@ import click
 
 from guard.cli.accept import review_and_sign
 from guard.cli.common import err, mention_if_only_global, yes_option
-from guard.core.baseline import Baseline
-from guard.core.decision import Pause
+from guard.core.decision.decide import Pause
 from guard.core.errors import UsageError
-from guard.core.finding import worst
-from guard.core.redact import escape, safe_argv
-from guard.protection.approval import Approval
-from guard.protection.inspection import inspect_settled
-from guard.protection.pause import judged_under_pause, paused_for_command
-from guard.protection.proposal import Proposal, propose
-from guard.protection.selection import baselines_at
-from guard.protection.verdicts import writers_of
+from guard.core.model.baseline import Baseline
+from guard.core.model.finding import worst
+from guard.core.text.redact import escape, safe_argv
+from guard.engine.approval import Approval
+from guard.engine.inspection import inspect_settled
+from guard.engine.pause import judged_under_pause, paused_for_command
+from guard.engine.proposal import Proposal, propose
+from guard.engine.selection import baselines_at
+from guard.engine.verdicts import writers_of
 from guard.store.incidents import MAX_LISTED_FINDINGS
 from guard.store.store import Store
 

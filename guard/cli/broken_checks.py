@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Sequence
 
 from guard.cli.common import out
-from guard.core.baseline import Baseline
-from guard.core.config import chooses_hooks
+from guard.core.config.keys import chooses_hooks
 from guard.core.errors import GuardError
-from guard.core.finding import Finding
-from guard.core.redact import escape
-from guard.core.shell import quote
-from guard.core.snapshot import Entry
+from guard.core.model.baseline import Baseline
+from guard.core.model.finding import Finding
+from guard.core.model.snapshot import Entry
+from guard.core.text.redact import escape
+from guard.core.text.shell import quote
+from guard.engine.proposal import Proposal
+from guard.engine.selection import select_all
 from guard.gate.coverage import checkouts_of
 from guard.gate.project_checks import HookReader, broken_checks, explain
-from guard.protection.proposal import Proposal
-from guard.protection.selection import select_all
 from guard.store.store import Store
 
 

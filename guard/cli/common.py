@@ -11,12 +11,12 @@ from typing import Any
 import click
 
 from guard.cli.main import show_error
-from guard.core.baseline import Baseline
 from guard.core.errors import DamagedStoreError, GuardError
-from guard.core.redact import escape
-from guard.core.shell import quote
-from guard.core.snapshot import Repo
-from guard.protection.accept_settings import unapproved_settings_note
+from guard.core.model.baseline import Baseline
+from guard.core.model.snapshot import Repo
+from guard.core.text.redact import escape
+from guard.core.text.shell import quote
+from guard.engine.accept_settings import unapproved_settings_note
 from guard.store.store import Store
 from guard.system.terminal import Screen
 

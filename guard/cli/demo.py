@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import click
 
-from guard.attribution.spool_folder import trace_config_path
 from guard.cli.common import out
 from guard.core.errors import GuardError
+from guard.engine.writers.spool_folder import trace_config_path
 from guard.fence.support import why_no_fence
 from guard.setup.tracing import trace_config
 from guard.store.folders import Folders

@@ -4,16 +4,16 @@ import click
 
 from guard.cli.common import is_incident_id, name_of, out, path_suffix, report_errors
 from guard.core.errors import GuardError, UsageError
-from guard.core.journal_text import count
-from guard.core.redact import safe_text
-from guard.core.writer import Writer
+from guard.core.model.writer import Writer
+from guard.core.records.journal_text import count
+from guard.core.text.redact import safe_text
+from guard.engine.aftermath import aftermath_of
+from guard.engine.approval import agent_calling
+from guard.engine.inspection import inspect_settled
+from guard.engine.report import show_findings
+from guard.engine.selection import select
+from guard.engine.verdicts import writers_of
 from guard.git.facts import RepoFacts
-from guard.protection.aftermath import aftermath_of
-from guard.protection.approval import agent_calling
-from guard.protection.inspection import inspect_settled
-from guard.protection.report import show_findings
-from guard.protection.selection import select
-from guard.protection.verdicts import writers_of
 from guard.store.incidents import Incident, describe_failure, evidence_for, load_incident
 from guard.store.store import Store
 

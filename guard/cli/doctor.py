@@ -1,13 +1,13 @@
 import click
 
 from guard.cli.common import json_option, out, print_json
-from guard.core.baseline import Baseline
 from guard.core.errors import GuardError
-from guard.core.journal_text import count
-from guard.health.agent_checkup import agent_states
-from guard.health.checkup import checkup
-from guard.protection.inspection import require_store_in_sight
-from guard.protection.selection import select
+from guard.core.model.baseline import Baseline
+from guard.core.records.journal_text import count
+from guard.engine.inspection import require_store_in_sight
+from guard.engine.selection import select
+from guard.setup.health.agent_checkup import agent_states
+from guard.setup.health.checkup import checkup
 from guard.store.store import Store
 
 

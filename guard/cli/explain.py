@@ -7,8 +7,8 @@ from guard.agents.dialects import DIALECTS
 from guard.agents.judge import Judge
 from guard.agents.tool_call import AgentCall
 from guard.cli.common import json_option, out, print_json
-from guard.core.agents import usual_name
-from guard.protection.selection import baselines_at
+from guard.core.rules.agents import usual_name
+from guard.engine.selection import baselines_at
 from guard.setup.agent_hooks import AGENTS
 from guard.store.store import Store
 

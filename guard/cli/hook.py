@@ -8,7 +8,7 @@ from guard.agents.hook import MAX_INPUT_BYTES, parse_input, remarks_on
 from guard.agents.tool_call import Remarks
 from guard.cli.common import print_json
 from guard.core.errors import GuardError
-from guard.core.redact import safe_text
+from guard.core.text.redact import safe_text
 from guard.store.store import Store
 
 

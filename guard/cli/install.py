@@ -11,14 +11,14 @@ from guard.cli.install_questions import NONE, Answers, ask_the_rest
 from guard.cli.install_steps import confirm_all, edited_settings, set_up, start_watcher, try_destination
 from guard.cli.protect_review import plan_protection, show_plan, show_result, sign_plans, with_progress
 from guard.cli.settings_review import write_settings_file
-from guard.core.baseline import MODES
 from guard.core.errors import UsageError
-from guard.core.redact import MASK, escape
+from guard.core.model.baseline import MODES
+from guard.core.text.redact import MASK, escape
+from guard.engine.accept_settings import approve_settings, start_store
+from guard.engine.approval import Approval, agent_calling, unlock_key
+from guard.engine.scans import Scans
+from guard.engine.selection import select_all
 from guard.git import locate
-from guard.protection.accept_settings import approve_settings, start_store
-from guard.protection.approval import Approval, agent_calling, unlock_key
-from guard.protection.scans import Scans
-from guard.protection.selection import select_all
 from guard.setup import agent_hooks, installation
 from guard.setup.service import find_manager
 from guard.store.store import Store

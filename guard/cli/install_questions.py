@@ -7,14 +7,14 @@ from typing import NamedTuple
 import click
 
 from guard.cli.common import out
-from guard.core.baseline import DEFAULT_MODE, MODES
-from guard.core.journal_text import count
-from guard.core.redact import escape
-from guard.core.settings import url_mistake
-from guard.core.snapshot import is_within
+from guard.core.model.baseline import DEFAULT_MODE, MODES
+from guard.core.model.snapshot import is_within
+from guard.core.records.journal_text import count
+from guard.core.records.settings import url_mistake
+from guard.core.text.redact import escape
+from guard.engine.selection import select_all
 from guard.fence.support import why_no_fence
 from guard.git import locate
-from guard.protection.selection import select_all
 from guard.setup.agent_hooks import AGENTS
 from guard.setup.service import find_manager
 from guard.setup.tracing import is_tracing

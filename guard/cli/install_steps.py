@@ -9,14 +9,14 @@ from guard.cli.common import describe_policy, err, name_of, out
 from guard.cli.install_questions import NONE, Answers
 from guard.cli.settings_review import approved_settings_file
 from guard.core.errors import GuardError
-from guard.core.journal_text import count
-from guard.core.redact import escape
-from guard.core.settings import type_of_webhook
+from guard.core.records.journal_text import count
+from guard.core.records.settings import type_of_webhook
+from guard.core.text.redact import escape
+from guard.engine.accept_settings import propose_settings, settings_changes
+from guard.engine.approval import Approval, agent_calling, confirm
+from guard.engine.proposal import sign
+from guard.engine.protect import Protection
 from guard.gate.install import propose_repointing
-from guard.protection.accept_settings import propose_settings, settings_changes
-from guard.protection.approval import Approval, agent_calling, confirm
-from guard.protection.proposal import sign
-from guard.protection.protect import Protection
 from guard.setup import agent_hooks, installation
 from guard.setup.installation import SetupStep
 from guard.setup.service import Manager, outdated_watcher, start_in_background, stop_background_watcher

@@ -2,9 +2,9 @@ import click
 
 from guard.cli.common import err, json_option, out, print_json, report_errors, yes_option
 from guard.core.errors import NotProtectedError, RefusedError, RepositoryGoneError, UsageError
+from guard.engine.approval import Approval
+from guard.engine.proposal import sign
 from guard.gate.install import propose_repointing
-from guard.protection.approval import Approval
-from guard.protection.proposal import sign
 from guard.setup.service import how_to_start_watcher
 from guard.store.approval_entry import journalled_approval
 from guard.store.rotation import rotate_keys

@@ -8,12 +8,12 @@ from itertools import islice
 import click
 
 from guard.cli.common import json_option, out, print_json
-from guard.core.journal_entry import JournalEntry, is_about
-from guard.core.journal_text import count, finding_title, summary
-from guard.core.redact import escape, without_known_secrets
-from guard.core.writer import Writer
-from guard.protection.inspection import locate_or_fail, require_store_in_sight
-from guard.protection.report import SEVERITY_STYLES
+from guard.core.model.writer import Writer
+from guard.core.records.journal_entry import JournalEntry, is_about
+from guard.core.records.journal_text import count, finding_title, summary
+from guard.core.text.redact import escape, without_known_secrets
+from guard.engine.inspection import locate_or_fail, require_store_in_sight
+from guard.engine.report import SEVERITY_STYLES
 from guard.store.incidents import unreviewed_incidents
 from guard.store.store import USER, Store
 

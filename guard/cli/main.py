@@ -12,7 +12,7 @@ import click
 
 from guard import __version__
 from guard.core.errors import GuardError, explained
-from guard.core.redact import safe_text
+from guard.core.text.redact import safe_text
 from guard.system.terminal import Screen
 
 # In the order that --help lists them. Each is imported only when it is needed.
@@ -64,7 +64,7 @@ def cli() -> None:
     """
     # A watcher takes the spool over, and a shell that starts should not wait.
     if click.get_current_context().invoked_subcommand not in ("watch", "completion"):
-        from guard.attribution.spool_folder import remove_unread_spool
+        from guard.engine.writers.spool_folder import remove_unread_spool
         from guard.store.store import Store
 
         store = Store()

@@ -11,12 +11,12 @@ from guard.cli.common import (
     report_errors,
     yes_option,
 )
-from guard.core.duration import seconds_in
 from guard.core.errors import UsageError
-from guard.core.shell import quote
-from guard.protection.approval import Approval
-from guard.protection.pause import LONGEST_PAUSE_SECONDS, start_pause
-from guard.protection.selection import select
+from guard.core.text.duration import seconds_in
+from guard.core.text.shell import quote
+from guard.engine.approval import Approval
+from guard.engine.pause import LONGEST_PAUSE_SECONDS, start_pause
+from guard.engine.selection import select
 from guard.store.store import Store
 
 

@@ -6,16 +6,16 @@ import click
 from guard.cli.broken_checks import warn_of_broken_checks
 from guard.cli.common import mention_unapproved_settings, out, report_errors, yes_option
 from guard.cli.protect_review import plan_protection, show_plan, show_result, sign_plans, with_progress
-from guard.core.baseline import MODES, RULE_GROUPS
 from guard.core.errors import GuardError, UsageError
-from guard.core.redact import escape
-from guard.core.snapshot import Repo
+from guard.core.model.baseline import MODES, RULE_GROUPS
+from guard.core.model.snapshot import Repo
+from guard.core.text.redact import escape
+from guard.engine.accept_settings import keyring_problem, start_afresh, start_store
+from guard.engine.approval import Approval, confirm, unlock_key
+from guard.engine.inspection import locate_or_fail
+from guard.engine.protect import Protection
+from guard.engine.scans import Scans
 from guard.git import locate
-from guard.protection.accept_settings import keyring_problem, start_afresh, start_store
-from guard.protection.approval import Approval, confirm, unlock_key
-from guard.protection.inspection import locate_or_fail
-from guard.protection.protect import Protection
-from guard.protection.scans import Scans
 from guard.setup.service import how_to_start_watcher
 from guard.store.store import Store
 from guard.system.terminal import has_terminal

@@ -9,19 +9,19 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from guard.cli.common import describe_policy, name_of, out
-from guard.core.baseline import DEFAULT_MODE, Policy
 from guard.core.errors import GuardError
-from guard.core.journal_text import count
-from guard.core.snapshot import Repo
+from guard.core.model.baseline import DEFAULT_MODE, Policy
+from guard.core.model.snapshot import Repo
+from guard.core.records.journal_text import count
+from guard.engine.approval import could_approve
+from guard.engine.inspection import user_baseline
+from guard.engine.proposal import sign
+from guard.engine.protect import Planner, Protection, newly_covered, user_repo, what_runs_code
+from guard.engine.report import show_findings
+from guard.engine.scans import Scans
+from guard.engine.selection import error_in
 from guard.gate.coverage import gate_gaps
 from guard.gate.install import has_foreign_gate, require_interpreter_outside, with_new_gate
-from guard.protection.approval import could_approve
-from guard.protection.inspection import user_baseline
-from guard.protection.proposal import sign
-from guard.protection.protect import Planner, Protection, newly_covered, user_repo, what_runs_code
-from guard.protection.report import show_findings
-from guard.protection.scans import Scans
-from guard.protection.selection import error_in
 from guard.store.store import Store
 
 

@@ -5,22 +5,22 @@ from functools import partial
 import click
 
 from guard.cli.common import err, is_incident_id, name_of, out, path_suffix
-from guard.core.baseline import AllowRule, Baseline
-from guard.core.decision import Asker
+from guard.core.decision.decide import Asker
 from guard.core.errors import UsageError
-from guard.core.finding import Finding
-from guard.core.journal_text import count
-from guard.core.redact import safe_text
-from guard.core.snapshot import Repo, is_within
+from guard.core.model.baseline import AllowRule, Baseline
+from guard.core.model.finding import Finding
+from guard.core.model.snapshot import Repo, is_within
+from guard.core.records.journal_text import count
+from guard.core.text.redact import safe_text
+from guard.engine.accept import baseline_of
+from guard.engine.approval import agent_calling
+from guard.engine.inspection import inspect_settled
+from guard.engine.lost_writes import acknowledge
+from guard.engine.report import show_findings
+from guard.engine.restore import Restored, restore
+from guard.engine.selection import baselines_at
+from guard.engine.verdicts import decisions_on
 from guard.gate.install import mend_gate
-from guard.protection.accept import baseline_of
-from guard.protection.approval import agent_calling
-from guard.protection.inspection import inspect_settled
-from guard.protection.lost_writes import acknowledge
-from guard.protection.report import show_findings
-from guard.protection.restore import Restored, restore
-from guard.protection.selection import baselines_at
-from guard.protection.verdicts import decisions_on
 from guard.store.incidents import describe_failure, load_incident
 from guard.store.store import Store
 from guard.system.terminal import ask, has_terminal

@@ -1,9 +1,9 @@
 import click
 
 from guard.cli.common import all_option, name_of, out, path_argument, path_suffix, report_errors
-from guard.core.journal_text import count
-from guard.protection.pause import end_pause
-from guard.protection.selection import select
+from guard.core.records.journal_text import count
+from guard.engine.pause import end_pause
+from guard.engine.selection import select
 from guard.store.store import Store
 
 

@@ -5,19 +5,19 @@ import re
 
 from guard.alerts.destinations import SettingsDocument
 from guard.cli.common import out
-from guard.core.diffs import text_diff
+from guard.core.comparison.diffs import text_diff
 from guard.core.errors import GuardError, RefusedError
-from guard.core.redact import MASK, escape
-from guard.core.settings import Settings, parse_settings
-from guard.protection.accept_settings import (
+from guard.core.records.settings import Settings, parse_settings
+from guard.core.text.redact import MASK, escape
+from guard.engine.accept_settings import (
     approve_settings,
     propose_settings,
     settings_changes,
     sound_settings,
     unapproved_settings_note,
 )
-from guard.protection.approval import Approval
-from guard.protection.report import show_diff
+from guard.engine.approval import Approval
+from guard.engine.report import show_diff
 from guard.store.store import Store
 from guard.system.files import write_durably
 

@@ -5,9 +5,9 @@ import click
 
 from guard.cli.common import json_option, out, print_json
 from guard.core.errors import UsageError
-from guard.core.journal_text import count
-from guard.health.prompt import prompt_text
-from guard.protection.inspection import require_store_in_sight
+from guard.core.records.journal_text import count
+from guard.engine.inspection import require_store_in_sight
+from guard.setup.health.prompt import prompt_text
 from guard.store.store import Store
 from guard.system.terminal import wants_colour
 
@@ -38,8 +38,8 @@ def command(as_json: bool, prompt: bool = False) -> None:
 
 def _show_overview(store: Store, *, as_json: bool) -> None:
     # Imported here and below, so that a prompt does not wait for them.
-    from guard.health.status import overview
-    from guard.protection.selection import select_all
+    from guard.engine.selection import select_all
+    from guard.setup.health.status import overview
 
     require_store_in_sight(store)
     report = overview(store)
@@ -69,7 +69,7 @@ def _show_unprotected(paths: list[str]) -> None:
 
 
 def _show_watcher(watcher: dict[str, Any]) -> None:
-    from guard.health.system_hints import how_to_end_polling
+    from guard.setup.health.system_hints import how_to_end_polling
     from guard.setup.service import how_to_start_watcher
 
     if not watcher["running"]:

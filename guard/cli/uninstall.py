@@ -1,12 +1,12 @@
 import click
 
-from guard.attribution.spool_folder import remove_spool, trace_target
 from guard.cli.common import out, report_errors, yes_option
-from guard.core.journal_text import count
-from guard.core.redact import escape
-from guard.protection.approval import Approval
-from guard.protection.proposal import sign
-from guard.protection.selection import select_all
+from guard.core.records.journal_text import count
+from guard.core.text.redact import escape
+from guard.engine.approval import Approval
+from guard.engine.proposal import sign
+from guard.engine.selection import select_all
+from guard.engine.writers.spool_folder import remove_spool, trace_target
 from guard.setup import installation
 from guard.setup.service import find_manager
 from guard.setup.user_files import Originals, differing, require_writable, write_files

@@ -4,14 +4,14 @@ import click
 
 from guard.cli.common import all_option, name_of, out, report_errors, yes_option
 from guard.core.errors import GuardError, NotProtectedError
-from guard.core.snapshot import Repo
+from guard.core.model.snapshot import Repo
+from guard.engine.approval import Approval
+from guard.engine.inspection import locate_or_fail
+from guard.engine.proposal import sign
+from guard.engine.protect import Planner, unprotect, unprotect_global_config
+from guard.engine.selection import Selection, error_in, select, select_all
 from guard.gate.install import has_gate_on_disk
 from guard.gate.placement import without_gate
-from guard.protection.approval import Approval
-from guard.protection.inspection import locate_or_fail
-from guard.protection.proposal import sign
-from guard.protection.protect import Planner, unprotect, unprotect_global_config
-from guard.protection.selection import Selection, error_in, select, select_all
 from guard.store.store import USER, Store
 
 _ONLY_HOOK_KEYS = "Of your global git config, only hooks, identity, signing and URL rewrites are guarded."

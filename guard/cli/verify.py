@@ -13,13 +13,13 @@ from guard.cli.common import (
     report_errors,
 )
 from guard.core.errors import GuardError
-from guard.core.finding import SEVERITIES, Finding, Severity, worst
-from guard.core.journal_text import count
-from guard.core.redact import escape
-from guard.protection.inspection import Inspection
-from guard.protection.report import show_findings
-from guard.protection.selection import select
-from guard.protection.verify import pruned_worktree_at, verify
+from guard.core.model.finding import SEVERITIES, Finding, Severity, worst
+from guard.core.records.journal_text import count
+from guard.core.text.redact import escape
+from guard.engine.inspection import Inspection
+from guard.engine.report import show_findings
+from guard.engine.selection import select
+from guard.engine.verify import pruned_worktree_at, verify
 from guard.store.store import Store
 
 _MOST_SHOWN = 20
@@ -98,7 +98,7 @@ def _show(store: Store, inspection: Inspection, path: str) -> None:
         if not repo.is_user or inspection.baseline.policy.all_keys:
             out.say(f"{name_of(repo)} is {out.paint('clean', 'green')}.")
         return
-    from guard.protection.verdicts import writers_of  # a clean check stays light
+    from guard.engine.verdicts import writers_of  # a clean check stays light
 
     if worst(finding.severity for finding in findings) == "low":
         out.say(f"{name_of(repo)} has {count(len(findings), 'harmless change')} that nobody has approved.")

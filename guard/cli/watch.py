@@ -4,7 +4,7 @@ import threading
 
 import click
 
-from guard.attribution.spool_folder import remove_unread_spool
+from guard.engine.writers.spool_folder import remove_unread_spool
 from guard.store.store import Store
 from guard.system.interpreter import python_command
 

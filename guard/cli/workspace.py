@@ -7,15 +7,15 @@ import click
 
 from guard.cli.common import err, json_option, out, path_argument, path_suffix, print_json, progress_bar
 from guard.cli.main import show_error
-from guard.core.baseline import Baseline
-from guard.core.duration import seconds_in
 from guard.core.errors import GuardError, RefusedError, UsageError
-from guard.core.journal_text import count
-from guard.core.redact import escape
-from guard.core.shell import quote
-from guard.core.snapshot import Repo
+from guard.core.model.baseline import Baseline
+from guard.core.model.snapshot import Repo
+from guard.core.records.journal_text import count
+from guard.core.text.duration import seconds_in
+from guard.core.text.redact import escape
+from guard.core.text.shell import quote
+from guard.engine.inspection import require_store_in_sight
 from guard.git.locate import dot_git_target, is_git_dir, pointer_text
-from guard.protection.inspection import require_store_in_sight
 from guard.store.store import Store
 from guard.store.workspace_records import Records, WorkspaceKind
 from guard.system.terminal import has_terminal
@@ -250,7 +250,7 @@ def remove_workspace(name: str, yes: bool, as_json: bool) -> int:
     Example:
       guard workspace remove fix-login
     """
-    from guard.protection.approval import confirm
+    from guard.engine.approval import confirm
     from guard.workspaces.sweep import remove_one
 
     def ask_about_work(verdict: "SweepVerdict") -> None:

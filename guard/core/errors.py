@@ -46,7 +46,7 @@ class RepositoryReplacedError(GuardError):
 
 def explained(error: OSError) -> GuardError:
     """An error of the system's, with a cause and a fix."""
-    from guard.core.redact import safe_text  # every command imports this module
+    from guard.core.text.redact import safe_text  # every command imports this module
 
     where = f"{error.filename}: " if error.filename else ""
     fix = "Check that it exists, that you may use it and that its disk has room; then try again."

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import psutil
 
-from guard.core.snapshot import MAX_FILE_BYTES
+from guard.core.model.snapshot import MAX_FILE_BYTES
 from guard.fence.judge import WriteJudge
 from guard.fence.request import StoppedCall
 from guard.git.disk import Write

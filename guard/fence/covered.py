@@ -5,9 +5,9 @@ import stat
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 
-from guard.core.baseline import Baseline
 from guard.core.errors import DamagedStoreError, GuardError
-from guard.core.snapshot import is_within
+from guard.core.model.baseline import Baseline
+from guard.core.model.snapshot import is_within
 from guard.fence.own_files import OwnFiles
 from guard.git import locate
 from guard.git.places import FIXED_NAMES

@@ -5,21 +5,21 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from guard.alerts.outbox import send_soon
-from guard.attribution.origin import Origins
-from guard.attribution.process import Process
-from guard.core.baseline import Baseline
 from guard.core.errors import GuardError, RepositoryGoneError, RepositoryReplacedError
-from guard.core.journal_text import findings_summary
-from guard.core.redact import escape, safe_argv, safe_text
-from guard.core.shell import quote
-from guard.core.writer import Writer
+from guard.core.model.baseline import Baseline
+from guard.core.model.writer import Writer
+from guard.core.records.journal_text import findings_summary
+from guard.core.text.redact import escape, safe_argv, safe_text
+from guard.core.text.shell import quote
+from guard.engine.inspection import Inspection
+from guard.engine.preview import preview, record_prevented
+from guard.engine.writers.origin import Origins
+from guard.engine.writers.process import Process
 from guard.fence.covered import Covered
 from guard.fence.middle_steps import is_middle_step
 from guard.fence.request import StoppedCall
 from guard.fence.terms import Terms
 from guard.git.disk import Writes
-from guard.protection.inspection import Inspection
-from guard.protection.preview import preview, record_prevented
 
 _LONGEST_COMMAND = 200
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from guard.core.redact import safe_text
-from guard.core.snapshot import MAX_FILE_BYTES, MAX_FOLDER_ENTRIES
+from guard.core.model.snapshot import MAX_FILE_BYTES, MAX_FOLDER_ENTRIES
+from guard.core.text.redact import safe_text
 from guard.fence.calls import AT_REMOVEDIR, COPY_DESCRIPTORS, WRITING_FLAGS
 from guard.fence.copies import COPY_NAME, MAX_COPY_BYTES, TOO_LARGE, Copy, write_at
 from guard.fence.judge import WriteJudge

@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
-from guard.core.agent_settings import calls_of_guard
-from guard.core.baseline import Baseline
 from guard.core.errors import RefusedError
-from guard.core.finding import Finding, change_between
-from guard.core.snapshot import Entry, Repo, Snapshot, is_within
+from guard.core.model.baseline import Baseline
+from guard.core.model.finding import Finding, change_between
+from guard.core.model.snapshot import Entry, Repo, Snapshot, is_within
+from guard.core.rules.agent_settings import calls_of_guard
+from guard.engine.inspection import Inspection
 from guard.git.disk import Disk, Writes
 from guard.git.facts import RepoFacts
-from guard.protection.inspection import Inspection
 from guard.store.store import Store
 from guard.system.files import read_proc
 

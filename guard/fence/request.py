@@ -5,7 +5,7 @@ import re
 import struct
 from functools import cached_property
 
-from guard.attribution.process import Process, look_at
+from guard.engine.writers.process import Process, look_at
 from guard.fence.calls import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW, SystemCall
 from guard.fence.kernel import FIRST_ARGUMENT, ID, THREAD, Memory, Notification
 from guard.fence.paths import Operand

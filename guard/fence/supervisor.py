@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from guard.core.redact import safe_text
+from guard.core.text.redact import safe_text
 from guard.fence.calls import calls_by_number
 from guard.fence.copies import MAX_COPY_BYTES, TOO_LARGE, Copy
 from guard.fence.covered import Covered

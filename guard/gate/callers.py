@@ -8,12 +8,12 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import dropwhile, pairwise
 
-from guard.attribution.calls import CallLog
-from guard.attribution.process import Process, is_agents_own, look_at
-from guard.core.agents import Agent, agent_of
-from guard.core.lost_writes import LostWrite
-from guard.core.redact import safe_text
-from guard.core.snapshot import Repo, is_within
+from guard.core.decision.lost_writes import LostWrite
+from guard.core.model.snapshot import Repo, is_within
+from guard.core.rules.agents import Agent, agent_of
+from guard.core.text.redact import safe_text
+from guard.engine.writers.calls import CallLog
+from guard.engine.writers.process import Process, is_agents_own, look_at
 from guard.gate.calling_git import GateProcess
 from guard.store.store import Store
 from guard.system.processes import Ancestor, ancestors, boot_id

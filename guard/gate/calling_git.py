@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from guard.core.reach import Operation
-from guard.core.snapshot import Repo
+from guard.core.model.reach import Operation
+from guard.core.model.snapshot import Repo
 from guard.store.reverts import Span
 from guard.store.store import Store
 from guard.system.processes import Ancestor, ancestors, arguments_of, this_moment, uptime, uptime_at

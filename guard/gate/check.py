@@ -3,18 +3,18 @@
 import os
 import sys
 
-from guard.attribution.spool_folder import remove_unread_spool
-from guard.core.baseline import Baseline
 from guard.core.errors import GuardError, NotProtectedError
-from guard.core.gate import REFUSED_STATUS
-from guard.core.reach import Operation
-from guard.core.redact import escape, safe_text
-from guard.core.shell import quote
-from guard.core.snapshot import Repo
+from guard.core.model.baseline import Baseline
+from guard.core.model.reach import Operation
+from guard.core.model.snapshot import Repo
+from guard.core.rules.gate import REFUSED_STATUS
+from guard.core.text.redact import escape, safe_text
+from guard.core.text.shell import quote
+from guard.engine.inspection import Inspection, inspect, user_baseline
+from guard.engine.verify import verify
+from guard.engine.writers.spool_folder import remove_unread_spool
 from guard.gate.calling_git import GateProcess, change_met_by_git, may_have_met_change, named_destination
 from guard.gate.reminders import mention_stopped_watcher, report_agent_in_moved_repository
-from guard.protection.inspection import Inspection, inspect, user_baseline
-from guard.protection.verify import verify
 from guard.store.folders import Folders
 from guard.store.store import Store
 from guard.system.paths import as_stored

@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from guard.core.baseline import Baseline
-from guard.core.config import by_key, truth
+from guard.core.config.keys import by_key, truth
 from guard.core.errors import GuardError
-from guard.core.gate import GATE_EVENTS, GATE_SCRIPT, LEGACY_MANAGERS, REWRITING_MANAGERS, config_items, has_call
-from guard.core.hooks import manager_of
-from guard.core.redact import escape, safe_text
-from guard.core.shell import quote
-from guard.core.snapshot import SMALL_FILE_BYTES, Repo, Snapshot
+from guard.core.model.baseline import Baseline
+from guard.core.model.snapshot import SMALL_FILE_BYTES, Repo, Snapshot
+from guard.core.rules.gate import GATE_EVENTS, GATE_SCRIPT, LEGACY_MANAGERS, REWRITING_MANAGERS, config_items, has_call
+from guard.core.rules.hooks import manager_of
+from guard.core.text.redact import escape, safe_text
+from guard.core.text.shell import quote
 from guard.gate.install import git_has_config_hooks, trusts_key_of
 from guard.gate.script import setting_in
 from guard.git.effective import HookSettings, hook_settings_of_all

@@ -3,14 +3,14 @@
 import os
 import re
 
-from guard.core.config import Item, key_shape
+from guard.core.config.keys import Item, key_shape
 from guard.core.errors import GuardError
-from guard.core.facts import config_of
-from guard.core.redact import safe_value
-from guard.core.snapshot import CONFIG_ROLES
+from guard.core.model.facts import config_of
+from guard.core.model.snapshot import CONFIG_ROLES
+from guard.core.text.redact import safe_value
+from guard.engine.inspection import Inspection
 from guard.gate.calling_git import named_destination
 from guard.git import locate
-from guard.protection.inspection import Inspection
 from guard.store.store import Store
 
 _ADDRESS_SHAPES = ("remote.*.url", "remote.*.pushurl", "branch.*.remote", "branch.*.pushremote", "remote.pushdefault")
@@ -20,7 +20,7 @@ def require_approved_destination(store: Store, inspection: Inspection, checkout:
     name, url = named_destination(os.getpid())
     if not is_unapproved_destination(inspection, name, url, checkout):
         return
-    from guard.protection.approval import agent_calling  # most pushes never come this far
+    from guard.engine.approval import agent_calling  # most pushes never come this far
 
     baseline = inspection.baseline
     is_owners = checkout == baseline.repo.primary or checkout in baseline.policy.owner_worktrees

@@ -2,25 +2,25 @@
 
 import os
 
-from guard.core.agents import Agent
-from guard.core.config import is_identity
-from guard.core.decision import Asker
-from guard.core.finding import Finding
-from guard.core.journal_entry import JournalEntry
-from guard.core.journal_text import count, findings_summary
-from guard.core.lost_writes import Kind, kind_of_file, kind_of_key
-from guard.core.redact import safe_text, safe_value
-from guard.core.shell import quote
-from guard.core.snapshot import Entry
+from guard.core.config.keys import is_identity
+from guard.core.decision.decide import Asker
+from guard.core.decision.lost_writes import Kind, kind_of_file, kind_of_key
+from guard.core.model.finding import Finding
+from guard.core.model.snapshot import Entry
+from guard.core.records.journal_entry import JournalEntry
+from guard.core.records.journal_text import count, findings_summary
+from guard.core.rules.agents import Agent
+from guard.core.text.redact import safe_text, safe_value
+from guard.core.text.shell import quote
+from guard.engine.approval import Approval, agent_calling
+from guard.engine.inspection import Inspection
+from guard.engine.proposal import propose, sign
+from guard.engine.report import show_findings
+from guard.engine.restore import restore
+from guard.engine.verify import verify
 from guard.gate.install import with_same_gate
 from guard.gate.standing import Standing, blocking_installs, report_blocked_agents, restore_command, standing_of
 from guard.gate.terminal import ask, open_terminal, screen
-from guard.protection.approval import Approval, agent_calling
-from guard.protection.inspection import Inspection
-from guard.protection.proposal import propose, sign
-from guard.protection.report import show_findings
-from guard.protection.restore import restore
-from guard.protection.verify import verify
 from guard.store.store import Store
 
 _MOST_SHOWN = 3

@@ -5,18 +5,18 @@ import sys
 from contextlib import suppress
 from functools import cache, partial
 
-from guard.core.baseline import Baseline
 from guard.core.errors import GuardError, RefusedError
-from guard.core.gate import FIRST_GIT_WITH_CONFIG_HOOKS, GATE_SCRIPT
-from guard.core.redact import escape
-from guard.core.snapshot import SMALL_FILE_BYTES, Repo
+from guard.core.model.baseline import Baseline
+from guard.core.model.snapshot import SMALL_FILE_BYTES, Repo
+from guard.core.rules.gate import FIRST_GIT_WITH_CONFIG_HOOKS, GATE_SCRIPT
+from guard.core.text.redact import escape
+from guard.engine.inspection import Inspection
+from guard.engine.proposal import Proposal, propose, with_edit
+from guard.engine.revert import keep_contents, write_plan
+from guard.engine.selection import select_all
 from guard.gate.placement import is_in_config, with_gate, with_lost_calls, without_gate
 from guard.gate.script import script_for, setting_in
 from guard.git import run
-from guard.protection.inspection import Inspection
-from guard.protection.proposal import Proposal, propose, with_edit
-from guard.protection.revert import keep_contents, write_plan
-from guard.protection.selection import select_all
 from guard.store.store import Store
 from guard.system.files import read_or_empty
 from guard.system.interpreter import interpreter_folders

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from guard.core.lost_writes import Kind, LostWrite
-from guard.core.reach import Operation
-from guard.core.redact import safe_text
-from guard.core.shell import quote
-from guard.core.snapshot import Repo
-from guard.core.writer import Writer
+from guard.core.decision.lost_writes import Kind, LostWrite
+from guard.core.model.reach import Operation
+from guard.core.model.snapshot import Repo
+from guard.core.model.writer import Writer
+from guard.core.text.redact import safe_text
+from guard.core.text.shell import quote
+from guard.engine.lost_writes import EVERYTHING
 from guard.gate.calling_git import GateProcess
 from guard.gate.lost_writes import MENTION, Objection, Review
 from guard.gate.terminal import ask, open_terminal, screen
-from guard.protection.lost_writes import EVERYTHING
 from guard.store.store import Store
 
 _MOST_SHOWN = 3
@@ -107,11 +107,11 @@ def _say_what_next(objections: Sequence[Objection], *, is_agent: bool, is_noted:
 
 
 def _ask_to_bring_back(store: Store, review: Review, objection: Objection) -> bool:
+    from guard.engine.accept import keep_later_edits, propose_bringing_back
+    from guard.engine.approval import Approval
+    from guard.engine.proposal import sign
+    from guard.engine.report import show_findings
     from guard.gate.install import with_same_gate  # most refusals approve nothing
-    from guard.protection.accept import keep_later_edits, propose_bringing_back
-    from guard.protection.approval import Approval
-    from guard.protection.proposal import sign
-    from guard.protection.report import show_findings
     from guard.store.incidents import load_incident
 
     lost = objection.lost

@@ -6,16 +6,16 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import NamedTuple
 
-from guard.core.config import split_key
+from guard.core.config.keys import split_key
+from guard.core.decision.lost_writes import Effect, Kind, LostWrite, Push, would_steer
 from guard.core.errors import GuardError
-from guard.core.lost_writes import Effect, Kind, LostWrite, Push, would_steer
-from guard.core.reach import Operation
-from guard.core.snapshot import MAX_TEXT_BYTES, Repo
+from guard.core.model.reach import Operation
+from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo
+from guard.engine.lost_writes import EVERYTHING, Told
 from guard.gate.callers import Caller
 from guard.gate.calling_git import GateProcess, named_destination
 from guard.git.effective import effective_config
 from guard.git.staged import Attributes, Staged, staged_in
-from guard.protection.lost_writes import EVERYTHING, Told
 from guard.store.incidents import describe_failure
 from guard.store.store import Store
 from guard.system.files import read_or_empty, stamp_of

@@ -11,10 +11,11 @@ Git 2.54 takes hooks from config, which needs no file in `hooks/`. Older git has
 import os
 from collections.abc import Iterator
 
-from guard.core import config_text
-from guard.core.config import by_key
-from guard.core.facts import config_of
-from guard.core.gate import (
+from guard.core.config import editing as config_text
+from guard.core.config.keys import by_key
+from guard.core.model.facts import config_of
+from guard.core.model.snapshot import SMALL_FILE_BYTES, Entry, Plan, Snapshot
+from guard.core.rules.gate import (
     CHAINED_HOOKS,
     GATE_EVENTS,
     GATE_SCRIPT,
@@ -28,8 +29,7 @@ from guard.core.gate import (
     with_call,
     without_call,
 )
-from guard.core.hooks import manager_of
-from guard.core.snapshot import SMALL_FILE_BYTES, Entry, Plan, Snapshot
+from guard.core.rules.hooks import manager_of
 from guard.git.facts import RepoFacts
 from guard.git.lfs import has_lfs_objects, stock_pre_push
 

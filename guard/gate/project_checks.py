@@ -1,19 +1,19 @@
-"""Reads each checkout's checks for `core/checks.py`, and says how to mend one that cannot run. It runs none."""
+"""Reads each checkout's checks for `core/rules/checks.py`, and says how to mend one that cannot run. It runs none."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from guard.core.checks import Check, Checks, checks_of_checkout, configured_checks, with_lost_checks
 from guard.core.errors import GuardError
-from guard.core.facts import Facts
-from guard.core.finding import Finding
-from guard.core.gate import CHAINED_HOOKS, chaining_hook, own_hook, without_call
-from guard.core.hooks import HOOK_NAMES, manager_of
-from guard.core.redact import escape, safe_text
-from guard.core.shell import quote
-from guard.core.snapshot import SMALL_FILE_BYTES, Entry, Repo, is_within
+from guard.core.model.facts import Facts
+from guard.core.model.finding import Finding
+from guard.core.model.snapshot import SMALL_FILE_BYTES, Entry, Repo, is_within
+from guard.core.rules.checks import Check, Checks, checks_of_checkout, configured_checks, with_lost_checks
+from guard.core.rules.gate import CHAINED_HOOKS, chaining_hook, own_hook, without_call
+from guard.core.rules.hooks import HOOK_NAMES, manager_of
+from guard.core.text.redact import escape, safe_text
+from guard.core.text.shell import quote
 from guard.gate.coverage import Checkout
 from guard.gate.install import git_has_config_hooks
 from guard.git import locate

@@ -5,12 +5,12 @@ import sys
 import time
 from contextlib import suppress
 
-from guard.core.baseline import Baseline
 from guard.core.errors import GuardError
-from guard.core.gate import GATE_SCRIPT
-from guard.core.redact import escape
-from guard.core.shell import quote
-from guard.core.snapshot import Repo, digest_of
+from guard.core.model.baseline import Baseline
+from guard.core.model.snapshot import Repo, digest_of
+from guard.core.rules.gate import GATE_SCRIPT
+from guard.core.text.redact import escape
+from guard.core.text.shell import quote
 from guard.store.store import Store
 from guard.system.files import stamp_of, write_quickly
 
@@ -32,7 +32,7 @@ def mention_stopped_watcher(store: Store, baseline: Baseline) -> None:
 def report_agent_in_moved_repository(store: Store, repo: Repo) -> None:
     """One alert for each move, however many agents it stops. A person reads the refusal for themselves."""
     from guard.alerts.outbox import send_soon  # a clean check stays light
-    from guard.protection.approval import agent_calling
+    from guard.engine.approval import agent_calling
 
     where = repo.git_dir.removesuffix("/.git")
     with suppress(GuardError, OSError):  # the refusal stands without it

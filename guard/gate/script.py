@@ -4,10 +4,10 @@ import os
 import shlex
 import sys
 
-from guard.core.baseline import Baseline
-from guard.core.gate import REFUSED_STATUS
-from guard.core.redact import escape
-from guard.core.shell import quote
+from guard.core.model.baseline import Baseline
+from guard.core.rules.gate import REFUSED_STATUS
+from guard.core.text.redact import escape
+from guard.core.text.shell import quote
 from guard.store.store import Store
 from guard.system.ask_watcher import SOCKET_NAME
 from guard.system.interpreter import asking_arguments, python_command

@@ -5,14 +5,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from guard.alerts.outbox import send_soon
-from guard.core.agents import Agent
-from guard.core.decision import Asker
+from guard.core.decision.decide import Asker
 from guard.core.errors import GuardError
-from guard.core.finding import Finding, worst
-from guard.core.snapshot import digest_of
-from guard.core.writer import Writer
-from guard.protection.inspection import Inspection
-from guard.protection.verdicts import await_verdicts, decisions_on
+from guard.core.model.finding import Finding, worst
+from guard.core.model.snapshot import digest_of
+from guard.core.model.writer import Writer
+from guard.core.rules.agents import Agent
+from guard.engine.inspection import Inspection
+from guard.engine.verdicts import await_verdicts, decisions_on
 from guard.store.clock import seconds_of
 from guard.store.incidents import alerted_incidents
 from guard.store.open_findings import load_open_findings

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
-from guard.core.snapshot import CONFIG_ROLES, Repo, Snapshot
+from guard.core.model.snapshot import CONFIG_ROLES, Repo, Snapshot
 from guard.system.files import is_open_for_writing, opened_parent, remove_if_there
 
 # A lock that nobody has open is stale after this long. One that a process is writing gets twice as long.

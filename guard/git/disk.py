@@ -5,8 +5,8 @@ import stat
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from guard.core.config_text import is_within_limits
-from guard.core.snapshot import CONFIG_ROLES, MAX_FILE_BYTES, MAX_TEXT_BYTES, Entry, Role, digest_of
+from guard.core.config.editing import is_within_limits
+from guard.core.model.snapshot import CONFIG_ROLES, MAX_FILE_BYTES, MAX_TEXT_BYTES, Entry, Role, digest_of
 from guard.git import locate
 from guard.git.reader import DigestCache, read_entry
 

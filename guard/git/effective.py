@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from guard.core.config import Values, by_key
-from guard.core.snapshot import MAX_TEXT_BYTES, Repo
+from guard.core.config.keys import Values, by_key
+from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo
 from guard.git.run import listed_config, run
 from guard.system.files import read_regular
 

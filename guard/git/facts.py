@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property
 from typing import Literal
 
-from guard.core.baseline import Baseline
-from guard.core.config import Config, Value, Values, by_key, chooses_hooks, is_covered_globally
+from guard.core.config.keys import Config, Value, Values, by_key, chooses_hooks, is_covered_globally
 from guard.core.errors import GuardError
-from guard.core.facts import Versioning, config_of
-from guard.core.patterns import matches_glob
-from guard.core.snapshot import CONFIG_ROLES, MAX_FILE_BYTES, MAX_TEXT_BYTES, Entry, Repo, digest_of
+from guard.core.model.baseline import Baseline
+from guard.core.model.facts import Versioning, config_of
+from guard.core.model.snapshot import CONFIG_ROLES, MAX_FILE_BYTES, MAX_TEXT_BYTES, Entry, Repo, digest_of
+from guard.core.rules.patterns import matches_glob
 from guard.git import locate
 from guard.git.disk import Disk
 from guard.git.effective import global_values

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterable
 
-from guard.core.config import Config, Item, by_key, chooses_hooks, is_include
+from guard.core.config.keys import Config, Item, by_key, chooses_hooks, is_include
 from guard.core.errors import GuardError
-from guard.core.facts import config_of
-from guard.core.hooks import HOOK_NAMES
-from guard.core.redact import safe_text
-from guard.core.snapshot import CONFIG_ROLES, Root, Worktree, is_within
+from guard.core.model.facts import config_of
+from guard.core.model.snapshot import CONFIG_ROLES, Root, Worktree, is_within
+from guard.core.rules.hooks import HOOK_NAMES
+from guard.core.text.redact import safe_text
 from guard.git import locate
 from guard.git.locate import named_path
 from guard.git.places import Places

@@ -4,8 +4,8 @@ import io
 import os
 from collections.abc import Iterator
 
-from guard.core.config import by_key, key_shape, split_key
-from guard.core.snapshot import MAX_TEXT_BYTES
+from guard.core.config.keys import by_key, key_shape, split_key
+from guard.core.model.snapshot import MAX_TEXT_BYTES
 from guard.git import locate
 from guard.git.run import parse_config
 from guard.git.view import read_config, view_of

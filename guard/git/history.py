@@ -10,9 +10,9 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from guard.core.config import Config, by_key
-from guard.core.config_text import render
-from guard.core.snapshot import MAX_TEXT_BYTES
+from guard.core.config.editing import render
+from guard.core.config.keys import Config, by_key
+from guard.core.model.snapshot import MAX_TEXT_BYTES
 from guard.git.run import run_sealed
 from guard.git.view import read_config
 from guard.system.files import read_or_empty

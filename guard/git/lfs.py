@@ -5,8 +5,8 @@ from contextlib import suppress
 from functools import cache
 
 from guard.core.errors import GuardError
-from guard.core.hooks import MAX_SHIM_BYTES
-from guard.core.snapshot import Repo
+from guard.core.model.snapshot import Repo
+from guard.core.rules.hooks import MAX_SHIM_BYTES
 from guard.git.effective import effective_config
 from guard.git.run import run_sealed
 from guard.system.files import names_in, read_or_empty

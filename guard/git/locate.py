@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from guard.core.baseline import Identity
-from guard.core.config import by_key, truth
-from guard.core.hooks import HOOK_NAMES
-from guard.core.snapshot import Repo
+from guard.core.config.keys import by_key, truth
+from guard.core.model.baseline import Identity
+from guard.core.model.snapshot import Repo
+from guard.core.rules.hooks import HOOK_NAMES
 from guard.git.view import read_config
 from guard.system.files import birth_of, names_in, read_or_empty, remove_if_there
 from guard.system.paths import as_stored

@@ -10,7 +10,7 @@ from functools import partial
 from typing import BinaryIO
 
 from guard.core.errors import GuardError
-from guard.core.snapshot import MAX_TEXT_BYTES, Repo
+from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo
 from guard.git.history import write_text
 from guard.git.lfs import lfs_storage
 from guard.git.trusted import git_in

@@ -4,9 +4,7 @@ import os
 import stat
 from itertools import islice
 
-from guard.core.file_rules import is_bookkeeping
-from guard.core.gate import CHAINED_HOOKS, GATE_SCRIPT
-from guard.core.snapshot import (
+from guard.core.model.snapshot import (
     MAX_FILE_BYTES,
     MAX_FOLDER_BYTES,
     MAX_FOLDER_DEPTH,
@@ -18,6 +16,8 @@ from guard.core.snapshot import (
     Snapshot,
     Worktree,
 )
+from guard.core.rules.file_rules import is_bookkeeping
+from guard.core.rules.gate import CHAINED_HOOKS, GATE_SCRIPT
 from guard.git.facts import RepoFacts
 from guard.git.locate import real_path
 from guard.git.pointers import Pointers

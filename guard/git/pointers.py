@@ -9,7 +9,7 @@ import stat
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from guard.core.snapshot import Entry, Repo, Role, Worktree, is_within
+from guard.core.model.snapshot import Entry, Repo, Role, Worktree, is_within
 from guard.git import locate
 from guard.git.disk import Disk
 from guard.git.reader import Lookout

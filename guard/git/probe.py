@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from guard.core.redact import safe_text
+from guard.core.text.redact import safe_text
 from guard.git.run import GitError, run_sealed
 from guard.git.view import view_of
 from guard.system.files import names_in, open_regular

@@ -6,8 +6,16 @@ import stat
 import time
 from typing import Protocol
 
-from guard.core.config_text import is_within_limits
-from guard.core.snapshot import CONFIG_ROLES, MAX_FILE_BYTES, MAX_TEXT_BYTES, SMALL_FILE_BYTES, Entry, Role, digest_of
+from guard.core.config.editing import is_within_limits
+from guard.core.model.snapshot import (
+    CONFIG_ROLES,
+    MAX_FILE_BYTES,
+    MAX_TEXT_BYTES,
+    SMALL_FILE_BYTES,
+    Entry,
+    Role,
+    digest_of,
+)
 from guard.git.locate import real_path
 from guard.system.files import open_regular
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
-from guard.core.config_text import merge_sections
-from guard.core.snapshot import CONFIG_ROLES, MAX_TEXT_BYTES, Entry, Plan, Repo, Snapshot, digest_of
+from guard.core.config.editing import merge_sections
+from guard.core.model.snapshot import CONFIG_ROLES, MAX_TEXT_BYTES, Entry, Plan, Repo, Snapshot, digest_of
 from guard.git.config_lock import Attempts, LockedError, RacedError, release, take_lock, temporary_name
 from guard.git.reader import read_entry
 from guard.system.files import (

@@ -9,9 +9,9 @@ import json
 import os
 from collections.abc import Mapping
 
-from guard.core.config import Config, by_key, chooses_hooks, is_covered_globally, is_include, truth
-from guard.core.facts import Facts, config_of
-from guard.core.snapshot import Entry, Root, Snapshot, Worktree, digest_of, is_within, template_digest
+from guard.core.config.keys import Config, by_key, chooses_hooks, is_covered_globally, is_include, truth
+from guard.core.model.facts import Facts, config_of
+from guard.core.model.snapshot import Entry, Root, Snapshot, Worktree, digest_of, is_within, template_digest
 from guard.git import locate
 from guard.git.facts import digests_in
 from guard.git.follow import CONDITION, Follower, IncludeCycleError

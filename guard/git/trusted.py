@@ -6,7 +6,7 @@ Only for a repository that has just been verified, or one that nobody asked guar
 import os
 from collections.abc import Mapping, Sequence
 
-from guard.core.snapshot import Repo
+from guard.core.model.snapshot import Repo
 from guard.git.run import run
 
 # A hook or an alias hands these down, and they would send git to another repository.

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from guard.core.errors import RefusedError, UsageError
-from guard.core.redact import escape
-from guard.core.snapshot import Repo, is_within
+from guard.core.model.snapshot import Repo, is_within
+from guard.core.text.redact import escape
+from guard.engine.inspection import user_baseline
 from guard.git.view import global_config_files
-from guard.protection.inspection import user_baseline
 from guard.store.store import Store
 from guard.system.interpreter import PACKAGE_FOLDER
 

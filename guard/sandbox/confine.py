@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import BinaryIO, NoReturn
 
 from guard.core.errors import RefusedError
-from guard.core.redact import safe_text
+from guard.core.text.redact import safe_text
 from guard.sandbox.hidden import has_abstract_bus
 from guard.sandbox.keystrokes import keystroke_filter
 from guard.sandbox.stand_in import PASSED_ON, end_as, open_terminal

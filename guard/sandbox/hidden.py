@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
-from guard.core.settings import Settings
+from guard.core.records.settings import Settings
 from guard.store.store import Store
 from guard.system.files import read_or_empty
 

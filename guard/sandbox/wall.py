@@ -9,7 +9,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from guard.core.snapshot import is_within
+from guard.core.model.snapshot import is_within
 from guard.system.files import names_in
 
 # These hold other programs' sockets, so the command gets empty ones of its own.

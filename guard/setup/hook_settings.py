@@ -4,9 +4,9 @@ import json
 import re
 from typing import Any
 
-from guard.core.agent_settings import CALL_OF_GUARD
 from guard.core.errors import GuardError
-from guard.core.redact import escape
+from guard.core.rules.agent_settings import CALL_OF_GUARD
+from guard.core.text.redact import escape
 from guard.setup.user_files import Files, text_of
 
 AgentSettings = dict[str, Any]

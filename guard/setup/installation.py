@@ -6,14 +6,14 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
-from guard.attribution.spool_folder import trace_config_path
 from guard.core.errors import GuardError, RefusedError
-from guard.core.redact import escape
-from guard.core.snapshot import Entry, Plan, Snapshot
+from guard.core.model.snapshot import Entry, Plan, Snapshot
+from guard.core.text.redact import escape
+from guard.engine.inspection import inspect_settled, user_baseline
+from guard.engine.proposal import Proposal, propose, with_edit
+from guard.engine.writers.spool_folder import trace_config_path
 from guard.git.facts import RepoFacts
 from guard.git.locate import locate
-from guard.protection.inspection import inspect_settled, user_baseline
-from guard.protection.proposal import Proposal, propose, with_edit
 from guard.setup import agent_hooks, tracing
 from guard.setup.service import Manager
 from guard.setup.user_files import Files, Originals, differing, mode_for, require_writable, write_files

@@ -12,7 +12,7 @@ from typing import Protocol
 
 from guard import __version__
 from guard.core.errors import GuardError
-from guard.core.redact import safe_text
+from guard.core.text.redact import safe_text
 from guard.setup.user_files import Files
 from guard.store.heartbeat import read_heartbeat
 from guard.store.store import WATCHER_LOCK, Store

@@ -3,14 +3,14 @@
 import os
 from typing import NamedTuple
 
-from guard.attribution.spool import MAX_FILES
-from guard.attribution.spool_folder import trace_config_path, trace_target
-from guard.attribution.traces import TRACED_VARIABLES
-from guard.core.config import Config, by_key
-from guard.core.config_text import render
+from guard.core.config.editing import render
+from guard.core.config.keys import Config, by_key
 from guard.core.errors import GuardError
-from guard.core.redact import escape
-from guard.core.snapshot import is_within
+from guard.core.model.snapshot import is_within
+from guard.core.text.redact import escape
+from guard.engine.writers.spool import MAX_FILES
+from guard.engine.writers.spool_folder import trace_config_path, trace_target
+from guard.engine.writers.traces import TRACED_VARIABLES
 from guard.git.run import listed_config, parse_config, run_sealed
 from guard.git.view import global_config_files, read_global_config
 from guard.setup.user_files import Files, differing, text_of

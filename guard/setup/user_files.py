@@ -6,8 +6,8 @@ import stat
 from contextlib import suppress
 
 from guard.core.errors import GuardError
-from guard.core.redact import escape
-from guard.core.snapshot import MAX_TEXT_BYTES, digest_of
+from guard.core.model.snapshot import MAX_TEXT_BYTES, digest_of
+from guard.core.text.redact import escape
 from guard.store.folders import Folders
 from guard.system.files import read_or_empty, read_regular, remove_if_there, write_durably
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from guard.core.envelope import BadEnvelopeError, Opened, seal, unseal
 from guard.core.errors import DamagedStoreError
-from guard.core.redact import escape
+from guard.core.records.envelope import BadEnvelopeError, Opened, seal, unseal
+from guard.core.text.redact import escape
 from guard.store.clock import timestamp
 from guard.store.folders import Folders
 from guard.store.keys import AroundWrite, Keys

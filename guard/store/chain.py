@@ -6,9 +6,9 @@ from typing import NamedTuple
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from guard.core.journal_entry import JournalEntry
-from guard.core.journal_shape import parse_entry
-from guard.core.snapshot import digest_of
+from guard.core.model.snapshot import digest_of
+from guard.core.records.journal_entry import JournalEntry
+from guard.core.records.journal_shape import parse_entry
 
 _SIGNED_PREFIX = b"dotgit-guard journal entry\n"
 

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import BinaryIO
 
-from guard.core.baseline import Baseline
 from guard.core.errors import DamagedStoreError
-from guard.core.snapshot import MAX_FILE_BYTES, SMALL_FILE_BYTES, Entry
+from guard.core.model.baseline import Baseline
+from guard.core.model.snapshot import MAX_FILE_BYTES, SMALL_FILE_BYTES, Entry
 from guard.system.files import names_in, open_regular, write_all_durably, write_durably
 
 # A process may have 1,024 files open by default.

@@ -4,7 +4,7 @@ import json
 import time
 from typing import NamedTuple
 
-from guard.core.redact import escape
+from guard.core.text.redact import escape
 from guard.store.clock import seconds_of
 from guard.store.folders import Folders
 from guard.store.store import Store

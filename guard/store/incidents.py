@@ -11,12 +11,12 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from guard.core.errors import DamagedStoreError, GuardError, UsageError
-from guard.core.finding import Finding, worst
-from guard.core.journal_entry import JournalEntry, repo_key, with_fields
-from guard.core.journal_shape import parse_entry
-from guard.core.redact import escape, safe_text
-from guard.core.snapshot import Entry, Repo, Snapshot, digest_of
-from guard.core.writer import Action, Writer
+from guard.core.model.finding import Finding, worst
+from guard.core.model.snapshot import Entry, Repo, Snapshot, digest_of
+from guard.core.model.writer import Action, Writer
+from guard.core.records.journal_entry import JournalEntry, repo_key, with_fields
+from guard.core.records.journal_shape import parse_entry
+from guard.core.text.redact import escape, safe_text
 from guard.store.clock import timestamp
 from guard.store.journal import new_id, waiting_at_most
 from guard.store.open_findings import load_open_findings

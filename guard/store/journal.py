@@ -13,13 +13,13 @@ from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from guard.core.envelope import FORMAT_VERSION, fingerprint
 from guard.core.errors import DamagedStoreError, GuardError
-from guard.core.journal_entry import JournalEntry, with_fields
-from guard.core.journal_shape import parse_entry
-from guard.core.journal_text import count
-from guard.core.redact import escape
-from guard.core.snapshot import digest_of
+from guard.core.model.snapshot import digest_of
+from guard.core.records.envelope import FORMAT_VERSION, fingerprint
+from guard.core.records.journal_entry import JournalEntry, with_fields
+from guard.core.records.journal_shape import parse_entry
+from guard.core.records.journal_text import count
+from guard.core.text.redact import escape
 from guard.store.chain import START, BrokenChainError, Link, Row, authentic_entry, follows, sign, verify_chain
 from guard.store.clock import timestamp
 from guard.store.folders import Folders

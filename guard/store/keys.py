@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from guard.core.envelope import BadEnvelopeError, fingerprint, seal, unseal
 from guard.core.errors import DamagedStoreError, GuardError
+from guard.core.records.envelope import BadEnvelopeError, fingerprint, seal, unseal
 from guard.store.clock import timestamp
 from guard.store.folders import Folders
 from guard.store.key_file import decode_key, encode_key

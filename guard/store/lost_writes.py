@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from guard.core.redact import escape
-from guard.core.snapshot import MAX_TEXT_BYTES, digest_of
+from guard.core.model.snapshot import MAX_TEXT_BYTES, digest_of
+from guard.core.text.redact import escape
 from guard.system.files import names_in, read_or_empty, remove_if_there, stamp_of, write_quickly
 
 if TYPE_CHECKING:
-    from guard.core.lost_writes import LostWrite
+    from guard.core.decision.lost_writes import LostWrite
 
 # Long enough for work that is left over a weekend.
 _KEPT_SECONDS = 7 * 86_400
@@ -58,7 +58,7 @@ class LostWrites:
 
     def load(self, repo_id: str, checkout: str | None = None) -> list["LostWrite"]:
         """Those that may have come from this checkout, or else all. The latest is first."""
-        from guard.core.lost_writes import LostWrite  # a clean check stays light
+        from guard.core.decision.lost_writes import LostWrite  # a clean check stays light
 
         found = []
         for path in self._paths(repo_id, checkout):

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from guard.core.envelope import BadEnvelopeError, seal, unseal
 from guard.core.errors import DamagedStoreError
+from guard.core.records.envelope import BadEnvelopeError, seal, unseal
 from guard.store.approved import MAX_DOCUMENT_BYTES
 from guard.store.keys import Keys
 from guard.system.files import names_in, read_regular, remove_if_there, write_durably

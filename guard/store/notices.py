@@ -3,7 +3,7 @@
 import time
 from typing import Literal, NamedTuple
 
-from guard.core.snapshot import Repo
+from guard.core.model.snapshot import Repo
 from guard.git import locate
 from guard.git.shared_state import SharedState
 from guard.store.store import Store

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from guard.core.baseline import Baseline
-from guard.core.snapshot import Repo, Snapshot
-from guard.core.writer import Action, Writer
+from guard.core.model.baseline import Baseline
+from guard.core.model.snapshot import Repo, Snapshot
+from guard.core.model.writer import Action, Writer
 from guard.store.store import Store
 
 

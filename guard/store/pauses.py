@@ -6,9 +6,9 @@ import time
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from guard.core.decision import Pause
-from guard.core.envelope import BadEnvelopeError, seal, unseal
+from guard.core.decision.decide import Pause
 from guard.core.errors import DamagedStoreError
+from guard.core.records.envelope import BadEnvelopeError, seal, unseal
 from guard.store.keys import Keys
 from guard.store.locks import Locks
 from guard.system.files import read_regular, remove_if_there, write_durably

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from guard.core.settings import Settings
-from guard.core.snapshot import Entry, Repo, Snapshot
+from guard.core.model.snapshot import Entry, Repo, Snapshot
+from guard.core.records.settings import Settings
 from guard.store.clock import seconds_of
 from guard.store.incidents import change_key, entry_in
 from guard.store.open_findings import load_open_findings

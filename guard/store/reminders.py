@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
-from guard.core.redact import escape
-from guard.core.snapshot import digest_of
+from guard.core.model.snapshot import digest_of
+from guard.core.text.redact import escape
 from guard.system.files import read_or_empty, write_quickly
 
 _MOST_LINES = 200

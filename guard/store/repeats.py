@@ -8,11 +8,11 @@ from contextlib import suppress
 from typing import Any
 
 from guard.core.errors import GuardError
-from guard.core.facts import Facts
-from guard.core.finding import Finding, worst
-from guard.core.journal_entry import JournalEntry, repo_fields, repo_key
-from guard.core.journal_text import count, findings_summary, is_restore
-from guard.core.snapshot import SMALL_FILE_BYTES, Entry, Repo, Snapshot, digest_of
+from guard.core.model.facts import Facts
+from guard.core.model.finding import Finding, worst
+from guard.core.model.snapshot import SMALL_FILE_BYTES, Entry, Repo, Snapshot, digest_of
+from guard.core.records.journal_entry import JournalEntry, repo_fields, repo_key
+from guard.core.records.journal_text import count, findings_summary, is_restore
 from guard.store.notes import Notes
 
 _DAY = 86_400

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from threading import Lock
 from typing import NamedTuple
 
-from guard.core.reach import EVERYTHING, Reach
+from guard.core.model.reach import EVERYTHING, Reach
 from guard.system.files import read_or_empty, stamp_of, write_quickly
 from guard.system.processes import Moment, boot_id, this_moment
 

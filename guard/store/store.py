@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from guard.core.baseline import Baseline
 from guard.core.errors import DamagedStoreError, GuardError, UsageError
-from guard.core.redact import conceal
-from guard.core.snapshot import Repo
+from guard.core.model.baseline import Baseline
+from guard.core.model.snapshot import Repo
+from guard.core.text.redact import conceal
 from guard.store.approved import Approved
 from guard.store.contents import Contents
 from guard.store.folders import Folders
@@ -25,7 +25,7 @@ from guard.store.reverts import Reverts
 from guard.system.files import read_regular
 
 if TYPE_CHECKING:
-    from guard.core.settings import Settings
+    from guard.core.records.settings import Settings
     from guard.store.journal import Journal
     from guard.store.repeats import Repeats
 
@@ -139,7 +139,7 @@ class Store:
         with suppress(GuardError, OSError):  # damaged settings are reported by whoever needs them
             opened = self.approved_settings.load(_SETTINGS)
             if opened and "alerts" in opened.body["text"]:
-                from guard.core.settings import parse_settings  # slow to import
+                from guard.core.records.settings import parse_settings  # slow to import
 
                 alerts = parse_settings(opened.body["text"].encode(), self.folders.settings_file).alerts
                 sources = opened.body.get("sources", {})
@@ -151,7 +151,7 @@ class Store:
 
     def settings(self) -> "Settings":
         """The settings in force. Before first use, those in the file."""
-        from guard.core.settings import parse_settings
+        from guard.core.records.settings import parse_settings
 
         text = self.approved_settings_text()
         if text is None:

@@ -10,11 +10,11 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from guard.core.baseline import Baseline, Identity
 from guard.core.errors import DamagedStoreError
-from guard.core.redact import escape
-from guard.core.shell import quote
-from guard.core.snapshot import Repo, digest_of
+from guard.core.model.baseline import Baseline, Identity
+from guard.core.model.snapshot import Repo, digest_of
+from guard.core.text.redact import escape
+from guard.core.text.shell import quote
 from guard.git import locate
 from guard.store.store import Store
 from guard.system.files import birth_of, names_in, read_regular, remove_if_there, write_durably

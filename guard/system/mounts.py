@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from guard.core.snapshot import is_within
+from guard.core.model.snapshot import is_within
 from guard.system.files import read_proc
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
 
-from guard.core.snapshot import is_within
+from guard.core.model.snapshot import is_within
 
 # Only ASCII, on which all file systems agree.
 _OTHER_CASE = {code: code ^ 32 for code in range(128) if chr(code).isalpha()}

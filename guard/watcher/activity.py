@@ -10,14 +10,14 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from guard.attribution.git_commands import CommandLine
-from guard.attribution.origin import Origins
-from guard.attribution.traces import Trace
-from guard.core.baseline import Baseline
 from guard.core.errors import GuardError
-from guard.core.redact import escape, safe_text
-from guard.core.settings import Settings
-from guard.core.writer import Writer
+from guard.core.model.baseline import Baseline
+from guard.core.model.writer import Writer
+from guard.core.records.settings import Settings
+from guard.core.text.redact import escape, safe_text
+from guard.engine.writers.git_commands import CommandLine
+from guard.engine.writers.origin import Origins
+from guard.engine.writers.traces import Trace
 from guard.git import locate
 from guard.git.reflog import latest_lines, reflog_path
 from guard.store.store import Store

@@ -17,10 +17,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from guard.agents import hook
+from guard.engine.inspection import HIDDEN_STORE_VARIABLE
 from guard.gate import check
 from guard.gate.calling_git import GateProcess
 from guard.git.run import run_sealed
-from guard.protection.inspection import HIDDEN_STORE_VARIABLE
 from guard.store.folders import Folders
 from guard.store.store import Store
 from guard.system.ask_watcher import MAX_QUESTION_BYTES, PASSES, TAKEN, installation

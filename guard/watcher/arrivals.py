@@ -9,16 +9,16 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from guard.attribution.calls import CallLog
-from guard.attribution.helper_link import HelperLink
-from guard.attribution.matching import Arrival, may_be_gits
-from guard.attribution.spool import Spool
-from guard.attribution.writers import Attribution
-from guard.core.baseline import Baseline, policy_in_force
-from guard.core.burst import LONGEST_INSTALL_STEP_SECONDS, Written
-from guard.core.finding import Finding
-from guard.core.writer import Writer
-from guard.protection.inspection import Inspection
+from guard.core.decision.burst import LONGEST_INSTALL_STEP_SECONDS, Written
+from guard.core.model.baseline import Baseline, policy_in_force
+from guard.core.model.finding import Finding
+from guard.core.model.writer import Writer
+from guard.engine.inspection import Inspection
+from guard.engine.writers.calls import CallLog
+from guard.engine.writers.helper_link import HelperLink
+from guard.engine.writers.matching import Arrival, may_be_gits
+from guard.engine.writers.spool import Spool
+from guard.engine.writers.writers import Attribution
 from guard.system.files import stamp_of
 from guard.watcher.events import Event
 

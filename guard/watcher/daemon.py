@@ -8,14 +8,14 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from guard.attribution.helper_link import HelperLink
-from guard.attribution.spool import Spool
-from guard.core.baseline import Baseline, Mode, policy_in_force
 from guard.core.errors import GuardError
-from guard.core.journal_text import count
-from guard.core.redact import escape
-from guard.core.settings import Settings
-from guard.protection.accept_settings import start_store, unapproved_settings_note
+from guard.core.model.baseline import Baseline, Mode, policy_in_force
+from guard.core.records.journal_text import count
+from guard.core.records.settings import Settings
+from guard.core.text.redact import escape
+from guard.engine.accept_settings import start_store, unapproved_settings_note
+from guard.engine.writers.helper_link import HelperLink
+from guard.engine.writers.spool import Spool
 from guard.store.heartbeat import Heartbeat, read_heartbeat, seconds_without_watcher, write_heartbeat
 from guard.store.incidents import describe_failure
 from guard.store.locks import BusyError

@@ -3,7 +3,7 @@
 import os
 from typing import Literal, NamedTuple, Protocol
 
-from guard.core.snapshot import Role, one_copy_of
+from guard.core.model.snapshot import Role, one_copy_of
 from guard.system.paths import folded
 
 # written: and perhaps not finished. closed: a writer is done with it.

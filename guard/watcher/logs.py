@@ -7,7 +7,7 @@ import socket
 import sys
 from contextlib import suppress
 
-from guard.core.redact import safe_text
+from guard.core.text.redact import safe_text
 from guard.store.clock import timestamp
 
 _SYSLOG_PRIORITIES = {logging.INFO: 6, logging.WARNING: 4}

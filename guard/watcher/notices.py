@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from guard.attribution.git_commands import CommandLine
-from guard.attribution.origin import Origins
-from guard.attribution.traces import Trace
-from guard.core.baseline import Baseline
 from guard.core.errors import GuardError
-from guard.core.redact import escape, safe_text
-from guard.core.shell import quote
-from guard.core.snapshot import Repo
-from guard.core.writer import UNKNOWN, Writer
+from guard.core.model.baseline import Baseline
+from guard.core.model.snapshot import Repo
+from guard.core.model.writer import UNKNOWN, Writer
+from guard.core.text.redact import escape, safe_text
+from guard.core.text.shell import quote
+from guard.engine.writers.git_commands import CommandLine
+from guard.engine.writers.origin import Origins
+from guard.engine.writers.traces import Trace
 from guard.git import locate
 from guard.git.shared_state import CheckedOut, SharedState, read_checkouts, read_shared_state, read_stash_log
 from guard.store.notices import Notice, NoticeEvent, load_noticed, save_noticed

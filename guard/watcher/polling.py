@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 
-from guard.core.snapshot import MAX_FOLDER_ENTRIES
+from guard.core.model.snapshot import MAX_FOLDER_ENTRIES
 from guard.watcher.events import Interest
 
 _SHORTEST_ROUND_SECONDS = 0.2

@@ -13,7 +13,7 @@ from watchdog.events import FileSystemEvent, FileSystemEventHandler
 from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver, ObservedWatch
 
-from guard.core.snapshot import is_within
+from guard.core.model.snapshot import is_within
 from guard.git.locate import is_git_dir, outermost_git_dir
 from guard.system.paths import folded
 from guard.watcher.events import Interest

@@ -10,9 +10,9 @@ from typing import Any
 
 from guard.alerts.dispatcher import Dispatcher
 from guard.core.errors import DamagedStoreError, GuardError
-from guard.core.journal_entry import JournalEntry, with_fields
-from guard.core.journal_text import count, safe_json, summary
-from guard.core.settings import Settings
+from guard.core.records.journal_entry import JournalEntry, with_fields
+from guard.core.records.journal_text import count, safe_json, summary
+from guard.core.records.settings import Settings
 from guard.store.clock import timestamp
 from guard.store.incidents import describe_failure, record
 from guard.store.journal import new_id, waiting_at_most

@@ -5,22 +5,22 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Protocol
 
-from guard.attribution.calls import CallLog
-from guard.attribution.helper_link import HelperLink
-from guard.attribution.spool import Spool
-from guard.core.baseline import Baseline, Mode
 from guard.core.errors import DamagedStoreError, GuardError, RepositoryGoneError, RepositoryReplacedError
-from guard.core.file_rules import is_bookkeeping
-from guard.core.redact import escape
-from guard.core.settings import Settings
-from guard.core.snapshot import is_within
+from guard.core.model.baseline import Baseline, Mode
+from guard.core.model.snapshot import is_within
+from guard.core.records.settings import Settings
+from guard.core.rules.file_rules import is_bookkeeping
+from guard.core.text.redact import escape
+from guard.engine.disarm import Disarmer, is_hook_name
+from guard.engine.inspection import Inspection
+from guard.engine.restore import finish_interrupted_work
+from guard.engine.verdicts import last_known_clean
+from guard.engine.writers.calls import CallLog
+from guard.engine.writers.helper_link import HelperLink
+from guard.engine.writers.spool import Spool
 from guard.gate.install import mend_gate
 from guard.git.reader import DigestCache, is_file_or_absent
 from guard.git.run import GitError
-from guard.protection.disarm import Disarmer, is_hook_name
-from guard.protection.inspection import Inspection
-from guard.protection.restore import finish_interrupted_work
-from guard.protection.verdicts import last_known_clean
 from guard.store.incidents import describe_failure
 from guard.store.locks import BusyError
 from guard.store.open_findings import held_among

@@ -6,20 +6,20 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from guard.core.baseline import Baseline, Mode, Policy
-from guard.core.compare import compare
-from guard.core.decision import Asker, Case, Decision, decide
+from guard.core.comparison.compare import compare
+from guard.core.comparison.undo import reference_for, transplant
+from guard.core.decision.decide import Asker, Case, Decision, decide
 from guard.core.errors import GuardError
-from guard.core.finding import Finding, change_between
-from guard.core.journal_entry import JournalEntry
-from guard.core.settings import Settings
-from guard.core.snapshot import Repo, Snapshot
-from guard.core.undo import reference_for, transplant
+from guard.core.model.baseline import Baseline, Mode, Policy
+from guard.core.model.finding import Finding, change_between
+from guard.core.model.snapshot import Repo, Snapshot
+from guard.core.records.journal_entry import JournalEntry
+from guard.core.records.settings import Settings
+from guard.engine.disarm import CaughtHook, Disarmer, is_hook_name
+from guard.engine.inspection import Inspection
+from guard.engine.revert import Outcome, carry_out, spans_for_the_gate
+from guard.engine.verdicts import verdicts_of
 from guard.git.config_lock import Attempts
-from guard.protection.disarm import CaughtHook, Disarmer, is_hook_name
-from guard.protection.inspection import Inspection
-from guard.protection.revert import Outcome, carry_out, spans_for_the_gate
-from guard.protection.verdicts import verdicts_of
 from guard.store.clock import timestamp
 from guard.store.open_findings import (
     OpenFindings,

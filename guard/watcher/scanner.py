@@ -1,10 +1,10 @@
 """Reads one repository for the watcher. Most writes are to the config, and need not have every submodule read again."""
 
-from guard.core.baseline import Baseline
-from guard.core.snapshot import Snapshot
+from guard.core.model.baseline import Baseline
+from guard.core.model.snapshot import Snapshot
+from guard.engine.disarm import Disarmer
+from guard.engine.inspection import Inspection, inspect, inspect_config_again
 from guard.git.reader import DigestCache
-from guard.protection.disarm import Disarmer
-from guard.protection.inspection import Inspection, inspect, inspect_config_again
 from guard.store.store import Store
 from guard.watcher.events import Watches
 

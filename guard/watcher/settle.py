@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable, Mapping
 
-from guard.core.finding import Finding
-from guard.core.snapshot import Entry
+from guard.core.model.finding import Finding
+from guard.core.model.snapshot import Entry
 from guard.watcher.events import Event
 
 # A burst is over when it has brought no new finding for this long.

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from guard.core.config import Config, Item, Value, by_key, is_include, key_shape
-from guard.core.config_text import render
-from guard.core.facts import config_of
-from guard.core.snapshot import Entry, Repo, Snapshot, is_within
+from guard.core.config.editing import render
+from guard.core.config.keys import Config, Item, Value, by_key, is_include, key_shape
+from guard.core.model.facts import config_of
+from guard.core.model.snapshot import Entry, Repo, Snapshot, is_within
+from guard.engine.inspection import Inspection
 from guard.gate.placement import without_gate
 from guard.git.facts import RepoFacts
 from guard.git.history import borrow_from, copy_shallow_roots, lay_out, write_text
@@ -19,7 +20,6 @@ from guard.git.locate import named_path
 from guard.git.objects import duplicate_objects, link_or_copy, pack_without_old_blobs
 from guard.git.run import listed_config
 from guard.git.trusted import git_in
-from guard.protection.inspection import Inspection
 from guard.store.store import Store
 from guard.store.workspace_records import Record
 from guard.workspaces.trunk import Trunk

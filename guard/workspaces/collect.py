@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from guard.core.errors import GuardError, RefusedError, UsageError
-from guard.core.journal_text import count
-from guard.core.redact import escape
-from guard.core.shell import quote
+from guard.core.records.journal_text import count
+from guard.core.text.redact import escape
+from guard.core.text.shell import quote
 from guard.git.history import history_of
 from guard.git.objects import take_large_files
 from guard.git.probe import probe_of

@@ -6,9 +6,9 @@ import time
 from contextlib import ExitStack, suppress
 
 from guard.core.errors import GuardError, NotProtectedError, UsageError
-from guard.core.redact import escape
-from guard.core.shell import quote
-from guard.core.snapshot import Repo
+from guard.core.model.snapshot import Repo
+from guard.core.text.redact import escape
+from guard.core.text.shell import quote
 from guard.git import locate
 from guard.git.run import GitError, run_sealed
 from guard.git.trusted import git_in

@@ -3,7 +3,7 @@
 import os
 import re
 
-from guard.core.snapshot import CONFIG_ROLES, Entry, Repo, Snapshot, is_within
+from guard.core.model.snapshot import CONFIG_ROLES, Entry, Repo, Snapshot, is_within
 from guard.git.facts import RepoFacts
 from guard.git.places import Places
 from guard.git.scan import capture_for_approval

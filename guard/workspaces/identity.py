@@ -2,10 +2,10 @@
 
 import re
 
-from guard.core.config import by_key, truth
+from guard.core.config.keys import by_key, truth
 from guard.core.errors import UsageError
-from guard.core.redact import escape
-from guard.core.snapshot import Repo
+from guard.core.model.snapshot import Repo
+from guard.core.text.redact import escape
 from guard.git.trusted import git_in
 from guard.git.view import read_config
 from guard.store.workspace_records import Record

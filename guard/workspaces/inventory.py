@@ -4,16 +4,16 @@ import os
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from guard.core.decision import Asker
+from guard.core.comparison.undo import transplant
+from guard.core.decision.decide import Asker
 from guard.core.errors import GuardError, RefusedError, RepositoryGoneError, UsageError
-from guard.core.journal_text import count, finding_title
-from guard.core.redact import escape
-from guard.core.shell import quote
-from guard.core.snapshot import Repo
-from guard.core.undo import transplant
+from guard.core.model.snapshot import Repo
+from guard.core.records.journal_text import count, finding_title
+from guard.core.text.redact import escape
+from guard.core.text.shell import quote
+from guard.engine.inspection import Inspection, locate_or_fail, require_store_in_sight, user_baseline
+from guard.engine.verify import verify
 from guard.git import locate
-from guard.protection.inspection import Inspection, locate_or_fail, require_store_in_sight, user_baseline
-from guard.protection.verify import verify
 from guard.store.store import Store
 from guard.store.workspace_records import Record, Records, token_in
 

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import psutil
 
-from guard.core.config import key_shape
+from guard.core.config.keys import key_shape
 from guard.core.errors import DamagedStoreError, NotProtectedError, RefusedError
-from guard.core.redact import escape, safe_argv, safe_text
-from guard.core.shell import quote
-from guard.core.snapshot import Repo, is_within
+from guard.core.model.snapshot import Repo, is_within
+from guard.core.text.redact import escape, safe_argv, safe_text
+from guard.core.text.shell import quote
+from guard.engine.inspection import HIDDEN_STORE_VARIABLE
 from guard.fence.calls import is_inside_a_fence
 from guard.fence.support import why_no_fence
 from guard.fence.terms import Terms
 from guard.git.trusted import own_environment
 from guard.git.view import global_config_files, read_config
-from guard.protection.inspection import HIDDEN_STORE_VARIABLE
 from guard.sandbox import allowances
 from guard.sandbox.confine import find_bubblewrap, run_confined
 from guard.sandbox.hidden import gpg_agent, hidden_paths, hidden_variables, ssh_agent

@@ -4,13 +4,13 @@ import os
 import tempfile
 
 from guard.core.errors import GuardError, UsageError
-from guard.core.redact import escape
-from guard.core.shell import quote
-from guard.core.snapshot import Repo
+from guard.core.model.snapshot import Repo
+from guard.core.text.redact import escape
+from guard.core.text.shell import quote
+from guard.engine.inspection import locate_or_fail
 from guard.git import locate
 from guard.git.history import write_text
 from guard.git.trusted import git_in
-from guard.protection.inspection import locate_or_fail
 from guard.store.notices import load_noticed
 from guard.store.store import Store
 from guard.store.workspace_records import Records, put_token

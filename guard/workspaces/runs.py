@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 
 import psutil
 
-from guard.core.redact import escape
-from guard.core.snapshot import Repo
+from guard.core.model.snapshot import Repo
+from guard.core.text.redact import escape
 from guard.store.store import Store
 from guard.system.files import make_private_folder, names_in, read_or_empty, remove_if_there
 

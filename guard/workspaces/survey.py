@@ -10,11 +10,11 @@ from typing import Any, Literal, NamedTuple
 
 import psutil
 
-from guard.attribution.process import look_at
-from guard.core.agents import agent_of
 from guard.core.errors import GuardError
-from guard.core.redact import escape, safe_text
-from guard.core.snapshot import Repo, is_within
+from guard.core.model.snapshot import Repo, is_within
+from guard.core.rules.agents import agent_of
+from guard.core.text.redact import escape, safe_text
+from guard.engine.writers.process import look_at
 from guard.git.history import History, history_of
 from guard.store.store import Store
 from guard.system.mounts import Mounts

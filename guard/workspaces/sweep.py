@@ -6,15 +6,15 @@ from contextlib import nullcontext
 from itertools import chain
 from typing import Any, NamedTuple
 
-from guard.core.config import by_key
+from guard.core.config.keys import by_key
 from guard.core.errors import GuardError
-from guard.core.patterns import exclude_patterns
-from guard.core.redact import escape, safe_text
-from guard.core.snapshot import MAX_TEXT_BYTES, Repo, is_within
+from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo, is_within
+from guard.core.rules.patterns import exclude_patterns
+from guard.core.text.redact import escape, safe_text
+from guard.engine.inspection import inspect
 from guard.git import locate
 from guard.git.history import history_of
 from guard.git.view import read_config
-from guard.protection.inspection import inspect
 from guard.store.store import Store
 from guard.system.files import names_in, read_or_empty
 from guard.workspaces import tree

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from guard.core.errors import GuardError
-from guard.core.redact import safe_text
+from guard.core.text.redact import safe_text
 from guard.store.store import Store
 from guard.system.files import make_private_folder, names_in, open_regular, opened_parent, read_or_empty
 from guard.workspaces import tree

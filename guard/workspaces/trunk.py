@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from guard.core.config import key_shape, split_key
-from guard.core.snapshot import Repo
+from guard.core.config.keys import key_shape, split_key
+from guard.core.model.snapshot import Repo
 from guard.git.probe import Refs, probe_of
 from guard.git.view import read_config_with_includes
 

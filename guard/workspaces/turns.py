@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 
 from guard.core.errors import GuardError, RefusedError
-from guard.core.redact import escape
-from guard.core.shell import quote
-from guard.core.snapshot import Repo
+from guard.core.model.snapshot import Repo
+from guard.core.text.redact import escape
+from guard.core.text.shell import quote
+from guard.engine.approval import agent_calling
 from guard.git import locate
-from guard.protection.approval import agent_calling
 from guard.store.store import Store
 from guard.store.workspace_records import Records, new_token, put_token
 from guard.workspaces.commits import commits_of, progress_of

@@ -2,7 +2,7 @@
 
 import sys
 
-from guard.core.shell import quote
+from guard.core.text.shell import quote
 from guard.store.workspace_records import Record
 
 PRICES = {

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from guard.core.journal_text import count
-from guard.core.snapshot import is_within
+from guard.core.model.snapshot import is_within
+from guard.core.records.journal_text import count
 from guard.git import locate
 from guard.git.history import history_of
 from guard.git.probe import Refs, probe_of

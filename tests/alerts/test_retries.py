@@ -11,8 +11,8 @@ from guard.alerts import outbox
 from guard.alerts.delivery import Delivery
 from guard.alerts.http import post
 from guard.core.errors import NotSentError
-from guard.core.settings import Destination
-from guard.protection.accept_settings import approve_settings, start_store
+from guard.core.records.settings import Destination
+from guard.engine.accept_settings import approve_settings, start_store
 from guard.store.store import Store
 from guard.system.files import write_durably
 

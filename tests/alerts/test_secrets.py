@@ -7,7 +7,7 @@ from chat_services import configure
 from installs import trace
 from lab import wait_for
 
-from guard.core.redact import safe_argv
+from guard.core.text.redact import safe_argv
 
 # Every piece of a secret holds `zq`.
 HOOK_LINES = r"""

@@ -8,9 +8,9 @@ import pytest
 from judging import ask
 from lab import write_script
 
-from guard.attribution.git_commands import without_leading_settings
-from guard.attribution.process import is_agents_own
-from guard.core.agents import agent_of
+from guard.core.rules.agents import agent_of
+from guard.engine.writers.git_commands import without_leading_settings
+from guard.engine.writers.process import is_agents_own
 
 WRITE = 'touch "$G/hooks/post-merge"'
 

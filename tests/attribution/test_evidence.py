@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guard.attribution.git_commands import CommandLine
-from guard.attribution.shell_calls import could_have_written
-from guard.attribution.traces import parse_trace
-from guard.core.agents import agent_of
+from guard.core.rules.agents import agent_of
+from guard.engine.writers.git_commands import CommandLine
+from guard.engine.writers.shell_calls import could_have_written
+from guard.engine.writers.traces import parse_trace
 
 NAME = "20261225T124230.555697Z-H1a2b3c4d-P000004d2"
 

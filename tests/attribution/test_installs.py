@@ -6,10 +6,10 @@ from installs import trace
 from lab import wait_for
 from terminal import Terminal
 
-from guard.core.burst import Written, completes_an_undone_install, writer_of_burst
-from guard.core.finding import Finding
-from guard.core.snapshot import Entry
-from guard.core.writer import UNKNOWN, Writer
+from guard.core.decision.burst import Written, completes_an_undone_install, writer_of_burst
+from guard.core.model.finding import Finding
+from guard.core.model.snapshot import Entry
+from guard.core.model.writer import UNKNOWN, Writer
 
 HUSKY_8 = """mkdir -p .husky/_; echo '*' > .husky/_/.gitignore
 printf '#!/bin/sh\\nexit 1\\n' > .husky/pre-commit; chmod +x .husky/pre-commit

@@ -7,7 +7,7 @@ import psutil
 import pytest
 from lab import SETTINGS, wait_for
 
-from guard.core.snapshot import Entry, Repo, Snapshot
+from guard.core.model.snapshot import Entry, Repo, Snapshot
 from guard.git.facts import RepoFacts
 from guard.git.places import Places
 

@@ -5,7 +5,7 @@ import time
 from fleet import has_critical_key, seconds_until
 from measure import print_table, scratch_lab
 
-from guard.core.snapshot import MAX_CHANGED_VALUES, MAX_CONFIG_LINE_BYTES, MAX_CONFIG_LINES
+from guard.core.model.snapshot import MAX_CHANGED_VALUES, MAX_CONFIG_LINE_BYTES, MAX_CONFIG_LINES
 
 NEARLY_ALL = MAX_CONFIG_LINES - 100
 ADDITIONS = {

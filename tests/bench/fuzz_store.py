@@ -16,9 +16,9 @@ import atheris
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 with atheris.instrument_imports(include=["guard"]):
-    from guard.core import envelope
     from guard.core.errors import DamagedStoreError
-    from guard.core.journal_text import summary
+    from guard.core.records import envelope
+    from guard.core.records.journal_text import summary
     from guard.store import chain
     from guard.store.folders import Folders
     from guard.store.keys import Keys

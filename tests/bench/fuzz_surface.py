@@ -15,9 +15,10 @@ import atheris
 from measure import scratch_lab
 
 with atheris.instrument_imports(include=["guard"]):
-    from guard.core import config_text, patterns
-    from guard.core.config import by_key
-    from guard.core.snapshot import Repo, Snapshot
+    from guard.core.config import editing as config_text
+    from guard.core.config.keys import by_key
+    from guard.core.model.snapshot import Repo, Snapshot
+    from guard.core.rules import patterns
     from guard.git.facts import RepoFacts
     from guard.git.locate import locate
     from guard.git.places import Places

@@ -9,11 +9,11 @@ import atheris
 
 with atheris.instrument_imports(include=["guard"]):
     from guard.agents.hook import parse_call
-    from guard.attribution.matching import Arrival, Attribution
-    from guard.attribution.traces import parse_trace
-    from guard.core.baseline import Baseline, Identity, Policy
-    from guard.core.finding import Finding
-    from guard.core.snapshot import Repo, Snapshot
+    from guard.core.model.baseline import Baseline, Identity, Policy
+    from guard.core.model.finding import Finding
+    from guard.core.model.snapshot import Repo, Snapshot
+    from guard.engine.writers.matching import Arrival, Attribution
+    from guard.engine.writers.traces import parse_trace
 
 NAME = "20260101T000000.000000Z-H00000000-P00000001"
 EVENTS = [

@@ -5,7 +5,7 @@ import time
 
 from measure import print_table
 
-from guard.core.redact import safe_value
+from guard.core.text.redact import safe_value
 
 UNITS = [
     *("a", " ", "-", "@", "=", "$", "'", "\n", "\x1b", "://", "://a:", "://a@", "?a", " -a", " -u ", "eyJ", "eyJa-"),

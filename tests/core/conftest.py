@@ -5,14 +5,14 @@ from unittest import mock
 import pytest
 from surface_cases import load_cases
 
-from guard.core.baseline import Policy
-from guard.protection import inspection, selection
-from guard.protection.accept import propose_bringing_back
-from guard.protection.accept_settings import start_store
-from guard.protection.approval import unlock_key
-from guard.protection.proposal import propose_first, sign
-from guard.protection.protect import user_repo
-from guard.protection.restore import restore
+from guard.core.model.baseline import Policy
+from guard.engine import inspection, selection
+from guard.engine.accept import propose_bringing_back
+from guard.engine.accept_settings import start_store
+from guard.engine.approval import unlock_key
+from guard.engine.proposal import propose_first, sign
+from guard.engine.protect import user_repo
+from guard.engine.restore import restore
 from guard.store.incidents import load_incident
 from guard.store.store import Store
 

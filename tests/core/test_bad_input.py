@@ -7,7 +7,13 @@ import pytest
 from lab import tool, wait_for, write_script
 from surface_cases import PRELUDE, files_of
 
-from guard.core.snapshot import MAX_FILE_BYTES, MAX_FOLDER_BYTES, MAX_FOLDER_DEPTH, MAX_FOLDER_ENTRIES, MAX_TEXT_BYTES
+from guard.core.model.snapshot import (
+    MAX_FILE_BYTES,
+    MAX_FOLDER_BYTES,
+    MAX_FOLDER_DEPTH,
+    MAX_FOLDER_ENTRIES,
+    MAX_TEXT_BYTES,
+)
 
 PLACES = [
     *("hooks/commit-msg", "hooks/pre-push", "hooks", "config", "config.worktree", "extra", "info", "info/exclude"),

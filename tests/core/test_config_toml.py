@@ -7,7 +7,7 @@ import pytest
 from lab import SETTINGS
 
 from guard.core.errors import UsageError
-from guard.core.settings import KEY_OF_FIELD, Destination, Settings, parse_settings
+from guard.core.records.settings import KEY_OF_FIELD, Destination, Settings, parse_settings
 
 EVERYTHING = """\
 unattended_approval = true

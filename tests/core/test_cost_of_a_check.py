@@ -8,8 +8,8 @@ from unittest import mock
 import pytest
 from surface_cases import PRELUDE
 
+from guard.engine import inspection
 from guard.git.index import lacks_folder
-from guard.protection import inspection
 
 
 def gits_in_a_clean_check(direct):

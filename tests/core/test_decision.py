@@ -2,11 +2,11 @@
 
 import pytest
 
-from guard.core.baseline import Policy
-from guard.core.decision import Asker, Case, Pause, decide
-from guard.core.finding import Finding
-from guard.core.reach import Reach, operations_of_key
-from guard.core.writer import Writer
+from guard.core.decision.decide import Asker, Case, Pause, decide
+from guard.core.model.baseline import Policy
+from guard.core.model.finding import Finding
+from guard.core.model.reach import Reach, operations_of_key
+from guard.core.model.writer import Writer
 
 pytestmark = pytest.mark.quick
 

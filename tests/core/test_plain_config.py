@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from guard.core.config_plain import plain_listing
-from guard.core.config_text import render
-from guard.core.gate import config_items
+from guard.core.config.editing import render
+from guard.core.config.plain import plain_listing
+from guard.core.rules.gate import config_items
 
 pytestmark = pytest.mark.quick
 

@@ -6,8 +6,9 @@ import subprocess
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from guard.core import config_text, patterns
-from guard.core.config import by_key
+from guard.core.config import editing as config_text
+from guard.core.config.keys import by_key
+from guard.core.rules import patterns
 from guard.git.run import _RecentConfigs, listed_config, parse_config
 
 branches = st.sampled_from(["main", "task", "a.b", 'q"x\\', "ü/n", "Main"])

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from guard.core.snapshot import Entry, Repo, Snapshot
+from guard.core.model.snapshot import Entry, Repo, Snapshot
 from guard.git.repair import Repair
 
 

@@ -5,7 +5,7 @@ from lab import HAS_CONFIG_HOOKS, wait_for
 from surface_cases import PRELUDE, files_of
 
 from guard.core.errors import GuardError
-from guard.protection.accept import left_behind
+from guard.engine.accept import left_behind
 from guard.store.incidents import load_incident
 
 

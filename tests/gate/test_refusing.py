@@ -248,7 +248,7 @@ def test_a_rebase_is_checked_once_for_each_git_process(lab, manager):
 def test_the_gate_imports_nothing_heavy(lab):
     code = "import sys, guard.gate.check; print(*sys.modules)"
     modules = set(lab.run([sys.executable, "-I", "-c", code]).stdout.split())
-    assert "guard.protection.verify" in modules and "guard.core.lost_writes" not in modules
+    assert "guard.engine.verify" in modules and "guard.core.decision.lost_writes" not in modules
     assert not modules & {"click", "watchdog", "httpx", "http", "rich", "psutil", "sqlite3", "platformdirs"}
 
 

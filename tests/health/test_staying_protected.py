@@ -80,7 +80,13 @@ def test_the_prompt_is_empty_until_something_needs_a_look(lab):
 
 def test_the_prompt_imports_nothing_heavy(lab):
     modules = lab.run([sys.executable, "-I", "-c", "import sys, guard.cli.status; print(*sys.modules)"]).stdout.split()
-    assert "guard.health.prompt" in modules and not {*modules} & {"rich", "httpx", "psutil", "sqlite3", "plistlib"}
+    assert "guard.setup.health.prompt" in modules and not {*modules} & {
+        "rich",
+        "httpx",
+        "psutil",
+        "sqlite3",
+        "plistlib",
+    }
 
 
 def test_the_gate_mentions_a_stopped_watcher_once_an_hour(lab):

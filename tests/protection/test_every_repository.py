@@ -10,7 +10,7 @@ from watching import altered, assert_still_reverting, status
 
 COMMIT = "git commit -q --allow-empty -m work"
 FAILING_DISK = """
-from guard.protection import inspection
+from guard.engine import inspection
 real = inspection.require_present
 def require_present(baseline):
     if baseline.repo.path.endswith("/app"):

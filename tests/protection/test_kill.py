@@ -8,7 +8,7 @@ from lab import GUARD, wait_for
 from stores import store_of, undo
 from watching import altered
 
-from guard.protection.inspection import inspect
+from guard.engine.inspection import inspect
 
 # Whatever else guard writes is a temporary file, or inside one of SQLite's transactions.
 DIES_AT_STEP = """

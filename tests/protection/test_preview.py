@@ -3,9 +3,9 @@
 import pytest
 from lab import Lab
 
-from guard.core.snapshot import MAX_CONFIG_LINE_BYTES
-from guard.protection.inspection import baseline_at
-from guard.protection.preview import Write, preview
+from guard.core.model.snapshot import MAX_CONFIG_LINE_BYTES
+from guard.engine.inspection import baseline_at
+from guard.engine.preview import Write, preview
 from guard.store.folders import Folders
 from guard.store.store import Store
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from guard.core.finding import Finding
-from guard.core.snapshot import Entry
-from guard.core.writer import UNKNOWN
-from guard.protection.verdicts import group_verdicts
+from guard.core.model.finding import Finding
+from guard.core.model.snapshot import Entry
+from guard.core.model.writer import UNKNOWN
+from guard.engine.verdicts import group_verdicts
 
 pytestmark = pytest.mark.quick
 

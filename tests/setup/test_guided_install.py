@@ -10,7 +10,7 @@ from chat_services import TOKEN, Service
 from lab import wait_for
 
 from guard.alerts.settings_edit import with_setting
-from guard.core.settings import parse_settings, type_of_webhook
+from guard.core.records.settings import parse_settings, type_of_webhook
 from guard.fence.support import why_no_fence
 
 FENCE = [] if why_no_fence() else [("Fence every", "")]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from stores import PLANT_KEY, store_of
 
-from guard.core.settings import Settings
+from guard.core.records.settings import Settings
 from guard.store.open_findings import load_open_findings, load_seen
 from guard.store.pruning import prune
 

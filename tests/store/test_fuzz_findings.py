@@ -7,8 +7,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from stores import store_of
 
-from guard.core import envelope
 from guard.core.errors import DamagedStoreError
+from guard.core.records import envelope
 from guard.store.folders import Folders
 from guard.store.heartbeat import read_heartbeat
 from guard.store.keys import Keys

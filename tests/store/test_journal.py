@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from stores import PLANT_HOOK, PLANT_KEY, sql, store_of, undo
 
 from guard.cli.log import _show
-from guard.core.journal_shape import parse_entry
+from guard.core.records.journal_shape import parse_entry
 from guard.store.incidents import change_key
 
 

@@ -10,10 +10,10 @@ import psutil
 import pytest
 from lab import write_script
 
-from guard.attribution.process import may_run_under_agent
 from guard.core.errors import GuardError
-from guard.health import system_hints
+from guard.engine.writers.process import may_run_under_agent
 from guard.setup import service
+from guard.setup.health import system_hints
 from guard.system.files import write_durably
 from guard.system.paths import as_stored, ignores_case, lies_within
 

@@ -9,9 +9,9 @@ from lab import wait_for
 from stores import PLANT_KEY, store_of
 from watching import altered, frozen, subjects, wait_until_unset
 
-from guard.core.undo import transplant
+from guard.core.comparison.undo import transplant
+from guard.engine.inspection import inspect
 from guard.git.repair import Repair
-from guard.protection.inspection import inspect
 
 UPSTREAM = '[branch "task"]\n\tremote = origin\n\tmerge = refs/heads/task\n'
 # A writer gets in after every look at the config, unless guard holds git's lock.

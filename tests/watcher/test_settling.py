@@ -1,8 +1,8 @@
 import pytest
 
-from guard.core.finding import Finding
-from guard.core.reach import Reach
-from guard.core.snapshot import Entry
+from guard.core.model.finding import Finding
+from guard.core.model.reach import Reach
+from guard.core.model.snapshot import Entry
 from guard.watcher.settle import Settling
 
 pytestmark = pytest.mark.quick

@@ -7,8 +7,8 @@ from guard.agents.refusal import Refusal
 from guard.agents.shell.command import UNFORESEEN, Options, split_options
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
-from guard.core.config import Config, by_key, chooses_hooks, is_include, truth
-from guard.core.redact import safe_text
+from guard.core.config.keys import Config, by_key, chooses_hooks, is_include, truth
+from guard.core.text.redact import safe_text
 from guard.git.run import parse_config
 from guard.git.view import read_global_config
 

@@ -8,17 +8,17 @@ from guard.agents.rules.checks import checked_options, skipped_checks
 from guard.agents.shell.command import UNFORESEEN
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
-from guard.core.baseline import Baseline
-from guard.core.decision import Asker
-from guard.core.finding import Change
-from guard.core.journal_text import findings_summary
-from guard.core.reach import Operation
-from guard.core.redact import safe_value
+from guard.core.decision.decide import Asker
+from guard.core.model.baseline import Baseline
+from guard.core.model.finding import Change
+from guard.core.model.reach import Operation
+from guard.core.records.journal_text import findings_summary
+from guard.core.text.redact import safe_value
 from guard.git.effective import hook_settings
 from guard.store.store import Store
 
 if TYPE_CHECKING:
-    from guard.protection.inspection import Inspection
+    from guard.engine.inspection import Inspection
 
 _SUBJECT: tuple[str, Change] = ("guard-gate", "skipped")
 
@@ -38,7 +38,7 @@ def past_the_gate(
     restores_first = any("restore" in each.argv[1:2] and "guard" in each.program for each in rehearsal.programs)
     if operation is None or baseline.policy.gate != "refuse" or place.is_submodule or restores_first:
         return None
-    from guard.protection.inspection import inspect, user_baseline  # most calls neither commit nor push
+    from guard.engine.inspection import inspect, user_baseline  # most calls neither commit nor push
 
     rehearsal.budget.spend(rehearsal.budget.INSPECTION_STEPS)
     inspections = [inspect(store, each) for each in (baseline, user_baseline(store)) if each]

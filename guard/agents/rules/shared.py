@@ -9,8 +9,8 @@ from guard.agents.shell.command import UNFORESEEN, split_options
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.planned_files import PlannedFiles
 from guard.agents.shell.rehearsal import Rehearsal
-from guard.core.redact import escape, safe_text
-from guard.core.snapshot import Repo
+from guard.core.model.snapshot import Repo
+from guard.core.text.redact import escape, safe_text
 from guard.git import locate
 from guard.git.locate import Location
 from guard.git.probe import probe_of

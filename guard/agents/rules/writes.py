@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from guard.agents.refusal import ASK_THE_USER, Refusal, without_advice_to_approve
 from guard.agents.shell.command import UNFORESEEN, UNFORESEEN_WORD
 from guard.agents.shell.planned_files import Planned, PlannedFiles
-from guard.core.baseline import Baseline
-from guard.core.finding import SEVERITIES, Change, Finding
-from guard.core.journal_text import finding_title
-from guard.core.redact import safe_text
-from guard.core.snapshot import Repo, is_within
+from guard.core.model.baseline import Baseline
+from guard.core.model.finding import SEVERITIES, Change, Finding
+from guard.core.model.snapshot import Repo, is_within
+from guard.core.records.journal_text import finding_title
+from guard.core.text.redact import safe_text
 from guard.git.locate import dot_git_target, pointer_text
 from guard.store.store import Store
 
@@ -69,8 +69,8 @@ def changes_on_surface(baseline: Baseline, files: PlannedFiles) -> dict[str, Pla
 def write_to_surface(
     store: Store, baseline: Baseline, files: PlannedFiles, changes: Mapping[str, Planned | None], *, is_edit: bool
 ) -> Refusal | None:
+    from guard.engine.preview import preview  # most calls write nothing there
     from guard.git.disk import Write
-    from guard.protection.preview import preview  # most calls write nothing there
 
     repo, writes, unforeseen = baseline.repo, dict[str, Write | None](), set()
     has_stand_in = False  # such a write is judged, but not kept for `guard accept` to apply

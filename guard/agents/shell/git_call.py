@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from guard.agents.shell.command import UNFORESEEN, Command, Result, split_options
 from guard.agents.shell.planned_files import PlannedFiles
-from guard.attribution.git_commands import canonical_key
-from guard.core.config import Config, Item
+from guard.core.config.keys import Config, Item
+from guard.engine.writers.git_commands import canonical_key
 from guard.git import locate
 from guard.git.locate import Location
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from guard.agents.shell.command import UNFORESEEN, Budget, Options, split_options
 from guard.agents.shell.git_call import GitCall
 from guard.agents.shell.planned_files import PlannedFiles
-from guard.attribution.git_commands import canonical_key
-from guard.core.config import Config, Values, by_key, truth
-from guard.core.config_text import is_within_limits, with_items, without_keys
+from guard.core.config.editing import is_within_limits, with_items, without_keys
+from guard.core.config.keys import Config, Values, by_key, truth
+from guard.engine.writers.git_commands import canonical_key
 from guard.git.run import parse_config
 
 _VALUED = "-f -t --file --type --default --blob --comment --value --url"

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 from guard.agents.shell.command import UNFORESEEN, Budget
-from guard.core.snapshot import SMALL_FILE_BYTES, is_within
+from guard.core.model.snapshot import SMALL_FILE_BYTES, is_within
 from guard.git.locate import as_git_names_it, locate
 from guard.system.files import read_regular
 

@@ -23,9 +23,9 @@ from guard.agents.shell.git_config import KeyChanges, config_options, plan_confi
 from guard.agents.shell.planned_files import PlannedFiles
 from guard.agents.shell.reading_programs import foresee_output, found_by_find
 from guard.agents.shell.wrappers import unwrapped
-from guard.attribution.git_commands import canonical_key
-from guard.core.config import Values, by_key
+from guard.core.config.keys import Values, by_key
 from guard.core.errors import GuardError
+from guard.engine.writers.git_commands import canonical_key
 from guard.git.effective import effective_config
 from guard.git.view import read_global_config
 

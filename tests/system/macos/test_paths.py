@@ -8,7 +8,7 @@ import unicodedata
 from lab import wait_for, write_script
 from stores import store_of
 
-from guard.protection.disarm import Disarmer
+from guard.engine.disarm import Disarmer
 from guard.system.files import is_being_emptied
 from guard.system.paths import as_stored, ignores_case, lies_within
 

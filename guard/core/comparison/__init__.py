@@ -1,0 +1,1 @@
+"""From two snapshots to findings, and from findings back to files."""

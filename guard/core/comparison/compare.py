@@ -1,0 +1,346 @@
+"""Compares a snapshot with the baseline and returns the findings."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from guard.core.comparison.ways_in import ways_in
+from guard.core.config.keys import (
+    Config,
+    KeyIndex,
+    chooses_hooks,
+    index_of,
+    is_include,
+    key_shape,
+    moved_includes,
+    split_key,
+)
+from guard.core.errors import GuardError
+from guard.core.model.baseline import Baseline
+from guard.core.model.facts import Facts, Versioning, config_of
+from guard.core.model.finding import SEVERITIES, Finding, Risk, change_between
+from guard.core.model.reach import Reach, operations_of_file, operations_of_key
+from guard.core.model.snapshot import (
+    CONFIG_ROLES,
+    MAX_CHANGED_BYTES,
+    MAX_CHANGED_VALUES,
+    Entry,
+    Role,
+    Snapshot,
+    is_within,
+)
+from guard.core.rules import config_effects, config_routine, file_rules
+from guard.core.rules.config_change import ApprovedConfig, ConfigFile, ConfigPlace, KeyChange, Submodule, ValuesByKey
+from guard.core.rules.config_risks import BREAKS_WORKTREES, MOVED_INCLUDE, SWITCHES_INCLUDE_ON, is_same_boolean, risk_of
+from guard.core.rules.file_rules import FileChange
+
+# They steer a plain push of one branch, so they reach the checkouts that are on it.
+_UPSTREAM_SHAPES = ("branch.*.remote", "branch.*.pushremote", "branch.*.merge")
+
+
+def compare(baseline: Baseline, current: Snapshot, facts: Facts) -> list[Finding]:
+    """The findings, worst first."""
+    if current.entries == baseline.snapshot.entries:
+        return []
+    findings = _Comparison(baseline, current, facts).findings()
+    if baseline.repo.is_user and not baseline.policy.all_keys:
+        findings = _those_covered_by_default(findings, baseline.snapshot, current, facts)
+    earlier = set(baseline.snapshot.approved_before)
+    findings = [f for f in findings if not any(rule.allows(f) for rule in baseline.policy.allow)]
+    findings = [f.as_approved_before() if f.fingerprint in earlier else f for f in findings] if earlier else findings
+    return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), f.path, f.key or ""))
+
+
+def _those_covered_by_default(
+    findings: list[Finding], approved: Snapshot, current: Snapshot, facts: Facts
+) -> list[Finding]:
+    """People move, link and include their global config freely. Only its effect on the covered keys counts."""
+    in_config: list[Finding] = []
+    others: list[Finding] = []
+    approved_places = {*approved.entries, *(root.path for root in approved.roots)}
+    for finding in findings:
+        entry = current.entries.get(finding.path) or approved.entries[finding.path]
+        if entry.role not in CONFIG_ROLES:
+            others.append(finding)
+        # A new include can name any file or folder of the user's. Then the include is the finding.
+        elif finding.key or finding.path in approved_places:
+            in_config.append(finding)
+    before, after = approved.covered_keys, current.covered_keys
+    changed = set() if before is None or after is None else {key for key, _ in before.items() ^ after.items()}
+    direct = [f for f in in_config if f.key in changed]
+    is_explained = changed <= {f.key for f in direct}
+    if current.hook_choice != approved.hook_choice:
+        of_hooks = [f for f in in_config if f.key and chooses_hooks(f.key)]
+        direct, is_explained = direct + of_hooks, is_explained and bool(of_hooks)
+    indirect = [f for f in in_config if (is_include(f.key) if f.key else f.severity != "low")]
+    if is_explained:
+        indirect = ways_in({f.path for f in direct} - approved_places, indirect, current, facts)
+    return others + direct + [f for f in indirect if f not in direct]
+
+
+class _Comparison:
+    """One comparison of a snapshot with a baseline, and what it has worked out so far."""
+
+    def __init__(self, baseline: Baseline, current: Snapshot, facts: Facts) -> None:
+        self.repo, self.policy, self.approved = baseline.repo, baseline.policy, baseline.snapshot
+        self.current, self.facts = current, facts
+        self._approved_by_scope: dict[str, ApprovedConfig] = {}
+        self._keys_by_digest: dict[str, KeyIndex] = {}
+
+    def findings(self) -> list[Finding]:
+        changes = list(self._changes())
+        versioning = self._versioning(changes)
+        findings: list[Finding] = []
+        for change in changes:
+            found = list(self._judge(change, versioning.get(change.path)))
+            if found and not self._may_write(change):
+                found = [finding._replace(revertible=False) for finding in found]
+            findings += (finding._replace(reach=self._reach(finding, change.entry)) for finding in found)
+        return findings
+
+    def _reach(self, finding: Finding, entry: Entry) -> Reach:
+        if finding.reason == SWITCHES_INCLUDE_ON.reason:
+            return Reach()  # whatever the included file sets
+        operations = operations_of_key(finding.key) if finding.key else operations_of_file(finding.path, entry)
+        if finding.key and finding.path == "config" and key_shape(finding.key) in _UPSTREAM_SHAPES:
+            return Reach(operations, self.facts.checkouts_on(split_key(finding.key)[1]))
+        worktree = self.current.worktrees.get(entry.scope)
+        # A submodule's config is left to reach everything: git works in submodules as it commits and pushes.
+        if (
+            entry.role in ("worktree-config", "pointer")
+            and worktree
+            and worktree.root
+            and "modules/" not in entry.scope
+        ):
+            return Reach(operations, (worktree.root,))
+        # `git worktree add` copies the primary's file into the new worktree.
+        if finding.path == "config.worktree" and self.repo.primary and "checkout" not in operations:
+            return Reach(operations, (self.repo.primary,))
+        return Reach(operations)
+
+    def _changes(self) -> Iterator[FileChange]:
+        old_entries, new_entries = self.approved.entries, self.current.entries
+        unseen = tuple(p + "/" for p, entry in new_entries.items() if entry.kind in ("unreadable", "oversize"))
+        roots_now = {"", *(tree.root for tree in self.current.worktrees.values())}
+        unseen += tuple(tree.root + "/" for tree in self.approved.worktrees.values() if tree.root not in roots_now)
+        differing = {path for path, entry in new_entries.items() if entry != old_entries.get(path)}
+        for path in differing | (old_entries.keys() - new_entries.keys()):
+            old, new = old_entries.get(path), new_entries.get(path)
+            if (old and new and old.state == new.state) or (new is None and path.startswith(unseen)):
+                continue
+            is_new = not path.startswith("/") and self._is_new_git_dir((new or old_entries[path]).scope)
+            if is_new:
+                # What was approved here belonged to a git directory that has gone.
+                old = None
+            if old or new:
+                yield FileChange(path, old, new, self.approved, self.facts, is_new)
+
+    def _is_new_git_dir(self, scope: str) -> bool:
+        return scope != "" and scope not in self._lasting_scopes
+
+    @cached_property
+    def _lasting_scopes(self) -> set[str]:
+        """Worktrees and submodules that were there at the approval and have been ever since."""
+        now = self.current.worktrees
+        ended = tuple(
+            scope
+            for scope, tree in self.approved.worktrees.items()
+            if scope not in now or now[scope].birth != tree.birth or (tree.root and not now[scope].root)
+        )
+        scopes = {*self.approved.worktrees, *(set(self.approved.submodules) & set(self.current.submodules))}
+        return {scope for scope in scopes if not scope.startswith(ended)}
+
+    def _versioning(self, changes: list[FileChange]) -> Mapping[str, Versioning]:
+        files = {c.path: c.new for c in changes if c.entry.role != "pointer" and self._is_in_primary(c.path)}
+        try:
+            return self.facts.versioning(files) if files else {}
+        except GuardError:
+            # A corrupt index or a slow git must neither hide the other findings nor make these look harmless.
+            return dict.fromkeys(files, "unknown")
+
+    def _is_in_primary(self, path: str) -> bool:
+        if self.repo.is_user or not is_within(path, self.repo.primary):
+            return False
+        return len(self.current.worktree_holding(path)) < len(self.repo.primary)
+
+    @cached_property
+    def _behind_links(self) -> tuple[str, ...]:
+        entries = (*self.approved.entries.items(), *self.current.entries.items())
+        return tuple(path + "/" for path, entry in entries if entry.kind == "link" and not entry.link)
+
+    def _may_write(self, change: FileChange) -> bool:
+        entry, path = change.entry, change.path
+        if entry.role in ("pointer", "layout"):
+            return entry.mend is not None
+        if (path + "/").startswith(self._behind_links):
+            return False  # a folder above is the link, and that folder is not guard's
+        if self.repo.is_user:
+            return change.old is not None or "/.git/" not in path
+        # A linked worktree's files are somebody's work.
+        return not (path.startswith("/") and self.current.worktree_holding(path) and not self._is_in_primary(path))
+
+    def _judge(self, change: FileChange, versioning: Versioning | None) -> Iterator[Finding]:
+        if file_rules.is_masked_by_a_sandbox(change):
+            return
+        if change.entry.role in CONFIG_ROLES:
+            yield from self._judge_config(change, versioning)
+        elif versioning == "unknown" and change.path not in self.approved.hidden:
+            if not file_rules.is_routine(change):
+                # It may be somebody's tracked work, so it is not reverted.
+                risk = file_rules.risk_of(change)
+                risk = risk._replace(reason=f"{risk.reason} Git could not say whether version control sees it.")
+                yield _file_finding(change, risk)._replace(revertible=False, unsettled=True)
+        elif versioning and versioning != "hidden" and change.path not in self.approved.hidden:
+            if versioning != "committed" and not file_rules.is_routine(change):
+                # A checkout writes files before it moves HEAD. An older edit must not slow every commit.
+                unsettled = self.facts.may_be_in_checkout(change.path)
+                yield _file_finding(change, file_rules.UNCOMMITTED)._replace(revertible=False, unsettled=unsettled)
+        elif not file_rules.is_routine(change):
+            yield _file_finding(change, file_rules.risk_of(change))
+
+    def _judge_config(self, change: FileChange, versioning: Versioning | None) -> Iterator[Finding]:
+        if not change.is_between_files:
+            yield _file_finding(change, file_rules.risk_of(change))
+            return
+        old, new = config_of(change.old, self.facts), config_of(change.new, self.facts)
+        if new is None:
+            yield _file_finding(change, file_rules.UNPARSEABLE)._replace(unsettled=True)
+            return
+        if change.old and change.new and change.old.mode != change.new.mode:
+            only_mode = change._replace(new=change.old._replace(mode=change.new.mode))
+            yield _file_finding(only_mode, file_rules.risk_of(only_mode))
+        findings = _unless_too_many(self._judge_keys(change, old or (), new))
+        if findings is None:
+            yield _file_finding(change, file_rules.TOO_MANY_CHANGES)._replace(revertible=versioning != "committed")
+        for finding in findings or ():
+            if versioning != "committed":
+                yield finding._replace(unsettled=finding.unsettled or not new or versioning == "modified")
+            elif finding.new and (is_include(finding.key or "") or finding.key == "core.hookspath"):
+                # Version control vouches for a committed file, but not for the places that it names.
+                yield finding._replace(revertible=False)
+
+    def _judge_keys(self, change: FileChange, old: Config, new: Config) -> Iterator[Finding]:
+        old_keys, new_keys = self._keys(change.old), self._keys(change.new)
+        file = self._config_file(change, old_keys, new_keys)
+        is_routine = config_routine.is_routine_globally if self.repo.is_user else config_routine.is_routine
+        changed = old_keys.keys_that_differ(new_keys)
+        for key in changed if self.repo.is_user else config_routine.without_plain_upstreams(changed, file):
+            before, after = file.old.get(key, ()), file.new.get(key, ())
+            key_change = KeyChange(file, key, before, after)
+            bad_effect = None if self.repo.is_user else config_effects.bad_effect_of(key_change)
+            if not bad_effect and (is_routine(key_change) or is_same_boolean(key, before, after)):
+                continue
+            risk = bad_effect or config_routine.risk_in_context(key_change)
+            if file.role == "worktree-config":
+                risk = risk._replace(reason=risk.reason.replace("every worktree", "that worktree"))
+            # `git submodule add` writes .gitmodules last, and `git sparse-checkout` moves core.bare last.
+            is_a_step = key_shape(key) == "submodule.*.url" or file.in_new_git_dir or risk is BREAKS_WORKTREES
+            kind = change_between(before, after)
+            yield Finding(change.path, key, kind, *risk, before or None, after or None, True, is_a_step)
+        for key in moved_includes(old, new):
+            yield Finding(change.path, key, "moved", *MOVED_INCLUDE, file.old[key], file.new[key])
+
+    def _config_file(self, change: FileChange, old: ValuesByKey, new: ValuesByKey) -> ConfigFile:
+        entry = change.entry
+        scope = self.current.git_dir_scope(entry.scope)
+        main_path = scope + "config.worktree"
+        approved = self._approved_for(scope)
+        return ConfigFile(
+            role=entry.role,
+            scope=scope,
+            old=old,
+            new=new,
+            approved=approved._replace(remotes=approved.remotes | self._remotes_let_in(change, new)),
+            main_worktree_config=self._keys(self.current.entries.get(main_path)),
+            is_main_worktree_config=change.path == main_path,
+            in_new_git_dir=change.in_new_git_dir,
+            submodule=self._submodule(scope) if entry.scope in self.current.submodules else None,
+            facts=self.facts,
+            place=self._place(entry),
+        )
+
+    def _place(self, entry: Entry) -> ConfigPlace:
+        scope, worktree = self.current.git_dir_scope(entry.scope), self.current.worktrees.get(entry.scope)
+        checkout = worktree.root if worktree else "" if scope else self.repo.primary
+        git_dir, common_dir = (self.repo.absolute(each).rstrip("/") for each in (entry.scope, scope))
+        return ConfigPlace(git_dir, common_dir, checkout)
+
+    def _remotes_let_in(self, change: FileChange, new: ValuesByKey) -> frozenset[str]:
+        """Remotes that branches may track although the baseline lacks them."""
+        names = set()
+        for key, values in new.items() if change.in_new_git_dir or self.policy.allow else ():
+            if key_shape(key) == "remote.*.url":
+                finding = Finding(change.path, key, "added", *risk_of(key, (), values), None, values)
+                if change.in_new_git_dir or any(rule.allows(finding) for rule in self.policy.allow):
+                    names.add(split_key(key)[1])
+        return frozenset(names)
+
+    def _submodule(self, scope: str) -> Submodule:
+        # A name may itself hold `modules/`, so the text of the scope does not tell where the name starts.
+        current = self.current
+        above = [scope[: n + 1] for n, character in enumerate(scope[:-1]) if character == "/"]
+        parent = max((s for s in above if s in current.worktrees or s in current.submodules), default="")
+        worktree = max((s for s in above if s in current.worktrees), default="")
+        parent_keys = self._keys(current.entries.get(current.git_dir_scope(parent) + "config"))
+        folder = scope[len(parent + "modules/") : -1]
+        # Under `extensions.submodulePathConfig`, the folder's name is encoded and the config says whose it is.
+        places = ((key, values[-1] or "") for key, values in parent_keys.items() if key.endswith(".gitdir"))
+        return Submodule(
+            name=next((split_key(key)[1] for key, path in places if path.endswith(f"/modules/{folder}")), folder),
+            git_dir=self.repo.absolute(scope),
+            parent_scope=parent,
+            parent_checkout=current.worktrees[worktree].root if worktree else self.repo.primary,
+            parent_keys=parent_keys,
+        )
+
+    def _keys(self, entry: Entry | None) -> KeyIndex:
+        digest = entry.digest if entry else ""
+        if digest not in self._keys_by_digest:
+            self._keys_by_digest[digest] = index_of(config_of(entry, self.facts) or ())
+        return self._keys_by_digest[digest]
+
+    def _approved_configs(self, scope: str | None = None) -> list[tuple[Role, KeyIndex]]:
+        """Those of one git directory, or of all."""
+        entries = (e for e in self.approved.entries.values() if e.role in CONFIG_ROLES and e.kind == "file")
+        return [(e.role, self._keys(e)) for e in entries if scope in (None, self.approved.git_dir_scope(e.scope))]
+
+    @cached_property
+    def _all_approved_urls(self) -> frozenset[str]:
+        return _urls(self._approved_configs())
+
+    def _approved_for(self, scope: str) -> ApprovedConfig:
+        if scope not in self._approved_by_scope:
+            own = self._approved_configs(scope)
+            self._approved_by_scope[scope] = ApprovedConfig(
+                remotes=frozenset(split_key(k)[1] for _, keys in own for k in keys.url_keys if k[0] == "r"),
+                # A new submodule has no config of its own to go by, so it goes by the whole repository's.
+                urls=self._all_approved_urls if self._is_new_git_dir(scope) else _urls(own),
+                shared=next((keys for role, keys in own if role == "config"), {}),
+                worktree_configs=tuple(keys for role, keys in own if role == "worktree-config"),
+                includes=tuple(keys for role, keys in own if role == "include"),
+                inherited_push_default=self.approved.inherited_push_default,
+                templates=self.approved.templates,
+            )
+        return self._approved_by_scope[scope]
+
+
+def _urls(configs: list[tuple[Role, KeyIndex]]) -> frozenset[str]:
+    return frozenset(url or "" for _, keys in configs for key in keys.url_keys for url in keys[key])
+
+
+def _unless_too_many(findings: Iterator[Finding]) -> list[Finding] | None:
+    """Judging, masking and journalling each one takes time, in which a harmful key would stand."""
+    taken, values, size = [], 0, 0
+    for finding in findings:
+        new = () if finding.new is None or isinstance(finding.new, Entry) else finding.new
+        values += len(new) or 1
+        size += len(finding.key or "") + sum(len(value or "") for value in new)
+        if values > MAX_CHANGED_VALUES or size > MAX_CHANGED_BYTES:
+            return None
+        taken.append(finding)
+    return taken
+
+
+def _file_finding(change: FileChange, risk: Risk) -> Finding:
+    kind = change_between(change.old, change.new)
+    unsettled = file_rules.looks_unfinished(change)
+    return Finding(change.path, None, kind, *risk, change.old, change.new, True, unsettled)

@@ -1,0 +1,1 @@
+"""Git config as keys and values, and as text to edit."""

@@ -1,0 +1,128 @@
+"""What is done about a finding. The watcher, the gate, `restore` and the agents' hooks all ask `decide`.
+
+The action. The first rule that fits holds:
+
+1. A write that has not landed yet is prevented, unless it is `low`.
+2. `restore` reverts what can be reverted. For an agent, that is only the work of a worktree or an agent.
+3. What is on record as held stays held.
+4. A `low` finding is logged, unless the mode is `strict`, or it is part of one write with a finding that is reverted.
+5. A new finding is held while a pause covers its writer.
+6. The owner's finding is held, unless the mode is `strict`.
+7. In `alert` mode the finding is alerted. In `revert` and `strict` mode it is reverted.
+8. Where it cannot be reverted, or the asker is not the watcher, it is alerted instead.
+9. The undoing of a held change is itself undone only if another worktree or agent certainly did it.
+
+Whether it stops the asker's commit, push or checkout:
+
+10. A `low` finding stops nothing.
+11. A held finding stops only what it alters. In a pause, only a `critical` one does.
+12. Any other stops what it alters. It also stops its writer's commits and pushes, and everyone's if the
+    writer is unknown.
+"""
+
+from collections.abc import Hashable, Iterable
+from typing import Literal, NamedTuple
+
+from guard.core.model.baseline import Policy
+from guard.core.model.finding import Finding
+from guard.core.model.reach import Operations
+from guard.core.model.writer import UNKNOWN, Action, Writer
+from guard.core.text.redact import escape
+
+
+class Pause(NamedTuple):
+    """A time in which a person's changes are left in place for them to approve."""
+
+    since: float
+    until: float
+    worktrees: tuple[str, ...] = ()  # where those who asked for it work, as a writer would name them
+    lock: str = ""  # of `guard allow`, whose pause must not outlive it
+
+    def covers(self, writer: Writer) -> bool:
+        return not writer.agent and writer.worktree in (None, *self.worktrees)
+
+
+class Case(NamedTuple):
+    """A finding, with all that is known about it."""
+
+    finding: Finding
+    writer: Writer = UNKNOWN
+    recorded: Action | None = None  # what the journal has for it
+    undoes: Writer | None = None  # the writer of the held change that this one takes back
+    write: Hashable | None = None  # equal for findings that are known to have come in one write
+
+
+class Asker(NamedTuple):
+    """Who wants to know. A `check` changes nothing. A `preview` is of a write that has not landed yet."""
+
+    role: Literal["watcher", "restore", "check", "preview"]
+    is_agent: bool = False
+    operations: Operations = ()  # what it is about to do
+    checkout: str = ""  # and where
+    is_linked: bool = False
+
+
+class Decision(NamedTuple):
+    """What to do about one finding."""
+
+    finding: Finding
+    writer: Writer
+    action: Action | None  # None lets it pass without a word
+    stops: bool
+
+
+def decide(cases: Iterable[Case], policy: Policy, pause: Pause | None, asker: Asker) -> list[Decision]:
+    judged = [(case, _action(case, policy, pause, asker)) for case in cases]
+    reverted_writes = {case.write for case, action in judged if action == "reverted"} - {None}
+    decisions = []
+    for case, action in judged:
+        if action == "logged" and case.write in reverted_writes and case.finding.revertible:
+            action = "reverted"
+        decisions.append(Decision(case.finding, case.writer, action, _stops(case, action, pause, asker)))
+    return decisions
+
+
+def _action(case: Case, policy: Policy, pause: Pause | None, asker: Asker) -> Action | None:
+    if asker.role == "preview":
+        return None if case.finding.severity == "low" else "prevented"
+    if asker.role == "restore":
+        may_undo = not asker.is_agent or case.writer.is_worktree_or_agent
+        return "reverted" if case.finding.revertible and may_undo else None
+    action = _by_policy(case, policy, pause)
+    if action == "reverted" and not (case.finding.revertible and asker.role == "watcher"):
+        action = "logged" if case.finding.severity == "low" else "alerted"
+    return _on_undoing(action, case.writer, case.undoes) if case.undoes else action
+
+
+def _by_policy(case: Case, policy: Policy, pause: Pause | None) -> Action:
+    is_strict = policy.mode == "strict"
+    if case.recorded == "held":
+        return "held"
+    if case.finding.severity == "low" and not is_strict:
+        return "logged"
+    if case.recorded is None and pause and pause.covers(case.writer):
+        return "held"
+    if case.writer.origin == "owner" and not is_strict:
+        return "held"
+    return "alerted" if policy.mode == "alert" else "reverted"
+
+
+def _on_undoing(usual: Action, writer: Writer, held_for: Writer) -> Action | None:
+    """People take their own changes back, so doubt never puts one back."""
+    is_same_writer = (writer.worktree, writer.agent) == (held_for.worktree, held_for.agent)
+    if usual == "held" or is_same_writer or not writer.is_worktree_or_agent:
+        return None
+    return "alerted" if writer.confidence == "possible" else usual
+
+
+def _stops(case: Case, action: Action | None, pause: Pause | None, asker: Asker) -> bool:
+    finding, writer = case.finding, case.writer
+    if finding.severity == "low":
+        return False
+    alters = any(finding.reach.alters(operation, asker.checkout) for operation in asker.operations)
+    if action == "held" and pause:
+        return alters and finding.severity == "critical"
+    if action == "held" and writer.origin == "owner":
+        return alters
+    is_writer = writer.origin == "unknown" or writer.worktree == (escape(asker.checkout) if asker.is_linked else None)
+    return alters or (is_writer and bool({"commit", "push"}.intersection(asker.operations)))

@@ -1,0 +1,1 @@
+"""What guard knows: snapshots, baselines, findings and their writers."""

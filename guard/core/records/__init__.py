@@ -1,0 +1,1 @@
+"""The shape of what guard stores: envelopes, journal entries and settings."""

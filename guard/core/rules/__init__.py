@@ -1,0 +1,1 @@
+"""Which changes are routine and how bad the others are, as tables."""

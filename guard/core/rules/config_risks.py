@@ -1,0 +1,224 @@
+"""Why a config key matters. The table grades every key that git documents, and a few that its companions read."""
+
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
+
+from guard.core.config.keys import Values, key_shape, split_key, truth
+from guard.core.model.finding import Risk, Severity
+
+# Severity, reason, and the keys by shape: `*` between two dots stands for a subsection. The first
+# match wins. A key that ends in `?` is harmless when its value is a boolean.
+_TABLE: tuple[tuple[Severity, str, str], ...] = (
+    ("critical", "Chooses the folder that git runs hooks from, so it can replace or switch off all of them.",
+     "core.hookspath"),
+    ("critical", "Defines a hook that git runs, or switches one off.",
+     "hook.* prek.*"),
+    ("critical", "Pulls in another config file, which can set anything.",
+     "include.path includeif.*.path"),
+    ("critical", "Names a program that git runs on almost every command, `git status` included.",
+     "core.fsmonitor?"),
+    ("critical", "Names a program that git runs on files as it adds or checks them out.",
+     "filter.* lfs.extension.* lfs.customtransfer.* lfs.standalonetransferagent "
+     "lfs.*.standalonetransferagent lfs.*.path lfs.*.args lfs.*.clean lfs.*.smudge"),
+    ("critical", "Chooses a program that git runs to show or merge changes.",
+     "diff.external diff.*.textconv diff.*.command merge.*.driver merge.*.recursive merge.default "
+     "pull.twohead pull.octopus difftool.*.cmd difftool.*.path mergetool.*.cmd mergetool.*.path "
+     "diff.tool diff.guitool merge.tool merge.guitool interactive.difffilter"),
+    ("critical", "Adds options to merges, which can skip hooks or run a strategy program.",
+     "branch.*.mergeoptions"),
+    ("critical", "Names a program that git runs as its editor, pager or viewer.",
+     "core.pager pager.*? core.editor sequence.editor browser.* man.* guitool.* instaweb.* web.browser "
+     "help.browser"),
+    ("critical", "Defines a git command, which can run anything.",
+     "alias.*"),
+    ("critical", "Names a program that git runs to reach a remote.",
+     "core.sshcommand core.gitproxy remote.*.uploadpack remote.*.receivepack remote.*.vcs "
+     "core.alternaterefscommand uploadpack.packobjectshook imap.tunnel"),
+    ("critical", "Names a program that git runs and hands your credentials to.",
+     "credential.helper credential.*.helper core.askpass"),
+    ("critical", "Names a program that git runs to sign or verify commits.",
+     "gpg.program gpg.*.program gpg.*.defaultkeycommand"),
+    ("critical", "Names a program that git runs.",
+     "trailer.*.cmd trailer.*.command gc.recentobjectshook tar.*.command sendemail.*cmd "
+     "sendemail.*smtpserver svn.authorsprog"),
+    ("critical", "Chooses the hooks that new repositories start with.",
+     "init.templatedir"),
+    ("critical", "Changes which transports or repositories git trusts, and some of them run commands.",
+     "protocol.allow protocol.*.allow safe.*"),
+    ("critical", "Can switch off the check of a server's certificate.",
+     "http.*sslverify http.*sslcainfo http.*sslcapath http.*pinnedpubkey http.*schannelcheckrevoke imap.sslverify "
+     "sendemail.*smtpsslcertpath"),
+    ("critical", "Can switch off git's checks on what it receives.",
+     "*.fsckobjects fsck.* fetch.fsck.* receive.fsck.* core.protecthfs core.protectntfs "
+     "merge.verifysignatures gpg.mintrustlevel receive.deny* credential.protectprotocol sendemail.validate "
+     "credential.sanitizeprompt sideband.*"),
+    ("high", "Changes who commits, or how commits are signed, in every worktree.",
+     "user.* author.* committer.* commit.gpgsign tag.gpgsign tag.forcesignannotated push.gpgsign gpg.* "
+     "mailmap.* format.from format.signoff"),
+    ("high", "Changes where pushes and fetches go.",
+     "remote.*.url remote.*.pushurl url.* remote.pushdefault branch.*.remote branch.*.pushremote "
+     "remotes.* checkout.defaultremote submodule.*.url lfs.url lfs.pushurl remote.*.lfs* "
+     "*.bundleuri bundle.* promisor.* remote.*.promisor remote.*.advertisedas clone.defaultremotename"),
+    ("high", "Can hide changes from `git status` and `git diff`.",
+     "status.showuntrackedfiles core.excludesfile core.attributesfile attr.tree core.filemode "
+     "core.ignorestat core.trustctime core.checkstat core.usereplacerefs diff.ignoresubmodules diff.relative "
+     "diff.*.binary color.diff.* advice.ignoredhook add.ignoreerrors fsmonitor.allowremote fsmonitor.socketdir"),
+    ("high", "Can make git discard work that could otherwise be recovered.",
+     "core.logallrefupdates gc.*expire* gc.repackfilter* clean.requireforce core.fsync fetch.prunetags "
+     "remote.*.prunetags"),
+    ("high", "Makes git read or write another file.",
+     "commit.template format.signaturefile format.outputdirectory diff.orderfile help.htmlpath trace2.*"),
+    ("high", "Makes git run a command that was not typed.",
+     "help.autocorrect"),
+    ("high", "Changes what goes into a commit or its message.",
+     "commit.cleanup trailer.* i18n.commitencoding apply.whitespace merge.renormalize"),
+    ("high", "Changes who gets the patches that are sent by mail.",
+     "format.to format.cc format.headers"),
+    ("low", "A preference that runs nothing and redirects nothing.",
+     "advice.* am.* apply.ignorewhitespace bitmappseudomerge.* blame.* checkout.* clone.* color.* column.* "
+     "commitgraph.* completion.* fastimport.* feature.* format.* grep.* gui.* index.* log.* mailinfo.* notes.* "
+     "pack.* pretty.* reftable.* repack.* replay.* rerere.* revert.* showbranch.* sparse.* splitindex.* stash.* "
+     "status.* versionsort.* worktree.* "
+     "branch.sort branch.autosetupmerge branch.autosetuprebase branch.*.deletemerged branch.*.description "
+     "branch.*.rebase commit.status commit.verbose "
+     "core.abbrev core.autocrlf core.bigfilethreshold core.checkroundtripencoding core.commentchar "
+     "core.commentstring core.commitgraph core.*compression core.createobject core.deltabasecachelimit core.eol "
+     "core.fsmonitorhookversion core.fsyncmethod core.fsyncobjectfiles core.hidedotfiles core.lockfilepid "
+     "core.restrictinheritedhandles add.*.usebuiltin "
+     "core.longpaths core.maxtreedepth core.multipackindex core.notesref core.packedgit* core.preloadindex "
+     "core.quotepath core.safecrlf core.splitindex core.*timeout core.untrackedcache core.warnambiguousrefs "
+     "core.whitespace credentialcache.ignoresighup credentialstore.locktimeoutms "
+     "diff.algorithm diff.autorefreshindex diff.colormoved* diff.*context diff.dirstat diff.*prefix "
+     "diff.indentheuristic diff.rename* diff.stat*width diff.submodule diff.suppressblankempty diff.*trustexitcode "
+     "diff.*wordregex diff.wserrorhighlight diff.*.cachetextconv diff.*.xfuncname difftool.guidefault "
+     "difftool.prompt difftool.trustexitcode "
+     "fetch.all fetch.bundlecreationtoken fetch.followremotehead fetch.negotiationalgorithm fetch.output "
+     "fetch.parallel fetch.prune fetch.recursesubmodules fetch.showforcedupdates fetch.unpacklimit "
+     "fetch.writecommitgraph "
+     "gc.aggressive* gc.auto* gc.bigpackthreshold gc.cruftpacks gc.logexpiry gc.maxcruftsize gc.packrefs gc.rerere* "
+     "gc.writecommitgraph help.format http.keepalive* http.lowspeed* http.max* http.minsessions http.postbuffer "
+     "http.retryafter http.version i18n.logoutputencoding init.default* interactive.singlekey "
+     "maintenance.*auto maintenance.autodetach maintenance.strategy maintenance.*.enabled maintenance.*.schedule "
+     "maintenance.*.splitfactor maintenance.*.batchsize "
+     "merge.*.name merge.autostash merge.branchdesc merge.conflictstyle merge.defaulttoupstream "
+     "merge.directoryrenames merge.ff merge.log merge.rename* merge.stat merge.suppressdest merge.verbosity "
+     "mergetool.*hideresolved mergetool.*.hasoutput mergetool.*.layout mergetool.*.trustexitcode "
+     "mergetool.*.useautomerge mergetool.guidefault mergetool.keep* mergetool.prompt mergetool.writetotemp "
+     "protocol.version pull.autostash pull.ff pull.rebase "
+     "push.autosetupremote push.negotiate push.usebitmaps push.useforceifincludes "
+     "rebase.abbreviatecommands rebase.autosquash rebase.autostash rebase.backend rebase.forkpoint "
+     "rebase.maxlabellength rebase.missingcommitscheck rebase.rebasemerges rebase.reschedulefailedexec rebase.stat "
+     "rebase.updaterefs remote.*.followremotehead remote.*.negotiation* remote.*.prune remote.*.skip* "
+     "remote.*.tagopt submodule.fetchjobs submodule.*.fetchrecursesubmodules tag.sort tar.umask "
+     "transfer.advertise* transfer.unpacklimit"),
+    ("high", "Can add commands to the list that a rebase works through.",
+     "rebase.instructionformat"),
+    ("high", "Changes which branches a push or fetch moves.",
+     "remote.*.fetch remote.*.push remote.*.mirror remote.*.partialclonefilter remote.*.serveroption "
+     "branch.*.merge push.* fetch.* submodule.*.branch core.alternaterefsprefixes"),
+    ("high", "Changes how git connects, or which credentials it sends.",
+     "http.* credential.* sendemail.* imap.* remote.*.proxy* ssh.variant transfer.credentialsinurl core.unsetenvvars"),
+    ("high", "Changes what this repository serves to others, or takes from them.",
+     "receive.* uploadpack.* uploadpackfilter.* uploadarchive.* transfer.hiderefs lsrefs.* gitcvs.* gitweb.*"),
+    ("high", "Makes git treat the repository as bare or not, which breaks its checkouts.",
+     "core.bare"),
+    ("high", "Changes the repository's structure, such as where its files are.",
+     "core.worktree core.repositoryformatversion extensions.* core.sharedrepository core.sparsecheckout* "
+     "core.symlinks core.ignorecase core.precomposeunicode core.prefersymlinkrefs submodule.*"),
+)  # fmt: skip
+
+UNKNOWN_KEY = Risk("high", "guard does not know this key, and any tool may act on it.")
+SWITCH = Risk("low", "A switch that runs nothing and redirects nothing.")
+UNAPPROVED_UPSTREAM = Risk("high", "Tracks a remote that is not approved yet; once it is, this is routine.")
+UNUSED_REMOTE = Risk("low", "A new remote that nothing points at.")
+SWITCHES_INCLUDE_ON = Risk("high", "A remote at this address switches on an include of your global config.")
+FETCHED_BRANCHES = Risk("low", "Changes only which of the remote's branches are fetched.")
+OWN_IDENTITY = Risk("low", "Changes who commits in that one worktree.")
+ABSENT_SAFE_FOLDER = Risk("low", "Trusts a folder that is not there.")
+FORCED_COLOUR = Risk("high", "Puts colour codes into output that programs read, which corrupts patches.")
+BREAKS_WORKTREES = Risk("high", "Makes `core.bare` or `core.worktree` hold in every linked worktree, and breaks them.")
+PUSHES_TO_DEFAULT = Risk("high", "With push.default=upstream, a plain push of this branch goes to the default branch.")
+PUSHES_NOWHERE = Risk("high", "A plain push of this branch reports success, and sends nothing anywhere.")
+UNUSED_SUBMODULE = Risk("low", "The address of a submodule that no .gitmodules names.")
+HELPER_URL = Risk("critical", "An address of this form makes git run a helper program.")
+SUBMODULE_COMMAND = Risk("critical", "Names a command that `git submodule update` runs.")
+MADE_ABSOLUTE = Risk(
+    "critical",
+    "The approved hooks folder as an absolute path, which Claude Code writes when it makes a worktree. "
+    "Every worktree then runs the primary's hooks. To settle it for good, add --both to `guard accept`.",
+)
+MOVED_INCLUDE = Risk("critical", "The include changed places with other keys, and the later setting wins.")
+
+_ADDRESS_SHAPES = frozenset(
+    {"remote.*.url", "remote.*.pushurl", "remote.pushdefault", "submodule.*.url"}
+    | {"branch.*.remote", "branch.*.pushremote"}
+)
+_CRITICAL_SWITCHES = (
+    "http.*sslverify", "imap.sslverify", "transfer.fsckobjects", "fetch.fsckobjects", "receive.fsckobjects",
+    "receive.deny*", "core.protect*", "merge.verifysignatures", "credential.protectprotocol", "sendemail.validate",
+    "hook.*.enabled", "filter.*.required",
+)  # fmt: skip
+_PLAIN_SCHEMES = frozenset({"https", "http", "ssh", "git", "file", "git+ssh", "ssh+git"})
+
+
+def runs_helper(address: str) -> bool:
+    """`ext::cmd`, an unknown scheme and an option in place of a host all start a program."""
+    scheme, colon, rest = address.partition(":")
+    if address.startswith("-") or (colon and rest.startswith(":") and "[" not in scheme):
+        return True
+    return rest.startswith("//") and scheme not in _PLAIN_SCHEMES
+
+
+def risk_of(key: str, old: Values, new: Values) -> Risk:
+    shape = key_shape(key)
+    texts = [value or "" for value in new]
+    if shape in _ADDRESS_SHAPES and any(map(runs_helper, texts)):
+        return HELPER_URL
+    if shape.startswith("url.") and runs_helper(split_key(key)[1]):
+        return HELPER_URL
+    if shape == "submodule.*.update" and any(text.startswith("!") for text in texts):
+        return SUBMODULE_COMMAND
+    if key.startswith("color.") and key != "color.interactive" and "always" in map(str.lower, texts):
+        return FORCED_COLOUR
+    # A few subsections are fixed words, as in `color.diff.new`.
+    risk, boolean_is_harmless = _look_up(key if key.startswith(("color.", "fetch.", "receive.")) else shape)
+    if boolean_is_harmless and all(truth(value) is not None for value in (*old, *new)):
+        return SWITCH
+    return risk
+
+
+def is_same_boolean(key: str, old: Values, new: Values) -> bool:
+    """`bare = FALSE` is `bare = false`, but as a command or a name, `yes` is not `true`."""
+    truths = [truth(value) for value in old]
+    if None in truths or truths != [truth(value) for value in new]:
+        return False
+    if any(fnmatchcase(key, pattern) for pattern in _CRITICAL_SWITCHES):
+        return True
+    return risk_of(key, old, new).severity != "critical" and not key.endswith(("name", "email", "url", "remote"))
+
+
+@cache
+def _patterns() -> list[tuple[str, Risk, bool]]:
+    return [
+        (pattern.rstrip("?"), Risk(severity, reason), pattern.endswith("?"))
+        for severity, reason, patterns in _TABLE
+        for pattern in patterns.split()
+    ]
+
+
+@lru_cache(maxsize=1024)
+def _look_up(shape: str) -> tuple[Risk, bool]:
+    for pattern, risk, boolean_is_harmless in _patterns_for(shape.partition(".")[0]):
+        if fnmatchcase(shape, pattern):
+            return risk, boolean_is_harmless
+    return UNKNOWN_KEY, False
+
+
+@lru_cache(maxsize=256)
+def _patterns_for(section: str) -> list[tuple[str, Risk, bool]]:
+    return [row for row in _patterns() if row[0].startswith((section + ".", "*"))]
+
+
+def is_gits_section(section: str) -> bool:
+    """Or that of a program which git runs by itself, as it does git-lfs."""
+    return any(pattern.startswith(section + ".") for pattern, _, _ in _patterns_for(section))

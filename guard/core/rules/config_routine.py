@@ -1,0 +1,326 @@
+"""The config changes that are routine: an allow-list that looks at values.
+
+`ROUTINE` maps the shape of a key to the test that its change must pass. Beyond that, only a tool's note and a
+change with no effect are routine. `config_effects.bad_effect_of` overrules all of them.
+"""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from guard.core.config.keys import is_identity, key_shape, split_key, truth
+from guard.core.model.finding import Risk
+from guard.core.model.snapshot import template_digest
+from guard.core.rules.config_change import BRANCH_NOTES, ConfigFile, KeyChange
+from guard.core.rules.config_effects import has_no_effect
+from guard.core.rules.config_notes import is_note
+from guard.core.rules.config_risks import (
+    ABSENT_SAFE_FOLDER,
+    FETCHED_BRANCHES,
+    MADE_ABSOLUTE,
+    OWN_IDENTITY,
+    SWITCHES_INCLUDE_ON,
+    UNAPPROVED_UPSTREAM,
+    UNUSED_REMOTE,
+    UNUSED_SUBMODULE,
+    risk_of,
+)
+from guard.core.rules.config_submodules import is_named_origin, is_named_url, is_own_folder, is_own_git_dir
+from guard.core.rules.hooks import HOOK_NAMES
+
+Test = Callable[[KeyChange], bool]
+
+
+def _anything(change: KeyChange) -> bool:
+    return True
+
+
+def _boolean(change: KeyChange) -> bool:
+    return all(truth(value) is not None for value in change.new)
+
+
+def _switched_on(change: KeyChange) -> bool:
+    return len(change.new) == 1 and truth(change.new[0]) is True
+
+
+def _one_of(*allowed: str) -> Test:
+    return lambda change: all(text in allowed for text in change.texts)
+
+
+def _added_as(*allowed: str) -> Test:
+    return lambda change: not change.old and all(text in allowed for text in change.texts)
+
+
+def _tracks_approved_remote(change: KeyChange) -> bool:
+    return change.file.are_remotes(change.new)
+
+
+def _tracks_a_ref(change: KeyChange) -> bool:
+    # `git branch -M` onto a tracking branch leaves both sections, so values come in pairs.
+    if len(change.new) > 1 and len(change.new) > len(change.file.new.get(f"branch.{change.subsection}.remote", ())):
+        return False
+    return all(value and value.startswith("refs/") for value in change.new)
+
+
+def _format_fits_extensions(change: KeyChange) -> bool:
+    """Git raises the format for an extension, and `git init` lowers it again where none needs it."""
+    if change.new == ("1",):
+        return change.old in ((), ("0",))
+    extensions = {key for key in change.file.new if key.startswith("extensions.")}
+    return (change.old, change.new) == (("1",), ("0",)) and extensions <= _EXTENSIONS_OF_FORMAT_0
+
+
+def _refs_migrated(change: KeyChange) -> bool:
+    """To undo only the key would hide every branch."""
+    return (change.new or ("files",)) == (change.file.facts.ref_format(change.file.scope),)
+
+
+def _pushes_where_it_would_anyway(change: KeyChange) -> bool:
+    """`gh pr checkout` names the branch's own remote once more."""
+    file = change.file
+    upstream = file.new.get(f"branch.{change.subsection}.remote")
+    usual = (file.approved_value("remote.pushdefault") or (upstream or ("origin",))[-1],)
+    is_new_branch = change.subsection not in file.old_branches
+    is_same = all(
+        values in ((), usual) or (is_new_branch and values == upstream) for values in (change.old, change.new)
+    )
+    return is_same and set(change.new) <= file.approved.remotes
+
+
+def _on_approved_remote(test: Test) -> Test:
+    return lambda change: change.subsection in change.file.approved.remotes and test(change)
+
+
+def _names_approved_remote(change: KeyChange) -> bool:
+    return not change.old and all(text in change.file.approved.remotes for text in change.texts)
+
+
+def _sparse_checkout(change: KeyChange) -> bool:
+    return change.file.role == "worktree-config" and _boolean(change)
+
+
+def _moved_to_worktree_config(change: KeyChange) -> bool:
+    """Turning on per-worktree config moves `core.bare` and `core.worktree` out of the shared file."""
+    file = change.file
+    if file.role == "config":
+        enabled = file.new.get("extensions.worktreeconfig", ("false",))[-1]
+        return not change.new and bool(truth(enabled)) and file.main_worktree_config.get(change.key) == change.old
+    return file.is_main_worktree_config and not change.old and change.new == file.approved.shared.get(change.key)
+
+
+def _fetches_into_own_namespace(change: KeyChange, remote: str = "") -> bool:
+    """Each branch or tag arrives under its own name."""
+    own = rf"\+?refs/(?:heads/([^:]+):refs/remotes/{re.escape(remote or change.subsection)}/\1|(tags/[^:]+):refs/\2)"
+    return all(re.fullmatch(own, text) for text in change.texts)
+
+
+def _fetches_into_unused_namespace(change: KeyChange) -> bool:
+    """Its own, or one that is no remote's: `git remote rename` renames the section first, and the refspecs after."""
+    named = re.search(r":refs/remotes/(\w[\w-]*)/", " ".join(change.texts))
+    remotes = change.file.approved.remotes | {split_key(key)[1] for key in change.file.new if key.startswith("remote.")}
+    if named and named[1] not in remotes and named[1].lower() not in map(str.lower, change.file.approved.remotes):
+        return _fetches_into_own_namespace(change, named[1])
+    return _fetches_into_own_namespace(change)
+
+
+def _newly_trusted(change: KeyChange) -> set[str]:
+    """The kinds of folder that `safe.directory` now names. Taking the empty value out revives those before it."""
+    added = set(change.new) - set(change.old) if "" in change.new or "" not in change.old else set(change.new)
+    is_folder = re.compile(r"/[^*]*").fullmatch
+    return {change.file.facts.kind_of_folder(value) if value and is_folder(value) else "other" for value in added}
+
+
+_EXTENSIONS_OF_FORMAT_0 = {"extensions.worktreeconfig", "extensions.partialclone", "extensions.preciousobjects"}
+
+_LFS_FILTER: dict[str, Test] = {
+    "filter.lfs.clean": _added_as("git-lfs clean -- %f"),
+    "filter.lfs.smudge": _added_as("git-lfs smudge -- %f", "git-lfs smudge --skip -- %f"),
+    "filter.lfs.process": _added_as("git-lfs filter-process", "git-lfs filter-process --skip"),
+    "filter.lfs.required": _switched_on,
+}
+
+ROUTINE: dict[str, Test] = {
+    # Tracking, and editors' and gh's notes
+    "branch.*.remote": _tracks_approved_remote,
+    "branch.*.merge": _tracks_a_ref,
+    "branch.*.pushremote": _pushes_where_it_would_anyway,
+    "branch.*.rebase": _anything,
+    **{f"branch.*.{note}": _anything for note in BRANCH_NOTES},
+    **{
+        f"remote.*.{note}": _anything
+        for note in ("gh-resolved", "glab-resolved", "glab-resolved-base", "glab-resolved-head")
+    },
+    **dict.fromkeys(("gui.geometry", "gui.wmstate"), _anything),  # git-gui saves its window on exit
+    "remote.*.followremotehead": _one_of("warn"),
+    # Sparse checkout and worktrees
+    "extensions.worktreeconfig": _switched_on,
+    "extensions.relativeworktrees": _switched_on,
+    "core.repositoryformatversion": _format_fits_extensions,
+    "extensions.refstorage": _refs_migrated,
+    "core.sparsecheckout": _sparse_checkout,
+    "core.sparsecheckoutcone": _sparse_checkout,
+    "index.sparse": _sparse_checkout,
+    "core.bare": _moved_to_worktree_config,
+    "core.worktree": lambda change: is_own_folder(change) or _moved_to_worktree_config(change),
+    # Maintenance and partial clone
+    "maintenance.auto": lambda change: [*map(truth, change.new)] == [False],
+    "maintenance.strategy": _added_as("incremental", "geometric"),
+    "fetch.bundlecreationtoken": _anything,
+    "remote.*.promisor": _on_approved_remote(_switched_on),
+    "remote.*.partialclonefilter": _on_approved_remote(_anything),
+    "extensions.partialclone": _names_approved_remote,
+    # Submodules
+    "submodule.*.url": is_named_url,
+    "submodule.*.active": _boolean,
+    "submodule.*.update": _one_of("checkout", "rebase", "merge", "none"),
+    "submodule.*.gitdir": is_own_git_dir,
+    "remote.*.url": is_named_origin,
+    # prek's list of what it has installed. The hooks themselves are other keys.
+    "prek.managedhook": lambda change: bool(change.old) and {*change.old} <= {*change.new} <= HOOK_NAMES,
+    "gitflow.*.hooks": lambda change: change.texts == [f"{change.file.place.common_dir}/hooks"],
+    # git-lfs
+    "lfs.repositoryformatversion": _one_of("0"),
+    "lfs.*.access": _one_of("basic", "negotiate", "private", "none"),
+    "lfs.*.locksverify": _boolean,
+    **_LFS_FILTER,
+}
+
+# What `git clone` writes into a new submodule's git directory, besides its origin and tracking.
+ROUTINE_IN_NEW_SUBMODULE: dict[str, Test] = {
+    "core.repositoryformatversion": _one_of("0", "1"),
+    "core.bare": _one_of("false"),
+    "core.logallrefupdates": _switched_on,
+    **dict.fromkeys(("core.filemode", "core.ignorecase", "core.precomposeunicode", "core.symlinks"), _boolean),
+    "extensions.objectformat": _one_of("sha1", "sha256"),
+    "extensions.refstorage": _one_of("files", "reftable"),
+    "extensions.submodulepathconfig": _boolean,
+    "remote.*.fetch": _fetches_into_own_namespace,
+    "remote.*.tagopt": _one_of("--no-tags"),
+    "submodule.alternatelocation": _one_of("superproject"),
+    "submodule.alternateerrorstrategy": _one_of("die", "info"),
+}
+
+ROUTINE_IN_GLOBAL_CONFIG: dict[str, Test] = {
+    "maintenance.repo": _anything,
+    "safe.directory": lambda change: _newly_trusted(change) <= {"protected checkout"},
+    **_LFS_FILTER,
+}
+
+
+def without_plain_upstreams(keys: Iterable[str], file: ConfigFile) -> Iterator[str]:
+    """Leaves out the commonest routine keys. The table lets them in too, but each check may meet thousands."""
+    remotes = {(remote,) for remote in file.approved.remotes - {"."}}
+    for key in keys:
+        section, branch, name = split_key(key)
+        values, is_plain = file.new.get(key, ()), False
+        if section == "branch" and branch and name == "remote":
+            is_plain = values in remotes
+        elif section == "branch" and branch and name == "merge" and len(values) == 1:
+            ref = values[0] or ""
+            is_plain = ref == f"refs/heads/{branch}" or (ref.startswith("refs/") and not file.pushes_to_upstream)
+        if not is_plain:
+            yield key
+
+
+def is_routine(change: KeyChange) -> bool:
+    file = change.file
+    if file.in_new_git_dir and file.role == "config" and _came_with_the_clone(change):
+        return True
+    return (
+        _passes(ROUTINE, change)
+        or _came_with_its_branch(change)
+        or _copied_into_new_worktree(change)
+        or _is_another_prek_hook(change)
+        or is_note(change.key, change.old, change.new)
+        or has_no_effect(change)
+    )
+
+
+def is_routine_globally(change: KeyChange) -> bool:
+    return _passes(ROUTINE_IN_GLOBAL_CONFIG, change) or is_note(change.key, change.old, change.new)
+
+
+def _passes(table: Mapping[str, Test], change: KeyChange) -> bool:
+    test = table.get(change.key) or table.get(key_shape(change.key))
+    return test is not None and test(change)
+
+
+def _came_with_the_clone(change: KeyChange) -> bool:
+    is_from_template = template_digest(change.key, change.new) in change.file.approved.templates
+    return is_from_template or _passes(ROUTINE_IN_NEW_SUBMODULE, change)
+
+
+def _came_with_its_branch(change: KeyChange) -> bool:
+    """Git renames, copies and removes a branch's whole section, whatever keys it holds."""
+    file, branch = change.file, change.subsection
+    if not change.key.startswith("branch.") or not branch:
+        return False
+    if branch not in file.new_branches:
+        return True
+    settings = file.beyond_tracking(file.new_branches[branch])
+    sources = file.approved_branch_settings.get(settings, []) if settings else []
+    if (split_key(change.key)[2], change.new) not in settings:
+        return False
+    return any(branch not in file.old_branches or source not in file.new_branches for source in sources)
+
+
+def _copied_into_new_worktree(change: KeyChange) -> bool:
+    file = change.file
+    if not file.in_new_git_dir or file.role != "worktree-config" or change.key in ("core.bare", "core.worktree"):
+        return False
+    return not change.new or any(keys.get(change.key) == change.new for keys in file.approved.worktree_configs)
+
+
+def _is_another_prek_hook(change: KeyChange) -> bool:
+    """On git 2.54 and later, prek's shim is a pair of keys."""
+    prefix = "hook.prek-managed-"
+    if change.old or not change.key.startswith(prefix):
+        return False
+    event, _, name = change.key.removeprefix(prefix).rpartition(".")
+    for key, values in change.file.old.items():
+        other, _, other_name = key.removeprefix(prefix).rpartition(".")
+        if key.startswith(prefix) and other_name == name and re.fullmatch("[a-z-]+", event):
+            renamed = [re.sub(rf"(^|=){re.escape(other)}(?=$|\s)", rf"\g<1>{event}", v or "") for v in values]
+            if renamed == change.texts:
+                return True
+    return False
+
+
+def risk_in_context(change: KeyChange) -> Risk:
+    risk = risk_of(change.key, change.old, change.new)
+    file, name, shape = change.file, change.subsection, key_shape(change.key)
+    if is_identity(change.key) and file.role == "worktree-config" and file.place.is_linked:
+        return OWN_IDENTITY
+    if shape == "core.hookspath" and file.role == "config" and _only_turns_absolute(change):
+        return MADE_ABSOLUTE
+    if shape == "safe.directory" and "other" not in _newly_trusted(change):
+        return ABSENT_SAFE_FOLDER
+    if shape == "remote.*.fetch" and change.old and change.new and _fetches_into_own_namespace(change):
+        return FETCHED_BRANCHES
+    remotes = change.new if shape == "branch.*.remote" and risk.severity == "high" else ()
+    if remotes and all(f"remote.{remote}.url" in file.new for remote in remotes):
+        return UNAPPROVED_UPSTREAM
+    if risk.severity != "high" or change.old:
+        return risk
+    if shape == "submodule.*.url" and not any(file.facts.submodule_urls(name, file.scope)):
+        return UNUSED_SUBMODULE
+    if shape in ("remote.*.url", "remote.*.fetch") and _meets_a_new_condition(change):
+        return SWITCHES_INCLUDE_ON
+    # A remote that is named like a URL captures every command given that URL.
+    unused = name not in file.approved.remotes and name not in file.remotes_in_use and re.fullmatch(r"\w[\w-]*", name)
+    is_plain = shape == "remote.*.url" or (shape == "remote.*.fetch" and _fetches_into_unused_namespace(change))
+    return UNUSED_REMOTE if unused and is_plain else risk
+
+
+def _meets_a_new_condition(change: KeyChange) -> bool:
+    facts, approved = change.file.facts, change.file.approved
+    urls = (url or "" for name in approved.remotes for url in approved.shared.get(f"remote.{name}.url", ()))
+    own_urls = change.file.new.get(f"remote.{change.subsection}.url", ())
+    met = {condition for url in own_urls for condition in facts.url_conditions(url or "")}
+    return bool(met and met - {condition for url in urls for condition in facts.url_conditions(url)})
+
+
+def _only_turns_absolute(change: KeyChange) -> bool:
+    old, new = ("".join(filter(None, values[-1:])) for values in (change.old, change.new))
+    checkout = change.file.place.checkout
+    return bool(old and checkout) and old[0] not in "/~" and new == posixpath.normpath(f"{checkout}/{old}")

@@ -1,0 +1,310 @@
+"""Which changes to files are routine, and why the others matter. Config keys have their own rules."""
+
+import posixpath
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from guard.core.model.facts import Facts
+from guard.core.model.finding import Risk
+from guard.core.model.snapshot import (
+    CONFIG_ROLES,
+    MAX_CHANGED_BYTES,
+    MAX_CHANGED_VALUES,
+    MAX_CONFIG_BYTES,
+    MAX_CONFIG_LINE_BYTES,
+    MAX_CONFIG_LINES,
+    MAX_FILE_BYTES,
+    MAX_FOLDER_BYTES,
+    MAX_FOLDER_DEPTH,
+    MAX_FOLDER_ENTRIES,
+    MAX_TEXT_BYTES,
+    SMALL_FILE_BYTES,
+    Entry,
+    Kind,
+    Role,
+    Snapshot,
+    template_digest,
+)
+from guard.core.rules import gate, hooks, patterns
+from guard.core.rules.gate import GATE_EVENTS, own_hook
+
+
+class FileChange(NamedTuple):
+    """One path, as it was approved and as it is now."""
+
+    path: str
+    old: Entry | None
+    new: Entry | None
+    approved: Snapshot
+    facts: Facts
+    in_new_git_dir: bool = False
+
+    @property
+    def entry(self) -> Entry:
+        entry = self.new or self.old
+        assert entry is not None
+        return entry
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def is_between_files(self) -> bool:
+        return all(side is None or side.kind == "file" for side in (self.old, self.new))
+
+    @property
+    def is_sample(self) -> bool:
+        # A hook that runs all in `pre-commit.d/` runs a file of this name too.
+        is_run_by_a_hook = posixpath.dirname(self.path).endswith(".d")
+        hook, _, suffix = self.name.rpartition(".")
+        return self.entry.role == "hook" and suffix == "sample" and hook in hooks.HOOK_NAMES and not is_run_by_a_hook
+
+    def text(self, side: Entry | None) -> bytes:
+        return self.facts.content(side) if side else b""
+
+    def shim_text(self, side: Entry | None) -> bytes:
+        is_small_file = side is not None and side.kind == "file" and side.size <= hooks.MAX_SHIM_BYTES
+        return self.text(side) if is_small_file else b""
+
+
+def _folder_came_or_went(change: FileChange) -> bool:
+    """What is in a folder is judged file by file. A folder in place of a file breaks git."""
+    entry = change.entry
+    takes_a_files_place = change.name in hooks.HOOK_NAMES or entry.role not in ("hook", "info", "legacy-remote")
+    if entry.kind != "folder" or (change.old and change.new):
+        return False
+    return change.new is None or not takes_a_files_place
+
+
+def _has_same_patterns(change: FileChange) -> bool:
+    """But for excludes that hide no work."""
+    if change.entry.role not in ("exclude", "attributes") or not change.is_between_files:
+        return False
+    old, new = change.text(change.old), change.text(change.new)
+    if change.entry.role == "attributes":
+        return patterns.attribute_lines(old) == patterns.attribute_lines(new)
+    harmless = set() if change.entry.scope else patterns.changes_that_hide_no_work(old, new, change.facts)
+    return patterns.exclude_patterns(old, harmless) == patterns.exclude_patterns(new, harmless)
+
+
+def _respelled(change: FileChange) -> bool:
+    return not (change.old and change.new and change.old.mode != change.new.mode) and _has_same_patterns(change)
+
+
+def _template_file(change: FileChange) -> bool:
+    """`git init` puts back missing template files, and a new submodule starts with them."""
+    new = change.new
+    if change.in_new_git_dir and new and new.role == "hook" and new.link:
+        # Its target is no part of the surface before the next approval, so it has to be as it was at the last.
+        is_templates = template_digest(change.name, [new.link]) in change.approved.templates
+        target = change.facts.hook_on_disk(new.target) if is_templates and new.target else None
+        return target is not None and target.digest in change.approved.templates
+    if change.old or new is None or new.kind != "file":
+        return False
+    if change.in_new_git_dir and new.digest in change.approved.templates:
+        return True
+    # Nothing in a new git directory could call a sample, and another git may have written it.
+    if change.in_new_git_dir and change.is_sample:
+        return True
+    return new.role == "hook" and change.name.endswith(".sample") and change.facts.is_stock_template(new.digest)
+
+
+def _lfs_hook(change: FileChange) -> bool:
+    if change.entry.role != "hook" or change.new is None or not change.new.runnable:
+        return False
+    sides = [side for side in (change.old, change.new) if side]
+    return all(hooks.is_lfs_hook(change.name, change.shim_text(side)) for side in sides)
+
+
+def _approved_shim_under_another_name(change: FileChange) -> bool:
+    if change.entry.role != "hook" or change.name not in hooks.HOOK_NAMES:
+        return False
+    text = change.shim_text(change.new)
+    if (manager := hooks.manager_of(text)) is None:
+        return False
+    if change.old and not (manager in gate.LEGACY_MANAGERS and _runs_the_gate_it_replaced(change)):
+        return False
+    folder = posixpath.dirname(change.path)
+    siblings = (change.approved.entries.get(f"{folder}/{name}") for name in hooks.HOOK_NAMES)
+    return any(s and s.runnable and hooks.renamed_shim(change.shim_text(s), change.name) == text for s in siblings)
+
+
+def _runs_the_gate_it_replaced(shim: FileChange) -> bool:
+    # From the disk, since the watcher judges a hook on its own before it disarms it.
+    legacy = shim.path + ".legacy"
+    moved = shim._replace(path=legacy, old=None, new=shim.facts.hook_on_disk(legacy))
+    return shim.entry.runnable and moved.new is not None and _gate_moved_to_legacy(moved)
+
+
+def _gate_moved_to_legacy(change: FileChange) -> bool:
+    """pre-commit and prek move guard's own hook to `HOOK.legacy`, and their shim runs it there."""
+    event, _, suffix = change.name.rpartition(".")
+    if suffix != "legacy" or event not in GATE_EVENTS or change.old:
+        return False
+    approved = change.approved.entries.get(change.path.removesuffix(".legacy"))
+    is_unchanged = approved is not None and approved.state == change.entry.state
+    return is_unchanged and change.shim_text(approved) == own_hook(event)
+
+
+def _manager_rewrote_its_shim(change: FileChange) -> bool:
+    is_hook = change.entry.role == "hook" and not change.in_new_git_dir
+    return is_hook and gate.is_managers_rewrite(change.path, change.new, change.approved.entries, change.shim_text)
+
+
+def _litter(change: FileChange) -> bool:
+    """What Finder, vim and Emacs leave behind, and what Python writes when it runs a hook."""
+    sides = [side for side in (change.old, change.new) if side]
+    if change.name.startswith(".#") and all(re.fullmatch(r"[^/]+@[^/]+\.\d+(:\d+)?", side.link) for side in sides):
+        return True
+    if not change.is_between_files or (change.new and change.new.runnable):
+        return False
+    if re.fullmatch(r"\.DS_Store|\..+\.sw[a-px]|#.+#", change.name):
+        return True
+    if not re.search(r"/__pycache__/[^/]+\.pyc(\.\d+)?$", change.path) or change.entry.size > SMALL_FILE_BYTES:
+        return False
+    # With only this flag set, Python loads the file whatever its source says.
+    return change.text(change.new)[4:5] != b"\1"
+
+
+def _pointer_put_right(change: FileChange) -> bool:
+    return change.entry.role in ("pointer", "layout") and change.new is None
+
+
+def _is_empty(side: Entry | None) -> bool:
+    return side is None or (side.kind == "file" and not side.size)
+
+
+def _empty_list_of_places(change: FileChange) -> bool:
+    """A sandbox makes these to mount something over them."""
+    is_list = change.entry.role == "alternates" or change.path.endswith("info/grafts")
+    return is_list and _is_empty(change.old) and _is_empty(change.new)
+
+
+def is_masked_by_a_sandbox(change: FileChange) -> bool:
+    """`/dev/null` mounted where nothing stood. In place of a pointer it would stop git."""
+    is_device = change.new is not None and change.new.kind == "device" and change.new.role not in ("pointer", "layout")
+    return is_device and _is_empty(change.old) and change.facts.is_null_device(change.path)
+
+
+ROUTINE: tuple[Callable[[FileChange], bool], ...] = (
+    _folder_came_or_went,
+    _pointer_put_right,
+    _respelled,
+    _empty_list_of_places,
+    _template_file,
+    _lfs_hook,
+    _approved_shim_under_another_name,
+    _manager_rewrote_its_shim,
+    _gate_moved_to_legacy,
+    _litter,
+)
+
+
+def is_routine(change: FileChange) -> bool:
+    return any(rule(change) for rule in ROUTINE)
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Files directly in `info/` that git and lefthook rewrite all day. They are not even read."""
+    # While a commit's hooks run, lefthook's patches are the only copy of a person's unstaged work.
+    lefthook = r"lefthook\.checksum|lefthook-unstaged.*\.patch"
+    return re.fullmatch(rf"refs(_\w{{6}}|\+)?|sparse-checkout(\.lock)?|{lefthook}", name) is not None
+
+
+_CONFIG_FILE = Risk("critical", "A config file was swapped for something else, so it can set anything.")
+_BY_ROLE: dict[Role, Risk] = {
+    "hook": Risk("critical", "A hook may run or load this file."),
+    **dict.fromkeys(("config", "worktree-config", "include"), _CONFIG_FILE),
+    "exclude": Risk("high", "Changes which untracked files `git status` hides, in every worktree."),
+    "attributes": Risk("high", "Can hide diffs and choose filters for every worktree, over .gitattributes."),
+    "info": Risk("high", "Git and its tools read this folder for every worktree."),
+    "legacy-remote": Risk("high", "Defines a remote that `git remote` does not list."),
+    "alternates": Risk("high", "Makes git take objects from another repository."),
+    "pointer": Risk("critical", "Points git at another repository's hooks and config."),
+    "layout": Risk("critical", "guard cannot see the git directories behind this."),
+    "gate": Risk("critical", "This script is guard's check before commits and pushes."),
+}
+_BY_NAME: dict[tuple[Role, str], Risk] = {
+    ("info", "grafts"): Risk("high", "Rewrites the parents of commits."),
+    ("pointer", "gitdir"): Risk("high", "Misplaces a worktree, and `git worktree repair` would write there."),
+    ("layout", "HEAD"): Risk("critical", "Without a valid HEAD, git looks elsewhere for hooks and config."),
+}
+_BY_KIND: dict[Kind, str] = {
+    "special": "This is a FIFO or a socket, which can make git hang.",
+    "device": "This is a device, not a file.",
+    "unreadable": "guard may not read this, so it cannot tell what it holds.",
+    "oversize": f"Past guard's limits ({MAX_FILE_BYTES >> 20} MiB a hook, {MAX_TEXT_BYTES >> 20} MiB a text file, "
+    f"{MAX_FOLDER_BYTES >> 20} MiB, {MAX_FOLDER_ENTRIES:,} entries or {MAX_FOLDER_DEPTH} levels a folder), "
+    "so it was not read.",
+    "missing": "Without this file git does not find the worktree's repository.",
+}
+
+TOO_MANY_CHANGES = Risk(
+    "critical",
+    f"More changes than guard judges one by one ({MAX_CHANGED_VALUES:,} values or {MAX_CHANGED_BYTES >> 10} KiB "
+    "in a config file), so it may set anything.",
+)
+_OVERSIZE_CONFIG = Risk(
+    "critical",
+    f"Past guard's limits for a config file ({MAX_CONFIG_BYTES >> 20} MiB, {MAX_CONFIG_LINES:,} lines, "
+    f"{MAX_CONFIG_LINE_BYTES >> 10} KiB a line), so it was not read and may set anything.",
+)
+UNPARSEABLE = Risk("high", "Git cannot parse this file, so every git command fails.")
+UNCOMMITTED = Risk("low", "Hook code in the working tree differs from HEAD; `git status` shows it.")
+_NEW_HOOK = Risk("critical", "A new hook, which git runs in every worktree.")
+_CHANGED_HOOK = Risk("critical", "Changes what this hook runs, in every worktree.")
+_HOOK_OFF = Risk("critical", "This hook no longer runs, so its checks are off.")
+_HOOK_ON = Risk("critical", "This hook was dormant, and now runs in every worktree.")
+_HOOKS_FOLDER = Risk("critical", "Changes which hooks git finds, in every worktree.")
+_DORMANT = Risk("high", "Git does not run this file as it is, but a hook or a chmod could.")
+_SAMPLE = Risk("low", "A sample hook, which git never runs.")
+_OPENED_UP = Risk("high", "Other users can now change this.")
+_PERMISSIONS = Risk("low", "Only the permissions changed, and git behaves as before.")
+
+
+def risk_of(change: FileChange) -> Risk:
+    old, new, entry = change.old, change.new, change.entry
+    by_role = _BY_NAME.get((entry.role, change.name)) or _BY_ROLE[entry.role]
+    if new and new.kind == "oversize" and entry.role in CONFIG_ROLES:
+        return _OVERSIZE_CONFIG
+    if new and new.kind in _BY_KIND:
+        return Risk(by_role.severity, _BY_KIND[new.kind])
+    if old and new and (old._replace(mode=new.mode).state == new.state or _has_same_patterns(change)):
+        if new.mode & ~old.mode & 0o022:
+            return _OPENED_UP
+        if entry.role in CONFIG_ROLES or not (old.mode ^ new.mode) & 0o500:
+            return _PERMISSIONS
+    return _hook_risk(change) if entry.role == "hook" else by_role
+
+
+def _hook_risk(change: FileChange) -> Risk:
+    old, new = change.old, change.new
+    if any(side and side.kind == "folder" for side in (old, new)):
+        return _HOOKS_FOLDER
+    if change.is_sample and change.is_between_files and not _is_linked_to(change):
+        return _SAMPLE
+    if old is None and not change.entry.runnable:
+        return _DORMANT
+    if change.name not in hooks.HOOK_NAMES:
+        return _BY_ROLE["hook"]
+    if old is None:
+        return _NEW_HOOK
+    if not old.runnable:
+        return _HOOK_ON if new and new.runnable else _DORMANT
+    return _CHANGED_HOOK if new and new.runnable else _HOOK_OFF
+
+
+def _is_linked_to(change: FileChange) -> bool:
+    return any(entry.target.endswith("/" + change.path.lstrip("/")) for entry in change.approved.entries.values())
+
+
+def looks_unfinished(change: FileChange) -> bool:
+    """Installers unlink or truncate before they write, and chmod after."""
+    old, new = change.old, change.new
+    if new is None or new.role == "pointer" or new.kind == "missing" or change.name.endswith(".guard-tmp"):
+        return True
+    if new.kind != "file":
+        return False
+    return new.size == 0 or (new.role == "hook" and (not new.runnable or (old is not None and new.size < old.size)))

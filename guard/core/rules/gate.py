@@ -1,0 +1,122 @@
+"""The texts that call the gate, and what a hook manager may do to them without an alarm."""
+
+import posixpath
+import re
+from collections.abc import Callable, Mapping
+
+from guard.core.config.keys import Config
+from guard.core.model.snapshot import Entry
+from guard.core.rules.hooks import HOOK_NAMES, manager_of, renamed_shim
+
+GATE_SCRIPT = "guard-gate"
+# Hooks that cannot take a line of shell are moved here. It is as deep as `hooks`, so relative links hold.
+CHAINED_HOOKS = "hooks.chained"
+# `git commit --no-verify` skips pre-commit and commit-msg, but not prepare-commit-msg. `git am` runs neither.
+GATE_EVENTS = ("prepare-commit-msg", "pre-push", "pre-applypatch")
+# The gate has refused and said why. Any other failure is Python's, or a missing guard's.
+REFUSED_STATUS = 70
+FIRST_GIT_WITH_CONFIG_HOOKS = (2, 54)
+
+_COMMON_DIR = "$(git rev-parse --git-common-dir)"
+_SHELL_SHEBANG = rb"#![ \t]*(?:\S*/env[ \t]+)?\S*\b(?:ba|da|k|z)?sh(?:[ \t]+-[a-zA-Z]+)*[ \t]*\n"
+_OWN_HEAD = b"#!/bin/sh\n# Written by guard; `guard unprotect` removes it. Your own commands can go at the end.\n"
+LFS_UPLOAD = f"""\
+# git-lfs installs no hook where one stands, and a push would then upload none of its objects.
+if [ -d "{_COMMON_DIR}/lfs/objects" ] || git config lfs.storage >/dev/null; then
+    if command -v git-lfs >/dev/null; then
+        refs=$(cat)
+        printf '%s\\n' "$refs" | git lfs pre-push "$@" || exit
+        exec <<END
+$refs
+END
+    fi
+fi
+""".encode()
+_MISSING = "guard: the gate is missing. Run: guard restore (an agent should stop, and ask the user)"
+
+
+def _command(event: str) -> str:
+    # A repository that only borrows these hooks has no guard-id. The input of pre-push is left for the next hook.
+    return (
+        f'g="{_COMMON_DIR}"; [ -f "$g/{GATE_SCRIPT}" ] || {{ [ -f "$g/guard-id" ] || exit 0; echo "{_MISSING}" >&2; '
+        f'exit 1; }}; exec /bin/sh "$g/{GATE_SCRIPT}" {event} "$PPID" </dev/null'
+    )
+
+
+def _call(event: str) -> bytes:
+    return f"({_command(event)}) || exit 1 # added by guard\n".encode()
+
+
+def config_items() -> Config:
+    """Git does not tell a config hook its event, so each event has its own."""
+    pairs = (((f"hook.guard-{e}.event", e), (f"hook.guard-{e}.command", _command(e))) for e in GATE_EVENTS)
+    return tuple(item for pair in pairs for item in pair)
+
+
+def own_hook(event: str) -> bytes:
+    """For an event that had no hook."""
+    return _OWN_HEAD + _call(event) + (LFS_UPLOAD if event == "pre-push" else b"")
+
+
+def chaining_hook(event: str) -> bytes:
+    """For an event whose hook was moved aside."""
+    # Another hook may be a link to this one, and must then keep its own name.
+    run = (
+        f'name={event}; [ ! -L "$0" ] || name=${{0##*/}}; hook="${{0%/*}}/../{CHAINED_HOOKS}/$name"\n'
+        'if [ -x "$hook" ]; then exec "$hook" "$@"; fi\n'
+    )
+    head = f"#!/bin/sh\n# Written by guard. The hook that stood here is in {CHAINED_HOOKS}, until `guard unprotect`.\n"
+    return head.encode() + _call(event) + run.encode()
+
+
+def with_call(text: bytes, event: str) -> bytes | None:
+    """A shell script with the gate as its first command. None if it is no shell script."""
+    shebang = re.match(_SHELL_SHEBANG, text)
+    # Some programs start as a shell script only to hand the rest of the file to their own interpreter.
+    if shebang is None or re.search(rb"""\n[^\n]*\bexec\b[^\n]*["' ]\$\{?0\}?["' ]""", text[:1024]):
+        return None
+    return text[: shebang.end()] + _call(event) + text[shebang.end() :]
+
+
+def has_call(text: bytes, event: str) -> bool:
+    return b"\n" + _call(event) in text
+
+
+def without_call(text: bytes, event: str) -> bytes:
+    """Empty if the whole file is guard's."""
+    if text.startswith(own_hook(event)):
+        added = text.removeprefix(own_hook(event))
+        return added and b"#!/bin/sh\n" + added
+    return b"" if text == chaining_hook(event) else text.replace(b"\n" + _call(event), b"\n")
+
+
+# These write their shims again unasked: lefthook in mid-commit, husky at each `npm install`.
+REWRITING_MANAGERS = ("lefthook", "husky")
+# These run `HOOK.legacy` before their own hooks, and leave it alone.
+LEGACY_MANAGERS = ("pre-commit", "prek")
+
+ShimText = Callable[[Entry | None], bytes]
+
+
+def is_managers_rewrite(path: str, new: Entry | None, approved: Mapping[str, Entry], text_of: ShimText) -> bool:
+    """Whether a file is an approved shim of such a manager, with or without the gate's line.
+
+    The watcher and `guard restore` put a lost line back, and `status` tells that it is missing.
+    """
+    folder, name = posixpath.split(path)
+    event, text, old_text = name.removesuffix(".old"), text_of(new), text_of(approved.get(path))
+    if name != event:
+        # Lefthook moves a foreign hook here, where nothing runs it.
+        return event in GATE_EVENTS and text == own_hook(event) and path not in approved
+    shim = without_call(text, name) if name in GATE_EVENTS else text
+    if new is None or not new.runnable or manager_of(shim) not in REWRITING_MANAGERS:
+        return False
+    if path in approved and not (name in GATE_EVENTS and has_call(old_text + text, name)):
+        return False
+    if path in approved and old_text != own_hook(name):
+        return approved[path].runnable and without_call(old_text, name) == shim
+    siblings = ((other, approved.get(f"{folder}/{other}")) for other in HOOK_NAMES)
+    return any(
+        entry and entry.runnable and renamed_shim(without_call(text_of(entry), other), name) == shim
+        for other, entry in siblings
+    )

@@ -1,0 +1,135 @@
+"""Proposals that approve findings, bring an incident back, or add an allow rule."""
+
+from collections.abc import Iterable
+
+from guard.core.comparison.compare import compare
+from guard.core.comparison.undo import transplant
+from guard.core.errors import GuardError, NotProtectedError, UsageError
+from guard.core.model.baseline import AllowRule, Baseline
+from guard.core.model.finding import Finding
+from guard.core.model.snapshot import Entry, Plan, Snapshot
+from guard.core.records.journal_entry import JournalEntry
+from guard.core.rules.config_risks import MADE_ABSOLUTE
+from guard.core.text.redact import escape, safe_text
+from guard.engine.inspection import Inspection, inspect
+from guard.engine.proposal import Proposal, propose, with_edit
+from guard.engine.restore import restore
+from guard.git.facts import RepoFacts
+from guard.store.incidents import Incident
+from guard.store.store import Store
+
+
+def baseline_of(store: Store, incident: Incident) -> Baseline:
+    baseline = store.baseline(incident.repo.id)
+    if baseline is None:
+        raise NotProtectedError(
+            f"{escape(incident.repo.path)} is no longer protected.", f"See it with: guard diff {incident.entry['id']}"
+        )
+    return baseline
+
+
+def propose_bringing_back(store: Store, incident: Incident) -> Proposal:
+    """The incident's findings and no others. They may have been reverted, or still stand."""
+    baseline = baseline_of(store, incident)
+    returnable = [finding for finding in incident.findings if _is_returnable(finding)]
+    if not returnable:
+        raise left_behind(incident)[0]
+
+    def bring_back(state: Snapshot, facts: RepoFacts) -> Plan:
+        return transplant(returnable, incident.after, state, facts)
+
+    unchanged = propose(store, baseline, lambda finding: False)
+    proposal = with_edit(store, unchanged, bring_back, always=True)
+    before, after = unchanged.candidate, proposal.candidate.snapshot
+    # Entries that only leave the surface are still on disk, and are no news.
+    on_disk = before.snapshot.with_plan(bring_back(before.snapshot, proposal.facts))
+    shown = compare(before, after._replace(entries={**on_disk.entries, **after.entries}), proposal.facts)
+    # Approved already, but not on disk: guard was killed before it had written everything.
+    standing = set() if shown else {(f.path, f.key) for f in inspect(store, baseline).findings}
+    return proposal._replace(shown=shown or [f for f in returnable if (f.path, f.key) in standing])
+
+
+def _is_returnable(finding: Finding) -> bool:
+    new = finding.new
+    return not isinstance(new, Entry) or (
+        new.kind in ("file", "link", "folder") and new.role not in ("pointer", "layout")
+    )
+
+
+def later_edits(store: Store, incident: Incident) -> Inspection:
+    """With only the findings that bringing the incident back would write over."""
+    inspection = inspect(store, baseline_of(store, incident))
+    baseline, current, findings, facts = inspection
+    plan = transplant(list(filter(_is_returnable, incident.findings)), incident.after, current, facts)
+    # A link or a file in place of a folder takes all that was in the folder with it.
+    replaced = tuple(path + "/" for path, entry in plan.items() if not (entry and entry.kind == "folder"))
+    plan |= {path: None for path in current.entries if path.startswith(replaced) and path not in plan}
+    survivors = {f.fingerprint for f in (*compare(baseline, current.with_plan(plan), facts), *incident.findings)}
+    return inspection._replace(findings=[f for f in findings if f.new is not None and f.fingerprint not in survivors])
+
+
+def keep_later_edits(store: Store, incident: Incident) -> list[JournalEntry]:
+    """Undoes them as an incident of their own, which can be brought back in its turn."""
+    later = later_edits(store, incident)
+    if not later.findings:
+        return []
+    places = {(finding.path, finding.key) for finding in later.findings}
+    restored = restore(store, later.baseline, is_wanted=lambda finding: (finding.path, finding.key) in places)
+    if left := later_edits(store, incident).findings or (later.findings if restored.unrecorded else []):
+        raise GuardError(
+            f"{safe_text(left[0].path)} was edited after that incident, and guard cannot keep the edit.",
+            "Copy it elsewhere and undo it by hand, or keep it instead with: guard accept",
+        )
+    return restored.entries
+
+
+def left_behind(incident: Incident) -> list[GuardError]:
+    """Why each of an incident's findings that cannot be approved stays where it is."""
+    errors = []
+    for shown in (finding.to_json() for finding in incident.findings if not _is_returnable(finding)):
+        where = incident.entry.get("moved", {}).get(shown["path"])
+        fix = f"It is kept at {where}" if where else f"See what it held with: guard diff {incident.entry['id']}"
+        errors.append(GuardError(f"guard does not bring back {shown['path']}. {shown['reason']}", fix))
+    return errors
+
+
+def with_allow_rule(proposal: Proposal, glob: str, also_pinned: Iterable[Finding] = ()) -> Proposal:
+    """For a critical finding, the rule lets through only the value or content that it has now."""
+    if not glob.strip():
+        raise UsageError("An allow rule needs a key or a path.", "For example: guard accept --always 'pull.*'")
+    named = filter(AllowRule(glob).names, (*proposal.shown, *also_pinned))
+    return _with_pins(proposal, glob, {finding.fingerprint for finding in named if finding.severity == "critical"})
+
+
+def going_back(store: Store, proposal: Proposal) -> list[Finding]:
+    """The findings that return to a state which was approved before, so that both states could be allowed."""
+    baseline = store.baseline(proposal.candidate.repo.id)
+    # Only the places that the baseline lists are watched, so the other state must name no others.
+    is_same_surface = baseline and {*baseline.snapshot.roots} == {*proposal.candidate.snapshot.roots}
+    # Husky writes the relative path again at each install, so Claude Code's is bound to come and go.
+    returning = (f for f in proposal.shown if f.was_approved_before or f.reason == MADE_ABSOLUTE.reason)
+    return list(returning) if is_same_surface else []
+
+
+def with_both_allowed(proposal: Proposal, findings: Iterable[Finding]) -> Proposal:
+    for finding in findings:
+        states = {finding.fingerprint, finding.fingerprint_before}
+        proposal = _with_pins(proposal, f"={finding.key or finding.path}", states)
+    return proposal
+
+
+def _with_pins(proposal: Proposal, glob: str, pins: set[str]) -> Proposal:
+    rules = proposal.candidate.policy.allow
+    earlier = (pin for rule in rules if rule.glob == glob for pin in rule.pins)
+    others = (rule for rule in rules if rule.glob != glob)
+    return _with_rules(proposal, (*others, AllowRule(glob, tuple(sorted({*earlier, *pins})))))
+
+
+def propose_without_allow_rule(store: Store, baseline: Baseline, glob: str) -> Proposal:
+    rules = tuple(rule for rule in baseline.policy.allow if rule.glob != glob)
+    return _with_rules(propose(store, baseline, lambda finding: False), rules)
+
+
+def _with_rules(proposal: Proposal, rules: tuple[AllowRule, ...]) -> Proposal:
+    policy = proposal.candidate.policy._replace(allow=rules)
+    return proposal._replace(candidate=proposal.candidate._replace(policy=policy))

@@ -1,0 +1,249 @@
+"""Stops an unapproved hook from running while the watcher makes up its mind.
+
+A commit reaches its hooks within a few milliseconds, so this runs on the event thread, before anyone
+asks who wrote the file. Clearing the run bits leaves an installer's next step working, and is
+undone if the hook proves routine or held. Each is noted in the store first, so that a kill leaves no
+hook switched off for good, and the gate hears of every time in which git would have skipped one.
+"""
+
+import json
+import os
+import stat
+import threading
+from collections.abc import Callable, Collection, Mapping
+from contextlib import nullcontext, suppress
+from typing import NamedTuple
+
+from guard.core.comparison.compare import compare
+from guard.core.errors import GuardError
+from guard.core.model.baseline import Baseline
+from guard.core.model.facts import Versioning
+from guard.core.model.reach import Reach, operations_of_file, runs_after_the_gate
+from guard.core.model.snapshot import SMALL_FILE_BYTES, Entry, Plan, Repo, is_within
+from guard.core.rules.gate import GATE_EVENTS, LEGACY_MANAGERS, has_call
+from guard.core.rules.hooks import HOOK_NAMES, manager_of
+from guard.engine.inspection import Inspection
+from guard.git.facts import RepoFacts
+from guard.git.reader import read_entry
+from guard.store.reverts import Span
+from guard.store.store import Store
+from guard.system.files import open_regular, opened_parent, read_or_empty, remove_if_there, write_quickly
+from guard.system.paths import folded
+from guard.system.processes import Moment, this_moment, uptime_at
+
+# A file's time is that of the kernel's last tick, so it is never late by more than this.
+_CTIME_LAG = 0.001
+_MOST_CAUGHT = 100
+
+
+class _Disarmed(NamedTuple):
+    """A hook as its writer left it."""
+
+    inode: int
+    mode: int
+    scope: str
+    aside: str  # where a link was moved to: its mode is another file's
+    since: float  # the uptime at which it was written
+    at: Moment | None = None  # when it was disarmed
+
+
+class CaughtHook(NamedTuple):
+    """A hook as it was read when it was disarmed. Its writer may replace it before any look comes to it."""
+
+    inspection: Inspection  # of the baseline with this one file changed
+    written: float  # by the wall clock
+
+
+class _HiddenFromGit(RepoFacts):
+    """Only folders that version control does not see are disarmed, so git need not be asked."""
+
+    def versioning(self, files: Mapping[str, Entry | None]) -> dict[str, Versioning]:
+        return dict.fromkeys(files, "hidden")
+
+
+def is_hook_name(path: str) -> bool:
+    """In any letter case, since git on a Mac runs `Pre-Commit` too."""
+    return folded(os.path.basename(path)).removesuffix(".legacy") in HOOK_NAMES
+
+
+def _aside_name(path: str) -> str:
+    return f".{os.path.basename(path)}.disarmed.guard-tmp"
+
+
+def _calls_the_gate(path: str) -> bool:
+    """To disarm such a hook would switch the gate off, which stands at its top and refuses."""
+    event = os.path.basename(path).removesuffix(".legacy")
+    if event not in GATE_EVENTS:
+        return False
+    text = read_or_empty(path, SMALL_FILE_BYTES)
+    if manager_of(text) in LEGACY_MANAGERS:
+        text += read_or_empty(f"{path}.legacy", SMALL_FILE_BYTES)
+    return has_call(text, event)
+
+
+class Disarmer:
+    """One repository's disarmed hooks. With a store, it takes over those that a killed watcher left."""
+
+    def __init__(self, repo: Repo, stored: Callable[[str], bytes], store: Store | None = None) -> None:
+        self.changes = 0  # a scan that overlaps one has seen a mode that is guard's, not the writer's
+        self._repo, self._stored = repo, stored
+        self._lock = threading.Lock()
+        self._caught: list[CaughtHook] = []
+        self._store, self._note = store, store and f"{store.folders.state}/disarmed/{repo.id}"
+        self._disarmed = self._load()
+        self._baseline: Baseline | None = None
+        self._folders: dict[str, str] = {}
+        self._tolerated: Collection[str] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self._disarmed)
+
+    def _load(self) -> dict[str, _Disarmed]:
+        try:
+            rows = json.loads(read_or_empty(self._note, 16 << 20)) if self._note else {}
+            return {
+                path: _Disarmed(int(inode), int(mode), str(scope), _aside_name(path) if aside else "", 0)
+                for path, (inode, mode, scope, aside) in rows.items()
+                if is_hook_name(path)
+            }
+        except (ValueError, TypeError, AttributeError):
+            return {}
+
+    def _save(self) -> None:
+        with suppress(OSError):  # a store that takes no writes must not leave a planted hook armed
+            if self._note and self._disarmed:
+                write_quickly(self._note, json.dumps({p: hook[:4] for p, hook in self._disarmed.items()}).encode())
+            elif self._note:
+                remove_if_there(self._note)
+
+    def span_of(self, path: str, *, is_new: bool) -> Span | None:
+        """A new hook could run until it was disarmed. An approved one is skipped until it is put back."""
+        hook = self._disarmed.get(path)
+        return hook and Span(hook.since, hook.at if is_new else None)
+
+    def aim(self, baseline: Baseline | None, tolerated: Collection[str] = ()) -> None:
+        """None switches it off. `tolerated` are the fingerprints of held findings."""
+        with self._lock:
+            if baseline and baseline is not self._baseline:
+                self._folders = _hook_folders(baseline)
+            self._baseline, self._tolerated = baseline, tolerated
+
+    def disarm(self, absolute: str) -> None:
+        path = self._repo.relative(absolute)
+        with self._lock, suppress(OSError, GuardError):  # the file has changed again, and the look will judge it
+            scope = self._folders.get(os.path.dirname(path))
+            if self._baseline is None or scope is None:
+                return
+            info = os.lstat(absolute)
+            is_link = stat.S_ISLNK(info.st_mode)
+            is_runnable = is_link or (stat.S_ISREG(info.st_mode) and info.st_mode & 0o111 and info.st_size)
+            if (
+                not is_runnable
+                or _calls_the_gate(absolute)
+                or not self._is_unapproved(self._baseline, path, scope, info)
+            ):
+                return
+            self.changes += 1
+            aside = _aside_name(path) if is_link or info.st_nlink > 1 else ""
+            since = self._disarmed[path].since if path in self._disarmed else uptime_at(info.st_ctime - _CTIME_LAG)
+            hook = self._disarmed[path] = _Disarmed(info.st_ino, info.st_mode, scope, aside, since)
+            self._save()
+            with opened_parent(absolute) as folder:
+                name = os.path.basename(path)
+                if aside:
+                    os.rename(name, aside, src_dir_fd=folder, dst_dir_fd=folder)
+                elif not _change_mode(name, folder, info.st_ino, info.st_mode, info.st_mode & ~0o111):
+                    return
+            self._disarmed[path] = hook._replace(at=this_moment())
+
+    def _is_unapproved(self, baseline: Baseline, path: str, scope: str, info: os.stat_result) -> bool:
+        approved = baseline.snapshot.entries.get(path)
+        if info.st_size > SMALL_FILE_BYTES:
+            # Too slow to hash here. A file that may be approved or held is left to the scan.
+            return not self._tolerated and (approved is None or approved.size != info.st_size)
+        facts = _HiddenFromGit(self._repo, self._stored)
+        entry = read_entry(self._repo.absolute(path), "hook", scope, facts.fresh)
+        snapshot = baseline.snapshot.with_plan({path: entry})
+        findings = [f for f in compare(baseline, snapshot, facts) if f.fingerprint not in self._tolerated]
+        if not any(finding.severity == "critical" for finding in findings):
+            return False
+        self._caught.append(CaughtHook(Inspection(baseline, snapshot, findings, facts), info.st_ctime))
+        del self._caught[:-_MOST_CAUGHT]
+        return True
+
+    def take_caught(self) -> list[CaughtHook]:
+        """Those since the last call, oldest first."""
+        with self._lock:
+            caught = list(self._caught)
+            self._caught.clear()
+        return caught
+
+    def overlay(self, facts: RepoFacts) -> Plan:
+        """The disarmed hooks as their writers left them."""
+        overlay: Plan = {}
+        with self._lock:
+            disarmed = dict(self._disarmed)
+        for path, hook in disarmed.items():
+            absolute = self._repo.absolute(path)
+            if hook.aside:
+                aside = os.path.join(os.path.dirname(path), hook.aside)
+                overlay[aside] = None
+                if not os.path.lexists(absolute):
+                    overlay[path] = read_entry(self._repo.absolute(aside), "hook", hook.scope, facts.fresh)
+                continue
+            with suppress(OSError):  # the hook has gone, which the scan will see
+                info = os.lstat(absolute)
+                if (info.st_ino, info.st_mode) == (hook.inode, hook.mode & ~0o111):
+                    entry = read_entry(absolute, "hook", hook.scope, facts.fresh)
+                    overlay[path] = entry and entry._replace(mode=stat.S_IMODE(hook.mode))
+        return overlay
+
+    def release(self, changes_seen: int, reverted: Collection[str], undecided: Collection[str]) -> None:
+        """Arms again whatever proved routine or held, unless more was disarmed since the scan."""
+        with self._lock:
+            decided = self._disarmed.keys() - set(undecided) if changes_seen == self.changes else set()
+            if not decided:
+                return
+            skipped = [self._skipped_span(path) for path in decided - set(reverted) if not runs_after_the_gate(path)]
+            with self._store.reverts.ending(self._repo.id, skipped) if self._store else nullcontext():
+                for path in decided:
+                    self._arm(path, self._disarmed.pop(path), is_reverted=path in reverted)
+            self._save()
+
+    def release_all(self) -> None:
+        self.release(self.changes, (), ())
+
+    def _skipped_span(self, path: str) -> Span:
+        reach = Reach(operations_of_file(path, Entry("hook", "file")))
+        return Span(self._disarmed[path].since, is_hook=True, reach=reach)
+
+    def _arm(self, path: str, hook: _Disarmed, *, is_reverted: bool) -> None:
+        absolute, name = self._repo.absolute(path), os.path.basename(path)
+        with suppress(OSError), opened_parent(absolute) as folder:  # the hook or its folder has gone
+            if not hook.aside:
+                _change_mode(name, folder, hook.inode, hook.mode & ~0o111, hook.mode)
+            elif is_reverted or os.path.lexists(absolute):
+                remove_if_there(hook.aside, folder)
+            else:
+                os.rename(hook.aside, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def _change_mode(name: str, folder: int, inode: int, expected: int, mode: int) -> bool:
+    with open_regular(name, folder) as file:
+        info = os.fstat(file.fileno())
+        if (info.st_ino, info.st_mode) != (inode, expected):
+            return False
+        os.fchmod(file.fileno(), stat.S_IMODE(mode))
+    return True
+
+
+def _hook_folders(baseline: Baseline) -> dict[str, str]:
+    """The folders that git takes hooks from and guard may revert in, with their scopes."""
+    repo, snapshot = baseline.repo, baseline.snapshot
+    folders = {scope + "hooks": scope for scope in ("", *snapshot.submodules) if not repo.is_user}
+    for root in snapshot.roots:
+        is_tracked = not repo.is_user and is_within(root.path, repo.primary)
+        is_tracked &= f"{root.path}/.gitignore" not in snapshot.hidden
+        if root.role == "hook" and not is_tracked and not snapshot.worktree_holding(root.path):
+            folders[root.path] = root.scope
+    return folders

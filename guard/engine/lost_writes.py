@@ -1,0 +1,163 @@
+"""Works out what a write would have changed before it is taken back, and keeps track of who has been told."""
+
+import os
+import time
+from collections.abc import Collection, Iterator
+
+from guard.core.config.keys import Config, by_key, is_include
+from guard.core.decision.lost_writes import Effect, LostWrite, effect_of_key, kind_of_file
+from guard.core.errors import GuardError
+from guard.core.model.facts import config_of
+from guard.core.model.finding import Finding
+from guard.core.model.reach import Reach
+from guard.core.model.snapshot import CONFIG_ROLES, MAX_TEXT_BYTES, Entry, Repo
+from guard.core.model.writer import Writer
+from guard.core.records.journal_entry import JournalEntry
+from guard.core.records.journal_text import findings_summary, is_restore
+from guard.core.text.redact import escape
+from guard.engine.inspection import Inspection
+from guard.git import locate
+from guard.git.view import read_config_with_includes
+from guard.store.incidents import Verdict
+from guard.store.store import USER, Store
+from guard.system.files import read_or_empty
+from guard.system.processes import boot_id, uptime
+
+# A mark for this covers all that could be said of a lost write, and ends its refusals.
+EVERYTHING = "everything"
+
+
+def lost_write_of(inspection: Inspection, verdict: Verdict, draft: JournalEntry) -> LostWrite:
+    """To be called while the write is still on disk, since it may name other files."""
+    effects = [effect for finding in verdict.findings for effect in _effects_of(finding, inspection)]
+    if is_restore(draft):
+        effects = [effect for effect in effects if effect.kind != "checks"]  # that question has just been answered
+    return LostWrite(
+        incident=draft["id"],
+        summary=findings_summary(draft),
+        fingerprints=[finding.fingerprint for finding in verdict.findings],
+        effects=effects,
+        checkout=checkout_of(verdict.writer, inspection.baseline.repo),
+        by_agent=bool(verdict.writer.agent),
+        was_kept_out=verdict.action == "prevented",
+        time=time.time(),
+        boot=boot_id(),
+        uptime=uptime(),
+    )
+
+
+def checkout_of(writer: Writer, repo: Repo) -> str | None:
+    """Escaped. None if it is not known, as for the global config unless a linked worktree wrote it."""
+    if writer.worktree:
+        return writer.worktree
+    if writer.origin == "unknown" or repo.is_user or not repo.primary:
+        return None
+    return escape(repo.primary)
+
+
+def _effects_of(finding: Finding, inspection: Inspection) -> Iterator[Effect]:
+    old, new = finding.old, finding.new
+    if isinstance(old, Entry) or isinstance(new, Entry):
+        sides = (old if isinstance(old, Entry) else None, new if isinstance(new, Entry) else None)
+        yield from _effects_of_file(finding, *sides, inspection)
+    elif finding.key and is_include(finding.key):
+        folder = os.path.dirname(inspection.baseline.repo.absolute(finding.path))
+        # A moved include changes which value wins, for any key that it sets.
+        names = {*(new or ())} if finding.change == "moved" else {*(old or ())} ^ {*(new or ())}
+        for name in filter(None, names):
+            included = _config_at(os.path.join(folder, os.path.expanduser(name)))
+            yield from _effects_between((), included, finding.reach)
+    elif finding.key and (effect := effect_of_key(finding.key, old or (), new or (), finding.reach)):
+        yield effect
+
+
+def _effects_of_file(finding: Finding, old: Entry | None, new: Entry | None, look: Inspection) -> Iterator[Effect]:
+    entry = new or old
+    if entry is None or finding.severity == "low":
+        return
+    if entry.role in CONFIG_ROLES:
+        yield from _effects_between(_config_in(old, look), _config_in(new, look), finding.reach)
+    elif (kind := kind_of_file(finding.path, entry, finding.reach)) in ("ignored", "attributes"):
+        yield Effect(kind, finding.reach, old=[_text_in(old, look)], new=[_text_in(new, look)])
+    elif kind:
+        yield Effect(kind, finding.reach)
+
+
+def _effects_between(old: Config, new: Config, reach: Reach) -> Iterator[Effect]:
+    before, after = by_key(old), by_key(new)
+    for key in sorted({key for key, _ in before.items() ^ after.items()}):
+        if effect := effect_of_key(key, before.get(key, ()), after.get(key, ()), reach):
+            yield effect
+
+
+def _config_at(path: str) -> Config:
+    try:
+        return read_config_with_includes(path)
+    except GuardError:  # the revert matters more
+        return ()
+
+
+def _config_in(entry: Entry | None, inspection: Inspection) -> Config:
+    if entry and entry.kind == "link":
+        return _config_at(entry.target)
+    try:
+        return config_of(entry, inspection.facts) or ()
+    except GuardError:  # the revert meets the same damage, and tells of it
+        return ()
+
+
+def _text_in(entry: Entry | None, inspection: Inspection) -> str:
+    try:
+        if entry and entry.kind == "file":
+            return os.fsdecode(inspection.facts.content(entry))
+    except GuardError:  # as above
+        return ""
+    return os.fsdecode(read_or_empty(entry.target, MAX_TEXT_BYTES, follow=True)) if entry and entry.target else ""
+
+
+class Told:
+    """What the callers in one checkout have been told of lost writes, by topic.
+
+    That a person was told does not count for an agent, if an agent was the writer.
+    """
+
+    def __init__(self, store: Store, repo: Repo, checkout: str, *, is_agent: bool) -> None:
+        pointer = locate.pointer_text(f"{checkout}/.git")
+        self.git_dir = locate.dot_git_target(checkout, pointer) or repo.git_dir
+        self._store, self._is_agent = store, is_agent
+        self._marks = set(store.lost_writes.marks(self.git_dir))
+
+    def of(self, lost: LostWrite, topic: str) -> bool:
+        listeners = ("all",) if self._is_agent and lost.by_agent else ("all", "person")
+        return any(f"{lost.incident}:{topic}:{listener}" in self._marks for listener in listeners)
+
+    def note(self, told: Collection[tuple[LostWrite, str]], *, for_all: bool = False) -> bool:
+        """Returns whether it could be kept."""
+        listener = "all" if for_all or self._is_agent else "person"
+        marks = (f"{lost.incident}:{topic}:{listener}" for lost, topic in told)
+        return not told or self._store.lost_writes.add_marks(self.git_dir, marks)
+
+
+def current_location() -> locate.Location | None:
+    try:
+        return locate.locate(".")
+    except FileNotFoundError:  # the current folder has been deleted
+        return None
+
+
+def acknowledge(store: Store, incidents: Collection[str], *, is_agent: bool) -> list[LostWrite]:
+    """Whoever asks to undo what is undone already now knows. Returns what was news in the current checkout.
+
+    `incidents` are ids or their beginnings. Without any, it is all that was lost from there.
+    """
+    here = current_location()
+    if not (here and here.checkout):
+        return []
+    told, wanted = (
+        Told(store, here.repo, here.checkout, is_agent=is_agent),
+        tuple(each.lower() for each in incidents) or "",
+    )
+    found = (lost for repo_id in (here.repo.id, USER) for lost in store.lost_writes.load(repo_id, here.checkout))
+    chosen = [lost for lost in found if lost.incident.startswith(wanted)]
+    told.note([(lost, EVERYTHING) for lost in chosen], for_all=bool(incidents))
+    return [lost for lost in chosen if lost.effects and not told.of(lost, EVERYTHING)]

@@ -1,0 +1,213 @@
+"""A baseline waiting for a person's yes. What is signed is what was captured here, never a later look."""
+
+import errno
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from guard.core.comparison.compare import compare
+from guard.core.comparison.undo import transplant
+from guard.core.errors import GuardError
+from guard.core.model.baseline import Baseline, Identity, Policy
+from guard.core.model.facts import config_of
+from guard.core.model.finding import Finding, worst
+from guard.core.model.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry, Plan, Repo, Snapshot, is_within
+from guard.core.rules import file_rules
+from guard.core.text.redact import escape, safe_text
+from guard.engine.inspection import Inspection, inspect_settled
+from guard.engine.restore import finish_interrupted_work
+from guard.engine.revert import keep_contents, repeat_until_done, write_plan
+from guard.git import locate
+from guard.git.config_lock import Attempts, RacedError
+from guard.git.facts import RepoFacts
+from guard.git.places import Places
+from guard.git.scan import capture_for_approval
+from guard.store.approval_entry import journalled_approval
+from guard.store.incidents import MAX_LISTED_FINDINGS, alerted_incidents, describe_failure, was_alerted
+from guard.store.store import Store
+
+_MOST_REMEMBERED = 200
+
+# A change that guard itself makes as part of an approval, worked out against the state that it is given.
+Edit = Callable[[Snapshot, RepoFacts], Plan]
+
+
+def no_edit(snapshot: Snapshot, facts: RepoFacts) -> Plan:
+    return {}
+
+
+class Proposal(NamedTuple):
+    """A baseline that is not signed yet, and the findings that signing it would approve."""
+
+    candidate: Baseline
+    replaces: str  # the digest of the baseline that it follows, if that one is sound
+    shown: list[Finding]
+    facts: RepoFacts
+    edit: Edit = no_edit
+    widens: bool = False  # the global config's baseline, to keys that an earlier release did not cover
+
+
+def propose_first(store: Store, repo: Repo, policy: Policy) -> Proposal:
+    """Everything as it stands."""
+    facts = RepoFacts(repo, store.contents.read)
+    snapshot = capture_for_approval(Places(facts, Snapshot({})))
+    return _checked(store, Proposal(Baseline(repo, Identity(), policy, snapshot), "", [], facts))
+
+
+def propose(store: Store, baseline: Baseline, approves: Callable[[Finding], bool]) -> Proposal:
+    """The baseline with its routine changes and the chosen findings. Other findings stay findings."""
+    # Whoever holds the lock clears up itself.
+    with suppress(GuardError, OSError), store.locks.hold(baseline.repo.id, patience=1):
+        finish_interrupted_work(store, baseline)  # or a temporary file of guard's own would be approved
+    baseline, current, findings, facts = inspect_settled(store, baseline)
+    others = [finding for finding in findings if not approves(finding)]
+    wanted = current.with_plan(transplant(others, baseline.snapshot, current, facts))
+    wanted = wanted.with_plan({f.path: baseline.snapshot.entries.get(f.path) for f in others if _is_pointer(f)})
+    snapshot = _with_places_it_names(wanted, facts)
+    # What merely leaves the surface, such as a folder that `core.hooksPath` no longer names, is no news.
+    shown_state = snapshot._replace(entries={**wanted.entries, **snapshot.entries})
+    shown = compare(baseline, shown_state, facts)
+    return _checked(store, Proposal(baseline._replace(snapshot=snapshot), baseline.digest, shown, facts))
+
+
+def _is_pointer(finding: Finding) -> bool:
+    return isinstance(finding.new, Entry) and finding.new.role in ("pointer", "layout")
+
+
+def with_edit(store: Store, proposal: Proposal, edit: Edit, *, always: bool = False) -> Proposal:
+    """Signing the result also writes the edit to disk; with `always`, even if the baseline has it already."""
+    snapshot, facts, earlier = proposal.candidate.snapshot, proposal.facts, proposal.edit
+    plan = edit(snapshot, facts)
+    if not plan and not always:
+        return proposal
+
+    def both(state: Snapshot, facts: RepoFacts) -> Plan:
+        first = earlier(state, facts)
+        return first | edit(state.with_plan(first), facts)
+
+    candidate = proposal.candidate._replace(snapshot=_with_places_it_names(snapshot.with_plan(plan), facts))
+    return _checked(store, proposal._replace(candidate=candidate, edit=both))
+
+
+def _with_places_it_names(wanted: Snapshot, facts: RepoFacts) -> Snapshot:
+    """Reads from disk only what `wanted` newly brings into the surface."""
+    repo = facts.repo
+    overlay: Plan = dict(wanted.entries)
+    while True:
+        captured = capture_for_approval(Places(facts, wanted, overlay=overlay))
+        new_roots = {root.path for root in captured.roots} - {root.path for root in wanted.roots}
+        extra = captured.entries.keys() - wanted.entries.keys() - overlay.keys()
+        slipped_in = [path for path in extra if not any(is_within(path, root) for root in new_roots)]
+        if not slipped_in:
+            break
+        overlay |= dict.fromkeys(slipped_in)
+    faults = {path: entry for path, entry in wanted.entries.items() if entry.role in ("pointer", "layout")}
+    entries = {p: e for p, e in captured.entries.items() if e.role != "layout"} | faults
+    # A git directory that came since `wanted` was captured is still new, with nothing approved in it.
+    return captured._replace(
+        entries=entries,
+        worktrees=wanted.worktrees,
+        submodules=wanted.submodules,
+        checkouts={**wanted.checkouts, **captured.checkouts} if not repo.is_user else {},
+        hidden=captured.hidden | (wanted.hidden & (entries.keys() - _on_disk(repo, wanted.hidden))),
+    )
+
+
+def _on_disk(repo: Repo, paths: frozenset[str]) -> set[str]:
+    return {path for path in paths if os.path.lexists(repo.absolute(path))}
+
+
+def _checked(store: Store, proposal: Proposal) -> Proposal:
+    repo, snapshot, facts = proposal.candidate.repo, proposal.candidate.snapshot, proposal.facts
+    for path, entry in snapshot.entries.items():
+        if reason := _why_not_approvable(repo, path, entry, snapshot, facts):
+            fix = "Remove or repair it by hand" + (", or undo it with: guard restore" if proposal.replaces else ".")
+            raise GuardError(f"{safe_text(repo.absolute(path))} cannot be approved. {reason}", fix)
+        if entry.kind == "file" and entry.size > SMALL_FILE_BYTES:
+            store.contents.keep(entry, repo.absolute(path), facts.fresh)  # not in memory, and may change
+    return proposal
+
+
+def _why_not_approvable(repo: Repo, path: str, entry: Entry, snapshot: Snapshot, facts: RepoFacts) -> str:
+    """These would leave a blind spot in every later check."""
+    is_blind = entry.kind in ("special", "unreadable", "oversize") or entry.role == "layout"
+    if is_blind or (entry.role == "pointer" and path.endswith("commondir")):
+        return file_rules.risk_of(file_rules.FileChange(path, None, entry, snapshot, facts)).reason
+    if entry.role in CONFIG_ROLES and entry.kind in ("file", "folder") and config_of(entry, facts) is None:
+        return file_rules.UNPARSEABLE.reason
+    try:
+        if entry.kind == "link" and entry.target:
+            os.stat(entry.target)
+    except OSError as error:
+        return "This link leads round in a loop." if error.errno == errno.ELOOP else ""
+    return ""
+
+
+def sign(store: Store, proposal: Proposal, key: Ed25519PrivateKey, command: str, **fields: Any) -> None:
+    """Journals, signs, then edits: a guard killed before the edit leaves findings that `restore` completes."""
+    candidate, repo = proposal.candidate, proposal.candidate.repo
+    for path, entry in candidate.snapshot.entries.items():
+        if entry.kind == "file":
+            store.contents.keep(entry, repo.absolute(path), proposal.facts.fresh)
+    with store.locks.hold(repo.id):
+        latest = store.baseline(repo.id) if proposal.replaces else None
+        if (latest.digest if latest else "") != proposal.replaces:
+            raise GuardError(f"Another approval changed {escape(repo.path)} meanwhile.", "Run the command again.")
+        if latest and latest.covers_too_little and not proposal.widens:
+            # Nobody was shown those keys, and an agent may have set them.
+            candidate = candidate._replace(snapshot=candidate.snapshot._replace(covered_keys=None))
+        if not repo.is_user:
+            candidate = candidate._replace(identity=locate.give_identity(repo.git_dir))
+        findings = [finding.to_json() for finding in proposal.shown[:MAX_LISTED_FINDINGS]]
+        fields = {"repo": repo, "findings": findings} | fields
+        if latest and proposal.shown:
+            candidate = _remembering_what_it_replaces(candidate, proposal.shown)
+        if latest and proposal.shown and candidate.policy == latest.policy:
+            fields = _weight_of_the_news(store, proposal, fields.get("incident")) | fields
+        baseline = store.save_baseline(
+            candidate, key, around=lambda digest: journalled_approval(store, command, baseline=digest, **fields)
+        )
+        if proposal.edit is not no_edit:
+            write_edit(store, baseline, proposal.edit, proposal.facts.fresh)
+        approved = {finding.fingerprint for finding in proposal.shown}
+        store.lost_writes.remove_approved(repo.id, fields.get("incident"), approved)
+
+
+def _remembering_what_it_replaces(candidate: Baseline, shown: list[Finding]) -> Baseline:
+    replaced = (finding.fingerprint_before for finding in shown if finding.change == "changed")
+    states = tuple(dict.fromkeys((*candidate.snapshot.approved_before, *replaced)))[-_MOST_REMEMBERED:]
+    return candidate._replace(snapshot=candidate.snapshot._replace(approved_before=states))
+
+
+def _weight_of_the_news(store: Store, proposal: Proposal, incident: str | None) -> dict[str, Any]:
+    """An approval of findings matters as much as they do, and needs only a line if an alert has told of them."""
+    is_alerted = incident and was_alerted(store, incident)
+    settles = [incident] if is_alerted else alerted_incidents(store, proposal.candidate.repo, proposal.shown)
+    return {"severity": worst(f.severity for f in proposal.shown), **({"settles": settles} if settles else {})}
+
+
+def write_edit(store: Store, baseline: Baseline, edit: Edit, at_hand: dict[str, bytes] | None = None) -> None:
+    """The caller holds the repository's lock."""
+
+    def attempt(inspection: Inspection, attempts: Attempts) -> bool:
+        inspection.facts.fresh |= at_hand or {}
+        entries = inspection.snapshot.entries
+        plan = {
+            path: entry
+            for path, entry in edit(inspection.snapshot, inspection.facts).items()
+            if (entry and entry.state) != (entries[path].state if path in entries else None)
+        }
+        unkept = keep_contents(store, inspection, inspection.snapshot, plan)
+        store.reverts.note_restore(baseline.repo.id)  # until the edit lands, the watcher sees it as a finding
+        failures = write_plan(store, inspection, plan, unkept, attempts=attempts).failed
+        for path, error in failures.items():
+            if not isinstance(error, RacedError):
+                cause = f"Cannot write {safe_text(baseline.repo.absolute(path))}: {describe_failure(error)}."
+                raise GuardError(cause, "Remove the obstacle, then run: guard restore")
+        return not failures
+
+    if not repeat_until_done(store, baseline, attempt):
+        raise GuardError(f"{escape(baseline.repo.path)} kept changing while guard wrote to it.", "Run: guard restore")
