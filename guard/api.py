@@ -3,7 +3,7 @@
 import os
 import reprlib
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,16 +16,16 @@ from guard.core.errors import GuardError as GuardError
 from guard.core.errors import NotProtectedError as NotProtectedError
 from guard.core.model.finding import SEVERITIES, Finding, Severity
 from guard.core.model.reach import Reach
-from guard.core.model.writer import UNKNOWN, Action
+from guard.core.model.writer import Action
 from guard.core.model.writer import Writer as Writer
 from guard.core.records.journal_entry import JournalEntry, is_about
 from guard.core.text.redact import safe_text
 from guard.engine import restore as restoring
 from guard.engine import verify as verifying
 from guard.engine.approval import agent_calling
-from guard.engine.inspection import Inspection, locate_or_fail, require_store_in_sight
-from guard.engine.selection import baselines_at
-from guard.engine.verdicts import await_verdicts, writers_of
+from guard.engine.check import ONLOOKER, Report
+from guard.engine.inspection import locate_or_fail, require_store_in_sight
+from guard.engine.selection import baselines_at, select
 from guard.setup.health.status import overview
 from guard.store.incidents import describe_failure, load_incident
 from guard.store.store import Store
@@ -124,10 +124,10 @@ def verify(path: StrPath = ".", *, min_severity: Severity = "low") -> VerifyResu
     if min_severity not in SEVERITIES:
         raise _bad_argument("min_severity", min_severity, f"one of {', '.join(map(repr, SEVERITIES))}")
     store, wanted = Store(), SEVERITIES[: SEVERITIES.index(min_severity) + 1]
-    inspections = [verifying.verify(store, baseline) for baseline in baselines_at(store, path)]
+    report = verifying.verify(store, select(store, path))
     if broken := verifying.pruned_worktree_at(path):
         raise broken
-    findings = _standing(store, inspections)
+    findings = _standing(report)
     if findings:
         send_soon(store)
     return VerifyResult(tuple(finding for finding in findings if finding.severity in wanted))
@@ -146,18 +146,16 @@ def restore(path: StrPath = ".", *, incident: str | None = None) -> RestoreResul
     def is_wanted(finding: Finding) -> bool:
         return chosen is None or finding.fingerprint in chosen
 
-    def may_undo(writer: Writer) -> bool:
-        return writer.origin != "owner"
-
     is_agent, results = bool(agent_calling(store)), []
     for baseline in baselines_at(store, path):
-        await_verdicts(store, verifying.verify(store, baseline))  # who wrote it has to be known first
-        results.append(restoring.restore(store, baseline, may_undo, is_agent=is_agent, is_wanted=is_wanted))
+        result = restoring.restore(store, baseline, is_agent=is_agent, spares_owner=True, is_wanted=is_wanted)
+        results.append(result)
     send_soon(store)
     for error in (error for result in results for error in (*result.failures.values(), result.unrecorded) if error):
         raise GuardError(f"Not everything could be undone and recorded: {describe_failure(error)}", "Run: guard doctor")
     undone = (_incident(entry) for result in results for entry in result.entries if entry["action"] == "reverted")
-    return RestoreResult(tuple(undone), _standing(store, [result.remaining for result in results]))
+    remaining = Report(store, ONLOOKER, [result.remaining for result in results], [])
+    return RestoreResult(tuple(undone), _standing(remaining))
 
 
 @_with_system_errors_explained()
@@ -183,9 +181,8 @@ def status() -> StatusResult:
     return StatusResult(report["watcher"]["running"], tuple(repos), tuple(report["problems"]))
 
 
-def _standing(store: Store, inspections: Iterable[Inspection]) -> tuple[FindingInfo, ...]:
-    found = ((i, writers_of(store, i)) for i in inspections if i.findings)
-    return tuple(_finding(f.to_json(), writers.get(f.fingerprint, UNKNOWN)) for i, writers in found for f in i.findings)
+def _standing(report: Report) -> tuple[FindingInfo, ...]:
+    return tuple(_finding(each.finding.to_json(), each.writer) for each in report.require_sound().decisions)
 
 
 def _finding(shown: Mapping[str, Any], writer: Writer) -> FindingInfo:

@@ -18,9 +18,10 @@ from guard.core.model.writer import Writer
 from guard.core.records.journal_entry import JournalEntry, is_about, repo_fields
 from guard.core.records.journal_text import finding_title, is_restore
 from guard.core.text.redact import escape, safe_text
-from guard.engine.inspection import Inspection, inspect, locate_or_fail
-from guard.engine.selection import baselines_at
-from guard.engine.verify import verify
+from guard.engine.check import Report, check
+from guard.engine.inspection import locate_or_fail
+from guard.engine.selection import select
+from guard.engine.verify import after_the_watcher, settled
 from guard.engine.writers.calls import CallLog, CallNote
 from guard.git import locate
 from guard.store.clock import timestamp
@@ -37,37 +38,33 @@ _MAX_COMMAND_LENGTH = 1000
 _REFUSED_APPROVAL = r"Only a person may approve, and an agent \(.{1,40}\) ran `guard ([a-z][^`\\]{1,200})`"
 
 
-def after_call(store: Store, call: AgentCall) -> Remarks:
-    note = CallLog(store).end(call.id)
-    _journal_refused_approval(store, call, _start_of(call, note))
+def after_call(store: Store, call: AgentCall, *, only_if_quiet: bool) -> Remarks | None:
+    """With `only_if_quiet`, as the watcher asks, return None and write nothing unless there is nothing to say."""
+    calls, has_tried_to_approve = CallLog(store), re.search(_REFUSED_APPROVAL, call.output)
+    note = calls.running(call.id)
+    if not only_if_quiet:
+        calls.end(call.id)  # at once: what comes while this hook waits is not the call's doing
+        _journal_refused_approval(store, call, _start_of(call, note))
+    elif has_tried_to_approve:
+        return None
     try:
-        inspections = [verify(store, baseline) for baseline in baselines_at(store, call.folder)]
-        here = locate_or_fail(store, call.folder)
+        selection, here = select(store, call.folder), locate_or_fail(store, call.folder)
     except (NotProtectedError, UsageError):
+        calls.end(call.id)
         return Remarks()
-    for inspection in inspections:
-        store.locks.is_held(inspection.baseline.repo.id, patience=1)  # a revert is journalled under this lock
+    report = check(store, selection, Asker("check", True, ("commit", "push"), here.checkout, here.linked))
     review = _Review(store, call, note, here)
-    review.note_time()
-    if not review.has_news(inspections):
-        return Remarks()
-    asker = Asker("check", True, ("commit", "push"), here.checkout, here.linked)
-    return Remarks(to_agent=review.text(inspections, asker))
-
-
-def ends_quietly(store: Store, call: AgentCall) -> bool:
-    """Whether `after_call` has nothing to say or to wait for. Only then is the call's end noted."""
-    if re.search(_REFUSED_APPROVAL, call.output):
-        return False
-    calls = CallLog(store)
-    with suppress(NotProtectedError, UsageError):  # there is nothing to check in that folder
-        inspections = [inspect(store, baseline) for baseline in baselines_at(store, call.folder)]
-        review = _Review(store, call, calls.running(call.id), locate_or_fail(store, call.folder))
-        if any(store.locks.is_held(each.baseline.repo.id) for each in inspections) or review.has_news(inspections):
-            return False
-        review.note_time()
+    is_quiet = not review.may_have_news(report)
+    if only_if_quiet and not is_quiet:
+        return None
     calls.end(call.id)
-    return True
+    review.note_time()
+    if is_quiet:
+        return Remarks()
+    report = settled(report).require_sound()
+    for inspection in report.inspections:
+        store.locks.is_held(inspection.baseline.repo.id, patience=1)  # a revert is journalled under this lock
+    return Remarks(to_agent=review.text(after_the_watcher(report)))
 
 
 def _start_of(call: AgentCall, note: CallNote | None) -> float:
@@ -88,20 +85,21 @@ class _Review:
     def note_time(self) -> None:
         note_time(self._store, self._who)
 
-    def has_news(self, inspections: list[Inspection]) -> bool:
-        """Whether a finding is not on record yet, or the journal has grown since this agent was last told."""
-        for baseline, _, findings, _ in inspections:
+    def may_have_news(self, report: Report) -> bool:
+        """Whether something is not on record yet, or the journal has grown since this agent was last told."""
+        for baseline, _, findings, _ in report.require_sound().inspections:
             known = load_open_findings(self._store, baseline.repo) if findings else {}
-            if any(finding.fingerprint not in known for finding in findings):
+            is_being_reverted = self._store.locks.is_held(baseline.repo.id)
+            if is_being_reverted or any(finding.fingerprint not in known for finding in findings):
                 return True
         stamps = (stamp_of(f"{self._store.folders.data}/{name}") for name in ("journal.sqlite", "deferred"))
         return any(stamp[2] / 1e9 >= self.since for stamp in stamps if stamp)
 
-    def text(self, inspections: list[Inspection], asker: Asker) -> str:
-        from guard.gate.standing import restore_command, standing_of  # a quiet call stays light
+    def text(self, report: Report) -> str:
+        from guard.core.decision.verdicts import restore_command  # a quiet call stays light
 
-        store, standing = self._store, standing_of(self._store, inspections, asker)
-        repos = [inspection.baseline.repo for inspection in inspections]
+        store = self._store
+        repos = [inspection.baseline.repo for inspection in report.inspections]
         changes = (e for e in _entries_since(store, self.since) if e["kind"] == "change")
         ours = [
             e
@@ -111,24 +109,22 @@ class _Review:
         ]
         named = {entry["id"] for entry in ours if self._add_evidence(entry)}
 
-        known = {f: o for repo in repos for f, o in load_open_findings(store, repo).items()}
-        incident_of = {fingerprint: found.incident for fingerprint, found in known.items()}
         ids = {entry["id"] for entry in ours}
-        left = [f for f in (*standing.blocking, *standing.passing) if incident_of.get(f.fingerprint) in ids]
+        left = [decision for decision in report.decisions if decision.incident in ids] if ids else []
         reverted = [finding for entry in ours if entry["action"] == "reverted" for finding in entry["findings"]]
         kept_out = [finding for entry in ours if entry["action"] == "prevented" for finding in entry["findings"]]
         if not (left or reverted or kept_out):
             return ""
         lines = [_line(finding, "guard has reverted it") for finding in reverted]
         lines += [_line(finding, "the fence kept it out, though the command may say it worked") for finding in kept_out]
-        lines += [_line(finding.to_json(), "still in place") for finding in left]
+        lines += [_line(decision.finding.to_json(), "still in place") for decision in left]
         lines[_MOST_LINES:] = [f"- and {len(lines) - _MOST_LINES:,} more"] * (len(lines) > _MOST_LINES)
         if not left:
             advice = "If your command did this, do not repeat it. If the change is needed, ask the user."
-        elif not (reverted or kept_out) and all(finding.severity == "low" for finding in left):
+        elif not (reverted or kept_out) and all(decision.finding.severity == "low" for decision in left):
             advice = "It harms nobody and may stay. Mention it to the user."
-        elif all(standing.agent_can_restore(f) or incident_of[f.fingerprint] in named for f in left):
-            undo = restore_command(store, standing._replace(blocking=left))
+        elif all(decision.agent_can_restore or decision.incident in named for decision in left):
+            undo = restore_command(left)
             advice = f"Run `{undo}` to undo it. If the change is needed, ask the user; only they can approve it."
         else:
             advice = "Only a person can settle this. Do not work around it: tell the user."
@@ -150,7 +146,7 @@ class _Review:
 
     def _add_evidence(self, entry: JournalEntry) -> bool:
         """Whether this names the call as the possible writer. One that was announced has been weighed already."""
-        from guard.engine.verdicts import evidence_id
+        from guard.engine.cases import evidence_id
 
         call, worktree, text = self._call, self._worktree, self._call.command or ""
         if entry["time"] < timestamp(self._started - 1) or entry["action"] == "prevented":

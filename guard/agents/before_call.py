@@ -27,24 +27,21 @@ _EDIT_SECONDS = 5
 _CHECKING_HOOKS = ("pre-commit", "commit-msg", *GATE_EVENTS)
 
 
-def before_call(store: Store, call: AgentCall, environment: Mapping[str, str]) -> Remarks:
+def before_call(
+    store: Store, call: AgentCall, environment: Mapping[str, str], *, only_if_quiet: bool
+) -> Remarks | None:
+    """With `only_if_quiet`, as the watcher asks, return None and write nothing unless there is nothing to say."""
     judge = Judge(store, call, environment)
-    if refusal := judge.refusal():
+    refusal = judge.refusal()
+    if only_if_quiet and (refusal or judge.unchecked):
+        return None
+    if refusal:
         journal_refusal(store, refusal, writer_of(call))
         return Remarks(refusal=refusal.message)
     _note(store, call, judge)
     place = next(iter(judge.unchecked), None)
     baseline = place and judge.baseline_of(place.location.repo.id)
     return Remarks(to_user=_tell_of_skipped_hooks(store, call, baseline, place) if place and baseline else "")
-
-
-def begins_quietly(store: Store, call: AgentCall, environment: Mapping[str, str]) -> bool:
-    """Whether `before_call` has nothing to say. Only then is the call noted."""
-    judge = Judge(store, call, environment)
-    if judge.refusal() or judge.unchecked:
-        return False
-    _note(store, call, judge)
-    return True
 
 
 def _note(store: Store, call: AgentCall, judge: Judge) -> None:

@@ -43,13 +43,8 @@ def answer(agent: str, raw: bytes, store: Store, environment: Mapping[str, str])
 
 def passes_quietly(agent: str, raw: bytes, store: Store, environment: Mapping[str, str]) -> bool:
     """Whether `answer` would say nothing. If so the call has been noted, and otherwise nothing has been written."""
-    from guard.agents.after_call import ends_quietly
-    from guard.agents.before_call import begins_quietly
-
     call = read_call(agent, parse_input(raw))
-    if call is None:
-        return True
-    return begins_quietly(store, call, environment) if call.moment == "before" else ends_quietly(store, call)
+    return call is None or _remarks_on(store, call, environment, only_if_quiet=True) is not None
 
 
 def load_everything() -> None:
@@ -64,19 +59,23 @@ def parse_input(raw: bytes) -> Json:
     return body
 
 
-def remarks_on(store: Store, call: AgentCall, environment: Mapping[str, str]) -> Remarks:
+def _remarks_on(
+    store: Store, call: AgentCall, environment: Mapping[str, str], *, only_if_quiet: bool
+) -> Remarks | None:
     if not store.keys.exist():
         return Remarks()
-    store.conceal_destinations()
     # Each half imports only what it needs, since this runs twice for every call.
     if call.moment == "before":
         from guard.agents.before_call import before_call
 
-        remarks = before_call(store, call, environment)
-    else:
-        from guard.agents.after_call import after_call
+        return before_call(store, call, environment, only_if_quiet=only_if_quiet)
+    from guard.agents.after_call import after_call
 
-        remarks = after_call(store, call)
+    return after_call(store, call, only_if_quiet=only_if_quiet)
+
+
+def remarks_on(store: Store, call: AgentCall, environment: Mapping[str, str]) -> Remarks:
+    remarks = _remarks_on(store, call, environment, only_if_quiet=False) or Remarks()
     if any(remarks) or "Only a person may approve" in call.output:
         from guard.alerts.outbox import send_soon
 

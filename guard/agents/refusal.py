@@ -36,8 +36,9 @@ class Refusal(NamedTuple):
 def journal_refusal(store: Store, refusal: Refusal, writer: Writer) -> None:
     """Every refusal is an incident, but one agent's repeats make one alert a day."""
     from guard.agents.told import is_first_time
-    from guard.engine.preview import record_prevented
-    from guard.store.incidents import Verdict, draft_of, record
+    from guard.core.decision.verdicts import Verdict
+    from guard.engine.apply import record_prevented
+    from guard.store.incidents import draft_of, record
 
     with suppress(GuardError, OSError):  # the refusal stands, whatever the state of the store
         occasion = (refusal.repo.id, refusal.rule, refusal.subject[0], writer.agent, writer.worktree)

@@ -23,8 +23,8 @@ from guard.engine.accept import (
 )
 from guard.engine.approval import Approval
 from guard.engine.proposal import Proposal, propose, sign
-from guard.engine.report import show_findings
 from guard.engine.selection import baselines_at, select_all
+from guard.engine.showing import show_findings
 from guard.gate.install import with_same_gate
 from guard.store.incidents import Incident, load_incident
 from guard.store.open_findings import load_open_findings

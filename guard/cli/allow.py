@@ -17,7 +17,6 @@ from guard.engine.inspection import inspect_settled
 from guard.engine.pause import judged_under_pause, paused_for_command
 from guard.engine.proposal import Proposal, propose
 from guard.engine.selection import baselines_at
-from guard.engine.verdicts import writers_of
 from guard.store.incidents import MAX_LISTED_FINDINGS
 from guard.store.store import Store
 
@@ -88,6 +87,6 @@ def _run(argv: tuple[str, ...]) -> int:
 
 
 def _propose(store: Store, baseline: Baseline, pause: Pause, earlier: set[str]) -> Proposal:
-    inspection = judged_under_pause(store, baseline)
-    chosen = {found for found, writer in writers_of(store, inspection).items() if pause.covers(writer)} - earlier
-    return propose(store, inspection.baseline, lambda finding: finding.fingerprint in chosen)
+    report = judged_under_pause(store, baseline)
+    chosen = {each.finding.fingerprint for each in report.decisions if pause.covers(each.writer)} - earlier
+    return propose(store, report.inspections[0].baseline, lambda finding: finding.fingerprint in chosen)

@@ -10,10 +10,10 @@ from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Entry
 from guard.core.text.redact import escape
 from guard.core.text.shell import quote
+from guard.engine.gate_coverage import checkouts_of
+from guard.engine.project_checks import HookReader, broken_checks, explain
 from guard.engine.proposal import Proposal
 from guard.engine.selection import select_all
-from guard.gate.coverage import checkouts_of
-from guard.gate.project_checks import HookReader, broken_checks, explain
 from guard.store.store import Store
 
 

@@ -1,4 +1,5 @@
 from contextlib import suppress
+from functools import partial
 
 import click
 
@@ -9,10 +10,10 @@ from guard.core.records.journal_text import count
 from guard.core.text.redact import safe_text
 from guard.engine.aftermath import aftermath_of
 from guard.engine.approval import agent_calling
-from guard.engine.inspection import inspect_settled
-from guard.engine.report import show_findings
+from guard.engine.check import check
+from guard.engine.inspection import look_again_if_unsettled
 from guard.engine.selection import select
-from guard.engine.verdicts import writers_of
+from guard.engine.showing import show_findings
 from guard.git.facts import RepoFacts
 from guard.store.incidents import Incident, describe_failure, evidence_for, load_incident
 from guard.store.store import Store
@@ -43,11 +44,12 @@ def command(targets: tuple[str, ...]) -> int:
         raise UsageError("diff takes one path, or any number of incident ids.", "See: guard diff --help")
     target = targets[0] if targets else "."
     selection = select(store, target, or_global="if it has findings")
-    inspections, errors = selection.apply(lambda baseline: inspect_settled(store, baseline))
+    report = check(store, selection).with_each(partial(look_again_if_unsettled, store))
+    inspections, errors = report.inspections, report.damage
     tampered = [inspection for inspection in inspections if inspection.findings]
     for inspection in tampered:
         out.say(f"{name_of(inspection.baseline.repo)}: {count(len(inspection.findings), 'finding')}")
-        show_findings(out, inspection.findings, writers_of(store, inspection), diffs_from=inspection.facts)
+        show_findings(out, inspection.findings, report.writers_in(inspection), diffs_from=inspection.facts)
     where = path_suffix(target)
     if tampered:
         out.say(f"Undo it: guard restore{where}   Keep it: guard accept{where}")

@@ -13,7 +13,7 @@ from guard.core.records.journal_entry import JournalEntry, is_about
 from guard.core.records.journal_text import count, finding_title, summary
 from guard.core.text.redact import escape, without_known_secrets
 from guard.engine.inspection import locate_or_fail, require_store_in_sight
-from guard.engine.report import SEVERITY_STYLES
+from guard.engine.showing import SEVERITY_STYLES
 from guard.store.incidents import unreviewed_incidents
 from guard.store.store import USER, Store
 

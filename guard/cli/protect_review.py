@@ -14,13 +14,13 @@ from guard.core.model.baseline import DEFAULT_MODE, Policy
 from guard.core.model.snapshot import Repo
 from guard.core.records.journal_text import count
 from guard.engine.approval import could_approve
+from guard.engine.gate_coverage import gate_gaps
 from guard.engine.inspection import user_baseline
 from guard.engine.proposal import sign
 from guard.engine.protect import Planner, Protection, newly_covered, user_repo, what_runs_code
-from guard.engine.report import show_findings
 from guard.engine.scans import Scans
 from guard.engine.selection import error_in
-from guard.gate.coverage import gate_gaps
+from guard.engine.showing import show_findings
 from guard.gate.install import has_foreign_gate, require_interpreter_outside, with_new_gate
 from guard.store.store import Store
 

@@ -5,7 +5,6 @@ from functools import partial
 import click
 
 from guard.cli.common import err, is_incident_id, name_of, out, path_suffix
-from guard.core.decision.decide import Asker
 from guard.core.errors import UsageError
 from guard.core.model.baseline import AllowRule, Baseline
 from guard.core.model.finding import Finding
@@ -14,12 +13,11 @@ from guard.core.records.journal_text import count
 from guard.core.text.redact import safe_text
 from guard.engine.accept import baseline_of
 from guard.engine.approval import agent_calling
-from guard.engine.inspection import inspect_settled
 from guard.engine.lost_writes import acknowledge
-from guard.engine.report import show_findings
 from guard.engine.restore import Restored, restore
-from guard.engine.selection import baselines_at
-from guard.engine.verdicts import decisions_on
+from guard.engine.selection import Selection, baselines_at
+from guard.engine.showing import show_findings
+from guard.engine.verify import verify
 from guard.gate.install import mend_gate
 from guard.store.incidents import describe_failure, load_incident
 from guard.store.store import Store
@@ -102,8 +100,8 @@ def _names(word: str, repo: Repo, finding: Finding) -> bool:
 
 def _ask_about_held(store: Store, baselines: list[Baseline]) -> set[str]:
     """The fingerprints of the owner's changes, if they are to stay."""
-    decisions = (d for b in baselines for d in decisions_on(store, inspect_settled(store, b), Asker("check")))
-    held = [each.finding for each in decisions if each.action == "held" or each.writer.origin == "owner"]
+    report = verify(store, Selection.of(*baselines)).require_sound()
+    held = [decision.finding for decision in report.decisions if decision.is_owners]
     if not held:
         return set()
     out.say("These changes are your own:")

@@ -17,7 +17,7 @@ from guard.engine.accept_settings import (
     unapproved_settings_note,
 )
 from guard.engine.approval import Approval
-from guard.engine.report import show_diff
+from guard.engine.showing import show_diff
 from guard.store.store import Store
 from guard.system.files import write_durably
 

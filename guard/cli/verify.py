@@ -16,9 +16,10 @@ from guard.core.errors import GuardError
 from guard.core.model.finding import SEVERITIES, Finding, Severity, worst
 from guard.core.records.journal_text import count
 from guard.core.text.redact import escape
+from guard.engine.check import ONLOOKER, Report
 from guard.engine.inspection import Inspection
-from guard.engine.report import show_findings
 from guard.engine.selection import select
+from guard.engine.showing import show_findings
 from guard.engine.verify import pruned_worktree_at, verify
 from guard.store.store import Store
 
@@ -44,7 +45,8 @@ def command(path: str, everything: bool, as_json: bool, min_severity: Severity =
       guard verify --all --json
     """
     store = Store()
-    inspections, errors = _inspect(store, path, everything=everything)
+    report = _verify(store, path, everything=everything)
+    inspections, errors = report.inspections, list(report.damage)
     wanted = SEVERITIES[: SEVERITIES.index(min_severity) + 1]
     left_out = {i.baseline.repo.id for i in inspections if any(f.severity not in wanted for f in i.findings)}
     inspections = [i._replace(findings=[f for f in i.findings if f.severity in wanted]) for i in inspections]
@@ -58,20 +60,20 @@ def command(path: str, everything: bool, as_json: bool, min_severity: Severity =
             if repo.id in left_out and not inspection.findings:
                 out.say(f"{name_of(repo)} has nothing {min_severity}{' or worse' * (min_severity != 'critical')}.")
             else:
-                _show(store, inspection, repo.path if everything else path)
+                _show(report, inspection, repo.path if everything else path)
     status = report_errors(errors)
     if not errors:
         mention_unapproved_settings(store)
     return status or int(any(inspection.findings for inspection in inspections))
 
 
-def _inspect(store: Store, path: str, *, everything: bool) -> tuple[list[Inspection], list[GuardError]]:
+def _verify(store: Store, path: str, *, everything: bool) -> Report:
     """With --json, even a repository that is not protected gets a report."""
     try:
         selection = select(store, path, everything=everything)
     except GuardError as error:
-        return [], [error]
-    return selection.apply(lambda baseline: verify(store, baseline))
+        return Report(store, ONLOOKER, [], [error])
+    return verify(store, selection)
 
 
 def _report(inspections: list[Inspection], errors: list[GuardError]) -> dict[str, object]:
@@ -92,19 +94,18 @@ def _report(inspections: list[Inspection], errors: list[GuardError]) -> dict[str
     }
 
 
-def _show(store: Store, inspection: Inspection, path: str) -> None:
+def _show(report: Report, inspection: Inspection, path: str) -> None:
     repo, findings = inspection.baseline.repo, inspection.findings
     if not findings:
         if not repo.is_user or inspection.baseline.policy.all_keys:
             out.say(f"{name_of(repo)} is {out.paint('clean', 'green')}.")
         return
-    from guard.engine.verdicts import writers_of  # a clean check stays light
 
     if worst(finding.severity for finding in findings) == "low":
         out.say(f"{name_of(repo)} has {count(len(findings), 'harmless change')} that nobody has approved.")
     else:
         out.say(f"{name_of(repo)} is {out.paint('tampered', 'red')}: {count(len(findings), 'finding')}.")
-    show_findings(out, findings, writers_of(store, inspection), most=_MOST_SHOWN)
+    show_findings(out, findings, report.writers_in(inspection), most=_MOST_SHOWN)
     where = "" if repo.is_user and path == repo.path else path_suffix(path)
     undo = f"   Undo it: guard restore{where}" if any(finding.revertible for finding in findings) else ""
     out.say(f"See it: guard diff{where}{undo}   Keep it: guard accept{where}")

@@ -120,8 +120,8 @@ def new(
 
 
 def _warn_of_missing_checks(baseline: Baseline, path: str) -> None:
-    from guard.gate.coverage import Checkout, why_gate_does_not_run
-    from guard.gate.project_checks import HookReader, explain
+    from guard.engine.gate_coverage import Checkout, why_gate_does_not_run
+    from guard.engine.project_checks import HookReader, explain
     from guard.git.effective import hook_settings
 
     repo = baseline.repo

@@ -19,12 +19,14 @@ from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.facts import Versioning
 from guard.core.model.reach import Reach, operations_of_file, runs_after_the_gate
-from guard.core.model.snapshot import SMALL_FILE_BYTES, Entry, Plan, Repo, is_within
+from guard.core.model.snapshot import SMALL_FILE_BYTES, Entry, Repo
 from guard.core.rules.gate import GATE_EVENTS, LEGACY_MANAGERS, has_call
 from guard.core.rules.hooks import HOOK_NAMES, manager_of
 from guard.engine.inspection import Inspection
 from guard.git.facts import RepoFacts
+from guard.git.overlay import Overlay
 from guard.git.reader import read_entry
+from guard.git.surface import Surface
 from guard.store.reverts import Span
 from guard.store.store import Store
 from guard.system.files import open_regular, opened_parent, read_or_empty, remove_if_there, write_quickly
@@ -125,7 +127,7 @@ class Disarmer:
         """None switches it off. `tolerated` are the fingerprints of held findings."""
         with self._lock:
             if baseline and baseline is not self._baseline:
-                self._folders = _hook_folders(baseline)
+                self._folders = Surface(baseline).own_hook_folders()
             self._baseline, self._tolerated = baseline, tolerated
 
     def disarm(self, absolute: str) -> None:
@@ -178,24 +180,24 @@ class Disarmer:
             self._caught.clear()
         return caught
 
-    def overlay(self, facts: RepoFacts) -> Plan:
-        """The disarmed hooks as their writers left them."""
-        overlay: Plan = {}
+    def overlay(self) -> Overlay:
+        """The disk with the disarmed hooks as their writers left them."""
+        overlay = Overlay()
         with self._lock:
             disarmed = dict(self._disarmed)
         for path, hook in disarmed.items():
             absolute = self._repo.absolute(path)
             if hook.aside:
-                aside = os.path.join(os.path.dirname(path), hook.aside)
-                overlay[aside] = None
+                aside = os.path.join(os.path.dirname(absolute), hook.aside)
+                overlay.keep_entry(aside, None)
                 if not os.path.lexists(absolute):
-                    overlay[path] = read_entry(self._repo.absolute(aside), "hook", hook.scope, facts.fresh)
+                    overlay.keep_entry(absolute, read_entry(aside, "hook", hook.scope, overlay.contents))
                 continue
             with suppress(OSError):  # the hook has gone, which the scan will see
                 info = os.lstat(absolute)
                 if (info.st_ino, info.st_mode) == (hook.inode, hook.mode & ~0o111):
-                    entry = read_entry(absolute, "hook", hook.scope, facts.fresh)
-                    overlay[path] = entry and entry._replace(mode=stat.S_IMODE(hook.mode))
+                    entry = read_entry(absolute, "hook", hook.scope, overlay.contents)
+                    overlay.keep_entry(absolute, entry and entry._replace(mode=stat.S_IMODE(hook.mode)))
         return overlay
 
     def release(self, changes_seen: int, reverted: Collection[str], undecided: Collection[str]) -> None:
@@ -235,15 +237,3 @@ def _change_mode(name: str, folder: int, inode: int, expected: int, mode: int) -
             return False
         os.fchmod(file.fileno(), stat.S_IMODE(mode))
     return True
-
-
-def _hook_folders(baseline: Baseline) -> dict[str, str]:
-    """The folders that git takes hooks from and guard may revert in, with their scopes."""
-    repo, snapshot = baseline.repo, baseline.snapshot
-    folders = {scope + "hooks": scope for scope in ("", *snapshot.submodules) if not repo.is_user}
-    for root in snapshot.roots:
-        is_tracked = not repo.is_user and is_within(root.path, repo.primary)
-        is_tracked &= f"{root.path}/.gitignore" not in snapshot.hidden
-        if root.role == "hook" and not is_tracked and not snapshot.worktree_holding(root.path):
-            folders[root.path] = root.scope
-    return folders

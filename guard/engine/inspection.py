@@ -2,19 +2,19 @@
 
 import os
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 from guard.core.comparison.compare import compare
 from guard.core.errors import NotProtectedError, RepositoryGoneError, RepositoryReplacedError, UsageError
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Finding
-from guard.core.model.snapshot import Plan, Repo, Snapshot, is_within
+from guard.core.model.snapshot import Repo, Snapshot, is_within
 from guard.core.text.redact import escape
 from guard.core.text.shell import quote
 from guard.git import locate
 from guard.git.facts import RepoFacts
 from guard.git.locate import Location
+from guard.git.overlay import Overlay
 from guard.git.places import Places
 from guard.git.reader import DigestCache, Lookout
 from guard.git.scan import capture_for_inspection
@@ -60,16 +60,16 @@ def inspect(
     baseline: Baseline,
     *,
     seen: Snapshot | None = None,
-    overlay: Callable[[RepoFacts], Plan] | None = None,
+    overlay: Overlay | None = None,
     lookout: Lookout | None = None,
     cache: DigestCache | None = None,
 ) -> Inspection:
     """`seen` adds the worktrees that the watcher has seen valid since the approval."""
     require_present(baseline)
-    facts = RepoFacts(baseline.repo, store.contents.read, lambda: user_baseline(store))
+    facts = RepoFacts(baseline.repo, store.contents.read, lambda: user_baseline(store), overlay)
     seen_valid = {scope: tree for scope, tree in seen.worktrees.items() if tree.root} if seen else {}
     known = baseline.snapshot._replace(worktrees={**baseline.snapshot.worktrees, **seen_valid})
-    places = Places(facts, known, overlay=overlay(facts) if overlay else None, lookout=lookout, cache=cache)
+    places = Places(facts, known, lookout=lookout, cache=cache)
     snapshot = capture_for_inspection(places, hook_keys_only=not baseline.policy.all_keys)
     findings = compare(baseline, snapshot, facts)
     if findings:
@@ -86,16 +86,19 @@ def inspect_config_again(store: Store, last: Inspection) -> Inspection:
     if before := last.snapshot.entries.get("config"):
         copies = sum(entry.digest == before.digest for entry in last.snapshot.entries.values())
         facts.fresh.pop(before.digest if copies == 1 else "", None)
-    entry = facts.disk.entry(baseline.repo.absolute("config"), "config", "", facts.fresh)
+    entry = facts.overlay.entry(baseline.repo.absolute("config"), "config", "", facts.fresh)
     snapshot = last.snapshot.with_plan({"config": entry})
     return Inspection(baseline, snapshot, compare(baseline, snapshot, facts), facts)
 
 
 def inspect_settled(store: Store, baseline: Baseline, seen: Snapshot | None = None) -> Inspection:
-    """Looks again, briefly, at what may be work in progress: an installer's, or guard's own."""
-    repo_id = baseline.repo.id
+    return look_again_if_unsettled(store, inspect(store, baseline, seen=seen), seen)
+
+
+def look_again_if_unsettled(store: Store, inspection: Inspection, seen: Snapshot | None = None) -> Inspection:
+    """Wait briefly for what may be work in progress: an installer's, or guard's own."""
+    baseline, repo_id = inspection.baseline, inspection.baseline.repo.id
     cache: DigestCache = {}
-    inspection = inspect(store, baseline, seen=seen, cache=cache)
     deadline = time.monotonic() + _SECOND_LOOK_SECONDS
     while inspection.findings and time.monotonic() < deadline:
         was_busy = store.locks.is_held(repo_id)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 
 from guard.core.config.keys import Config, by_key, is_include
 from guard.core.decision.lost_writes import Effect, LostWrite, effect_of_key, kind_of_file
+from guard.core.decision.verdicts import Verdict
 from guard.core.errors import GuardError
 from guard.core.model.facts import config_of
 from guard.core.model.finding import Finding
@@ -18,7 +19,6 @@ from guard.core.text.redact import escape
 from guard.engine.inspection import Inspection
 from guard.git import locate
 from guard.git.view import read_config_with_includes
-from guard.store.incidents import Verdict
 from guard.store.store import USER, Store
 from guard.system.files import read_or_empty
 from guard.system.processes import boot_id, uptime

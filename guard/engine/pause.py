@@ -12,9 +12,10 @@ from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.text.redact import escape
 from guard.engine.approval import calling_worktree
+from guard.engine.check import Report
 from guard.engine.inspection import Inspection
-from guard.engine.verdicts import await_verdicts
-from guard.engine.verify import verify
+from guard.engine.selection import Selection
+from guard.engine.verify import after_the_watcher, verify
 from guard.store.clock import timestamp
 from guard.store.store import Store
 
@@ -42,16 +43,16 @@ def start_pause(
     return pause
 
 
-def judged_under_pause(store: Store, baseline: Baseline) -> Inspection:
+def judged_under_pause(store: Store, baseline: Baseline) -> Report:
     """What came in a pause's last moment is still to be held, so this waits for the watcher."""
-    return await_verdicts(store, verify(store, baseline))
+    return after_the_watcher(verify(store, Selection.of(baseline)), low_ones_too=True).require_sound()
 
 
 def end_pause(store: Store, baseline: Baseline) -> Inspection | None:
     """Returns what stands now, if that can be told."""
     inspection = None
     with suppress(GuardError, OSError):  # a pause must end even where its repository cannot be checked
-        inspection = judged_under_pause(store, baseline)
+        (inspection,) = judged_under_pause(store, baseline).inspections
     store.pauses.end(baseline.repo.id)
     if not baseline.repo.is_user:
         store.journal.append("pause", repo=baseline.repo, detail="resumed", event="end")

@@ -17,12 +17,13 @@ from guard.core.model.finding import Finding, worst
 from guard.core.model.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry, Plan, Repo, Snapshot, is_within
 from guard.core.rules import file_rules
 from guard.core.text.redact import escape, safe_text
+from guard.engine.apply import keep_contents, repeat_until_done, write_plan
 from guard.engine.inspection import Inspection, inspect_settled
 from guard.engine.restore import finish_interrupted_work
-from guard.engine.revert import keep_contents, repeat_until_done, write_plan
 from guard.git import locate
 from guard.git.config_lock import Attempts, RacedError
 from guard.git.facts import RepoFacts
+from guard.git.overlay import Overlay
 from guard.git.places import Places
 from guard.git.scan import capture_for_approval
 from guard.store.approval_entry import journalled_approval
@@ -95,15 +96,18 @@ def with_edit(store: Store, proposal: Proposal, edit: Edit, *, always: bool = Fa
 def _with_places_it_names(wanted: Snapshot, facts: RepoFacts) -> Snapshot:
     """Reads from disk only what `wanted` newly brings into the surface."""
     repo = facts.repo
-    overlay: Plan = dict(wanted.entries)
+    overlay = Overlay()
+    for path, entry in wanted.entries.items():
+        overlay.keep_entry(repo.absolute(path), entry)
     while True:
         captured = capture_for_approval(Places(facts, wanted, overlay=overlay))
         new_roots = {root.path for root in captured.roots} - {root.path for root in wanted.roots}
-        extra = captured.entries.keys() - wanted.entries.keys() - overlay.keys()
+        extra = [path for path in captured.entries if repo.absolute(path) not in overlay.entries]
         slipped_in = [path for path in extra if not any(is_within(path, root) for root in new_roots)]
         if not slipped_in:
             break
-        overlay |= dict.fromkeys(slipped_in)
+        for path in slipped_in:
+            overlay.keep_entry(repo.absolute(path), None)
     faults = {path: entry for path, entry in wanted.entries.items() if entry.role in ("pointer", "layout")}
     entries = {p: e for p, e in captured.entries.items() if e.role != "layout"} | faults
     # A git directory that came since `wanted` was captured is still new, with nothing approved in it.

@@ -7,20 +7,22 @@ from typing import NamedTuple
 
 from guard.core.comparison.undo import reference_for
 from guard.core.decision.decide import Asker
+from guard.core.decision.verdicts import verdicts_of
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Repo
-from guard.core.model.writer import UNKNOWN, Writer
+from guard.core.model.writer import Writer
 from guard.core.records.journal_entry import JournalEntry
 from guard.core.text.redact import escape
+from guard.engine.apply import apply, record_interrupted, repeat_until_done
+from guard.engine.cases import decisions_on, last_known_clean
 from guard.engine.disarm import Disarmer
 from guard.engine.inspection import Inspection, inspect, inspect_settled
 from guard.engine.lost_writes import checkout_of, current_location
-from guard.engine.revert import carry_out, record_interrupted, repeat_until_done
+from guard.engine.selection import Selection
 from guard.engine.unwatched import forget_closed
-from guard.engine.verdicts import await_verdicts, decisions_on, last_known_clean, verdicts_of
-from guard.engine.verify import verify
+from guard.engine.verify import after_the_watcher, verify
 from guard.git.config_lock import Attempts, clear_own_lock
 from guard.store.clock import timestamp
 from guard.store.incidents import alerted_incidents, record
@@ -57,21 +59,21 @@ def finish_interrupted_work(store: Store, baseline: Baseline) -> list[JournalEnt
 def restore(
     store: Store,
     baseline: Baseline,
-    may_undo: Callable[[Writer], bool] = lambda writer: True,
     *,
     is_agent: bool = False,
+    spares_owner: bool = False,
     is_wanted: Callable[[Finding], bool] = lambda finding: True,
 ) -> Restored:
-    """Undoes the findings that the caller may undo, and that pass both `may_undo` and `is_wanted`."""
+    """Undoes the findings that the caller may undo, and wants undone."""
     seen = load_seen(store, baseline)
-    if is_agent or not may_undo(UNKNOWN):
+    if is_agent or spares_owner:
         # What may be undone depends on who wrote it, so that has to be on record first.
-        await_verdicts(store, verify(store, baseline))
+        after_the_watcher(verify(store, Selection.of(baseline)), low_ones_too=True).require_sound()
     else:
         inspect_settled(store, baseline, seen)  # an installer at work gets a moment to finish
     with store.locks.hold(baseline.repo.id):
         baseline = store.baseline(baseline.repo.id) or baseline
-        passes = _Passes(store, Asker("restore", is_agent), lambda f, writer: may_undo(writer) and is_wanted(f))
+        passes = _Passes(store, Asker("restore", is_agent, spares_owner=spares_owner), is_wanted)
         passes.entries += finish_interrupted_work(store, baseline)
         repeat_until_done(store, baseline, passes.make_one, seen)
         remaining = passes.last_look or inspect(store, baseline, seen=seen)
@@ -83,13 +85,13 @@ def restore(
 class _Passes:
     """Gathers the results of one `restore`."""
 
-    def __init__(self, store: Store, asker: Asker, is_chosen: Callable[[Finding, Writer], bool]) -> None:
+    def __init__(self, store: Store, asker: Asker, is_wanted: Callable[[Finding], bool]) -> None:
         self.entries: list[JournalEntry] = []
         self.reverted: list[Finding] = []
         self.failures: dict[str, Exception] = {}
         self.unrecorded: Exception | None = None
         self.last_look: Inspection | None = None
-        self._store, self._asker, self._is_chosen = store, asker, is_chosen
+        self._store, self._asker, self._is_wanted = store, asker, is_wanted
         self._made = 0
 
     def make_one(self, inspection: Inspection, attempts: Attempts) -> bool:
@@ -98,7 +100,7 @@ class _Passes:
         chosen = [
             each
             for each in decisions_on(store, inspection, self._asker)
-            if each.action and each.finding.path not in self.failures and self._is_chosen(each.finding, each.writer)
+            if each.action and each.finding.path not in self.failures and self._is_wanted(each.finding)
         ]
         if not chosen or self._made == _MAX_PASSES:
             self.last_look = inspection
@@ -117,7 +119,7 @@ class _Passes:
             )
         store.reverts.note_restore(baseline.repo.id)
         span = Span(0, exempt_pid=_calling_shell())
-        outcome = carry_out(
+        outcome = apply(
             store,
             inspection,
             verdicts,

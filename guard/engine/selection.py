@@ -31,6 +31,10 @@ class Selection(NamedTuple):
     baselines: list[Baseline]
     damaged: list[DamagedBaseline]
 
+    @classmethod
+    def of(cls, *baselines: Baseline) -> "Selection":
+        return cls(list(baselines), [])
+
     @property
     def errors(self) -> list[GuardError]:
         return [damaged.error for damaged in self.damaged]
@@ -64,7 +68,7 @@ def select(store: Store, path: str = ".", *, everything: bool = False, or_global
         try:
             return _select_at(store, path)
         except NotProtectedError:
-            user = _load(store, [USER] * (or_global != "never"))
+            user = select_ids(store, [] if or_global == "never" else [USER])
             if not any(_is_meant(store, baseline, path, or_global) for baseline in user.baselines):
                 raise
             return user
@@ -79,7 +83,7 @@ def select(store: Store, path: str = ".", *, everything: bool = False, or_global
 
 def select_all(store: Store) -> Selection:
     """It may be empty."""
-    return _load(store, [*(name for name in store.baselines.names() if name != USER), USER])
+    return select_ids(store, [*(name for name in store.baselines.names() if name != USER), USER])
 
 
 def baselines_at(store: Store, path: str, or_global: OrGlobal = "never") -> list[Baseline]:
@@ -97,18 +101,19 @@ def _is_meant(store: Store, user: Baseline, path: str, or_global: OrGlobal) -> b
 
 def _select_at(store: Store, path: str) -> Selection:
     """The repository's baseline and the user's. Outside any repository, a whole-file baseline of the user's."""
-    user = _load(store, [USER])
+    user = select_ids(store, [USER])
     may_guard_all_keys = user.damaged or any(baseline.policy.all_keys for baseline in user.baselines)
     if may_guard_all_keys and os.path.exists(path) and locate.locate(path) is None:
         return user
     repo = locate_or_fail(store, path).repo
-    own = _load(store, [repo.id])
+    own = select_ids(store, [repo.id])
     if not (own.baselines or own.damaged):
         raise not_protected(store, repo)
     return Selection(own.baselines + user.baselines, own.damaged + user.damaged)
 
 
-def _load(store: Store, repo_ids: Iterable[str]) -> Selection:
+def select_ids(store: Store, repo_ids: Iterable[str]) -> Selection:
+    """Those of these repositories that are protected."""
     selection = Selection([], [])
     for repo_id in repo_ids:
         try:

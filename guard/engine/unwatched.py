@@ -3,10 +3,11 @@
 from contextlib import suppress
 
 from guard.core.decision.decide import Asker
+from guard.core.decision.verdicts import verdicts_of
 from guard.core.errors import GuardError
+from guard.engine.apply import apply
+from guard.engine.cases import decisions_on, last_known_clean
 from guard.engine.inspection import Inspection
-from guard.engine.revert import carry_out
-from guard.engine.verdicts import decisions_on, last_known_clean, verdicts_of
 from guard.store.clock import timestamp
 from guard.store.incidents import record
 from guard.store.open_findings import OpenFindings, load_open_findings, save_open_findings
@@ -31,6 +32,6 @@ def journal_unwatched(store: Store, inspection: Inspection) -> None:
             decisions = decisions_on(store, inspection, Asker("check"))
             verdicts = verdicts_of(each for each in decisions if each.finding.fingerprint not in known)
             since = timestamp(last_known_clean(store, baseline.repo.id))
-            outcome = carry_out(store, inspection, verdicts, baseline.snapshot, by="verify", stood_since=since)
+            outcome = apply(store, inspection, verdicts, baseline.snapshot, by="verify", stood_since=since)
             record(store, outcome.drafts)
             save_open_findings(store, baseline.repo, known | outcome.left)

@@ -13,7 +13,7 @@ import psutil
 from guard.core.model.snapshot import MAX_FILE_BYTES
 from guard.fence.judge import WriteJudge
 from guard.fence.request import StoppedCall
-from guard.git.disk import Write
+from guard.git.overlay import Write
 from guard.system.files import names_in
 
 COPY_NAME = "guard-copy"

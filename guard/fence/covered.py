@@ -10,14 +10,12 @@ from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import is_within
 from guard.fence.own_files import OwnFiles
 from guard.git import locate
-from guard.git.places import FIXED_NAMES
+from guard.git.surface import Surface, role_in_git_dir
 from guard.git.view import global_config_files
 from guard.store.store import USER, Store
 
 # A device and an inode.
 Inode = tuple[int, int]
-
-_SINGLE_PATHS = frozenset({"commondir", "gitdir", "HEAD", "objects", "objects/info", "objects/info/alternates"})
 
 
 def inode_of(info: os.stat_result) -> Inode:
@@ -69,7 +67,7 @@ class Covered:
     def _places_of(self, repo_id: str, checkout: str) -> set[str]:
         if baseline := self.baselines.get(repo_id):
             self._git_dirs.add(baseline.repo.git_dir)
-            return {baseline.repo.git_dir, *(baseline.repo.absolute(root.path) for root in baseline.snapshot.roots)}
+            return Surface(baseline).places()
         if repo_id not in self.damage:
             return set()
         if repo_id == USER:
@@ -100,7 +98,7 @@ class Covered:
     def _repo_ids_for(self, path: str) -> Iterator[str]:
         yield from self._below.get(path, ())
         for place in (path, *folders_above(path)):
-            if place not in self._git_dirs or place == path or _is_read_in_git_dir(place, path):
+            if place not in self._git_dirs or place == path or role_in_git_dir(place, path):
                 yield from self._at.get(place, ())
         folder, name = os.path.split(path)
         if name == ".git":
@@ -142,19 +140,3 @@ def _checkouts(baseline: Baseline) -> Iterator[str]:
         yield baseline.repo.primary
         yield from (tree.root for tree in baseline.snapshot.worktrees.values())
         yield from locate.linked_worktrees(baseline.repo.git_dir).values()
-
-
-def _is_read_in_git_dir(git_dir: str, path: str) -> bool:
-    """Objects, refs and the index are most of what git writes, and no scan reads them."""
-    inside = path[len(git_dir) + 1 :]
-    top, _, rest = inside.partition("/")
-    if top not in ("worktrees", "modules"):
-        is_worktrees_head = inside == "HEAD" and os.path.basename(os.path.dirname(git_dir)) == "worktrees"
-        return top in FIXED_NAMES or (inside in _SINGLE_PATHS and not is_worktrees_head)
-    inner = f"{git_dir}/{top}"
-    # A submodule's name may hold slashes.
-    for name in rest.split("/")[:-1]:
-        inner += f"/{name}"
-        if top == "worktrees" or os.path.isfile(f"{inner}/HEAD"):
-            return _is_read_in_git_dir(inner, path)
-    return True

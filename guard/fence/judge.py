@@ -11,15 +11,16 @@ from guard.core.model.writer import Writer
 from guard.core.records.journal_text import findings_summary
 from guard.core.text.redact import escape, safe_argv, safe_text
 from guard.core.text.shell import quote
+from guard.engine.apply import record_prevented
 from guard.engine.inspection import Inspection
-from guard.engine.preview import preview, record_prevented
+from guard.engine.preview import preview
 from guard.engine.writers.origin import Origins
 from guard.engine.writers.process import Process
 from guard.fence.covered import Covered
 from guard.fence.middle_steps import is_middle_step
 from guard.fence.request import StoppedCall
 from guard.fence.terms import Terms
-from guard.git.disk import Writes
+from guard.git.overlay import Writes
 
 _LONGEST_COMMAND = 200
 

@@ -19,7 +19,7 @@ from guard.fence.kernel import CallListener
 from guard.fence.middle_steps import is_about_to_be_rewritten
 from guard.fence.paths import ResolvedPath
 from guard.fence.request import CREATES_ANEW, StoppedCall, descriptor_in
-from guard.git.disk import Write, Writes
+from guard.git.overlay import Write, Writes
 from guard.system.files import names_in
 
 # What the call returns, as `CallListener.answer` takes it.

@@ -10,8 +10,8 @@ from guard.core.model.finding import Finding, change_between
 from guard.core.model.snapshot import Entry, Repo, Snapshot, is_within
 from guard.core.rules.agent_settings import calls_of_guard
 from guard.engine.inspection import Inspection
-from guard.git.disk import Disk, Writes
 from guard.git.facts import RepoFacts
+from guard.git.overlay import Overlay, Writes
 from guard.store.store import Store
 from guard.system.files import read_proc
 
@@ -53,7 +53,7 @@ class OwnFiles:
     def objections(self, baseline: Baseline | None, writes: Writes) -> list[Inspection]:
         """As findings of `baseline`, which is where the incident is filed. With none, they are raised."""
         facts = RepoFacts(baseline.repo if baseline else Repo("", ""), self._store.contents.read)
-        facts.disk.suppose(writes)
+        facts.overlay.suppose(writes)
         findings = list(self._findings(writes, facts))
         if not findings:
             return []
@@ -70,7 +70,7 @@ class OwnFiles:
             if self.is_sealed(path):
                 yield Finding(path, None, "changed", "critical", _GUARDS, None, Entry("layout", "unreadable"))
                 continue
-            old, new = (disk.entry(path, "info", "", facts.fresh) for disk in (Disk(), facts.disk))
+            old, new = (disk.entry(path, "info", "", facts.fresh) for disk in (Overlay(), facts.overlay))
             if path in self._hook_files:
                 before, after = (facts.fresh.get(each.digest, b"") if each else b"" for each in (old, new))
                 if calls_of_guard(before) != calls_of_guard(after):

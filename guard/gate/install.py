@@ -3,28 +3,23 @@
 import os
 import sys
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 
 from guard.core.errors import GuardError, RefusedError
 from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import SMALL_FILE_BYTES, Repo
-from guard.core.rules.gate import FIRST_GIT_WITH_CONFIG_HOOKS, GATE_SCRIPT
+from guard.core.rules.gate import GATE_SCRIPT
 from guard.core.text.redact import escape
+from guard.engine.apply import keep_contents, write_plan
 from guard.engine.inspection import Inspection
 from guard.engine.proposal import Proposal, propose, with_edit
-from guard.engine.revert import keep_contents, write_plan
 from guard.engine.selection import select_all
 from guard.gate.placement import is_in_config, with_gate, with_lost_calls, without_gate
 from guard.gate.script import script_for, setting_in
-from guard.git import run
+from guard.git.effective import git_has_config_hooks
 from guard.store.store import Store
 from guard.system.files import read_or_empty
 from guard.system.interpreter import interpreter_folders
-
-
-@cache
-def git_has_config_hooks() -> bool:
-    return run.version() >= FIRST_GIT_WITH_CONFIG_HOOKS
 
 
 def script_on_disk(repo: Repo) -> bytes:
@@ -42,6 +37,17 @@ def trusts_key_of(store: Store, script: bytes) -> bool:
     with suppress(GuardError):
         return store.keys.keyring().descends_from(setting_in(script, "key"))
     return False
+
+
+def why_gate_cannot_check(store: Store, baseline: Baseline) -> GuardError | None:
+    entry = baseline.snapshot.entries.get(GATE_SCRIPT)
+    script = store.contents.read(entry.digest) if entry and entry.kind == "file" else b""
+    gate, python = f"The gate of {escape(baseline.repo.path)}", setting_in(script, "python")
+    if script and not os.access(python, os.X_OK):
+        return GuardError(f"{gate} calls {escape(python)}, which is gone.", "Run: guard install")
+    if script and not trusts_key_of(store, script):
+        return GuardError(f"{gate} has an old key, and refuses everything.", "Run: guard install")
+    return None
 
 
 def require_interpreter_outside(candidate: Baseline) -> None:

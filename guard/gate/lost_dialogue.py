@@ -110,7 +110,7 @@ def _ask_to_bring_back(store: Store, review: Review, objection: Objection) -> bo
     from guard.engine.accept import keep_later_edits, propose_bringing_back
     from guard.engine.approval import Approval
     from guard.engine.proposal import sign
-    from guard.engine.report import show_findings
+    from guard.engine.showing import show_findings
     from guard.gate.install import with_same_gate  # most refusals approve nothing
     from guard.store.incidents import load_incident
 

@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from guard.core.config.keys import Values, by_key
 from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo
-from guard.git.run import listed_config, run
+from guard.core.rules.gate import FIRST_GIT_WITH_CONFIG_HOOKS
+from guard.git.run import listed_config, run, version
 from guard.system.files import read_regular
 
 _PASSED_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
@@ -84,3 +86,8 @@ def settings_from(keys: dict[str, Values], repo: Repo, folder: str) -> HookSetti
         return HookSettings(repo.absolute("hooks"), False, keys)
     chosen = os.path.expanduser(keys["core.hookspath"][-1] or "/")
     return HookSettings(os.path.normpath(os.path.join(folder, chosen)), True, keys)
+
+
+@cache
+def git_has_config_hooks() -> bool:
+    return version() >= FIRST_GIT_WITH_CONFIG_HOOKS

@@ -14,10 +14,10 @@ from guard.core.model.facts import Versioning, config_of
 from guard.core.model.snapshot import CONFIG_ROLES, MAX_FILE_BYTES, MAX_TEXT_BYTES, Entry, Repo, digest_of
 from guard.core.rules.patterns import matches_glob
 from guard.git import locate
-from guard.git.disk import Disk
 from guard.git.effective import global_values
 from guard.git.gitmodules import urls_by_submodule
 from guard.git.index import lacks_folder
+from guard.git.overlay import Overlay
 from guard.git.run import parse_config, run_sealed
 from guard.git.view import global_conditions_by_key, read_global_config, view_of
 from guard.system.files import names_in, read_or_empty, stamp_of
@@ -31,10 +31,14 @@ class RepoFacts:
     """Answers the rules' questions from the disk and from git."""
 
     def __init__(
-        self, repo: Repo, stored: Callable[[str], bytes], user_baseline: Callable[[], Baseline | None] = lambda: None
+        self,
+        repo: Repo,
+        stored: Callable[[str], bytes],
+        user_baseline: Callable[[], Baseline | None] = lambda: None,
+        overlay: Overlay | None = None,
     ) -> None:
-        self.repo, self.disk = repo, Disk()
-        self.fresh: dict[str, bytes] = {}  # contents read or made during this inspection, by digest
+        self.repo, self.overlay = repo, overlay or Overlay()
+        self.fresh: dict[str, bytes] = dict(self.overlay.contents)  # read or made in this inspection, by digest
         self._stored, self._user_baseline = stored, user_baseline
         self._urls: dict[tuple[str, bool], dict[str, set[str]]] = {}
         self._tracked: dict[str, bool] = {}
@@ -61,7 +65,7 @@ class RepoFacts:
         return abs(time.time_ns() - stamp[-1]) < _CHECKOUT_NS
 
     def hook_on_disk(self, path: str) -> Entry | None:
-        return self.disk.entry(self.repo.absolute(path), "hook", "", self.fresh)
+        return self.overlay.entry(self.repo.absolute(path), "hook", "", self.fresh)
 
     def is_stock_template(self, digest: str) -> bool:
         return digest in _stock_templates()

@@ -10,31 +10,20 @@ from guard.core.model.snapshot import (
     MAX_FOLDER_DEPTH,
     MAX_FOLDER_ENTRIES,
     Entry,
-    Plan,
     Role,
     Root,
     Snapshot,
     Worktree,
 )
 from guard.core.rules.file_rules import is_bookkeeping
-from guard.core.rules.gate import CHAINED_HOOKS, GATE_SCRIPT
 from guard.git.facts import RepoFacts
 from guard.git.locate import real_path
+from guard.git.overlay import Overlay
 from guard.git.pointers import Pointers
 from guard.git.reader import DigestCache, Lookout
+from guard.git.surface import FIXED_PLACES
 
-_GIT_DIR_PARTS: dict[str, Role] = {
-    "config": "config",
-    "config.worktree": "worktree-config",
-    "hooks": "hook",
-    "info": "info",
-    "remotes": "legacy-remote",
-    "branches": "legacy-remote",
-}
-_GATE_PARTS: dict[str, Role] = {GATE_SCRIPT: "gate", CHAINED_HOOKS: "hook"}
-# The names in a git directory at or below which a scan reads whole places.
-FIXED_NAMES = frozenset({*_GIT_DIR_PARTS, *_GATE_PARTS})
-_INFO_ROLES: dict[str, Role] = {"exclude": "exclude", "attributes": "attributes"}
+_IN_WORKTREES = [name for name, place in FIXED_PLACES.items() if place.stands_in == "each worktree's too"]
 _FOLDER_ROLES = ("hook", "info", "legacy-remote")
 
 
@@ -43,31 +32,28 @@ class _TooLargeError(Exception):
 
 
 class Places:
-    """One capture in the making. `overlay` stands in for the disk at its paths."""
+    """One capture in the making. It reads through the overlay of `facts`, unless it is given another."""
 
     def __init__(
         self,
         facts: RepoFacts,
         known: Snapshot,
         *,
-        overlay: Plan | None = None,
+        overlay: Overlay | None = None,
         lookout: Lookout | None = None,
         cache: DigestCache | None = None,
     ) -> None:
-        self.repo, self.facts, self.known, self._disk = facts.repo, facts, known, facts.disk
+        self.repo, self.facts, self.known, self._overlay = facts.repo, facts, known, overlay or facts.overlay
         self.entries: dict[str, Entry] = {}
         self.worktrees: dict[str, Worktree] = {}
         self.submodules: list[str] = []
-        self.pointers = Pointers(self.repo, self._read, lookout, self._disk)
-        self._overlay, self._lookout, self._cache = overlay or {}, lookout, cache
+        self.pointers = Pointers(self.repo, self._read, lookout, self._overlay)
+        self._lookout, self._cache = lookout, cache
         self._roots: dict[str, Root] = {}
         self._bytes_left = 0  # of the folder being read
-        self._overlay_names: dict[str, set[str]] = {}
-        for path in self._overlay:
-            self._overlay_names.setdefault(os.path.dirname(path), set()).add(os.path.basename(path))
 
     def snapshot(self) -> Snapshot:
-        faults = {p: e for p, e in self.pointers.faults.items() if p not in self._overlay}
+        faults = {p: e for p, e in self.pointers.faults.items() if self.repo.absolute(p) not in self._overlay.entries}
         return self.known._replace(
             entries=self.entries | faults,
             roots=tuple(self._roots.values()),
@@ -76,16 +62,12 @@ class Places:
         )
 
     def _read(self, absolute: str, role: Role, scope: str) -> Entry | None:
-        return self._disk.entry(absolute, role, scope, self.facts.fresh, self._cache)
+        return self._overlay.entry(absolute, role, scope, self.facts.fresh, self._cache)
 
     def _look(self, path: str, role: Role, scope: str) -> Entry | None:
         absolute = self.repo.absolute(path)
         if self._lookout and not path.endswith(".sample") and os.path.isfile(absolute):
             self._lookout.file(absolute, role)
-        # After the lookout has heard of it: a disarmed hook needs its watch and its lease like any other.
-        if path in self._overlay:
-            entry = self._overlay[path]
-            return entry and entry._replace(role=role, scope=scope)
         return self._read(absolute, role, scope)
 
     def _add(self, path: str, role: Role, scope: str) -> None:
@@ -125,13 +107,15 @@ class Places:
         if path.startswith("/") or os.path.dirname(path).endswith("info/lefthook-remotes"):
             children = [name for name in children if name != ".git"]
         for name in children:
-            self._descend(f"{path}/{name}", _INFO_ROLES.get(name, role) if is_info else role, scope, found, depth + 1)
+            child = f"{path}/{name}"
+            place = FIXED_PLACES.get(child.removeprefix(scope))
+            self._descend(child, place.role if place else role, scope, found, depth + 1)
 
     def _is_bookkeeping(self, path: str) -> bool:
         """Git and lefthook would wait on a FIFO of such a name, or write through a link."""
-        if self._overlay.get(path) or not is_bookkeeping(os.path.basename(path)):
+        if self._overlay.entries.get(self.repo.absolute(path)) or not is_bookkeeping(os.path.basename(path)):
             return False
-        return self._disk.file_type(self.repo.absolute(path)) in (0, stat.S_IFREG)
+        return self._overlay.file_type(self.repo.absolute(path)) in (0, stat.S_IFREG)
 
     def _size(self, path: str) -> int:
         try:
@@ -144,7 +128,7 @@ class Places:
         absolute = self.repo.absolute(path)
         if self._lookout:
             self._lookout.whole_folder(absolute)
-        names = {*self._overlay_names.get(path, ()), *self._disk.names_written_in(absolute)}
+        names = set(self._overlay.names_written_in(absolute))
         try:
             if not os.path.islink(absolute):
                 with os.scandir(absolute) as listing:
@@ -166,7 +150,7 @@ class Places:
     def _add_behind_links(self, path: str, role: Role, scope: str) -> None:
         absolute = self.repo.absolute(path)
         above = os.path.dirname(absolute)
-        if self._disk.real_path(above) == above or self._overlay.get(self.repo.relative(above)):
+        if self._overlay.real_path(above) == above or self._overlay.entries.get(above):
             self._add(path, role, scope)
             return
         if self._lookout:
@@ -177,25 +161,33 @@ class Places:
         pending = [] if self.repo.is_user else [""]
         while pending:
             scope = pending.pop()
-            for name, role in (_GIT_DIR_PARTS | ({} if scope else _GATE_PARTS)).items():
-                self._add(scope + name, role, scope)
-            self._add_behind_links(scope + "objects/info/alternates", "alternates", scope)
+            for name, place in FIXED_PLACES.items():
+                if not (scope and place.stands_in == "the repository's alone"):
+                    self._add_fixed_place(name, scope)
             self.pointers.check_git_dir(scope)
             submodules = self._find_submodules(scope + "modules", scope)
             for admin in self._subfolders(scope + "worktrees", scope):
                 own = admin + "/"
                 self.worktrees[own] = self.pointers.check_worktree(own, self.known.worktrees.get(own))
-                self._add(own + "config.worktree", "worktree-config", own)
+                for name in _IN_WORKTREES:
+                    self._add_fixed_place(name, own)
                 submodules += self._find_submodules(own + "modules", own)
             self.submodules += submodules
             pending += submodules
+
+    def _add_fixed_place(self, name: str, scope: str) -> None:
+        folder, role = os.path.dirname(name), FIXED_PLACES[name].role
+        if not folder:
+            self._add(scope + name, role, scope)
+        elif folder not in FIXED_PLACES:  # or else it is read with that folder
+            self._add_behind_links(scope + name, role, scope)
 
     def _subfolders(self, path: str, scope: str) -> list[str]:
         """The folders in one of git's own. A link or a closed folder there could hide a git directory."""
         absolute = self.repo.absolute(path)
         if self._lookout:
             self._lookout.name_in_folder(absolute)
-        if not self._disk.exists(absolute) or not self._is_open_folder(path, scope):
+        if not self._overlay.exists(absolute) or not self._is_open_folder(path, scope):
             return []
         names = self._list(path) or []
         if len(names) > MAX_FOLDER_ENTRIES or path.count("/") > MAX_FOLDER_DEPTH:
@@ -205,12 +197,12 @@ class Places:
 
     def _is_open_folder(self, path: str, scope: str) -> bool:
         absolute = self.repo.absolute(path)
-        if link := self._disk.link_text(absolute):
+        if link := self._overlay.link_text(absolute):
             self.entries[path] = Entry("layout", "link", link=link, scope=scope)
-        elif self._disk.is_folder(absolute):
-            if self._disk.may_enter(absolute):
+        elif self._overlay.is_folder(absolute):
+            if self._overlay.may_enter(absolute):
                 return True
-            if self._disk.is_folder(absolute):
+            if self._overlay.is_folder(absolute):
                 self.entries[path] = Entry("layout", "unreadable", scope=scope)
         return False
 
@@ -222,7 +214,7 @@ class Places:
             if self._lookout:
                 for mark in marks:
                     self._lookout.name_in_folder(mark)
-            if any(self._disk.exists(mark) and not os.path.isdir(mark) for mark in marks):
+            if any(self._overlay.exists(mark) and not os.path.isdir(mark) for mark in marks):
                 scopes.append(folder + "/")
             else:
                 scopes += self._find_submodules(folder, scope)

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from guard.core.model.snapshot import Entry, Repo, Role, Worktree, is_within
 from guard.git import locate
-from guard.git.disk import Disk
+from guard.git.overlay import Overlay
 from guard.git.reader import Lookout
 from guard.git.view import view_of
 from guard.system.files import birth_of, is_being_emptied
@@ -22,9 +22,9 @@ Read = Callable[[str, Role, str], Entry | None]
 class Pointers:
     """Collects the wrong pointers of one capture."""
 
-    def __init__(self, repo: Repo, read: Read, lookout: Lookout | None, disk: Disk | None = None) -> None:
+    def __init__(self, repo: Repo, read: Read, lookout: Lookout | None, overlay: Overlay | None = None) -> None:
         self.faults: dict[str, Entry] = {}
-        self._repo, self._disk, self._read, self._lookout = repo, disk or Disk(), read, lookout
+        self._repo, self._overlay, self._read, self._lookout = repo, overlay or Overlay(), read, lookout
 
     def _text(self, path: str) -> str:
         if self._lookout:
@@ -33,7 +33,7 @@ class Pointers:
                 self._lookout.file(path, "pointer")
             else:
                 self._lookout.name_in_folder(path)
-        return self._disk.pointer_text(path)
+        return self._overlay.pointer_text(path)
 
     def _fault(self, path: str, scope: str, mend: str | None, role: Role = "pointer") -> None:
         entry = self._read(path, role, scope) or Entry(role, "missing", scope=scope)
@@ -46,10 +46,10 @@ class Pointers:
         commondir, head = (self._repo.absolute(scope + name) for name in ("commondir", "HEAD"))
         if self._lookout:
             self._lookout.name_in_folder(commondir)
-        if self._disk.exists(commondir):
+        if self._overlay.exists(commondir):
             self._fault(commondir, scope, mend="")
         is_valid = re.match(r"ref:\s*refs/|[0-9a-fA-F]{40}", self._text(head))
-        if not is_valid and not self._disk.link_text(head).startswith("refs/") and not scope:
+        if not is_valid and not self._overlay.link_text(head).startswith("refs/") and not scope:
             self._fault(head, scope, mend=None, role="layout")
 
     def check_worktree(self, scope: str, known: Worktree | None) -> Worktree:
@@ -86,17 +86,17 @@ class Pointers:
         return known if known and self._check_stray_pointer(admin, scope, known.root, known) else None
 
     def _leads_to(self, admin: str, checkout: str, text: str) -> bool:
-        if self._disk.is_supposed_link(f"{checkout}/.git"):
-            return self._disk.real_path(f"{checkout}/.git") == admin
+        if self._overlay.is_supposed_link(f"{checkout}/.git"):
+            return self._overlay.real_path(f"{checkout}/.git") == admin
         return text == f"gitdir: {admin}\n" or locate.dot_git_target(checkout, text) == admin
 
     def _check_stray_pointer(self, admin: str, scope: str, checkout: str, known: Worktree | None) -> bool:
         """Whether a checkout is still there with a wrong `.git`, as opposed to gone or taken over."""
         dot_git = f"{checkout}/.git"
-        if not self._disk.exists(dot_git):
+        if not self._overlay.exists(dot_git):
             if not known or not _holds_its_files(admin, checkout):
                 return False
-        elif self._disk.is_folder(dot_git):
+        elif self._overlay.is_folder(dot_git):
             return False  # a clone has taken its place
         else:
             target = locate.dot_git_target(checkout, self._text(dot_git))
@@ -109,9 +109,9 @@ class Pointers:
         """The `.git` file of a submodule, or of a primary whose git directory lies elsewhere."""
         dot_git = f"{known.root}/.git"
         text = self._text(dot_git)
-        if (text and text == known.pointer) or self._disk.file_type(dot_git) not in (stat.S_IFLNK, stat.S_IFREG):
+        if (text and text == known.pointer) or self._overlay.file_type(dot_git) not in (stat.S_IFLNK, stat.S_IFREG):
             return
-        target = locate.dot_git_target(known.root, text) or self._disk.real_path(dot_git)
+        target = locate.dot_git_target(known.root, text) or self._overlay.real_path(dot_git)
         is_own = target == self._repo.absolute(scope).rstrip("/")
         if not is_own and not (scope and self._is_taken_over(known.root, target, submodules)):
             self._fault(dot_git, scope, mend=known.pointer or None)

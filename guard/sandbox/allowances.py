@@ -8,6 +8,7 @@ from guard.core.errors import RefusedError, UsageError
 from guard.core.model.snapshot import Repo, is_within
 from guard.core.text.redact import escape
 from guard.engine.inspection import user_baseline
+from guard.git.surface import Surface
 from guard.git.view import global_config_files
 from guard.store.store import Store
 from guard.system.interpreter import PACKAGE_FOLDER
@@ -83,8 +84,7 @@ def require_outside_the_surface(store: Store, repo: Repo, writable: Iterable[str
     guarded = {repo.git_dir: "the repository's git directory"}
     guarded |= dict.fromkeys(global_config_files(), "your global git config")
     for baseline in filter(None, (store.baseline(repo.id), user_baseline(store))):
-        roots = (baseline.repo.absolute(root.path) for root in baseline.snapshot.roots)
-        guarded = dict.fromkeys(roots, "hooks or config that the repository uses") | guarded
+        guarded = dict.fromkeys(Surface(baseline).places(), "hooks or config that the repository uses") | guarded
     guarded |= dict.fromkeys((*store.folders, store.folders.settings_file), "guard's store or settings")
     guarded |= dict.fromkeys((PACKAGE_FOLDER, sys.executable, os.path.dirname(os.__file__)), "guard itself")
     for place in writable:

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from guard.core.decision.verdicts import Verdict
 from guard.core.errors import DamagedStoreError, GuardError, UsageError
-from guard.core.model.finding import Finding, worst
+from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Entry, Repo, Snapshot, digest_of
-from guard.core.model.writer import Action, Writer
 from guard.core.records.journal_entry import JournalEntry, repo_key, with_fields
 from guard.core.records.journal_shape import parse_entry
 from guard.core.text.redact import escape, safe_text
@@ -94,14 +94,6 @@ def unreviewed_incidents(store: Store) -> Iterator[JournalEntry]:
 MAX_LISTED_FINDINGS = 200
 
 
-class Verdict(NamedTuple):
-    """The findings of one writer that get one action, and so make one incident."""
-
-    findings: list[Finding]
-    writer: Writer
-    action: Action
-
-
 class Incident(NamedTuple):
     """An incident's signed snapshot."""
 
@@ -117,13 +109,11 @@ def describe_failure(error: Exception) -> str:
 
 
 def listing_of(verdict: Verdict) -> JournalEntry:
-    severity = worst(finding.severity for finding in verdict.findings)
-    is_owners_preference = verdict.action == "logged" and verdict.writer.origin == "owner"
     return {
-        "severity": severity,
+        "severity": verdict.severity,
         "findings": [finding.to_json() for finding in verdict.findings[:MAX_LISTED_FINDINGS]],
         "finding_count": len(verdict.findings),
-        "alert": severity == "critical" or (verdict.action != "held" and not is_owners_preference),
+        "alert": verdict.raises_alert,
     }
 
 

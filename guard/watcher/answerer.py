@@ -18,8 +18,8 @@ from contextlib import suppress
 
 from guard.agents import hook
 from guard.engine.inspection import HIDDEN_STORE_VARIABLE
-from guard.gate import check
 from guard.gate.calling_git import GateProcess
+from guard.gate.check import check_at_gate, passes_quietly
 from guard.git.run import run_sealed
 from guard.store.folders import Folders
 from guard.store.store import Store
@@ -81,7 +81,8 @@ class Answerer:
         match arguments:
             case ("gate", git_dir, data, key, event) if data == self._folders.data:
                 store, gate = Store(self._folders, pinned=key), GateProcess(pid, folder, environment)
-                passes = check.passes_quietly(store, os.path.join(folder, git_dir), event, gate)
+                report = check_at_gate(store, os.path.join(folder, git_dir), event, gate)
+                passes = store.watcher_is_running() and passes_quietly(report, gate)
             case ("agent", agent):
                 passes = hook.passes_quietly(agent, given, Store(self._folders), environment)
             case _:

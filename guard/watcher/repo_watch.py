@@ -11,10 +11,10 @@ from guard.core.model.snapshot import is_within
 from guard.core.records.settings import Settings
 from guard.core.rules.file_rules import is_bookkeeping
 from guard.core.text.redact import escape
+from guard.engine.cases import last_known_clean
 from guard.engine.disarm import Disarmer, is_hook_name
 from guard.engine.inspection import Inspection
 from guard.engine.restore import finish_interrupted_work
-from guard.engine.verdicts import last_known_clean
 from guard.engine.writers.calls import CallLog
 from guard.engine.writers.helper_link import HelperLink
 from guard.engine.writers.spool import Spool

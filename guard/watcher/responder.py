@@ -9,16 +9,16 @@ from typing import NamedTuple
 from guard.core.comparison.compare import compare
 from guard.core.comparison.undo import reference_for, transplant
 from guard.core.decision.decide import Asker, Case, Decision, decide
+from guard.core.decision.verdicts import verdicts_of
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline, Mode, Policy
 from guard.core.model.finding import Finding, change_between
 from guard.core.model.snapshot import Repo, Snapshot
 from guard.core.records.journal_entry import JournalEntry
 from guard.core.records.settings import Settings
+from guard.engine.apply import Outcome, apply, spans_for_the_gate
 from guard.engine.disarm import CaughtHook, Disarmer, is_hook_name
 from guard.engine.inspection import Inspection
-from guard.engine.revert import Outcome, carry_out, spans_for_the_gate
-from guard.engine.verdicts import verdicts_of
 from guard.git.config_lock import Attempts
 from guard.store.clock import timestamp
 from guard.store.open_findings import (
@@ -115,7 +115,7 @@ class Responder:
         if not lasting:
             return []
         verdicts = verdicts_of(self._decide(last, lasting, self._policy(last, "alert"), settings))
-        return carry_out(self._store, last, verdicts, self._reference(last), superseded=True).drafts
+        return apply(self._store, last, verdicts, self._reference(last), superseded=True).drafts
 
     def record_missed(self, inspection: Inspection, caught: Sequence[CaughtHook]) -> list[JournalEntry]:
         """Incidents for the hooks, caught before this look, that came and went between it and the last one."""
@@ -133,7 +133,7 @@ class Responder:
             if missed and is_worth_it and not self._store.reverts.was_restored_since(self._repo.id, written):
                 known.update(finding.fingerprint for finding in missed)
                 decisions = decide(map(Case, missed), self._policy(hook, "alert"), None, Asker("watcher"))
-                outcome = carry_out(self._store, hook, verdicts_of(decisions), hook.baseline.snapshot, superseded=True)
+                outcome = apply(self._store, hook, verdicts_of(decisions), hook.baseline.snapshot, superseded=True)
                 drafts[:0] = outcome.drafts
         return drafts
 
@@ -218,7 +218,7 @@ class Responder:
     def _act(
         self, inspection: Inspection, ripe: list[Finding], policy: Policy, settings: Settings, unclosed: Collection[str]
     ) -> Outcome:
-        outcome = carry_out(
+        outcome = apply(
             self._store,
             inspection,
             verdicts_of(self._decide(inspection, ripe, policy, settings)),

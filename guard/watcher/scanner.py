@@ -30,7 +30,7 @@ class Scanner:
             watches.follow_replaced(baseline.repo.absolute("config"))
             inspection = inspect_config_again(self._store, last[0])
         else:
-            overlay = self._disarmer.overlay
+            overlay = self._disarmer.overlay()
             watches.begin()
             inspection = inspect(self._store, baseline, seen=seen, overlay=overlay, lookout=watches, cache=self._cache)
             watches.end()

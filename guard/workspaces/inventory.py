@@ -12,7 +12,8 @@ from guard.core.records.journal_text import count, finding_title
 from guard.core.text.redact import escape
 from guard.core.text.shell import quote
 from guard.engine.inspection import Inspection, locate_or_fail, require_store_in_sight, user_baseline
-from guard.engine.verify import verify
+from guard.engine.selection import Selection
+from guard.engine.verify import after_the_watcher, verify
 from guard.git import locate
 from guard.store.store import Store
 from guard.store.workspace_records import Record, Records, token_in
@@ -148,18 +149,17 @@ def require_clean(store: Store, repo: Repo, because: str, checkout: str = "") ->
     baseline = store.baseline(repo.id)
     if baseline is None:
         return None
-    inspections = [verify(store, each) for each in (baseline, user_baseline(store)) if each]
-    if not any(inspection.findings for inspection in inspections):
-        return inspections[0]
-    from guard.gate.standing import standing_of  # most calls never come this far
-
-    standing = standing_of(store, inspections, Asker("check", operations=("checkout",), checkout=checkout or repo.path))
-    if findings := standing.blocking:
+    asker = Asker("check", operations=("checkout",), checkout=checkout or repo.path)
+    report = verify(store, Selection.of(*filter(None, (baseline, user_baseline(store)))), asker)
+    if report.is_clean:
+        return report.inspections[0]
+    report = after_the_watcher(report)
+    if findings := [decision.finding for decision in report.blocking]:
         first, where = finding_title(findings[0].to_json()), quote(repo.path)
         raise RefusedError(
             f"{escape(repo.path)} is tampered ({count(len(findings), 'finding')}, first: {first}), and {because}.",
             f"See it: guard diff {where}   Undo it: guard restore {where}   A person can keep it: guard accept {where}",
         )
-    baseline, snapshot, findings, facts = standing.inspections[0]
+    baseline, snapshot, findings, facts = report.inspections[0]
     approved = snapshot.with_plan(transplant([f for f in findings if f.revertible], baseline.snapshot, snapshot, facts))
     return Inspection(baseline, approved, [], facts)

@@ -9,6 +9,7 @@ from lab import SETTINGS, wait_for
 
 from guard.core.model.snapshot import Entry, Repo, Snapshot
 from guard.git.facts import RepoFacts
+from guard.git.overlay import Overlay
 from guard.git.places import Places
 
 pytestmark = pytest.mark.fresh_processes
@@ -110,6 +111,7 @@ def test_files_past_the_limit_of_open_files_go_without_a_lease_and_do_no_harm(la
 
 def test_a_disarmed_hook_is_still_among_the_files_to_lease(lab):
     lookout, repo = mock.Mock(), Repo(str(lab.git_dir), str(lab.main))
-    as_written = {"hooks/commit-msg": Entry("hook", "file", 0o755)}
-    Places(RepoFacts(repo, bytes), Snapshot({}), overlay=as_written, lookout=lookout).add_fixed_places()
+    as_written = Overlay()
+    as_written.keep_entry(str(lab.git_dir / "hooks/commit-msg"), Entry("hook", "file", 0o755))
+    Places(RepoFacts(repo, bytes, overlay=as_written), Snapshot({}), lookout=lookout).add_fixed_places()
     lookout.file.assert_any_call(str(lab.git_dir / "hooks/commit-msg"), "hook")

@@ -1,11 +1,12 @@
 """An incident names a writer only if the evidence covers each of its findings."""
 
 import pytest
+from guard.core.decision.decide import Decision
+from guard.core.decision.verdicts import verdicts_of
 
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Entry
 from guard.core.model.writer import UNKNOWN
-from guard.engine.verdicts import group_verdicts
 
 pytestmark = pytest.mark.quick
 
@@ -17,17 +18,13 @@ AGENT = UNKNOWN._replace(origin="worktree", confidence="confirmed", worktree="/a
 
 
 def grouped(action, *writers):
-    verdicts = group_verdicts(zip((SEEN, UNSEEN), writers, (action, action), strict=True))
+    verdicts = verdicts_of(Decision(*each, action, False) for each in zip((SEEN, UNSEEN), writers, strict=True))
     return [(verdict.findings, verdict.writer) for verdict in verdicts]
 
 
-@pytest.mark.parametrize("confidence", ["confirmed", "possible"])
-def test_a_writer_seen_at_one_file_of_a_burst_is_not_named_for_the_others(confidence):
-    writer = AGENT._replace(confidence=confidence)
-    assert grouped("alerted", writer, UNKNOWN) == [([SEEN], writer), ([UNSEEN], UNKNOWN)]
-    ((findings, named),) = grouped("reverted", writer, UNKNOWN)
-    assert findings == [SEEN, UNSEEN] and named._replace(note=UNKNOWN.note) == UNKNOWN
-    assert "hooks/pre-commit" in named.note and "/app-task" in named.note and "pre-push" not in named.note
+@pytest.mark.parametrize("action", ["alerted", "reverted"])
+def test_a_writer_is_not_named_for_a_finding_that_was_not_put_down_to_it(action):
+    assert grouped(action, AGENT, UNKNOWN) == [([SEEN], AGENT), ([UNSEEN], UNKNOWN)]
 
 
 def test_a_writer_seen_at_every_file_is_named_with_the_weakest_confidence():

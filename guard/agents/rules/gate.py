@@ -15,7 +15,7 @@ from guard.core.model.reach import Operation
 from guard.core.records.journal_text import findings_summary
 from guard.core.text.redact import safe_value
 from guard.git.effective import hook_settings
-from guard.store.store import Store
+from guard.store.store import USER, Store
 
 if TYPE_CHECKING:
     from guard.engine.inspection import Inspection
@@ -38,13 +38,14 @@ def past_the_gate(
     restores_first = any("restore" in each.argv[1:2] and "guard" in each.program for each in rehearsal.programs)
     if operation is None or baseline.policy.gate != "refuse" or place.is_submodule or restores_first:
         return None
-    from guard.engine.inspection import inspect, user_baseline  # most calls neither commit nor push
+    from guard.engine.check import check  # most calls neither commit nor push
+    from guard.engine.selection import select_ids
 
     rehearsal.budget.spend(rehearsal.budget.INSPECTION_STEPS)
-    inspections = [inspect(store, each) for each in (baseline, user_baseline(store)) if each]
-    has_findings = any(finding.severity != "low" for inspection in inspections for finding in inspection.findings)
-    destination = _unapproved_destination(inspections[0], rehearsal, git, place) if operation == "push" else ""
-    if not (has_findings or destination) or _gate_will_run(rehearsal, git, place, runs_hook_files):
+    asker = Asker("check", True, (operation,), checkout, place.location.linked)
+    report = check(store, select_ids(store, [repo.id, USER]), asker).require_sound()
+    destination = _unapproved_destination(report.inspections[0], rehearsal, git, place) if operation == "push" else ""
+    if (report.is_harmless and not destination) or _gate_will_run(rehearsal, git, place, runs_hook_files):
         return None
     if destination:
         shown = safe_value("remote.any.url", destination)[:200]
@@ -52,24 +53,26 @@ def past_the_gate(
         instead = "Push to an approved remote, or ask the user."
         return Refusal("gate", "destination", why, instead, repo, _SUBJECT)
 
-    from guard.gate.standing import restore_command, standing_of
+    from guard.core.decision.verdicts import restore_command
+    from guard.engine.verify import after_the_watcher
 
-    standing = standing_of(store, inspections, Asker("check", True, (operation,), checkout, place.location.linked))
     # The call may undo a change by itself before it commits.
-    blocking = [finding for finding in standing.blocking if repo.absolute(finding.path) not in rehearsal.files.changes]
+    blocking = after_the_watcher(report).blocking
+    blocking = [each for each in blocking if repo.absolute(each.finding.path) not in rehearsal.files.changes]
     if not blocking:
         return None
-    listed = findings_summary({"findings": [f.to_json() for f in blocking[:3]], "finding_count": len(blocking)})
+    shown_findings = [decision.finding.to_json() for decision in blocking[:3]]
+    listed = findings_summary({"findings": shown_findings, "finding_count": len(blocking)})
     why = f"{operation} refused: nobody has approved this change to git's hooks or config: {listed}."
-    if all(map(standing.agent_can_restore, blocking)):
-        instead = f"Run `{restore_command(store, standing)}` to undo it, then go on. If it is needed, ask the user."
+    if all(decision.agent_can_restore for decision in blocking):
+        instead = f"Run `{restore_command(blocking)}` to undo it, then go on. If it is needed, ask the user."
     else:
         instead = "Only a person can settle this. Do not work around it: stop, and ask the user."
     return Refusal("gate", operation, why, instead, repo, _SUBJECT)
 
 
 def _gate_will_run(rehearsal: Rehearsal, git: GitCall, place: GitPlace, runs_hook_files: bool) -> bool:
-    from guard.gate.coverage import Checkout, why_gate_does_not_run
+    from guard.engine.gate_coverage import Checkout, why_gate_does_not_run
 
     repo, checkout, _, _ = place.location
     hooks = hook_settings(repo, checkout, place.git_dir)
@@ -79,7 +82,7 @@ def _gate_will_run(rehearsal: Rehearsal, git: GitCall, place: GitPlace, runs_hoo
 
 def _unapproved_destination(inspection: "Inspection", rehearsal: Rehearsal, git: GitCall, place: GitPlace) -> str:
     """The remote or the address that the push names, if nobody has approved it."""
-    from guard.gate.destination import is_unapproved_destination
+    from guard.engine.destination import is_unapproved_destination
 
     options = checked_options(git)
     name = "".join(options.operands[:1]) if options else ""

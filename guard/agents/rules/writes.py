@@ -1,7 +1,6 @@
-"""A write to the surface or to guard's store. What a write amounts to is asked of `preview`, as the fence does."""
+"""A write to the surface or to guard's store. What a write amounts to is asked of `check`, as the fence does."""
 
 import os
-import re
 from collections.abc import Mapping
 
 from guard.agents.refusal import ASK_THE_USER, Refusal, without_advice_to_approve
@@ -12,14 +11,8 @@ from guard.core.model.finding import SEVERITIES, Change, Finding
 from guard.core.model.snapshot import Repo, is_within
 from guard.core.records.journal_text import finding_title
 from guard.core.text.redact import safe_text
-from guard.git.locate import dot_git_target, pointer_text
+from guard.git.surface import Surface
 from guard.store.store import Store
-
-_IN_GIT_DIR = (
-    r"(?:(?:modules|worktrees)/.+/)?(?:"
-    r"(?:hooks|hooks\.chained|info|remotes|branches)(?:/.*)?"
-    r"|config|config\.worktree|commondir|gitdir|objects/info/alternates|guard-gate)"
-)
 
 
 def is_guards_own(store: Store, path: str) -> bool:
@@ -37,18 +30,10 @@ def write_to_store(store: Store, files: PlannedFiles, repo: Repo) -> Refusal | N
 
 
 def is_on_surface(baseline: Baseline, path: str) -> bool:
-    repo, snapshot = baseline.repo, baseline.snapshot
-    if is_within(path, repo.git_dir) and re.fullmatch(_IN_GIT_DIR, repo.relative(path), re.DOTALL):
-        return True
-    if path.endswith("/.git") and is_within(dot_git_target(os.path.dirname(path), pointer_text(path)), repo.git_dir):
-        return True
-    roles = {root.role for root in snapshot.roots if is_within(path, repo.absolute(root.path))}
-    if roles != {"hook"} or repo.is_user:
-        return bool(roles)
-    # Tracked hook code is the agent's to edit, like any other file that `git status` shows.
-    in_checkout = is_within(path, repo.primary) or snapshot.worktree_holding(path)
-    is_hidden = path in snapshot.hidden or f"{os.path.dirname(path)}/.gitignore" in snapshot.hidden
-    return not in_checkout or is_hidden or is_within(path, repo.git_dir)
+    """Tracked hook code is left out. It is the agent's to edit, like any other file that `git status` shows."""
+    surface = Surface(baseline)
+    role = surface.role_of(path)
+    return role not in (None, "layout") and not (role == "hook" and surface.is_versioned(path))
 
 
 def changes_on_surface(baseline: Baseline, files: PlannedFiles) -> dict[str, Planned | None]:
@@ -69,8 +54,9 @@ def changes_on_surface(baseline: Baseline, files: PlannedFiles) -> dict[str, Pla
 def write_to_surface(
     store: Store, baseline: Baseline, files: PlannedFiles, changes: Mapping[str, Planned | None], *, is_edit: bool
 ) -> Refusal | None:
-    from guard.engine.preview import preview  # most calls write nothing there
-    from guard.git.disk import Write
+    from guard.engine.check import check  # most calls write nothing there
+    from guard.engine.selection import Selection
+    from guard.git.overlay import Write
 
     repo, writes, unforeseen = baseline.repo, dict[str, Write | None](), set()
     has_stand_in = False  # such a write is judged, but not kept for `guard accept` to apply
@@ -85,15 +71,18 @@ def write_to_surface(
         if UNFORESEEN in text:
             # Whatever is written into a hook changes it. Another file may come out harmless, unless it is an
             # edit whose old text is not in the file, which the agent can simply correct.
-            if not (_is_code(baseline, path) or (is_edit and not repo.is_user)):
+            is_code = Surface(baseline).role_of(path) in ("hook", "gate")
+            if not (is_code or (is_edit and not repo.is_user)):
                 continue
             unforeseen.add(repo.relative(path))
             text = text.replace(UNFORESEEN, "\n[unforeseen\n")
         writes[path] = (
             Write(link=text) if planned.kind == "link" else Write(text.encode(errors="surrogateescape"), planned.mode)
         )
-    previewed = preview(store, baseline, writes) if writes else None
-    if previewed is None or not previewed.findings:
+    if not writes:
+        return None
+    (previewed,) = check(store, Selection.of(baseline), writes=writes).require_sound().inspections
+    if not previewed.findings:
         return None
     first = min(previewed.findings, key=lambda finding: SEVERITIES.index(finding.severity))
     whose = "the user's global git config" if repo.is_user else "git's hooks and config, which all worktrees share"
@@ -111,16 +100,6 @@ def write_to_surface(
     )
 
 
-def _is_code(baseline: Baseline, path: str) -> bool:
-    repo = baseline.repo
-    in_git_dir = is_within(path, repo.git_dir) and re.search(
-        r"(^|/)(hooks(\.chained)?/|guard-gate$)", repo.relative(path)
-    )
-    return bool(in_git_dir) or any(
-        r.role == "hook" and is_within(path, repo.absolute(r.path)) for r in baseline.snapshot.roots
-    )
-
-
 def _change_at(files: PlannedFiles, path: str) -> Change:
     return "removed" if not files.at(path) else "changed" if os.path.lexists(path) else "added"
 
@@ -128,6 +107,4 @@ def _change_at(files: PlannedFiles, path: str) -> Change:
 def _instead(finding: Finding) -> str:
     if finding.key and finding.key.startswith("user."):
         return "Commit under the identity that is set. If there is none, or it is wrong, ask the user."
-    if finding.key and finding.severity == "high" and not finding.key.startswith(("remote.", "branch.", "url.")):
-        return "For one command, `git -c KEY=VALUE` changes nothing for others. If it must last, ask the user."
     return ASK_THE_USER

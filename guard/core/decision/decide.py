@@ -50,6 +50,7 @@ class Case(NamedTuple):
     recorded: Action | None = None  # what the journal has for it
     undoes: Writer | None = None  # the writer of the held change that this one takes back
     write: Hashable | None = None  # equal for findings that are known to have come in one write
+    incident: str = ""  # where it is on record
 
 
 class Asker(NamedTuple):
@@ -60,6 +61,7 @@ class Asker(NamedTuple):
     operations: Operations = ()  # what it is about to do
     checkout: str = ""  # and where
     is_linked: bool = False
+    spares_owner: bool = False  # a `restore` that leaves the owner's changes
 
 
 class Decision(NamedTuple):
@@ -69,6 +71,16 @@ class Decision(NamedTuple):
     writer: Writer
     action: Action | None  # None lets it pass without a word
     stops: bool
+    incident: str = ""
+
+    @property
+    def is_owners(self) -> bool:
+        """Whether it is a person's own change, as far as guard can tell."""
+        return self.action == "held" or self.writer.origin == "owner"
+
+    @property
+    def agent_can_restore(self) -> bool:
+        return self.action != "held" and self.finding.revertible and self.writer.is_worktree_or_agent
 
 
 def decide(cases: Iterable[Case], policy: Policy, pause: Pause | None, asker: Asker) -> list[Decision]:
@@ -78,7 +90,8 @@ def decide(cases: Iterable[Case], policy: Policy, pause: Pause | None, asker: As
     for case, action in judged:
         if action == "logged" and case.write in reverted_writes and case.finding.revertible:
             action = "reverted"
-        decisions.append(Decision(case.finding, case.writer, action, _stops(case, action, pause, asker)))
+        stops = _stops(case, action, pause, asker)
+        decisions.append(Decision(case.finding, case.writer, action, stops, case.incident))
     return decisions
 
 
@@ -86,8 +99,11 @@ def _action(case: Case, policy: Policy, pause: Pause | None, asker: Asker) -> Ac
     if asker.role == "preview":
         return None if case.finding.severity == "low" else "prevented"
     if asker.role == "restore":
-        may_undo = not asker.is_agent or case.writer.is_worktree_or_agent
-        return "reverted" if case.finding.revertible and may_undo else None
+        if asker.is_agent and not case.writer.is_worktree_or_agent:
+            return None
+        if asker.spares_owner and case.writer.origin == "owner":
+            return None
+        return "reverted" if case.finding.revertible else None
     action = _by_policy(case, policy, pause)
     if action == "reverted" and not (case.finding.revertible and asker.role == "watcher"):
         action = "logged" if case.finding.severity == "low" else "alerted"

@@ -17,15 +17,15 @@ from guard.core.rules.gate import CHAINED_HOOKS
 from guard.core.rules.hooks import manager_of
 from guard.core.text.redact import escape, safe_key, safe_text
 from guard.core.text.shell import quote
-from guard.engine.inspection import inspect_settled
-from guard.engine.verify import pruned_worktree_at
-from guard.gate.coverage import (
+from guard.engine.gate_coverage import (
     Checkout,
     checkouts_of,
-    why_gate_cannot_check,
     why_gate_does_not_run,
 )
-from guard.gate.project_checks import HookReader, broken_checks, explain
+from guard.engine.inspection import inspect_settled
+from guard.engine.project_checks import HookReader, broken_checks, explain
+from guard.engine.verify import pruned_worktree_at
+from guard.gate.install import why_gate_cannot_check
 from guard.git.lfs import has_lfs_objects
 from guard.git.locate import is_pruned
 from guard.git.shared_state import SharedState, read_shared_state

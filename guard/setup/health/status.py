@@ -10,10 +10,11 @@ from guard.core.errors import GuardError, RepositoryGoneError
 from guard.core.model.baseline import Baseline, policy_in_force
 from guard.core.text.redact import escape
 from guard.engine.accept_settings import unapproved_settings_note
+from guard.engine.gate_coverage import gate_gaps
 from guard.engine.inspection import inspect_settled
 from guard.engine.scans import Scans
 from guard.engine.selection import Selection, error_in, select_all
-from guard.gate.coverage import gate_gaps, why_gate_cannot_check
+from guard.gate.install import why_gate_cannot_check
 from guard.setup.health.checkup import store_problems
 from guard.store.clock import seconds_of, timestamp
 from guard.store.heartbeat import read_heartbeat, seconds_without_watcher

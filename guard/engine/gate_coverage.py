@@ -6,16 +6,12 @@ from typing import NamedTuple
 
 from guard.core.config.keys import by_key, truth
 from guard.core.errors import GuardError
-from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import SMALL_FILE_BYTES, Repo, Snapshot
-from guard.core.rules.gate import GATE_EVENTS, GATE_SCRIPT, LEGACY_MANAGERS, REWRITING_MANAGERS, config_items, has_call
+from guard.core.rules.gate import GATE_EVENTS, LEGACY_MANAGERS, REWRITING_MANAGERS, config_items, has_call
 from guard.core.rules.hooks import manager_of
 from guard.core.text.redact import escape, safe_text
 from guard.core.text.shell import quote
-from guard.gate.install import git_has_config_hooks, trusts_key_of
-from guard.gate.script import setting_in
-from guard.git.effective import HookSettings, hook_settings_of_all
-from guard.store.store import Store
+from guard.git.effective import HookSettings, git_has_config_hooks, hook_settings_of_all
 from guard.system.files import read_or_empty
 
 _NEWER_GIT = "With git 2.54 or later the gate needs no hook file: upgrade, then run: guard protect"
@@ -58,17 +54,6 @@ def why_gate_does_not_run(repo: Repo, checkout: Checkout) -> GuardError | None:
     else:
         why, fix = f"hooks/{missed[0]} does not call it", f"Run: guard restore {quote(repo.path)} && {protect}"
     return GuardError(f"The gate does not run in {escape(checkout.path)}: {why}.", fix)
-
-
-def why_gate_cannot_check(store: Store, baseline: Baseline) -> GuardError | None:
-    entry = baseline.snapshot.entries.get(GATE_SCRIPT)
-    script = store.contents.read(entry.digest) if entry and entry.kind == "file" else b""
-    gate, python = f"The gate of {escape(baseline.repo.path)}", setting_in(script, "python")
-    if script and not os.access(python, os.X_OK):
-        return GuardError(f"{gate} calls {escape(python)}, which is gone.", "Run: guard install")
-    if script and not trusts_key_of(store, script):
-        return GuardError(f"{gate} has an old key, and refuses everything.", "Run: guard install")
-    return None
 
 
 def gate_gaps(repo: Repo, snapshot: Snapshot) -> list[GuardError]:

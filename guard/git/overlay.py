@@ -30,12 +30,24 @@ class Write(NamedTuple):
 Writes = Mapping[str, Write | None]
 
 
-class Disk:
-    """Answers a scan's questions about real, absolute paths."""
+class Overlay:
+    """The disk with something else in place at some paths, which are real and absolute. An empty one is the disk.
 
-    def __init__(self) -> None:
+    The fence and agents' hooks lay writes over it that have not landed. An approval and the watcher lay entries
+    over it that were read earlier: the state that a person was shown, or a hook as it was before it was disarmed.
+    """
+
+    def __init__(self, writes: Writes | None = None) -> None:
+        self.entries: dict[str, Entry | None] = {}
+        self.contents: dict[str, bytes] = {}  # of those entries, by digest
         self._writes: dict[str, Write | None] = {}
         self._names: dict[str, set[str]] = {}
+        self.suppose(writes or {})
+
+    def keep_entry(self, path: str, entry: Entry | None) -> None:
+        """From now on, a scan finds this entry there."""
+        self.entries[path] = entry
+        self._names.setdefault(os.path.dirname(path), set()).add(os.path.basename(path))
 
     def suppose(self, writes: Writes) -> None:
         """From now on, answers as if these had landed. The folders above them come to exist."""
@@ -103,6 +115,9 @@ class Disk:
         self, path: str, role: Role, scope: str, contents: dict[str, bytes], cache: DigestCache | None = None
     ) -> Entry | None:
         """As `read_entry`."""
+        if path in self.entries and role != "pointer":  # a pointer is judged afresh, by where it leads
+            kept = self.entries[path]
+            return kept and kept._replace(role=role, scope=scope)
         if not self._is_supposed(path):
             return read_entry(path, role, scope, contents, cache)
         if (write := self._writes.get(path)) is None:

@@ -1,4 +1,4 @@
-"""One revert, as a transaction: keep the offending state, journal it, repair the disk, confirm what happened."""
+"""Carries out what was decided, as a transaction: keep the offending state, journal it, repair the disk, confirm."""
 
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -7,6 +7,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from guard.core.comparison.diffs import short_diff
 from guard.core.comparison.undo import transplant
+from guard.core.decision.verdicts import Verdict
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Finding
@@ -19,7 +20,7 @@ from guard.engine.inspection import Inspection, inspect
 from guard.engine.lost_writes import lost_write_of
 from guard.git.config_lock import Attempts, RacedError, clear_own_lock
 from guard.git.repair import Repair
-from guard.store.incidents import Verdict, describe_failure, draft_of, listing_of, record
+from guard.store.incidents import describe_failure, draft_of, listing_of, record
 from guard.store.open_findings import OpenFinding, OpenFindings
 from guard.store.repeats import likeness_of
 from guard.store.reverts import Span
@@ -39,7 +40,7 @@ class Outcome(NamedTuple):
     failures: dict[str, Exception]  # by path
 
 
-def carry_out(
+def apply(
     store: Store,
     inspection: Inspection,
     verdicts: Sequence[Verdict],
@@ -261,3 +262,12 @@ def record_interrupted(store: Store, repo: Repo) -> list[JournalEntry]:
                 clear_own_lock(repo.absolute(path))
     drafts.sort(key=lambda draft: draft["time"])
     return record(store, [{**draft, "snapshot": True, "interrupted": True} for draft in drafts])
+
+
+def record_prevented(store: Store, previewed: Inspection, writer: Writer, by: str, **fields: Any) -> JournalEntry:
+    """Keeps what was turned away as an incident, which `guard diff` shows and `guard accept` applies."""
+    verdict = Verdict(previewed.findings, writer, "prevented")
+    # An agent's hook refuses the whole call before it runs. A program may not notice that the fence failed its write.
+    reference, is_told = previewed.baseline.snapshot, by == "hook"
+    outcome = apply(store, previewed, [verdict], reference, knows=lambda _: is_told, by=by, **fields)
+    return record(store, outcome.drafts)[0]

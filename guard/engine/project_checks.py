@@ -14,10 +14,9 @@ from guard.core.rules.gate import CHAINED_HOOKS, chaining_hook, own_hook, withou
 from guard.core.rules.hooks import HOOK_NAMES, manager_of
 from guard.core.text.redact import escape, safe_text
 from guard.core.text.shell import quote
-from guard.gate.coverage import Checkout
-from guard.gate.install import git_has_config_hooks
+from guard.engine.gate_coverage import Checkout
 from guard.git import locate
-from guard.git.effective import global_values, settings_from
+from guard.git.effective import git_has_config_hooks, global_values, settings_from
 from guard.system.files import read_or_empty
 
 _MOST_CHECKOUTS_NAMED = 3

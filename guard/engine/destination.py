@@ -1,46 +1,25 @@
-"""Refuses a push from a linked worktree or an agent to a remote that nobody has approved."""
+"""Whether a push goes to a place that nobody has approved. Worktrees and agents may not push there."""
 
 import os
 import re
 
 from guard.core.config.keys import Item, key_shape
-from guard.core.errors import GuardError
 from guard.core.model.facts import config_of
 from guard.core.model.snapshot import CONFIG_ROLES
-from guard.core.text.redact import safe_value
 from guard.engine.inspection import Inspection
-from guard.gate.calling_git import named_destination
 from guard.git import locate
-from guard.store.store import Store
 
 _ADDRESS_SHAPES = ("remote.*.url", "remote.*.pushurl", "branch.*.remote", "branch.*.pushremote", "remote.pushdefault")
-
-
-def require_approved_destination(store: Store, inspection: Inspection, checkout: str) -> None:
-    name, url = named_destination(os.getpid())
-    if not is_unapproved_destination(inspection, name, url, checkout):
-        return
-    from guard.engine.approval import agent_calling  # most pushes never come this far
-
-    baseline = inspection.baseline
-    is_owners = checkout == baseline.repo.primary or checkout in baseline.policy.owner_worktrees
-    if is_owners and not agent_calling(store):
-        return
-    how = "guard accept" if _is_new_remote(inspection, name) else "guard allow -- git remote add NAME URL"
-    raise GuardError(
-        f"Nobody has approved {safe_value('remote.any.url', name)} as a place for a worktree or an agent to push to.",
-        f"Push to an approved remote, or ask the user. They can approve this one with: {how}",
-    )
 
 
 def is_unapproved_destination(inspection: Inspection, name: str, url: str, checkout: str) -> bool:
     """`name` is what the push was given: a remote, or an address."""
     is_address = name == url or "/" in name or ":" in name
-    is_in_question = bool(url) and (_is_new_remote(inspection, name) or is_address)
+    is_in_question = bool(url) and (is_new_remote(inspection, name) or is_address)
     return is_in_question and not _is_approved(inspection, name, url, checkout)
 
 
-def _is_new_remote(inspection: Inspection, name: str) -> bool:
+def is_new_remote(inspection: Inspection, name: str) -> bool:
     return any(f.key in (f"remote.{name}.url", f"remote.{name}.pushurl") for f in inspection.findings)
 
 

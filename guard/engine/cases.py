@@ -1,0 +1,74 @@
+"""What a command can know of each finding: who wrote it, and whether it is on record. The watcher knows more."""
+
+import time
+from contextlib import suppress
+from functools import partial
+
+from guard.core.decision.decide import Asker, Case, Decision, decide
+from guard.core.errors import GuardError
+from guard.core.model.baseline import policy_in_force
+from guard.core.model.snapshot import digest_of
+from guard.core.model.writer import UNKNOWN, Writer
+from guard.engine.inspection import Inspection
+from guard.engine.writers.calls import CallLog
+from guard.engine.writers.matching import Arrival
+from guard.engine.writers.writers import Attribution
+from guard.store.open_findings import OpenFindings, load_open_findings
+from guard.store.store import Store
+from guard.system.files import stamp_of
+
+
+def decisions_on(store: Store, inspection: Inspection, asker: Asker) -> list[Decision]:
+    repo = inspection.baseline.repo
+    known = load_open_findings(store, repo)
+    writers = _writers_of(store, inspection, known)
+    cases = []
+    for finding in inspection.findings:
+        case = Case(finding, writers[finding.fingerprint])
+        if recorded := known.get(finding.fingerprint):
+            case = case._replace(recorded=recorded.action, incident=recorded.incident)
+        cases.append(case)
+    policy = policy_in_force(inspection.baseline, store.sound_repo_baselines)
+    return decide(cases, policy, store.pauses.active(repo.id), asker)
+
+
+def last_known_clean(store: Store, repo_id: str) -> float:
+    """Git commands that ended before this explain nothing that is on disk now."""
+    stamps = map(stamp_of, (store.baselines.path(repo_id), store.reverts.path(repo_id)))
+    # A time in the future was written before the clock was set back.
+    return max((written for stamp in stamps if stamp and (written := stamp[2] / 1e9) <= time.time()), default=0)
+
+
+def evidence_id(incident: str) -> str:
+    """Of the one journal entry in which an agent's hook names an incident's possible writer."""
+    return digest_of(f"writer of {incident}".encode())[:10]
+
+
+def _by_evidence(store: Store, incident: str) -> Writer | None:
+    from guard.store.journal import waiting_at_most  # a clean check needs no SQLite
+
+    # `restore` is waiting, and can do without a name.
+    with suppress(GuardError, OSError), waiting_at_most():
+        for entry in store.journal.find(evidence_id(incident)):
+            if "writer" in entry:
+                return Writer.from_json(entry["writer"])._replace(confidence="possible")
+    return None
+
+
+def _writers_of(store: Store, inspection: Inspection, known: OpenFindings) -> dict[str, Writer]:
+    """By fingerprint. With no watcher to have seen a change, agents' calls or a person at work may still tell."""
+    baseline, snapshot, findings, facts = inspection
+    by_incident = {found.incident: found.writer for found in known.values()}
+    by_incident |= {id_: _by_evidence(store, id_) or w for id_, w in by_incident.items() if w.origin == "unknown"}
+    writers = dict.fromkeys((finding.fingerprint for finding in findings), UNKNOWN)
+    writers |= {found: by_incident[known[found].incident] for found in writers.keys() & known.keys()}
+    unseen = [finding for finding in findings if finding.fingerprint not in known]
+    with suppress(GuardError, OSError):  # with damaged settings, the writers stay unknown
+        if unseen:
+            baseline = baseline._replace(policy=policy_in_force(baseline, store.sound_repo_baselines))
+            read_calls = partial(CallLog(store).running_calls, baseline.repo)
+            attribution = Attribution(baseline, snapshot, facts, store.settings().agent_processes, read_calls)
+            arrival = Arrival(last_known_clean(store, baseline.repo.id), time.time(), None)
+            for finding, _, writer in attribution.writers_of(dict.fromkeys(unseen, arrival)):
+                writers[finding.fingerprint] = writer
+    return writers

@@ -1,0 +1,105 @@
+"""The one check. It reads and decides, writes nothing, and waits for nothing.
+
+The gate and commands call it on the disk. An agent's hook and the fence call it with the writes that have not landed.
+`verify.py` wraps it for callers that may wait and write, and `apply.py` carries out what was decided.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
+
+from guard.core.decision.decide import Asker, Case, Decision, decide
+from guard.core.errors import GuardError
+from guard.core.model.baseline import Baseline
+from guard.core.model.finding import Finding
+from guard.core.model.writer import Writer
+from guard.engine.inspection import Inspection, inspect
+from guard.engine.selection import Selection, error_in
+from guard.git.overlay import Writes
+from guard.store.store import Store
+
+# For a caller that only wants to know what stands, and is about to do nothing.
+ONLOOKER = Asker("check")
+
+
+class Report:
+    """What one check found in a repository and in the global config, and what that means for its asker."""
+
+    def __init__(self, store: Store, asker: Asker, inspections: list[Inspection], damage: list[GuardError]) -> None:
+        self.store, self.asker, self.inspections = store, asker, inspections
+        self.damage = damage  # why some baselines have no inspection
+        self._decisions: dict[str, list[Decision]] = {}  # by repository id
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for inspection in self.inspections for finding in inspection.findings]
+
+    @property
+    def is_clean(self) -> bool:
+        return not self.damage and not self.findings
+
+    @property
+    def is_harmless(self) -> bool:
+        """Whether nothing in it can stop anybody. This is known without asking who wrote what."""
+        return not self.damage and all(finding.severity == "low" for finding in self.findings)
+
+    def require_sound(self) -> "Report":
+        """For a caller that must not go on with only a part."""
+        if self.damage:
+            raise self.damage[0]
+        return self
+
+    def decisions_on(self, inspection: Inspection) -> list[Decision]:
+        repo_id = inspection.baseline.repo.id
+        if repo_id not in self._decisions:
+            self._decisions[repo_id] = _decide(self.store, inspection, self.asker)
+        return self._decisions[repo_id]
+
+    @cached_property
+    def decisions(self) -> list[Decision]:
+        return [decision for inspection in self.inspections for decision in self.decisions_on(inspection)]
+
+    @property
+    def blocking(self) -> list[Decision]:
+        """Those that stop what the asker is about to do. Damage would stop it too, so it is raised."""
+        self.require_sound()
+        return [] if self.is_harmless else [decision for decision in self.decisions if decision.stops]
+
+    def writers_in(self, inspection: Inspection) -> dict[str, Writer]:
+        """By fingerprint."""
+        return {decision.finding.fingerprint: decision.writer for decision in self.decisions_on(inspection)}
+
+    def with_each(self, step: Callable[[Inspection], Inspection]) -> "Report":
+        """Return the report after a further step, such as a second look. A step that fails is damage."""
+        steps = ((inspection.baseline, partial(step, inspection)) for inspection in self.inspections)
+        inspections, damage = _attempt(steps)
+        return Report(self.store, self.asker, inspections, self.damage + damage)
+
+
+def check(store: Store, selection: Selection, asker: Asker = ONLOOKER, writes: Writes | None = None) -> Report:
+    """With `writes`, the findings are those that the writes would bring about, and must not."""
+    look: Callable[[Store, Baseline], Inspection] = inspect
+    if writes is not None:
+        from guard.engine.preview import preview  # a check of the disk stays light
+
+        look, asker = partial(preview, writes=writes), asker._replace(role="preview")
+    inspections, damage = _attempt((baseline, partial(look, store, baseline)) for baseline in selection.baselines)
+    return Report(store, asker, inspections, selection.errors + damage)
+
+
+def _attempt(looks: Iterable[tuple[Baseline, Callable[[], Inspection]]]) -> tuple[list[Inspection], list[GuardError]]:
+    """One repository's error stops no other's look."""
+    inspections, damage = [], []
+    for baseline, look in looks:
+        try:
+            inspections.append(look())
+        except (GuardError, OSError) as error:
+            damage.append(error_in(baseline.repo, error))
+    return inspections, damage
+
+
+def _decide(store: Store, inspection: Inspection, asker: Asker) -> list[Decision]:
+    if asker.role == "preview" or not inspection.findings:
+        return decide(map(Case, inspection.findings), inspection.baseline.policy, None, asker)
+    from guard.engine.cases import decisions_on  # a clean check stays light
+
+    return decisions_on(store, inspection, asker)
