@@ -3,12 +3,12 @@
 import os
 import re
 
-from guard.attribution.process import Process
-from guard.core.config import key_shape
-from guard.core.config_risks import BREAKS_WORKTREES
-from guard.core.finding import Finding
-from guard.core.hooks import MAX_SHIM_BYTES, manager_of
-from guard.core.snapshot import Entry
+from guard.core.config.keys import key_shape
+from guard.core.model.finding import Finding
+from guard.core.model.snapshot import Entry
+from guard.core.rules.config_risks import BREAKS_WORKTREES
+from guard.core.rules.hooks import MAX_SHIM_BYTES, manager_of
+from guard.engine.writers.process import Process
 from guard.system.files import read_or_empty
 
 

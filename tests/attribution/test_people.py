@@ -5,9 +5,11 @@ import subprocess
 import pytest
 from guarded import COMMIT
 from installs import trace
-from judging import ask
+from judging import as_its_user, ask
 from lab import wait_for, write_script
 from terminal import PROMPT, Terminal
+
+from guard.engine.writers.people import people_at_work
 
 pytestmark = pytest.mark.fresh_processes
 
@@ -152,3 +154,11 @@ def test_the_owner_is_told_at_once_and_a_bystander_does_not_commit_under_the_hel
         wait_for(lambda: lab.holds(f"fake-agent {COMMIT}", lab.worktree))
     assert "test@" not in lab.sh("git log --format=%ae%ce task").stdout
     assert not lab.incidents()[0]["alert"]  # chat hears only of a critical one
+
+
+def test_a_terminal_that_was_left_counts_for_a_change_from_the_time_when_it_was_used(lab):
+    with Terminal(lab) as owner, as_its_user(lab):
+        owner.leave_for(3600)
+        assert people_at_work(["fake-agent"]) == []
+        (person,) = people_at_work(["fake-agent"], seconds_ago=3600)
+    assert person.folders == {str(lab.main)}

@@ -8,6 +8,7 @@ import sys
 import pytest
 from installs import trace
 from stores import PLANT_KEY, baseline_file, second_repository
+from terminal import Terminal
 from watching import status
 
 COMMIT = "git commit -q --allow-empty -m more"
@@ -119,7 +120,8 @@ def test_the_owners_change_between_a_reboot_and_the_watchers_start_is_held(lab):
     for emptied in ("run", "tmp"):
         shutil.rmtree(lab.top / emptied)
         (lab.top / emptied).mkdir(mode=0o700)
-    lab.sh("git config user.email me@example.com")
-    with lab.watching():
-        (incident,) = lab.wait_for_incidents()
+    with Terminal(lab) as owner:
+        owner.type("git config user.email me@example.com")
+        with lab.watching():
+            (incident,) = lab.wait_for_incidents()
     assert (incident["action"], incident["writer"]["origin"]) == ("held", "owner")

@@ -1,9 +1,9 @@
 """An incident names a writer only if the evidence covers each of its findings."""
 
 import pytest
+
 from guard.core.decision.decide import Decision
 from guard.core.decision.verdicts import verdicts_of
-
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Entry
 from guard.core.model.writer import UNKNOWN

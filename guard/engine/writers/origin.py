@@ -1,8 +1,8 @@
 """Places a process: in a linked worktree, under an agent, with the owner, or nowhere that guard can tell."""
 
 import os
+import time
 from collections.abc import Sequence
-from functools import cached_property
 
 from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import Snapshot, is_within
@@ -30,6 +30,7 @@ class Origins:
     def __init__(self, baseline: Baseline, snapshot: Snapshot, agent_processes: Sequence[str] | None) -> None:
         self._baseline, self._snapshot, self._agent_processes = baseline, snapshot, agent_processes
         self._repo = baseline.repo
+        self._people_by_minutes: dict[int, list[Person]] = {}
 
     def writer(self, process: Process, confidence: Confidence, *, called_from: str | None = None) -> Writer:
         """`called_from` is the caller's folder where the process was sent elsewhere, as by `git -C`."""
@@ -59,13 +60,16 @@ class Origins:
         shown = escape(worktree) or None
         return Writer(origin, confidence, process.pid, argv, shown, agent and agent.name, _LEAK if has_leaked else None)
 
-    @cached_property
-    def _people(self) -> list[Person]:
-        return people_at_work(self._agent_processes)
+    def _people(self, seconds_ago: float = 0) -> list[Person]:
+        """One look at the terminals serves all changes of the same minute."""
+        minutes = max(0, round(seconds_ago / 60))
+        if minutes not in self._people_by_minutes:
+            self._people_by_minutes[minutes] = people_at_work(self._agent_processes, seconds_ago=minutes * 60)
+        return self._people_by_minutes[minutes]
 
     def is_person_at_work(self, path: str, *, at: float) -> bool:
         """Whether somebody is there who could have written this file at that time, when no writer was seen."""
-        for person in self._people:
+        for person in self._people(time.time() - at):
             is_near = any(map(self._checkout_holding, person.folders)) or os.path.dirname(path) in person.folders
             if person.since <= at and (self._repo.is_user or is_near or path in person.named_files):
                 return True
@@ -74,8 +78,8 @@ class Origins:
     def _is_person_in(self, places: Sequence[str]) -> bool:
         """Whether somebody stands in one of a writer's folders or checkouts. Any checkout will do if it had none."""
         if self._repo.is_user:
-            return bool(self._people)
-        folders = {folder for person in self._people for folder in person.folders}
+            return bool(self._people())
+        folders = {folder for person in self._people() for folder in person.folders}
         persons_checkouts = set(map(self._checkout_holding, folders)) - {""}
         writers_checkouts = set(map(self._checkout_holding, places)) - {""}
         is_in_a_checkout = persons_checkouts & writers_checkouts if writers_checkouts else persons_checkouts

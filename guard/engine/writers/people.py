@@ -24,9 +24,16 @@ class Person(NamedTuple):
     since: float  # when the shell started, by the wall clock
 
 
-def people_at_work(agent_processes: Sequence[str] | None) -> list[Person]:
-    """Return one for each terminal of this HOME that is in use and has no agent in its foreground or above it."""
-    uses = {number: use for number, use in terminal_uses().items() if use.seconds_since_input < _RECENT_JOB_SECONDS}
+def people_at_work(agent_processes: Sequence[str] | None, *, seconds_ago: float = 0) -> list[Person]:
+    """Return one for each terminal of this HOME that is in use and has no agent in its foreground or above it.
+
+    For a change that came while no watcher ran, any use from `seconds_ago` on counts.
+    """
+    uses = {
+        number: TerminalUse(use.seconds_since_input - seconds_ago, use.seconds_since_output - seconds_ago)
+        for number, use in terminal_uses().items()
+        if use.seconds_since_input - seconds_ago < _RECENT_JOB_SECONDS
+    }
     if not uses:
         return []
     by_terminal: dict[int, dict[int, ListedProcess]] = {}

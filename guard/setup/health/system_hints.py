@@ -43,7 +43,7 @@ def private_folders(store: Store, repos: Sequence[Repo]) -> Iterator[GuardError]
             more = f" and {len(inside) - 1:,} more" * (len(inside) > 1)
             yield GuardError(
                 f"macOS may keep the watcher's service out of {folder}, which holds {escape(inside[0])}{more}.",
-                "Keep repositories elsewhere, as in ~/src. Or in System Settings > Privacy & Security, give Full Overlay "
+                "Keep repositories elsewhere, as in ~/src. Or in System Settings > Privacy & Security, give Full Disk "
                 f"Access to {escape(os.path.realpath(sys.executable))}, and with that to every script that it runs.",
             )
 

@@ -27,7 +27,7 @@ def doctor(lab, check):
 def test_private_folder_is_named_unless_the_watcher_shows_that_it_may_read_there(mac):
     mac.protect(mac.main, private := second_repository(mac, "home/Documents/notes"))
     (hint,) = doctor(mac, "privacy")
-    assert f"out of ~/Documents, which holds {private}." in hint and "Full Overlay Access" in hint
+    assert f"out of ~/Documents, which holds {private}." in hint and "Full Disk Access" in hint
     with mac.watching():
         assert doctor(mac, "privacy") == []
     with mac.watching(wrapper=KEPT_OUT):
