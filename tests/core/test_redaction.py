@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lab import write_script
 
-from guard.core import redact as redact_module
+from guard.core.text import redact as redact_module
 from guard.core.text.redact import MASK, conceal, escape, redact, safe_argv, safe_text, safe_value
 
 pytestmark = pytest.mark.quick

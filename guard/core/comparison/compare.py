@@ -17,8 +17,8 @@ from guard.core.config.keys import (
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.facts import Facts, Versioning, config_of
-from guard.core.model.finding import SEVERITIES, Finding, Risk, change_between
-from guard.core.model.reach import Reach, operations_of_file, operations_of_key
+from guard.core.model.finding import SEVERITIES, Finding, Risk, change_between, worst
+from guard.core.model.reach import ALL_OPERATIONS, Reach, operations_of_file, operations_of_key
 from guard.core.model.snapshot import (
     CONFIG_ROLES,
     MAX_CHANGED_BYTES,
@@ -73,7 +73,11 @@ def _those_covered_by_default(
         direct, is_explained = direct + of_hooks, is_explained and bool(of_hooks)
     indirect = [f for f in in_config if (is_include(f.key) if f.key else f.severity != "low")]
     if is_explained:
-        indirect = ways_in({f.path for f in direct} - approved_places, indirect, current, facts)
+        inside = [f for f in direct if f.path not in approved_places]
+        ways = ways_in({f.path for f in inside}, indirect, current, facts)
+        # All that they bring in is known, so they weigh as much as that, and no more.
+        altered = tuple(op for op in ALL_OPERATIONS if any(op in f.reach.operations for f in inside))
+        indirect = [way._replace(severity=worst(f.severity for f in inside), reach=Reach(altered)) for way in ways]
     return others + direct + [f for f in indirect if f not in direct]
 
 
