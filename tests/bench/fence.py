@@ -118,14 +118,14 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="", help="the loads with this in their name")
     options = parser.parse_args()
-    with scratch_lab() as lab, shell(lab) as plain, contextlib.ExitStack() as stack:
+    with scratch_lab() as lab, contextlib.ExitStack() as stack:
         prepare(lab)
         stack.enter_context(lab.watching())
         rows = []
-        with shell(lab, *FENCE) as fenced, shell(lab, *altered(ANSWER_UNSEEN), *FENCE) as floor:
-            shells = {"plain": plain, "fenced": fenced, "floor": floor}
-            for name, before, work in (load for load in LOADS if options.only in load[0]):
-                rows.append([name, *compare(shells, before, work, options.rounds)])
+        wrappers = {"plain": (), "fenced": FENCE, "floor": (*altered(ANSWER_UNSEEN), *FENCE)}
+        shells = {name: stack.enter_context(shell(lab, *wrapper)) for name, wrapper in wrappers.items()}
+        for name, before, work in (load for load in LOADS if options.only in load[0]):
+            rows.append([name, *compare(shells, before, work, options.rounds)])
         assert not lab.incidents()
     print_table(["Median ms", "Plain", "Fenced", "Floor", "Fenced / plain", "Fenced / floor"], rows)
     if options.only in "git config":
