@@ -10,6 +10,7 @@ from guard.fence.paths import plain_folder
 from guard.fence.request import CREATES_ANEW, descriptor_in
 
 _MAX_REMEMBERED_FOLDERS = 20_000
+_NO_NAMES = ("", ".", "..")
 # Where a notification has one path: the folder's descriptor, the text, and an `open`'s flags, each 0 if the call
 # has none. Last, whether the call could reach a covered file through a link of either kind.
 _PathFields = tuple[int, int, int, bool]
@@ -54,25 +55,34 @@ class Shortcut:
                 if not self._is_name_elsewhere(thread, start, text):
                     return False
                 is_new = flags and notification[flags] & CREATES_ANEW == CREATES_ANEW
-                if looks_at_file and not is_new and self._may_be_linked(f"{start}/{text}"):
+                if looks_at_file and not is_new and self._may_be_linked(f"{start}/{text.rstrip('/')}"):
                     return False
         except Exception:
             return False
         return bool(fields)
 
     def _is_name_elsewhere(self, thread: int, start: str, text: str) -> bool:
-        folder, _, name = text.rpartition("/")
-        if name in ("", ".", ".."):
+        folder, _, name = text.rstrip("/").rpartition("/")
+        if name in _NO_NAMES or name == ".git":  # a worktree may have moved since its folder was learnt
             return False
-        info = os.stat(f"{start}/{folder}")
+        real = self._real_folder(thread, start, folder)
+        return real is not None and not self._covered.may_matter(f"{real}/{name}")
+
+    def _real_folder(self, thread: int, start: str, folder: str) -> str | None:
+        info = os.stat(handle := f"{start}/{folder}")
         key = folder, info.st_dev, info.st_ino
         if (real := self._folders.get(key)) is None:
-            if (real := plain_folder(self._covered, thread, start, folder, key[1:])) is None:
-                return False
+            # A new folder mostly lies in a known one, and then needs no walk.
+            above, _, name = folder.rpartition("/")
+            if name in _NO_NAMES or self._may_be_linked(handle):
+                real = plain_folder(self._covered, thread, start, folder, key[1:])
+            elif (real := self._real_folder(thread, start, above)) is not None:
+                real += f"/{name}"
             if len(self._folders) > _MAX_REMEMBERED_FOLDERS:
                 self.forget()
-            self._folders[key] = real = real.rstrip("/")
-        return not self._covered.may_matter(f"{real}/{name}")
+            if real is not None:
+                self._folders[key] = real = real.rstrip("/")
+        return real
 
     def _may_be_linked(self, handle: str) -> bool:
         try:

@@ -14,6 +14,7 @@ import ctypes, os, sys
 how = (ctypes.c_uint64 * 3)(os.O_WRONLY | os.O_CREAT, 0o755, 0)
 fd = ctypes.CDLL(None).syscall(437, -100, sys.argv[1].encode(), how, ctypes.c_size_t(24))
 os.write(fd, b"x")
+sys.exit(-ctypes.CDLL(None).close(fd))
 """
 AT_THE_END_OF_MEMORY = """
 import ctypes, mmap, sys
