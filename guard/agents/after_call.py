@@ -93,7 +93,7 @@ class _Review:
             if is_being_reverted or any(finding.fingerprint not in known for finding in findings):
                 return True
         stamps = (stamp_of(f"{self._store.folders.data}/{name}") for name in ("journal.sqlite", "deferred"))
-        return any(stamp[2] / 1e9 >= self.since for stamp in stamps if stamp)
+        return any(stamp.written_at >= self.since for stamp in stamps if stamp)
 
     def text(self, report: Report) -> str:
         from guard.core.decision.verdicts import restore_command  # a quiet call stays light

@@ -15,7 +15,7 @@ def is_first_time(store: Store, what: str, *, days: int = 7) -> bool:
     """Whether it has not been said for so many days, a week at most. From now on it has."""
     path = _path(store, what)
     folder = os.path.dirname(path)
-    if (stamp := stamp_of(path)) and abs(time.time() - stamp[2] / 1e9) < days * _DAY_SECONDS:
+    if (stamp := stamp_of(path)) and abs(time.time() - stamp.written_at) < days * _DAY_SECONDS:
         return False
     with suppress(OSError):  # with a read-only store it is said again
         write_quickly(path, b"")
@@ -28,7 +28,7 @@ def is_first_time(store: Store, what: str, *, days: int = 7) -> bool:
 
 def last_time(store: Store, what: str) -> float | None:
     stamp = stamp_of(_path(store, what))
-    return stamp[2] / 1e9 if stamp else None
+    return stamp.written_at if stamp else None
 
 
 def note_time(store: Store, what: str) -> None:

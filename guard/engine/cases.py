@@ -36,7 +36,7 @@ def last_known_clean(store: Store, repo_id: str) -> float:
     """Git commands that ended before this explain nothing that is on disk now."""
     stamps = map(stamp_of, (store.baselines.path(repo_id), store.reverts.path(repo_id)))
     # A time in the future was written before the clock was set back.
-    return max((written for stamp in stamps if stamp and (written := stamp[2] / 1e9) <= time.time()), default=0)
+    return max((written for stamp in stamps if stamp and (written := stamp.written_at) <= time.time()), default=0)
 
 
 def evidence_id(incident: str) -> str:

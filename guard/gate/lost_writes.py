@@ -69,7 +69,7 @@ class Review:
         # An agent that was seen in no linked worktree, or a write that is older than this one, concerns it only
         # if the writer's script has come here since.
         pointer = stamp_of(f"{self._gate.checkout}/.git")
-        is_newer = pointer is not None and pointer[2] / 1e9 > lost.time
+        is_newer = pointer is not None and pointer.written_at > lost.time
         if is_newer or (is_by_agent_anywhere and self._repo.primary):
             return bool(self._caller.running_since(lost))
         return True

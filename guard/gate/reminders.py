@@ -22,7 +22,7 @@ def mention_stopped_watcher(store: Store, baseline: Baseline) -> None:
     if baseline.policy.mode == "alert" or store.watcher_is_running():
         return
     note = f"{store.folders.state}/watcher-mentioned"
-    if (stamp := stamp_of(note)) and abs(time.time() - stamp[2] / 1e9) < _REMINDER_SECONDS:
+    if (stamp := stamp_of(note)) and abs(time.time() - stamp.written_at) < _REMINDER_SECONDS:
         return
     with suppress(OSError):  # an agent's sandbox may keep the store read-only
         write_quickly(note, b"")

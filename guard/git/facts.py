@@ -62,7 +62,7 @@ class RepoFacts:
             return True
         while (stamp := stamp_of(path)) is None:
             path = os.path.dirname(path)  # a removal shows in the folder above
-        return abs(time.time_ns() - stamp[-1]) < _CHECKOUT_NS
+        return abs(time.time_ns() - stamp.changed_ns) < _CHECKOUT_NS
 
     def hook_on_disk(self, path: str) -> Entry | None:
         return self.overlay.entry(self.repo.absolute(path), "hook", "", self.fresh)

@@ -101,7 +101,7 @@ def _short_name(text: str) -> str:
 
 def _written_at(path: str) -> float:
     stamp = stamp_of(path)
-    return stamp[2] / 1e9 if stamp else time.time()
+    return stamp.written_at if stamp else time.time()
 
 
 def _words_in(path: str) -> list[str]:

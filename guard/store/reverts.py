@@ -82,4 +82,4 @@ class Reverts:
     def was_restored_since(self, repo_id: str, since: float) -> bool:
         stamp = stamp_of(f"{self.path(repo_id)}.restored")
         # A time in the future was written before the clock was set back.
-        return stamp is not None and since - _COARSE_CLOCK_SECONDS <= stamp[2] / 1e9 <= time.time()
+        return stamp is not None and since - _COARSE_CLOCK_SECONDS <= stamp.written_at <= time.time()

@@ -7,7 +7,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 _FS_IOC_GETVERSION = 0x80087601
 # A lease that is broken signals its holder. Unlike the usual SIGIO, this signal is ignored.
@@ -176,13 +176,30 @@ def opened_parent(path: str) -> Iterator[int]:
         os.close(fd)
 
 
-def stamp_of(path: str) -> tuple[int, ...] | None:
-    """Changes when the file is written or replaced. Only ever a reason to look again."""
+class Stamp(NamedTuple):
+    """What changes when a file is written or replaced. A new stamp is only ever a reason to look again."""
+
+    inode: int
+    size: int
+    written_ns: int  # mtime, which any writer can set
+    changed_ns: int  # ctime, which a rename or a chmod moves too
+
+    @property
+    def written_at(self) -> float:
+        return self.written_ns / 1e9
+
+    @property
+    def changed_at(self) -> float:
+        return self.changed_ns / 1e9
+
+
+def stamp_of(path: str) -> Stamp | None:
+    """Return the stamp of a file or link, or None if it is not there."""
     try:
         info = os.lstat(path)
     except OSError:
         return None
-    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+    return Stamp(info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
 
 
 def birth_of(folder: str) -> tuple[int, str]:

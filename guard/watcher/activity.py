@@ -21,7 +21,7 @@ from guard.engine.writers.traces import Trace
 from guard.git import locate
 from guard.git.reflog import latest_lines, reflog_path
 from guard.store.store import Store
-from guard.system.files import stamp_of
+from guard.system.files import Stamp, stamp_of
 from guard.watcher.recorder import Recorder
 
 _AGENT_MOVES, _AGENT_MOVES_SECONDS = 3, 300
@@ -45,7 +45,7 @@ class Activity:
         self._traces: deque[Trace] = deque(maxlen=1000)
         self._explained: deque[tuple[str, int]] = deque(maxlen=1000)
         self._agent_moves: dict[str, list[float]] = {}
-        self._reflogs: dict[str, tuple[int, ...] | None] = {}
+        self._reflogs: dict[str, Stamp | None] = {}
         self._commits: dict[str, float] = {}  # by a worktree's git directory
         self._alerted: dict[tuple[str, ...], float] = {}
         self._last_step = time.time()
@@ -123,7 +123,7 @@ class Activity:
                 worktrees = locate.linked_worktrees(baseline.repo.git_dir)
             for git_dir, path in worktrees.items():
                 stamp = reflogs[git_dir] = stamp_of(reflog_path(git_dir))
-                is_new = stamp and stamp != self._reflogs.get(git_dir) and stamp[2] / 1e9 >= since - _STEP_SECONDS
+                is_new = stamp and stamp != self._reflogs.get(git_dir) and stamp.written_at >= since - _STEP_SECONDS
                 if is_new and path not in baseline.policy.owner_worktrees and _has_just_committed(git_dir, since):
                     commits[git_dir], has_new_commit = time.monotonic(), True
                 elif time.monotonic() - self._commits.get(git_dir, float("-inf")) < _SAME_TIME_SECONDS:

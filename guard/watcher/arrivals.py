@@ -19,7 +19,7 @@ from guard.engine.writers.helper_link import HelperLink
 from guard.engine.writers.matching import Arrival, may_be_gits
 from guard.engine.writers.spool import Spool
 from guard.engine.writers.writers import Attribution
-from guard.system.files import stamp_of
+from guard.system.files import Stamp, stamp_of
 from guard.watcher.events import Event
 
 _EVENT_LAG_SECONDS = 0.05
@@ -32,7 +32,7 @@ class _Write(NamedTuple):
     path: str
     heard_at: float
     is_in_place: bool  # otherwise another file was renamed there
-    stamp: tuple[int, ...] | None  # of the file at that moment
+    stamp: Stamp | None  # of the file at that moment
 
 
 class Arrivals:
@@ -109,7 +109,7 @@ class Arrivals:
         arrival = self._by_place.get((finding.path, finding.key))
         stamp = stamp_of(path) or stamp_of(os.path.dirname(path))
         since = self.standing_since([finding])
-        return max(arrival.after, min(since, stamp[3] / 1e9)) if arrival and stamp else since
+        return max(arrival.after, min(since, stamp.changed_at)) if arrival and stamp else since
 
     def earliest_write(self, finding: Finding, path: str) -> float:
         """For the gate, which lets a git pass that read the file before. `came_at` can be too late for that.
@@ -123,7 +123,9 @@ class Arrivals:
         if len(set(stamps)) < len(stamps):
             return max(arrival.after, arrival.traced_start or 0)
         # A `chmod` moves only one of a file's two times.
-        return max(arrival.after, min((min(stamp[2:]) / 1e9 for stamp in stamps), default=arrival.before))
+        return max(
+            arrival.after, min((min(stamp.written_at, stamp.changed_at) for stamp in stamps), default=arrival.before)
+        )
 
     def write_of(self, finding: Finding, path: str, writer: Writer) -> Hashable | None:
         """Equal for the files that one `rm -r` took, and for keys written in place at once, which git never does."""

@@ -126,7 +126,7 @@ class Responder:
         for hook, written in reversed(caught):
             path = hook.findings[0].path
             stamp = stamp_of(self._repo.absolute(path))
-            ended = replaced_at.get(path) or (stamp[3] / 1e9 if stamp else time.time())
+            ended = replaced_at.get(path) or (stamp.changed_at if stamp else time.time())
             replaced_at[path] = written
             missed = [f for f in hook.findings if f.fingerprint not in known and _is_finished_harm(f)]
             is_worth_it = ended - written >= _WORTH_RECORDING_SECONDS and hook.baseline is inspection.baseline

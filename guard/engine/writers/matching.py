@@ -38,7 +38,7 @@ class Arrival(NamedTuple):
     def earliest(self, path: str) -> float:
         """For evidence that does not hold the value itself, and so counts only if it is close in time."""
         stamp = stamp_of(path)
-        return min(self.noticed or self.before, stamp[3] / 1e9 if stamp else self.before) - _SLACK_SECONDS
+        return min(self.noticed or self.before, stamp.changed_at if stamp else self.before) - _SLACK_SECONDS
 
     def span(self, path: str) -> tuple[float, float]:
         """When the change was made, as closely as can be told."""
@@ -54,7 +54,7 @@ class Arrival(NamedTuple):
         """Return when the file was written, and when it last changed at all. A removal shows in the folder above."""
         while not (stamp := stamp_of(path)) and path != os.path.dirname(path):
             path = os.path.dirname(path)
-        written, changed = (stamp[2] / 1e9, stamp[3] / 1e9) if stamp else (0, self.before)
+        written, changed = (stamp.written_at, stamp.changed_at) if stamp else (0, self.before)
         # guard changes a new hook's mode itself, so the time of the content counts, if that is new.
         return min(written, changed) if written >= self.after - _CLOCK_TICK_SECONDS else changed, changed
 
@@ -147,7 +147,7 @@ class Evidence:
         """A git that was writing the working files of the repository that holds this part of the global config."""
         entry, stamp = self._snapshot.entries.get(path), stamp_of(path)
         # The time of its content, since guard changes a hook's mode itself.
-        written = stamp[2] / 1e9 if stamp else 0
+        written = stamp.written_at if stamp else 0
         if not entry or entry.size > SMALL_FILE_BYTES or written < arrival.after - _SLACK_SECONDS:
             return None
         traces = [

@@ -127,4 +127,4 @@ class Attribution:
 
     def _changed_at(self, finding: Finding) -> int:
         stamp = stamp_of(self._path(finding))
-        return stamp[3] if stamp else 0
+        return stamp.changed_ns if stamp else 0

@@ -170,13 +170,13 @@ def _stale_locks(it: Examined) -> Iterator[GuardError]:
     for lock in (path + ".lock" for path in configs):
         # Git holds its lock for milliseconds, so a young one is given time to go.
         deadline = time.monotonic() + _STALE_LOCK_SECONDS
-        while (stamp := stamp_of(lock)) and time.time() - stamp[2] / 1e9 < _STALE_LOCK_SECONDS:
+        while (stamp := stamp_of(lock)) and time.time() - stamp.written_at < _STALE_LOCK_SECONDS:
             if time.monotonic() > deadline:
                 break
             time.sleep(0.05)
-        if stamp and not stamp[1] and _is_held_by_a_sandbox(lock):
+        if stamp and not stamp.size and _is_held_by_a_sandbox(lock):
             continue
-        if stamp and abs(time.time() - stamp[2] / 1e9) >= _STALE_LOCK_SECONDS:
+        if stamp and abs(time.time() - stamp.written_at) >= _STALE_LOCK_SECONDS:
             fix = f"If no git command is running: rm {quote(lock)}"
             yield GuardError(f"{safe_text(lock)} stays, so git cannot change that config.", fix)
 
