@@ -8,8 +8,7 @@ from guard.core.config.keys import Config, by_key
 from guard.core.errors import GuardError
 from guard.core.model.snapshot import is_within
 from guard.core.text.redact import escape
-from guard.engine.writers.spool import MAX_FILES
-from guard.engine.writers.spool_folder import trace_config_path, trace_target
+from guard.engine.writers.spool_folder import MAX_FILES, trace_config_path, trace_target
 from guard.engine.writers.traces import TRACED_VARIABLES
 from guard.git.run import listed_config, parse_config, run_sealed
 from guard.git.view import global_config_files, read_global_config

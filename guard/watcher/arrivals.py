@@ -15,12 +15,12 @@ from guard.core.model.finding import Finding
 from guard.core.model.writer import Writer
 from guard.engine.inspection import Inspection
 from guard.engine.writers.calls import CallLog
-from guard.engine.writers.helper_link import HelperLink
 from guard.engine.writers.matching import Arrival, may_be_gits
-from guard.engine.writers.spool import Spool
 from guard.engine.writers.writers import Attribution
 from guard.system.files import Stamp, stamp_of
 from guard.watcher.events import Event
+from guard.watcher.lease_link import LeaseLink
+from guard.watcher.spool import Spool
 
 _EVENT_LAG_SECONDS = 0.05
 _MAX_WRITES = 2000
@@ -41,7 +41,7 @@ class Arrivals:
     def __init__(
         self,
         spool: Spool,
-        helper: HelperLink,
+        helper: LeaseLink,
         unwatched_since: float,
         baselines: Callable[[], list[Baseline]],
         calls: CallLog,

@@ -14,22 +14,22 @@ from guard.core.records.journal_text import count
 from guard.core.records.settings import Settings
 from guard.core.text.redact import escape
 from guard.engine.accept_settings import start_store, unapproved_settings_note
-from guard.engine.writers.helper_link import HelperLink
-from guard.engine.writers.spool import Spool
 from guard.store.heartbeat import Heartbeat, read_heartbeat, seconds_without_watcher, write_heartbeat
 from guard.store.incidents import describe_failure
 from guard.store.locks import BusyError
+from guard.store.pruning import prune
 from guard.store.store import USER, WATCHER_LOCK, Store
 from guard.system.files import stamp_of
 from guard.system.interpreter import PACKAGE_FOLDER
 from guard.watcher.activity import Activity
 from guard.watcher.events import Event, Source, Watches
+from guard.watcher.lease_link import LeaseLink
 from guard.watcher.own_code import OwnCode
 from guard.watcher.questions import Questions
 from guard.watcher.recorder import Recorder
 from guard.watcher.repo_watch import RepoWatch
 from guard.watcher.schedule import Schedule, Timeout
-from guard.watcher.upkeep import Upkeep
+from guard.watcher.spool import Spool
 
 _WORKERS = 3
 _TICK_SECONDS = 1.0
@@ -50,6 +50,15 @@ _WORTH_REPORTING_DOWN_SECONDS = 60.0
 _STORE_FIX = "The watcher goes on with what it had verified. If this was your doing, restart it."
 
 _log = logging.getLogger(__name__)
+
+_UPKEEP_SECONDS = 600.0
+_IDLE_UPKEEP_SECONDS = 86_400.0
+# However large the store, pruning gets no more of a core than this.
+_PRUNING_SHARE = 0.002
+_OVER_LIMIT = (
+    "The store is larger than store.keep_megabytes allows, and what is in it is still needed. "
+    "Review its incidents (guard log --unreviewed, then guard diff ID...), or raise the limit."
+)
 
 
 def _open_source(on_overflow: Callable[[], None]) -> Source:
@@ -81,7 +90,7 @@ class Watcher:
         self.source = source or _open_source(self._on_overflow)
         self.recorder = Recorder(store, self.source)
         self._activity = Activity(store, self.recorder, self.approved, lambda: self.settings)
-        self.spool, self.helper = Spool(store.folders, self._activity.on_trace), HelperLink()
+        self.spool, self.helper = Spool(store.folders, self._activity.on_trace), LeaseLink()
         self._upkeep = Upkeep(store, self.recorder)
         self._questions = Questions(store.folders)
         self._own_code = OwnCode(self._stop_for_upgrade)
@@ -318,3 +327,35 @@ class Watcher:
             with suppress(OSError):  # a store that takes no writes is reported by the recorder
                 write_heartbeat(self.store.folders, beat)
             self._heartbeat = beat
+
+
+class Upkeep:
+    """The watcher's chores: it tells of repeated changes, and prunes the store."""
+
+    FIRST_DELAY_SECONDS = 60.0  # the start has more urgent work
+
+    def __init__(self, store: Store, recorder: Recorder) -> None:
+        self._store, self._recorder = store, recorder
+        self._pruned_at, self._pruned_for = float("-inf"), object()
+
+    def _state(self) -> object:
+        store = self._store
+        return [stamp_of(path) for path in (store.journal.path, store.contents.folder, store.approved_settings.folder)]
+
+    def step(self) -> float:
+        started = time.thread_time()
+        with suppress(GuardError, OSError):  # the counts stay, for the next round
+            for fields in self._store.repeats.take_due():
+                self._recorder.note("repeats", alert=True, **fields)
+        if self._state() == self._pruned_for and time.monotonic() - self._pruned_at < _IDLE_UPKEEP_SECONDS:
+            return _UPKEEP_SECONDS
+        try:
+            if prune(self._store, self._store.settings()).excess:
+                self._recorder.trouble("pruning", "store", _OVER_LIMIT, severity="low")
+            else:
+                self._recorder.mended("pruning")
+        except (GuardError, OSError) as error:
+            cause = f"The store could not be pruned. {describe_failure(error)}"
+            self._recorder.trouble("pruning", "store", cause, severity="low", alert=False)
+        self._pruned_at, self._pruned_for = time.monotonic(), self._state()
+        return max(_UPKEEP_SECONDS, (time.thread_time() - started) / _PRUNING_SHARE)

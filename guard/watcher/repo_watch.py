@@ -7,17 +7,15 @@ from typing import Protocol
 
 from guard.core.errors import DamagedStoreError, GuardError, RepositoryGoneError, RepositoryReplacedError
 from guard.core.model.baseline import Baseline, Mode
-from guard.core.model.snapshot import is_within
+from guard.core.model.snapshot import Snapshot, is_within
 from guard.core.records.settings import Settings
 from guard.core.rules.file_rules import is_bookkeeping
 from guard.core.text.redact import escape
 from guard.engine.cases import last_known_clean
 from guard.engine.disarm import Disarmer, is_hook_name
-from guard.engine.inspection import Inspection
+from guard.engine.inspection import Inspection, inspect, inspect_config_again
 from guard.engine.restore import finish_interrupted_work
 from guard.engine.writers.calls import CallLog
-from guard.engine.writers.helper_link import HelperLink
-from guard.engine.writers.spool import Spool
 from guard.gate.install import mend_gate
 from guard.git.reader import DigestCache, is_file_or_absent
 from guard.git.run import GitError
@@ -27,12 +25,13 @@ from guard.store.open_findings import held_among
 from guard.store.store import Store
 from guard.watcher.arrivals import Arrivals
 from guard.watcher.events import Event, Source, Watches
+from guard.watcher.lease_link import LeaseLink
 from guard.watcher.notices import NoticeWatch
 from guard.watcher.recorder import Recorder, log_entry
 from guard.watcher.responder import AGAIN_SECONDS, Responder
-from guard.watcher.scanner import Scanner
 from guard.watcher.schedule import Schedule, Timeout
 from guard.watcher.settle import OpenWrites
+from guard.watcher.spool import Spool
 
 # Under constant change, a look that was overtaken by events is acted on after all.
 _MAX_OVERTAKEN_SECONDS = 0.05
@@ -42,6 +41,43 @@ _ABSENT_RECHECK_SECONDS = 3.0
 _ERROR_TIMEOUT_SECONDS = 1.0
 # Any process can take guard's own lock, so it must not be able to hold reverts off.
 _OWN_LOCK_TIMEOUT_SECONDS = 5.0
+
+# Below this, reading everything is quick, and keeping each repository's last look would only cost memory.
+_MANY_PLACES = 100
+
+
+class Scanner:
+    """A write that raises no event is found by the next sweep, as it is in a small repository."""
+
+    def __init__(self, store: Store, watches: Watches, disarmer: Disarmer, cache: DigestCache) -> None:
+        self._store, self._watches, self._disarmer, self._cache = store, watches, disarmer, cache
+        self._other_events = 0
+        self._last: tuple[Inspection, object] | None = None
+
+    def on_event(self, path: str) -> None:
+        self._other_events += path != "config"
+
+    def look(self, baseline: Baseline, seen: Snapshot | None, *, is_sweep: bool) -> Inspection:
+        last, self._last = self._last, None
+        state, watches = (self._other_events, self._disarmer.changes), self._watches
+        if last and last[0].baseline is baseline and last[1] == state and not (is_sweep or watches.problem):
+            watches.follow_replaced(baseline.repo.absolute("config"))
+            inspection = inspect_config_again(self._store, last[0])
+        else:
+            overlay = self._disarmer.overlay()
+            watches.begin()
+            inspection = inspect(self._store, baseline, seen=seen, overlay=overlay, lookout=watches, cache=self._cache)
+            watches.end()
+        if _is_worth_keeping(inspection):
+            self._last = inspection, state
+        return inspection
+
+
+def _is_worth_keeping(inspection: Inspection) -> bool:
+    """A finding in another file may pass with time, as when a checkout ends, and so needs a whole look."""
+    snapshot = inspection.snapshot
+    is_large = len(snapshot.entries) + 3 * len(snapshot.worktrees) > _MANY_PLACES
+    return is_large and "config" in snapshot.entries and all(f.key for f in inspection.findings)
 
 
 class SharedParts(Protocol):
@@ -53,7 +89,7 @@ class SharedParts(Protocol):
     recorder: Recorder
     settings: Settings
     spool: Spool
-    helper: HelperLink
+    helper: LeaseLink
 
     def mode_for(self, baseline: Baseline) -> Mode: ...
 

@@ -15,7 +15,7 @@ from guard.watcher.own_code import files_of_module, sources_on_disk
 
 # What a watcher loads only later, or in its other processes.
 _NEEDED_LATER = (
-    "guard.cli.main", "guard.cli.watch", "guard.watcher.logs", "guard.watcher.answerer", "guard.engine.writers.helper",
+    "guard.cli.main", "guard.cli.watch", "guard.watcher.logs", "guard.watcher.answerer", "guard.watcher.lease_helper",
     "guard.alerts.senders", "guard.alerts.http",
 )  # fmt: skip
 

@@ -174,9 +174,9 @@ def test_baseline_signed_while_the_keyring_was_away_is_taken_once_it_is_back(lab
 def test_fault_in_guard_itself_is_an_incident_and_stops_no_other_repository(lab):
     other = second_repository(lab)
     lab.protect(lab.main, other, mode="strict")
-    faulty = altered(f"""from guard.watcher import schedule, scanner
-real, schedule._RETRY_AFTER_BUG_SECONDS = scanner.inspect, 0.3
-scanner.inspect = lambda store, b, **rest: 1 / 0 if b.repo.path == {str(other)!r} else real(store, b, **rest)""")
+    faulty = altered(f"""from guard.watcher import repo_watch, schedule
+real, schedule._RETRY_AFTER_BUG_SECONDS = repo_watch.inspect, 0.3
+repo_watch.inspect = lambda store, b, **rest: 1 / 0 if b.repo.path == {str(other)!r} else real(store, b, **rest)""")
     with lab.watching(wrapper=faulty):
         wait_for_log(lab, f"A check of {other} failed")
         assert_still_reverting(lab)
@@ -273,6 +273,6 @@ def test_watcher_prunes_and_says_when_the_limit_cannot_be_met(lab):
     lab.protect()
     reviewed, unreviewed = undo(lab, PLANT_HOOK), undo(lab, PLANT_KEY)
     lab.guard("diff", reviewed)
-    with lab.watching(wrapper=altered("from guard.watcher import upkeep; upkeep.Upkeep.FIRST_DELAY_SECONDS = 0")):
+    with lab.watching(wrapper=altered("from guard.watcher import daemon; daemon.Upkeep.FIRST_DELAY_SECONDS = 0")):
         wait_for(lambda: any("keep_megabytes" in problem for problem in status(lab)["problems"]))
     assert store_of(lab).snapshots.names() == [unreviewed]

@@ -11,7 +11,7 @@ from guard.core.model.snapshot import SMALL_FILE_BYTES, Entry, Repo, Snapshot, d
 from guard.core.model.writer import Confidence, Writer, agreed
 from guard.engine.writers.git_commands import CHECKOUT_COMMANDS, CommandLine
 from guard.engine.writers.origin import Origins
-from guard.engine.writers.sighting import Sighting
+from guard.engine.writers.process import Sighting
 from guard.engine.writers.traces import Trace
 from guard.git import locate
 from guard.git.view import global_config_files, has_blob

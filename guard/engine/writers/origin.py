@@ -1,8 +1,12 @@
-"""Places a process: in a linked worktree, under an agent, with the owner, or nowhere that guard can tell."""
+"""Places a process: in a linked worktree, under an agent, with the owner, or nowhere that guard can tell.
+
+For a writer that was not seen on a terminal, it also finds where a person is at work.
+"""
 
 import os
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import Snapshot, is_within
@@ -11,10 +15,10 @@ from guard.core.rules.agents import agent_of
 from guard.core.text.redact import escape, safe_argv
 from guard.engine.writers.calls import CallNote
 from guard.engine.writers.git_commands import CommandLine, without_leading_settings
-from guard.engine.writers.people import Person, people_at_work
-from guard.engine.writers.process import Process, is_agents_own, may_run_under_agent
+from guard.engine.writers.process import Process, is_agents_own, look_at, may_run_under_agent
 from guard.engine.writers.traces import Trace
 from guard.git import locate
+from guard.system.terminals import ListedProcess, TerminalUse, list_processes, terminal_uses
 
 _LEAK = (
     "It inherited GIT_DIR from a hook in that worktree, so it changed this repository and not its own. "
@@ -22,6 +26,20 @@ _LEAK = (
 )
 _SHOWN_ARGUMENTS = 30
 _SHOWN_LENGTH = 300
+
+_MOMENTS_SECONDS = 30
+# An installer may download for minutes before it writes a hook.
+_RECENT_JOB_SECONDS = 600
+# What is typed into these goes to another terminal, which may well be an agent's.
+_RELAYS = ("tmux", "screen", "zellij", "tmate", "dtach", "abduco", "script", "asciinema", "ssh", "mosh-client")
+
+
+class Person(NamedTuple):
+    """Somebody who is at work at one terminal."""
+
+    folders: frozenset[str]  # where the shell and its job stand
+    named_files: frozenset[str]  # what the job's command lines name, as `vim FILE` does
+    since: float  # when the shell started, by the wall clock
 
 
 class Origins:
@@ -137,3 +155,64 @@ class Origins:
 
 def _real(path: str) -> str:
     return os.path.realpath(path) if os.path.isabs(path) else ""
+
+
+def people_at_work(agent_processes: Sequence[str] | None, *, seconds_ago: float = 0) -> list[Person]:
+    """Return one for each terminal of this HOME that is in use and has no agent in its foreground or above it.
+
+    For a change that came while no watcher ran, any use from `seconds_ago` on counts.
+    """
+    uses = {
+        number: TerminalUse(use.seconds_since_input - seconds_ago, use.seconds_since_output - seconds_ago)
+        for number, use in terminal_uses().items()
+        if use.seconds_since_input - seconds_ago < _RECENT_JOB_SECONDS
+    }
+    if not uses:
+        return []
+    by_terminal: dict[int, dict[int, ListedProcess]] = {}
+    for process in list_processes():
+        if process.terminal in uses:
+            by_terminal.setdefault(process.terminal, {})[process.pid] = process
+    people = (_person_at(uses[number], listed, agent_processes) for number, listed in by_terminal.items())
+    return [person for person in people if person]
+
+
+def _person_at(
+    use: TerminalUse, on_terminal: dict[int, ListedProcess], agent_processes: Sequence[str] | None
+) -> Person | None:
+    in_use = _foreground_and_its_shells(on_terminal)
+    if not in_use or not _is_in_use(use, in_use):
+        return None
+    processes = [process for each in in_use if (process := look_at(each.pid))]
+    if not any(process.has_this_home for process in processes):
+        return None
+    if any(agent_of(process.variables, process.names, agent_processes) or _is_relay(process) for process in processes):
+        return None
+    named = (os.path.join(process.folder, word) for process in processes for word in process.argv[1:])
+    return Person(
+        folders=frozenset(process.folder for process in processes),
+        named_files=frozenset(map(os.path.normpath, named)),
+        since=min(each.started for each in in_use),
+    )
+
+
+def _foreground_and_its_shells(on_terminal: dict[int, ListedProcess]) -> list[ListedProcess]:
+    found: dict[int, ListedProcess] = {}
+    for pid in (process.pid for process in on_terminal.values() if process.is_in_foreground):
+        while pid in on_terminal and pid not in found:
+            found[pid] = on_terminal[pid]
+            pid = on_terminal[pid].parent
+    return list(found.values())
+
+
+def _is_in_use(use: TerminalUse, processes: list[ListedProcess]) -> bool:
+    # Output counts because a silent job may have ended just now, which only the shell's new prompt shows.
+    if min(use) < _MOMENTS_SECONDS:
+        return True
+    runs_a_job = any(not process.is_in_foreground for process in processes)
+    started = (process.started for process in processes if process.is_in_foreground)
+    return runs_a_job and time.time() - min(started) < _RECENT_JOB_SECONDS
+
+
+def _is_relay(process: Process) -> bool:
+    return bool(process.argv) and os.path.basename(process.argv[0]) in _RELAYS

@@ -1,10 +1,15 @@
-"""What guard keeps of a process. Of its environment, only the markers and where it works."""
+"""What guard keeps of a process, and of a write that it was seen to make.
 
+Of its environment, that is only the markers and where it works. The lease helper loads this, so it imports little.
+"""
+
+import marshal
 import os
 import re
+import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from guard.core.rules.agents import BUILT_IN_PROCESSES, MARKER_VARIABLES, Agent, agent_of
 from guard.system.terminals import has_terminal
@@ -20,6 +25,12 @@ _AGENTS_PROGRAM = (
 )
 _MAX_ARGUMENTS = 200
 _MAX_ARGUMENT_LENGTH = 4096
+
+# keep: hold a lease on whatever file is at this path now. drop: no longer.
+# echo: answer with an empty sighting, which shows that all earlier requests are done.
+HelperRequest = Literal["keep", "drop", "echo"]
+
+MAX_MESSAGE_BYTES = 200_000
 
 
 class Process(NamedTuple):
@@ -132,3 +143,27 @@ def calling_agent(processes: Sequence[str] | None) -> Agent | None:
     """The agent that started this command, if one did."""
     this = look_at(os.getpid())
     return agent_of(os.environ, this.names if this else (), processes)
+
+
+class Sighting(NamedTuple):
+    """A process that opened a leased file for writing, and what the file held before and after."""
+
+    path: str
+    time: float
+    process: Process | None
+    inode: int = 0
+    before: bytes | None = None  # the file's content, where a lease allowed reading it
+    after: bytes | None = None
+    is_over: bool = False  # a lease is told twice: when it breaks, and once the file is closed again
+
+    def encode(self) -> bytes:
+        fields = self._replace(before=None) if self.is_over else self
+        plain: list[Any] = [self.path, self.time, self.process and tuple(self.process), *fields[3:]]
+        message = zlib.compress(marshal.dumps(plain), 1)
+        is_too_large = len(message) > MAX_MESSAGE_BYTES and (self.before or self.after)
+        return self._replace(before=None, after=None).encode() if is_too_large else message
+
+    @classmethod
+    def decode(cls, message: bytes) -> "Sighting":
+        path, time, process, *rest = marshal.loads(zlib.decompress(message))
+        return cls(path, time, process and Process(*process), *rest)

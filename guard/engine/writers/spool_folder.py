@@ -17,6 +17,7 @@ from guard.system.files import make_private_folder, names_in, remove_if_there
 if TYPE_CHECKING:
     from subprocess import Popen
 
+MAX_FILES = 1000  # git writes no trace to a folder that holds more
 _PREFIX = "guard-traces-"
 _UNITS_RUNTIME_DIRECTORY = "dotgit-guard-watcher"
 # Its input ends when the watcher does, however that comes about. The paths are variables, so that whoever kills

@@ -23,7 +23,7 @@ from guard.core.model.writer import UNKNOWN, Writer, agreed
 from guard.engine.writers.calls import CallNote, RunningCalls
 from guard.engine.writers.matching import Arrival, Evidence
 from guard.engine.writers.origin import Origins
-from guard.engine.writers.sighting import Sighting
+from guard.engine.writers.process import Sighting
 from guard.engine.writers.traces import Trace
 from guard.system.files import stamp_of
 

@@ -1,4 +1,4 @@
-"""The watcher's end of the line to its helper process."""
+"""The watcher's end of the line to its helper process, which holds the leases."""
 
 import fcntl
 import marshal
@@ -11,7 +11,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from contextlib import suppress
 
-from guard.engine.writers.sighting import MAX_MESSAGE_BYTES, HelperRequest, Sighting
+from guard.engine.writers.process import MAX_MESSAGE_BYTES, HelperRequest, Sighting
 from guard.system.files import open_regular
 from guard.system.interpreter import python_command
 
@@ -24,7 +24,7 @@ _KEPT_SECONDS = 60
 _BUSY_SECONDS, _IDLE_SECONDS = 0.01, 1.0
 
 
-class HelperLink:
+class LeaseLink:
     """Nothing here waits for the helper: requests that do not fit in the socket are sent later."""
 
     def __init__(self) -> None:
@@ -114,7 +114,7 @@ class HelperLink:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
             # In a session of its own, so that Ctrl-Z stops only the watcher.
-            command = python_command("guard.engine.writers.helper")
+            command = python_command("guard.watcher.lease_helper")
             self._process = subprocess.Popen(command, stdin=theirs.fileno(), cwd="/", start_new_session=True)
         ours.setblocking(False)
         self._socket, self._unsent = ours, dict.fromkeys(self._holders)

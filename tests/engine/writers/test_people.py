@@ -9,7 +9,7 @@ from judging import as_its_user, ask
 from lab import wait_for, write_script
 from terminal import PROMPT, Terminal
 
-from guard.engine.writers.people import people_at_work
+from guard.engine.writers.origin import people_at_work
 
 pytestmark = pytest.mark.fresh_processes
 

@@ -14,7 +14,6 @@ from guard.store.folders import Folders
 from guard.system.files import names_in, open_regular, stamp_of
 from guard.system.processes import is_running
 
-MAX_FILES = 1000
 # Git creates this at `trace2.maxFiles`, and traces nothing while it is there.
 _DISCARD_FILE = "git-trace2-discard"
 _HEAD_BYTES = 256 << 10
