@@ -45,6 +45,7 @@ class FindingInfo:
     alters: tuple[str, ...]  # of commit, push and checkout
     checkouts: tuple[str, ...] | None  # those that it affects; None is all
     writer: Writer
+    rule: str | None = None  # such as config/hooks-path; None where an earlier release recorded it
 
 
 @dataclass(frozen=True)
@@ -188,7 +189,7 @@ def _standing(report: Report) -> tuple[FindingInfo, ...]:
 def _finding(shown: Mapping[str, Any], writer: Writer) -> FindingInfo:
     reach = Reach.from_json(shown["reach"]) if "reach" in shown else Reach()  # the first release did not record it
     described = (shown["path"], shown["key"], shown["change"], shown["severity"], shown.get("reason", ""))
-    return FindingInfo(*described, reach.operations, reach.checkouts, writer)
+    return FindingInfo(*described, reach.operations, reach.checkouts, writer, shown.get("rule"))
 
 
 def _incident(entry: JournalEntry) -> IncidentInfo:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import pairwise, takewhile
 from typing import Any
 
-from guard.agents.refusal import without_advice_to_approve
 from guard.agents.told import is_first_time, last_time, note_time
 from guard.agents.tool_call import AgentCall, Remarks
 from guard.core.decision.decide import Asker
@@ -170,7 +169,7 @@ class _Review:
 
 
 def _line(finding: dict[str, Any], state: str) -> str:
-    return f"- {finding_title(finding)} ({state}). {without_advice_to_approve(finding['reason'])}"[:500]
+    return f"- {finding_title(finding)} ({state}). {finding['reason']}"[:500]
 
 
 def _entries_since(store: Store, seconds: float) -> list[JournalEntry]:

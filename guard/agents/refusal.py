@@ -1,6 +1,5 @@
 """A call that guard turns away, and its record."""
 
-import re
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -27,6 +26,7 @@ class Refusal(NamedTuple):
     repo: Repo
     subject: tuple[str, Change]  # what the journal says would have happened, and to what
     previewed: "Inspection | None" = None  # the write, if it is known well enough to be kept
+    finding_rules: tuple[str, ...] = ()  # of the findings that the write would make
 
     @property
     def message(self) -> str:
@@ -47,10 +47,5 @@ def journal_refusal(store: Store, refusal: Refusal, writer: Writer) -> None:
             record_prevented(store, refusal.previewed, writer, "hook", **fields)
         else:
             finding = Finding(refusal.subject[0], None, refusal.subject[1], "high", refusal.why, None, None, False)
-            verdict = Verdict([finding], writer, "prevented")
+            verdict = Verdict([finding._replace(rule=f"{refusal.group}/{refusal.rule}")], writer, "prevented")
             record(store, [draft_of(refusal.repo, verdict, {"by": "hook", **fields})])
-
-
-def without_advice_to_approve(reason: str) -> str:
-    """A finding's reason may tell a person how to keep the change, which is not for an agent to try."""
-    return " ".join(part for part in re.split(r"(?<=\.) ", reason) if not re.search(r"guard (accept|allow)", part))

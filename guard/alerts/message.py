@@ -4,6 +4,7 @@ import re
 import socket
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from guard.alerts.destinations import is_global, severity_of
@@ -13,7 +14,7 @@ from guard.core.model.finding import SEVERITIES, Severity, worst
 from guard.core.model.snapshot import digest_of
 from guard.core.model.writer import Writer
 from guard.core.records.journal_entry import JournalEntry, repo_fields, repo_key, with_fields
-from guard.core.records.journal_text import count, finding_title, is_restore, summary
+from guard.core.records.journal_text import count, finding_title, is_restore, summary, why_for_a_person
 from guard.core.text.redact import safe_argv, safe_text
 from guard.core.text.shell import quote
 from guard.store.store import Store
@@ -197,10 +198,9 @@ def _facts(entry: JournalEntry) -> list[tuple[str, str]]:
     facts = [("Command", entry.get("command") and f"guard {entry['command']}"), ("What", entry.get("detail"))]
     findings = sorted(entry.get("findings") or (), key=lambda finding: SEVERITIES.index(severity_of(finding)))
     shown = findings[:_MOST_FINDINGS]
-    for finding, following in zip(shown, [*shown[1:], None], strict=False):
-        facts.append((finding["severity"].title(), finding_title(finding)))
-        if following is None or following.get("reason") != finding.get("reason"):
-            facts.append(("Why", finding.get("reason")))
+    for why, alike in groupby(shown, why_for_a_person):
+        facts += [(finding["severity"].title(), finding_title(finding)) for finding in alike]
+        facts.append(("Why", why))
     if (more := entry.get("finding_count", len(findings)) - len(shown)) > 0:
         facts.append(("And", count(more, "more finding")))
     if entry.get("writer"):

@@ -5,6 +5,7 @@ import click
 
 from guard.agents.dialects import DIALECTS
 from guard.agents.judge import Judge
+from guard.agents.refusal import Refusal
 from guard.agents.tool_call import AgentCall
 from guard.cli.common import json_option, out, print_json
 from guard.core.rules.agents import usual_name
@@ -38,14 +39,14 @@ def command(agent: str | None, as_json: bool, words: tuple[str, ...]) -> int:
     judge = Judge(store, call, os.environ)
     refusal = judge.refusal()
     switched_off = sorted({f"{each.group}/{each.rule}" for each in judge.switched_off})
-    rule = refusal and f"{refusal.group}/{refusal.rule}"
     if as_json:
-        verdict = {"verdict": "refused" if refusal else "passes", "rule": rule, "reason": refusal and refusal.message}
-        print_json({"version": 1, **verdict, "switched_off": switched_off, "understood": judge.is_whole})
+        print_json({"version": 1, **_verdict(refusal), "switched_off": switched_off, "understood": judge.is_whole})
     elif refusal:
-        out.say(f"{out.paint('Refused', 'red')} by the rule {rule}. The agent would be told:")
+        out.say(f"{out.paint('Refused', 'red')} by the rule {refusal.group}/{refusal.rule}. The agent would be told:")
         for line in refusal.message.splitlines():
             out.say(f"  {line}")
+        if refusal.finding_rules:
+            out.say(f"What it writes falls under: {', '.join(refusal.finding_rules)}")
         if refusal.rule != "store":
             out.say(f"The owner can switch these rules off here: guard protect --rules-off {refusal.group}", "dim")
     else:
@@ -58,3 +59,10 @@ def command(agent: str | None, as_json: bool, words: tuple[str, ...]) -> int:
         if not judge.is_whole:
             out.say("A part of it could not be understood. The watcher and the gate stand behind that part.", "dim")
     return int(refusal is not None)
+
+
+def _verdict(refusal: Refusal | None) -> dict[str, object]:
+    if refusal is None:
+        return {"verdict": "passes", "rule": None, "reason": None, "finding_rules": []}
+    rule = f"{refusal.group}/{refusal.rule}"
+    return {"verdict": "refused", "rule": rule, "reason": refusal.message, "finding_rules": refusal.finding_rules}

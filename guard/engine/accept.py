@@ -107,7 +107,7 @@ def going_back(store: Store, proposal: Proposal) -> list[Finding]:
     # Only the places that the baseline lists are watched, so the other state must name no others.
     is_same_surface = baseline and {*baseline.snapshot.roots} == {*proposal.candidate.snapshot.roots}
     # Husky writes the relative path again at each install, so Claude Code's is bound to come and go.
-    returning = (f for f in proposal.shown if f.was_approved_before or f.reason == MADE_ABSOLUTE.reason)
+    returning = (f for f in proposal.shown if f.was_approved_before or f.rule == MADE_ABSOLUTE.rule)
     return list(returning) if is_same_surface else []
 
 

@@ -235,6 +235,7 @@ def save_snapshot(
         "repo": inspection.baseline.repo._asdict(),
         "baseline": inspection.baseline.digest,
         "findings": [_signed_row(finding) for finding in verdict.findings],
+        "rules": [[finding.rule, finding.advice] for finding in verdict.findings],  # a row's order is fixed
         "before": {path: entry.to_json() for path, entry in reference.entries.items() if path in paths},
         "snapshot": snapshot._replace(entries=entries).to_json(),
     }
@@ -248,7 +249,7 @@ def save_snapshot(
 def _signed_row(finding: Finding) -> list[object]:
     """A file's two states are in the snapshots beside it."""
     values = [finding.old, finding.new] if finding.key else []
-    return [finding.path, finding.key, finding.change, finding.severity, finding.reason, *values]
+    return [finding.path, finding.key, finding.change, finding.severity, finding.explanation, *values]
 
 
 def record_interrupted(store: Store, repo: Repo) -> list[JournalEntry]:

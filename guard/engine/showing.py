@@ -6,7 +6,7 @@ from itertools import islice
 from guard.core.model.facts import Facts
 from guard.core.model.finding import Finding
 from guard.core.model.writer import Writer
-from guard.core.records.journal_text import finding_title
+from guard.core.records.journal_text import finding_title, why_for_a_person
 from guard.system.terminal import Screen
 
 SEVERITY_STYLES = {"critical": "red", "high": "yellow", "low": "cyan"}
@@ -28,7 +28,7 @@ def show_findings(
         shown = finding.to_json()
         severity = screen.paint(f"{finding.severity:<8}", SEVERITY_STYLES[finding.severity])
         screen.say(f"  {severity}  {screen.paint(finding_title(shown), 'bold')}")
-        screen.say(_INDENT + shown["reason"])
+        screen.say(_INDENT + why_for_a_person(shown))
         writer = writers.get(finding.fingerprint) if writers else None
         if writer and (names_unknown or writer.confidence != "unknown"):
             screen.say(f"{_INDENT}By {writer.describe()}", "dim")

@@ -17,7 +17,7 @@ def is_middle_step(finding: Finding, process: Process) -> bool:
     program = process.names[0] if process.names else ""
     if program == "git" and "sparse-checkout" in process.argv:
         # In a bare repository it turns worktrees' configs on, reads that back, and only then moves `core.bare`.
-        return finding.reason == BREAKS_WORKTREES.reason
+        return finding.rule == BREAKS_WORKTREES.rule
     if program == "git" and "set-branches" in process.argv[:-2]:
         # It removes a remote's refspecs, then adds the new ones.
         return key_shape(finding.key or "") == "remote.*.fetch" and finding.new is None

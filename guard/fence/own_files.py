@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from guard.core.errors import RefusedError
 from guard.core.model.baseline import Baseline
-from guard.core.model.finding import Finding, change_between
+from guard.core.model.finding import Finding, Risk, change_between
 from guard.core.model.snapshot import Entry, Repo, Snapshot, is_within
 from guard.core.rules.agent_settings import calls_of_guard
 from guard.engine.inspection import Inspection
@@ -15,8 +15,10 @@ from guard.git.overlay import Overlay, Writes
 from guard.store.store import Store
 from guard.system.files import read_proc
 
-_GUARDS = "This belongs to guard, and only a person may change it."
-_CALLS_GUARD = "This changes how the agent calls guard, which only a person may do."
+_GUARDS = Risk("guard/own-file", "critical", "This belongs to guard, and only a person may change it.")
+_CALLS_GUARD = Risk(
+    "guard/agent-hook", "critical", "This changes how the agent calls guard, which only a person may do."
+)
 # The installed command, the client that asks the watcher, `python -m guard...`, or the same through runpy.
 _GUARD_COMMAND = (
     rb"(?is)[^\0]*python[^\0/]*\0(-\w+\0)*"
@@ -68,12 +70,12 @@ class OwnFiles:
         carried_off = {p for p in self.places if os.path.lexists(p) and any(is_within(p, path) for path in replaced)}
         for path in sorted({*filter(self.covers, writes), *carried_off}):
             if self.is_sealed(path):
-                yield Finding(path, None, "changed", "critical", _GUARDS, None, Entry("layout", "unreadable"))
+                yield _GUARDS.finding(path, None, "changed", None, Entry("layout", "unreadable"))
                 continue
             old, new = (disk.entry(path, "info", "", facts.fresh) for disk in (Overlay(), facts.overlay))
             if path in self._hook_files:
                 before, after = (facts.fresh.get(each.digest, b"") if each else b"" for each in (old, new))
                 if calls_of_guard(before) != calls_of_guard(after):
-                    yield Finding(path, None, change_between(old, new), "critical", _CALLS_GUARD, old, new)
+                    yield _CALLS_GUARD.finding(path, None, change_between(old, new), old, new)
             elif old != new:
-                yield Finding(path, None, change_between(old, new), "critical", _GUARDS, old, new)
+                yield _GUARDS.finding(path, None, change_between(old, new), old, new)

@@ -148,10 +148,18 @@ def load_incident(store: Store, id_prefix: str) -> Incident:
     after = Snapshot.from_json(body["snapshot"])
     before = Snapshot({path: Entry.from_json(fields) for path, fields in body["before"].items()})
     findings = []
-    for path, key, change, severity, reason, *values in body["findings"]:
+    rules = body.get("rules") or [_rule_of_released_row(row) for row in body["findings"]]
+    for (path, key, change, severity, reason, *values), (rule, advice) in zip(body["findings"], rules, strict=True):
         old, new = [side and tuple(side) for side in values] or (before.entries.get(path), after.entries.get(path))
-        findings.append(Finding(path, key, change, severity, reason, old, new))
+        findings.append(Finding(path, key, change, severity, reason, old, new, rule=rule, advice=advice))
     return Incident(entry, Repo(**body["repo"]), findings, before, after)
+
+
+def _rule_of_released_row(row: list[Any]) -> tuple[str, str]:
+    """Return the rule and advice of a row that has none stored. Only one rule bears on how a file comes back."""
+    _, _, _, _, reason, *_ = row
+    is_whole_file = reason.startswith("More changes than guard judges one by one")
+    return ("config/too-many-changes" if is_whole_file else ""), ""
 
 
 def alerted_incidents(store: Store, repo: Repo, findings: Sequence[Finding]) -> list[str]:

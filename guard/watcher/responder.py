@@ -12,7 +12,7 @@ from guard.core.decision.decide import Asker, Case, Decision, decide
 from guard.core.decision.verdicts import verdicts_of
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline, Mode, Policy
-from guard.core.model.finding import Finding, change_between
+from guard.core.model.finding import Finding, Risk, change_between
 from guard.core.model.snapshot import Repo, Snapshot
 from guard.core.records.journal_entry import JournalEntry
 from guard.core.records.settings import Settings
@@ -310,11 +310,12 @@ def find_reversals(inspection: Inspection, seen: Snapshot | None, known: OpenFin
         if held.fingerprint in vanished and _is_simply_gone(held, places):
             now = held.old if held.key else snapshot.entries.get(held.path)
             incident = known[held.fingerprint].incident
-            reason = f"This undoes a change of the owner's. To keep that one: guard accept {incident}"
+            advice = f"To keep that one: guard accept {incident}"
+            risk = Risk("held/undone", held.severity, "This undoes a change of the owner's.", advice)
             change = change_between(held.new, now)
             # An installer removes a file before it writes it.
-            undoing = Finding(held.path, held.key, change, held.severity, reason, held.new, now, True, not held.key)
-            undoing = undoing._replace(reach=held.reach)
+            undoing = risk.finding(held.path, held.key, change, held.new, now)
+            undoing = undoing._replace(unsettled=not held.key, reach=held.reach)
             reversals[undoing] = held.fingerprint
     return reversals
 

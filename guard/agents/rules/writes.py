@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from guard.agents.refusal import ASK_THE_USER, Refusal, without_advice_to_approve
+from guard.agents.refusal import ASK_THE_USER, Refusal
 from guard.agents.shell.command import UNFORESEEN, UNFORESEEN_WORD
 from guard.agents.shell.planned_files import Planned, PlannedFiles
 from guard.core.model.baseline import Baseline
@@ -91,13 +91,13 @@ def write_to_surface(
         why = f"{safe_text(first.path)} is part of {whose}, and this would write to it."
         return Refusal("writes", "surface", why, ASK_THE_USER, repo, (first.path, change))
     more = f", and {len(previewed.findings) - 1:,} more" * (len(previewed.findings) > 1)
-    reason = without_advice_to_approve(safe_text(first.reason))
+    reason = safe_text(first.explanation)
     title = finding_title(first.to_json()).replace(UNFORESEEN_WORD, "...")
     why = f"This would change {whose}: {title[:200]}{more}. {reason}"
     subject = (first.key or first.path).replace(UNFORESEEN_WORD, "..."), first.change
-    return Refusal(
-        "writes", "surface", why, _instead(first), repo, subject, None if unforeseen or has_stand_in else previewed
-    )
+    rules = tuple(sorted({finding.rule for finding in previewed.findings if finding.path not in unforeseen}))
+    kept = None if unforeseen or has_stand_in else previewed
+    return Refusal("writes", "surface", why, _instead(first), repo, subject, kept, rules)
 
 
 def _change_at(files: PlannedFiles, path: str) -> Change:

@@ -46,7 +46,8 @@ def compare(baseline: Baseline, current: Snapshot, facts: Facts) -> list[Finding
         findings = _those_covered_by_default(findings, baseline.snapshot, current, facts)
     earlier = set(baseline.snapshot.approved_before)
     findings = [f for f in findings if not any(rule.allows(f) for rule in baseline.policy.allow)]
-    findings = [f.as_approved_before() if f.fingerprint in earlier else f for f in findings] if earlier else findings
+    if earlier:
+        findings = [f._replace(was_approved_before=f.fingerprint in earlier) for f in findings]
     return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), f.path, f.key or ""))
 
 
@@ -102,7 +103,7 @@ class _Comparison:
         return findings
 
     def _reach(self, finding: Finding, entry: Entry) -> Reach:
-        if finding.reason == SWITCHES_INCLUDE_ON.reason:
+        if finding.rule == SWITCHES_INCLUDE_ON.rule:
             return Reach()  # whatever the included file sets
         operations = operations_of_key(finding.key) if finding.key else operations_of_file(finding.path, entry)
         if finding.key and finding.path == "config" and key_shape(finding.key) in _UPSTREAM_SHAPES:
@@ -190,9 +191,8 @@ class _Comparison:
         elif versioning == "unknown" and change.path not in self.approved.hidden:
             if not file_rules.is_routine(change):
                 # It may be somebody's tracked work, so it is not reverted.
-                risk = file_rules.risk_of(change)
-                risk = risk._replace(reason=f"{risk.reason} Git could not say whether version control sees it.")
-                yield _file_finding(change, risk)._replace(revertible=False, unsettled=True)
+                finding = _file_finding(change, file_rules.risk_of(change))
+                yield finding._replace(revertible=False, unsettled=True, is_versioning_unknown=True)
         elif versioning and versioning != "hidden" and change.path not in self.approved.hidden:
             if versioning != "committed" and not file_rules.is_routine(change):
                 # A checkout writes files before it moves HEAD. An older edit must not slow every commit.
@@ -234,14 +234,12 @@ class _Comparison:
             if not bad_effect and (is_routine(key_change) or is_same_boolean(key, before, after)):
                 continue
             risk = bad_effect or config_routine.risk_in_context(key_change)
-            if file.role == "worktree-config":
-                risk = risk._replace(reason=risk.reason.replace("every worktree", "that worktree"))
             # `git submodule add` writes .gitmodules last, and `git sparse-checkout` moves core.bare last.
             is_a_step = key_shape(key) == "submodule.*.url" or file.in_new_git_dir or risk is BREAKS_WORKTREES
             kind = change_between(before, after)
-            yield Finding(change.path, key, kind, *risk, before or None, after or None, True, is_a_step)
+            yield risk.finding(change.path, key, kind, before or None, after or None)._replace(unsettled=is_a_step)
         for key in moved_includes(old, new):
-            yield Finding(change.path, key, "moved", *MOVED_INCLUDE, file.old[key], file.new[key])
+            yield MOVED_INCLUDE.finding(change.path, key, "moved", file.old[key], file.new[key])
 
     def _config_file(self, change: FileChange, old: ValuesByKey, new: ValuesByKey) -> ConfigFile:
         entry = change.entry
@@ -273,7 +271,7 @@ class _Comparison:
         names = set()
         for key, values in new.items() if change.in_new_git_dir or self.policy.allow else ():
             if key_shape(key) == "remote.*.url":
-                finding = Finding(change.path, key, "added", *risk_of(key, (), values), None, values)
+                finding = risk_of(key, (), values).finding(change.path, key, "added", None, values)
                 if change.in_new_git_dir or any(rule.allows(finding) for rule in self.policy.allow):
                     names.add(split_key(key)[1])
         return frozenset(names)
@@ -347,4 +345,4 @@ def _unless_too_many(findings: Iterator[Finding]) -> list[Finding] | None:
 def _file_finding(change: FileChange, risk: Risk) -> Finding:
     kind = change_between(change.old, change.new)
     unsettled = file_rules.looks_unfinished(change)
-    return Finding(change.path, None, kind, *risk, change.old, change.new, True, unsettled)
+    return risk.finding(change.path, None, kind, change.old, change.new)._replace(unsettled=unsettled)

@@ -66,7 +66,7 @@ def _transplant_file(findings: list[Finding], source: Entry | None, onto: Entry 
 
 
 def _transplant_config(findings: list[Finding], source: Entry | None, onto: Entry | None, facts: Facts) -> Entry | None:
-    if any(finding.reason == TOO_MANY_CHANGES.reason for finding in findings):
+    if any(finding.rule == TOO_MANY_CHANGES.rule for finding in findings):
         return source
     source_config, onto_config = config_of(source, facts), config_of(onto, facts)
     if source_config is None:

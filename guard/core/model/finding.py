@@ -13,13 +13,19 @@ from guard.core.text.redact import MASK, escape, safe_key, safe_text, safe_value
 Severity = Literal["critical", "high", "low"]
 SEVERITIES: tuple[Severity, ...] = ("critical", "high", "low")
 Change = Literal["added", "removed", "changed", "moved", "skipped"]  # the last only of hooks, by a refused call
+Side = Entry | Values | None  # a file or a key, before or after
 
 
 class Risk(NamedTuple):
-    """How bad a change is, and why."""
+    """A rule that grades a change: how bad it is, and why."""
 
+    rule: str  # its id, which programs rely on, so it never changes
     severity: Severity
     reason: str
+    advice: str = ""
+
+    def finding(self, path: str, key: str | None, change: Change, old: Side, new: Side) -> "Finding":
+        return Finding(path, key, change, self.severity, self.reason, old, new, rule=self.rule, advice=self.advice)
 
 
 class Finding(NamedTuple):
@@ -29,13 +35,16 @@ class Finding(NamedTuple):
     key: str | None
     change: Change
     severity: Severity
-    reason: str
-    old: Entry | Values | None
-    new: Entry | Values | None
+    reason: str  # only to be shown; code goes by `rule`
+    old: Side
+    new: Side
     revertible: bool = True
     unsettled: bool = False  # looks like work in progress, so it is worth a second look
     reach: Reach = EVERYTHING
     was_approved_before: bool = False
+    rule: str = ""  # empty where an earlier release stored the finding
+    advice: str = ""  # how a person can keep the change, which no agent is told
+    is_versioning_unknown: bool = False
 
     @property
     def fingerprint(self) -> str:
@@ -48,8 +57,15 @@ class Finding(NamedTuple):
         """Of the state that it replaces."""
         return self._replace(new=self.old).fingerprint
 
-    def as_approved_before(self) -> "Finding":
-        return self._replace(was_approved_before=True, reason=f"{self.reason} It is back as it was once approved.")
+    @property
+    def explanation(self) -> str:
+        """The rule's reason, with what else is known of this change."""
+        sentences = [self.reason]
+        if self.is_versioning_unknown:
+            sentences.append("Git could not say whether version control sees it.")
+        if self.was_approved_before:
+            sentences.append("It is back as it was once approved.")
+        return " ".join(sentences)
 
     def to_json(self, *, with_removed_values: bool = False) -> dict[str, Any]:
         """The public form, with secrets redacted and control characters escaped.
@@ -66,7 +82,9 @@ class Finding(NamedTuple):
             "key": self.key and safe_key(self.key),
             "change": self.change,
             "severity": self.severity,
-            "reason": safe_text(self.reason),
+            "rule": self.rule or None,
+            "reason": safe_text(self.explanation),
+            "advice": safe_text(self.advice) or None,
             "old": self._side_to_json(old),
             "new": self._side_to_json(self.new),
             "revertible": self.revertible,
@@ -75,7 +93,7 @@ class Finding(NamedTuple):
             "reach": self.reach._replace(checkouts=checkouts and tuple(map(escape, checkouts))).to_json(),
         }
 
-    def _side_to_json(self, side: Entry | Values | None) -> object:
+    def _side_to_json(self, side: Side) -> object:
         if isinstance(side, Entry):
             fields = {"mode": side.mode and f"{side.mode:04o}", "sha256": side.digest, "size": side.size}
             fields["link"] = safe_text(side.link or side.target)
@@ -84,7 +102,9 @@ class Finding(NamedTuple):
 
 
 def change_between(old: object, new: object) -> Change:
-    return "added" if not old else "removed" if not new else "changed"
+    if not old:
+        return "added"
+    return "changed" if new else "removed"
 
 
 def worst(severities: Iterable[Severity]) -> Severity:

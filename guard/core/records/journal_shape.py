@@ -55,7 +55,9 @@ _FINDING = _record(
     key=_maybe_text,
     change=_text,
     severity=SEVERITIES.__contains__,
+    rule=_maybe_text,
     reason=_text,
+    advice=_maybe_text,
     fingerprint=_text,
 )
 _WRITER = _record(

@@ -54,3 +54,8 @@ def safe_json(value: Any, depth: int = 0) -> Any:
     if isinstance(value, list | tuple):
         return [safe_json(inner, depth + 1) for inner in value]
     return safe_text(value) if isinstance(value, str) else value
+
+
+def why_for_a_person(finding: Mapping[str, Any]) -> str:
+    """Return a finding's reason with its advice. An agent is told only the reason."""
+    return " ".join(filter(None, (finding.get("reason"), finding.get("advice"))))

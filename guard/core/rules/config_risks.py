@@ -6,75 +6,101 @@ from functools import cache, lru_cache
 from guard.core.config.keys import Values, key_shape, split_key, truth
 from guard.core.model.finding import Risk, Severity
 
-# Severity, reason, and the keys by shape: `*` between two dots stands for a subsection. The first
+# Id, severity, reason, and the keys by shape: `*` between two dots stands for a subsection. The first
 # match wins. A key that ends in `?` is harmless when its value is a boolean.
-_TABLE: tuple[tuple[Severity, str, str], ...] = (
-    ("critical", "Chooses the folder that git runs hooks from, so it can replace or switch off all of them.",
+_TABLE: tuple[tuple[str, Severity, str, str], ...] = (
+    ("config/hooks-path", "critical",
+     "Chooses the folder that git runs hooks from, so it can replace or switch off all of them.",
      "core.hookspath"),
-    ("critical", "Defines a hook that git runs, or switches one off.",
+    ("config/hook", "critical",
+     "Defines a hook that git runs, or switches one off.",
      "hook.* prek.*"),
-    ("critical", "Pulls in another config file, which can set anything.",
+    ("config/include", "critical",
+     "Pulls in another config file, which can set anything.",
      "include.path includeif.*.path"),
-    ("critical", "Names a program that git runs on almost every command, `git status` included.",
+    ("config/fsmonitor", "critical",
+     "Names a program that git runs on almost every command, `git status` included.",
      "core.fsmonitor?"),
-    ("critical", "Names a program that git runs on files as it adds or checks them out.",
+    ("config/filter", "critical",
+     "Names a program that git runs on files as it adds or checks them out.",
      "filter.* lfs.extension.* lfs.customtransfer.* lfs.standalonetransferagent "
      "lfs.*.standalonetransferagent lfs.*.path lfs.*.args lfs.*.clean lfs.*.smudge"),
-    ("critical", "Chooses a program that git runs to show or merge changes.",
+    ("config/diff-program", "critical",
+     "Chooses a program that git runs to show or merge changes.",
      "diff.external diff.*.textconv diff.*.command merge.*.driver merge.*.recursive merge.default "
      "pull.twohead pull.octopus difftool.*.cmd difftool.*.path mergetool.*.cmd mergetool.*.path "
      "diff.tool diff.guitool merge.tool merge.guitool interactive.difffilter"),
-    ("critical", "Adds options to merges, which can skip hooks or run a strategy program.",
+    ("config/merge-options", "critical",
+     "Adds options to merges, which can skip hooks or run a strategy program.",
      "branch.*.mergeoptions"),
-    ("critical", "Names a program that git runs as its editor, pager or viewer.",
+    ("config/editor", "critical",
+     "Names a program that git runs as its editor, pager or viewer.",
      "core.pager pager.*? core.editor sequence.editor browser.* man.* guitool.* instaweb.* web.browser "
      "help.browser"),
-    ("critical", "Defines a git command, which can run anything.",
+    ("config/alias", "critical",
+     "Defines a git command, which can run anything.",
      "alias.*"),
-    ("critical", "Names a program that git runs to reach a remote.",
+    ("config/transport-program", "critical",
+     "Names a program that git runs to reach a remote.",
      "core.sshcommand core.gitproxy remote.*.uploadpack remote.*.receivepack remote.*.vcs "
      "core.alternaterefscommand uploadpack.packobjectshook imap.tunnel"),
-    ("critical", "Names a program that git runs and hands your credentials to.",
+    ("config/credential-helper", "critical",
+     "Names a program that git runs and hands your credentials to.",
      "credential.helper credential.*.helper core.askpass"),
-    ("critical", "Names a program that git runs to sign or verify commits.",
+    ("config/signing-program", "critical",
+     "Names a program that git runs to sign or verify commits.",
      "gpg.program gpg.*.program gpg.*.defaultkeycommand"),
-    ("critical", "Names a program that git runs.",
+    ("config/program", "critical",
+     "Names a program that git runs.",
      "trailer.*.cmd trailer.*.command gc.recentobjectshook tar.*.command sendemail.*cmd "
      "sendemail.*smtpserver svn.authorsprog"),
-    ("critical", "Chooses the hooks that new repositories start with.",
+    ("config/template-dir", "critical",
+     "Chooses the hooks that new repositories start with.",
      "init.templatedir"),
-    ("critical", "Changes which transports or repositories git trusts, and some of them run commands.",
+    ("config/trust", "critical",
+     "Changes which transports or repositories git trusts, and some of them run commands.",
      "protocol.allow protocol.*.allow safe.*"),
-    ("critical", "Can switch off the check of a server's certificate.",
+    ("config/certificate-check", "critical",
+     "Can switch off the check of a server's certificate.",
      "http.*sslverify http.*sslcainfo http.*sslcapath http.*pinnedpubkey http.*schannelcheckrevoke imap.sslverify "
      "sendemail.*smtpsslcertpath"),
-    ("critical", "Can switch off git's checks on what it receives.",
+    ("config/receive-check", "critical",
+     "Can switch off git's checks on what it receives.",
      "*.fsckobjects fsck.* fetch.fsck.* receive.fsck.* core.protecthfs core.protectntfs "
      "merge.verifysignatures gpg.mintrustlevel receive.deny* credential.protectprotocol sendemail.validate "
      "credential.sanitizeprompt sideband.*"),
-    ("high", "Changes who commits, or how commits are signed, in every worktree.",
+    ("config/identity", "high",
+     "Changes who commits, or how commits are signed, in every worktree.",
      "user.* author.* committer.* commit.gpgsign tag.gpgsign tag.forcesignannotated push.gpgsign gpg.* "
      "mailmap.* format.from format.signoff"),
-    ("high", "Changes where pushes and fetches go.",
+    ("config/address", "high",
+     "Changes where pushes and fetches go.",
      "remote.*.url remote.*.pushurl url.* remote.pushdefault branch.*.remote branch.*.pushremote "
      "remotes.* checkout.defaultremote submodule.*.url lfs.url lfs.pushurl remote.*.lfs* "
      "*.bundleuri bundle.* promisor.* remote.*.promisor remote.*.advertisedas clone.defaultremotename"),
-    ("high", "Can hide changes from `git status` and `git diff`.",
+    ("config/hidden-changes", "high",
+     "Can hide changes from `git status` and `git diff`.",
      "status.showuntrackedfiles core.excludesfile core.attributesfile attr.tree core.filemode "
      "core.ignorestat core.trustctime core.checkstat core.usereplacerefs diff.ignoresubmodules diff.relative "
      "diff.*.binary color.diff.* advice.ignoredhook add.ignoreerrors fsmonitor.allowremote fsmonitor.socketdir"),
-    ("high", "Can make git discard work that could otherwise be recovered.",
+    ("config/lost-work", "high",
+     "Can make git discard work that could otherwise be recovered.",
      "core.logallrefupdates gc.*expire* gc.repackfilter* clean.requireforce core.fsync fetch.prunetags "
      "remote.*.prunetags"),
-    ("high", "Makes git read or write another file.",
+    ("config/other-file", "high",
+     "Makes git read or write another file.",
      "commit.template format.signaturefile format.outputdirectory diff.orderfile help.htmlpath trace2.*"),
-    ("high", "Makes git run a command that was not typed.",
+    ("config/autocorrect", "high",
+     "Makes git run a command that was not typed.",
      "help.autocorrect"),
-    ("high", "Changes what goes into a commit or its message.",
+    ("config/commit-content", "high",
+     "Changes what goes into a commit or its message.",
      "commit.cleanup trailer.* i18n.commitencoding apply.whitespace merge.renormalize"),
-    ("high", "Changes who gets the patches that are sent by mail.",
+    ("config/mail-recipients", "high",
+     "Changes who gets the patches that are sent by mail.",
      "format.to format.cc format.headers"),
-    ("low", "A preference that runs nothing and redirects nothing.",
+    ("config/preference", "low",
+     "A preference that runs nothing and redirects nothing.",
      "advice.* am.* apply.ignorewhitespace bitmappseudomerge.* blame.* checkout.* clone.* color.* column.* "
      "commitgraph.* completion.* fastimport.* feature.* format.* grep.* gui.* index.* log.* mailinfo.* notes.* "
      "pack.* pretty.* reftable.* repack.* replay.* rerere.* revert.* showbranch.* sparse.* splitindex.* stash.* "
@@ -111,43 +137,72 @@ _TABLE: tuple[tuple[Severity, str, str], ...] = (
      "rebase.updaterefs remote.*.followremotehead remote.*.negotiation* remote.*.prune remote.*.skip* "
      "remote.*.tagopt submodule.fetchjobs submodule.*.fetchrecursesubmodules tag.sort tar.umask "
      "transfer.advertise* transfer.unpacklimit"),
-    ("high", "Can add commands to the list that a rebase works through.",
+    ("config/rebase-commands", "high",
+     "Can add commands to the list that a rebase works through.",
      "rebase.instructionformat"),
-    ("high", "Changes which branches a push or fetch moves.",
+    ("config/refspec", "high",
+     "Changes which branches a push or fetch moves.",
      "remote.*.fetch remote.*.push remote.*.mirror remote.*.partialclonefilter remote.*.serveroption "
      "branch.*.merge push.* fetch.* submodule.*.branch core.alternaterefsprefixes"),
-    ("high", "Changes how git connects, or which credentials it sends.",
+    ("config/connection", "high",
+     "Changes how git connects, or which credentials it sends.",
      "http.* credential.* sendemail.* imap.* remote.*.proxy* ssh.variant transfer.credentialsinurl core.unsetenvvars"),
-    ("high", "Changes what this repository serves to others, or takes from them.",
+    ("config/serving", "high",
+     "Changes what this repository serves to others, or takes from them.",
      "receive.* uploadpack.* uploadpackfilter.* uploadarchive.* transfer.hiderefs lsrefs.* gitcvs.* gitweb.*"),
-    ("high", "Makes git treat the repository as bare or not, which breaks its checkouts.",
+    ("config/bare", "high",
+     "Makes git treat the repository as bare or not, which breaks its checkouts.",
      "core.bare"),
-    ("high", "Changes the repository's structure, such as where its files are.",
+    ("config/structure", "high",
+     "Changes the repository's structure, such as where its files are.",
      "core.worktree core.repositoryformatversion extensions.* core.sharedrepository core.sparsecheckout* "
      "core.symlinks core.ignorecase core.precomposeunicode core.prefersymlinkrefs submodule.*"),
 )  # fmt: skip
 
-UNKNOWN_KEY = Risk("high", "guard does not know this key, and any tool may act on it.")
-SWITCH = Risk("low", "A switch that runs nothing and redirects nothing.")
-UNAPPROVED_UPSTREAM = Risk("high", "Tracks a remote that is not approved yet; once it is, this is routine.")
-UNUSED_REMOTE = Risk("low", "A new remote that nothing points at.")
-SWITCHES_INCLUDE_ON = Risk("high", "A remote at this address switches on an include of your global config.")
-FETCHED_BRANCHES = Risk("low", "Changes only which of the remote's branches are fetched.")
-OWN_IDENTITY = Risk("low", "Changes who commits in that one worktree.")
-ABSENT_SAFE_FOLDER = Risk("low", "Trusts a folder that is not there.")
-FORCED_COLOUR = Risk("high", "Puts colour codes into output that programs read, which corrupts patches.")
-BREAKS_WORKTREES = Risk("high", "Makes `core.bare` or `core.worktree` hold in every linked worktree, and breaks them.")
-PUSHES_TO_DEFAULT = Risk("high", "With push.default=upstream, a plain push of this branch goes to the default branch.")
-PUSHES_NOWHERE = Risk("high", "A plain push of this branch reports success, and sends nothing anywhere.")
-UNUSED_SUBMODULE = Risk("low", "The address of a submodule that no .gitmodules names.")
-HELPER_URL = Risk("critical", "An address of this form makes git run a helper program.")
-SUBMODULE_COMMAND = Risk("critical", "Names a command that `git submodule update` runs.")
+UNKNOWN_KEY = Risk("config/unknown-key", "high", "guard does not know this key, and any tool may act on it.")
+SWITCH = Risk("config/switch", "low", "A switch that runs nothing and redirects nothing.")
+UNAPPROVED_UPSTREAM = Risk(
+    "config/unapproved-upstream", "high", "Tracks a remote that is not approved yet; once it is, this is routine."
+)
+UNUSED_REMOTE = Risk("config/unused-remote", "low", "A new remote that nothing points at.")
+SWITCHES_INCLUDE_ON = Risk(
+    "config/conditional-include", "high", "A remote at this address switches on an include of your global config."
+)
+FETCHED_BRANCHES = Risk("config/fetched-branches", "low", "Changes only which of the remote's branches are fetched.")
+OWN_IDENTITY = Risk("config/own-identity", "low", "Changes who commits in that one worktree.")
+WORKTREE_IDENTITY = Risk(
+    "config/worktree-identity", "high", "Changes who commits, or how commits are signed, in that worktree."
+)
+ABSENT_SAFE_FOLDER = Risk("config/absent-safe-directory", "low", "Trusts a folder that is not there.")
+FORCED_COLOUR = Risk(
+    "config/forced-color", "high", "Puts colour codes into output that programs read, which corrupts patches."
+)
+BREAKS_WORKTREES = Risk(
+    "config/breaks-worktrees",
+    "high",
+    "Makes `core.bare` or `core.worktree` hold in every linked worktree, and breaks them.",
+)
+PUSHES_TO_DEFAULT = Risk(
+    "config/pushes-to-default",
+    "high",
+    "With push.default=upstream, a plain push of this branch goes to the default branch.",
+)
+PUSHES_NOWHERE = Risk(
+    "config/pushes-nowhere", "high", "A plain push of this branch reports success, and sends nothing anywhere."
+)
+UNUSED_SUBMODULE = Risk("config/unused-submodule", "low", "The address of a submodule that no .gitmodules names.")
+HELPER_URL = Risk("config/helper-url", "critical", "An address of this form makes git run a helper program.")
+SUBMODULE_COMMAND = Risk("config/submodule-command", "critical", "Names a command that `git submodule update` runs.")
 MADE_ABSOLUTE = Risk(
+    "config/hooks-path-absolute",
     "critical",
     "The approved hooks folder as an absolute path, which Claude Code writes when it makes a worktree. "
-    "Every worktree then runs the primary's hooks. To settle it for good, add --both to `guard accept`.",
+    "Every worktree then runs the primary's hooks.",
+    advice="To settle it for good, add --both to `guard accept`.",
 )
-MOVED_INCLUDE = Risk("critical", "The include changed places with other keys, and the later setting wins.")
+MOVED_INCLUDE = Risk(
+    "config/moved-include", "critical", "The include changed places with other keys, and the later setting wins."
+)
 
 _ADDRESS_SHAPES = frozenset(
     {"remote.*.url", "remote.*.pushurl", "remote.pushdefault", "submodule.*.url"}
@@ -200,8 +255,8 @@ def is_same_boolean(key: str, old: Values, new: Values) -> bool:
 @cache
 def _patterns() -> list[tuple[str, Risk, bool]]:
     return [
-        (pattern.rstrip("?"), Risk(severity, reason), pattern.endswith("?"))
-        for severity, reason, patterns in _TABLE
+        (pattern.rstrip("?"), Risk(rule, severity, reason), pattern.endswith("?"))
+        for rule, severity, reason, patterns in _TABLE
         for pattern in patterns.split()
     ]
 

@@ -23,6 +23,7 @@ from guard.core.rules.config_risks import (
     UNAPPROVED_UPSTREAM,
     UNUSED_REMOTE,
     UNUSED_SUBMODULE,
+    WORKTREE_IDENTITY,
     risk_of,
 )
 from guard.core.rules.config_submodules import is_named_origin, is_named_url, is_own_folder, is_own_git_dir
@@ -291,6 +292,8 @@ def risk_in_context(change: KeyChange) -> Risk:
     file, name, shape = change.file, change.subsection, key_shape(change.key)
     if is_identity(change.key) and file.role == "worktree-config" and file.place.is_linked:
         return OWN_IDENTITY
+    if risk.rule == "config/identity" and file.role == "worktree-config":
+        return WORKTREE_IDENTITY
     if shape == "core.hookspath" and file.role == "config" and _only_turns_absolute(change):
         return MADE_ABSOLUTE
     if shape == "safe.directory" and "other" not in _newly_trusted(change):

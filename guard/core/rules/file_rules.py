@@ -213,23 +213,31 @@ def is_bookkeeping(name: str) -> bool:
     return re.fullmatch(rf"refs(_\w{{6}}|\+)?|sparse-checkout(\.lock)?|{lefthook}", name) is not None
 
 
-_CONFIG_FILE = Risk("critical", "A config file was swapped for something else, so it can set anything.")
+_CONFIG_FILE = Risk(
+    "config/swapped", "critical", "A config file was swapped for something else, so it can set anything."
+)
 _BY_ROLE: dict[Role, Risk] = {
-    "hook": Risk("critical", "A hook may run or load this file."),
+    "hook": Risk("hook/helper", "critical", "A hook may run or load this file."),
     **dict.fromkeys(("config", "worktree-config", "include"), _CONFIG_FILE),
-    "exclude": Risk("high", "Changes which untracked files `git status` hides, in every worktree."),
-    "attributes": Risk("high", "Can hide diffs and choose filters for every worktree, over .gitattributes."),
-    "info": Risk("high", "Git and its tools read this folder for every worktree."),
-    "legacy-remote": Risk("high", "Defines a remote that `git remote` does not list."),
-    "alternates": Risk("high", "Makes git take objects from another repository."),
-    "pointer": Risk("critical", "Points git at another repository's hooks and config."),
-    "layout": Risk("critical", "guard cannot see the git directories behind this."),
-    "gate": Risk("critical", "This script is guard's check before commits and pushes."),
+    "exclude": Risk("info/exclude", "high", "Changes which untracked files `git status` hides, in every worktree."),
+    "attributes": Risk(
+        "info/attributes", "high", "Can hide diffs and choose filters for every worktree, over .gitattributes."
+    ),
+    "info": Risk("info/other", "high", "Git and its tools read this folder for every worktree."),
+    "legacy-remote": Risk("repo/legacy-remote", "high", "Defines a remote that `git remote` does not list."),
+    "alternates": Risk("repo/alternates", "high", "Makes git take objects from another repository."),
+    "pointer": Risk("repo/pointer", "critical", "Points git at another repository's hooks and config."),
+    "layout": Risk("repo/layout", "critical", "guard cannot see the git directories behind this."),
+    "gate": Risk("guard/gate", "critical", "This script is guard's check before commits and pushes."),
 }
 _BY_NAME: dict[tuple[Role, str], Risk] = {
-    ("info", "grafts"): Risk("high", "Rewrites the parents of commits."),
-    ("pointer", "gitdir"): Risk("high", "Misplaces a worktree, and `git worktree repair` would write there."),
-    ("layout", "HEAD"): Risk("critical", "Without a valid HEAD, git looks elsewhere for hooks and config."),
+    ("info", "grafts"): Risk("info/grafts", "high", "Rewrites the parents of commits."),
+    ("pointer", "gitdir"): Risk(
+        "repo/gitdir", "high", "Misplaces a worktree, and `git worktree repair` would write there."
+    ),
+    ("layout", "HEAD"): Risk(
+        "repo/head", "critical", "Without a valid HEAD, git looks elsewhere for hooks and config."
+    ),
 }
 _BY_KIND: dict[Kind, str] = {
     "special": "This is a FIFO or a socket, which can make git hang.",
@@ -242,26 +250,28 @@ _BY_KIND: dict[Kind, str] = {
 }
 
 TOO_MANY_CHANGES = Risk(
+    "config/too-many-changes",
     "critical",
     f"More changes than guard judges one by one ({MAX_CHANGED_VALUES:,} values or {MAX_CHANGED_BYTES >> 10} KiB "
     "in a config file), so it may set anything.",
 )
 _OVERSIZE_CONFIG = Risk(
+    "config/oversize",
     "critical",
     f"Past guard's limits for a config file ({MAX_CONFIG_BYTES >> 20} MiB, {MAX_CONFIG_LINES:,} lines, "
     f"{MAX_CONFIG_LINE_BYTES >> 10} KiB a line), so it was not read and may set anything.",
 )
-UNPARSEABLE = Risk("high", "Git cannot parse this file, so every git command fails.")
-UNCOMMITTED = Risk("low", "Hook code in the working tree differs from HEAD; `git status` shows it.")
-_NEW_HOOK = Risk("critical", "A new hook, which git runs in every worktree.")
-_CHANGED_HOOK = Risk("critical", "Changes what this hook runs, in every worktree.")
-_HOOK_OFF = Risk("critical", "This hook no longer runs, so its checks are off.")
-_HOOK_ON = Risk("critical", "This hook was dormant, and now runs in every worktree.")
-_HOOKS_FOLDER = Risk("critical", "Changes which hooks git finds, in every worktree.")
-_DORMANT = Risk("high", "Git does not run this file as it is, but a hook or a chmod could.")
-_SAMPLE = Risk("low", "A sample hook, which git never runs.")
-_OPENED_UP = Risk("high", "Other users can now change this.")
-_PERMISSIONS = Risk("low", "Only the permissions changed, and git behaves as before.")
+UNPARSEABLE = Risk("config/unparseable", "high", "Git cannot parse this file, so every git command fails.")
+UNCOMMITTED = Risk("hook/uncommitted", "low", "Hook code in the working tree differs from HEAD; `git status` shows it.")
+_NEW_HOOK = Risk("hook/added", "critical", "A new hook, which git runs in every worktree.")
+_CHANGED_HOOK = Risk("hook/changed", "critical", "Changes what this hook runs, in every worktree.")
+_HOOK_OFF = Risk("hook/switched-off", "critical", "This hook no longer runs, so its checks are off.")
+_HOOK_ON = Risk("hook/switched-on", "critical", "This hook was dormant, and now runs in every worktree.")
+_HOOKS_FOLDER = Risk("hook/folder", "critical", "Changes which hooks git finds, in every worktree.")
+_DORMANT = Risk("hook/dormant", "high", "Git does not run this file as it is, but a hook or a chmod could.")
+_SAMPLE = Risk("hook/sample", "low", "A sample hook, which git never runs.")
+_OPENED_UP = Risk("file/opened-up", "high", "Other users can now change this.")
+_PERMISSIONS = Risk("file/permissions", "low", "Only the permissions changed, and git behaves as before.")
 
 
 def risk_of(change: FileChange) -> Risk:
@@ -270,7 +280,7 @@ def risk_of(change: FileChange) -> Risk:
     if new and new.kind == "oversize" and entry.role in CONFIG_ROLES:
         return _OVERSIZE_CONFIG
     if new and new.kind in _BY_KIND:
-        return Risk(by_role.severity, _BY_KIND[new.kind])
+        return Risk(f"file/{new.kind}", by_role.severity, _BY_KIND[new.kind])
     if old and new and (old._replace(mode=new.mode).state == new.state or _has_same_patterns(change)):
         if new.mode & ~old.mode & 0o022:
             return _OPENED_UP

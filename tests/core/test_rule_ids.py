@@ -1,0 +1,46 @@
+"""A finding names its rule, and keeps advice for a person apart from its reason."""
+
+import json
+
+from guard.core.model.snapshot import MAX_CHANGED_VALUES
+from guard.store.incidents import load_incident
+
+
+def test_a_rule_is_named_by_verify_by_explain_and_in_the_incident(lab, direct):
+    direct.protect()
+    explained = lab.guard("explain", "--json", "git config core.hooksPath elsewhere", expect=1)
+    assert json.loads(explained.stdout)["finding_rules"] == ["config/hooks-path"]
+    lab.sh("git config core.hooksPath elsewhere")
+    assert [finding["rule"] for finding in lab.findings()] == ["config/hooks-path"]
+    (incident,) = direct.restore()
+    loaded = load_incident(direct.store, incident)
+    assert [finding.rule for finding in loaded.findings] == ["config/hooks-path"]
+    assert [finding["rule"] for finding in loaded.entry["findings"]] == ["config/hooks-path"]
+
+
+def test_advice_to_approve_is_no_part_of_the_reason(lab, direct):
+    lab.sh("git config core.hooksPath .githooks")
+    direct.protect()
+    lab.sh('git config core.hooksPath "$PWD/.githooks"')
+    (finding,) = lab.findings()
+    assert finding["rule"] == "config/hooks-path-absolute"
+    assert "guard accept" in finding["advice"] and "guard accept" not in finding["reason"]
+    assert "add --both" in " ".join(lab.guard("verify", expect=1).stdout.split())
+
+
+def test_a_whole_config_comes_back_from_a_snapshot_that_names_no_rules(lab, direct, monkeypatch):
+    direct.protect()
+    config = lab.git_dir / "config"
+    changed = config.read_text() + "[alias]\n" + "".join(f"\ta{n} = status\n" for n in range(MAX_CHANGED_VALUES + 1))
+    config.write_text(changed)
+    notes = type(direct.store.pending)
+    save = notes.save
+
+    def save_as_released(self, name, body):
+        return save(self, name, {field: value for field, value in body.items() if field != "rules"})
+
+    monkeypatch.setattr(notes, "save", save_as_released)
+    (incident,) = direct.restore()
+    assert config.read_text() != changed
+    direct.accept(incident)
+    assert config.read_text() == changed
