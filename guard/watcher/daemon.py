@@ -21,7 +21,6 @@ from guard.store.pruning import prune
 from guard.store.store import USER, WATCHER_LOCK, Store
 from guard.system.files import stamp_of
 from guard.system.interpreter import PACKAGE_FOLDER
-from guard.watcher.activity import Activity
 from guard.watcher.events import Event, Source, Watches
 from guard.watcher.lease_link import LeaseLink
 from guard.watcher.own_code import OwnCode
@@ -89,8 +88,7 @@ class Watcher:
         self.schedule = Schedule(_WORKERS)
         self.source = source or _open_source(self._on_overflow)
         self.recorder = Recorder(store, self.source)
-        self._activity = Activity(store, self.recorder, self.approved, lambda: self.settings)
-        self.spool, self.helper = Spool(store.folders, self._activity.on_trace), LeaseLink()
+        self.spool, self.helper = Spool(store.folders), LeaseLink()
         self._upkeep = Upkeep(store, self.recorder)
         self._questions = Questions(store.folders)
         self._own_code = OwnCode(self._stop_for_upgrade)
@@ -271,7 +269,7 @@ class Watcher:
         self.helper.step()
         self.spool.step()
         self._questions.open()
-        for job in (self, self.spool, self.helper, self._activity, self._own_code):
+        for job in (self, self.spool, self.helper, self._own_code):
             self.schedule.soon(job)
         self.schedule.soon(self._upkeep, Upkeep.FIRST_DELAY_SECONDS)
 

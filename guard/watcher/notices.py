@@ -1,11 +1,15 @@
-"""Tells of changes to shared state outside the surface. Undoing one unasked could lose data, so guard does not."""
+"""Tells of what happens to a repository outside the surface. Undoing it unasked could lose data, so guard does not.
+
+That is a change to shared state, such as a clone that turns shallow; the primary's HEAD moved from elsewhere; and two
+writers at work where one is allowed. An event leads to a look, and git's traces say who it was.
+"""
 
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
@@ -17,12 +21,13 @@ from guard.engine.writers.git_commands import CommandLine
 from guard.engine.writers.origin import Origins
 from guard.engine.writers.traces import Trace
 from guard.git import locate
+from guard.git.reflog import latest_lines, reflog_path
 from guard.git.shared_state import CheckedOut, SharedState, read_checkouts, read_shared_state, read_stash_log
 from guard.store.notices import Notice, NoticeEvent, load_noticed, save_noticed
+from guard.store.store import Store
+from guard.system.files import Stamp, stamp_of
 from guard.watcher.events import Event, Watches
-
-if TYPE_CHECKING:
-    from guard.watcher.repo_watch import SharedParts
+from guard.watcher.shared import SharedParts
 
 _PLACES = (
     "shallow", "config", "config.worktree", "packed-refs", "HEAD", "worktrees", "logs/refs/stash", "refs/replace",
@@ -41,12 +46,23 @@ _CAUSES: dict[NoticeEvent, tuple[tuple[str, ...], str]] = {
 _SETTLING_SECONDS = 0.3
 # A worktree's volume may come back a little after git has pruned it.
 _RECHECK_SECONDS, _RECHECKS = 2.0, 5
+_HEAD_COMMANDS = ("checkout", "switch", "symbolic-ref")
+_AGENT_MOVES, _AGENT_MOVES_SECONDS = 3, 300
+_SAME_TIME_SECONDS = 600
+_QUIET_AFTER_ALERT_SECONDS = 300
+
+
+class _Command(NamedTuple):
+    """A git that ran in this repository."""
+
+    trace: Trace
+    line: CommandLine
 
 
 class NoticeWatch:
     """A job for the watcher's schedule, on one repository."""
 
-    def __init__(self, shared: "SharedParts", repo: Repo) -> None:
+    def __init__(self, shared: SharedParts, repo: Repo) -> None:
         self._shared, self._repo = shared, repo
         self._watches = Watches(shared.source, self)
         self._baseline: Baseline | None = None
@@ -54,7 +70,14 @@ class NoticeWatch:
         self._checkouts: dict[str, CheckedOut] = {}
         self._stashes: dict[str, str] = {}  # also those that have come and gone since the last step
         self._stashed_in: dict[str, str] = {}
-        self._last_step, self._rechecks_left = time.time(), 0
+        self._seen_moves: set[tuple[int, float]] = set()  # the pid and start of each git that was weighed already
+        self._explained: set[int] = set()  # offsets in the primary's reflog
+        self._agent_moves: list[float] = []
+        self._reflogs: dict[str, Stamp | None] = {}  # by a worktree's git directory
+        self._committed_at: dict[str, float] = {}  # likewise
+        self._alerted: dict[tuple[str, ...], float] = {}
+        self._watched_since = self._last_step = time.time()
+        self._rechecks_left = 0
 
     def follow(self, baseline: Baseline | None) -> None:
         """None stops it. The first step only learns how things stand."""
@@ -84,8 +107,64 @@ class NoticeWatch:
         return _RECHECK_SECONDS if self._rechecks_left else None
 
     def _look(self, baseline: Baseline) -> None:
-        repo, since, self._last_step = self._repo, self._last_step, time.time()
-        self._renew_watches()
+        since, self._last_step = self._last_step, time.time()
+        worktrees = locate.linked_worktrees(self._repo.git_dir)
+        self._renew_watches(baseline, worktrees)
+        self._check_head(baseline)
+        if baseline.policy.writers == "one":
+            self._check_writers(baseline, worktrees, since)
+        self._check_shared_state(baseline, since)
+
+    def _renew_watches(self, baseline: Baseline, git_dirs: Collection[str]) -> None:
+        self._watches.begin()
+        for place in _PLACES:
+            self._watches.name_in_folder(self._repo.absolute(place))
+        for folder in ("refs/replace", "worktrees"):
+            self._watches.whole_folder(self._repo.absolute(folder))
+        for git_dir in git_dirs:
+            for name in ("HEAD", "gitdir"):
+                self._watches.name_in_folder(f"{git_dir}/{name}")
+            if baseline.policy.writers == "one":
+                self._watches.name_in_folder(reflog_path(git_dir))
+        self._watches.end()
+
+    def _commands(
+        self, names: tuple[str, ...], fits: Callable[[tuple[str, ...]], bool], since: float
+    ) -> list[_Command]:
+        """Return the gits of these names that have run in this repository since then, and whose arguments fit."""
+        found = []
+        for trace in self._shared.spool.traces():
+            if trace.command in names and (trace.ended is None or trace.ended >= since):
+                line = CommandLine.parse(trace.command, trace.process.argv)
+                here = locate.locate(trace.process.folder or "/")
+                if here and here.repo.git_dir == self._repo.git_dir and fits(line.arguments):
+                    found.append(_Command(trace, line))
+        return found
+
+    def _writers_of(self, baseline: Baseline, commands: list[_Command]) -> list[Writer]:
+        origins = Origins(baseline, baseline.snapshot, self._shared.settings.agent_processes)
+        return [origins.writer_of_trace(command.trace, command.line) for command in commands]
+
+    def _tell(self, kind: str, event: str, detail: str, fix: str, writer: Writer | None = None) -> None:
+        fields = {"writer": writer._asdict()} if writer else {}
+        self._shared.recorder.note(
+            kind, detail, repo=self._repo, event=event, fix=fix, severity="high", alert=True, **fields
+        )
+
+    def _tell_of_activity(
+        self, event: str, who: list[str], detail: str, fix: str, writer: Writer | None = None
+    ) -> None:
+        """Activity goes on, so the same is not told again for a while."""
+        now = time.monotonic()
+        self._alerted = {key: at for key, at in self._alerted.items() if now - at < _QUIET_AFTER_ALERT_SECONDS}
+        if (event, *who) not in self._alerted:
+            self._alerted[event, *who] = now
+            self._tell("activity", event, detail, fix, writer)
+
+    # Shared state
+
+    def _check_shared_state(self, baseline: Baseline, since: float) -> None:
+        repo = self._repo
         stashes, self._stashes = self._stashes, {}
         state, checkouts = read_shared_state(repo), read_checkouts(repo)
         before, self._state = self._state, state
@@ -95,76 +174,151 @@ class NoticeWatch:
         stashes = before.stashes | stashes
         self._place_stashes(stashes | state.stashes, earlier, since)
         gone = dict(each for git_dir, each in earlier.items() if not os.path.lexists(git_dir))
-        self._rechecks_left = _RECHECKS + 1 if gone else self._rechecks_left
+        if gone:
+            self._rechecks_left = _RECHECKS + 1
         noticed = load_noticed(self._shared.store, repo)
         lasting = [notice for notice in noticed.notices if notice.lasts(repo, state)]
         present = {each.path for each in checkouts.values()}
         forgotten = {path: head for path, head in (noticed.forgotten | gone).items() if path not in present}
         pruned = [_pruned(path) for path in forgotten if locate.is_pruned(repo, path)]
         for notice in (*_changes(repo, before._replace(stashes=stashes), state), *pruned):
-            if all(notice[:2] != other[:2] for other in lasting) and self._tell(baseline, notice, since):
+            is_known = any((notice.event, notice.subject) == (other.event, other.subject) for other in lasting)
+            if not is_known and self._tell_of_change(baseline, notice, since):
                 lasting.append(notice)
         self._stashed_in = {commit: path for commit, path in self._stashed_in.items() if commit in state.stashes}
         if (lasting, forgotten) != noticed:
             save_noticed(self._shared.store, repo, noticed._replace(notices=lasting, forgotten=forgotten))
 
-    def _renew_watches(self) -> None:
-        self._watches.begin()
-        for place in _PLACES:
-            self._watches.name_in_folder(self._repo.absolute(place))
-        for folder in ("refs/replace", "worktrees"):
-            self._watches.whole_folder(self._repo.absolute(folder))
-        for git_dir in locate.linked_worktrees(self._repo.git_dir):
-            for name in ("HEAD", "gitdir"):
-                self._watches.name_in_folder(f"{git_dir}/{name}")
-        self._watches.end()
-
     def _place_stashes(self, stashes: dict[str, str], earlier: dict[str, CheckedOut], since: float) -> None:
-        """A stash names the branch that it was made on. Failing that, git's trace tells."""
+        """Note where each new stash was made. It names its branch; failing that, git's trace tells."""
         on_branch = {each.head: each.path for each in (*self._checkouts.values(), *earlier.values())}
+        names, taking = _CAUSES["stash"]
         for commit in stashes.keys() - self._stashed_in.keys():
             branch = re.match(r"(?:WIP on|On) (\S+):", stashes[commit])
             if branch and (path := on_branch.get(f"refs/heads/{branch[1]}")):
                 self._stashed_in[commit] = path
             else:
-                makers = self._traces(("stash",), lambda words: not _has_word(_CAUSES["stash"][1], words), since)
-                folders = {trace.process.folder for trace, _ in makers}
+                makers = self._commands(names, lambda words: not _has_word(taking, words), since)
+                folders = {maker.trace.process.folder for maker in makers}
                 self._stashed_in[commit] = folders.pop() if len(folders) == 1 else ""
 
-    def _tell(self, baseline: Baseline, notice: Notice, since: float) -> bool:
-        """Whether it was worth a notice."""
-        commands, word = _CAUSES[notice.event]
-        since -= _RECHECK_SECONDS * _RECHECKS * (notice.event == "pruned")
-        traces = self._traces(commands, lambda words: _has_word(word, words), since)
-        origins = Origins(baseline, baseline.snapshot, self._shared.settings.agent_processes)
-        writers = [origins.writer_of_trace(trace, line) for trace, line in traces]
-        writer: Writer = writers[-1] if len({(w.origin, w.worktree, w.agent) for w in writers}) == 1 else UNKNOWN
+    def _tell_of_change(self, baseline: Baseline, notice: Notice, since: float) -> bool:
+        """Return whether the change was worth a notice."""
+        names, word = _CAUSES[notice.event]
+        if notice.event == "pruned":
+            since -= _RECHECK_SECONDS * _RECHECKS
+        commands = self._commands(names, lambda words: _has_word(word, words), since)
+        writers = self._writers_of(baseline, commands)
+        writer = writers[-1] if len({(w.origin, w.worktree, w.agent) for w in writers}) == 1 else UNKNOWN
+        detail = notice.detail
         if notice.event == "stash":
-            made_in, taken_in = self._stashed_in.get(notice.subject), {trace.process.folder for trace, _ in traces}
+            made_in = self._stashed_in.get(notice.subject)
+            taken_in = {command.trace.process.folder for command in commands}
             if not made_in or made_in in taken_in or not any(each.is_worktree_or_agent for each in writers):
                 return False
-            notice = notice._replace(detail=f"{notice.detail} than {escape(made_in)}, which made it")
+            detail += f" than {escape(made_in)}, which made it"
         elif writer.origin == "owner" and notice.event != "pruned":
             return False
-        fields = {"event": notice.event, "fix": notice.fix, "writer": writer._asdict(), "severity": "high"}
-        self._shared.recorder.note("notice", notice.detail, repo=self._repo, alert=True, **fields)
+        self._tell("notice", notice.event, detail, notice.fix, writer)
         return True
 
-    def _traces(
-        self, commands: tuple[str, ...], fits: Callable[[tuple[str, ...]], bool], since: float
-    ) -> list[tuple[Trace, CommandLine]]:
-        """Of such commands in this repository since then."""
-        found = []
-        for trace in self._shared.spool.traces():
-            if trace.command in commands and (trace.ended is None or trace.ended >= since):
-                line, here = (
-                    CommandLine.parse(trace.command, trace.process.argv),
-                    locate.locate(trace.process.folder or "/"),
-                )
-                found += [(trace, line)] * bool(
-                    here and here.repo.git_dir == self._repo.git_dir and fits(line.arguments)
-                )
-        return found
+    # The primary's HEAD
+
+    def _check_head(self, baseline: Baseline) -> None:
+        weighed, self._seen_moves = self._seen_moves, set()
+        commands = self._commands(_HEAD_COMMANDS, lambda words: True, self._watched_since)
+        for command in sorted(commands, key=lambda each: each.trace.started):
+            trace = command.trace
+            if trace.process.folder != self._repo.primary:
+                continue
+            if trace.ended is None:
+                self._rechecks_left = max(self._rechecks_left, 2)  # its end, after a slow hook, raises no event
+                continue
+            identity = trace.process.pid, trace.started
+            self._seen_moves.add(identity)
+            if identity not in weighed and (target := self._new_head(command)):
+                (writer,) = self._writers_of(baseline, [command])
+                self._tell_of_move(writer, target, trace.started)
+
+    def _new_head(self, command: _Command) -> str:
+        """Return where it moved HEAD. Empty if it only restored files, or named the branch that was checked out."""
+        trace, line = command
+        words = [word for word in line.arguments if word == "-" or not word.startswith("-")]
+        if line.command == "symbolic-ref":
+            is_own_head = "/worktrees/" not in (line.git_dir or trace.process.variables.get("GIT_DIR", ""))
+            return safe_text(words[-1]) if is_own_head and words[-2:-1] == ["HEAD"] else ""
+        reflog = latest_lines(self._repo.git_dir)
+        self._explained &= {logged.offset for logged in reflog}
+        for logged in reflog:
+            move = re.fullmatch(r"checkout: moving from (?P<source>\S+) to (?P<target>.+)", logged.reason)
+            is_then = int(trace.started) - 1 <= logged.time <= (trace.ended or trace.started) + 1
+            if not move or move["source"] == move["target"] or not is_then or logged.offset in self._explained:
+                continue
+            if any(word == "-" or f"/{word}".endswith(f"/{move['target']}") for word in words or ["HEAD"]):
+                self._explained.add(logged.offset)
+                return safe_text(move["target"])
+        return ""
+
+    def _tell_of_move(self, writer: Writer, target: str, moved_at: float) -> None:
+        if writer.origin == "worktree":
+            detail = f"the primary's HEAD was moved to {target} from a linked worktree"
+        elif writer.origin == "agent":
+            recent = [at for at in self._agent_moves if abs(moved_at - at) < _AGENT_MOVES_SECONDS]
+            self._agent_moves = [*recent, moved_at][-_AGENT_MOVES:]
+            if len(self._agent_moves) < _AGENT_MOVES:
+                return
+            detail = f"the primary's HEAD was moved by agents three times in five minutes, last to {target}"
+        else:
+            return
+        fix = "Give each agent a place of its own, and start it there: guard workspace new NAME --prompt"
+        self._tell_of_activity("head", [writer.worktree or ""], detail, fix, writer)
+
+    # Two writers where one is allowed
+
+    def _check_writers(self, baseline: Baseline, worktrees: dict[str, str], since: float) -> None:
+        now, has_new_commit = time.monotonic(), False
+        earlier, self._reflogs = self._reflogs, {git_dir: stamp_of(reflog_path(git_dir)) for git_dir in worktrees}
+        for git_dir, stamp in self._reflogs.items():
+            is_new = stamp and stamp != earlier.get(git_dir) and stamp.written_at >= since - 1
+            is_owners = worktrees[git_dir] in baseline.policy.owner_worktrees
+            if is_new and not is_owners and _has_just_committed(git_dir, since):
+                self._committed_at[git_dir], has_new_commit = now, True
+        self._committed_at = {
+            git_dir: at
+            for git_dir, at in self._committed_at.items()
+            if git_dir in worktrees and now - at < _SAME_TIME_SECONDS
+        }
+        if not has_new_commit or len(self._committed_at) < 2:
+            return
+        active = {worktrees[git_dir] for git_dir in self._committed_at}
+        unmerged = _with_unmerged_work(self._shared.store, self._repo, active)
+        if len(unmerged) > 1:
+            detail = f"one writer is allowed, but {' and '.join(map(escape, unmerged))} commit at the same time"
+            fix = "Have agents take turns with `guard run --wait`, or allow it: guard protect --writers many"
+            self._tell_of_activity("writers", unmerged, detail, fix)
+
+
+def _has_just_committed(git_dir: str, since: float) -> bool:
+    lines = latest_lines(git_dir)
+    recent = [line for line in lines if line.time >= since - 2] or lines[-1:]
+    return any(line.reason.startswith(("commit", "cherry-pick", "revert", "am:")) for line in recent)
+
+
+def _with_unmerged_work(store: Store, repo: Repo, paths: set[str]) -> list[str]:
+    """Return those of the worktrees whose work is not merged. The others have had their turn."""
+    from guard.workspaces.commits import commits_of, progress_of  # most watchers never need these
+    from guard.workspaces.inventory import workspaces_of
+    from guard.workspaces.trunk import trunk_of
+
+    unmerged = []
+    with suppress(GuardError, OSError):  # in doubt, nobody is accused of working at the same time
+        trunk = trunk_of(repo)
+        for workspace in workspaces_of(store, repo):
+            if workspace.path in paths and os.path.isdir(workspace.path):
+                _, what_is_behind = progress_of(workspace, commits_of(workspace), trunk)
+                if what_is_behind:
+                    unmerged.append(workspace.path)
+    return unmerged
 
 
 def _has_word(pattern: str, words: tuple[str, ...]) -> bool:
@@ -186,18 +340,19 @@ def _changes(repo: Repo, before: SharedState, now: SharedState) -> Iterator[Noti
         detail = "the clone has turned shallow, so every worktree sees a history that is cut short"
         yield _notice("shallow", "", detail, f"{git} fetch --unshallow")
     for remote in sorted(now.promisors) if not before.promisors else ():
-        unset = [
-            f"{git} config --unset {quote(f'remote.{remote}.{key}')}" for key in ("partialclonefilter", "promisor")
-        ]
-        mend = f"{unset[0]}; {git} fetch --refetch {quote(remote)} && {unset[1]}"
+        unset_filter = f"{git} config --unset {quote(f'remote.{remote}.partialclonefilter')}"
+        unset_promisor = f"{git} config --unset {quote(f'remote.{remote}.promisor')}"
+        mend = f"{unset_filter}; {git} fetch --refetch {quote(remote)} && {unset_promisor}"
         yield _notice("partial", remote, f"the clone has turned partial, so it needs {remote} for new files", mend)
     if now.is_sparse and not before.is_sparse:
         detail = "the primary checkout has turned sparse, so files are missing from it"
         yield _notice("sparse", "", detail, f"{git} sparse-checkout disable")
-    for replaced in sorted(now.replaced - before.replaced)[:1]:
-        others = len(now.replaced - before.replaced) > 1
-        detail = f"a replace ref makes every worktree see another object for {replaced[:10]}{' and more' * others}"
-        mend = f"{git} replace -d {quote(replaced)}" + f"; {git} replace -l" * others
+    if now.replaced - before.replaced:
+        replaced, *others = sorted(now.replaced - before.replaced)
+        detail = f"a replace ref makes every worktree see another object for {replaced[:10]}"
+        mend = f"{git} replace -d {quote(replaced)}"
+        if others:
+            detail, mend = f"{detail} and more", f"{mend}; {git} replace -l"
         yield _notice("replace", replaced, detail, mend)
     for commit in before.stashes.keys() - now.stashes.keys():
         message = safe_text(before.stashes[commit][:100])

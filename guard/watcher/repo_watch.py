@@ -3,12 +3,10 @@
 import os
 import time
 from contextlib import ExitStack, suppress
-from typing import Protocol
 
 from guard.core.errors import DamagedStoreError, GuardError, RepositoryGoneError, RepositoryReplacedError
 from guard.core.model.baseline import Baseline, Mode
 from guard.core.model.snapshot import Snapshot, is_within
-from guard.core.records.settings import Settings
 from guard.core.rules.file_rules import is_bookkeeping
 from guard.core.text.redact import escape
 from guard.engine.cases import last_known_clean
@@ -24,14 +22,13 @@ from guard.store.locks import BusyError
 from guard.store.open_findings import held_among
 from guard.store.store import Store
 from guard.watcher.arrivals import Arrivals
-from guard.watcher.events import Event, Source, Watches
-from guard.watcher.lease_link import LeaseLink
+from guard.watcher.events import Event, Watches
 from guard.watcher.notices import NoticeWatch
-from guard.watcher.recorder import Recorder, log_entry
+from guard.watcher.recorder import log_entry
 from guard.watcher.responder import AGAIN_SECONDS, Responder
-from guard.watcher.schedule import Schedule, Timeout
+from guard.watcher.schedule import Timeout
 from guard.watcher.settle import OpenWrites
-from guard.watcher.spool import Spool
+from guard.watcher.shared import SharedParts
 
 # Under constant change, a look that was overtaken by events is acted on after all.
 _MAX_OVERTAKEN_SECONDS = 0.05
@@ -78,26 +75,6 @@ def _is_worth_keeping(inspection: Inspection) -> bool:
     snapshot = inspection.snapshot
     is_large = len(snapshot.entries) + 3 * len(snapshot.worktrees) > _MANY_PLACES
     return is_large and "config" in snapshot.entries and all(f.key for f in inspection.findings)
-
-
-class SharedParts(Protocol):
-    """What the watches of all repositories share."""
-
-    store: Store
-    source: Source
-    schedule: Schedule
-    recorder: Recorder
-    settings: Settings
-    spool: Spool
-    helper: LeaseLink
-
-    def mode_for(self, baseline: Baseline) -> Mode: ...
-
-    def approved(self) -> list[Baseline]: ...
-
-    def poll_interval(self) -> float: ...
-
-    def refresh_soon(self) -> None: ...
 
 
 class RepoWatch:

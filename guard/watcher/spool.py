@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 
 from guard.engine.writers.git_commands import WRITING_COMMANDS
@@ -42,8 +41,8 @@ def _read(folder: str, name: str) -> Trace | None:
 class Spool:
     """The watcher's job of emptying it. Command lines can hold secrets, so they do not stay on disk."""
 
-    def __init__(self, folders: Folders, on_trace: Callable[[Trace], None]) -> None:
-        self._folders, self._on_trace = folders, on_trace
+    def __init__(self, folders: Folders) -> None:
+        self._folders = folders
         self._lock = threading.Lock()
         self._stamp: object = None
         self._is_closed = False
@@ -103,7 +102,6 @@ class Spool:
                     continue
                 if trace and trace.succeeded and trace.command in _KEPT_COMMANDS:
                     self._ended.append((now, trace))
-                    self._on_trace(trace)
                 with suppress(OSError):
                     os.unlink(f"{folder}/{name}")
                     removed = True

@@ -1,7 +1,7 @@
 """Alerts on the primary's HEAD, and on two writers where one is allowed."""
 
 from installs import trace
-from lab import wait_for
+from lab import wait_for, write_script
 
 COMMIT = "pwd >> $(basename $PWD); git add -A; git commit -qm work"
 
@@ -26,6 +26,15 @@ def test_who_may_move_the_primarys_head_in_silence(lab):
         by_agents = wait_for_alerts(lab, 2)[1]
     assert ("three times" in by_agents["detail"], by_agents["writer"]["agent"]) == (True, "fake-agent")
     assert (lab.sh("git branch --show-current").stdout, lab.incidents()) == ("third\n", [])
+
+
+def test_a_move_of_the_primarys_head_is_told_after_a_slow_hook(lab):
+    trace(lab)
+    write_script(lab.git_dir / "hooks/post-checkout", "sleep 1")
+    lab.protect(mode="revert")
+    with lab.watching():
+        lab.sh("git -C ../app switch -qc other", lab.worktree)
+        assert "to other" in wait_for_alerts(lab, 1)[0]["detail"]
 
 
 def test_two_worktrees_committing_at_once_where_one_writer_is_allowed(lab):
