@@ -95,7 +95,7 @@ class _Review:
         return any(stamp.written_at >= self.since for stamp in stamps if stamp)
 
     def text(self, report: Report) -> str:
-        from guard.core.decision.verdicts import restore_command  # a quiet call stays light
+        from guard.core.decision.decide import restore_command  # a quiet call stays light
 
         store = self._store
         repos = [inspection.baseline.repo for inspection in report.inspections]

@@ -36,7 +36,7 @@ class Refusal(NamedTuple):
 def journal_refusal(store: Store, refusal: Refusal, writer: Writer) -> None:
     """Every refusal is an incident, but one agent's repeats make one alert a day."""
     from guard.agents.told import is_first_time
-    from guard.core.decision.verdicts import Verdict
+    from guard.core.decision.decide import Verdict
     from guard.engine.apply import record_prevented
     from guard.store.incidents import draft_of, record
 

@@ -8,8 +8,7 @@ from guard.core.model.snapshot import Entry, Repo
 from guard.core.records.journal_entry import is_about
 from guard.engine.inspection import inspect
 from guard.git import locate
-from guard.git.probe import Commit, Update
-from guard.git.reflog import work_between
+from guard.git.probe import Commit, Update, work_between
 from guard.store.clock import seconds_of
 from guard.store.incidents import Incident
 from guard.store.store import Store

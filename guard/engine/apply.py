@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from guard.core.comparison.diffs import short_diff
 from guard.core.comparison.undo import transplant
-from guard.core.decision.verdicts import Verdict
+from guard.core.decision.decide import Verdict
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Finding

@@ -24,8 +24,7 @@ from guard.core.rules.gate import GATE_EVENTS, LEGACY_MANAGERS, has_call
 from guard.core.rules.hooks import HOOK_NAMES, manager_of
 from guard.engine.inspection import Inspection
 from guard.git.facts import RepoFacts
-from guard.git.overlay import Overlay
-from guard.git.reader import read_entry
+from guard.git.overlay import Overlay, read_entry
 from guard.git.surface import Surface
 from guard.store.reverts import Span
 from guard.store.store import Store

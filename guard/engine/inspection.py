@@ -14,9 +14,8 @@ from guard.core.text.shell import quote
 from guard.git import locate
 from guard.git.facts import RepoFacts
 from guard.git.locate import Location
-from guard.git.overlay import Overlay
+from guard.git.overlay import DigestCache, Lookout, Overlay
 from guard.git.places import Places
-from guard.git.reader import DigestCache, Lookout
 from guard.git.scan import capture_for_inspection
 from guard.store.store import USER, Store
 

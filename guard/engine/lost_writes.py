@@ -5,8 +5,8 @@ import time
 from collections.abc import Collection, Iterator
 
 from guard.core.config.keys import Config, by_key, is_include
+from guard.core.decision.decide import Verdict
 from guard.core.decision.lost_writes import Effect, LostWrite, effect_of_key, kind_of_file
-from guard.core.decision.verdicts import Verdict
 from guard.core.errors import GuardError
 from guard.core.model.facts import config_of
 from guard.core.model.finding import Finding

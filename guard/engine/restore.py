@@ -6,8 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from guard.core.comparison.undo import reference_for
-from guard.core.decision.decide import Asker
-from guard.core.decision.verdicts import verdicts_of
+from guard.core.decision.decide import Asker, verdicts_of
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Finding

@@ -2,8 +2,7 @@
 
 from contextlib import suppress
 
-from guard.core.decision.decide import Asker
-from guard.core.decision.verdicts import verdicts_of
+from guard.core.decision.decide import Asker, verdicts_of
 from guard.core.errors import GuardError
 from guard.engine.apply import apply
 from guard.engine.cases import decisions_on, last_known_clean

@@ -8,7 +8,7 @@ from guard.core.errors import RefusedError
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Finding, Risk, change_between
 from guard.core.model.snapshot import Entry, Repo, Snapshot, is_within
-from guard.core.rules.agent_settings import calls_of_guard
+from guard.core.rules.agents import calls_of_guard
 from guard.engine.inspection import Inspection
 from guard.git.facts import RepoFacts
 from guard.git.overlay import Overlay, Writes

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from guard.alerts.outbox import send_soon
 from guard.core.config.keys import is_identity
+from guard.core.decision.decide import restore_command
 from guard.core.decision.lost_writes import Kind, kind_of_file, kind_of_key
-from guard.core.decision.verdicts import restore_command
 from guard.core.errors import GuardError
 from guard.core.model.finding import Finding, worst
 from guard.core.model.snapshot import Entry, digest_of

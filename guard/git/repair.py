@@ -12,7 +12,7 @@ from typing import BinaryIO
 from guard.core.config.editing import merge_sections
 from guard.core.model.snapshot import CONFIG_ROLES, MAX_TEXT_BYTES, Entry, Plan, Repo, Snapshot, digest_of
 from guard.git.config_lock import Attempts, LockedError, RacedError, release, take_lock, temporary_name
-from guard.git.reader import read_entry
+from guard.git.overlay import read_entry
 from guard.system.files import (
     exchange,
     flush_to_disk,

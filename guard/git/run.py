@@ -7,9 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from guard.core.config.editing import independent_parts
+from guard.core.config.editing import independent_parts, plain_listing
 from guard.core.config.keys import Config
-from guard.core.config.plain import plain_listing
 from guard.core.errors import GuardError
 from guard.core.model.snapshot import digest_of
 from guard.core.text.redact import safe_text

@@ -34,7 +34,7 @@ FIXED_PLACES: dict[str, Place] = {
     GATE_SCRIPT: Place("gate", "the repository's alone"),
     CHAINED_HOOKS: Place("hook", "the repository's alone"),
 }
-# `pointers.py` judges these by where they lead.
+# `places.py` judges these by where they lead.
 _POINTERS = ("commondir", "gitdir")
 _FOLDERS_OF_GIT_DIRS = ("worktrees", "modules")
 

@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from guard.agents.dialects import DIALECTS, Dialect
-from guard.core.rules.agent_settings import CALL_OF_GUARD
+from guard.core.rules.agents import CALL_OF_GUARD
 from guard.setup import hook_settings
 from guard.setup.user_files import Files, differing, text_of
 from guard.store.folders import Folders

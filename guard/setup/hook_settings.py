@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from guard.core.errors import GuardError
-from guard.core.rules.agent_settings import CALL_OF_GUARD
+from guard.core.rules.agents import CALL_OF_GUARD
 from guard.core.text.redact import escape
 from guard.setup.user_files import Files, text_of
 

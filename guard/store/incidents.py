@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from guard.core.decision.verdicts import Verdict
+from guard.core.decision.decide import Verdict
 from guard.core.errors import DamagedStoreError, GuardError, UsageError
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Entry, Repo, Snapshot, digest_of

@@ -1,11 +1,14 @@
-"""Compares paths as the file system does. A Mac's usual one ignores letter case and how an accent is encoded."""
+"""Compares paths as the file system does: through mounts, and on a Mac whatever their letter case or accents."""
 
 import os
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
+from typing import NamedTuple
 
 from guard.core.model.snapshot import is_within
+from guard.system.files import read_proc
 
 # Only ASCII, on which all file systems agree.
 _OTHER_CASE = {code: code ^ 32 for code in range(128) if chr(code).isalpha()}
@@ -67,3 +70,25 @@ def _listed_name(folder: str, name: str, _version_of_folder: tuple[int, int]) ->
 def lies_within(path: str, folder: str) -> bool:
     """`is_within` for two real paths, however they are spelled. Neither has to exist."""
     return is_within(path, folder) or (is_within(folded(path), folded(folder)) and ignores_case(path))
+
+
+# Names a path by its file system, so that it is the same through any bind mount or mount namespace.
+
+
+class Mounts(NamedTuple):
+    """What one process has mounted. Empty without /proc, where a path then stands for itself."""
+
+    roots: dict[str, str]  # by mount point: the device, and the folder of it that is mounted there
+
+    @classmethod
+    def of(cls, pid: int) -> "Mounts":
+        rows = (line.split(b" ") for line in read_proc(f"{pid}/mountinfo").splitlines())
+        return cls({_unescaped(row[4]): f"/{row[2].decode()}{_unescaped(row[3])}".rstrip("/") for row in rows})
+
+    def source_of(self, path: str) -> str:
+        point = max((point for point in self.roots if is_within(path, point)), key=len, default=None)
+        return path if point is None else self.roots[point] + path[len(point.rstrip("/")) :].rstrip("/")
+
+
+def _unescaped(field: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field))

@@ -1,4 +1,4 @@
-"""When processes started, by a clock that nobody can set. The gate uses this, so on Linux it reads /proc itself."""
+"""When processes started, and on which terminals they run. The gate uses this, so on Linux it reads /proc itself."""
 
 import os
 import time
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from guard.system.files import read_proc
+from guard.system.files import has_proc, names_in, read_proc
 
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 _MAX_ANCESTORS = 32
@@ -111,3 +111,85 @@ def arguments_of(pid: int) -> list[str]:
         return psutil.Process(pid).cmdline()
     except psutil.Error:
         return []
+
+
+# Terminals, and the processes that run on them.
+#
+# psutil cannot serve here: it knows no foreground group, and it lists the terminals once, so a watcher would never
+# see one that is opened later.
+
+
+_DEVICES = ("/dev/pts/[0-9]*", "/dev/tty[0-9]*", "/dev/ttys[0-9]*")
+_PS_TIMEOUT_SECONDS = 2
+
+
+class TerminalUse(NamedTuple):
+    """How long ago a terminal was used. Linux moves these times in steps of up to 8 seconds."""
+
+    seconds_since_input: float
+    seconds_since_output: float
+
+
+class ListedProcess(NamedTuple):
+    """One row of the system's table of processes."""
+
+    pid: int
+    parent: int
+    started: float  # by the wall clock
+    terminal: int  # the device's number; 0 for none
+    is_in_foreground: bool
+
+
+def terminal_uses() -> dict[int, TerminalUse]:
+    """Return the last use of each terminal, by its device's number."""
+    import glob  # a clean check stays light
+
+    uses, now = {}, time.time()
+    for pattern in _DEVICES:
+        for path in glob.glob(pattern):
+            with suppress(OSError):  # it has been closed
+                device = os.stat(path)
+                uses[device.st_rdev] = TerminalUse(now - device.st_atime, now - device.st_mtime)
+    return uses
+
+
+def list_processes() -> list[ListedProcess]:
+    """Return the processes that run now, without those that have ended and wait for their parent."""
+    if not has_proc():
+        return list(_listed_by_ps())
+    booted = time.time() - uptime()
+    found = (_listed_in_proc(int(name), booted) for name in names_in("/proc") if name.isdecimal())
+    return [process for process in found if process]
+
+
+def has_terminal(pid: int) -> bool:
+    """Whether a process has a controlling terminal. Only Linux says so quickly, and elsewhere the answer is no."""
+    process = _listed_in_proc(pid, booted=0)
+    return process is not None and process.terminal != 0
+
+
+def _listed_in_proc(pid: int, booted: float) -> ListedProcess | None:
+    fields = read_proc(f"{pid}/stat").rpartition(b") ")[2].split()
+    if not fields or fields[0] == b"Z":
+        return None
+    parent, group, _session, terminal, foreground_group = map(int, fields[1:6])
+    started = booted + int(fields[19]) / os.sysconf("SC_CLK_TCK")
+    return ListedProcess(pid, parent, started, terminal, group == foreground_group)
+
+
+def _listed_by_ps() -> Iterator[ListedProcess]:
+    import subprocess  # slow to import, and Linux does without
+
+    import psutil
+
+    columns = [word for name in ("pid", "ppid", "pgid", "tpgid", "tty") for word in ("-o", f"{name}=")]
+    try:
+        table = subprocess.check_output(["ps", "-U", str(os.getuid()), *columns], timeout=_PS_TIMEOUT_SECONDS)
+    except (OSError, subprocess.SubprocessError):
+        return
+    for row in table.decode().splitlines():
+        with suppress(OSError, psutil.Error):  # it has ended
+            pid, parent, group, foreground_group, name = row.split()
+            terminal = 0 if name.startswith("?") else os.stat(f"/dev/{name}").st_rdev
+            started = psutil.Process(int(pid)).create_time()
+            yield ListedProcess(int(pid), int(parent), started, terminal, group == foreground_group)

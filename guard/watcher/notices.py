@@ -21,7 +21,7 @@ from guard.engine.writers.git_commands import CommandLine
 from guard.engine.writers.origin import Origins
 from guard.engine.writers.traces import Trace
 from guard.git import locate
-from guard.git.reflog import latest_lines, reflog_path
+from guard.git.probe import latest_lines, reflog_path
 from guard.git.shared_state import CheckedOut, SharedState, read_checkouts, read_shared_state, read_stash_log
 from guard.store.notices import Notice, NoticeEvent, load_noticed, save_noticed
 from guard.store.store import Store

@@ -15,7 +15,7 @@ from guard.engine.inspection import Inspection, inspect, inspect_config_again
 from guard.engine.restore import finish_interrupted_work
 from guard.engine.writers.calls import CallLog
 from guard.gate.install import mend_gate
-from guard.git.reader import DigestCache, is_file_or_absent
+from guard.git.overlay import DigestCache, is_file_or_absent
 from guard.git.run import GitError
 from guard.store.incidents import describe_failure
 from guard.store.locks import BusyError

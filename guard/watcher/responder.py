@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from guard.core.comparison.compare import compare
 from guard.core.comparison.undo import reference_for, transplant
-from guard.core.decision.decide import Asker, Case, Decision, decide
-from guard.core.decision.verdicts import verdicts_of
+from guard.core.decision.decide import Asker, Case, Decision, decide, verdicts_of
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline, Mode, Policy
 from guard.core.model.finding import Finding, Risk, change_between

@@ -17,7 +17,7 @@ from guard.core.text.redact import escape, safe_text
 from guard.engine.writers.process import look_at
 from guard.git.history import History, history_of
 from guard.store.store import Store
-from guard.system.mounts import Mounts
+from guard.system.paths import Mounts
 from guard.workspaces.commits import Commits, Progress, commits_of, progress_of
 from guard.workspaces.inventory import Workspace, workspaces_of
 from guard.workspaces.runs import Runs

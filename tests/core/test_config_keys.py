@@ -4,8 +4,7 @@ import re
 
 import pytest
 
-from guard.core.rules.config_notes import is_note
-from guard.core.rules.config_risks import UNKNOWN_KEY, risk_of
+from guard.core.rules.config_risks import UNKNOWN_KEY, is_note, risk_of
 
 SEVERITIES = {
     "critical": """

@@ -9,7 +9,7 @@ import pytest
 from surface_cases import PRELUDE
 
 from guard.engine import inspection
-from guard.git.index import lacks_folder
+from guard.git.facts import lacks_folder
 
 
 def gits_in_a_clean_check(direct):

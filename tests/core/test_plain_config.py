@@ -5,8 +5,7 @@ import subprocess
 
 import pytest
 
-from guard.core.config.editing import render
-from guard.core.config.plain import plain_listing
+from guard.core.config.editing import plain_listing, render
 from guard.core.rules.gate import config_items
 
 pytestmark = pytest.mark.quick

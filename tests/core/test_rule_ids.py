@@ -8,7 +8,7 @@ from guard.store.incidents import load_incident
 
 def test_a_rule_is_named_by_verify_by_explain_and_in_the_incident(lab, direct):
     direct.protect()
-    explained = lab.guard("explain", "--json", "git config core.hooksPath elsewhere", check=False)
+    explained = lab.guard("explain", "--json", "git config core.hooksPath elsewhere", status=1)
     assert json.loads(explained.stdout)["finding_rules"] == ["config/hooks-path"]
     lab.sh("git config core.hooksPath elsewhere")
     assert [finding["rule"] for finding in lab.findings()] == ["config/hooks-path"]
@@ -25,7 +25,7 @@ def test_advice_to_approve_is_no_part_of_the_reason(lab, direct):
     (finding,) = lab.findings()
     assert finding["rule"] == "config/hooks-path-absolute"
     assert "guard accept" in finding["advice"] and "guard accept" not in finding["reason"]
-    assert "add --both" in " ".join(lab.guard("verify", check=False).stdout.split())
+    assert "add --both" in " ".join(lab.guard("verify", status=1).stdout.split())
 
 
 def test_a_whole_config_comes_back_from_a_snapshot_that_names_no_rules(lab, direct, monkeypatch):

@@ -2,8 +2,7 @@
 
 import pytest
 
-from guard.core.decision.decide import Decision
-from guard.core.decision.verdicts import verdicts_of
+from guard.core.decision.decide import Decision, verdicts_of
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Entry
 from guard.core.model.writer import UNKNOWN

@@ -53,7 +53,7 @@ def past_the_gate(
         instead = "Push to an approved remote, or ask the user."
         return Refusal("gate", "destination", why, instead, repo, _SUBJECT)
 
-    from guard.core.decision.verdicts import restore_command
+    from guard.core.decision.decide import restore_command
     from guard.engine.verify import after_the_watcher
 
     # The call may undo a change by itself before it commits.

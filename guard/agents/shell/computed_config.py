@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from guard.agents.shell.command import UNFORESEEN, UNFORESEEN_WORD
 from guard.core.config.keys import Values, key_shape, split_key
-from guard.core.rules.config_notes import is_note
+from guard.core.rules.config_risks import is_note
 from guard.core.rules.config_routine import ROUTINE, ROUTINE_IN_GLOBAL_CONFIG, ROUTINE_IN_NEW_SUBMODULE
 
 Keys = Mapping[str, Values]

@@ -1,9 +1,9 @@
 """Compares a snapshot with the baseline and returns the findings."""
 
-from collections.abc import Iterator, Mapping
+import posixpath
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 
-from guard.core.comparison.ways_in import ways_in
 from guard.core.config.keys import (
     Config,
     KeyIndex,
@@ -28,8 +28,16 @@ from guard.core.model.snapshot import (
     Snapshot,
     is_within,
 )
-from guard.core.rules import config_effects, config_routine, file_rules
-from guard.core.rules.config_change import ApprovedConfig, ConfigFile, ConfigPlace, KeyChange, Submodule, ValuesByKey
+from guard.core.rules import config_routine, file_rules
+from guard.core.rules.config_change import (
+    ApprovedConfig,
+    ConfigFile,
+    ConfigPlace,
+    KeyChange,
+    Submodule,
+    ValuesByKey,
+    bad_effect_of,
+)
 from guard.core.rules.config_risks import BREAKS_WORKTREES, MOVED_INCLUDE, SWITCHES_INCLUDE_ON, is_same_boolean, risk_of
 from guard.core.rules.file_rules import FileChange
 
@@ -230,7 +238,7 @@ class _Comparison:
         for key in changed if self.repo.is_user else config_routine.without_plain_upstreams(changed, file):
             before, after = file.old.get(key, ()), file.new.get(key, ())
             key_change = KeyChange(file, key, before, after)
-            bad_effect = None if self.repo.is_user else config_effects.bad_effect_of(key_change)
+            bad_effect = None if self.repo.is_user else bad_effect_of(key_change)
             if not bad_effect and (is_routine(key_change) or is_same_boolean(key, before, after)):
                 continue
             risk = bad_effect or config_routine.risk_in_context(key_change)
@@ -346,3 +354,38 @@ def _file_finding(change: FileChange, risk: Risk) -> Finding:
     kind = change_between(change.old, change.new)
     unsettled = file_rules.looks_unfinished(change)
     return risk.finding(change.path, None, kind, change.old, change.new)._replace(unsettled=unsettled)
+
+
+# Finds the includes and links by which a config file came into view.
+#
+# Such a file is usually older than they are, and the owner's. So it is they that are undone, and the file is left.
+
+
+def ways_in(paths: Collection[str], findings: Iterable[Finding], snapshot: Snapshot, facts: Facts) -> list[Finding]:
+    """Return those of the findings that lead to one of these files, directly or through each other."""
+    leading_to: dict[str, list[Finding]] = {}
+    for finding in findings:
+        for path in files_brought_in(finding, snapshot, facts):
+            leading_to.setdefault(path, []).append(finding)
+    ways: list[Finding] = []
+    waiting = list(paths)
+    while waiting:
+        for finding in leading_to.pop(waiting.pop(), ()):
+            if finding not in ways:
+                ways.append(finding)
+                waiting.append(finding.path)
+    return ways
+
+
+def files_brought_in(finding: Finding, snapshot: Snapshot, facts: Facts) -> set[str]:
+    """Return the config files that a new include or link names."""
+    if isinstance(finding.new, Entry):
+        return {finding.new.target} if finding.new.kind == "link" and finding.new.role in CONFIG_ROLES else set()
+    if finding.key is None or not is_include(finding.key) or isinstance(finding.old, Entry):
+        return set()
+    # A relative include starts from the file as it was named, which may be a link to the one that holds it.
+    names = [finding.path, *(path for path, entry in snapshot.entries.items() if entry.target == finding.path)]
+    added = [value for value in finding.new or () if value and value not in (finding.old or ())]
+    paths = {facts.named_path(posixpath.dirname(name), value) for name in names for value in added}
+    links = (snapshot.entries.get(path) for path in paths)
+    return paths | {link.target for link in links if link and link.target}

@@ -22,7 +22,7 @@ from guard.engine.writers.process import look_at
 from guard.git.locate import locate
 from guard.store.store import Store
 from guard.system.files import names_in, read_regular, remove_if_there, write_quickly
-from guard.system.terminals import ListedProcess, list_processes
+from guard.system.processes import ListedProcess, list_processes
 
 _LONGEST_SECONDS = 900
 _KEPT_SECONDS = 120

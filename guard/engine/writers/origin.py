@@ -18,7 +18,7 @@ from guard.engine.writers.git_commands import CommandLine, without_leading_setti
 from guard.engine.writers.process import Process, is_agents_own, look_at, may_run_under_agent
 from guard.engine.writers.traces import Trace
 from guard.git import locate
-from guard.system.terminals import ListedProcess, TerminalUse, list_processes, terminal_uses
+from guard.system.processes import ListedProcess, TerminalUse, list_processes, terminal_uses
 
 _LEAK = (
     "It inherited GIT_DIR from a hook in that worktree, so it changed this repository and not its own. "

@@ -13,7 +13,7 @@ on purpose: to hold an agent's change costs one question to someone who is there
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
-from guard.core.comparison.ways_in import ways_in
+from guard.core.comparison.compare import ways_in
 from guard.core.decision.burst import Written, completes_an_undone_install, writer_of_burst
 from guard.core.model.baseline import Baseline
 from guard.core.model.facts import Facts

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from guard.core.errors import GuardError
-from guard.core.rules.agent_settings import CALL_OF_GUARD
+from guard.core.rules.agents import CALL_OF_GUARD
 from guard.core.text.redact import escape, safe_text
 from guard.setup import hook_settings
 from guard.setup.agent_hooks import AGENTS, TRUST_IN_CODEX, AgentHooks, hook_command, launcher_path

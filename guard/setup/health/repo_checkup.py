@@ -34,7 +34,7 @@ from guard.store.open_findings import load_seen
 from guard.store.store import Store
 from guard.store.workspace_records import Records
 from guard.system.files import names_in, read_or_empty, stamp_of
-from guard.system.mounts import Mounts
+from guard.system.paths import Mounts
 
 _STALE_LOCK_SECONDS = 2
 _MISSING: tuple[Fault, ...] = ("out of sight", "no husky files")
