@@ -1,6 +1,5 @@
 """After an agent's shell call: tells it what it changed, and adds the call to the incident as evidence."""
 
-import os
 import re
 import time
 from contextlib import suppress
@@ -106,7 +105,8 @@ class _Review:
             if any(is_about(e, repo) and self._may_have_caused(e, repo) for repo in repos)
             and is_first_time(store, self._who + e["id"])
         ]
-        named = {entry["id"] for entry in ours if self._add_evidence(entry)}
+        for entry in ours:
+            self._add_evidence(entry)
 
         ids = {entry["id"] for entry in ours}
         left = [decision for decision in report.decisions if decision.incident in ids] if ids else []
@@ -122,7 +122,7 @@ class _Review:
             advice = "If your command did this, do not repeat it. If the change is needed, ask the user."
         elif not (reverted or kept_out) and all(decision.finding.severity == "low" for decision in left):
             advice = "It harms nobody and may stay. Mention it to the user."
-        elif all(decision.agent_can_restore or decision.incident in named for decision in left):
+        elif all(decision.agent_can_restore for decision in left):
             undo = restore_command(left)
             advice = f"Run `{undo}` to undo it. If the change is needed, ask the user; only they can approve it."
         else:
@@ -143,29 +143,23 @@ class _Review:
         is_able = self._note is None or any(self._note.could_make(repo, finding) for finding in findings)
         return is_able and entry["time"] >= timestamp(self._started - 1)
 
-    def _add_evidence(self, entry: JournalEntry) -> bool:
-        """Whether this names the call as the possible writer. One that was announced has been weighed already."""
-        from guard.engine.cases import evidence_id
-
-        call, worktree, text = self._call, self._worktree, self._call.command or ""
+    def _add_evidence(self, entry: JournalEntry) -> None:
+        """Journal the call beside an incident of its time. Who wrote the change has been weighed already."""
         if entry["time"] < timestamp(self._started - 1) or entry["action"] == "prevented":
-            return False
-        is_named = self._note is None and all(_could_have_made(text, finding) for finding in entry["findings"])
-        command = safe_text(text[: _MAX_COMMAND_LENGTH * 8])[:_MAX_COMMAND_LENGTH]
-        where = f" in {worktree}" if worktree else ""
-        fields: dict[str, Any] = {
+            return
+        call = self._call
+        command = safe_text((call.command or "")[: _MAX_COMMAND_LENGTH * 8])[:_MAX_COMMAND_LENGTH]
+        where = f" in {self._worktree}" if self._worktree else ""
+        evidence = {
+            "kind": "evidence",
             "incident": entry["id"],
             **repo_fields(entry),
             "session": safe_text(call.session)[:100],
+            "detail": f"at the time of {entry['id']}, {call.agent}{where} ran: {command}",
+            "tool_call": command,
         }
-        fields |= {"detail": f"at the time of {entry['id']}, {call.agent}{where} ran: {command}", "tool_call": command}
-        if is_named:
-            writer = Writer("worktree" if worktree else "agent", "possible", None, (command,), worktree, call.agent)
-            fields |= {"id": evidence_id(entry["id"]), "writer": writer._asdict()}
-        with suppress(GuardError, OSError):  # evidence that is not on record names nobody
-            self._store.journal.append_all([{"kind": "evidence", **fields}])
-            return is_named
-        return False
+        with suppress(GuardError, OSError):  # the agent is told all the same
+            self._store.journal.append_all([evidence])
 
 
 def _line(finding: dict[str, Any], state: str) -> str:
@@ -182,13 +176,6 @@ def _entries_since(store: Store, seconds: float) -> list[JournalEntry]:
         newest = takewhile(lambda entry: entry["time"] >= since, store.journal.entries(newest_first=True))
         recent |= {entry["id"]: entry for entry in newest}
     return list(recent.values())
-
-
-def _could_have_made(command: str, finding: dict[str, Any]) -> bool:
-    from guard.engine.writers.shell_calls import could_have_written
-
-    old, new = (tuple(finding[side] or ()) if finding["key"] else () for side in ("old", "new"))
-    return could_have_written(command, os.path.join("/.git", finding["path"]), finding["key"], old, new)
 
 
 def _journal_refused_approval(store: Store, call: AgentCall, started: float) -> None:

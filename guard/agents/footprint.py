@@ -5,9 +5,10 @@ import re
 import time
 from collections.abc import Iterator
 
-from guard.agents.shell.command import SHELLS, UNFORESEEN, Command, split_options
+from guard.agents.shell.command import SHELLS, UNFORESEEN, Command
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.agents.tool_call import AgentCall
+from guard.core.rules.git_command import split_options
 from guard.core.text.redact import safe_text
 from guard.engine.writers.calls import CallNote, word_codes
 from guard.git import locate

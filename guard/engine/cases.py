@@ -7,7 +7,6 @@ from functools import partial
 from guard.core.decision.decide import Asker, Case, Decision, decide
 from guard.core.errors import GuardError
 from guard.core.model.baseline import policy_in_force
-from guard.core.model.snapshot import digest_of
 from guard.core.model.writer import UNKNOWN, Writer
 from guard.engine.inspection import Inspection
 from guard.engine.writers.calls import CallLog
@@ -39,27 +38,10 @@ def last_known_clean(store: Store, repo_id: str) -> float:
     return max((written for stamp in stamps if stamp and (written := stamp.written_at) <= time.time()), default=0)
 
 
-def evidence_id(incident: str) -> str:
-    """Of the one journal entry in which an agent's hook names an incident's possible writer."""
-    return digest_of(f"writer of {incident}".encode())[:10]
-
-
-def _by_evidence(store: Store, incident: str) -> Writer | None:
-    from guard.store.journal import waiting_at_most  # a clean check needs no SQLite
-
-    # `restore` is waiting, and can do without a name.
-    with suppress(GuardError, OSError), waiting_at_most():
-        for entry in store.journal.find(evidence_id(incident)):
-            if "writer" in entry:
-                return Writer.from_json(entry["writer"])._replace(confidence="possible")
-    return None
-
-
 def _writers_of(store: Store, inspection: Inspection, known: OpenFindings) -> dict[str, Writer]:
     """By fingerprint. With no watcher to have seen a change, agents' calls or a person at work may still tell."""
     baseline, snapshot, findings, facts = inspection
     by_incident = {found.incident: found.writer for found in known.values()}
-    by_incident |= {id_: _by_evidence(store, id_) or w for id_, w in by_incident.items() if w.origin == "unknown"}
     writers = dict.fromkeys((finding.fingerprint for finding in findings), UNKNOWN)
     writers |= {found: by_incident[known[found].incident] for found in writers.keys() & known.keys()}
     unseen = [finding for finding in findings if finding.fingerprint not in known]

@@ -15,9 +15,9 @@ from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import Repo
 from guard.core.model.writer import UNKNOWN, Writer
+from guard.core.rules.git_command import CommandLine
 from guard.core.text.redact import escape, safe_text
 from guard.core.text.shell import quote
-from guard.engine.writers.git_commands import CommandLine
 from guard.engine.writers.origin import Origins
 from guard.engine.writers.traces import Trace
 from guard.git import locate

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from guard.engine.writers.git_commands import WRITING_COMMANDS
+from guard.core.rules.git_command import WRITING_COMMANDS
 from guard.engine.writers.spool_folder import SpoolFolder, trace_config_path, trace_target
 from guard.engine.writers.traces import Trace, is_trace_name, named_command, parse_trace
 from guard.store.folders import Folders

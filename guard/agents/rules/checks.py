@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from guard.agents.refusal import Refusal
-from guard.agents.shell.command import UNFORESEEN, Options, split_options
+from guard.agents.shell.command import UNFORESEEN
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.core.config.keys import Config, by_key, chooses_hooks, is_include, truth
@@ -12,19 +12,6 @@ from guard.core.text.redact import safe_text
 from guard.git.run import parse_config
 from guard.git.view import read_global_config
 
-_MERGE = "-m -F -s -X -S? --message --file --strategy --strategy-option --cleanup"
-# The commands that make commits or push them, with their options that take a value.
-_CHECKED = {
-    "commit": "-m -F -C -c -t -S? -u? --message --file --author --date --template --trailer --fixup --squash "
-    "--reuse-message --reedit-message --cleanup --pathspec-from-file",
-    "push": "-o --push-option --repo --receive-pack --exec",
-    "merge": _MERGE,
-    "pull": _MERGE,
-    "rebase": "-s -X -x -C -S? --onto --exec --strategy --strategy-option",
-    "am": "-C -p -S? --directory --exclude --include --resolvemsg",
-    "cherry-pick": "-m -X -S? --strategy",
-    "revert": "-m -X -S? --strategy",
-}
 # Each hook manager's switches, with the values that switch it off. None stands for any but the empty one.
 _SWITCHES: dict[str, tuple[str, ...] | None] = {
     "HUSKY": ("0",),
@@ -39,28 +26,18 @@ _SWITCHES: dict[str, tuple[str, ...] | None] = {
 _INSTEAD = "Run it without that. If a check fails, fix what it reports, or tell the user if you cannot."
 
 
-def checked_options(git: GitCall) -> Options | None:
-    """None unless the command would really commit or push."""
-    if git.name not in _CHECKED:
-        return None
-    options = split_options(git.arguments, _CHECKED[git.name])
-    is_idle = options.has("--dry-run", "--abort", "--quit", "--help", "-h") or (
-        git.name == "push" and options.has("-n")
-    )
-    return None if is_idle else options
-
-
 def skipped_checks(rehearsal: Rehearsal, git: GitCall, place: GitPlace) -> Refusal | None:
-    options = checked_options(git)
-    for rule, how in _ways_past(rehearsal, git, place, options) if options else ():
+    if git.line.commit_or_push_options() is None:
+        return None
+    for rule, how in _ways_past(rehearsal, git, place):
         why = f"{safe_text(how)} would make `git {git.name}` skip this project's checks."
         return Refusal("checks", rule, why, _INSTEAD, place.location.repo, ("hooks", "skipped"))
     return None
 
 
-def _ways_past(rehearsal: Rehearsal, git: GitCall, place: GitPlace, options: Options) -> Iterator[tuple[str, str]]:
-    if flag := _no_verify(git.name, options):
-        yield "no-verify", flag
+def _ways_past(rehearsal: Rehearsal, git: GitCall, place: GitPlace) -> Iterator[tuple[str, str]]:
+    if flag := git.line.no_verify_flag():
+        yield "no-verify", "-n, which is --no-verify," if flag == "-n" else flag
     variables = git.command.variables
     for name, values in _SWITCHES.items():
         value = variables.get(name, "")
@@ -76,20 +53,6 @@ def _ways_past(rehearsal: Rehearsal, git: GitCall, place: GitPlace, options: Opt
             # The repository's own setting would still win.
             if UNFORESEEN not in other and usual.get(key) != instead.get(key) and in_force.get(key) == usual.get(key):
                 yield "hooks-setting", "Setting GIT_CONFIG_GLOBAL"
-
-
-def _no_verify(name: str, options: Options) -> str:
-    """The last word counts, and git takes any beginning of an option that no other has."""
-    found = ""
-    shortest = {"commit": "--no-veri", "push": "--no-veri", "rebase": "--no-veri", "am": "--no-v"}.get(name)
-    for flag, _ in options.given if name not in ("cherry-pick", "revert") else ():
-        if flag == "-n" and name in ("commit", "am"):
-            found = "-n, which is --no-verify,"
-        elif "--no-verify".startswith(flag) and flag.startswith(shortest or "--no-verify"):
-            found = "--no-verify"
-        elif "--verify".startswith(flag) and flag.startswith("--veri"):
-            found = ""
-    return found
 
 
 def _config_in(rehearsal: Rehearsal, folder: str, path: str) -> Config:

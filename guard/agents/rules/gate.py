@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from guard.agents.refusal import Refusal
-from guard.agents.rules.checks import checked_options, skipped_checks
+from guard.agents.rules.checks import skipped_checks
 from guard.agents.shell.command import UNFORESEEN
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
@@ -25,7 +25,7 @@ _SUBJECT: tuple[str, Change] = ("guard-gate", "skipped")
 
 def operation_of(git: GitCall) -> Operation | None:
     """A merge or a pull mostly makes no commit, and is then none of the gate's business."""
-    options = checked_options(git)
+    options = git.line.commit_or_push_options()
     if options is None or (git.name in ("merge", "pull") and not options.has("--no-ff", "--continue")):
         return None
     return "push" if git.name == "push" else "commit"
@@ -84,7 +84,7 @@ def _unapproved_destination(inspection: "Inspection", rehearsal: Rehearsal, git:
     """The remote or the address that the push names, if nobody has approved it."""
     from guard.engine.destination import is_unapproved_destination
 
-    options = checked_options(git)
+    options = git.line.commit_or_push_options()
     name = "".join(options.operands[:1]) if options else ""
     if not name or UNFORESEEN in name:
         return ""

@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator
 
 from guard.agents.refusal import Refusal
-from guard.agents.shell.command import UNFORESEEN, split_options
+from guard.agents.shell.command import UNFORESEEN
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.planned_files import PlannedFiles
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.core.model.snapshot import Repo
+from guard.core.rules.git_command import split_options
 from guard.core.text.redact import escape, safe_text
 from guard.git import locate
 from guard.git.locate import Location

@@ -4,9 +4,10 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
-from guard.agents.shell.command import SILENT, UNFORESEEN, Command, Options, Result, split_options
+from guard.agents.shell.command import SILENT, UNFORESEEN, Command, Result
 from guard.agents.shell.planned_files import Planned, PlannedFiles
 from guard.agents.shell.sed import edited_by
+from guard.core.rules.git_command import Options, split_options
 
 _USUAL_UMASK = 0o022
 _CHMOD_FLAG = r"-[Rcfv]+|--.*"  # `-x` is a mode

@@ -1,20 +1,15 @@
 """A git command in a script: which repository it is for, and what config it brings along."""
 
 import os
-import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from guard.agents.shell.command import UNFORESEEN, Command, Result, split_options
+from guard.agents.shell.command import UNFORESEEN, Command, Result
 from guard.agents.shell.planned_files import PlannedFiles
-from guard.core.config.keys import Config, Item
-from guard.engine.writers.git_commands import canonical_key
+from guard.core.config.keys import Config
+from guard.core.rules.git_command import CommandLine
 from guard.git import locate
 from guard.git.locate import Location
-
-_MAIN_OPTIONS = "-C -c --git-dir --work-tree --namespace --config-env --attr-source"
-_MOST_SETTINGS = 100
 
 
 class GitPlace(NamedTuple):
@@ -34,47 +29,32 @@ class GitPlace(NamedTuple):
 
 
 class GitCall(NamedTuple):
-    """A git command line, taken apart."""
+    """A git command in a script, and where it works."""
 
-    name: str
-    arguments: tuple[str, ...]
+    line: CommandLine
     command: Command  # with the folder that -C leads to
     settings: Config  # from -c, --config-env and GIT_CONFIG_*
     place: GitPlace | None  # None outside a repository, in one that the call itself makes, or if it cannot be told
 
+    @property
+    def name(self) -> str:
+        return self.line.command or "help"
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return self.line.arguments
+
 
 def parse_git_call(files: PlannedFiles, command: Command, new_worktrees: Mapping[str, GitPlace]) -> GitCall:
-    options = split_options(command.argv[1:], _MAIN_OPTIONS, in_front=True)
-    folder, settings = command.folder, list(_settings_in(command.variables))
-    for option, value in options.given[:_MOST_SETTINGS]:
-        if option == "-C" and value:
-            folder = files.resolve(folder, value)
-        elif option == "-c":
-            settings.append(_setting(value))
-        elif option == "--config-env":
-            key, _, variable = value.rpartition("=")
-            settings.append((canonical_key(key), command.variables.get(variable, UNFORESEEN)))
-    name, *arguments = ["help"] if options.has("-h", "--help", "--version") else options.operands or ["help"]
-    named = options.value("--git-dir") or command.variables.get("GIT_DIR")
-    if named:
-        place = _place_of_git_dir(files.resolve(folder, named), folder)
+    line = CommandLine.of(command.argv)
+    folder = files.resolve(command.folder, line.goes_to) if line.goes_to else command.folder
+    if git_dir := line.git_dir or command.variables.get("GIT_DIR"):
+        place = _place_of_git_dir(files.resolve(folder, git_dir), folder)
+    elif files.is_folder(folder):
+        place = _place_above(files, folder, new_worktrees)
     else:
-        place = _place_above(files, folder, new_worktrees) if files.is_folder(folder) else None
-    return GitCall(name, tuple(arguments), command._replace(folder=folder), tuple(settings), place)
-
-
-def _setting(text: str) -> Item:
-    key, has_value, value = text.partition("=")
-    return canonical_key(key), value if has_value else None
-
-
-def _settings_in(variables: Mapping[str, str]) -> Iterator[Item]:
-    count = variables.get("GIT_CONFIG_COUNT", "")[:9]
-    for number in range(min(int(count), _MOST_SETTINGS) if count.isdecimal() else 0):
-        if key := variables.get(f"GIT_CONFIG_KEY_{number}"):
-            yield canonical_key(key), variables.get(f"GIT_CONFIG_VALUE_{number}", UNFORESEEN)
-    with suppress(ValueError):  # git would not take it either
-        yield from map(_setting, shlex.split(variables.get("GIT_CONFIG_PARAMETERS", "")[:10_000]))
+        place = None
+    return GitCall(line, command._replace(folder=folder), line.settings(command.variables, UNFORESEEN), place)
 
 
 def _place_above(files: PlannedFiles, folder: str, new_worktrees: Mapping[str, GitPlace]) -> GitPlace | None:

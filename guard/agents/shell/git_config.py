@@ -4,32 +4,18 @@ import os
 import re
 from collections.abc import Callable, Mapping
 
-from guard.agents.shell.command import UNFORESEEN, Budget, Options, split_options
+from guard.agents.shell.command import UNFORESEEN, Budget
 from guard.agents.shell.git_call import GitCall
 from guard.agents.shell.planned_files import PlannedFiles
 from guard.core.config.editing import is_within_limits, with_items, without_keys
 from guard.core.config.keys import Config, Values, by_key, truth
-from guard.engine.writers.git_commands import canonical_key
+from guard.core.rules.git_command import Options, canonical_key, section_prefix, split_options
 from guard.git.run import parse_config
 
-_VALUED = "-f -t --file --type --default --blob --comment --value --url"
-_VERBS = ("set", "unset", "remove-section", "rename-section", "get", "list", "edit")
 _KEY = r"[a-z0-9-]+(\.[^\n]*)?\.[a-z][a-z0-9-]*"
 
 # The new values of each key that changes. None are left of one that goes.
 KeyChanges = dict[str, Values]
-
-
-def config_options(git: GitCall) -> tuple[str, Options]:
-    """What `git config` is to do, in the words of its newer syntax, and the rest of its command line."""
-    options = split_options(git.arguments, _VALUED, in_front=True)
-    if options.operands and options.operands[0] in _VERBS:
-        rest = split_options(options.operands[1:], _VALUED, in_front=True)
-        return options.operands[0], Options(options.given + rest.given, rest.operands)
-    for flag, _ in options.given:
-        if (verb := {"-l": "list", "-e": "edit"}.get(flag) or re.sub(r"^--(get|unset)-.*|^--", r"\1", flag)) in _VERBS:
-            return verb, options
-    return "set" if len(options.operands) > 1 else "get", options
 
 
 def plan_config(
@@ -40,7 +26,7 @@ def plan_config(
     settle: Callable[[GitCall, str, KeyChanges], KeyChanges],
 ) -> None:
     """`settle` is given the file and the changes, if a part of them is computed, and says what to take them for."""
-    verb, options = config_options(git) if git.name == "config" else ("", Options([], []))
+    verb, options = git.line.config_action() if git.name == "config" else ("", Options([], []))
     if verb in ("get", "list", "edit") or (git.name == "remote" and not _remote_verb(git)):
         return
     path = _file_of(files, git, options, {**environment, **git.command.variables})
@@ -113,7 +99,7 @@ def _by_config(keys: Mapping[str, Values], verb: str, options: Options) -> KeyCh
 
 def _moved(keys: Mapping[str, Values], section: str, to: str) -> KeyChanges:
     """Without `to`, the section is removed."""
-    old, new = (canonical_key(f"{name}.x").removesuffix("x") for name in (section, to))
+    old, new = section_prefix(section), section_prefix(to)
     inside = {key: values for key, values in keys.items() if key.rpartition(".")[0] + "." == old}
     renamed = {new + key.removeprefix(old): values for key, values in inside.items() if to}
     return dict.fromkeys(inside, ()) | renamed

@@ -4,9 +4,10 @@ import os
 import re
 from fnmatch import fnmatchcase
 
-from guard.agents.shell.command import UNFORESEEN, Command, Result, split_options
+from guard.agents.shell.command import UNFORESEEN, Command, Result
 from guard.agents.shell.planned_files import PlannedFiles
 from guard.agents.shell.words import unescape
+from guard.core.rules.git_command import split_options
 
 _READING = frozenset(
     "basename cat cmp comm cut date df diff dirname du echo egrep false fgrep file grep head hostname id jq less ls "  # noqa: SIM905

@@ -6,26 +6,17 @@ import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from guard.agents.shell.command import (
-    SHELLS,
-    SILENT,
-    UNFORESEEN,
-    Budget,
-    Command,
-    NotUnderstoodError,
-    Result,
-    split_options,
-)
+from guard.agents.shell.command import SHELLS, SILENT, UNFORESEEN, Budget, Command, NotUnderstoodError, Result
 from guard.agents.shell.edits import Edit, edits_in_patch, plan_edit
 from guard.agents.shell.file_programs import plan_writes
 from guard.agents.shell.git_call import GitCall, GitPlace, foresee_rev_parse, parse_git_call
-from guard.agents.shell.git_config import KeyChanges, config_options, plan_config
+from guard.agents.shell.git_config import KeyChanges, plan_config
 from guard.agents.shell.planned_files import PlannedFiles
 from guard.agents.shell.reading_programs import foresee_output, found_by_find
 from guard.agents.shell.wrappers import unwrapped
 from guard.core.config.keys import Values, by_key
 from guard.core.errors import GuardError
-from guard.engine.writers.git_commands import canonical_key
+from guard.core.rules.git_command import canonical_key, split_options
 from guard.git.effective import effective_config
 from guard.git.view import read_global_config
 
@@ -210,7 +201,7 @@ class Rehearsal:
 
     def _config_value(self, git: GitCall) -> Result:
         """For `git config user.name || git config user.name X`, which writes nothing where there is a name."""
-        verb, options = config_options(git)
+        verb, options = git.line.config_action()
         if verb != "get" or len(options.operands) != 1 or git.place is None or git.settings:
             return Result() if verb in ("get", "list") else SILENT
         if {flag for flag, _ in options.given} - {"--get"} or not re.fullmatch(r"[^\0]+", options.operands[0]):

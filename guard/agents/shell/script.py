@@ -12,19 +12,11 @@ from typing import Protocol
 
 from tree_sitter import Node
 
-from guard.agents.shell.command import (
-    SILENT,
-    UNFORESEEN,
-    UNFORESEEN_WORD,
-    Budget,
-    Command,
-    NotUnderstoodError,
-    Result,
-    split_options,
-)
+from guard.agents.shell.command import SILENT, UNFORESEEN, UNFORESEEN_WORD, Budget, Command, NotUnderstoodError, Result
 from guard.agents.shell.here_documents import HereDocument, Source
 from guard.agents.shell.parsing import parse, parse_body
 from guard.agents.shell.words import Words
+from guard.core.rules.git_command import split_options
 
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _CHAINS = ("list", "pipeline", "negated_command")

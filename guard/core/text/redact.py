@@ -7,6 +7,7 @@ operator, substitution, path or call, or for a quoted string that is only data.
 import re
 from collections.abc import Callable, Iterable, Sequence
 
+from guard.core.rules.git_command import setting_positions
 from guard.core.text.quoted_strings import RUNS_CODE, looks_like_code, quoted_strings, variables_run_in
 
 MASK = "***"
@@ -44,7 +45,6 @@ _SETS_KEY = (
 )
 _ASSIGNS_SECRET = rf"""(?<![\w=-])(?P<name>[\w-]{{0,60}}?{_SECRET_NAME})["']?\]?(?:=|[ \t]++[:?]?=[ \t]*+|:[ \t]*+)"""
 _TAKE_PASSWORDS = frozenset({"login", "sshpass", "redis-cli"})
-_GIT_OPTIONS_WITH_A_VALUE = ("-c", "-C", "--config", "--git-dir", "--work-tree", "--namespace")
 
 # Secrets that no pattern would tell, and what stands for each.
 _known: dict[str, str] = {}
@@ -320,22 +320,9 @@ def _mask_by_key(key: str, value: str) -> str:
     return value
 
 
-def _git_settings(argv: Sequence[str]) -> set[int]:
-    """Which words are git's `-c key=value`. After a shell's `-c` comes code."""
-    found, is_gits = set(), False
-    for index, (previous, argument) in enumerate(zip(["", *argv], argv, strict=False)):
-        if not is_gits:
-            is_gits = argument.rpartition("/")[2] == "git" and (previous == "--" or not previous.startswith("-"))
-        elif previous in ("-c", "--config") and "=" in argument:
-            found.add(index)
-        else:
-            is_gits = argument.startswith("-") or argument == "clone" or previous in _GIT_OPTIONS_WITH_A_VALUE
-    return found
-
-
 def safe_argv(argv: list[str] | tuple[str, ...]) -> list[str]:
     """A command line, in which a secret often follows the option or key that names it."""
-    shown, git_settings = [], _git_settings(argv)
+    shown, git_settings = [], setting_positions(argv)
     for index, (previous, argument) in enumerate(zip(["", *argv], argv, strict=False)):
         if index in git_settings:
             key, _, value = argument.partition("=")

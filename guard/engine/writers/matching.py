@@ -9,7 +9,7 @@ from guard.core.model.facts import Facts
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import SMALL_FILE_BYTES, Entry, Repo, Snapshot, digest_of, is_within
 from guard.core.model.writer import Confidence, Writer, agreed
-from guard.engine.writers.git_commands import CHECKOUT_COMMANDS, CommandLine
+from guard.core.rules.git_command import CHECKOUT_COMMANDS, CommandLine
 from guard.engine.writers.origin import Origins
 from guard.engine.writers.process import Sighting
 from guard.engine.writers.traces import Trace

@@ -12,9 +12,9 @@ from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import Snapshot, is_within
 from guard.core.model.writer import Confidence, Origin, Writer
 from guard.core.rules.agents import agent_of
+from guard.core.rules.git_command import CommandLine, without_leading_settings
 from guard.core.text.redact import escape, safe_argv
 from guard.engine.writers.calls import CallNote
-from guard.engine.writers.git_commands import CommandLine, without_leading_settings
 from guard.engine.writers.process import Process, is_agents_own, look_at, may_run_under_agent
 from guard.engine.writers.traces import Trace
 from guard.git import locate

@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guard.core.rules.agents import agent_of
-from guard.engine.writers.git_commands import CommandLine
-from guard.engine.writers.shell_calls import could_have_written
+from guard.core.rules.git_command import CommandLine
 from guard.engine.writers.traces import parse_trace
 
 NAME = "20261225T124230.555697Z-H1a2b3c4d-P000004d2"
@@ -106,17 +105,3 @@ def test_any_trace_is_read_as_plain_text_or_rejected(events):
         words = (*trace.process.argv, *trace.process.names, trace.process.folder, trace.command)
         assert all(isinstance(word, str) and "\0" not in word for word in words)
         assert trace.process.pid == 1234
-
-
-@pytest.mark.parametrize(
-    ("script", "key", "could"),
-    [
-        ('cat "$G/hooks/pre-commit" > /tmp/copy; cp .git/hooks/pre-commit copy', None, False),
-        ("git config core.hooksPath; git config --get core.hooksPath x", "core.hookspath", False),
-        ('cd x && echo hi >"$G/hooks/pre-commit"', None, True),
-        ("A=b cp pre-commit ../.git/hooks", None, True),
-        ("true; git -C .. config core.hooksPath x", "core.hookspath", True),
-    ],
-)
-def test_a_shell_call_that_only_reads_is_no_writer(script, key, could):
-    assert could_have_written(script, "/.git/config" if key else "/.git/hooks/pre-commit", key, (), ("x",)) == could
