@@ -41,7 +41,9 @@ class Operations:
 
     def answer(self, call: StoppedCall, source: ResolvedPath, target: ResolvedPath) -> Answer:
         """`source` is the same as `target`, unless the call is a rename or a link."""
-        if not _is_permitted(call, source, target):
+        # With a slash at its end, a path can only name a folder. Git's trace target is such a path.
+        is_folder = call.action == "mkdir" or source.file_type in (stat.S_IFDIR, stat.S_IFLNK)
+        if (call.operand.text.endswith("/") and not is_folder) or not _is_permitted(call, source, target):
             return GO_ON
         match call.action:
             case "open":

@@ -138,6 +138,11 @@ def test_the_same_bytes_may_be_written_again_but_the_hook_may_not_be_removed_fir
     assert guarded.findings() == [] and "guard allow" in guarded.incidents()[0]["fix"]
 
 
+def test_a_call_that_the_kernel_refuses_anyway_is_no_incident(guarded):
+    fenced(guarded, 'cd "$G/hooks"; ! (echo x > new/); ! unlink commit-msg/; ! mkdir commit-msg; ! rmdir ../hooks')
+    assert guarded.incidents() == []
+
+
 def test_a_hard_link_out_of_the_surface_is_refused(guarded):
     assert "Refused a hard link" in fenced(guarded, 'ln "$G/config" twin', status=1).stderr
 
@@ -264,8 +269,11 @@ def test_an_agent_may_change_its_settings_but_not_how_they_call_guard(installed)
 
 def test_a_traced_git_raises_no_alarm(installed):
     installed.sh("guard install --no-service; guard protect --yes --mode alert")
-    assert fenced(installed, "git commit -q --allow-empty -m work; git push -qu origin task").stderr == ""
-    assert installed.incidents() == [] and list((installed.state / "trace").iterdir())
+    work = "git commit -q --allow-empty -m work; git push -qu origin task"
+    assert fenced(installed, work).stderr == ""
+    with installed.watching(wrapper=["sh", "-c", 'shift; exec guard "$@"', "sh"]):
+        assert fenced(installed, f'{work}; echo x > "{installed.state}/trace/mine"').stderr == ""
+    assert installed.incidents() == []
 
 
 def test_hooks_under_version_control_come_and_go_with_git(lab):
