@@ -14,7 +14,7 @@ FENCE = (GUARD, "run", "--fence", "--")
 
 @functools.cache
 def why_no_fence_here():
-    code = "from guard.fence.support import why_no_fence; print(why_no_fence(), end='')"
+    code = "from guard.fence.kernel import why_no_fence; print(why_no_fence(), end='')"
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
 
 

@@ -11,7 +11,7 @@ import click
 from guard.cli.common import out
 from guard.core.errors import GuardError
 from guard.engine.writers.spool_folder import trace_config_path
-from guard.fence.support import why_no_fence
+from guard.fence.kernel import why_no_fence
 from guard.setup.tracing import trace_config
 from guard.store.folders import Folders
 from guard.store.store import Store

@@ -13,7 +13,7 @@ from guard.core.records.journal_text import count
 from guard.core.records.settings import url_mistake
 from guard.core.text.redact import escape
 from guard.engine.selection import select_all
-from guard.fence.support import why_no_fence
+from guard.fence.kernel import why_no_fence
 from guard.git import locate
 from guard.setup.agent_hooks import AGENTS
 from guard.setup.service import find_manager

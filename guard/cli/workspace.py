@@ -1,7 +1,6 @@
 import os
 import signal
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
@@ -14,20 +13,31 @@ from guard.core.records.journal_text import count
 from guard.core.text.duration import seconds_in
 from guard.core.text.redact import escape
 from guard.core.text.shell import quote
+from guard.engine.approval import confirm
+from guard.engine.gate_coverage import Checkout, why_gate_does_not_run
 from guard.engine.inspection import require_store_in_sight
+from guard.engine.project_checks import HookReader, explain
+from guard.git.effective import hook_settings
 from guard.git.locate import dot_git_target, is_git_dir, pointer_text
 from guard.store.store import Store
-from guard.store.workspace_records import Records, WorkspaceKind
-from guard.system.terminal import has_terminal
+from guard.store.workspace_records import Record, Records, WorkspaceKind
+from guard.system.terminal import has_terminal, wants_colour
+from guard.workspaces.collect import collect
+from guard.workspaces.create import create
 from guard.workspaces.inventory import named, place_of
-from guard.workspaces.wording import PRICES, age_in_words, preamble
-
-if TYPE_CHECKING:
-    from guard.workspaces.survey import Survey
-    from guard.workspaces.sweep import SweepVerdict
+from guard.workspaces.repair import repair
+from guard.workspaces.survey import Survey, survey_all
+from guard.workspaces.sweep import Disposal, remove_one, sweep
+from guard.workspaces.trash import KEEP_DAYS, Trash
 
 _MOST_NAMED = 8
 _STATE_STYLES = {"merged": "green", "unchanged": "green", "dirty": "yellow", "unpushed": "yellow", "unknown": "red"}
+_CLONE_TRADE_OFFS = {
+    "reference": "This clone borrows the primary's objects: it survives gc there, but not a move or deletion.",
+    "blobless": "This clone fetches old files on demand, so `log -p`, `blame` and older checkouts fail offline.",
+    "full": "This clone has its own copy of every object, so it takes as much disk as the primary.",
+}
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 _all_option = click.option("--all", "everything", is_flag=True, help="Every repository that guard knows.")
 
@@ -50,7 +60,7 @@ def command() -> None:
 @click.option("--base", default="", metavar="REF", help="Where it starts. Default: the remote's default branch.")
 @click.option(
     "--clone",
-    type=click.Choice(list(PRICES), case_sensitive=False),
+    type=click.Choice(list(_CLONE_TRADE_OFFS), case_sensitive=False),
     help="A private git directory, which `guard run` can confine.",
 )
 @click.option("--identity", default="", metavar="'NAME <ADDRESS>'", help="Who commits there, and only there.")
@@ -81,7 +91,6 @@ def new(
       guard workspace new spike --clone reference --json
       claude "$(guard workspace new docs --prompt) Update the manual."
     """
-    from guard.workspaces.create import create
 
     # As an exception, so that a half-made workspace is taken back.
     for ending in (signal.SIGTERM, signal.SIGHUP):
@@ -109,20 +118,36 @@ def new(
         else:
             err.say("guard: That identity shows as a harmless change, until a person keeps it with: guard accept")
     if clone:
-        err.say(f"guard: {PRICES[clone]}")
+        err.say(f"guard: {_CLONE_TRADE_OFFS[clone]}")
     elif prompt and not read_only and sys.platform == "linux":
         err.say(f"guard: Start the agent behind the fence: cd {quote(record.path)} && guard run --fence -- AGENT")
     if as_json:
         fields = {key: getattr(record, key) for key in ("name", "path", "branch", "kind", "base", "read_only")}
-        print_json({"version": 1, **fields, **({"prompt": preamble(record, trunk.remote)} if prompt else {})})
+        print_json({"version": 1, **fields, **({"prompt": _preamble(record, trunk.remote)} if prompt else {})})
     else:
-        out.say(preamble(record, trunk.remote) if prompt else escape(record.path))
+        out.say(_preamble(record, trunk.remote) if prompt else escape(record.path))
+
+
+def _preamble(record: Record, remote: str) -> str:
+    path, branch = quote(record.path), quote(record.branch)
+    lines = [
+        f"Your workspace is {path}. Before anything else, run `cd {path}`, and work only there.",
+        f"Stay out of {quote(record.repo.path)}, the primary checkout: edit nothing and run no git command there.",
+    ]
+    if record.read_only:
+        lines.append(f"You are here to read. Keep to the branch {branch}, and do not edit, commit or push.")
+    else:
+        push = f", and push early: `git push {quote(remote)} {branch}`" if remote else ""
+        lines.append(f"Keep to the branch {branch}: do not switch branches or create others.")
+        lines.append(f"Commit each working step{push}.")
+    if record.kind == "worktree":
+        lines.append("Git's config and hooks are shared with other agents: do not change them or install hooks.")
+    if record.kind == "worktree" and not record.read_only and sys.platform == "linux":
+        lines.append("Unless $GUARD_SESSION is set, run installers and tests as: guard run --fence -- COMMAND")
+    return "\n".join(lines)
 
 
 def _warn_of_missing_checks(baseline: Baseline, path: str) -> None:
-    from guard.engine.gate_coverage import Checkout, why_gate_does_not_run
-    from guard.engine.project_checks import HookReader, explain
-    from guard.git.effective import hook_settings
 
     repo = baseline.repo
     checkout = Checkout(path, hook_settings(repo, path, dot_git_target(path, pointer_text(f"{path}/.git"))))
@@ -156,7 +181,6 @@ def list_workspaces(path: str, everything: bool, as_json: bool) -> None:
       guard workspace list
       guard workspace list --all --json
     """
-    from guard.workspaces.survey import survey_all
 
     store = Store()
     with progress_bar("Looking") as show:
@@ -169,27 +193,32 @@ def list_workspaces(path: str, everything: bool, as_json: bool) -> None:
         out.say("There are no workspaces. Make one with: guard workspace new NAME")
 
 
-def _show_table(surveys: list["Survey"]) -> None:
+def _age_in_words(seconds: float) -> str:
+    unit = next((unit for unit, size in _UNITS.items() if seconds >= size), "s")
+    return f"{int(seconds // _UNITS[unit])}{unit}"
+
+
+def _show_table(surveys: list[Survey]) -> None:
     from rich.console import Console
     from rich.filesize import decimal
     from rich.table import Table
     from rich.text import Text
 
-    from guard.system.terminal import wants_colour
-
     table = Table("Name", "Kind", "Branch", "State", "Age", "Size", "In it", "Path", box=None, pad_edge=False)
     for column in table.columns:
         column.overflow = "fold"
     for found in surveys:
-        record, others = found.workspace.record, len(found.occupants) - 1
+        record, occupants = found.workspace.record, "".join(found.occupants[:1])
+        if len(found.occupants) > 1:
+            occupants += f" +{len(found.occupants) - 1}"
         cells = (
             record.name,
-            record.kind + ", read-only" * record.read_only,
+            f"{record.kind}, read-only" if record.read_only else record.kind,
             found.branch or "(detached)",
-            found.state + ", locked" * found.is_locked,
-            age_in_words(found.age),
+            f"{found.state}, locked" if found.is_locked else found.state,
+            _age_in_words(found.age),
             decimal(found.tree.size) if found.tree else "",
-            found.occupants[0] + f" +{others}" * bool(others) if found.occupants else "",
+            occupants,
             min(record.path, os.path.relpath(record.path), key=len) if sys.stdout.isatty() else record.path,
         )
         # Text, so that brackets in a name are not taken for markup.
@@ -216,7 +245,6 @@ def collect_branch(name: str, branch: str, force: bool, as_json: bool) -> None:
       guard workspace collect spike && git diff main...spike
       guard workspace collect spike --branch second-try
     """
-    from guard.workspaces.collect import collect
 
     store = Store()
     workspace = named(store, place_of(store, ".")[0], name.strip())
@@ -227,7 +255,7 @@ def collect_branch(name: str, branch: str, force: bool, as_json: bool) -> None:
         ahead = count(collected.behind, "commit")
         out.say(f"Nothing new: the primary's {escape(collected.branch)} has all of the clone's, and {ahead} more.")
     elif workspace.is_clone:
-        large = f" and {count(collected.large_files, 'large file')}" * bool(collected.large_files)
+        large = f" and {count(collected.large_files, 'large file')}" if collected.large_files else ""
         new_commits = count(collected.new_commits, "new commit")
         out.say(f"Collected {escape(collected.branch)} at {collected.commit[:10]}: {new_commits}{large}.")
     else:
@@ -250,17 +278,15 @@ def remove_workspace(name: str, yes: bool, as_json: bool) -> int:
     Example:
       guard workspace remove fix-login
     """
-    from guard.engine.approval import confirm
-    from guard.workspaces.sweep import remove_one
 
-    def ask_about_work(verdict: "SweepVerdict") -> None:
-        found = verdict.survey
+    def ask_about_work(disposal: Disposal) -> None:
+        found = disposal.survey
         is_only_copy = found.state == "dirty" or (found.state == "unpushed" and found.workspace.is_clone)
         if not is_only_copy:
             return
         err.say(f"guard: Only the trash will have this: {found.detail}.", "yellow")
-        if verdict.deleted and not yes:
-            err.say(f"guard: Not even the trash will have: {', '.join(map(escape, verdict.deleted))}", "yellow")
+        if disposal.deleted and not yes:
+            err.say(f"guard: Not even the trash will have: {', '.join(map(escape, disposal.deleted))}", "yellow")
         if yes:
             return
         if not has_terminal():
@@ -272,17 +298,17 @@ def remove_workspace(name: str, yes: bool, as_json: bool) -> int:
 
     store = Store()
     repo = place_of(store, name if os.path.isdir(name) and "/" in name else ".")[0]
-    verdict = remove_one(store, named(store, repo, name.strip()), ask_about_work)
+    disposal = remove_one(store, named(store, repo, name.strip()), ask_about_work)
     if as_json:
-        print_json({"version": 1, **verdict.to_json()})
-    elif verdict.removed:
-        _show_verdicts([verdict], "")
-    if verdict.kept_because:
-        kind = GuardError if verdict.failed else RefusedError
+        print_json({"version": 1, **disposal.to_json()})
+    elif disposal.removed:
+        _show_disposal(disposal)
+    if disposal.kept_because:
+        kind = GuardError if disposal.failed else RefusedError
         raise kind(
-            f"{escape(verdict.survey.workspace.path)} stays: {verdict.kept_because}.", "See: guard workspace list"
+            f"{escape(disposal.survey.workspace.path)} stays: {disposal.kept_because}.", "See: guard workspace list"
         )
-    return GuardError.status if verdict.failed else 0
+    return GuardError.status if disposal.failed else 0
 
 
 @command.command("repair", short_help="Rebuild a worktree whose git directory was pruned.")
@@ -298,7 +324,6 @@ def repair_worktree(path: str, branch: str) -> None:
     Example:
       guard workspace repair ../app-task
     """
-    from guard.workspaces.repair import repair
 
     checkout, head = repair(Store(), path, branch.strip())
     out.say(f"Repaired {escape(checkout)}, on {escape(head)}." if head else f"{escape(checkout)} is not broken.")
@@ -324,58 +349,65 @@ def sweep_workspaces(path: str, everything: bool, min_age: str, pushed: bool, ye
       guard workspace sweep
       guard workspace sweep --min-age 2h --pushed --yes
     """
-    from guard.workspaces.sweep import sweep
-    from guard.workspaces.trash import Trash
 
     store, seconds, status = Store(), seconds_in(min_age), 0
-    verdicts: list[SweepVerdict] = []
+    disposals: list[Disposal] = []
     for repo in _repos(store, path, everything):
         try:
-            verdicts += sweep(store, repo, min_age=seconds, pushed=pushed, remove=yes)
+            disposals += sweep(store, repo, min_age=seconds, pushed=pushed, remove=yes)
         except GuardError as error:
             show_error(GuardError(f"{escape(repo.path)} was not swept. {error.cause}", error.fix))
             status = error.status
     if yes:
         Trash(store).empty_expired()
     if as_json:
-        print_json({"version": 1, "workspaces": [verdict.to_json() for verdict in verdicts]})
-    elif verdicts or not status:
-        options = " --all" * everything + f" --min-age {quote(min_age)}" * (min_age != "1d") + " --pushed" * pushed
-        _show_verdicts(verdicts, f"guard workspace sweep{path_suffix(path)}{options} --yes")
-    return GuardError.status if any(verdict.failed for verdict in verdicts) else status
+        print_json({"version": 1, "workspaces": [disposal.to_json() for disposal in disposals]})
+    elif disposals or not status:
+        options = " --all" if everything else ""
+        if min_age != "1d":
+            options += f" --min-age {quote(min_age)}"
+        if pushed:
+            options += " --pushed"
+        _show_disposals(disposals, f"guard workspace sweep{path_suffix(path)}{options} --yes")
+    return GuardError.status if any(disposal.failed for disposal in disposals) else status
 
 
-def _name_the_deleted(verdict: "SweepVerdict") -> str:
-    """Afterwards nothing else could list them, so then each is named."""
-    names = [escape(path) for path in verdict.deleted]
-    if verdict.removed:
+def _name_the_deleted(disposal: Disposal) -> str:
+    """Return the line on folders that skip the trash. Once they are gone, it names every one."""
+    names = [escape(path) for path in disposal.deleted]
+    if disposal.removed:
         return f"Deleted for good: {', '.join(names)}"
     more = f" and {len(names) - _MOST_NAMED} more, which --json lists" if len(names) > _MOST_NAMED else ""
     return f"Would delete for good: {', '.join(names[:_MOST_NAMED])}{more}"
 
 
-def _show_verdicts(verdicts: list["SweepVerdict"], again: str) -> None:
-    from guard.workspaces.trash import KEEP_DAYS
-
-    for verdict in verdicts:
-        found, where = verdict.survey, escape(verdict.survey.workspace.path)
-        if verdict.kept_because:
-            out.say(f"Keeping {where}: {verdict.kept_because}.", "red" if verdict.failed else "dim")
-            continue
-        verbs = ("Would prune", "Pruned") if found.state == "missing" else ("Would remove", "Removed")
-        why = found.detail if found.state == "missing" else f"{found.state}, last changed {age_in_words(found.age)} ago"
-        out.say(f"{verbs[verdict.removed]} {where}: {why}.")
-        if verdict.deleted:
-            out.say(f"  {_name_the_deleted(verdict)}")
-        if found.state == "missing" and (borrowed := found.workspace.record.borrowed):
-            out.say(f"  In case it was only moved, its objects stay. If it is gone for good: rm -rf {quote(borrowed)}")
-        if verdict.trash:
-            out.say(f"  Kept for {KEEP_DAYS} days: {escape(verdict.trash)}")
-        if verdict.trash and found.commits and (own := found.commits.worktrees_own()):
-            out.say(f"  Its own refs are in commits.git there, under refs/own/: {', '.join(map(escape, own))}")
-        if verdict.unfinished:
-            out.say(f"  It has left its place, but a later step failed: {verdict.unfinished}.", "red")
-    if any(verdict.action == "would-remove" for verdict in verdicts):
+def _show_disposals(disposals: list[Disposal], again: str) -> None:
+    for disposal in disposals:
+        _show_disposal(disposal)
+    if any(disposal.action == "would-remove" for disposal in disposals):
         out.say(f"To go ahead, run: {again}")
-    elif not any(verdict.removed for verdict in verdicts):
+    elif not any(disposal.removed for disposal in disposals):
         out.say("There is nothing to sweep.")
+
+
+def _show_disposal(disposal: Disposal) -> None:
+    found, where = disposal.survey, escape(disposal.survey.workspace.path)
+    if disposal.kept_because:
+        out.say(f"Keeping {where}: {disposal.kept_because}.", "red" if disposal.failed else "dim")
+        return
+    if found.state == "missing":
+        verb = "Pruned" if disposal.removed else "Would prune"
+        out.say(f"{verb} {where}: {found.detail}.")
+        if borrowed := found.workspace.record.borrowed:
+            out.say(f"  In case it was only moved, its objects stay. If it is gone for good: rm -rf {quote(borrowed)}")
+    else:
+        verb = "Removed" if disposal.removed else "Would remove"
+        out.say(f"{verb} {where}: {found.state}, last changed {_age_in_words(found.age)} ago.")
+    if disposal.deleted:
+        out.say(f"  {_name_the_deleted(disposal)}")
+    if disposal.trash:
+        out.say(f"  Kept for {KEEP_DAYS} days: {escape(disposal.trash)}")
+        if found.commits and (own := found.commits.worktrees_own()):
+            out.say(f"  Its own refs are in commits.git there, under refs/own/: {', '.join(map(escape, own))}")
+    if disposal.unfinished:
+        out.say(f"  It has left its place, but a later step failed: {disposal.unfinished}.", "red")

@@ -6,9 +6,9 @@ import sys
 import threading
 from functools import partial
 
+from guard.fence.judge import Terms
 from guard.fence.kernel import CallListener
-from guard.fence.succession import supervise, teller
-from guard.fence.terms import Terms
+from guard.fence.start import supervise, teller
 from guard.store.folders import Folders
 
 if __name__ == "__main__":

@@ -2,8 +2,25 @@
 
 import errno
 import os
-import struct
 from typing import Literal, NamedTuple
+
+from guard.system.seccomp import (
+    ALLOW,
+    CALL_CONVENTION,
+    CALL_NUMBER,
+    CONVENTIONS,
+    EQUALS,
+    HAS_ANY_BIT,
+    IS_AT_LEAST,
+    NOTIFY,
+    X32_BIT,
+    Program,
+    assemble,
+    fail_with,
+    load,
+    load_argument,
+    when,
+)
 
 Action = Literal[
     "open", "rename", "link", "symlink", "unlink", "mkdir", "mknod", "chmod", "truncate", "setxattr", "execute", "close"
@@ -63,20 +80,7 @@ CALLS = {
     "execve": SystemCall("execute", "path", 59, 11, 221, 11),
     "close": SystemCall("close", "folder", 3, 6, 57, 6),
 }
-# By machine: every calling convention that it can run, with the kernel's code for it.
-CONVENTIONS = {
-    "x86_64": {"x86_64": 0xC000003E, "i386": 0x40000003},
-    "aarch64": {"aarch64": 0xC00000B7, "arm": 0x40000028},
-}
-_IO_URING_SETUP, _FIRST_X32_CALL = 425, 0x40000000
-
-_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
-# Offsets in `struct seccomp_data`.
-_NUMBER, _CONVENTION, _ARGUMENTS = 0, 4, 16
-# An instruction's middle fields say how many to skip if the test holds, and if it does not.
-_Program = list[tuple[int, int, int, int]]
-_PASS: _Program = [(_RETURN, 0, 0, 0x7FFF0000)]
-_STOP: _Program = [(_RETURN, 0, 0, 0x7FC00000)]
+_IO_URING_SETUP = 425
 
 
 def calls_by_number(machine: str) -> dict[tuple[int, int], SystemCall]:
@@ -99,41 +103,29 @@ def is_inside_a_fence() -> bool:
 
 
 def filter_for(machine: str) -> bytes:
-    program, absent = _load(_CONVENTION), _fail_with(errno.ENOSYS)
+    program, absent = load(CALL_CONVENTION), fail_with(errno.ENOSYS)
     for convention, code in CONVENTIONS[machine].items():
         # io_uring writes files without a call to stop. Programs do without it, as on a kernel that lacks it.
-        block = _load(_NUMBER) + _if(_IF_EQUAL, _IO_URING_SETUP, absent)
+        block = load(CALL_NUMBER) + when(EQUALS, _IO_URING_SETUP, absent)
         if convention == "x86_64":
-            block += _if(_IF_AT_LEAST, _FIRST_X32_CALL, absent)
+            block += when(IS_AT_LEAST, X32_BIT, absent)
         for call in CALLS.values():
             if (number := getattr(call, convention)) is not None:
-                block += _if(_IF_EQUAL, number, _verdict_on(call))
-        program += _if(_IF_EQUAL, code, block + _PASS)
-    return b"".join(struct.pack("HBBI", *instruction) for instruction in program + absent)
+                block += when(EQUALS, number, _filter_of(call))
+        program += when(EQUALS, code, block + ALLOW)
+    return assemble(program + absent)
 
 
-def _load(offset: int) -> _Program:
-    return [(_LOAD, 0, 0, offset)]
-
-
-def _if(test: int, value: int, then: _Program) -> _Program:
-    return [(test, 0, len(then), value), *then]
-
-
-def _verdict_on(call: SystemCall) -> _Program:
-    offsets = {name: _ARGUMENTS + 8 * index for index, name in enumerate(call.arguments.split())}
-    if call.action == "open" and "flags" in offsets:
-        return _load(offsets["flags"]) + _if(_IF_ANY_BIT, WRITING_FLAGS, _STOP) + _PASS
+def _filter_of(call: SystemCall) -> Program:
+    arguments = call.arguments.split()
+    if call.action == "open" and "flags" in arguments:
+        return load_argument(arguments.index("flags")) + when(HAS_ANY_BIT, WRITING_FLAGS, NOTIFY) + ALLOW
     if call.action == "close":
         return (
-            _load(offsets["folder"])
-            + _if(_IF_EQUAL, _TELLTALE_DESCRIPTOR, _fail_with(_TELLTALE_ERROR))
-            + _if(_IF_AT_LEAST, COPY_DESCRIPTORS.stop, _PASS)
-            + _if(_IF_AT_LEAST, COPY_DESCRIPTORS.start, _STOP)
-            + _PASS
+            load_argument(0)
+            + when(EQUALS, _TELLTALE_DESCRIPTOR, fail_with(_TELLTALE_ERROR))
+            + when(IS_AT_LEAST, COPY_DESCRIPTORS.stop, ALLOW)
+            + when(IS_AT_LEAST, COPY_DESCRIPTORS.start, NOTIFY)
+            + ALLOW
         )
-    return _STOP
-
-
-def _fail_with(error: int) -> _Program:
-    return [(_RETURN, 0, 0, 0x00050000 | error)]
+    return NOTIFY

@@ -1,28 +1,45 @@
-"""Asks the rules about writes, and puts on record the ones that they keep out."""
+"""Turns a stopped call's writes into a `check`, and puts on record the ones that must be kept out."""
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from guard.alerts.outbox import send_soon
+from guard.core.config.keys import key_shape
 from guard.core.errors import GuardError, RepositoryGoneError, RepositoryReplacedError
 from guard.core.model.baseline import Baseline
+from guard.core.model.finding import Finding
+from guard.core.model.snapshot import Entry
 from guard.core.model.writer import Writer
 from guard.core.records.journal_text import findings_summary
+from guard.core.rules.config_risks import BREAKS_WORKTREES
+from guard.core.rules.hooks import MAX_SHIM_BYTES, manager_of
 from guard.core.text.redact import escape, safe_argv, safe_text
 from guard.core.text.shell import quote
 from guard.engine.apply import record_prevented
+from guard.engine.check import check
 from guard.engine.inspection import Inspection
-from guard.engine.preview import preview
+from guard.engine.selection import Selection
 from guard.engine.writers.origin import Origins
 from guard.engine.writers.process import Process
 from guard.fence.covered import Covered
-from guard.fence.middle_steps import is_middle_step
 from guard.fence.request import StoppedCall
-from guard.fence.terms import Terms
 from guard.git.overlay import Writes
+from guard.store.folders import Folders
+from guard.system.files import read_or_empty
 
 _LONGEST_COMMAND = 200
+
+
+class Terms(NamedTuple):
+    """All that a supervisor needs to know, so that another can take its place."""
+
+    folders: Folders
+    agent: str
+    repository: str  # that the run began in, if any
+    worktree: str  # empty in the primary
+    hook_files: Sequence[str] = ()  # the agents' files that call guard
 
 
 class WriteJudge:
@@ -32,17 +49,21 @@ class WriteJudge:
         self._terms, self.covered, self.say = terms, covered, say
 
     def objections(self, writes: Writes, call: StoppedCall) -> list[Inspection]:
-        """One for each baseline that has findings against these writes."""
-        covered, objections = self.covered(), []
-        for baseline in covered.baselines_for(writes):
-            with suppress(RepositoryGoneError, RepositoryReplacedError):  # nothing is left there to protect
-                previewed = preview(covered.store, baseline, writes)
-                if not all(is_middle_step(finding, call.process) for finding in previewed.findings):
-                    objections.append(previewed)
+        """Return an inspection for each baseline that has findings against these writes."""
+        covered = self.covered()
+        report = check(covered.store, Selection.of(*covered.baselines_for(writes)), writes=writes)
+        for error in report.damage:
+            if not isinstance(error, RepositoryGoneError | RepositoryReplacedError):  # nothing is left to protect
+                raise error
+        objections = [
+            inspection
+            for inspection in report.inspections
+            if not all(_is_middle_step(finding, call.process) for finding in inspection.findings)
+        ]
         return objections + covered.own_files.objections(next(reversed(covered.baselines.values()), None), writes)
 
     def admits(self, writes: Writes, call: StoppedCall) -> bool:
-        """If not, the incident is on record, and guard has said its line."""
+        """Whether these writes may land. If not, the incident is on record, and guard has said its line."""
         objections = self.objections(writes, call)
         for objection in objections:
             self._keep_out(objection, call.process, is_removal=not any(writes.values()))
@@ -80,3 +101,30 @@ class WriteJudge:
         else:
             why = f"The fence failed at it with {safe_text(repr(error))}. Run: guard doctor"
         self.say(f"Kept out a write to {safe_text(path)}, and could not keep it as an incident: {why}")
+
+
+def _is_middle_step(finding: Finding, process: Process) -> bool:
+    """Whether this is a known program whose next call takes the finding away again. That call is judged too."""
+    program = process.names[0] if process.names else ""
+    if program == "git" and "sparse-checkout" in process.argv:
+        # In a bare repository it turns worktrees' configs on, reads that back, and only then moves `core.bare`.
+        return finding.rule == BREAKS_WORKTREES.rule
+    if program == "git" and "set-branches" in process.argv[:-2]:
+        # It removes a remote's refspecs, then adds the new ones.
+        return key_shape(finding.key or "") == "remote.*.fetch" and finding.new is None
+    if program == "git-annex":
+        # It swaps a worktree's `.git` file for a link.
+        return finding.path.endswith("/.git") and isinstance(finding.new, Entry) and finding.new.kind == "missing"
+    # `sed -i` renames its temporary file into place, and removes it if that fails.
+    return program == "sed" and re.fullmatch(r"sed\w{6}", os.path.basename(finding.path)) is not None
+
+
+def is_about_to_be_rewritten(path: str, process: Process) -> bool:
+    """lefthook and husky remove a file of their own only to write it again, which works as well if it stays.
+
+    Were it removed, and its new content then kept out, the project would have lost a hook.
+    """
+    if path.endswith("/_/husky.sh"):
+        return "node" in os.path.basename(process.argv[0]) and "husky" in "".join(process.argv[1:2])
+    is_lefthook = bool(process.names) and process.names[0].startswith("lefthook") and "uninstall" not in process.argv
+    return is_lefthook and manager_of(read_or_empty(path, MAX_SHIM_BYTES)) == "lefthook"

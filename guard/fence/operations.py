@@ -14,9 +14,8 @@ from guard.core.model.snapshot import MAX_FILE_BYTES, MAX_FOLDER_ENTRIES
 from guard.core.text.redact import safe_text
 from guard.fence.calls import AT_REMOVEDIR, COPY_DESCRIPTORS, WRITING_FLAGS
 from guard.fence.copies import COPY_NAME, MAX_COPY_BYTES, TOO_LARGE, Copy, write_at
-from guard.fence.judge import WriteJudge
+from guard.fence.judge import WriteJudge, is_about_to_be_rewritten
 from guard.fence.kernel import CallListener
-from guard.fence.middle_steps import is_about_to_be_rewritten
 from guard.fence.paths import ResolvedPath
 from guard.fence.request import CREATES_ANEW, StoppedCall, descriptor_in
 from guard.git.overlay import Write, Writes

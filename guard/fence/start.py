@@ -5,11 +5,20 @@
 
 The supervisor has to be an ancestor of all that it judges, or Yama would not let it read their paths. It leaves
 the caller's session and outlives `guard run` for as long as a job of the command does.
+
+Once the listener closes, every stopped call fails. So a shell stands by with it, and starts another supervisor when
+the last one's end of a pipe closes. It is a shell, with its command in a variable, so that killing everything named
+after Python or guard spares it.
 """
 
+import json
 import os
+import resource
+import shlex
 import signal
 import socket
+import subprocess
+import sys
 import termios
 import threading
 from collections.abc import Callable, Collection, Iterator
@@ -19,16 +28,20 @@ from typing import BinaryIO, NoReturn
 
 from guard.core.errors import GuardError
 from guard.fence.calls import filter_for
+from guard.fence.judge import Terms
 from guard.fence.kernel import CallListener, adopt_orphans, install_filter
-from guard.fence.succession import supervise
-from guard.fence.terms import Terms
-from guard.sandbox.inside import become
-from guard.sandbox.stand_in import PASSED_ON, end_as, open_terminal
+from guard.fence.supervisor import Supervisor
 from guard.system.files import read_proc
+from guard.system.interpreter import python_command
+from guard.system.stand_in import PASSED_ON, become, end_as, follow, open_terminal, pass_on_signals
 
 # Not the children of other threads, such as a git that the judge has started.
 _OF_THIS_THREAD = 0x20000000
 _CHANGES = os.WUNTRACED | os.WCONTINUED | _OF_THIS_THREAD
+
+_STANDBY = "trap '' HUP INT QUIT TERM; read line || eval \"exec $SUCCESSOR\""
+# The thread that receives calls should not wait long for the one that judges.
+_THREAD_SWITCH_SECONDS = 0.0002
 
 
 def run_fenced(terms: Terms, command: list[str], environment: dict[str, str], say: Callable[[str], None]) -> NoReturn:
@@ -45,17 +58,17 @@ def run_fenced(terms: Terms, command: list[str], environment: dict[str, str], sa
         raise GuardError("The fence could not be put up.", "Run `guard doctor`, or the command with --no-fence.")
     pid, (relayed, to_relay) = int(started), os.pipe()
     _fork(lambda: _relay(relayed, pid, descriptors[0]))
-    threading.Thread(target=_pass_on_signals, args=(to_relay, supervisor), daemon=True).start()
+    pass_on_signals(to_relay, lambda received: received.si_pid != supervisor)
     telling = threading.Thread(target=_tell, args=(our_notices.makefile("rb"), say))
     telling.start()
-    for status in _statuses(our_reports.makefile("rb"), supervisor, pid):
-        if not os.WIFSTOPPED(status):
-            break
-        if read_proc(f"{pid}/stat").rpartition(b") ")[2].startswith(b"T"):
-            os.kill(os.getpid(), signal.SIGSTOP)  # the user's shell watches this process
+    code = follow(_statuses(our_reports.makefile("rb"), supervisor, pid), should_stop=lambda: _is_stopped(pid))
     our_notices.shutdown(socket.SHUT_RD)
     telling.join()
-    end_as(os.waitstatus_to_exitcode(status), open_terminal())
+    end_as(code, open_terminal())
+
+
+def _is_stopped(pid: int) -> bool:
+    return read_proc(f"{pid}/stat").rpartition(b") ")[2].startswith(b"T")
 
 
 def _fork(work: Callable[[], int | None]) -> int:
@@ -82,7 +95,8 @@ def _supervise(
     ours, theirs = socket.socketpair()
 
     def start_command() -> int:
-        socket.send_fds(theirs, [b"."], [listener := install_filter(filter_for(os.uname().machine))])
+        listener = install_filter(filter_for(os.uname().machine))
+        socket.send_fds(theirs, [b"."], [listener])
         os.close(listener)
         return become(command, environment)
 
@@ -94,7 +108,8 @@ def _supervise(
     (listener,) = socket.recv_fds(ours, 1, 1)[1]
     os.set_inheritable(listener, False)
     _keep_only((listener, caller, notices, reports.fileno()))
-    announce, is_reported = partial(socket.send_fds, reports, [b"%10d" % pid], [os.pidfd_open(pid)]), threading.Event()
+    announce = partial(socket.send_fds, reports, [b"%10d" % pid], [os.pidfd_open(pid)])
+    is_reported = threading.Event()
     supervisor = supervise(
         CallListener(listener, os.memfd_create("guard-calls")), notices, terms, announce, is_reported
     )
@@ -120,18 +135,11 @@ def _statuses(reports: BinaryIO, supervisor: int, pid: int) -> Iterator[int]:
     # The supervisor was killed, so its children are this process's.
     os.waitpid(supervisor, 0)
     with suppress(ChildProcessError):  # it took the command's status with it
-        while os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) or True:
+        while True:
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # raises unless it is our child
             changed, status = os.waitpid(-1, os.WUNTRACED)
             if changed == pid:
                 yield status
-    yield signal.SIGKILL
-
-
-def _pass_on_signals(relay: int, supervisor: int) -> None:
-    with suppress(OSError):  # the relay was killed
-        while True:
-            if (received := signal.sigwaitinfo(PASSED_ON)).si_pid != supervisor:
-                os.write(relay, bytes([received.si_signo]))
 
 
 def _relay(signals: int, pid: int, command: int) -> None:
@@ -158,3 +166,49 @@ def _tell(notices: BinaryIO, say: Callable[[str], None]) -> None:
 
 def _is_full_screen() -> bool:
     return os.isatty(2) and not termios.tcgetattr(2)[3] & termios.ICANON
+
+
+def teller(notices: int) -> Callable[[str], None]:
+    """Sends a line to `guard run`, if that is still there and listening."""
+
+    def say(line: str) -> None:
+        with suppress(OSError):
+            os.write(notices, line.encode(errors="backslashreplace") + b"\n")
+
+    os.set_blocking(notices, False)
+    return say
+
+
+def _start_standby(listener: CallListener, notices: int, terms: Terms) -> int:
+    """Returns this process's end of the pipe. A line there dismisses the shell."""
+    descriptors = listener.fd, listener.ledger, notices
+    successor = shlex.join([*python_command("guard.fence"), *map(str, descriptors), json.dumps(terms)])
+    reading, writing = os.pipe()
+    shell, environment = ["/bin/sh", "-c", _STANDBY], {**os.environ, "SUCCESSOR": successor}
+    subprocess.Popen(shell, stdin=reading, pass_fds=descriptors, env=environment, start_new_session=True)
+    return writing
+
+
+def supervise(
+    listener: CallListener, notices: int, terms: Terms, announce: Callable[[], object], may_end: threading.Event
+) -> Supervisor:
+    """Starts the threads that serve the fence, and end this process when nothing is behind it any more.
+
+    Before any call is answered, a kill of this process is survived, and `announce` has been called.
+    """
+    sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    supervisor = Supervisor(listener, terms, teller(notices))  # if this fails, so would every successor
+    standby = _start_standby(listener, notices, terms)
+    announce()
+    supervisor.start()
+
+    def end_when_deserted() -> None:
+        listener.is_deserted(wait=True)
+        supervisor.finish()
+        may_end.wait()
+        os.write(standby, b"\n")
+        os._exit(0)
+
+    threading.Thread(target=end_when_deserted).start()
+    return supervisor

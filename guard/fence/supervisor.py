@@ -5,6 +5,7 @@ is slow to resolve, that thread keeps the call and a new one takes over. So no c
 A timekeeper notices the slow ones, ends those that are overdue, and settles copies that ended without a `close`.
 """
 
+import ctypes
 import errno
 import os
 import threading
@@ -17,15 +18,13 @@ from guard.core.text.redact import safe_text
 from guard.fence.calls import calls_by_number
 from guard.fence.copies import MAX_COPY_BYTES, TOO_LARGE, Copy
 from guard.fence.covered import Covered
-from guard.fence.judge import WriteJudge
+from guard.fence.judge import Terms, WriteJudge
 from guard.fence.kernel import CONVENTION, ID, LEDGER_SLOTS, NUMBER, THREAD, CallListener, Memory, Notification
 from guard.fence.operations import GO_ON, REFUSED, Answer, Operations, is_close_of_a_copy
 from guard.fence.own_files import OwnFiles, is_guard
 from guard.fence.paths import ResolvedPath, resolve
 from guard.fence.request import StoppedCall
 from guard.fence.shortcut import Shortcut
-from guard.fence.terms import Terms
-from guard.fence.worker import Worker
 from guard.store.store import Store
 from guard.system.files import read_proc, stamp_of
 
@@ -33,6 +32,34 @@ LONGEST_JUDGEMENT_SECONDS = 20.0
 _OVERDUE = "Judging it took too long"
 _TICK_SECONDS = 0.02
 _INODES_LAST_SECONDS = 2.0
+
+
+class _Overdue(BaseException):
+    """Ends a thread that has taken too long. No handler of ordinary errors catches it."""
+
+
+class Worker(threading.Thread):
+    """A thread, and the call or copy that it has in hand."""
+
+    def __init__(self, work: Callable[["Worker"], None]) -> None:
+        super().__init__(daemon=True)
+        self._work = work
+        self.busy_since = 0.0  # zero while it waits for a call
+        self.call_id: int | None = None
+        self.path = ""  # once the call is known to touch a covered one
+
+    def run(self) -> None:
+        try:
+            self._work(self)
+        except _Overdue:
+            pass
+        except BaseException:
+            os._exit(1)  # calls would wait for ever. If the process ends, a successor starts.
+
+    def interrupt(self) -> None:
+        """A loop ends at once. A system call that is stuck ends the thread if it ever returns."""
+        self.busy_since = 0
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self.ident or 0), ctypes.py_object(_Overdue))
 
 
 class Supervisor:

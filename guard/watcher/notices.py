@@ -306,9 +306,8 @@ def _has_just_committed(git_dir: str, since: float) -> bool:
 
 def _with_unmerged_work(store: Store, repo: Repo, paths: set[str]) -> list[str]:
     """Return those of the worktrees whose work is not merged. The others have had their turn."""
-    from guard.workspaces.commits import commits_of, progress_of  # most watchers never need these
+    from guard.workspaces.commits import commits_of, progress_of, trunk_of  # most watchers never need these
     from guard.workspaces.inventory import workspaces_of
-    from guard.workspaces.trunk import trunk_of
 
     unmerged = []
     with suppress(GuardError, OSError):  # in doubt, nobody is accused of working at the same time

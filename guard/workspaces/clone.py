@@ -22,7 +22,7 @@ from guard.git.run import listed_config
 from guard.git.trusted import git_in
 from guard.store.store import Store
 from guard.store.workspace_records import Record
-from guard.workspaces.trunk import Trunk
+from guard.workspaces.commits import Trunk
 
 # Keys about the primary's own layout and branches.
 _LEFT_OUT = (

@@ -12,9 +12,8 @@ from guard.git.probe import probe_of
 from guard.git.run import GitError
 from guard.git.trusted import git_in
 from guard.store.store import Store
-from guard.workspaces.commits import Commits, commits_of, read_commits
+from guard.workspaces.commits import Commits, Trunk, commits_of, read_commits, trunk_of
 from guard.workspaces.inventory import Workspace, require_clean
-from guard.workspaces.trunk import Trunk, trunk_of
 from guard.workspaces.work import work_in
 
 _FETCH_CONFIG = {"protocol.file.allow": "always", "fetch.fsckObjects": "true", "core.logAllRefUpdates": "true"}

@@ -5,6 +5,7 @@ import re
 import time
 from contextlib import ExitStack, suppress
 
+from guard.core.config.keys import by_key, truth
 from guard.core.errors import GuardError, NotProtectedError, UsageError
 from guard.core.model.snapshot import Repo
 from guard.core.text.redact import escape
@@ -12,13 +13,14 @@ from guard.core.text.shell import quote
 from guard.git import locate
 from guard.git.run import GitError, run_sealed
 from guard.git.trusted import git_in
+from guard.git.view import read_config
 from guard.store.store import Store
 from guard.store.workspace_records import Record, Records, WorkspaceKind, birth_text, new_token, put_token
 from guard.workspaces import tree
 from guard.workspaces.clone import borrowed_folder, make_clone
-from guard.workspaces.identity import parse_identity, set_identity
+from guard.workspaces.commits import Trunk, trunk_of
 from guard.workspaces.inventory import Workspace, require_clean, workspace_lock
-from guard.workspaces.trunk import Trunk, trunk_of
+from guard.workspaces.turns import require_turn_for_new_workspace
 
 _MAX_NAME_BYTES = 100
 _ATTEMPTS = 8
@@ -61,8 +63,6 @@ def create(
         lock.enter_context(workspace_lock(store, repo))
         takes_turn = inspection and inspection.baseline.policy.writers == "one" and not read_only
         if takes_turn:
-            from guard.workspaces.turns import require_turn_for_new_workspace  # psutil is slow to import
-
             require_turn_for_new_workspace(store, repo, trunk)
         _claim(Records(store), record, trunk, undo)
         if not takes_turn:
@@ -175,3 +175,34 @@ def _delete_branch(record: Record) -> None:
     # A branch that has moved since holds somebody's commit.
     with suppress(GitError):
         git_in(record.repo, "update-ref", "-d", f"refs/heads/{record.branch}", record.base, config=config)
+
+
+def parse_identity(text: str) -> tuple[str, str]:
+    parts = re.fullmatch(r"\s*([^<>]*[^<>\s])\s*<\s*([^<>\s]+)\s*>\s*", text)
+    if parts is None or not text.strip().isprintable():
+        raise UsageError(f"`{escape(text[:200])}` is not an identity.", "Give it as: --identity 'Name <address>'")
+    return parts[1], parts[2]
+
+
+def set_identity(record: Record, name: str, address: str) -> None:
+    """In a linked worktree, plain `git config` would change who commits in all of them."""
+    scope = "--worktree" if record.kind == "worktree" else "--local"
+    if record.kind == "worktree":
+        _give_each_worktree_a_config(record.repo)
+    for key, value in (("user.name", name), ("user.email", address)):
+        git_in(Repo(f"{record.path}/.git", record.path), "config", scope, "--replace-all", "--", key, value)
+
+
+def _give_each_worktree_a_config(repo: Repo) -> None:
+    shared = by_key(read_config(repo.absolute("config")))
+    if truth(shared.get("extensions.worktreeconfig", ("false",))[-1]):
+        return
+    # From then on these two would hold in every worktree, so they move to the primary's own file.
+    moving = {"core.bare": "true"} if truth(shared.get("core.bare", ("false",))[-1]) else {}
+    if "core.worktree" in shared:
+        moving["core.worktree"] = shared["core.worktree"][-1] or ""
+    for key, value in moving.items():
+        git_in(repo, "config", "--file", repo.absolute("config.worktree"), "--", key, value)
+    git_in(repo, "config", "extensions.worktreeConfig", "true")
+    for key in moving:
+        git_in(repo, "config", "--file", repo.absolute("config"), "--unset-all", key)

@@ -15,20 +15,17 @@ from guard.core.text.redact import escape, safe_argv, safe_text
 from guard.core.text.shell import quote
 from guard.engine.inspection import HIDDEN_STORE_VARIABLE
 from guard.fence.calls import is_inside_a_fence
-from guard.fence.support import why_no_fence
-from guard.fence.terms import Terms
+from guard.fence.kernel import why_no_fence
 from guard.git.trusted import own_environment
 from guard.git.view import global_config_files, read_config
-from guard.sandbox import allowances
-from guard.sandbox.confine import find_bubblewrap, run_confined
-from guard.sandbox.hidden import gpg_agent, hidden_paths, hidden_variables, ssh_agent
-from guard.sandbox.inside import become
-from guard.sandbox.wall import Wall
 from guard.store.store import Store
 from guard.system.files import make_private_folder
+from guard.system.stand_in import become
 from guard.workspaces.inventory import Workspace, place_of
-from guard.workspaces.runs import Runs, this_run
-from guard.workspaces.turns import take_turn
+from guard.workspaces.turns import Runs, take_turn, this_run
+from guard.workspaces.wall import access
+from guard.workspaces.wall.confine import find_bubblewrap, run_confined
+from guard.workspaces.wall.mounts import Wall
 
 
 class Request(NamedTuple):
@@ -83,7 +80,7 @@ def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
             raise
         say(f"Fenced, but guard's store could not note this run: {safe_text(str(error))}. Run: guard doctor")
     if wall:
-        withheld = hidden_variables(store.settings())
+        withheld = access.hidden_variables(store.settings())
         environment = {name: value for name, value in _environment_of(request).items() if name not in withheld}
         environment |= {name: "/tmp" for name in ("TMP", "TEMP") if name in environment} | {"TMPDIR": "/tmp"}
         environment[HIDDEN_STORE_VARIABLE] = store.folders.data
@@ -112,6 +109,7 @@ def _start(
 ) -> int:
     """Inside another fence, that one judges this command too."""
     if is_fenced and not is_inside_a_fence():
+        from guard.fence.judge import Terms
         from guard.fence.start import run_fenced  # Linux only
 
         terms = Terms(store.folders, request.agent, repository, worktree, request.hook_files)
@@ -146,25 +144,25 @@ def _wall_for(
     settings = store.settings()
     writable = {
         *([clone.path] if clone else []),
-        *allowances.writable_places(settings.allow_write, "The setting run.allow_write"),
-        *allowances.writable_places(request.allow_write, "--allow-write"),
+        *access.writable_places(settings.allow_write, "The setting run.allow_write"),
+        *access.writable_places(request.allow_write, "--allow-write"),
     }
-    allowances.require_outside_the_surface(store, repo, writable)
+    access.require_outside_the_surface(store, repo, writable)
     if any(is_within(bubblewrap, place) for place in writable):
         raise RefusedError(
             f"The first bwrap on PATH is {escape(bubblewrap)}, which a confined command can write.",
             "Remove it, or take its folder off PATH.",
         )
-    presets = set(map(allowances.preset_in, (*settings.allow_write, *request.allow_write)))
-    if request.agent in allowances.AGENT_PRESETS and presets.isdisjoint((request.agent, "agents")):
+    presets = set(map(access.preset_in, (*settings.allow_write, *request.allow_write)))
+    if request.agent in access.AGENT_PRESETS and presets.isdisjoint((request.agent, "agents")):
         say(f"{request.agent} cannot save its own state here. To let it, add: --allow-write {request.agent}")
 
     for folder in store.folders:
         make_private_folder(folder)  # only what exists can be hidden, and keys may come later
-    readable = {*(allowances.existing_path(word, "--allow-read") for word in request.allow_read), *ssh_agent()}
+    readable = {*(access.existing_path(word, "--allow-read") for word in request.allow_read), *access.ssh_agent()}
     hidden = {
         path
-        for path in hidden_paths(store, settings, os.environ)
+        for path in access.hidden_paths(store, settings, os.environ)
         if path in store.folders or not any(is_within(path, place) for place in readable)
     }
     remotes = (url for key, url in read_config(f"{repo.git_dir}/config") if url and key_shape(key) == "remote.*.url")
@@ -173,4 +171,4 @@ def _wall_for(
         *filter(os.path.isabs, os.get_exec_path()), shutil.which(request.command[0]) or "",
         *(os.path.join(repo.path, url.removeprefix("file://")) for url in remotes),
     }  # fmt: skip
-    return Wall(writable, needed - {""}, readable, hidden, gpg_agent())
+    return Wall(writable, needed - {""}, readable, hidden, access.gpg_agent())

@@ -18,12 +18,10 @@ from guard.store.store import Store
 from guard.store.workspace_records import Records
 from guard.system.files import make_private_folder, names_in, read_or_empty, remove_if_there, write_durably
 from guard.workspaces import tree
-from guard.workspaces.commits import commits_of
-from guard.workspaces.dependents import Dependents
+from guard.workspaces.commits import Trunk, commits_of
 from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
-from guard.workspaces.survey import Survey, occupants_of
+from guard.workspaces.survey import Dependents, Survey, occupants_of
 from guard.workspaces.trash import Moves, Trash, copies_of_blobs
-from guard.workspaces.trunk import Trunk
 from guard.workspaces.work import modules_below, work_in
 
 BEING_CHECKED = "sweeping"

@@ -1,6 +1,7 @@
-"""The state of each workspace, as `list` shows it and `sweep` judges it."""
+"""The state of each workspace, and who and what uses it, as `list` shows it and `sweep` judges it."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,23 +12,28 @@ from typing import Any, Literal, NamedTuple
 import psutil
 
 from guard.core.errors import GuardError
-from guard.core.model.snapshot import Repo, is_within
+from guard.core.model.snapshot import CONFIG_ROLES, Entry, Repo, Snapshot, is_within
 from guard.core.rules.agents import agent_of
 from guard.core.text.redact import escape, safe_text
 from guard.engine.writers.process import look_at
+from guard.git.facts import RepoFacts
 from guard.git.history import History, history_of
+from guard.git.places import Places
+from guard.git.scan import capture_for_approval
 from guard.store.store import Store
 from guard.system.paths import Mounts
-from guard.workspaces.commits import Commits, Progress, commits_of, progress_of
+from guard.workspaces.commits import Commits, Progress, Trunk, commits_of, progress_of, trunk_of
 from guard.workspaces.inventory import Workspace, workspaces_of
-from guard.workspaces.runs import Runs
 from guard.workspaces.tree import Tree, measure
-from guard.workspaces.trunk import Trunk, trunk_of
+from guard.workspaces.turns import Runs
 from guard.workspaces.work import Work, work_in
 
 _MOST_THREADS = 8
 
 State = Progress | Literal["dirty", "missing", "unknown"]
+
+# Lists of repositories, which lose nothing when one goes.
+_MERE_MENTIONS = ("maintenance.repo", "safe.directory")
 
 
 class Survey(NamedTuple):
@@ -152,3 +158,40 @@ def _age(workspace: Workspace, changed: float) -> float:
 
 def mounts_in(folder: str) -> list[str]:
     return [mount.mountpoint for mount in psutil.disk_partitions(all=True) if is_within(mount.mountpoint, folder)]
+
+
+class Dependents:
+    """The shared hooks and config of one repository, searched for the paths of workspaces."""
+
+    def __init__(self, store: Store, repo: Repo) -> None:
+        self._repo, self._home = repo, os.path.realpath(os.path.expanduser("~"))
+        self._entries: list[tuple[str, Entry, str]] = []
+        for each in (repo, Repo("", self._home)):
+            facts = RepoFacts(each, store.contents.read)
+            for path, entry in capture_for_approval(Places(facts, Snapshot({}))).entries.items():
+                self._entries.append((path, entry, _text_of(entry, facts)))
+
+    def on(self, workspace: Workspace) -> list[str]:
+        path, repo = workspace.path, self._repo
+        # A bare word, as for a worktree directly in the primary, may as well be a branch.
+        relative = {os.path.relpath(path, start) for start in (repo.path, repo.git_dir)}
+        spellings = {path, *(spelling if "/" in spelling else spelling + "/" for spelling in relative)}
+        if is_within(path, self._home):
+            spellings |= {home + path.removeprefix(self._home) for home in ("~", "$HOME", "${HOME}", '$HOME"')}
+        mention = re.compile(rf"(?<![\w-])(?:{'|'.join(map(re.escape, spellings))})(?:(?<=/)|(?![\w.+-]))")
+        own_scope = repo.relative(workspace.git_dir) + "/"
+        return [
+            name
+            for name, entry, text in self._entries
+            if not entry.scope.startswith(own_scope)
+            and not name.endswith(".sample")
+            and (is_within(name, path) or is_within(entry.target, path) or mention.search(text))
+        ]
+
+
+def _text_of(entry: Entry, facts: RepoFacts) -> str:
+    content = facts.fresh.get(entry.digest, b"")
+    if entry.role in CONFIG_ROLES and (config := facts.parse(content)):
+        return "\n".join(value for key, value in config if value and key not in _MERE_MENTIONS)
+    # A link's own text matters too: a virtualenv's `python` leads on out of the workspace.
+    return entry.link if entry.role in ("exclude", "attributes", "pointer") else entry.link + os.fsdecode(content)

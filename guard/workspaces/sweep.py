@@ -18,16 +18,15 @@ from guard.git.view import read_config
 from guard.store.store import Store
 from guard.system.files import names_in, read_or_empty
 from guard.workspaces import tree
-from guard.workspaces.dependents import Dependents
+from guard.workspaces.commits import Trunk, trunk_of
 from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
 from guard.workspaces.removal import BEING_CHECKED, Removal, UnfinishedRemovalError, WorkspaceChangedError
-from guard.workspaces.survey import Survey, mounts_in, occupants_of, survey
+from guard.workspaces.survey import Dependents, Survey, mounts_in, occupants_of, survey
 from guard.workspaces.trash import rebuilt_folders
-from guard.workspaces.trunk import Trunk, trunk_of
 from guard.workspaces.work import work_left_in
 
 
-class SweepVerdict(NamedTuple):
+class Disposal(NamedTuple):
     """Whether one workspace goes, and what became of it."""
 
     survey: Survey
@@ -58,20 +57,20 @@ class _Judge:
         findings = inspect(store, baseline).findings if baseline else []
         self._doubts_ignores = any(f.path == "info/exclude" or f.key == "core.excludesfile" for f in findings)
 
-    def judge(self, workspace: Workspace, trunk: Trunk, occupants: list[str]) -> SweepVerdict:
+    def judge(self, workspace: Workspace, trunk: Trunk, occupants: list[str]) -> Disposal:
         found = survey(workspace, trunk, occupants)
         return self._verdict(found, found, trunk)
 
-    def _verdict(self, found: Survey, judged_as: Survey, trunk: Trunk) -> SweepVerdict:
+    def _verdict(self, found: Survey, judged_as: Survey, trunk: Trunk) -> Disposal:
         try:
             if reason := self._reason_to_keep(judged_as, trunk):
-                return SweepVerdict(found, reason)
+                return Disposal(found, reason)
             if not (found.work and found.tree):
-                return SweepVerdict(found)
+                return Disposal(found)
             rebuilt = rebuilt_folders(found.workspace.path, found.work.ignored, found.tree.repositories)
-            return SweepVerdict(found, deleted=tuple(rebuilt))
+            return Disposal(found, deleted=tuple(rebuilt))
         except (GuardError, OSError) as error:
-            return SweepVerdict(found, f"it cannot be checked: {_describe(error)}")
+            return Disposal(found, f"it cannot be checked: {_describe(error)}")
 
     def _reason_to_keep(self, found: Survey, trunk: Trunk) -> str:
         workspace = found.workspace
@@ -92,7 +91,7 @@ class _Judge:
         has_age = not (workspace.is_clone and found.state == "missing")
         return "it is younger than --min-age" if has_age and found.age < self._min_age else ""
 
-    def judge_on_request(self, workspace: Workspace, trunk: Trunk, occupants: list[str]) -> SweepVerdict:
+    def judge_on_request(self, workspace: Workspace, trunk: Trunk, occupants: list[str]) -> Disposal:
         """Its work does not keep it, since the trash takes that too."""
         found = survey(workspace, trunk, occupants)
         as_if_merged = found._replace(state="merged") if found.state in ("dirty", "unpushed", "pushed") else found
@@ -149,14 +148,14 @@ def _private_ignores(git_dir: str) -> set[object]:
     return {*chain(*patterns), *by_key(read_config(f"{git_dir}/config")).get("core.excludesfile", ())}
 
 
-def _carry_out(store: Store, repo: Repo, verdict: SweepVerdict, trunk: Trunk) -> SweepVerdict:
+def _carry_out(store: Store, repo: Repo, verdict: Disposal, trunk: Trunk) -> Disposal:
     found = verdict.survey
     try:
         verdict = verdict._replace(removed=True, trash=Removal(store, repo).remove(found, trunk, verdict.deleted))
     except WorkspaceChangedError:
-        return SweepVerdict(found, "it changed while it was being swept")
+        return Disposal(found, "it changed while it was being swept")
     except (GuardError, OSError) as error:
-        return SweepVerdict(found, f"it could not be removed: {_describe(error)}", failed=True)
+        return Disposal(found, f"it could not be removed: {_describe(error)}", failed=True)
     except UnfinishedRemovalError as late:
         unfinished = _describe(late.error)
         if os.path.lexists(aside := tree.aside(found.workspace.path, BEING_CHECKED)):
@@ -170,7 +169,7 @@ def _carry_out(store: Store, repo: Repo, verdict: SweepVerdict, trunk: Trunk) ->
     return verdict
 
 
-def _journal(store: Store, repo: Repo, verdict: SweepVerdict) -> None:
+def _journal(store: Store, repo: Repo, verdict: Disposal) -> None:
     if not store.keys.exist():
         return
     detail = f"swept the workspace {verdict.survey.workspace.path} ({verdict.survey.state})"
@@ -179,7 +178,7 @@ def _journal(store: Store, repo: Repo, verdict: SweepVerdict) -> None:
     store.journal.append("sweep", repo=repo, detail=escape(detail))
 
 
-def sweep(store: Store, repo: Repo, *, min_age: float, pushed: bool, remove: bool) -> list[SweepVerdict]:
+def sweep(store: Store, repo: Repo, *, min_age: float, pushed: bool, remove: bool) -> list[Disposal]:
     verdicts = []
     with workspace_lock(store, repo, "sweep") if remove else nullcontext():
         if remove:
@@ -197,7 +196,7 @@ def sweep(store: Store, repo: Repo, *, min_age: float, pushed: bool, remove: boo
     return verdicts[::-1]
 
 
-def remove_one(store: Store, workspace: Workspace, confirm: Callable[[SweepVerdict], None]) -> SweepVerdict:
+def remove_one(store: Store, workspace: Workspace, confirm: Callable[[Disposal], None]) -> Disposal:
     """One workspace, whatever its age and its work. `confirm` raises to keep it."""
     repo = workspace.record.repo
     with workspace_lock(store, repo, "sweep"):

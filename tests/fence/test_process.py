@@ -24,13 +24,13 @@ os.pwrite = pwrite
 ENDLESS_JUDGEMENT = """
 import os
 from guard.fence import judge, supervisor
-def preview(store, baseline, writes, real=judge.preview):
+def check(store, selection, writes, real=judge.check):
     while None in writes.values():
         open(os.environ["TOP"] + "/judging", "w").close()
         if os.path.exists(os.environ["TOP"] + "/overdue"):
             supervisor.LONGEST_JUDGEMENT_SECONDS = 0.1
-    return real(store, baseline, writes)
-judge.preview = preview
+    return real(store, selection, writes=writes)
+judge.check = check
 """
 STUCK_MOUNT = """
 import os

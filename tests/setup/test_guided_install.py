@@ -11,7 +11,7 @@ from lab import wait_for
 
 from guard.alerts.settings_edit import with_setting
 from guard.core.records.settings import parse_settings, type_of_webhook
-from guard.fence.support import why_no_fence
+from guard.fence.kernel import why_no_fence
 
 FENCE = [] if why_no_fence() else [("Fence every", "")]
 

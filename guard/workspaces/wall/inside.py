@@ -1,19 +1,19 @@
-"""The first process behind the wall. It is run as a script, and imports nothing of guard.
+"""The first process behind the wall. Of guard, only this module and `system/stand_in.py` are mounted for it.
 
 bubblewrap passes on no signal, and reports only an exit code. So this process starts the command,
-sends it each signal whose number arrives on a socket, and reports there, a line each:
-
-    started
-    status N    the command has stopped or ended; N is as `waitpid` gave it
+sends it each signal whose number arrives on a socket, and reports there, a line each: first `started`, then the
+status that `waitpid` gave at each stop of the command and at its end.
 
 Arguments: the socket, the user's standard error, whether the session bus is abstract, and the command.
 """
 
 import _thread
-import errno
+import ctypes
 import os
 import signal
 import sys
+
+from guard.system.stand_in import become
 
 _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
 _SCOPE_ABSTRACT_SOCKETS, _SCOPE_SIGNALS = 1, 2
@@ -21,8 +21,6 @@ _SCOPE_ABSTRACT_SOCKETS, _SCOPE_SIGNALS = 1, 2
 
 def _keep_signals_and_sockets_inside() -> bool:
     """The command shares the network's abstract sockets, and a process group, with what is outside. Linux 6.12+."""
-    import ctypes  # guard imports this file too, and has no use for it
-
     syscall = ctypes.CDLL(None).syscall
     # No rule for files: with one, the command could not build a sandbox of its own.
     rules = (ctypes.c_uint64 * 3)(0, 0, _SCOPE_ABSTRACT_SOCKETS | _SCOPE_SIGNALS)
@@ -34,25 +32,6 @@ def _keep_signals_and_sockets_inside() -> bool:
     return is_restricted
 
 
-def become(command: list[str], environment: dict[str, str]) -> int:
-    """Returns only if the command cannot be run, with the status that a shell would give."""
-    # Python ignores these two, and the command would inherit that.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    try:
-        try:
-            os.execvpe(command[0], command, environment)
-        except OSError as error:
-            if error.errno != errno.ENOEXEC:
-                raise
-            # As in a shell, a script needs no `#!` line.
-            os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *command], environment)
-    except OSError as error:
-        print(f"guard: Cannot run {command[0]!r}: {error.strerror}.", file=sys.stderr, flush=True)
-        return 127 if error.errno == errno.ENOENT else 126
-
-
 def _pass_on_signals(channel: int, pid: int) -> None:
     while number := os.read(channel, 1):
         try:
@@ -62,7 +41,9 @@ def _pass_on_signals(channel: int, pid: int) -> None:
     os._exit(1)  # guard was killed, and everything here ends with this process
 
 
-def _main(channel: int, stderr: int, has_abstract_bus: bool, command: list[str]) -> None:
+def main() -> None:
+    channel, stderr = int(sys.argv[1]), int(sys.argv[2])
+    has_abstract_bus, command = sys.argv[3] == "True", sys.argv[4:]
     if not _keep_signals_and_sockets_inside() and has_abstract_bus:
         sys.exit("your session bus has an abstract socket, which only Linux 6.12 or later with Landlock can shut off")
     os.dup2(stderr, 2)
@@ -78,10 +59,6 @@ def _main(channel: int, stderr: int, has_abstract_bus: bool, command: list[str])
     while True:
         ended, status = os.waitpid(-1, os.WUNTRACED)
         if ended == pid:
-            os.write(channel, b"status %d\n" % status)
+            os.write(channel, b"%d\n" % status)
             if not os.WIFSTOPPED(status):
                 os._exit(0)
-
-
-if __name__ == "__main__":
-    _main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "True", sys.argv[4:])

@@ -1,1 +1,0 @@
-"""What `guard run` puts around a command."""

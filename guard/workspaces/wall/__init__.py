@@ -1,0 +1,1 @@
+"""The wall: a bubblewrap sandbox in which a command can write only to its clone and to what was allowed."""
