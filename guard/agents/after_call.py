@@ -6,7 +6,6 @@ from contextlib import suppress
 from itertools import pairwise, takewhile
 from typing import Any
 
-from guard.agents.told import is_first_time, last_time, note_time
 from guard.agents.tool_call import AgentCall, Remarks
 from guard.core.decision.decide import Asker
 from guard.core.errors import GuardError, NotProtectedError, UsageError
@@ -23,6 +22,7 @@ from guard.engine.verify import after_the_watcher, settled
 from guard.engine.writers.calls import CallLog, CallNote
 from guard.git import locate
 from guard.store.clock import timestamp
+from guard.store.notes import note_name
 from guard.store.open_findings import load_open_findings
 from guard.store.store import Store
 from guard.system.files import stamp_of
@@ -77,11 +77,12 @@ class _Review:
         worktree, started = escape(here.checkout) if here.linked else None, _start_of(call, note)
         self._store, self._call, self._note, self._worktree, self._started = store, call, note, worktree, started
         self._who = f"{call.agent} {call.session} {worktree}"
-        earlier = max(last_time(store, self._who) or started, time.time() - _LONGEST_GAP_SECONDS)
+        last_told = store.notes("agent-told").written_at(note_name(self._who))
+        earlier = max(last_told or started, time.time() - _LONGEST_GAP_SECONDS)
         self.since = min(started, earlier) - 1
 
     def note_time(self) -> None:
-        note_time(self._store, self._who)
+        self._store.notes("agent-told").save(note_name(self._who))
 
     def may_have_news(self, report: Report) -> bool:
         """Whether something is not on record yet, or the journal has grown since this agent was last told."""
@@ -103,7 +104,7 @@ class _Review:
             e
             for e in changes
             if any(is_about(e, repo) and self._may_have_caused(e, repo) for repo in repos)
-            and is_first_time(store, self._who + e["id"])
+            and store.notes("agent-told").is_first_time(self._who + e["id"])
         ]
         for entry in ours:
             self._add_evidence(entry)

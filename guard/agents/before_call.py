@@ -8,7 +8,6 @@ from guard.agents.footprint import note_of, shown_command
 from guard.agents.judge import Judge
 from guard.agents.refusal import journal_refusal
 from guard.agents.shell.git_call import GitPlace
-from guard.agents.told import is_first_time
 from guard.agents.tool_call import AgentCall, Remarks
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
@@ -64,7 +63,7 @@ def _tell_of_skipped_hooks(store: Store, call: AgentCall, baseline: Baseline, pl
         folder = hook_settings(baseline.repo, place.location.checkout, place.git_dir).folder
         skipped = [name for name in _CHECKING_HOOKS if _is_projects_own(f"{folder}/{name}", name)]
         occasion = f"{call.agent} skips the hooks of {baseline.repo.id}"
-        if skipped and is_first_time(store, occasion, days=1):
+        if skipped and store.notes("agent-alerts").is_first_time(occasion):
             detail = f"{call.agent} switches git's hook files off in its shells, so it skips {', '.join(skipped)}"
             fix = "Run the project's checks in CI too, or have the agent run them before it commits."
             entry = {"id": digest_of(occasion.encode())[:10], "kind": "agent", "repo": baseline.repo}

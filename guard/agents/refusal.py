@@ -35,14 +35,16 @@ class Refusal(NamedTuple):
 
 def journal_refusal(store: Store, refusal: Refusal, writer: Writer) -> None:
     """Every refusal is an incident, but one agent's repeats make one alert a day."""
-    from guard.agents.told import is_first_time
     from guard.core.decision.decide import Verdict
     from guard.engine.apply import record_prevented
     from guard.store.incidents import draft_of, record
 
     with suppress(GuardError, OSError):  # the refusal stands, whatever the state of the store
         occasion = (refusal.repo.id, refusal.rule, refusal.subject[0], writer.agent, writer.worktree)
-        fields = {"rule": f"{refusal.group}/{refusal.rule}", "alert": is_first_time(store, repr(occasion), days=1)}
+        fields = {
+            "rule": f"{refusal.group}/{refusal.rule}",
+            "alert": store.notes("agent-alerts").is_first_time(repr(occasion)),
+        }
         if refusal.previewed:
             record_prevented(store, refusal.previewed, writer, "hook", **fields)
         else:

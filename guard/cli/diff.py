@@ -16,6 +16,7 @@ from guard.engine.selection import select
 from guard.engine.showing import show_findings
 from guard.git.facts import RepoFacts
 from guard.store.incidents import Incident, describe_failure, evidence_for, load_incident
+from guard.store.repeats import start_counting
 from guard.store.store import Store
 
 _MOST_LISTED = 50
@@ -77,7 +78,7 @@ def _show_incident(store: Store, incident: Incident) -> None:
     with suppress(GuardError, OSError):  # showing works with a read-only store
         if not agent_calling(store):
             store.journal.mark_reviewed([entry["id"]])
-            store.repeats.start_counting(entry)
+            start_counting(store, entry)
 
 
 def _show_aftermath(store: Store, incident: Incident) -> None:

@@ -205,7 +205,7 @@ def write_edit(store: Store, baseline: Baseline, edit: Edit, at_hand: dict[str, 
             if (entry and entry.state) != (entries[path].state if path in entries else None)
         }
         unkept = keep_contents(store, inspection, inspection.snapshot, plan)
-        store.reverts.note_restore(baseline.repo.id)  # until the edit lands, the watcher sees it as a finding
+        store.note_restore(baseline.repo.id)  # until the edit lands, the watcher sees it as a finding
         failures = write_plan(store, inspection, plan, unkept, attempts=attempts).failed
         for path, error in failures.items():
             if not isinstance(error, RacedError):

@@ -116,7 +116,7 @@ class _Passes:
             settled |= dict.fromkeys(
                 (f.fingerprint for f in findings), alerted_incidents(store, baseline.repo, findings)
             )
-        store.reverts.note_restore(baseline.repo.id)
+        store.note_restore(baseline.repo.id)
         span = Span(0, exempt_pid=_calling_shell())
         outcome = apply(
             store,

@@ -9,7 +9,7 @@ from guard.core.model.baseline import Policy
 from guard.core.model.snapshot import Repo, is_within
 from guard.core.text.redact import escape
 from guard.git.locate import repositories_below
-from guard.store.notes import Notes
+from guard.store.documents import Documents
 from guard.store.store import Store
 from guard.system.paths import as_stored
 
@@ -30,7 +30,7 @@ class Scans:
     """The remembered folders. They choose a first policy and what is listed, and never approve anything."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._notes = store, Notes("scans", f"{store.folders.data}/scans", store.keys)
+        self._store, self._notes = store, Documents("scans", f"{store.folders.data}/scans", store.keys)
         body = self._notes.load_if_sound(_NOTE) or {}
         self._scans = {folder: Scan(*scan) for folder, scan in body.get("folders", {}).items()}
 

@@ -23,6 +23,7 @@ from guard.engine.selection import select_ids
 from guard.engine.showing import show_findings
 from guard.engine.verify import after_the_watcher, verify
 from guard.gate.install import with_same_gate
+from guard.gate.reminders import keys_refused_before
 from guard.gate.terminal import ask, open_terminal, screen
 from guard.store.clock import seconds_of
 from guard.store.incidents import alerted_incidents
@@ -52,7 +53,7 @@ def settle_findings(report: Report, *, only_warns: bool) -> bool:
             listed = JournalEntry(findings=[f.to_json() for f in passing[:2]], finding_count=len(passing))
             screen.say(f"guard: not approved yet: {findings_summary(listed)}. See: guard diff", "dim")
         return True
-    repeated = store.reminders.note_refusal(safe_text(f.key) for f in blocking if f.key)
+    repeated = keys_refused_before(store, (safe_text(f.key) for f in blocking if f.key))
     can_ask = not agent and not only_warns and open_terminal()
     screen.say(_headline(report, action, only_warns=only_warns, can_ask=can_ask), "yellow" if can_ask else "red")
     if repeated and not agent:

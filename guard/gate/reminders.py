@@ -2,7 +2,7 @@
 
 import os
 import sys
-import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 from guard.core.errors import GuardError
@@ -12,25 +12,28 @@ from guard.core.rules.gate import GATE_SCRIPT
 from guard.core.text.redact import escape
 from guard.core.text.shell import quote
 from guard.store.store import Store
-from guard.system.files import stamp_of, write_quickly
+from guard.system.files import stamp_of
 
-_REMINDER_SECONDS = 3600
+_MOST_NOTED_KEYS = 200
 
 
 def mention_stopped_watcher(store: Store, baseline: Baseline) -> None:
-    """One line an hour for all repositories together, and none where the time cannot be noted."""
+    """Say that no watcher runs: once an hour for all repositories together, and never if that cannot be noted."""
     if baseline.policy.mode == "alert" or store.watcher_is_running():
         return
-    note = f"{store.folders.state}/watcher-mentioned"
-    if (stamp := stamp_of(note)) and abs(time.time() - stamp.written_at) < _REMINDER_SECONDS:
-        return
-    with suppress(OSError):  # an agent's sandbox may keep the store read-only
-        write_quickly(note, b"")
+    notes = store.notes("stopped-watcher")
+    if notes.written_at("mentioned") is None and notes.save("mentioned"):
         print("guard: no watcher is running, so nothing is reverted. To start it, see: guard status", file=sys.stderr)
 
 
+def keys_refused_before(store: Store, keys: Iterable[str]) -> list[str]:
+    """Note that these config keys have stopped work, and return those that did so before, in any repository."""
+    notes, unique = store.notes("refused-keys"), list(dict.fromkeys(keys))
+    return [key for key in unique[:_MOST_NOTED_KEYS] if not notes.is_first_time(key)]
+
+
 def report_agent_in_moved_repository(store: Store, repo: Repo) -> None:
-    """One alert for each move, however many agents it stops. A person reads the refusal for themselves."""
+    """Raise one alert for each move, however many agents it stops. A person reads the refusal for themselves."""
     from guard.alerts.outbox import send_soon  # a clean check stays light
     from guard.engine.approval import agent_calling
 

@@ -20,6 +20,7 @@ from guard.core.text.redact import escape, safe_text
 from guard.store.clock import timestamp
 from guard.store.journal import new_id, waiting_at_most
 from guard.store.open_findings import load_open_findings
+from guard.store.repeats import count_repeat
 from guard.store.store import Store
 from guard.system.files import make_private_folder
 
@@ -124,7 +125,7 @@ def draft_of(repo: Repo, verdict: Verdict, fields: dict[str, Any]) -> JournalEnt
 
 def record(store: Store, drafts: Sequence[JournalEntry]) -> list[JournalEntry]:
     for draft in drafts:
-        if draft.get("alert") and store.repeats.count(draft):
+        if draft.get("alert") and count_repeat(store, draft):
             draft |= {"alert": False, "counted": True}
     entries = store.journal.append_all(drafts) if drafts else []
     for draft in drafts:

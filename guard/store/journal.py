@@ -22,9 +22,9 @@ from guard.core.records.journal_text import count
 from guard.core.text.redact import escape
 from guard.store.chain import START, BrokenChainError, Link, Row, authentic_entry, follows, sign, verify_chain
 from guard.store.clock import timestamp
+from guard.store.documents import Documents
 from guard.store.folders import Folders
 from guard.store.keys import Keys
-from guard.store.notes import Notes
 from guard.system.files import make_private_folder, read_or_empty, write_durably
 
 _SCHEMA = """
@@ -99,7 +99,7 @@ class Journal:
     def __init__(self, folders: Folders, keys: Keys) -> None:
         self.path = f"{folders.data}/journal.sqlite"
         self._head_file, self._keys = f"{folders.state}/journal.head", keys
-        self._deferred = Notes("deferred-entries", f"{folders.data}/deferred", keys)
+        self._deferred = Documents("deferred-entries", f"{folders.data}/deferred", keys)
 
     @contextmanager
     def database(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:

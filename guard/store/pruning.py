@@ -4,6 +4,7 @@ Whatever is not needed goes once it is older than `keep_days`, and sooner, oldes
 store is larger than `keep_megabytes`. Where it cannot tell what is needed, it keeps everything.
 """
 
+import glob
 import os
 import shutil
 import time
@@ -25,6 +26,7 @@ _DAY = 86_400
 _YOUNG_SECONDS = 3600
 # `guard status` counts the entries of this many days.
 _COUNTED_DAYS = 30
+_EARLIER_NOTES = ("calls", "reminders", "told", "watcher-mentioned", "reverts/*.restored")
 
 
 class Pruned(NamedTuple):
@@ -156,8 +158,11 @@ class _Pruner:
             remove_if_there(path)
 
     def _remove_leftovers(self) -> None:
-        """What a guard that was killed had half written, and journals that were set aside."""
+        """Remove what a killed guard had half written, notes in an earlier format, and journals that were set aside."""
         store = self._store
+        for pattern in _EARLIER_NOTES:
+            for path in glob.glob(f"{glob.escape(store.folders.state)}/{pattern}"):
+                self._remove(path)
         store.contents.recover_discarded()
         approved = (store.baselines, store.approved_settings)
         folders = [store.folders.state, store.contents.folder]

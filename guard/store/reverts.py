@@ -1,19 +1,17 @@
 """When changes stood that are gone now. A git that ran in such a time may still go by them."""
 
 import json
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from threading import Lock
 from typing import NamedTuple
 
 from guard.core.model.reach import EVERYTHING, Reach
-from guard.system.files import read_or_empty, stamp_of, write_quickly
+from guard.system.files import read_or_empty, write_quickly
 from guard.system.processes import Moment, boot_id, this_moment
 
 _KEPT = 100
 _MAX_BYTES = 1 << 20
-_COARSE_CLOCK_SECONDS = 0.01
 
 
 class Span(NamedTuple):
@@ -73,13 +71,3 @@ class Reverts:
                 kept.insert(0, Span(min(span.since for span in old), until, is_hook=True))
             rows = [[*span[:3], span.reach.to_json(), *span[4:]] for span in kept]
             write_quickly(self.path(repo_id), json.dumps({"boot": boot_id(), "spans": rows}).encode())
-
-    def note_restore(self, repo_id: str) -> None:
-        """Tells the watcher that what is about to vanish has been journalled by a command."""
-        with suppress(OSError):  # the change is then journalled twice
-            write_quickly(f"{self.path(repo_id)}.restored", b"")
-
-    def was_restored_since(self, repo_id: str, since: float) -> bool:
-        stamp = stamp_of(f"{self.path(repo_id)}.restored")
-        # A time in the future was written before the clock was set back.
-        return stamp is not None and since - _COARSE_CLOCK_SECONDS <= stamp.written_at <= time.time()

@@ -1,6 +1,7 @@
 """One user's store, and the documents in it as the rest of guard knows them."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
@@ -14,25 +15,25 @@ from guard.core.model.snapshot import Repo
 from guard.core.text.redact import conceal
 from guard.store.approved import Approved
 from guard.store.contents import Contents
+from guard.store.documents import Documents
 from guard.store.folders import Folders
 from guard.store.keys import AroundWrite, Keys
 from guard.store.locks import Locks
 from guard.store.lost_writes import LostWrites
-from guard.store.notes import Notes
+from guard.store.notes import Notes, Topic
 from guard.store.pauses import Pauses
-from guard.store.reminders import Reminders
 from guard.store.reverts import Reverts
 from guard.system.files import read_regular
 
 if TYPE_CHECKING:
     from guard.core.records.settings import Settings
     from guard.store.journal import Journal
-    from guard.store.repeats import Repeats
 
 USER = "user"
 WATCHER_LOCK = "watcher"
 _SETTINGS = "settings"
 _MAX_SETTINGS_BYTES = 1 << 20
+_COARSE_CLOCK_SECONDS = 0.01
 
 
 class Store:
@@ -47,15 +48,14 @@ class Store:
         self.baselines = Approved("baseline", "baselines", repair, folders, self.keys)
         repair = "Review the settings and sign them afresh with: guard accept --settings"
         self.approved_settings = Approved("settings", "settings", repair, folders, self.keys)
-        self.snapshots = Notes("snapshot", f"{folders.data}/snapshots", self.keys)
-        self.pending = Notes("snapshot", f"{folders.data}/pending", self.keys)
-        self.seen = Notes("seen", f"{folders.data}/seen", self.keys)
-        self.open_findings = Notes("open-findings", f"{folders.data}/open", self.keys)
+        self.snapshots = Documents("snapshot", f"{folders.data}/snapshots", self.keys)
+        self.pending = Documents("snapshot", f"{folders.data}/pending", self.keys)
+        self.seen = Documents("seen", f"{folders.data}/seen", self.keys)
+        self.open_findings = Documents("open-findings", f"{folders.data}/open", self.keys)
         self.pauses = Pauses(f"{folders.data}/pauses", self.keys, self.locks)
         self.reverts = Reverts(f"{folders.state}/reverts")
-        self.lost_writes = LostWrites(f"{folders.state}/lost")
-        self.reminders = Reminders(f"{folders.state}/reminders")
-        self.notices = Notes("notices", f"{folders.data}/notices", self.keys)
+        self.lost_writes = LostWrites(folders, self.keys)
+        self.notices = Documents("notices", f"{folders.data}/notices", self.keys)
         self.quarantine = f"{folders.data}/quarantine"
         self._concealed_stamp: object = None
 
@@ -66,11 +66,17 @@ class Store:
         self.conceal_destinations()
         return Journal(self.folders, self.keys)
 
-    @cached_property
-    def repeats(self) -> "Repeats":
-        from guard.store.repeats import Repeats  # a clean check stays light
+    def notes(self, topic: Topic) -> Notes:
+        return Notes(topic, self.folders, self.keys)
 
-        return Repeats(Notes("repeats", f"{self.folders.data}/repeats", self.keys))
+    def note_restore(self, repo_id: str) -> None:
+        """Tell the watcher that what is about to vanish has been journalled by a command."""
+        self.notes("restores").save(repo_id)
+
+    def was_restored_since(self, repo_id: str, since: float) -> bool:
+        restored = self.notes("restores").written_at(repo_id)
+        # A time in the future was written before the clock was set back.
+        return restored is not None and since - _COARSE_CLOCK_SECONDS <= restored <= time.time()
 
     def watcher_is_running(self) -> bool:
         return self.locks.is_held(WATCHER_LOCK)

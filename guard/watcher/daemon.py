@@ -18,6 +18,7 @@ from guard.store.heartbeat import Heartbeat, read_heartbeat, seconds_without_wat
 from guard.store.incidents import describe_failure
 from guard.store.locks import BusyError
 from guard.store.pruning import prune
+from guard.store.repeats import take_due_repeats
 from guard.store.store import USER, WATCHER_LOCK, Store
 from guard.system.files import stamp_of
 from guard.system.interpreter import PACKAGE_FOLDER
@@ -342,9 +343,8 @@ class Upkeep:
 
     def step(self) -> float:
         started = time.thread_time()
-        with suppress(GuardError, OSError):  # the counts stay, for the next round
-            for fields in self._store.repeats.take_due():
-                self._recorder.note("repeats", alert=True, **fields)
+        for fields in take_due_repeats(self._store):
+            self._recorder.note("repeats", alert=True, **fields)
         if self._state() == self._pruned_for and time.monotonic() - self._pruned_at < _IDLE_UPKEEP_SECONDS:
             return _UPKEEP_SECONDS
         try:

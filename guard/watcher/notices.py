@@ -49,7 +49,6 @@ _RECHECK_SECONDS, _RECHECKS = 2.0, 5
 _HEAD_COMMANDS = ("checkout", "switch", "symbolic-ref")
 _AGENT_MOVES, _AGENT_MOVES_SECONDS = 3, 300
 _SAME_TIME_SECONDS = 600
-_QUIET_AFTER_ALERT_SECONDS = 300
 
 
 class _Command(NamedTuple):
@@ -75,7 +74,6 @@ class NoticeWatch:
         self._agent_moves: list[float] = []
         self._reflogs: dict[str, Stamp | None] = {}  # by a worktree's git directory
         self._committed_at: dict[str, float] = {}  # likewise
-        self._alerted: dict[tuple[str, ...], float] = {}
         self._watched_since = self._last_step = time.time()
         self._rechecks_left = 0
 
@@ -155,10 +153,7 @@ class NoticeWatch:
         self, event: str, who: list[str], detail: str, fix: str, writer: Writer | None = None
     ) -> None:
         """Activity goes on, so the same is not told again for a while."""
-        now = time.monotonic()
-        self._alerted = {key: at for key, at in self._alerted.items() if now - at < _QUIET_AFTER_ALERT_SECONDS}
-        if (event, *who) not in self._alerted:
-            self._alerted[event, *who] = now
+        if self._shared.store.notes("activity").is_first_time(repr((self._repo.id, event, who))):
             self._tell("activity", event, detail, fix, writer)
 
     # Shared state

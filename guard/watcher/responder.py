@@ -105,7 +105,7 @@ class Responder:
         last, unrecorded = self._last_look, self._unrecorded
         gone = [finding for finding in unrecorded if finding.fingerprint not in standing]
         self._unrecorded = {finding: since for finding, since in unrecorded.items() if finding not in gone}
-        if not gone or last is None or self._store.reverts.was_restored_since(self._repo.id, min(unrecorded.values())):
+        if not gone or last is None or self._store.was_restored_since(self._repo.id, min(unrecorded.values())):
             return []
         ended = this_moment()
         spans = spans_for_the_gate(gone, lambda f: self._from_first_write(f, Span(uptime_at(unrecorded[f]), ended)))
@@ -129,7 +129,7 @@ class Responder:
             replaced_at[path] = written
             missed = [f for f in hook.findings if f.fingerprint not in known and _is_finished_harm(f)]
             is_worth_it = ended - written >= _WORTH_RECORDING_SECONDS and hook.baseline is inspection.baseline
-            if missed and is_worth_it and not self._store.reverts.was_restored_since(self._repo.id, written):
+            if missed and is_worth_it and not self._store.was_restored_since(self._repo.id, written):
                 known.update(finding.fingerprint for finding in missed)
                 decisions = decide(map(Case, missed), self._policy(hook, "alert"), None, Asker("watcher"))
                 outcome = apply(self._store, hook, verdicts_of(decisions), hook.baseline.snapshot, superseded=True)

@@ -9,6 +9,8 @@ from chat_services import CHAT_TYPES, configure
 from guarded import COMMIT, change, guarded
 from stores import store_of
 
+from guard.store.repeats import take_due_repeats
+
 SIGN_OFF = "git config core.askPass the-end"
 
 
@@ -62,13 +64,13 @@ def test_a_reviewed_change_that_keeps_coming_back_is_counted(lab, slack):
         texts = messages(lab, slack)
     assert not any(incident["id"] in text for incident in repeats for text in texts)
     assert any("something-else" in text for text in texts)
-    counts = store_of(lab).repeats
-    assert counts.take_due() == []
+    store = store_of(lab)
+    assert take_due_repeats(store) == []
     with mock.patch("time.time", return_value=time.time() + 86_400):
-        assert [told["detail"] for told in counts.take_due()] == [
+        assert [told["detail"] for told in take_due_repeats(store)] == [
             f"core.pager added: 2 times, last as {repeats[1]['id']}"
         ]
-        assert counts.take_due() == []
+        assert take_due_repeats(store) == []
 
 
 def test_a_new_destination_starts_at_high(lab, serve):

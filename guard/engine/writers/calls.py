@@ -3,7 +3,6 @@
 Like git's traces, these notes are not signed. They can name an agent, and never the owner.
 """
 
-import json
 import math
 import os
 import re
@@ -12,24 +11,22 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from guard.core.config.keys import split_key
 from guard.core.model.finding import Finding
-from guard.core.model.snapshot import Repo, digest_of, is_within
+from guard.core.model.snapshot import Repo, is_within
 from guard.core.rules.agents import agent_of
 from guard.engine.writers.process import look_at
 from guard.git.locate import locate
+from guard.store.notes import note_name
 from guard.store.store import Store
-from guard.system.files import names_in, read_regular, remove_if_there, write_quickly
 from guard.system.processes import ListedProcess, list_processes
 
 _LONGEST_SECONDS = 900
-_KEPT_SECONDS = 120
 # A quick call's processes are gone before anybody looks, and the hook that reports its end is yet to run.
 _QUICK_CALL_SECONDS = 3
 _CLOCK_TICK_SECONDS = 0.02
-_MOST_BYTES = 1 << 20
 _MOST_WORDS = 5000
 
 
@@ -74,45 +71,31 @@ def word_codes(text: str) -> list[int]:
 
 
 class CallLog:
-    """One small file for each call. When the call ends, the time is added to the file's name."""
+    """One note for each call. When the call ends, its note moves to a topic that expires sooner."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._folder = store, f"{store.folders.state}/calls"
-
-    def _path(self, call_id: str) -> str:
-        return f"{self._folder}/{digest_of(call_id.encode(errors='replace'))[:24]}"
+        self._store = store
 
     def begin(self, call_id: str, note: CallNote) -> None:
-        with suppress(OSError):  # with a read-only store, the call names nobody
-            suffix = "" if note.ended is None else f"-{note.ended:.3f}"
-            write_quickly(self._path(call_id) + suffix, json.dumps(note).encode())
+        if note.ended is None:
+            self._store.notes("calls").save(note_name(call_id), note._asdict())
+        else:
+            self._store.notes("ended-calls").save(note_name(f"{call_id} {note.ended}"), note._asdict())
 
     def running(self, call_id: str) -> CallNote | None:
-        with suppress(OSError):  # it was never announced
-            return _read(self._path(call_id))
-        return None
+        return _call_in(self._store.notes("calls").load(note_name(call_id)) or {})
 
     def end(self, call_id: str) -> CallNote | None:
-        path, now, note = self._path(call_id), time.time(), None
-        with suppress(OSError):  # it was never announced, or another hook is clearing up too
-            note = _read(path)
-            if note and not note.stays_running:
-                os.rename(path, f"{path}-{now:.3f}")
-            for name in names_in(self._folder):
-                ended = _end_in(name)
-                age = now - (ended or os.lstat(f"{self._folder}/{name}").st_mtime)
-                if abs(age) > (_KEPT_SECONDS if ended else _LONGEST_SECONDS):
-                    remove_if_there(f"{self._folder}/{name}")
+        note = self.running(call_id)
+        if note and not note.stays_running:
+            self.begin(call_id, note._replace(ended=time.time()))
+            self._store.notes("calls").remove(note_name(call_id))
         return note
 
     def running_calls(self, repo: Repo) -> "RunningCalls":
-        notes: list[CallNote] = []
-        for _ in range(5):
-            with suppress(OSError):  # a call has ended between the listing and the reading
-                names = [name for name in names_in(self._folder) if not name.endswith(".tmp")]
-                found = {name: _read(f"{self._folder}/{name}") for name in names}
-                notes = [note._replace(ended=_end_in(name)) for name, note in found.items() if note]
-                break
+        # In this order, a call that ends meanwhile is not missed, and counts as ended.
+        found = [*self._store.notes("calls").load_all(), *self._store.notes("ended-calls").load_all()]
+        notes = {(note.agent, note.folder, note.started): note for note in filter(None, map(_call_in, found))}.values()
         recent = [note for note in notes if time.time() - note.started < _LONGEST_SECONDS]
         return RunningCalls(recent, is_paused=bool(recent and self._store.pauses.active(repo.id)))
 
@@ -168,25 +151,12 @@ def _checkout_of(folder: str) -> str:
     return found.checkout if found else folder
 
 
-def _end_in(name: str) -> float | None:
-    found = re.fullmatch(r"\w+-([0-9]{1,12}\.[0-9]+)", name)
-    return float(found[1]) if found else None
-
-
-def _content_of(path: str) -> bytes:
-    try:
-        return read_regular(path, _MOST_BYTES)
-    except FileNotFoundError:
-        raise
-    except OSError:
-        return b""
-
-
-def _read(path: str) -> CallNote | None:
-    """None if it is not shaped like a note."""
-    with suppress(ValueError, TypeError, OverflowError, RecursionError):
-        note = CallNote(*json.loads(_content_of(path)))
+def _call_in(fields: dict[str, Any]) -> CallNote | None:
+    """Return the call that a note describes, or None if it is not shaped like one."""
+    with suppress(ValueError, TypeError, OverflowError):
+        note = CallNote(**fields)
         texts = (note.agent, note.folder, note.command, *note.writes, *note.runs_in)
         if all(isinstance(text, str) and b"\0" not in os.fsencode(text) for text in texts):
-            return note._replace(started=float(note.started), words=list(set(note.words)))
+            ended = None if note.ended is None else float(note.ended)
+            return note._replace(started=float(note.started), ended=ended, words=list(set(note.words)))
     return None

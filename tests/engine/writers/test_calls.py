@@ -106,15 +106,15 @@ def test_what_the_owner_does_in_a_pause_is_not_put_down_to_an_announced_call(two
 
 
 def test_garbled_notes_name_nobody(two):
-    (two.state / "calls").mkdir()
+    (two.state / "notes/calls").mkdir(parents=True)
     for name, text in {
         "a": "{",
         "b": "[1, 2, 3, 4]",
-        "c": '["x", "/", "", "now"]',
-        "d": '["x", "/", "", 1, [], [], [[]]]',
+        "c": '{"agent": "x", "folder": "/", "command": "", "started": "now"}',
+        "d": '{"agent": "x", "folder": "/", "command": "", "started": 1, "words": [[]]}',
     }.items():
-        (two.state / "calls" / name).write_text(text)
-    (two.state / "calls/folder").mkdir()
+        (two.state / f"notes/calls/{name}.json").write_text(text)
+    (two.state / "notes/calls/folder.json").mkdir()
     assert writer_while(two, "npm ci")["agent"] == "claude"
 
 
