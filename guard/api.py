@@ -22,7 +22,7 @@ from guard.core.records.journal_entry import JournalEntry, is_about
 from guard.core.text.redact import safe_text
 from guard.engine import restore as restoring
 from guard.engine import verify as verifying
-from guard.engine.approval import agent_calling
+from guard.engine.approver import agent_calling
 from guard.engine.check import ONLOOKER, Report
 from guard.engine.inspection import locate_or_fail, require_store_in_sight
 from guard.engine.selection import baselines_at, select

@@ -1,10 +1,6 @@
-from collections.abc import Callable
-
 import click
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from guard.cli.broken_checks import warn_of_broken_checks
-from guard.cli.common import is_incident_id, name_of, out, report_errors, yes_option
+from guard.cli.common import is_incident_id, name_of, out, path_suffix, report_errors, yes_option
 from guard.cli.settings_review import accept_settings
 from guard.core.errors import UsageError
 from guard.core.model.baseline import AllowRule, Baseline
@@ -13,7 +9,6 @@ from guard.core.text.redact import escape
 from guard.core.text.shell import quote
 from guard.engine.accept import (
     going_back,
-    keep_later_edits,
     later_edits,
     left_behind,
     propose_bringing_back,
@@ -21,8 +16,9 @@ from guard.engine.accept import (
     with_allow_rule,
     with_both_allowed,
 )
-from guard.engine.approval import Approval
-from guard.engine.proposal import Proposal, propose, sign
+from guard.engine.approve import Request, approve
+from guard.engine.approver import Approver
+from guard.engine.proposal import Proposal, propose
 from guard.engine.selection import baselines_at, select_all
 from guard.engine.showing import show_findings
 from guard.gate.install import with_same_gate
@@ -61,24 +57,24 @@ def command(
         )
     store = Store()
     incident = load_incident(store, target) if is_incident_id(target) else None
-    words = "--settings" if settings else "" if target == "." else quote(target)
-    approval = Approval(store, f"accept {words}".rstrip(), yes=yes)
+    typed = "accept --settings" if settings else f"accept{path_suffix(target)}"
+    approver = Approver(store, typed, yes=yes)
     if settings:
-        accept_settings(store, approval)
+        accept_settings(store, approver)
     elif forget:
         _forget_rule(
-            store, approval, select_all(store).baselines if everywhere else baselines_at(store, target), forget
+            store, approver, select_all(store).baselines if everywhere else baselines_at(store, target), forget
         )
     elif incident:
-        _accept_incident(store, approval, incident, always, everywhere=everywhere, both=both)
+        _accept_incident(store, approver, incident, always, everywhere=everywhere, both=both)
     else:
         baselines = baselines_at(store, target, or_global="if it has findings")
         proposals = [propose(store, baseline, lambda finding: True) for baseline in baselines]
-        review_and_sign(store, approval, proposals, always, everywhere=everywhere, both=both)
+        review_and_approve(approver, proposals, always, everywhere=everywhere, both=both)
 
 
 def _accept_incident(
-    store: Store, approval: Approval, incident: Incident, globs: tuple[str, ...], *, everywhere: bool, both: bool
+    store: Store, approver: Approver, incident: Incident, globs: tuple[str, ...], *, everywhere: bool, both: bool
 ) -> None:
     proposal = propose_bringing_back(store, incident)
     for error in left_behind(incident):
@@ -87,35 +83,21 @@ def _accept_incident(
         out.say("These later edits would be replaced, and kept as an incident of their own:", "yellow")
         show_findings(out, later.findings, diffs_from=later.facts)
 
-    def keep_what_is_replaced() -> None:
-        for entry in keep_later_edits(store, incident):
-            out.say(f"Kept the later edits. See them: guard diff {entry['id']}")
-
-    review_and_sign(
-        store,
-        approval,
-        [proposal],
-        globs,
-        everywhere=everywhere,
-        both=both,
-        once_approved=keep_what_is_replaced,
-        incident=incident.entry["id"],
-    )
+    review_and_approve(approver, [proposal], globs, everywhere=everywhere, both=both, incident=incident)
     store.journal.mark_reviewed([incident.entry["id"]])
 
 
-def review_and_sign(
-    store: Store,
-    approval: Approval,
+def review_and_approve(
+    approver: Approver,
     proposals: list[Proposal],
     globs: tuple[str, ...] = (),
     *,
     command: str = "accept",
     everywhere: bool = False,
     both: bool = False,
-    once_approved: Callable[[], None] = lambda: None,
-    **fields: str,
+    incident: Incident | None = None,
 ) -> None:
+    store = approver.store
     if everywhere:
         proposals = proposals + _for_the_other_repositories(store, proposals)
     policies = [proposal.candidate.policy for proposal in proposals]
@@ -131,19 +113,17 @@ def review_and_sign(
         show_findings(out, proposal.shown, writers, diffs_from=proposal.facts)
         for rule in _new_rules(store, proposal):
             out.say(f"  From now on, changes to {rule} pass in silence; critical ones only as they are now.")
-    warn_of_broken_checks(store, chosen)
-    chosen = _offer_both(store, approval, chosen, is_asked_for=both)
+    chosen = _offer_both(store, approver, chosen, is_asked_for=both)
     with_gates = [with_same_gate(store, proposal) for proposal in chosen]
     if with_gates != chosen:
         out.say("The gate will be put back in its place. To do without it: guard protect --no-gate")
-    approval.confirm("Approve this?")
-    key = approval.key()
-    once_approved()
-    _sign_all(store, with_gates, key, command, fields)
+    rules = [_new_rules(store, proposal) for proposal in with_gates]
+    approve(approver, Request(command, _with_entries(with_gates, rules), incident=incident, question="Approve this?"))
+    _show_result(with_gates, rules)
 
 
 def _for_the_other_repositories(store: Store, proposals: list[Proposal]) -> list[Proposal]:
-    """They approve no finding."""
+    """Return proposals that approve no finding, only to carry the allow rules."""
     here = {USER, *(proposal.candidate.repo.id for proposal in proposals)}
     selection = select_all(store)
     others = selection._replace(baselines=[b for b in selection.baselines if b.repo.id not in here])
@@ -155,10 +135,13 @@ def _for_the_other_repositories(store: Store, proposals: list[Proposal]) -> list
 def _with_allow_rules(proposals: list[Proposal], globs: tuple[str, ...], *, everywhere: bool) -> list[Proposal]:
     """A rule goes where it names a finding, or else to the repository. The global config gets only the former."""
     for glob in globs:
-        named = {p.candidate.repo.id: found for p in proposals if (found := [*filter(AllowRule(glob).names, p.shown)])}
-        wanted = set(named or [proposals[0].candidate.repo.id])
-        wanted |= {p.candidate.repo.id for p in proposals if everywhere and not p.candidate.repo.is_user}
-        pinned = [finding for found in named.values() for finding in found]
+        rule = AllowRule(glob)
+        pinned = [finding for proposal in proposals for finding in proposal.shown if rule.names(finding)]
+        wanted = {p.candidate.repo.id for p in proposals if any(map(rule.names, p.shown))}
+        if not wanted:
+            wanted = {proposals[0].candidate.repo.id}
+        if everywhere:
+            wanted |= {p.candidate.repo.id for p in proposals if not p.candidate.repo.is_user}
         proposals = [with_allow_rule(p, glob, pinned) if p.candidate.repo.id in wanted else p for p in proposals]
     return proposals
 
@@ -169,27 +152,33 @@ def _new_rules(store: Store, proposal: Proposal) -> list[str]:
     return [escape(rule.glob) for rule in rules]
 
 
-def _offer_both(store: Store, approval: Approval, proposals: list[Proposal], *, is_asked_for: bool) -> list[Proposal]:
+def _offer_both(store: Store, approver: Approver, proposals: list[Proposal], *, is_asked_for: bool) -> list[Proposal]:
     returning = [going_back(store, proposal) for proposal in proposals]
     if not any(returning):
         if is_asked_for:
             out.say("--both does not apply: nothing here goes back to an approved state with the same hook folders.")
         return proposals
-    if not (is_asked_for or approval.offer("Tools seem to take turns at this. Allow both states from now on?")):
+    if not (is_asked_for or approver.offer("Tools seem to take turns at this. Allow both states from now on?")):
         return proposals
     return [with_both_allowed(proposal, findings) for proposal, findings in zip(proposals, returning, strict=True)]
 
 
-def _sign_all(
-    store: Store, proposals: list[Proposal], key: Ed25519PrivateKey, command: str, fields: dict[str, str]
-) -> None:
-    rules = [_new_rules(store, proposal) for proposal in proposals]
-    places = count(sum(map(bool, rules)), "repository", "repositories")
-    for number, (proposal, added) in enumerate(zip(proposals, rules, strict=True)):
+def _places(rules: list[list[str]]) -> str:
+    return count(len([added for added in rules if added]), "repository", "repositories")
+
+
+def _with_entries(proposals: list[Proposal], rules: list[list[str]]) -> list[Proposal]:
+    described: list[Proposal] = []
+    for proposal, added in zip(proposals, rules, strict=True):
         # The same rule in many repositories is one approval, and one message.
-        is_part = bool(number and not proposal.shown)
-        detail = f"always allow {', '.join(added)}, in {places}" if added else ""
-        sign(store, proposal, key, command, detail=detail, alert=not is_part, part=is_part, **fields)
+        is_part = bool(described) and not proposal.shown
+        detail = f"always allow {', '.join(added)}, in {_places(rules)}" if added else ""
+        described.append(proposal.journalled_with(detail=detail, alert=not is_part, part=is_part))
+    return described
+
+
+def _show_result(proposals: list[Proposal], rules: list[list[str]]) -> None:
+    places = _places(rules)
     if changes := sum(len(proposal.shown) for proposal in proposals):
         out.say(f"Approved {count(changes, 'change')}.", "green")
     for rule in dict.fromkeys(rule for added in rules for rule in added):
@@ -197,12 +186,13 @@ def _sign_all(
         out.say(f"{what} allowed from now on, in {places}. To take that back: guard accept --forget {quote(rule)}")
 
 
-def _forget_rule(store: Store, approval: Approval, baselines: list[Baseline], glob: str) -> None:
+def _forget_rule(store: Store, approver: Approver, baselines: list[Baseline], glob: str) -> None:
     baselines = [b for b in baselines if any(rule.glob == glob for rule in b.policy.allow)]
     if not baselines:
         raise UsageError(f"There is no allow rule {escape(glob)} here.", "List the rules with: guard status")
-    approval.confirm(f"Remove the allow rule {escape(glob)}?")
-    for baseline in baselines:
-        proposal = propose_without_allow_rule(store, baseline, glob)
-        sign(store, proposal, approval.key(), "accept", detail=f"no longer allow {escape(glob)}")
+    proposals = [
+        propose_without_allow_rule(store, baseline, glob).journalled_with(detail=f"no longer allow {escape(glob)}")
+        for baseline in baselines
+    ]
+    approve(approver, Request("accept", proposals, question=f"Remove the allow rule {escape(glob)}?"))
     out.say(f"Removed the allow rule {escape(glob)}.")

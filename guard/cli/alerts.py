@@ -9,11 +9,14 @@ from guard.alerts.desktop import DEFAULT_DESKTOP, is_on_by_default
 from guard.alerts.destinations import Target, covers, load_document, targets_of
 from guard.alerts.settings_edit import with_table, without_table
 from guard.cli.common import err, json_option, mention_unapproved_settings, out, print_json, yes_option
+from guard.cli.settings_review import approved_settings_file, show_settings_edit
 from guard.core.errors import GuardError, UsageError
 from guard.core.model.finding import SEVERITIES
 from guard.core.records.settings import ALERT_TYPES, SettingError, destination_from
 from guard.core.text.redact import MASK, escape
-from guard.engine.accept_settings import approve_settings, propose_settings
+from guard.engine.accept_settings import SettingsEdit, propose_settings
+from guard.engine.approve import Request, approve
+from guard.engine.approver import Approver
 from guard.engine.selection import select_all
 from guard.git.locate import locate
 from guard.store.store import Store
@@ -64,13 +67,10 @@ def add(kind: str, words: tuple[str, ...], yes: bool, **options: Any) -> None:
       guard alerts add webhook https://example.com/guard --secret-env GUARD_SECRET
       guard alerts add command -- logger -t guard
     """
-    from guard.cli.settings_review import approved_settings_file, show_settings_edit, write_settings_file
-    from guard.engine.approval import Approval
-
     # A refusal journals the command line and sends it on, and a webhook's URL is a secret.
     sys.argv[1:] = [MASK if "://" in word or (word in words and kind != "command") else word for word in sys.argv[1:]]
     store = Store()
-    approval = Approval(store, "alerts add", yes=yes)
+    approver = Approver(store, "alerts add", yes=yes)
     before, settings = approved_settings_file(store)
     table = _table(store, kind, words, options)
     try:
@@ -87,10 +87,8 @@ def add(kind: str, words: tuple[str, ...], yes: bool, **options: Any) -> None:
     _mention_idle_filters(store, added)
     if added.destination.url.lower().startswith("http://"):
         err.say("guard: with http://, the alerts and the URL itself travel unencrypted.", "yellow")
-    approval.confirm("Add this destination?")
-    approve_settings(
-        store, document, approval.key, "alerts add", lambda: write_settings_file(store, before, document.text)
-    )
+    edit = SettingsEdit(document, replaces=before)
+    approve(approver, Request("alerts add", settings=edit, question="Add this destination?"))
     out.say("Added it. Try it with: guard alerts test", "green")
 
 
@@ -148,12 +146,9 @@ def remove(name: str, yes: bool) -> None:
 
     The destination is told of its removal. `guard alerts list` shows the names.
     """
-    from guard.cli.settings_review import approved_settings_file, show_settings_edit, write_settings_file
-    from guard.engine.approval import Approval
-
     sys.argv[1:] = [MASK if "://" in word else word for word in sys.argv[1:]]
     store = Store()
-    approval = Approval(store, "alerts remove", yes=yes)
+    approver = Approver(store, "alerts remove", yes=yes)
     before, settings = approved_settings_file(store)
     targets = targets_of(store, propose_settings(store, before, reread_sources=False))
     indexes = [index for index, destination in enumerate(settings.alerts) if destination.enabled]
@@ -166,10 +161,8 @@ def remove(name: str, yes: bool) -> None:
     text = without_table(before, min(matches)[1], store.folders.settings_file)
     document = propose_settings(store, text, reread_sources=False)
     show_settings_edit(store, document)
-    approval.confirm("Remove this destination?")
-    approve_settings(
-        store, document, approval.key, "alerts remove", lambda: write_settings_file(store, before, document.text)
-    )
+    edit = SettingsEdit(document, replaces=before)
+    approve(approver, Request("alerts remove", settings=edit, question="Remove this destination?"))
     out.say("Removed it.", "green")
 
 
@@ -182,7 +175,10 @@ def _targets(store: Store) -> list[Target]:
     document = load_document(store)
     if document is None and not store.baselines.names():  # before first use, the file is in force
         document = propose_settings(store, store.settings_on_disk())
-    return targets_of(store, document) + [DEFAULT_DESKTOP] * is_on_by_default(store.settings())
+    targets = targets_of(store, document)
+    if is_on_by_default(store.settings()):
+        return [*targets, DEFAULT_DESKTOP]
+    return targets
 
 
 @command.command("list", short_help="List the destinations.")

@@ -5,14 +5,14 @@ from contextlib import ExitStack
 
 import click
 
-from guard.cli.accept import review_and_sign
+from guard.cli.accept import review_and_approve
 from guard.cli.common import err, mention_if_only_global, yes_option
 from guard.core.decision.decide import Pause
 from guard.core.errors import UsageError
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import worst
 from guard.core.text.redact import escape, safe_argv
-from guard.engine.approval import Approval
+from guard.engine.approver import Approver
 from guard.engine.inspection import inspect_settled
 from guard.engine.pause import judged_under_pause, paused_for_command
 from guard.engine.proposal import Proposal, propose
@@ -45,9 +45,9 @@ def command(yes: bool, argv: tuple[str, ...]) -> int:
     baselines = baselines_at(store, ".", or_global="always")
     mention_if_only_global(baselines)
     shown = " ".join(safe_argv(argv))[:300]
-    approval = Approval(store, "allow", yes=yes)
+    approver = Approver(store, "allow", yes=yes)
     earlier = {f.fingerprint for baseline in baselines for f in inspect_settled(store, baseline).findings}
-    with paused_for_command(store, baselines, approval.key(), shown) as pause:
+    with paused_for_command(store, baselines, approver.key(), shown) as pause:
         status = _run(argv)
         proposals = [_propose(store, baseline, pause, earlier) for baseline in baselines]
     changed = [proposal for proposal in proposals if proposal.shown]
@@ -55,7 +55,7 @@ def command(yes: bool, argv: tuple[str, ...]) -> int:
         for proposal in changed:
             unless_approved.callback(_report_unapproved, store, proposal, shown)
         if status == 0:
-            review_and_sign(store, approval, proposals, command="allow")
+            review_and_approve(approver, proposals, command="allow")
             unless_approved.pop_all()
         elif changed:
             err.say("guard: The command failed, so its changes are not approved. See them with: guard diff")

@@ -9,7 +9,7 @@ from guard.core.model.writer import Writer
 from guard.core.records.journal_text import count
 from guard.core.text.redact import safe_text
 from guard.engine.aftermath import aftermath_of
-from guard.engine.approval import agent_calling
+from guard.engine.approver import agent_calling
 from guard.engine.check import check
 from guard.engine.inspection import look_again_if_unsettled
 from guard.engine.selection import select

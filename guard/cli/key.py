@@ -2,8 +2,8 @@ import click
 
 from guard.cli.common import err, json_option, out, print_json, report_errors, yes_option
 from guard.core.errors import NotProtectedError, RefusedError, RepositoryGoneError, UsageError
-from guard.engine.approval import Approval
-from guard.engine.proposal import sign
+from guard.engine.approve import Request, approve
+from guard.engine.approver import Approver
 from guard.gate.install import propose_repointing
 from guard.setup.service import how_to_start_watcher
 from guard.store.approval_entry import journalled_approval
@@ -65,7 +65,7 @@ def show(as_json: bool) -> None:
 def lock(yes: bool) -> None:
     """Put a passphrase on the key, or change it. Verifying, watching and reverting never need it."""
     store = _store_with_keys()
-    key = Approval(store, "key lock", yes=yes).key()
+    key = Approver(store, "key lock", yes=yes).key()
     passphrase = _new_passphrase()
     with journalled_approval(store, "key lock"):
         store.set_passphrase(key, passphrase)
@@ -80,7 +80,7 @@ def unlock(yes: bool) -> None:
     if not store.keys.is_locked():
         out.say("The key is not locked.")
         return
-    key = Approval(store, "key unlock", yes=yes).key()
+    key = Approver(store, "key unlock", yes=yes).key()
     with journalled_approval(store, "key unlock", severity="high"):
         store.set_passphrase(key, "")
     out.say("The key no longer has a passphrase.")
@@ -90,16 +90,16 @@ def unlock(yes: bool) -> None:
 @click.option("--lost", is_flag=True, help="Go on without the old key, or its passphrase.")
 @yes_option
 def rotate(lost: bool, yes: bool) -> int:
-    """Replace the keys. Baselines and the journal still verify, and the old key can sign no more."""
+    """Replace the keys. Your approvals and the log still verify, and the old key can sign no more."""
     store = _store_with_keys()
     was_locked = store.keys.is_locked()
-    approval = Approval(store, "key rotate --lost" if lost else "key rotate", yes=yes)
-    approval.confirm("Make new keys, without the old key to vouch for them?" if lost else "Make new keys?")
-    old_key = None if lost else approval.key()
-    key = rotate_keys(store, old_key, _new_passphrase(may_be_empty=True) if was_locked else "")
+    approver = Approver(store, "key rotate --lost" if lost else "key rotate", yes=yes)
+    approver.confirm("Make new keys, without the old key to vouch for them?" if lost else "Make new keys?")
+    old_key = None if lost else approver.key()
+    passphrase = _new_passphrase(may_be_empty=True) if was_locked else ""
+    approver.replace_key(rotate_keys(store, old_key, passphrase))
     gates, errors = propose_repointing(store)
-    for proposal in gates:
-        sign(store, proposal, key, "key rotate", alert=False, part=True)
+    approve(approver, Request("key rotate", [gate.as_part() for gate in gates], is_answered=True))
     if errors:
         err.say("guard: A gate still has the old key, until you mend what follows and run `guard install`.", "yellow")
     out.say(f"The key is now {store.keys.keyring().current.fingerprint}.")

@@ -14,7 +14,7 @@ from guard.cli.common import (
 from guard.core.errors import UsageError
 from guard.core.text.duration import seconds_in
 from guard.core.text.shell import quote
-from guard.engine.approval import Approval
+from guard.engine.approver import Approver
 from guard.engine.pause import LONGEST_PAUSE_SECONDS, start_pause
 from guard.engine.selection import select
 from guard.store.store import Store
@@ -47,10 +47,10 @@ def command(duration: str, path: str, everything: bool, yes: bool) -> int:
         return report_errors(selection.errors)
     mention_if_only_global(baselines)
     where = " --all" if everything else path_suffix(path)
-    approval = Approval(store, f"pause {quote(duration)}{where}", yes=yes)
+    approver = Approver(store, f"pause {quote(duration)}{where}", yes=yes)
     length = " ".join(duration.split())
-    approval.confirm(f"Pause for {length}?")
-    pause = start_pause(store, baselines, seconds, approval.key(), f"for {length}")
+    approver.confirm(f"Pause for {length}?")
+    pause = start_pause(store, baselines, seconds, approver.key(), f"for {length}")
     out.say(f"Paused until {time.strftime('%H:%M:%S', time.localtime(pause.until))}. End it with: guard resume{where}")
     in_force = filter(
         None, (store.pauses.active(baseline.repo.id) for baseline in baselines if not baseline.repo.is_user)

@@ -3,15 +3,15 @@ from typing import Any
 
 import click
 
-from guard.cli.broken_checks import warn_of_broken_checks
 from guard.cli.common import mention_unapproved_settings, out, report_errors, yes_option
-from guard.cli.protect_review import plan_protection, show_plan, show_result, sign_plans, with_progress
+from guard.cli.protect_review import needs_a_person, plan_protection, request_for, show_plan, show_result, with_progress
 from guard.core.errors import GuardError, UsageError
 from guard.core.model.baseline import MODES, RULE_GROUPS
 from guard.core.model.snapshot import Repo
 from guard.core.text.redact import escape
-from guard.engine.accept_settings import keyring_problem, start_afresh, start_store
-from guard.engine.approval import Approval, confirm, unlock_key
+from guard.engine.accept_settings import keyring_problem, start_afresh
+from guard.engine.approve import approve
+from guard.engine.approver import Approver
 from guard.engine.inspection import locate_or_fail
 from guard.engine.protect import Protection
 from guard.engine.scans import Scans
@@ -78,9 +78,9 @@ def command(
     owner_worktrees: tuple[str, ...],
     user: bool,
     yes: bool,
-    new: bool = False,
-    forget: str | None = None,
-    rules_off: tuple[str, ...] = (),
+    new: bool,
+    forget: str | None,
+    rules_off: tuple[str, ...],
 ) -> int:
     """Show what can already run code in each repository, and approve its hooks and config as they stand.
 
@@ -165,21 +165,20 @@ def _linked_worktrees(store: Store, paths: tuple[str, ...], repos: list[Repo]) -
 
 
 def _protect(store: Store, plans: list[Protection], yes: bool) -> None:
-    to_sign = [plan for plan in plans if plan.case != "unchanged"]
-    damage = keyring_problem(store)
-    approval = Approval(store, "protect", yes=yes) if damage or any(p.case != "first" for p in to_sign) else None
+    request, damage = request_for(store, plans, "protect"), keyring_problem(store)
+    is_first_time = not damage and not needs_a_person(plans)
+    approver = Approver(store, "protect", yes=yes, may_be_anyone=is_first_time)
     if damage:
         out.say(f"{damage.cause} New keys will be made, and every repository will need `guard protect`.")
-    has_code = [show_plan(plan) for plan in to_sign]
-    has_broken_checks = warn_of_broken_checks(store, [plan.proposal for plan in to_sign])
-    if approval:
-        approval.confirm("Approve this?")
-    elif (any(has_code) or has_broken_checks) and has_terminal() and not yes:
-        confirm("Approve all of this as it stands?")
-
-    if to_sign:
-        start_afresh(store) if damage else start_store(store)
-        sign_plans(store, plans, approval.key() if approval else unlock_key(store))
+        request = request._replace(make_keys=start_afresh)
+    has_code = [show_plan(plan) for plan in plans if plan.case != "unchanged"]
+    if not is_first_time:
+        request = request._replace(question="Approve this?")
+    elif has_terminal():
+        question = "Approve all of this as it stands?"
+        request = request._replace(question=question if any(has_code) else "", question_after_a_warning=question)
+    if request.proposals:
+        approve(approver, request)
     show_result(plans)
     if not store.watcher_is_running():
         out.say(f"No watcher is running. Start one with: {how_to_start_watcher()}")

@@ -1,22 +1,22 @@
-"""Works out, shows and signs the protection of some repositories, for `protect` and for `install`."""
+"""Works out and shows the protection of some repositories, for `protect` and for `install`."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
-
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from guard.cli.common import describe_policy, name_of, out
 from guard.core.errors import GuardError
 from guard.core.model.baseline import DEFAULT_MODE, Policy
 from guard.core.model.snapshot import Repo
 from guard.core.records.journal_text import count
-from guard.engine.approval import could_approve
+from guard.engine.accept_settings import start_store
+from guard.engine.approve import Request
+from guard.engine.approver import could_approve
 from guard.engine.gate_coverage import gate_gaps
 from guard.engine.inspection import user_baseline
-from guard.engine.proposal import sign
+from guard.engine.proposal import Proposal
 from guard.engine.protect import Planner, Protection, newly_covered, user_repo, what_runs_code
 from guard.engine.scans import Scans
 from guard.engine.selection import error_in
@@ -78,7 +78,7 @@ def with_progress(items: Iterable[Any], label: str) -> Iterator[Any]:
 
 
 def show_plan(plan: Protection) -> bool:
-    """Returns whether anything there can already run code."""
+    """Show the plan, and return whether anything there can already run code."""
     baseline = plan.proposal.candidate
     if plan.case == "policy":
         out.say(f"{name_of(baseline.repo)} changes to: {describe_policy(baseline)}. {plan.why}".rstrip())
@@ -98,22 +98,27 @@ def show_plan(plan: Protection) -> bool:
     return bool(lines)
 
 
-def sign_plans(store: Store, plans: list[Protection], key: Ed25519PrivateKey) -> None:
-    to_sign = [plan for plan in plans if plan.case != "unchanged"]
-    for plan in with_progress(to_sign, "Signing"):
-        detail = describe_policy(plan.proposal.candidate)
-        is_first = plan.case == "first"
-        sign(
-            store,
-            with_new_gate(store, plan.proposal),
-            key,
-            "protect",
-            detail=detail,
-            first=is_first,
-            alert=not is_first,
-        )
-        if plan.moved_from and plan.moved_from.id not in {p.proposal.candidate.repo.id for p in plans}:
-            store.retire_baseline(plan.moved_from, key)
+def request_for(store: Store, plans: list[Protection], command: str) -> Request:
+    planned_ids = {plan.proposal.candidate.repo.id for plan in plans}
+
+    def described(plan: Protection) -> Proposal:
+        is_first, detail = plan.case == "first", describe_policy(plan.proposal.candidate)
+        proposal = plan.proposal
+        if proposal.moved_from and proposal.moved_from.id in planned_ids:
+            proposal = proposal._replace(moved_from=None)  # another repository is protected there now
+        return proposal.journalled_with(command="protect", detail=detail, first=is_first, alert=not is_first)
+
+    def with_gates(proposals: Sequence[Proposal]) -> Iterator[Proposal]:
+        for proposal in with_progress(proposals, "Signing"):
+            yield with_new_gate(store, proposal)
+
+    proposals = [described(plan) for plan in plans if plan.case != "unchanged"]
+    return Request(command, proposals, make_keys=start_store, with_gates=with_gates)
+
+
+def needs_a_person(plans: list[Protection]) -> bool:
+    """Anyone may protect a repository for the first time."""
+    return any(plan.case not in ("first", "unchanged") for plan in plans)
 
 
 def show_result(plans: list[Protection]) -> None:

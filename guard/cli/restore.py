@@ -12,7 +12,7 @@ from guard.core.model.snapshot import Repo, is_within
 from guard.core.records.journal_text import count
 from guard.core.text.redact import safe_text
 from guard.engine.accept import baseline_of
-from guard.engine.approval import agent_calling
+from guard.engine.approver import agent_calling
 from guard.engine.lost_writes import acknowledge
 from guard.engine.restore import Restored, restore
 from guard.engine.selection import Selection, baselines_at

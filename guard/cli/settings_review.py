@@ -1,37 +1,35 @@
 """Shows an edit of the settings, and signs exactly what was shown."""
 
-import os
 import re
 
 from guard.alerts.destinations import SettingsDocument
 from guard.cli.common import out
 from guard.core.comparison.diffs import text_diff
-from guard.core.errors import GuardError, RefusedError
+from guard.core.errors import RefusedError
 from guard.core.records.settings import Settings, parse_settings
 from guard.core.text.redact import MASK, escape
 from guard.engine.accept_settings import (
-    approve_settings,
+    SettingsEdit,
     propose_settings,
     settings_changes,
     sound_settings,
     unapproved_settings_note,
 )
-from guard.engine.approval import Approval
+from guard.engine.approve import Request, approve
+from guard.engine.approver import Approver
 from guard.engine.showing import show_diff
 from guard.store.store import Store
-from guard.system.files import write_durably
 
 _URL_LINE = rb"""(?im)^([ \t]*url[ \t]*=[ \t]*["'](?:https?://[\w.:-]+/|(?!https?:)\w+://))[^"'\n]+"""
 
 
-def accept_settings(store: Store, approval: Approval) -> None:
+def accept_settings(store: Store, approver: Approver) -> None:
     document, approved = propose_settings(store, store.settings_on_disk()), sound_settings(store)
     if approved and (document.text, document.sources) == (approved.text, approved.sources):
         out.say("The settings are approved as they stand.")
         return
     show_settings_edit(store, document)
-    approval.confirm("Approve these settings?")
-    approve_settings(store, document, approval.key, "accept --settings")
+    approve(approver, Request("accept --settings", settings=SettingsEdit(document), question="Approve these settings?"))
     out.say("Approved the settings.", "green")
 
 
@@ -53,7 +51,7 @@ def _without_urls(text: bytes) -> bytes:
 
 
 def approved_settings_file(store: Store) -> tuple[bytes, Settings]:
-    """Signing the edited file must not approve someone else's edit along with it."""
+    """Return the file to edit. Signing it must not approve someone else's edit along with guard's."""
     text = store.settings_on_disk()
     settings = parse_settings(text, store.folders.settings_file)
     note = unapproved_settings_note(store)
@@ -62,10 +60,3 @@ def approved_settings_file(store: Store) -> tuple[bytes, Settings]:
             note or "The settings were edited.", "Approve or undo that edit first, then run the command again."
         )
     return text, settings
-
-
-def write_settings_file(store: Store, before: bytes, text: bytes) -> None:
-    if store.settings_on_disk() != before:
-        raise GuardError("The settings changed while you were being asked.", "Run the command again.")
-    # A link into a dotfiles folder stays a link. The file may hold a secret, so it becomes private.
-    write_durably(os.path.realpath(store.folders.settings_file), text)

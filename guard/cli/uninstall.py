@@ -3,8 +3,8 @@ import click
 from guard.cli.common import out, report_errors, yes_option
 from guard.core.records.journal_text import count
 from guard.core.text.redact import escape
-from guard.engine.approval import Approval
-from guard.engine.proposal import sign
+from guard.engine.approve import Request, approve
+from guard.engine.approver import Approver
 from guard.engine.selection import select_all
 from guard.engine.writers.spool_folder import remove_spool, trace_target
 from guard.setup import installation
@@ -29,9 +29,10 @@ def command(yes: bool) -> int:
     changes = installation.plan_uninstall(store, manager)
     if changes:
         names = ", ".join(change.what for change in changes)
-        approval = Approval(store, "uninstall", yes=yes)
-        approval.confirm(f"Remove {names}?")
-        key, spool, originals = approval.key(), trace_target(store.folders), Originals(store.folders)
+        approver = Approver(store, "uninstall", yes=yes)
+        approver.confirm(f"Remove {names}?")
+        approver.key()  # a wrong passphrase must stop this before anything has changed
+        spool, originals = trace_target(store.folders), Originals(store.folders)
         files, folders = originals.restoring(installation.files_of(installation.plan_uninstall(store, manager)))
         require_writable(files)
         global_edit = installation.propose_global_edit(store, files)
@@ -41,7 +42,7 @@ def command(yes: bool) -> int:
             if running:
                 running.stop()
             if global_edit:
-                sign(store, global_edit, key, "uninstall", alert=False, part=True)
+                approve(approver, Request("uninstall", [global_edit.as_part()], is_answered=True))
             write_files(differing(files))
             originals.forget(files)
             installation.remove_empty_folders(folders)

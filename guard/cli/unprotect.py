@@ -5,10 +5,10 @@ import click
 from guard.cli.common import all_option, name_of, out, report_errors, yes_option
 from guard.core.errors import GuardError, NotProtectedError
 from guard.core.model.snapshot import Repo
-from guard.engine.approval import Approval
+from guard.engine.approve import Request, approve, unprotect, unprotect_global_config
+from guard.engine.approver import Approver
 from guard.engine.inspection import locate_or_fail
-from guard.engine.proposal import sign
-from guard.engine.protect import Planner, unprotect, unprotect_global_config
+from guard.engine.protect import Planner
 from guard.engine.selection import Selection, error_in, select, select_all
 from guard.gate.install import has_gate_on_disk
 from guard.gate.placement import without_gate
@@ -49,25 +49,25 @@ def command(paths: tuple[str, ...], user: bool, everything: bool, yes: bool) -> 
     if not (repos or retires_global or user):
         return report_errors(errors)
 
-    approval = Approval(store, "unprotect", yes=yes)
+    approver = Approver(store, "unprotect", yes=yes)
     names = [*map(name_of, repos), *(["your global git config"] if user or not repos else [])]
-    approval.confirm(f"Stop protecting {', '.join(names)}?")
-    key = approval.key()
+    approver.confirm(f"Stop protecting {', '.join(names)}?")
+    approver.key()  # a wrong passphrase is no error of one repository's
     # First, so that if guard is killed there is still a repository to run the command again for.
     if retires_global:
-        unprotect_global_config(store, key, is_asked_for=user or not repos)
+        unprotect_global_config(approver, is_asked_for=user or not repos)
         if user or not repos:
             out.say("Your global git config is no longer protected.")
     for repo in repos:
         try:
-            unprotect(store, repo, key, without_gate)
+            unprotect(approver, repo, without_gate)
         except (GuardError, OSError) as error:
             errors.append(error_in(repo, error))
         else:
             out.say(f"{name_of(repo)} is no longer protected.")
     if user and global_baseline and not retires_global:
         plan = Planner(store, global_baseline.policy, {"all_keys": False}).plan(global_baseline.repo)
-        sign(store, plan.proposal, key, "unprotect --user")
+        approve(approver, Request("unprotect --user", [plan.proposal], is_answered=True))
         out.say("Of your global git config, only hooks, identity, signing and URL rewrites stay guarded.")
     return report_errors(errors)
 

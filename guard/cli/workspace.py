@@ -13,7 +13,7 @@ from guard.core.records.journal_text import count
 from guard.core.text.duration import seconds_in
 from guard.core.text.redact import escape
 from guard.core.text.shell import quote
-from guard.engine.approval import confirm
+from guard.engine.approver import confirm
 from guard.engine.gate_coverage import Checkout, why_gate_does_not_run
 from guard.engine.inspection import require_store_in_sight
 from guard.engine.project_checks import HookReader, explain

@@ -1,7 +1,9 @@
 """Creates the keys, and approves the settings: as they stand at first use, and after an edit."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -18,12 +20,20 @@ from guard.core.errors import DamagedStoreError, GuardError, UsageError
 from guard.core.records.settings import KEY_OF_FIELD, Settings, parse_settings
 from guard.store.approval_entry import journalled_approval
 from guard.store.store import Store
+from guard.system.files import write_durably
 
 _LOCK = "keys"
 
 
+class SettingsEdit(NamedTuple):
+    """Settings that are not signed yet."""
+
+    document: SettingsDocument
+    replaces: bytes | None = None  # the text of config.toml, where guard itself is to write the new one
+
+
 def start_store(store: Store) -> None:
-    """Does nothing to a store that has its keys and settings."""
+    """Make the keys and sign the settings, unless the store has them."""
     if store.keys.exist() and (store.baselines.names() or store.approved_settings_text() is not None):
         return
     with store.locks.hold(_LOCK):
@@ -35,7 +45,7 @@ def start_store(store: Store) -> None:
 
 
 def sound_settings(store: Store) -> SettingsDocument | None:
-    """The approved ones, unless there are none or they are damaged."""
+    """Return the approved settings, unless there are none or they are damaged."""
     try:
         return load_document(store)
     except DamagedStoreError:
@@ -49,7 +59,7 @@ def propose_settings(store: Store, text: bytes, *, reread_sources: bool = True) 
 
 
 def settings_changes(store: Store, document: SettingsDocument) -> list[str]:
-    """In words that give no URL or secret away."""
+    """Describe the changes, in words that give no URL or secret away."""
     approved = sound_settings(store)
     old, new = (parse_settings(d.text if d else b"", store.folders.settings_file) for d in (approved, document))
     others = [field for field in Settings._fields if field != "alerts" and getattr(old, field) != getattr(new, field)]
@@ -58,23 +68,17 @@ def settings_changes(store: Store, document: SettingsDocument) -> list[str]:
     ]
 
 
-def approve_settings(
-    store: Store,
-    proposed: SettingsDocument | bytes,
-    key: Callable[[], Ed25519PrivateKey],
-    command: str,
-    write_file: Callable[[], None] = lambda: None,
-) -> None:
-    """`write_file` is for a command that edits `config.toml` itself."""
+def sign_settings(store: Store, edit: SettingsEdit, key: Callable[[], Ed25519PrivateKey], command: str) -> None:
     from guard.alerts.outbox import subscriptions  # a clean check needs no SQLite
 
-    document = propose_settings(store, proposed, reread_sources=False) if isinstance(proposed, bytes) else proposed
+    document = edit.document
     with store.locks.hold(_LOCK):
         if not store.keys.exist():
             store.keys.add_generation()
     signing_key = key()
     with store.locks.hold(_LOCK):
-        write_file()
+        if edit.replaces is not None:
+            _write_settings_file(store, edit.replaces, document.text)
         changes = "; ".join(settings_changes(store, document))
         # The old destinations are owed the news before the change takes effect, whenever guard is killed.
         # It counts as critical so that no filter keeps it from them.
@@ -84,6 +88,13 @@ def approve_settings(
             save_document(store, document, signing_key)
         with suppress(GuardError):  # the watcher would catch up on this
             subscriptions(store)
+
+
+def _write_settings_file(store: Store, before: bytes, text: bytes) -> None:
+    if store.settings_on_disk() != before:
+        raise GuardError("The settings changed while you were being asked.", "Run the command again.")
+    # A link into a dotfiles folder stays a link. The file may hold a secret, so it becomes private.
+    write_durably(os.path.realpath(store.folders.settings_file), text)
 
 
 def keyring_problem(store: Store) -> DamagedStoreError | None:
@@ -96,7 +107,7 @@ def keyring_problem(store: Store) -> DamagedStoreError | None:
 
 
 def start_afresh(store: Store) -> None:
-    """New keys for a store whose keyring is lost. Every baseline then has to be signed again."""
+    """Make new keys for a store whose keyring is lost. Every baseline then has to be signed again."""
     with store.locks.hold(_LOCK):
         document = propose_settings(store, store.settings_on_disk())
         key = store.keys.add_generation()  # until now nothing could sign an entry; the new keys vouch for nothing yet
@@ -105,7 +116,7 @@ def start_afresh(store: Store) -> None:
 
 
 def unapproved_settings_note(store: Store) -> str:
-    """Empty while `config.toml` says what was approved. Comments and spacing do not count."""
+    """Return a note if `config.toml` says other than what was approved. Comments and spacing do not count."""
     if not _unapproved_edit(store):
         return ""
     store.locks.is_held(_LOCK, patience=2)  # `alerts add` writes the file just before it signs it
@@ -122,4 +133,6 @@ def _unapproved_edit(store: Store) -> str:
     except UsageError as error:
         return f"{error.cause} The settings approved earlier stay in force."
     edited = changed_source_file(store, approved) if is_same else path
-    return edited and f"{edited} was edited, and the edit is not in force. Review it with: guard accept --settings"
+    if not edited:
+        return ""
+    return f"{edited} was edited, and the edit is not in force. Review it with: guard accept --settings"

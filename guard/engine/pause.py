@@ -11,7 +11,7 @@ from guard.core.decision.decide import Pause
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.text.redact import escape
-from guard.engine.approval import calling_worktree
+from guard.engine.approver import calling_worktree
 from guard.engine.check import Report
 from guard.engine.inspection import Inspection
 from guard.engine.selection import Selection

@@ -2,35 +2,26 @@
 
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
-
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from guard.core.comparison.compare import compare
 from guard.core.comparison.undo import transplant
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline, Identity, Policy
 from guard.core.model.facts import config_of
-from guard.core.model.finding import Finding, worst
+from guard.core.model.finding import Finding
 from guard.core.model.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry, Plan, Repo, Snapshot, is_within
 from guard.core.rules import file_rules
-from guard.core.text.redact import escape, safe_text
-from guard.engine.apply import keep_contents, repeat_until_done, write_plan
-from guard.engine.inspection import Inspection, inspect_settled
+from guard.core.text.redact import safe_text
+from guard.engine.inspection import inspect_settled
 from guard.engine.restore import finish_interrupted_work
-from guard.git import locate
-from guard.git.config_lock import Attempts, RacedError
 from guard.git.facts import RepoFacts
 from guard.git.overlay import Overlay
 from guard.git.places import Places
 from guard.git.scan import capture_for_approval
-from guard.store.approval_entry import journalled_approval
-from guard.store.incidents import MAX_LISTED_FINDINGS, alerted_incidents, describe_failure, was_alerted
 from guard.store.store import Store
-
-_MOST_REMEMBERED = 200
 
 # A change that guard itself makes as part of an approval, worked out against the state that it is given.
 Edit = Callable[[Snapshot, RepoFacts], Plan]
@@ -49,17 +40,26 @@ class Proposal(NamedTuple):
     facts: RepoFacts
     edit: Edit = no_edit
     widens: bool = False  # the global config's baseline, to keys that an earlier release did not cover
+    entry: Mapping[str, Any] = {}  # further fields of its journal entry
+    moved_from: Repo | None = None  # where its repository was; that baseline is retired
+
+    def journalled_with(self, **fields: Any) -> "Proposal":
+        return self._replace(entry={**self.entry, **fields})
+
+    def as_part(self) -> "Proposal":
+        """Return it as a part of a larger approval, whose own entry is the alert."""
+        return self.journalled_with(alert=False, part=True)
 
 
 def propose_first(store: Store, repo: Repo, policy: Policy) -> Proposal:
-    """Everything as it stands."""
+    """Propose everything as it stands."""
     facts = RepoFacts(repo, store.contents.read)
     snapshot = capture_for_approval(Places(facts, Snapshot({})))
     return _checked(store, Proposal(Baseline(repo, Identity(), policy, snapshot), "", [], facts))
 
 
 def propose(store: Store, baseline: Baseline, approves: Callable[[Finding], bool]) -> Proposal:
-    """The baseline with its routine changes and the chosen findings. Other findings stay findings."""
+    """Propose the baseline with its routine changes and the chosen findings. Other findings stay findings."""
     # Whoever holds the lock clears up itself.
     with suppress(GuardError, OSError), store.locks.hold(baseline.repo.id, patience=1):
         finish_interrupted_work(store, baseline)  # or a temporary file of guard's own would be approved
@@ -136,7 +136,7 @@ def _checked(store: Store, proposal: Proposal) -> Proposal:
 
 
 def _why_not_approvable(repo: Repo, path: str, entry: Entry, snapshot: Snapshot, facts: RepoFacts) -> str:
-    """These would leave a blind spot in every later check."""
+    """Return why this entry would leave a blind spot in every later check, if it would."""
     is_blind = entry.kind in ("special", "unreadable", "oversize") or entry.role == "layout"
     if is_blind or (entry.role == "pointer" and path.endswith("commondir")):
         return file_rules.risk_of(file_rules.FileChange(path, None, entry, snapshot, facts)).reason
@@ -148,70 +148,3 @@ def _why_not_approvable(repo: Repo, path: str, entry: Entry, snapshot: Snapshot,
     except OSError as error:
         return "This link leads round in a loop." if error.errno == errno.ELOOP else ""
     return ""
-
-
-def sign(store: Store, proposal: Proposal, key: Ed25519PrivateKey, command: str, **fields: Any) -> None:
-    """Journals, signs, then edits: a guard killed before the edit leaves findings that `restore` completes."""
-    candidate, repo = proposal.candidate, proposal.candidate.repo
-    for path, entry in candidate.snapshot.entries.items():
-        if entry.kind == "file":
-            store.contents.keep(entry, repo.absolute(path), proposal.facts.fresh)
-    with store.locks.hold(repo.id):
-        latest = store.baseline(repo.id) if proposal.replaces else None
-        if (latest.digest if latest else "") != proposal.replaces:
-            raise GuardError(f"Another approval changed {escape(repo.path)} meanwhile.", "Run the command again.")
-        if latest and latest.covers_too_little and not proposal.widens:
-            # Nobody was shown those keys, and an agent may have set them.
-            candidate = candidate._replace(snapshot=candidate.snapshot._replace(covered_keys=None))
-        if not repo.is_user:
-            candidate = candidate._replace(identity=locate.give_identity(repo.git_dir))
-        findings = [finding.to_json() for finding in proposal.shown[:MAX_LISTED_FINDINGS]]
-        fields = {"repo": repo, "findings": findings} | fields
-        if latest and proposal.shown:
-            candidate = _remembering_what_it_replaces(candidate, proposal.shown)
-        if latest and proposal.shown and candidate.policy == latest.policy:
-            fields = _weight_of_the_news(store, proposal, fields.get("incident")) | fields
-        baseline = store.save_baseline(
-            candidate, key, around=lambda digest: journalled_approval(store, command, baseline=digest, **fields)
-        )
-        if proposal.edit is not no_edit:
-            write_edit(store, baseline, proposal.edit, proposal.facts.fresh)
-        approved = {finding.fingerprint for finding in proposal.shown}
-        store.lost_writes.remove_approved(repo.id, fields.get("incident"), approved)
-
-
-def _remembering_what_it_replaces(candidate: Baseline, shown: list[Finding]) -> Baseline:
-    replaced = (finding.fingerprint_before for finding in shown if finding.change == "changed")
-    states = tuple(dict.fromkeys((*candidate.snapshot.approved_before, *replaced)))[-_MOST_REMEMBERED:]
-    return candidate._replace(snapshot=candidate.snapshot._replace(approved_before=states))
-
-
-def _weight_of_the_news(store: Store, proposal: Proposal, incident: str | None) -> dict[str, Any]:
-    """An approval of findings matters as much as they do, and needs only a line if an alert has told of them."""
-    is_alerted = incident and was_alerted(store, incident)
-    settles = [incident] if is_alerted else alerted_incidents(store, proposal.candidate.repo, proposal.shown)
-    return {"severity": worst(f.severity for f in proposal.shown), **({"settles": settles} if settles else {})}
-
-
-def write_edit(store: Store, baseline: Baseline, edit: Edit, at_hand: dict[str, bytes] | None = None) -> None:
-    """The caller holds the repository's lock."""
-
-    def attempt(inspection: Inspection, attempts: Attempts) -> bool:
-        inspection.facts.fresh |= at_hand or {}
-        entries = inspection.snapshot.entries
-        plan = {
-            path: entry
-            for path, entry in edit(inspection.snapshot, inspection.facts).items()
-            if (entry and entry.state) != (entries[path].state if path in entries else None)
-        }
-        unkept = keep_contents(store, inspection, inspection.snapshot, plan)
-        store.note_restore(baseline.repo.id)  # until the edit lands, the watcher sees it as a finding
-        failures = write_plan(store, inspection, plan, unkept, attempts=attempts).failed
-        for path, error in failures.items():
-            if not isinstance(error, RacedError):
-                cause = f"Cannot write {safe_text(baseline.repo.absolute(path))}: {describe_failure(error)}."
-                raise GuardError(cause, "Remove the obstacle, then run: guard restore")
-        return not failures
-
-    if not repeat_until_done(store, baseline, attempt):
-        raise GuardError(f"{escape(baseline.repo.path)} kept changing while guard wrote to it.", "Run: guard restore")

@@ -2,15 +2,12 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any, Literal, NamedTuple
-
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from guard.core.comparison.compare import compare
 from guard.core.config.keys import by_key, chooses_hooks
-from guard.core.errors import DamagedStoreError, GuardError, RepositoryGoneError, RepositoryReplacedError
-from guard.core.model.baseline import Baseline, Identity, Policy
+from guard.core.errors import DamagedStoreError, RepositoryGoneError, RepositoryReplacedError
+from guard.core.model.baseline import Baseline, Policy
 from guard.core.model.facts import config_of
 from guard.core.model.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry, Repo, Snapshot, is_within
 from guard.core.rules.config_risks import risk_of
@@ -18,13 +15,9 @@ from guard.core.rules.gate import chaining_hook, config_items, own_hook
 from guard.core.text.redact import escape, safe_key, safe_text, safe_value
 from guard.engine.disarm import is_hook_name
 from guard.engine.inspection import require_present
-from guard.engine.proposal import Edit, Proposal, no_edit, propose, propose_first, write_edit
-from guard.engine.restore import finish_interrupted_work
+from guard.engine.proposal import Proposal, propose, propose_first
 from guard.git import locate
 from guard.git.facts import RepoFacts
-from guard.git.places import Places
-from guard.git.scan import capture_for_approval
-from guard.store.approval_entry import journalled_approval
 from guard.store.store import Store
 
 COVERED_BY_DEFAULT = "hooks, identity, signing and URL rewrites"
@@ -37,7 +30,6 @@ class Protection(NamedTuple):
     # Anyone may protect a repository for the first time. The other cases are approvals.
     case: Literal["first", "unchanged", "policy", "moved", "afresh"]
     why: str = ""
-    moved_from: Repo | None = None
 
 
 def user_repo() -> Repo:
@@ -75,7 +67,7 @@ class Planner:
         if repo.is_user:
             return None
         if self._gone is None:
-            self._gone = [baseline for baseline in self._store.sound_repo_baselines() if _is_gone(baseline)]
+            self._gone = [baseline for baseline in self._store.sound_repo_baselines() if is_gone(baseline)]
         identity = locate.identity_of(repo.git_dir)
         old = next((b for b in self._gone if any(b.identity) and b.identity.matches(identity)), None)
         if old is None:
@@ -83,12 +75,11 @@ class Planner:
         proposal = propose_first(self._store, repo, old.policy._replace(**self._changes))
         moved = old._replace(repo=repo, snapshot=_relocated(old.snapshot, old.repo.path, repo.path))
         shown = compare(moved, proposal.candidate.snapshot, proposal.facts)
-        return Protection(
-            proposal._replace(shown=shown), "moved", f"It has moved from {escape(old.repo.path)}.", old.repo
-        )
+        proposal = proposal._replace(shown=shown, moved_from=old.repo)
+        return Protection(proposal, "moved", f"It has moved from {escape(old.repo.path)}.")
 
 
-def _is_gone(baseline: Baseline) -> bool:
+def is_gone(baseline: Baseline) -> bool:
     try:
         require_present(baseline)
     except (RepositoryGoneError, RepositoryReplacedError):
@@ -105,7 +96,7 @@ def _relocated(snapshot: Snapshot, old: str, new: str) -> Snapshot:
 
 
 def what_runs_code(proposal: Proposal) -> Iterator[str]:
-    """One safe line for each hook and critical key that the proposal would approve, but for guard's own gate."""
+    """Yield one safe line for each hook and critical key that the proposal would approve, but for the gate."""
     candidate, facts = proposal.candidate, proposal.facts
     for path, entry in sorted(candidate.snapshot.entries.items()):
         if entry.role == "hook" and entry.runnable and is_hook_name(path) and not _is_only_the_gate(path, entry, facts):
@@ -121,7 +112,7 @@ def what_runs_code(proposal: Proposal) -> Iterator[str]:
 
 
 def newly_covered(proposal: Proposal) -> Iterator[str]:
-    """One safe line for each global setting that the proposal would take into the baseline as it stands."""
+    """Yield one safe line for each global setting that the proposal would take into the baseline as it stands."""
     if not proposal.widens:
         return
     snapshot = proposal.candidate.snapshot
@@ -136,56 +127,3 @@ def _is_only_the_gate(path: str, entry: Entry, facts: RepoFacts) -> bool:
     event = os.path.basename(path).removesuffix(".legacy")
     is_small_file = entry.kind == "file" and entry.size <= SMALL_FILE_BYTES
     return is_small_file and facts.content(entry) in (own_hook(event), chaining_hook(event))
-
-
-def unprotect(store: Store, repo: Repo, key: Ed25519PrivateKey, take_out: Edit = no_edit) -> None:
-    """`take_out` removes what guard put into the repository, even one that has no sound baseline."""
-    with store.locks.hold(repo.id), journalled_approval(store, "unprotect", repo=repo):
-        baseline = None
-        with suppress(DamagedStoreError):  # its gate has to come out all the same
-            baseline = store.baseline(repo.id)
-        if locate.is_git_dir(repo.git_dir) and not (baseline and _is_gone(baseline)):
-            if baseline:
-                finish_interrupted_work(store, baseline)  # nothing will do it later
-            try:
-                write_edit(
-                    store,
-                    _sign_edit(store, baseline, take_out, key) if baseline else _as_it_stands(store, repo),
-                    take_out,
-                )
-            except DamagedStoreError:
-                write_edit(store, _as_it_stands(store, repo), take_out)
-        store.retire_baseline(repo, key)
-        if baseline and not repo.is_user and not _is_gone(baseline):
-            with suppress(OSError):  # a token that is left does nothing
-                locate.remove_identity(repo.git_dir)
-
-
-def unprotect_global_config(store: Store, key: Ed25519PrivateKey, *, is_asked_for: bool) -> None:
-    """Unless it is asked for, this is a part of unprotecting the last repository, whose entry is the alert."""
-    if is_asked_for:
-        entry = journalled_approval(store, "unprotect --user")
-    else:
-        entry = journalled_approval(store, "unprotect", detail="the global git config", alert=False, part=True)
-    with entry:
-        store.retire_baseline(user_repo(), key)
-
-
-def _sign_edit(store: Store, baseline: Baseline, edit: Edit, key: Ed25519PrivateKey) -> Baseline:
-    """So that `restore` completes the edit of a guard that is killed in it."""
-    facts = RepoFacts(baseline.repo, store.contents.read)
-    if not (plan := edit(baseline.snapshot, facts)):
-        return baseline
-    for path, entry in plan.items():
-        if entry and entry.kind == "file":
-            store.contents.keep(entry, baseline.repo.absolute(path), facts.fresh)
-    edited = baseline._replace(snapshot=baseline.snapshot.with_plan(plan), policy=baseline.policy._replace(gate="off"))
-    return store.save_baseline(edited, key)
-
-
-def _as_it_stands(store: Store, repo: Repo) -> Baseline:
-    """Unsigned, and only to tell where to look."""
-    snapshot = Snapshot({})
-    with suppress(GuardError):  # the gate's usual places are still looked at
-        snapshot = capture_for_approval(Places(RepoFacts(repo, store.contents.read), snapshot))
-    return Baseline(repo, Identity(), Policy(), snapshot)

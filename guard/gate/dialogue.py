@@ -50,7 +50,7 @@ def _require_approved_destination(
     name, url = named_destination(gate.pid)
     if not is_unapproved_destination(inspection, name, url, gate.checkout):
         return
-    from guard.engine.approval import agent_calling  # slow to import
+    from guard.engine.approver import agent_calling  # slow to import
 
     baseline = inspection.baseline
     is_owners = gate.checkout == baseline.repo.primary or gate.checkout in baseline.policy.owner_worktrees

@@ -15,9 +15,10 @@ from guard.core.records.journal_text import count, findings_summary
 from guard.core.rules.agents import Agent
 from guard.core.text.redact import safe_text, safe_value
 from guard.core.text.shell import quote
-from guard.engine.approval import Approval, agent_calling
+from guard.engine.approve import Request, approve, warn_before_keeping
+from guard.engine.approver import Approver, agent_calling
 from guard.engine.check import Report
-from guard.engine.proposal import propose, sign
+from guard.engine.proposal import propose
 from guard.engine.restore import restore
 from guard.engine.selection import select_ids
 from guard.engine.showing import show_findings
@@ -122,13 +123,16 @@ def _ask(report: Report, action: str) -> bool:
     for consequence in dict.fromkeys(_consequence(decision.finding, action) for decision in report.blocking):
         if consequence:
             screen.say(consequence)
+    warn_before_keeping(store, screen, tampered)
     answer = ask(f"Keep it? [y]es and {action}, [u]ndo it, or [S]top?")
     if answer in ("y", "yes", "keep", "a", "approve"):
-        approval = Approval(store, "accept", yes=True)
+        approver = Approver(store, "accept", yes=True)
+        proposals = []
         for inspection in tampered:
             # Only what was shown: anything that came during the question stays a finding.
             proposal = propose(store, inspection.baseline, lambda finding: finding.fingerprint in chosen)
-            sign(store, with_same_gate(store, proposal), approval.key(), "accept", detail="at the gate")
+            proposals.append(with_same_gate(store, proposal).journalled_with(detail="at the gate"))
+        approve(approver, Request("accept", proposals, is_answered=True), screen)
         screen.say("Kept. guard will not ask about it again.", "green")
     elif answer in ("u", "undo", "r", "restore"):
         results = (restore(store, i.baseline, is_wanted=lambda f: f.fingerprint in chosen) for i in tampered)

@@ -107,9 +107,9 @@ def _say_what_next(objections: Sequence[Objection], *, is_agent: bool, is_noted:
 
 
 def _ask_to_bring_back(store: Store, review: Review, objection: Objection) -> bool:
-    from guard.engine.accept import keep_later_edits, propose_bringing_back
-    from guard.engine.approval import Approval
-    from guard.engine.proposal import sign
+    from guard.engine.accept import propose_bringing_back
+    from guard.engine.approve import Request, approve, warn_of_broken_checks
+    from guard.engine.approver import Approver
     from guard.engine.showing import show_findings
     from guard.gate.install import with_same_gate  # most refusals approve nothing
     from guard.store.incidents import load_incident
@@ -123,15 +123,15 @@ def _ask_to_bring_back(store: Store, review: Review, objection: Objection) -> bo
     writers = {finding.fingerprint: writer for finding in proposal.shown}
     show_findings(screen, proposal.shown, writers, diffs_from=proposal.facts, names_unknown=True)
     screen.say("It would have changed which checks run. Bring it back only if you know where it came from.")
+    warn_of_broken_checks(store, screen, [proposal])
     answer = ask("Bring it back? [y]es, [n]o and commit without it, or [S]top?")
     if answer in ("n", "no"):
         review.told.note([(lost, EVERYTHING)])
         return True
     if answer in ("y", "yes"):
-        key = Approval(store, "accept", yes=True).key()
-        for entry in keep_later_edits(store, incident):
-            screen.say(f"Kept the later edits that it replaces. See them: guard diff {entry['id']}")
-        sign(store, with_same_gate(store, proposal), key, "accept", incident=lost.incident, detail="at the gate")
+        proposal = with_same_gate(store, proposal).journalled_with(detail="at the gate")
+        request = Request("accept", [proposal], incident=incident, is_answered=True)
+        approve(Approver(store, "accept", yes=True), request, screen)
         screen.say("It is back. Run the same command again, so that the checks run.", "green")
     else:
         screen.say(f"Nothing was committed. To bring it back later: guard accept {lost.incident}")

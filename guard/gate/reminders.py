@@ -35,7 +35,7 @@ def keys_refused_before(store: Store, keys: Iterable[str]) -> list[str]:
 def report_agent_in_moved_repository(store: Store, repo: Repo) -> None:
     """Raise one alert for each move, however many agents it stops. A person reads the refusal for themselves."""
     from guard.alerts.outbox import send_soon  # a clean check stays light
-    from guard.engine.approval import agent_calling
+    from guard.engine.approver import agent_calling
 
     where = repo.git_dir.removesuffix("/.git")
     with suppress(GuardError, OSError):  # the refusal stands without it

@@ -16,7 +16,7 @@ from guard.git.facts import RepoFacts
 from guard.git.locate import locate
 from guard.setup import agent_hooks, tracing
 from guard.setup.service import Manager
-from guard.setup.user_files import Files, Originals, differing, mode_for, require_writable, write_files
+from guard.setup.user_files import Files, Originals, differing, mode_for, require_writable
 from guard.store.store import Store
 from guard.system.interpreter import interpreter_folders
 
@@ -97,10 +97,6 @@ def propose_global_edit(store: Store, files: Files) -> Proposal | None:
 def remember_originals(store: Store, manager: Manager | None, files: Files) -> None:
     require_writable(files)
     Originals(store.folders).remember(files, files_of(plan_uninstall(store, manager)))
-
-
-def finish_install(files: Files) -> None:
-    write_files(differing(files))
 
 
 def remove_empty_folders(folders: list[str]) -> None:

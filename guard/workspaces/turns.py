@@ -17,7 +17,7 @@ from guard.core.errors import GuardError, RefusedError
 from guard.core.model.snapshot import Repo
 from guard.core.text.redact import escape
 from guard.core.text.shell import quote
-from guard.engine.approval import agent_calling
+from guard.engine.approver import agent_calling
 from guard.git import locate
 from guard.store.store import Store
 from guard.store.workspace_records import Records, new_token, put_token

@@ -12,7 +12,7 @@ from guard.alerts.delivery import Delivery
 from guard.alerts.http import post
 from guard.core.errors import NotSentError
 from guard.core.records.settings import Destination
-from guard.engine.accept_settings import approve_settings, start_store
+from guard.engine.accept_settings import SettingsEdit, propose_settings, sign_settings, start_store
 from guard.store.store import Store
 from guard.system.files import write_durably
 
@@ -156,7 +156,8 @@ def test_alert_that_waits_for_a_watcher_becomes_a_problem(bench):
 
 def test_removed_destination_that_is_dead_is_forgotten_after_three_days(bench):
     bench.service.stop()
-    approve_settings(bench.store, b"", lambda: bench.store.keys.approval_key(str), "accept --settings")
+    edit = SettingsEdit(propose_settings(bench.store, b""))
+    sign_settings(bench.store, edit, lambda: bench.store.keys.approval_key(str), "accept --settings")
     bench.restart()
     bench.next_wait()
     for days, rows in ((2.9, 1), (3.1, 0)):
@@ -176,7 +177,8 @@ def test_sender_without_a_watcher_gives_up_on_nothing(bench):
 
 
 def test_two_senders_tell_a_removed_destination_once(bench):
-    approve_settings(bench.store, b"", lambda: bench.store.keys.approval_key(str), "accept --settings")
+    edit = SettingsEdit(propose_settings(bench.store, b""))
+    sign_settings(bench.store, edit, lambda: bench.store.keys.approval_key(str), "accept --settings")
     (removed,) = outbox.subscriptions(bench.store)
     for _ in range(2):
         Delivery(bench.store, removed).run_once()

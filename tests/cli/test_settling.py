@@ -5,7 +5,7 @@ from guarded import COMMIT, change, guarded
 from lab import GIT_VERSION
 from stores import store_of
 
-from guard.engine.approval import unlock_key
+from guard.engine.approver import unlock_key
 from guard.store.store import USER
 
 

@@ -9,12 +9,17 @@ from guard.core.model.baseline import Policy
 from guard.engine import inspection, selection
 from guard.engine.accept import propose_bringing_back
 from guard.engine.accept_settings import start_store
-from guard.engine.approval import unlock_key
-from guard.engine.proposal import propose_first, sign
+from guard.engine.approve import Request, approve
+from guard.engine.approver import Approver
+from guard.engine.proposal import propose_first
 from guard.engine.protect import user_repo
 from guard.engine.restore import restore
 from guard.store.incidents import load_incident
 from guard.store.store import Store
+
+
+def sign(store, proposal, command):
+    approve(Approver(store, command, yes=True, may_be_anyone=True), Request(command, [proposal], is_answered=True))
 
 
 class Direct:
@@ -28,7 +33,7 @@ class Direct:
         self.repo = inspection.locate_or_fail(self.store, str(self.lab.main)).repo
         self.lab.git_dir = Path(self.repo.git_dir)  # a case may have set up another layout
         for one, policy in ((user_repo(), Policy("alert", all_keys=user)), (self.repo, Policy(mode))):
-            sign(self.store, propose_first(self.store, one, policy), unlock_key(self.store), "protect")
+            sign(self.store, propose_first(self.store, one, policy), "protect")
 
     def _baselines(self):
         return selection.baselines_at(self.store, str(self.lab.main))
@@ -49,7 +54,7 @@ class Direct:
 
     def accept(self, incident):
         proposal = propose_bringing_back(self.store, load_incident(self.store, incident))
-        sign(self.store, proposal, unlock_key(self.store), "accept")
+        sign(self.store, proposal, "accept")
 
 
 @pytest.fixture

@@ -46,12 +46,16 @@ def calling_worktree() -> str:
 
 def caller_as_writer(agent: Agent | None) -> Writer:
     worktree, argv = calling_worktree(), tuple(safe_argv(["guard", *sys.argv[1:]]))
-    origin: Origin = "worktree" if worktree else "agent" if agent else "unknown"
+    origin: Origin = "unknown"
+    if worktree:
+        origin = "worktree"
+    elif agent:
+        origin = "agent"
     return Writer(origin, "confirmed", os.getpid(), argv, escape(worktree) or None, agent and agent.name)
 
 
 def could_approve(store: Store, *, yes: bool) -> bool:
-    """For what is only offered to a person. Unlike `Approval`, it refuses nobody and reports nothing."""
+    """Return whether the caller could approve. Unlike `Approver`, this refuses nobody and reports nothing."""
     if agent_calling(store):
         return False
     if has_terminal():
@@ -60,26 +64,36 @@ def could_approve(store: Store, *, yes: bool) -> bool:
     return is_provisioning and not store.keys.is_locked()
 
 
-class Approval:
-    """One command's right to approve. Creating it refuses a caller that has none."""
+class Approver:
+    """The caller of one command, as somebody who may approve. Creating it refuses a caller who may not."""
 
-    def __init__(self, store: Store, command: str, *, yes: bool) -> None:
-        self._store, self._command, self._yes = store, command, yes
+    def __init__(self, store: Store, command: str, *, yes: bool, may_be_anyone: bool = False) -> None:
+        """`may_be_anyone` is for a first protection or installation. It holds until `require_person` is called."""
+        self.store, self._command, self._yes = store, command, yes
         self._key: Ed25519PrivateKey | None = None
-        self._agent = agent_calling(store)
+        self._agent: Agent | None = None
+        self._is_person = False
+        if not may_be_anyone:
+            self.require_person()
+
+    def require_person(self) -> None:
+        if self._is_person:
+            return
+        self._agent = agent_calling(self.store)
         if self._agent:
             self._require_passphrase(self._agent)
         elif not has_terminal():
-            self._require_unattended(settings_for_approval(store))
+            self._require_unattended(settings_for_approval(self.store))
+        self._is_person = True
 
     def _require_passphrase(self, agent: Agent) -> None:
         """No evidence of an agent is certain, so the owner must have a way past it."""
         cause = f"Only a person may approve, and an agent ({agent.name}) ran `guard {self._command}`: {agent.evidence}."
         self._report_refusal()  # first, since an agent may be killed while it waits at the question
         with suppress(GuardError):  # a wrong passphrase ends in the refusal below
-            if has_terminal() and self._store.keys.is_locked():
+            if has_terminal() and self.store.keys.is_locked():
                 Screen(sys.stderr).say(f"{cause}\nThe passphrase proves you the owner. Otherwise press Enter.")
-                self._key = unlock_key(self._store)
+                self._key = unlock_key(self.store)
                 return
         raise RefusedError(cause, _FOR_AN_AGENT)
 
@@ -100,7 +114,7 @@ class Approval:
     def _report_refusal(self) -> None:
         with suppress(GuardError, OSError):  # the refusal stands, whatever the state of the store
             here = locate.locate(".")
-            self._store.journal.append(
+            self.store.journal.append(
                 "refusal",
                 repo=here and here.repo,
                 command=self._command,
@@ -115,12 +129,16 @@ class Approval:
             confirm(question)
 
     def offer(self, question: str) -> bool:
-        """Something more than was asked for, so `--yes` does not take it."""
+        """Offer something more than was asked for, which `--yes` therefore does not take."""
         return not self._yes and ask(f"{question} [y/N]") in ("y", "yes")
 
     def key(self) -> Ed25519PrivateKey:
-        self._key = self._key or unlock_key(self._store)
+        self._key = self._key or unlock_key(self.store)
         return self._key
+
+    def replace_key(self, key: Ed25519PrivateKey) -> None:
+        """Go on with the key that a rotation has just made."""
+        self._key = key
 
 
 def confirm(question: str) -> None:
