@@ -69,7 +69,9 @@ def describe_policy(baseline: Baseline) -> str:
     if baseline.repo.is_user:
         return "every key" if policy.all_keys else "hooks, identity, signing and URL rewrites"
     gate = {"refuse": ["with the gate"], "warn": ["with a gate that only warns"], "off": []}[policy.gate]
-    parts = [f"{policy.mode} mode", *gate, *["one writer at a time"] * (policy.writers == "one")]
+    parts = [f"{policy.mode} mode", *gate]
+    if policy.writers == "one":
+        parts.append("one writer at a time")
     parts += [f"agents' {group} rules off" for group in policy.rules_off]
     return ", ".join((*parts, *(f"the owner also works in {escape(path)}" for path in policy.owner_worktrees)))
 

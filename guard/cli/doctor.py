@@ -2,10 +2,9 @@ import click
 
 from guard.cli.common import json_option, out, print_json
 from guard.core.errors import GuardError
-from guard.core.model.baseline import Baseline
 from guard.core.records.journal_text import count
 from guard.engine.inspection import require_store_in_sight
-from guard.engine.selection import select
+from guard.engine.selection import DamagedBaseline, Selection, select
 from guard.setup.health.agent_checkup import agent_states
 from guard.setup.health.checkup import checkup
 from guard.store.store import Store
@@ -25,7 +24,7 @@ def command(path: str | None, as_json: bool) -> int:
     store = Store()
     require_store_in_sight(store)
     agents = agent_states(store)
-    problems, advice = checkup(store, _baselines(store, path), agents)
+    problems, advice = checkup(store, _selection(store, path), agents)
     if as_json:
         lists = {"problems": [c._asdict() for c in problems], "advice": [c._asdict() for c in advice]}
         print_json({"version": 1, "ok": not problems, **lists, "agents": {each.agent: each.state for each in agents}})
@@ -40,9 +39,9 @@ def command(path: str | None, as_json: bool) -> int:
     return int(bool(problems))
 
 
-def _baselines(store: Store, path: str | None) -> list[Baseline | GuardError]:
+def _selection(store: Store, path: str | None) -> Selection:
+    """What cannot be selected is one more problem, and the rest of the set-up is still checked."""
     try:
-        selection = select(store, path or ".", everything=not path)
+        return select(store, path or ".", everything=not path)
     except GuardError as error:
-        return [error]
-    return [*selection.errors, *selection.baselines]
+        return Selection([], [DamagedBaseline("", None, error)])

@@ -23,11 +23,11 @@ _MOST_FINDINGS = 5
 @click.command("log", short_help="List incidents and approvals.")
 @click.argument("path", required=False, type=click.Path())
 @click.option("--limit", "-n", type=click.IntRange(min=1), help="Only the latest N entries.", metavar="N")
-@click.option("--check", is_flag=True, help="Verify the journal's signatures and chain.")
+@click.option("--check", is_flag=True, help="Verify that nobody has changed or shortened the log.")
 @click.option("--unreviewed", is_flag=True, help="Only incidents that nobody has seen with diff, or accepted.")
 @json_option
 def command(path: str | None, limit: int | None, check: bool, unreviewed: bool, as_json: bool) -> None:
-    """List the journal, oldest first: of every repository, or of the one at PATH.
+    """List what has happened, oldest first: of every repository, or of the one at PATH.
 
     \b
     Examples:

@@ -44,9 +44,12 @@ def _page(context: click.Context) -> Iterator[str]:
     yield ".SH DESCRIPTION"
     for number, paragraph in enumerate(inspect.cleandoc(command.help or "").split("\n\n")):
         lines = paragraph.splitlines()
-        yield from [".PP"] * bool(number)
-        # click's mark for a paragraph that keeps its lines.
-        yield from (".nf", *map(_roff, lines[1:]), ".fi") if lines[:1] == ["\b"] else map(_roff, lines)
+        if number:
+            yield ".PP"
+        if lines[:1] == ["\b"]:  # click's mark for a paragraph that keeps its lines
+            yield from (".nf", *map(_roff, lines[1:]), ".fi")
+        else:
+            yield from map(_roff, lines)
     options = (each.get_help_record(context) for each in command.get_params(context) if isinstance(each, click.Option))
     yield from _list("OPTIONS", list(filter(None, options)))
     yield from _list("COMMANDS", [(f"{_name_of(each)}(1)", _summary(each.command)) for each in _children(context)])
@@ -55,7 +58,8 @@ def _page(context: click.Context) -> Iterator[str]:
 
 
 def _list(heading: str, rows: list[tuple[str, str]]) -> Iterator[str]:
-    yield from [f".SH {heading}"] * bool(rows)
+    if rows:
+        yield f".SH {heading}"
     for term, text in rows:
         yield from (".TP", _bold(term), _roff(" ".join(text.split())))
 

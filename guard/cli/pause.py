@@ -57,7 +57,7 @@ def command(duration: str, path: str, everything: bool, yes: bool) -> int:
     )
     if any(other.until > pause.until for other in in_force):
         out.say("Another pause goes on for longer. See: guard status")
-    out.say("Your changes stay findings until you run: guard accept")
+    out.say("Your changes stay unapproved until you run: guard accept")
     if selection.damaged:
-        out.say("That leaves out what has a damaged baseline.", "yellow")
+        out.say("That leaves out each repository whose record of approvals is damaged.", "yellow")
     return report_errors(selection.errors)

@@ -122,7 +122,7 @@ def _show(result: Restored, path: str, *, is_agent: bool) -> None:
     for failed, error in result.failures.items():
         err.say(f"guard: Could not put back {safe_text(failed)}: {describe_failure(error)}", "red")
     if result.unrecorded:
-        err.say(f"guard: This is not in the journal. {describe_failure(result.unrecorded)}", "red")
+        err.say(f"guard: This is not in the log. {describe_failure(result.unrecorded)}", "red")
     if remaining:
         out.say(f"{name}: {count(len(remaining), 'finding')} left in place.")
         show_findings(out, remaining, most=_MOST_SHOWN)

@@ -19,7 +19,7 @@ _STATE_STYLES = {"clean": "green", "tampered": "red"}
 @click.option(
     "--prompt", is_flag=True, help="For a shell's prompt: a few words on this repository, or none if all is well."
 )
-def command(as_json: bool, prompt: bool = False) -> None:
+def command(as_json: bool, prompt: bool) -> None:
     """Show the watcher, and the state of every protected repository.
 
     \b
@@ -108,7 +108,7 @@ def _show_repos(repos: list[dict[str, Any]]) -> None:
             gate = Text(count(repo["gate_gaps"], "problem"), "yellow")
         table.add_row(
             Text(name),
-            repo["mode"] + ", paused" * bool(repo["paused_until"]),
+            f"{repo['mode']}, paused" if repo["paused_until"] else repo["mode"],
             Text(state, style),
             gate,
             Text(" ".join(repo["allow"])),

@@ -58,5 +58,7 @@ def command(yes: bool) -> int:
     if gated := sum(baseline.policy.gate != "off" for baseline in selection.baselines):
         out.say(f"{count(gated, 'gate')} will refuse commits if guard is deleted. First run: guard unprotect --all")
     if selection.damaged:
-        out.say("A gate with a damaged baseline refuses every commit. Take it out with: guard unprotect --all")
+        out.say(
+            "A gate whose record of approvals is damaged refuses every commit. Take it out with: guard unprotect --all"
+        )
     return report_errors(selection.errors)

@@ -36,7 +36,7 @@ _MOST_SHOWN = 20
     help="Leave out what is less severe, also from the exit status.",
 )
 @json_option
-def command(path: str, everything: bool, as_json: bool, min_severity: Severity = "low") -> int:
+def command(path: str, everything: bool, as_json: bool, min_severity: Severity) -> int:
     """Compare the hooks and config of the repository at PATH with what was approved. This needs no watcher.
 
     \b
@@ -58,7 +58,8 @@ def command(path: str, everything: bool, as_json: bool, min_severity: Severity =
         for inspection in inspections:
             repo = inspection.baseline.repo
             if repo.id in left_out and not inspection.findings:
-                out.say(f"{name_of(repo)} has nothing {min_severity}{' or worse' * (min_severity != 'critical')}.")
+                worse = "" if min_severity == "critical" else " or worse"
+                out.say(f"{name_of(repo)} has nothing {min_severity}{worse}.")
             else:
                 _show(report, inspection, repo.path if everything else path)
     status = report_errors(errors)

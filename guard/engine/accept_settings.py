@@ -115,24 +115,30 @@ def start_afresh(store: Store) -> None:
             save_document(store, document, key)
 
 
-def unapproved_settings_note(store: Store) -> str:
-    """Return a note if `config.toml` says other than what was approved. Comments and spacing do not count."""
+def unapproved_settings_edit(store: Store) -> GuardError | None:
+    """Return a problem if `config.toml` says other than what was approved. Comments and spacing do not count."""
     if not _unapproved_edit(store):
-        return ""
+        return None
     store.locks.is_held(_LOCK, patience=2)  # `alerts add` writes the file just before it signs it
     return _unapproved_edit(store)
 
 
-def _unapproved_edit(store: Store) -> str:
+def unapproved_settings_note(store: Store) -> str:
+    edit = unapproved_settings_edit(store)
+    return f"{edit.cause} {edit.fix}" if edit else ""
+
+
+def _unapproved_edit(store: Store) -> GuardError | None:
     path = store.folders.settings_file
     try:
         approved, on_disk = load_document(store), store.settings_on_disk()
         if approved is None:
-            return ""
+            return None
         is_same = approved.text == on_disk or parse_settings(on_disk, path) == parse_settings(approved.text, path)
     except UsageError as error:
-        return f"{error.cause} The settings approved earlier stay in force."
+        cause = f"{error.cause} The settings approved earlier stay in force."
+        return GuardError(cause, "Correct it, then run: guard accept --settings")
     edited = changed_source_file(store, approved) if is_same else path
     if not edited:
-        return ""
-    return f"{edited} was edited, and the edit is not in force. Review it with: guard accept --settings"
+        return None
+    return GuardError(f"{edited} was edited, and the edit is not in force.", "Review it with: guard accept --settings")

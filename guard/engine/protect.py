@@ -20,8 +20,6 @@ from guard.git import locate
 from guard.git.facts import RepoFacts
 from guard.store.store import Store
 
-COVERED_BY_DEFAULT = "hooks, identity, signing and URL rewrites"
-
 
 class Protection(NamedTuple):
     """What `guard protect` would do for one repository."""

@@ -42,17 +42,16 @@ def require_lasting_interpreter() -> None:
 
 
 def plan_install(
-    store: Store, manager: Manager | None, *, claude: bool = False, sweep: bool = False, agents: Collection[str] = ()
+    store: Store, manager: Manager | None, *, sweep: bool = False, agents: Collection[str] = ()
 ) -> tuple[list[SetupStep], str]:
-    """The changes, and why tracing cannot be set up, if it cannot. `claude` is short for naming it in `agents`."""
+    """Return the changes, and why tracing cannot be set up, if it cannot."""
     traced = tracing.plan_tracing(store.folders)
     changes = [SetupStep("git's tracing", traced.files, trace_config_path(store.folders) in _existing(traced.files))]
     if manager:
         files = differing(manager.files(with_sweep=sweep))
         adds_sweep = sweep and bool(manager.installed_files())
         changes.append(SetupStep("the service", files, bool(_existing(files)) or adds_sweep))
-    chosen = {*agents, *["claude"] * claude}
-    hooked = [each for each in agent_hooks.AGENTS if each.name in chosen or each.is_installed()]
+    hooked = [each for each in agent_hooks.AGENTS if each.name in agents or each.is_installed()]
     launcher = differing(agent_hooks.launcher_file(store.folders)) if hooked else {}
     changes.append(SetupStep(_LAUNCHER, launcher, bool(_existing(launcher))))
     changes += [SetupStep(f"{each.title}'s hooks", each.plan(store.folders), each.is_installed()) for each in hooked]

@@ -157,7 +157,7 @@ class Launchd:
         return {self._path: plistlib.dumps(agent)}
 
     def installed_files(self) -> list[str]:
-        return [self._path] * os.path.lexists(self._path)
+        return [self._path] if os.path.lexists(self._path) else []
 
     def is_reachable(self) -> bool:
         return _call("launchctl", "print", self._domain) is None

@@ -77,7 +77,8 @@ def trace_config(spool: str, key: str = _TARGET_KEYS[0], own_variables: str = ""
     variables = dict.fromkeys((*filter(None, own_variables.split(",")), *TRACED_VARIABLES))
     # Without the slash, git would create a file in place of a missing folder.
     config = [(key, spool + "/"), ("trace2.envvars", ",".join(variables))]
-    config += [("trace2.maxfiles", str(MAX_FILES))] * is_capped
+    if is_capped:
+        config.append(("trace2.maxfiles", str(MAX_FILES)))
     note = b"# Lets guard tell which git command changed a repository. `guard uninstall` removes it.\n"
     return note + render(tuple(config))
 
@@ -107,7 +108,10 @@ def plan_tracing(folders: Folders) -> Tracing:
 
 def plan_no_tracing(folders: Folders) -> Files:
     own = trace_config_path(folders)
-    return _without_include(folders) | dict.fromkeys([own] * os.path.lexists(own))
+    files = _without_include(folders)
+    if os.path.lexists(own):
+        files[own] = None
+    return files
 
 
 def _without_include(folders: Folders) -> Files:

@@ -1,10 +1,10 @@
-"""What `guard doctor` checks in one repository and each of its worktrees."""
+"""The health checks of one repository and each of its worktrees."""
 
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, partial
 
 from guard.core.config.keys import Item, truth
 from guard.core.errors import GuardError
@@ -17,13 +17,15 @@ from guard.core.rules.gate import CHAINED_HOOKS
 from guard.core.rules.hooks import manager_of
 from guard.core.text.redact import escape, safe_key, safe_text
 from guard.core.text.shell import quote
+from guard.engine.check import check
 from guard.engine.gate_coverage import (
     Checkout,
     checkouts_of,
-    why_gate_does_not_run,
+    gate_gaps,
 )
-from guard.engine.inspection import inspect_settled
+from guard.engine.inspection import look_again_if_unsettled
 from guard.engine.project_checks import HookReader, broken_checks, explain
+from guard.engine.selection import Selection
 from guard.engine.verify import pruned_worktree_at
 from guard.gate.install import why_gate_cannot_check
 from guard.git.lfs import has_lfs_objects
@@ -33,7 +35,7 @@ from guard.store.notices import load_noticed
 from guard.store.open_findings import load_seen
 from guard.store.store import Store
 from guard.store.workspace_records import Records
-from guard.system.files import names_in, read_or_empty, stamp_of
+from guard.system.files import names_in, read_or_empty
 from guard.system.paths import Mounts
 
 _STALE_LOCK_SECONDS = 2
@@ -47,7 +49,10 @@ class Examined:
     """One repository, inspected once for all the checks."""
 
     def __init__(self, store: Store, baseline: Baseline) -> None:
-        self.baseline, self.snapshot, self.findings, self.facts = inspect_settled(store, baseline)
+        """Raise GuardError if it cannot be inspected."""
+        report = check(store, Selection.of(baseline)).with_each(partial(look_again_if_unsettled, store))
+        (inspection,) = report.require_sound().inspections
+        self.baseline, self.snapshot, self.findings, self.facts = inspection
         self.store, self.repo = store, baseline.repo
 
     @cached_property
@@ -56,10 +61,10 @@ class Examined:
 
     @cached_property
     def broken_checks(self) -> list[tuple[Fault | None, str, GuardError]]:
-        """Each with the folder that git reads there."""
+        """Return the checks that cannot run, each with the folder that git reads there."""
         hooks = HookReader(self.repo)
         broken = broken_checks(self.checkouts, hooks)
-        return [(check.fault, where[0].hooks.folder, explain(check, where, hooks)) for check, where in broken]
+        return [(each.fault, where[0].hooks.folder, explain(each, where, hooks)) for each, where in broken]
 
     @cached_property
     def shared_state(self) -> SharedState:
@@ -71,14 +76,14 @@ class Examined:
                 yield from ((self.repo.absolute(path), entry, item) for item in config_of(entry, self.facts) or ())
 
 
-def _findings(it: Examined) -> Iterator[GuardError]:
+def findings(it: Examined) -> Iterator[GuardError]:
     if it.findings:
         name = "Your global git config" if it.repo.is_user else escape(it.repo.path)
         fix = "See them with: guard " + ("verify --all" if it.repo.is_user else f"diff {quote(it.repo.path)}")
         yield GuardError(f"{name} has {count(len(it.findings), 'finding')}.", fix)
 
 
-def _hooks(it: Examined) -> Iterator[GuardError]:
+def hooks(it: Examined) -> Iterator[GuardError]:
     for checkout in it.checkouts:
         folder = checkout.hooks.folder
         if not os.path.isdir(folder) and (checkout.hooks.is_chosen or os.path.lexists(folder)):
@@ -89,14 +94,14 @@ def _hooks(it: Examined) -> Iterator[GuardError]:
     yield from (error for fault, _, error in it.broken_checks if fault not in _MISSING)
 
 
-def _missing_hooks(it: Examined) -> Iterator[GuardError]:
-    """`_hooks` tells of a checkout that has no folder at all."""
+def missing_hooks(it: Examined) -> Iterator[GuardError]:
+    """`hooks` tells of a checkout that has no folder at all."""
     for fault, folder, error in it.broken_checks:
         if fault in _MISSING and os.path.isdir(folder):
             yield error
 
 
-def _notices(it: Examined) -> Iterator[GuardError]:
+def notices(it: Examined) -> Iterator[GuardError]:
     if it.repo.is_user:
         return
     noticed, seen = load_noticed(it.store, it.repo), load_seen(it.store, it.baseline)
@@ -110,14 +115,16 @@ def _notices(it: Examined) -> Iterator[GuardError]:
             yield GuardError(f"In {escape(it.repo.path)}, {notice.detail}.", notice.fix)
 
 
-def _global_coverage(it: Examined) -> Iterator[GuardError]:
+def global_coverage(it: Examined) -> Iterator[GuardError]:
     if it.baseline.covers_too_little:
         cause = "Your global identity, signing and URL rewrites are not guarded yet."
         yield GuardError(cause, "At a terminal of your own, run: guard install")
 
 
-def _lfs_upload(it: Examined) -> Iterator[GuardError]:
-    for checkout in it.checkouts if not it.repo.is_user and has_lfs_objects(it.repo) else ():
+def lfs_upload(it: Examined) -> Iterator[GuardError]:
+    if it.repo.is_user or not has_lfs_objects(it.repo):
+        return
+    for checkout in it.checkouts:
         hook = f"{checkout.hooks.folder}/pre-push"
         files = (
             hook,
@@ -133,14 +140,15 @@ def _lfs_upload(it: Examined) -> Iterator[GuardError]:
             yield GuardError(f"Pushes upload no LFS objects: {safe_text(hook)} does not run git-lfs.", fix)
 
 
-def _gate(it: Examined) -> Iterator[GuardError]:
+def gate_problems(it: Examined) -> Iterator[GuardError]:
     if it.baseline.policy.gate == "off":
         return
-    yield from filter(None, (why_gate_does_not_run(it.repo, checkout) for checkout in it.checkouts))
-    yield from filter(None, [why_gate_cannot_check(it.store, it.baseline)])
+    yield from gate_gaps(it.repo, it.snapshot)
+    if error := why_gate_cannot_check(it.store, it.baseline):
+        yield error
 
 
-def _leads_into_worktree(it: Examined) -> Iterator[GuardError]:
+def leads_into_worktree(it: Examined) -> Iterator[GuardError]:
     """Shared things only: a worktree's own config may well name the worktree."""
     roots = sorted((tree.root for tree in it.snapshot.worktrees.values() if tree.root), key=len, reverse=True)
     if not roots:
@@ -165,20 +173,29 @@ def _leads_into_worktree(it: Examined) -> Iterator[GuardError]:
             )
 
 
-def _stale_locks(it: Examined) -> Iterator[GuardError]:
+def stale_locks(it: Examined) -> Iterator[GuardError]:
     configs = (it.repo.absolute(path) for path, entry in it.snapshot.entries.items() if entry.role in CONFIG_ROLES)
     for lock in (path + ".lock" for path in configs):
-        # Git holds its lock for milliseconds, so a young one is given time to go.
-        deadline = time.monotonic() + _STALE_LOCK_SECONDS
-        while (stamp := stamp_of(lock)) and time.time() - stamp.written_at < _STALE_LOCK_SECONDS:
-            if time.monotonic() > deadline:
-                break
-            time.sleep(0.05)
-        if stamp and not stamp.size and _is_held_by_a_sandbox(lock):
-            continue
-        if stamp and abs(time.time() - stamp.written_at) >= _STALE_LOCK_SECONDS:
+        if _is_stale(lock):
             fix = f"If no git command is running: rm {quote(lock)}"
             yield GuardError(f"{safe_text(lock)} stays, so git cannot change that config.", fix)
+
+
+def _is_stale(lock: str) -> bool:
+    """Git holds its lock for milliseconds, so a young one is given time to go."""
+    deadline = time.monotonic() + _STALE_LOCK_SECONDS
+    while True:
+        try:
+            info = os.lstat(lock)
+        except OSError:
+            return False
+        age = time.time() - info.st_mtime
+        if age >= _STALE_LOCK_SECONDS or time.monotonic() > deadline:
+            break
+        time.sleep(0.05)
+    if info.st_size == 0 and _is_held_by_a_sandbox(lock):
+        return False
+    return abs(age) >= _STALE_LOCK_SECONDS
 
 
 def _is_held_by_a_sandbox(lock: str) -> bool:
@@ -186,7 +203,7 @@ def _is_held_by_a_sandbox(lock: str) -> bool:
     return any(lock in Mounts.of(int(pid)).roots for pid in names_in("/proc") if pid.isdigit())
 
 
-def _credentials(it: Examined) -> Iterator[GuardError]:
+def credentials(it: Examined) -> Iterator[GuardError]:
     for path, _, (key, value) in it.items():
         is_header = key.endswith("extraheader") and re.match(r"(?i)\s*(?:authorization|[\w-]*token):", value or "")
         is_secret = re.search(_SECRET_NAME, key) and truth(value) is None
@@ -197,21 +214,7 @@ def _credentials(it: Examined) -> Iterator[GuardError]:
             )
 
 
-def advice(it: Examined) -> Iterator[GuardError]:
+def missing_gate(it: Examined) -> Iterator[GuardError]:
     if not it.repo.is_user and it.baseline.policy.gate == "off":
         fix = f"Run: guard protect --gate refuse {quote(it.repo.path)}"
         yield GuardError(f"{escape(it.repo.path)} has no gate before commits and pushes.", fix)
-
-
-CHECKS: dict[str, Callable[[Examined], Iterator[GuardError]]] = {
-    "findings": _findings,
-    "hooks": _hooks,
-    "worktree-hooks": _missing_hooks,
-    "notice": _notices,
-    "global": _global_coverage,
-    "lfs": _lfs_upload,
-    "gate": _gate,
-    "worktree-path": _leads_into_worktree,
-    "lock": _stale_locks,
-    "credentials": _credentials,
-}

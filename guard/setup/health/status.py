@@ -5,75 +5,66 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from guard.alerts.outbox import delivery_problems
 from guard.core.errors import GuardError, RepositoryGoneError
 from guard.core.model.baseline import Baseline, policy_in_force
+from guard.core.model.finding import Finding
 from guard.core.text.redact import escape
-from guard.engine.accept_settings import unapproved_settings_note
-from guard.engine.gate_coverage import gate_gaps
-from guard.engine.inspection import inspect_settled
 from guard.engine.scans import Scans
-from guard.engine.selection import Selection, error_in, select_all
-from guard.gate.install import why_gate_cannot_check
-from guard.setup.health.checkup import store_problems
+from guard.engine.selection import Selection, select_all
+from guard.setup.health.checkup import GATE_CHECK, SETUP_CHECKS, Setup
+from guard.setup.health.repo_checkup import Examined
 from guard.store.clock import seconds_of, timestamp
 from guard.store.heartbeat import read_heartbeat, seconds_without_watcher
 from guard.store.store import Store
 
 # `guard doctor` lists them all.
 _MOST_GAPS = 3
+_DAYS = 30
 
 
 def overview(store: Store) -> dict[str, Any]:
     selection = select_all(store)
     problems = [f"{error.cause} {error.fix}" for error in selection.errors]
-    try:
-        problems.append(unapproved_settings_note(store))
-    except GuardError as error:
-        problems.append(f"{error.cause} {error.fix}")
     repos = [_repository(store, baseline, selection, problems) for baseline in selection.baselines]
+    known = " ".join(problems)  # the watcher tells of the same damage again
+    for check in SETUP_CHECKS:
+        if check.in_status:
+            problems += [f"{each.cause} {each.fix}" for each in check.run(Setup(store)) if each.cause not in known]
 
     heartbeat = read_heartbeat(store.folders) if store.watcher_is_running() else None
-    known = " ".join(problems)
-    problems += [trouble for trouble in heartbeat.troubles if trouble not in known] if heartbeat else []
     key = None
     with suppress(GuardError):  # before first use there is none, and damage shows with the baselines
         key = {"fingerprint": store.keys.keyring().current.fingerprint, "locked": store.keys.is_locked()}
     ways = None
     try:
-        problems += [f"{error.cause} {error.fix}" for error in store_problems(store)]
-        problems += [f"{error.cause} {error.fix}" for error in delivery_problems(store)]
-        ways = count_bypasses(store, sum(len(repo["allow"]) for repo in repos))
+        ways = _count_ways_around(store, sum(len(repo["allow"]) for repo in repos))
     except GuardError as error:
         problems.append(f"{error.cause} {error.fix}")
     return {
         "watcher": {
             "running": store.watcher_is_running(),
-            "pid": heartbeat and heartbeat.pid,
+            "pid": heartbeat.pid if heartbeat else None,
             "polling": heartbeat.polled if heartbeat else {},
         },
         "key": key,
         "ways_around": ways,
         "repos": sorted(repos, key=lambda repo: (repo["user"], repo["path"])),
         "unprotected": [escape(repo.path) for repo in Scans(store).new_repositories()],
-        "problems": list(dict.fromkeys(filter(None, problems))),
+        "problems": list(dict.fromkeys(problems)),
     }
 
 
 def _repository(store: Store, baseline: Baseline, selection: Selection, problems: list[str]) -> dict[str, Any]:
     findings, gaps = 0, []
     try:
-        inspection = inspect_settled(store, baseline)
-        findings = len(inspection.findings)
-        is_harmless = all(finding.severity == "low" for finding in inspection.findings)
-        state = "clean" if not findings else "changed" if is_harmless else "tampered"
-        gaps = gate_gaps(baseline.repo, inspection.snapshot) if baseline.policy.gate != "off" else []
-        gaps += filter(None, [why_gate_cannot_check(store, baseline)])
+        examined = Examined(store, baseline)
+        findings, state = len(examined.findings), _state_of(examined.findings)
+        gaps = GATE_CHECK.run(examined)
         problems += [f"{gap.cause} {gap.fix}" for gap in gaps[:_MOST_GAPS]]
-    except (GuardError, OSError) as failure:
-        error = error_in(baseline.repo, failure)
+    except GuardError as error:
         state = "gone" if isinstance(error, RepositoryGoneError) else "unchecked"
         problems.append(f"{error.cause} {error.fix}")
+    pause = store.pauses.active(baseline.repo.id)
     return {
         "path": escape(baseline.repo.path),
         "user": baseline.repo.is_user,
@@ -82,16 +73,19 @@ def _repository(store: Store, baseline: Baseline, selection: Selection, problems
         "gate": baseline.policy.gate,
         "gate_gaps": len(gaps),
         "findings": findings,
-        "paused_until": (pause := store.pauses.active(baseline.repo.id)) and timestamp(pause.until),
+        "paused_until": timestamp(pause.until) if pause else None,
         "allow": [escape(rule.glob) for rule in baseline.policy.allow],
     }
 
 
-DAYS = 30
+def _state_of(findings: list[Finding]) -> str:
+    if not findings:
+        return "clean"
+    return "changed" if all(finding.severity == "low" for finding in findings) else "tampered"
 
 
-def count_bypasses(store: Store, allow_rules: int) -> dict[str, Any]:
-    start = time.time() - DAYS * 86400
+def _count_ways_around(store: Store, allow_rules: int) -> dict[str, Any]:
+    start = time.time() - _DAYS * 86400
     counts, unwatched = Counter[str](), 0.0
     fields = ("kind", "time", "down_seconds", "first", "part", "event")
     for kind, moment, down_seconds, is_first, is_part, event in store.journal.summaries_since(
@@ -105,7 +99,7 @@ def count_bypasses(store: Store, allow_rules: int) -> dict[str, Any]:
     if not store.watcher_is_running():
         unwatched += min(seconds_without_watcher(store), time.time() - start)
     return {
-        "days": DAYS,
+        "days": _DAYS,
         "approvals": counts["approval"],
         "pauses": counts["pause"],
         "allow_rules": allow_rules,

@@ -35,12 +35,14 @@ def how_to_end_polling() -> str:
 
 def private_folders(store: Store, repos: Sequence[Repo]) -> Iterator[GuardError]:
     """A terminal may read them where the service may not. A watcher that runs and has no trouble there shows it may."""
+    if sys.platform != "darwin":
+        return
     heartbeat = read_heartbeat(store.folders) if store.watcher_is_running() else None
     suspects = [r for r in repos if not heartbeat or any(escape(r.path) in trouble for trouble in heartbeat.troubles)]
-    for folder in _PRIVATE_FOLDERS if sys.platform == "darwin" else ():
+    for folder in _PRIVATE_FOLDERS:
         real = os.path.realpath(os.path.expanduser(folder))
         if inside := [repo.path for repo in suspects if lies_within(repo.git_dir, real)]:
-            more = f" and {len(inside) - 1:,} more" * (len(inside) > 1)
+            more = f" and {len(inside) - 1:,} more" if len(inside) > 1 else ""
             yield GuardError(
                 f"macOS may keep the watcher's service out of {folder}, which holds {escape(inside[0])}{more}.",
                 "Keep repositories elsewhere, as in ~/src. Or in System Settings > Privacy & Security, give Full Disk "
