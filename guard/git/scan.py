@@ -10,7 +10,6 @@ import os
 from collections.abc import Iterable, Mapping
 
 from guard.core.config.keys import Config, Item, by_key, chooses_hooks, is_covered_globally, is_include, truth
-from guard.core.errors import GuardError
 from guard.core.model.facts import Facts, config_of
 from guard.core.model.snapshot import (
     CONFIG_ROLES,
@@ -23,33 +22,22 @@ from guard.core.model.snapshot import (
     template_digest,
 )
 from guard.core.rules.hooks import HOOK_NAMES
-from guard.core.text.redact import safe_text
 from guard.git import locate
 from guard.git.facts import digests_in
+from guard.git.includes import CONDITION, IncludeCycleError, with_conditions, with_includes
 from guard.git.locate import named_path
 from guard.git.places import Places
 from guard.git.run import parse_ahead
 from guard.git.view import global_config_files, read_config, read_global_config
 from guard.system.files import names_in
 
-# Follows what config and links name, so that those places join the surface.
-
-
-# In an expanded config, starts a conditional include or, without a value, ends it. No real key is like it.
-CONDITION = "include condition"
-
-_MAX_INCLUDES = 1000
-_MAX_INCLUDE_DEPTH = 10  # git's own limit
 _OPTIONAL = ":(optional)"  # before a path that may be absent
-
-
-class IncludeCycleError(GuardError):
-    """Config files include each other without end."""
+_SMALL_CONFIG_BYTES = 4096
 
 
 def _relative_hook_folders(config: Config) -> Config:
-    folders = (item for item in config if item[0] == "core.hookspath")
-    return tuple(item for item in folders if not (item[1] or "/").removeprefix(_OPTIONAL).startswith(("/", "~")))
+    folders = ((key, value) for key, value in config if key == "core.hookspath" and value)
+    return tuple((key, value) for key, value in folders if not value.removeprefix(_OPTIONAL).startswith(("/", "~")))
 
 
 class Follower:
@@ -58,7 +46,6 @@ class Follower:
     def __init__(self, places: Places) -> None:
         self.checkouts: dict[str, Worktree] = {}
         self._places, self._repo = places, places.repo
-        self._includes_left = _MAX_INCLUDES
 
     def follow_git_dir(self, scope: str, global_config: Config) -> None:
         git_dir = self._repo.absolute(scope).rstrip("/")
@@ -79,12 +66,19 @@ class Follower:
                 config = self.expand(Root(own + "config.worktree", "worktree-config", own))
                 self.follow_hook_folders((*relative, *config), own, tree.root, but_not_in=tree.root)
 
-    def expand(self, root: Root, depth: int = 0) -> Config:
-        """A config file's keys with its includes in place. Every file on the way joins the surface."""
-        if depth or self._repo.is_user:
+    def expand(self, root: Root) -> Config:
+        """Return a config file's keys with its includes in place. Every file on the way joins the surface."""
+
+        def read_included(path: str) -> Config:
+            included = Root(self._repo.relative(named_path("/", path)), "include", root.scope)
+            self._places.add_root(included)
+            return self._own_keys(included)
+
+        if self._repo.is_user:
             self._places.add_root(root)
-        if not depth:
-            self._includes_left = _MAX_INCLUDES
+        return with_includes(self._own_keys(root), self._repo.absolute(root.path), read_included, whole=True)
+
+    def _own_keys(self, root: Root) -> Config:
         entry = self._places.entries.get(root.path)
         if entry and entry.kind == "link":
             # Among the user's roots, the role `config` marks the files that git starts from.
@@ -95,30 +89,7 @@ class Follower:
         if config is None:
             # Stands for whatever hooks such a file might choose.
             return () if entry and entry.kind == "device" else (("hook.unreadable", root.path),)
-        expanded: list[Item] = []
-        for key, value in config:
-            expanded.append((key, value))
-            if is_include(key) and value:
-                expanded += self._include(root, key, value, depth)
-        return tuple(expanded)
-
-    def _include(self, root: Root, key: str, value: str, depth: int) -> Config:
-        including = self._repo.absolute(root.path)
-        self._includes_left -= 1
-        if depth >= _MAX_INCLUDE_DEPTH or self._includes_left < 0:
-            raise IncludeCycleError(
-                f"The includes in {safe_text(including)} form a cycle, or pass the limit of "
-                f"{_MAX_INCLUDE_DEPTH} levels or {_MAX_INCLUDES:,} files.",
-                "Remove the include that leads back. In a protected repository, run: guard restore",
-            )
-        # Relative to the including file as it was named, even if that is a link.
-        path = self._repo.relative(named_path(os.path.dirname(including), value))
-        inner = self.expand(Root(path, "include", root.scope), depth + 1)
-        if key == "include.path":
-            return inner
-        if any(chooses_hooks(inner_key) for inner_key, _ in inner):
-            inner = ("hook.if", key), *inner, ("hook.endif", key)
-        return (CONDITION, key), *inner, (CONDITION, None)
+        return config
 
     def follow_hook_folders(self, config: Iterable[Item], scope: str, base: str, but_not_in: str = "") -> None:
         for value in sorted({value for key, value in config if key == "core.hookspath" and value is not None}):
@@ -152,9 +123,6 @@ class Follower:
                     self._add_hooks(entry.target, entry.scope)
                 elif entry.target and entry.role not in CONFIG_ROLES:
                     self._places.add_root(Root(self._repo.relative(entry.target), entry.role, entry.scope))
-
-
-_SMALL_CONFIG_BYTES = 4096
 
 
 def capture_for_inspection(places: Places, *, hook_keys_only: bool = False) -> Snapshot:
@@ -248,17 +216,30 @@ def _expand_global_config(follower: Follower, known: Snapshot) -> Config:
 
 
 def _hook_choice(config: Config) -> str:
-    return digest_of(json.dumps([item for item in config if chooses_hooks(item[0])]).encode())
+    """Return a digest of the hook keys and the conditions around them. Baselines hold it, so its form is fixed."""
+    items: list[Item] = []
+    opened: list[Item] = []
+    for key, value in config:
+        if key == CONDITION and value:
+            opened.append(("hook.if", value))
+            items.append(opened[-1])
+        elif key == CONDITION:
+            start = opened.pop()
+            if items[-1] is start:
+                items.pop()  # the include has no hook key
+            else:
+                _, include = start
+                items.append(("hook.endif", include))
+        elif chooses_hooks(key):
+            items.append((key, value))
+    return digest_of(json.dumps(items).encode())
 
 
 def _covered_keys(config: Config) -> dict[str, str]:
     """Equal for two configs that give a key the same value under the same conditions, in whichever file."""
-    conditions: list[str] = []
     settings: dict[str, list[str]] = {}
-    for key, value in config:
-        if key == CONDITION:
-            conditions = [*conditions, value] if value else conditions[:-1]
-        elif is_covered_globally(key):
+    for key, value, conditions in with_conditions(config):
+        if is_covered_globally(key):
             is_switch = key.endswith(("sign", "annotated")) and truth(value) is not None
             setting = json.dumps([conditions, truth(value) if is_switch else value])
             if key.startswith("url."):  # every value counts, in any order

@@ -7,20 +7,19 @@ git gets a stand-in git directory: the real objects, refs and index, with a conf
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from guard.core.config.editing import is_within_limits, render
 from guard.core.config.keys import Config, is_include, split_key
 from guard.core.errors import GuardError
 from guard.core.model.snapshot import MAX_TEXT_BYTES
+from guard.git.includes import with_conditions, with_includes
 from guard.git.run import parse_config, run_sealed
 from guard.system.files import read_or_empty
 
 if TYPE_CHECKING:
     from subprocess import CompletedProcess
 
-_MAX_INCLUDES = 200
 # Keys that describe the data and name no program.
 _CARRIED_KEYS = frozenset({
     "core.repositoryformatversion", "extensions.objectformat", "extensions.refstorage", "core.filemode",
@@ -43,16 +42,9 @@ def read_config(path: str) -> Config:
     return (parse_config(text) or ()) if is_within_limits(text) else ()
 
 
-def read_config_with_includes(path: str, depth: int = 0) -> Config:
-    """The keys that hold whatever the branch or folder: conditional includes are left out."""
-    config: list[tuple[str, str | None]] = []
-    for key, value in read_config(path):
-        config.append((key, value))
-        # Git allows ten levels, but each level can multiply the work.
-        if key == "include.path" and value and depth < 3 and len(config) < 100_000:
-            target = os.path.join(os.path.dirname(path), os.path.expanduser(value))
-            config += read_config_with_includes(target, depth + 1)
-    return tuple(config)
+def read_config_with_includes(path: str) -> Config:
+    """Return the keys that hold whatever the branch or folder: conditional includes are left out."""
+    return with_includes(read_config(path), path, read_config, conditional=False)
 
 
 def read_global_config() -> Config:
@@ -62,14 +54,10 @@ def read_global_config() -> Config:
 def global_conditions_by_key() -> dict[str, set[str]]:
     """The keys that a conditional include sets, each with the conditions that it depends on."""
     found: dict[str, set[str]] = {}
-    pending = [(path, frozenset[str]()) for path in global_config_files()]
-    for path, conditions in islice(pending, _MAX_INCLUDES):  # which also ends a cycle
-        for key, value in read_config(path):
-            if is_include(key) and value:
-                target = os.path.join(os.path.dirname(path), os.path.expanduser(value))
-                pending.append((target, conditions | {split_key(key)[1]} - {""}))
-            elif conditions:
-                found.setdefault(key, set()).update(conditions)
+    for path in global_config_files():
+        for key, _, includes in with_conditions(with_includes(read_config(path), path, read_config)):
+            if includes and not is_include(key):
+                found.setdefault(key, set()).update(split_key(include)[1] for include in includes)
     return found
 
 

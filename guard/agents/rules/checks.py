@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 
 from guard.agents.refusal import Refusal
 from guard.agents.shell.command import UNFORESEEN
@@ -9,6 +10,7 @@ from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.core.config.keys import Config, by_key, chooses_hooks, is_include, truth
 from guard.core.text.redact import safe_text
+from guard.git.includes import with_includes
 from guard.git.run import parse_config
 from guard.git.view import read_global_config
 
@@ -43,7 +45,8 @@ def _ways_past(rehearsal: Rehearsal, git: GitCall, place: GitPlace) -> Iterator[
         value = variables.get(name, "")
         if value and value != rehearsal.environment.get(name) and (values is None or value in values):
             yield "manager-switch", f"Setting {name}"
-    for key, setting in dict(_with_includes(rehearsal, git.settings)).items():
+    settings = tuple((key, value) for key, value in git.settings if not (is_include(key) and UNFORESEEN in str(value)))
+    for key, setting in dict(with_includes(settings, "", partial(_config_in, rehearsal, ""))).items():
         if chooses_hooks(key) and _changes_hooks(rehearsal, place, key, setting):
             yield "hooks-setting", f"Setting {key.replace('hookspath', 'hooksPath')[:100]} for one command"
     if other := variables.get("GIT_CONFIG_GLOBAL"):
@@ -58,11 +61,6 @@ def _ways_past(rehearsal: Rehearsal, git: GitCall, place: GitPlace) -> Iterator[
 def _config_in(rehearsal: Rehearsal, folder: str, path: str) -> Config:
     rehearsal.budget.spend(rehearsal.budget.PROCESS_STEPS)
     return parse_config(os.fsencode(rehearsal.read(folder, path)[: 64 << 10].replace(UNFORESEEN, ""))) or ()
-
-
-def _with_includes(rehearsal: Rehearsal, settings: Config) -> Iterator[tuple[str, str | None]]:
-    for key, value in settings:
-        yield from _config_in(rehearsal, "", value or "") if is_include(key) else [(key, value)]
 
 
 def _changes_hooks(rehearsal: Rehearsal, place: GitPlace, key: str, value: str | None) -> bool:
