@@ -274,11 +274,10 @@ class RepoFacts:
         else:
             mode = "100755" if entry.mode & 0o100 else "100644"
             content = self.fresh.get(entry.digest) or read_or_empty(path, MAX_FILE_BYTES)
-        algorithm = "sha1" if len(blob[2]) == 40 else "sha256"
-        return (mode, hashlib.new(algorithm, b"blob %d\0%b" % (len(content), content)).hexdigest()) == (
-            blob[0],
-            blob[2],
-        )
+        committed_mode, _, committed_id = blob
+        algorithm = "sha1" if len(committed_id) == 40 else "sha256"
+        object_id = hashlib.new(algorithm, b"blob %d\0%b" % (len(content), content)).hexdigest()
+        return (mode, object_id) == (committed_mode, committed_id)
 
     def submodule_urls(self, name: str, scope: str) -> Iterator[str]:
         git_dir = locate.common_dir_of(self.repo.absolute(scope).rstrip("/"))
@@ -306,15 +305,12 @@ def _stock_templates() -> frozenset[str]:
         return digests_in(f"{scratch}/hooks")
 
 
-# What an index's own bytes say of the folders in it, which spares a git process for each checkout.
-
-
 # The cached tree, up to the count of its root. That is -1 once a file was added since the tree was made.
 _WHOLE_TREE = rb"(?s)TREE....\0\d+ \d+\n"
 
 
 def lacks_folder(index: bytes, folder: str) -> bool:
-    """Whether it certainly has no file in a folder of this relative path, at any depth. False in doubt."""
+    """Whether an index's own bytes show that it has no file in a folder of this name, at any depth. False in doubt."""
     # Version 4 shortens each path by the one before it, and a split index has most paths in another file.
     if index[4:8] in (b"\0\0\0\2", b"\0\0\0\3") and b"link\0" not in index:
         return os.fsencode(f"{folder}/") not in index
@@ -322,15 +318,15 @@ def lacks_folder(index: bytes, folder: str) -> bool:
     return tree is not None and index.find(os.fsencode(os.path.basename(folder)) + b"\0", tree.end()) < 0
 
 
-# The addresses that `.gitmodules` files give to submodules, in each form in which git may write them to config.
-
-
 _MAX_REFS_SEARCHED = 2000
 _MAX_GITMODULES_BYTES = 256 << 10
 
 
 def urls_by_submodule(git_dir: str, primary: str, *, in_refs: bool) -> dict[str, set[str]]:
-    """By name. From the files in the checkouts, or from those at the tips of the branches."""
+    """Return the addresses that `.gitmodules` files give, by submodule, in each form that git may write to config.
+
+    The files are those in the checkouts, or those at the tips of the branches.
+    """
     config = by_key(read_config(f"{git_dir}/config"))
     main = locate.resolve(git_dir, config.get("core.worktree", ("",))[-1] or "") or primary
     checkouts = [c for c in (main, *locate.linked_worktrees(git_dir).values()) if c]
@@ -356,7 +352,8 @@ def _gitmodules_in_refs(git_dir: str) -> list[bytes]:
         wanted = view.run(*listing, "refs/heads", "refs/remotes", accept=(0, 128)).stdout
         found = view.run("cat-file", "--batch-check", stdin=wanted, accept=(0, 128)).stdout
         rows = (line.split() for line in set(found.decode().splitlines()))
-        sizes = {row[0]: int(row[2]) for row in rows if row[1] == "blob" and int(row[2]) <= _MAX_GITMODULES_BYTES}
+        blobs = (row for row in rows if "blob" in row)  # the others are missing, or no files
+        sizes = {name: int(size) for name, _, size in blobs if int(size) <= _MAX_GITMODULES_BYTES}
         batch = io.BytesIO(view.run("cat-file", "--batch=", stdin="\n".join(sizes).encode()).stdout)
     # Each stands between two newlines.
     return [batch.read(size + 2)[1:-1] for size in sizes.values()]
@@ -380,7 +377,9 @@ def _absolute_urls(url: str, bases: list[str]) -> set[str]:
 
 def _under_relative_remotes(url: str, bases: list[str], checkouts: list[str], folder: str) -> Iterator[str]:
     """The result is relative too. In the submodule, git writes it from the checkout's top or from its own folder."""
-    for base in bases if url.startswith(("./", "../")) else ():
+    if not url.startswith(("./", "../")):
+        return
+    for base in bases:
         if not base.startswith("/") and ":" not in base:
             relative = os.path.normpath(os.path.join(base, url))
             for spelling in (relative, f"./{relative}"):

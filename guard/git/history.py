@@ -122,7 +122,9 @@ class History:
                 untouched.discard(record)
                 if not untouched:
                     candidates[commit] = None
-        trials = [*candidates][:_MOST_TRIAL_MERGES] + [target] * bool(candidates)
+        if not candidates:
+            return False
+        trials = [*list(candidates)[:_MOST_TRIAL_MERGES], target]
         return any(self._merge_changes_nothing(tip, onto) for onto in trials)
 
     def _merge_changes_nothing(self, tip: str, onto: str) -> bool:

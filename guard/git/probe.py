@@ -110,7 +110,8 @@ class Probe:
         if self._head is None:
             lines = self._output("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--", accept=(0, 128)).split("\n")
             if lines[2:3] == ["--"]:
-                self._head = lines[0], "" if lines[1] == "HEAD" else lines[1]
+                commit, ref, *_ = lines
+                self._head = commit, "" if ref == "HEAD" else ref
             else:  # there is no commit yet, or a tag is named HEAD
                 commit = self._output("rev-parse", "--quiet", "--verify", "HEAD", accept=(0, 1)).strip()
                 self._head = commit, self._output("symbolic-ref", "--quiet", "HEAD", accept=(0, 1)).rstrip("\n")
@@ -128,10 +129,9 @@ class Probe:
     def updates(self, *refs: str, most: int) -> list[Update]:
         """Newest first, in either format of refs."""
         options = ("--walk-reflogs", "--ignore-missing", "--date=unix", f"-{most}", "--format=%gD %H %gs")
-        rows = (
-            re.fullmatch(r"(?s)(\S+)@\{(\d+)\} (\w+) (.*)", row) for row in self._records("log", *options, *refs, "--")
-        )
-        return [Update(row[1], int(row[2]), row[3], row[4]) for row in rows if row]
+        shape = re.compile(r"(?s)(?P<ref>\S+)@\{(?P<time>\d+)\} (?P<commit>\w+) (?P<reason>.*)")
+        rows = map(shape.fullmatch, self._records("log", *options, *refs, "--"))
+        return [Update(row["ref"], int(row["time"]), row["commit"], row["reason"]) for row in rows if row]
 
     def commits_since(self, time: float, *tips: str, most: int) -> list[Commit]:
         """On any branch, or under these tips."""
@@ -243,8 +243,8 @@ def latest_lines(git_dir: str) -> list[Line]:
         return [Line(hash(each), each.time, each.reason) for each in reversed(_updates_of_head(git_dir))]
     with suppress(OSError), open_regular(reflog_path(git_dir)) as file:  # a checkout need not have a reflog
         start = file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
-        found = re.finditer(rb"> (\d{1,12}) [+-]\d{4}\t(.*)", file.read(_TAIL_BYTES))
-        return [Line(start + line.start(), int(line[1]), os.fsdecode(line[2])) for line in found]
+        found = re.finditer(rb"> (?P<time>\d{1,12}) [+-]\d{4}\t(?P<reason>.*)", file.read(_TAIL_BYTES))
+        return [Line(start + line.start(), int(line["time"]), os.fsdecode(line["reason"])) for line in found]
     return []
 
 

@@ -82,8 +82,11 @@ class Mounts(NamedTuple):
 
     @classmethod
     def of(cls, pid: int) -> "Mounts":
-        rows = (line.split(b" ") for line in read_proc(f"{pid}/mountinfo").splitlines())
-        return cls({_unescaped(row[4]): f"/{row[2].decode()}{_unescaped(row[3])}".rstrip("/") for row in rows})
+        roots = {}
+        for line in read_proc(f"{pid}/mountinfo").splitlines():
+            _, _, device, folder, point, *_ = line.split(b" ")
+            roots[_unescaped(point)] = f"/{device.decode()}{_unescaped(folder)}".rstrip("/")
+        return cls(roots)
 
     def source_of(self, path: str) -> str:
         point = max((point for point in self.roots if is_within(path, point)), key=len, default=None)

@@ -270,14 +270,18 @@ class _Comparison:
 
     def _place(self, entry: Entry) -> ConfigPlace:
         scope, worktree = self.current.git_dir_scope(entry.scope), self.current.worktrees.get(entry.scope)
-        checkout = worktree.root if worktree else "" if scope else self.repo.primary
+        checkout = "" if scope else self.repo.primary
+        if worktree:
+            checkout = worktree.root
         git_dir, common_dir = (self.repo.absolute(each).rstrip("/") for each in (entry.scope, scope))
         return ConfigPlace(git_dir, common_dir, checkout)
 
     def _remotes_let_in(self, change: FileChange, new: ValuesByKey) -> frozenset[str]:
         """Remotes that branches may track although the baseline lacks them."""
+        if not change.in_new_git_dir and not self.policy.allow:
+            return frozenset()
         names = set()
-        for key, values in new.items() if change.in_new_git_dir or self.policy.allow else ():
+        for key, values in new.items():
             if key_shape(key) == "remote.*.url":
                 finding = risk_of(key, (), values).finding(change.path, key, "added", None, values)
                 if change.in_new_git_dir or any(rule.allows(finding) for rule in self.policy.allow):
@@ -321,7 +325,7 @@ class _Comparison:
         if scope not in self._approved_by_scope:
             own = self._approved_configs(scope)
             self._approved_by_scope[scope] = ApprovedConfig(
-                remotes=frozenset(split_key(k)[1] for _, keys in own for k in keys.url_keys if k[0] == "r"),
+                remotes=frozenset(split_key(k)[1] for _, keys in own for k in keys.url_keys if k.startswith("remote.")),
                 # A new submodule has no config of its own to go by, so it goes by the whole repository's.
                 urls=self._all_approved_urls if self._is_new_git_dir(scope) else _urls(own),
                 shared=next((keys for role, keys in own if role == "config"), {}),
@@ -356,13 +360,11 @@ def _file_finding(change: FileChange, risk: Risk) -> Finding:
     return risk.finding(change.path, None, kind, change.old, change.new)._replace(unsettled=unsettled)
 
 
-# Finds the includes and links by which a config file came into view.
-#
-# Such a file is usually older than they are, and the owner's. So it is they that are undone, and the file is left.
-
-
 def ways_in(paths: Collection[str], findings: Iterable[Finding], snapshot: Snapshot, facts: Facts) -> list[Finding]:
-    """Return those of the findings that lead to one of these files, directly or through each other."""
+    """Return those of the findings that lead to one of these files, directly or through each other.
+
+    Such a file is usually older than the include or link, and the owner's. So they are undone, and the file is left.
+    """
     leading_to: dict[str, list[Finding]] = {}
     for finding in findings:
         for path in files_brought_in(finding, snapshot, facts):

@@ -23,20 +23,23 @@ def diff_lines(finding: Finding, facts: Facts) -> Iterator[str]:
     old, new = finding.old, finding.new
     if finding.key is not None:
         key = safe_key(finding.key)
-        for sign, values in (("-", old), ("+", new)) if finding.change != "moved" else ((" ", new),):
-            for value in values if values and not isinstance(values, Entry) else ():
+        sides = {" ": new} if finding.change == "moved" else {"-": old, "+": new}
+        for sign, values in sides.items():
+            if values is None or isinstance(values, Entry):
+                continue
+            for value in values:
                 yield f"{sign} {key}" + ("" if value is None else f" = {safe_value(finding.key, value)}")
         return
     old, new = _entries(finding)
-    texts = [_text_lines(side, facts) for side in (old, new)]
-    yield from _kind_lines(finding, texts[0], texts[1])
-    if texts[0] and not texts[1]:
+    old_text, new_text = _text_lines(old, facts), _text_lines(new, facts)
+    yield from _kind_lines(finding, old_text, new_text)
+    if old_text and not new_text:
         # Nothing is left whose meaning these lines could explain, and they may hold secrets.
-        yield _removal_of(len(texts[0]), "line")
+        yield _removal_of(len(old_text), "line")
         return
-    lines = list(_line_diff(texts[0] or [], texts[1] or []))
+    lines = list(_line_diff(old_text or [], new_text or []))
     yield from lines
-    if not lines and old and new and old.digest != new.digest and None not in texts:
+    if not lines and old and new and old.digest != new.digest and None not in (old_text, new_text):
         yield _INVISIBLE_CHANGE
 
 

@@ -80,8 +80,7 @@ class Baseline(NamedTuple):
         return {
             "repo": self.repo._asdict(),
             "identity": self.identity._asdict(),
-            # Left out while empty, so that an earlier guard still reads the baseline.
-            "policy": {name: value for name, value in policy.items() if value or name != "rules_off"},
+            "policy": policy,
             "snapshot": self.snapshot.to_json(),
         }
 

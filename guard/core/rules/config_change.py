@@ -29,9 +29,9 @@ class ApprovedConfig(NamedTuple):
     urls: frozenset[str]  # of any remote or submodule
     shared: ValuesByKey  # this git directory's `config`
     worktree_configs: tuple[ValuesByKey, ...]
-    includes: tuple[ValuesByKey, ...] = ()
-    inherited_push_default: str | None = None
-    templates: frozenset[str] = frozenset()
+    includes: tuple[ValuesByKey, ...]
+    inherited_push_default: str | None
+    templates: frozenset[str]
 
 
 class Submodule(NamedTuple):
@@ -47,9 +47,9 @@ class Submodule(NamedTuple):
 class ConfigPlace(NamedTuple):
     """Where a config file belongs."""
 
-    git_dir: str = ""  # a linked worktree's own, if it is that worktree's file
-    common_dir: str = ""
-    checkout: str = ""  # of `git_dir`; empty if it has none, or is a submodule's
+    git_dir: str  # a linked worktree's own, if it is that worktree's file
+    common_dir: str
+    checkout: str  # of `git_dir`; empty if it has none, or is a submodule's
 
     @property
     def is_linked(self) -> bool:
@@ -72,10 +72,9 @@ class ConfigFile:
         in_new_git_dir: bool,
         submodule: Submodule | None,
         facts: Facts,
-        place: ConfigPlace | None = None,
+        place: ConfigPlace,
     ) -> None:
-        self.place = place or ConfigPlace()
-        self.role, self.scope, self.old, self.new = role, scope, old, new
+        self.role, self.scope, self.place, self.old, self.new = role, scope, place, old, new
         self.approved, self.main_worktree_config = approved, main_worktree_config
         self.is_main_worktree_config = is_main_worktree_config
         self.in_new_git_dir, self.submodule, self.facts = in_new_git_dir, submodule, facts

@@ -100,8 +100,13 @@ def transplant_excludes(source: bytes, onto: bytes, harmless: Collection[bytes] 
     """The source's patterns, and the comments and harmless patterns that `onto` has besides."""
     known_lines = {line.strip() for line in lines_of(source.removeprefix(_BOM))}
     known = {meaning(line) for line in lines_of(source)}
-    kept = [line for line in lines_of(onto) if not (m := meaning(line)) or m in known or _is_routine(m, harmless)]
-    routine = (line.removeprefix(_BOM) for line in kept if not (m := meaning(line)) or _is_routine(m, harmless))
+
+    def is_routine(line: bytes) -> bool:
+        pattern = meaning(line)
+        return not pattern or _is_routine(pattern, harmless)
+
+    kept = [line for line in lines_of(onto) if is_routine(line) or meaning(line) in known]
+    routine = (line.removeprefix(_BOM) for line in kept if is_routine(line))
     extra = [line for line in routine if line.strip() and line.strip() not in known_lines and line[:3] != _BOM]
     if not extra:
         return source
