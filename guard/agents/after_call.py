@@ -118,7 +118,8 @@ class _Review:
         lines = [_line(finding, "guard has reverted it") for finding in reverted]
         lines += [_line(finding, "the fence kept it out, though the command may say it worked") for finding in kept_out]
         lines += [_line(decision.finding.to_json(), "still in place") for decision in left]
-        lines[_MOST_LINES:] = [f"- and {len(lines) - _MOST_LINES:,} more"] * (len(lines) > _MOST_LINES)
+        if len(lines) > _MOST_LINES:
+            lines[_MOST_LINES:] = [f"- and {len(lines) - _MOST_LINES:,} more"]
         if not left:
             advice = "If your command did this, do not repeat it. If the change is needed, ask the user."
         elif not (reverted or kept_out) and all(decision.finding.severity == "low" for decision in left):
@@ -184,8 +185,7 @@ def _journal_refused_approval(store: Store, call: AgentCall, started: float) -> 
     refused = re.search(_REFUSED_APPROVAL, call.output)
     if refused is None:
         return
-    from guard.agents.before_call import writer_of
-    from guard.agents.footprint import programs_started_by
+    from guard.agents.before_call import programs_started_by, writer_of
 
     # A call that only prints the sentence, from a log or from guard's source, tried nothing.
     verb = refused[1].split()[0]

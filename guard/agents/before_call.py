@@ -1,21 +1,25 @@
-"""Before a tool call: refuses it, or notes that it is about to run."""
+"""Before a tool call: refuses it, or notes that it is about to run and what it could change."""
 
 import os
-from collections.abc import Mapping
+import re
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from guard.agents.footprint import note_of, shown_command
 from guard.agents.judge import Judge
 from guard.agents.refusal import journal_refusal
+from guard.agents.shell.command import SHELLS, UNFORESEEN, Command
 from guard.agents.shell.git_call import GitPlace
+from guard.agents.shell.rehearsal import Rehearsal
 from guard.agents.tool_call import AgentCall, Remarks
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import SMALL_FILE_BYTES, digest_of
 from guard.core.model.writer import Writer
 from guard.core.rules.gate import GATE_EVENTS, without_call
-from guard.core.text.redact import escape
-from guard.engine.writers.calls import CallLog
+from guard.core.rules.git_command import split_options
+from guard.core.text.redact import escape, safe_text
+from guard.engine.writers.calls import CallLog, CallNote, word_codes
 from guard.git import locate
 from guard.git.effective import hook_settings
 from guard.store.store import Store
@@ -24,6 +28,14 @@ from guard.system.files import read_or_empty
 # No hook runs after an edit, which is done by then unless the user is being asked.
 _EDIT_SECONDS = 5
 _CHECKING_HOOKS = ("pre-commit", "commit-msg", *GATE_EVENTS)
+
+_MOST_SCRIPTS, _MOST_PROGRAMS, _MOST_WRITES = 8, 100, 200
+_LONGEST_SCRIPT, _LONGEST_SHOWN = 32 << 10, 300
+_INTERPRETER = r"python[\d.]*|node(js)?|bun|deno|ruby|perl|php"
+_INSTALLER = (
+    r"(?:^|/|^(?:npx|uvx|uv run|pnpm|pnpm exec|yarn) | -m )"
+    r"(?:(?:pre[-_]commit|prek|lefthook|git-lfs)(?: \S+)* (?:un)?install|husky|simple-git-hooks)(?: |$)"
+)
 
 
 def before_call(
@@ -38,9 +50,10 @@ def before_call(
         journal_refusal(store, refusal, writer_of(call))
         return Remarks(refusal=refusal.message)
     _note(store, call, judge)
-    place = next(iter(judge.unchecked), None)
-    baseline = place and judge.baseline_of(place.location.repo.id)
-    return Remarks(to_user=_tell_of_skipped_hooks(store, call, baseline, place) if place and baseline else "")
+    for place in judge.unchecked:
+        if baseline := judge.baseline_of(place.location.repo.id):
+            return Remarks(to_user=_tell_of_skipped_hooks(store, call, baseline, place))
+    return Remarks()
 
 
 def _note(store: Store, call: AgentCall, judge: Judge) -> None:
@@ -76,3 +89,78 @@ def _tell_of_skipped_hooks(store: Store, call: AgentCall, baseline: Baseline, pl
 def _is_projects_own(path: str, name: str) -> bool:
     text = read_or_empty(path, SMALL_FILE_BYTES, follow=True)
     return os.access(path, os.X_OK) and bool(without_call(text, name) if name in GATE_EVENTS else text)
+
+
+def shown_command(call: AgentCall) -> str:
+    edited = " ".join(edit.path for edit in call.edits[:5])
+    text = f"edit {edited}" if call.command is None else call.command
+    return safe_text(text[: _LONGEST_SHOWN * 8])[:_LONGEST_SHOWN]
+
+
+def programs_started_by(call: AgentCall) -> list[Command]:
+    rehearsal = Rehearsal({})
+    rehearsal.play(call.command or "", Command(("bash",), os.path.realpath(call.folder), {}))
+    return _follow_scripts(rehearsal)[0].programs
+
+
+def _follow_scripts(played: Rehearsal) -> tuple[Rehearsal, list[str], list[Command]]:
+    """Return a rehearsal that judges nothing, the scripts' texts, and the programs that are no shell scripts."""
+    scripts, texts, others = Rehearsal(played.environment, played.budget), list[str](), []
+    scripts.files, scripts.programs = played.files, list(played.programs)
+    for program in scripts.programs:  # which grows as scripts are followed
+        text, started = _script_of(scripts, program) if len(texts) < _MOST_SCRIPTS else ("", None)
+        if text:
+            texts.append(text)
+        if started:
+            scripts.play(text, started)
+        else:
+            others.append(program)
+    return scripts, texts, others
+
+
+def note_of(call: AgentCall, judged: Rehearsal) -> CallNote:
+    """Return what a call could change, for naming a writer later. Unlike the judge, this reads its scripts."""
+    scripts, texts, others = _follow_scripts(judged)
+    targets = scripts.files.targets
+    is_foreseen = judged.is_whole and scripts.is_whole and "" not in targets and len(targets) <= _MOST_WRITES
+    # What a shell only reads or prints is no sign of a write. What it hands to another program may be.
+    if is_foreseen and not targets and not call.edits:
+        texts += (" ".join(program.argv)[:_LONGEST_SCRIPT] for program in others[:_MOST_PROGRAMS])
+    else:
+        texts.append((call.command or "".join(edit.new or "" for edit in call.edits))[:_LONGEST_SCRIPT])
+    folders = {program.folder for program in others[:_MOST_PROGRAMS]}
+    if others or not is_foreseen:
+        folders.add(call.folder)
+    found = (locate.locate(folder or call.folder) for folder in folders)
+    return CallNote(
+        call.agent,
+        os.path.realpath(call.folder),
+        shown_command(call),
+        time.time(),
+        [*sorted(targets - {"", os.devnull})[:_MOST_WRITES], *_hook_folders(others[:_MOST_PROGRAMS])],
+        sorted({location.repo.git_dir if location else "" for location in found}),
+        word_codes("\n".join(texts)),
+        call.in_background or judged.stays_running or scripts.stays_running,
+    )
+
+
+def _script_of(rehearsal: Rehearsal, program: Command) -> tuple[str, Command | None]:
+    """Return the text of the script that it runs and, for a shell script, how that is started."""
+    is_shell = program.program in (*SHELLS, "source", ".")
+    if is_shell or re.fullmatch(_INTERPRETER, program.program):
+        argv = tuple(split_options(program.argv[1:], "-o", in_front=True).operands)
+    else:
+        argv = program.argv if "/" in program.argv[0] else ()
+    path = os.path.join(program.folder, argv[0]) if argv and UNFORESEEN not in argv[0] else ""
+    text = rehearsal.files.read(os.path.normpath(path)) if os.path.isabs(path) else ""
+    if not text or UNFORESEEN in text or len(text) > _LONGEST_SCRIPT:
+        return "", None
+    is_shell = is_shell or bool(re.match(rf"#!.*[/ ]({'|'.join(SHELLS)})\b", text))
+    return text, program._replace(argv=argv) if is_shell else None
+
+
+def _hook_folders(programs: list[Command]) -> Iterator[str]:
+    for program in programs:
+        is_installer = re.search(_INSTALLER, " ".join(program.argv[:6])[:1000])
+        if is_installer and program.folder and (found := locate.locate(program.folder)):
+            yield from (found.repo.absolute("hooks"), f"{found.checkout}/.husky/_")

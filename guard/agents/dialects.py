@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from guard.agents.shell.command import UNFORESEEN
-from guard.agents.shell.edits import Edit, edits_in_patch
-from guard.agents.tool_call import AgentCall, Remarks
+from guard.agents.tool_call import AgentCall, Edit, Remarks, edits_in_patch
 from guard.core.rules.agents import usual_name
 
 Json = dict[str, Any]

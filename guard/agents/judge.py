@@ -1,6 +1,7 @@
 """Judges a tool call before it runs. It changes nothing, so `guard explain` asks it too."""
 
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -11,16 +12,17 @@ from guard.agents.rules.gate import operation_of, past_the_gate
 from guard.agents.rules.shared import SharedRules, pruned_worktrees
 from guard.agents.shell.command import Command
 from guard.agents.shell.git_call import GitCall, GitPlace
-from guard.agents.shell.planned_files import Planned
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.agents.tool_call import AgentCall
-from guard.core.config.keys import Values, by_key
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import Repo
 from guard.git import locate
-from guard.git.run import parse_config
+from guard.git.overlay import Writes
 from guard.store.store import USER, Store
+
+# Files that are sourced to choose a toolchain or to load variables, and that leave the shell where it is.
+_SETS_UP_TOOLS = r"activate|\.?env(\..*|rc)?|\.(bash|zsh)rc|\.?(bash_|z)?profile|(nvm|asdf|conda|sdkman-init)\.sh"
 
 
 class _RefusedCallError(Exception):
@@ -39,10 +41,9 @@ class Judge(Rehearsal):
         self._caller = locate.locate(call.folder)
         self._shared = SharedRules(self, self._caller)
         self._baselines: dict[str, Baseline | None] = {}
-        self._near: dict[str, Repo | None] = {}  # by folder
         self._judged_version = 0
         self._asked_of_gate: set[object] = set()  # a run of commits needs one look at the disk
-        self._previewed: dict[str, Mapping[str, Planned | None]] = {}
+        self._previewed: dict[str, Writes] = {}
 
     def refusal(self) -> Refusal | None:
         try:
@@ -62,14 +63,8 @@ class Judge(Rehearsal):
                 self._baselines[repo_id] = self._store.baseline(repo_id)
         return self._baselines[repo_id]
 
-    def approved_config(self, path: str) -> dict[str, Values]:
-        self.budget.spend(self.budget.PROCESS_STEPS)
-        repo = self._repo_near(os.path.dirname(path))
-        for baseline in filter(None, (repo and self.baseline_of(repo.id), self.baseline_of(USER))):
-            if entry := baseline.snapshot.entries.get(baseline.repo.relative(path)):
-                with suppress(GuardError):  # the approved copy may be lost
-                    return by_key(parse_config(self._store.contents.read(entry.digest)) or ())
-        return {}
+    def may_move_the_shell(self, sourced: str) -> bool:
+        return not re.fullmatch(_SETS_UP_TOOLS, os.path.basename(sourced))
 
     def before_program(self, command: Command) -> None:
         # Not only at the end: `mv HOOK aside; git commit; mv aside HOOK` leaves nothing behind.
@@ -83,14 +78,13 @@ class Judge(Rehearsal):
         with suppress(GuardError):  # what cannot be looked at passes
             self._apply(baseline, skipped_checks(self, git, place))
             self._apply(baseline, self._shared.refusal_of(git, place))
-            if (
-                asked := (place, operation_of(git), git.arguments * (git.name == "push"), runs_hook_files)
-            ) in self._asked_of_gate:
+            # Each push may name another destination.
+            asked = (place, operation_of(git), git.arguments if git.name == "push" else (), runs_hook_files)
+            if asked in self._asked_of_gate:
                 return
             self._asked_of_gate.add(asked)
-            self._apply(
-                baseline, past_the_gate(self._store, baseline, self, git, place, runs_hook_files=runs_hook_files)
-            )
+            refusal = past_the_gate(self._store, baseline, self, git, place, runs_hook_files=runs_hook_files)
+            self._apply(baseline, refusal)
         if not runs_hook_files and operation_of(git):
             self.unchecked.append(place)
 
@@ -106,37 +100,38 @@ class Judge(Rehearsal):
         if not is_last:
             self.budget.spend(len(self.files.changes) // 4)
         self._judged_version = self.files.version
-        here = self._caller and self.baseline_of(self._caller.repo.id)
+        here = self.baseline_of(self._caller.repo.id) if self._caller else None
         if self._store.keys.exist():
             # The store is no one repository's, so none can switch this off.
-            self._apply(None, writes.write_to_store(self._store, self.files, here.repo if here else self._home()))
-        repos = {self._repo_near(os.path.dirname(path)) for path in self.files.changes}
-        ids = dict.fromkeys((*(repo.id for repo in (here and here.repo, *repos) if repo), USER))
-        for baseline in filter(None, map(self.baseline_of, ids)):
-            for refusal in pruned_worktrees(baseline.repo, self.files):
-                self._apply(baseline, refusal)
-            changes = writes.changes_on_surface(baseline, self.files)
-            if self.new_worktrees:
-                # A folder may be excluded if it holds worktrees, and the rules see only those that are there.
-                changes.pop(baseline.repo.absolute("info/exclude"), None)
-            if changes and changes != self._previewed.get(baseline.repo.id):
-                self.touches_surface, self._previewed[baseline.repo.id] = True, changes
-                with suppress(GuardError):  # what cannot be looked at passes
-                    self._apply(
-                        baseline,
-                        writes.write_to_surface(
-                            self._store, baseline, self.files, changes, is_edit=self._call.command is None
-                        ),
-                    )
-                if not is_last:
-                    self.budget.spend(self.budget.INSPECTION_STEPS * 2)
+            repo = here.repo if here else Repo("", self.environment.get("HOME", "/"))
+            self._apply(None, writes.write_to_store(self._store, self.files, repo))
+        near = {self._repo_near(os.path.dirname(path)) for path in self.files.changes}
+        ids = [here.repo.id] if here else []
+        ids += (repo.id for repo in near if repo)
+        for repo_id in dict.fromkeys((*ids, USER)):
+            if baseline := self.baseline_of(repo_id):
+                self._judge_surface(baseline, is_last=is_last)
 
-    def _home(self) -> Repo:
-        return Repo("", self.environment.get("HOME", "/"))
+    def _judge_surface(self, baseline: Baseline, *, is_last: bool) -> None:
+        for pruned in pruned_worktrees(baseline.repo, self.files):
+            self._apply(baseline, pruned)
+        changes = writes.changes_on_surface(baseline, self.files)
+        if self.new_worktrees:
+            # A folder may be excluded if it holds worktrees, and the rules see only those that are there.
+            changes.pop(baseline.repo.absolute("info/exclude"), None)
+        if not changes or changes == self._previewed.get(baseline.repo.id):
+            return
+        self.touches_surface = True
+        self._previewed[baseline.repo.id] = changes
+        is_edit = self._call.command is None
+        with suppress(GuardError):  # what cannot be looked at passes
+            self._apply(baseline, writes.write_to_surface(self._store, baseline, self.files, changes, is_edit=is_edit))
+        if not is_last:
+            self.budget.spend(self.budget.INSPECTION_STEPS * 2)
 
     def _repo_near(self, folder: str) -> Repo | None:
-        if folder not in self._near:
-            is_on_disk = os.path.isdir(folder) or folder == "/"
-            found = locate.locate(folder) if is_on_disk else None
-            self._near[folder] = (found and found.repo) if is_on_disk else self._repo_near(os.path.dirname(folder))
-        return self._near[folder]
+        """Return the repository around a folder that may be only planned."""
+        while not os.path.isdir(folder) and folder != "/":
+            folder = os.path.dirname(folder)
+        found = self.files.locate(folder)
+        return found.repo if found else None

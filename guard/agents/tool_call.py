@@ -1,9 +1,18 @@
 """A tool call and guard's word on it, in the same form for every agent."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from guard.agents.shell.edits import Edit
+
+class Edit(NamedTuple):
+    """Writes `new` in the place of `old`, or of the whole file. With no `new`, it removes the file."""
+
+    path: str
+    new: str | None
+    old: str | None = None
+    everywhere: bool = False
+    moves_to: str = ""
 
 
 class AgentCall(NamedTuple):
@@ -28,3 +37,21 @@ class Remarks(NamedTuple):
     refusal: str = ""
     to_agent: str = ""  # beside the call's own output
     to_user: str = ""
+
+
+def edits_in_patch(patch: str) -> Iterator[Edit]:
+    """Yield the edits of a patch in the format of Codex's models."""
+    parts = re.split(r"(?m)^[ \t]*\*\*\* (Add|Update|Delete) File: (.+)\n?", patch.replace("\r\n", "\n"))
+    for verb, path, body in zip(parts[1::3], map(str.strip, parts[2::3]), parts[3::3], strict=True):
+        if verb != "Update":
+            yield Edit(path, _lines(body, "+") if verb == "Add" else None)
+            continue
+        for hunk in re.split(r"(?m)^@@.*\n", body):
+            if (old := _lines(hunk, "- ")) != (new := _lines(hunk, "+ ")):
+                yield Edit(path, new, old)
+        if moved := re.match(r"\*\*\* Move to: (.+)", body):
+            yield Edit(path, None, moves_to=moved[1].strip())
+
+
+def _lines(hunk: str, marks: str) -> str:
+    return "".join(f"{line[1:]}\n" for line in hunk.splitlines() if line[:1] in marks)

@@ -135,16 +135,21 @@ class Overlay:
     def keep_entry(self, path: str, entry: Entry | None) -> None:
         """From now on, a scan finds this entry there."""
         self.entries[path] = entry
-        self._names.setdefault(os.path.dirname(path), set()).add(os.path.basename(path))
+        self._note_name(path)
 
     def suppose(self, writes: Writes) -> None:
         """From now on, answers as if these had landed. The folders above them come to exist."""
         self._writes |= writes
-        for path in (path for path, write in writes.items() if write):
-            while not self.exists(above := os.path.dirname(path)):
-                self._writes[path := above] = Write(None, 0o755)
-        for path in self._writes:
-            self._names.setdefault(os.path.dirname(path), set()).add(os.path.basename(path))
+        for path, write in writes.items():
+            self._note_name(path)
+            above = os.path.dirname(path)
+            while write and not self.exists(above):
+                self._writes[above] = Write(None, 0o755)
+                self._note_name(above)
+                above = os.path.dirname(above)
+
+    def _note_name(self, path: str) -> None:
+        self._names.setdefault(os.path.dirname(path), set()).add(os.path.basename(path))
 
     def _is_supposed(self, path: str) -> bool:
         """Whether it is written, or lies in a folder that is removed or replaced."""

@@ -3,6 +3,8 @@
 import os
 from typing import NamedTuple
 
+from guard.core.model.snapshot import is_within
+
 APP = "dotgit-guard"
 
 
@@ -24,6 +26,13 @@ class Folders(NamedTuple):
         )
         # On macOS all three are one folder.
         return cls(data, f"{state}/state" if state == data else state, config)
+
+    def holds(self, path: str) -> bool:
+        """Whether a real, absolute path is one of guard's own files or folders."""
+        if any(is_within(path, folder) for folder in self if folder):
+            return True
+        # The settings may be a link into somebody's dotfiles.
+        return path.endswith(".toml") and path == os.path.realpath(self.settings_file)
 
     @property
     def traces(self) -> str:

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from judging import as_its_user, ask, furnish, rule_for
 from lab import GIT_VERSION, REPOSITORY, Lab
 
+from guard.agents.before_call import note_of
 from guard.agents.judge import Judge
 from guard.agents.shell.command import Command
-from guard.agents.shell.edits import Edit, edits_in_patch
 from guard.agents.shell.rehearsal import Rehearsal
-from guard.agents.tool_call import AgentCall
+from guard.agents.tool_call import AgentCall, Edit, edits_in_patch
 from guard.git.run import parse_config
 from guard.store.store import Store
 
@@ -79,22 +79,7 @@ def test_tracked_hook_code_is_the_agents_to_edit_and_ignored_code_is_not(lab):
     assert rule_for(lab, "git -c core.hooksPath=.husky/_ commit", lab.main) == "passes"
 
 
-def test_a_computed_value_may_put_back_the_approved_one_and_is_never_kept(lab):
-    lab.sh("git remote set-url origin https://example.com/r; git config --global url.https://a@h/.insteadOf h:")
-    lab.protect()
-    lab.sh("git remote set-url origin /elsewhere")
-    assert rule_for(lab, 'git remote set-url origin "https://$HOST/r"') == "passes"
-    assert rule_for(lab, 'git config --global "url.https://$WHO@h/.insteadOf" h:') == "passes"
-    call = AgentCall("claude", "before", str(lab.worktree), 'git config "url.https://$WHO@other/.insteadOf" h:')
-    with as_its_user(lab):
-        refusal = Judge(Store(), call, lab.env).refusal()
-    assert refusal.previewed is None
-    assert "unforeseen" not in refusal.message
-
-
 def test_what_was_sourced_may_change_the_folder_and_home(lab):
-    lab.sh("mkdir -p env/bin; touch env/bin/activate; install /dev/null env/bin/lint", lab.worktree)
-    lab.sh("echo 'export HOME=$(mktemp -d)' > home.sh; echo 'cd /tmp' > away.sh", lab.worktree)
     lab.protect()
     passing = [
         "source helpers.sh; make_repo; git config user.name t",
@@ -108,7 +93,6 @@ def test_what_was_sourced_may_change_the_folder_and_home(lab):
         "source env/bin/activate && git config user.email x",
         "source ~/.nvm/nvm.sh && nvm use && git commit -n",
         "source env/bin/activate && lint && ./check && git add . && git commit -n",
-        "source helpers.sh; (make_repo); git config user.name t",
         "source helpers.sh; make_repo; git -C $WT config user.name t",
         "(source helpers.sh); make_repo; git config user.name t",
     ]
@@ -140,7 +124,7 @@ def test_the_stash_and_the_primarys_head_are_known_in_a_reftable(tmp_path):
 
 
 FILE_COMMANDS = [
-    "printf '%s\\n' a 'b c' > x; echo -n d >> x; echo -e 'e\\tf' | tee y z",
+    "echo a 'b c' > x; echo -n d >> x; echo -e 'e\\tf' | tee y z",
     'v=1; cat > x <<EOF\n$v \\$v "q" \\\\\n\nEOF\ncat >> x <<-"EOF"\n\t$v\n\tEOF',
     'echo "a\n\n b\\"" a\\ b {c,d}e ${HOME:+} d/* > /dev/null; echo "a\n\n b\\"" a\\ b {c,d}e d/* > x',
     'v=1; cat <<A >x; cat 0<<-B 2>&1 | tee y\n  $v "$(echo "a b")" \\" $ `echo c`$\nA\n\t${v}\\\nz\n\tB',
@@ -148,8 +132,7 @@ FILE_COMMANDS = [
     "mv d e; mkdir -p d/sub; touch d/sub/x; cd d && cd sub && cp ../../e/one .",
     "chmod u+x,go-r d/one; chmod 600 d/two; install d/two x; cp -p d/one y",
     "ln -s d l; echo x > l/new; ln -sf one d/two; echo y >> d/two",
-    "sed -i 's/1/\\n2/g' d/one; sed -i -e '/^2$/d' d/two; cat d/one d/two > x",
-    r"sed -i 's/\(1\) [0-9]*/&+\1\&/; $a last' d/one; sed -Ei -e '1i first' -e '/22/s/2+/(x)/' d/two",
+    "cat d/one d/two > x; rm -r d; mkdir d; cp x d/two",
     "for n in one two; do rm d/$n; done; rmdir d; [ ! -d d ] && touch gone",
 ]
 
@@ -162,14 +145,40 @@ def test_the_planned_files_are_those_that_bash_leaves(tmp_path, script):
     (tmp_path / "d/two").write_text("2\n22\n")
 
     def listing(files):
-        found = ((path, files.at(path)) for path in files.tree(str(tmp_path)))
-        return {path: (each.kind, each.text or files.read(path), each.mode & 0o144) for path, each in found}
+        found = {path: files.copy_of(path) for path in files.tree(str(tmp_path))}
+        return {path: each._replace(mode=each.mode & 0o144) for path, each in found.items()}
 
     rehearsal = Rehearsal({})
     rehearsal.play(script, Command(("bash",), str(tmp_path), {}))
     planned = listing(rehearsal.files)
     subprocess.run(["bash", "-ec", script], cwd=tmp_path, check=True, umask=0o022, capture_output=True)
     assert planned == listing(Rehearsal({}).files)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("in_a_script", [False, True])
+@pytest.mark.parametrize(
+    ("command", "writes"),
+    [
+        ("sed -i 's/a/b/' FILE", True),
+        ("sed -Ei -e 's/a/b/' FILE", True),
+        ("printf '[a]\\n' >> FILE", True),
+        ("dd if=file of=FILE", True),
+        ('git config user.name "$NAME"', True),
+        ("sed 's/a/b/' FILE; cat FILE; git config user.name", False),
+    ],
+)
+def test_a_note_names_the_file_whose_new_content_cannot_be_foreseen(repository, command, writes, in_a_script):
+    lab, config = repository, str(repository.git_dir / "config")
+    command = command.replace("FILE", config)
+    if in_a_script:
+        (lab.top / "script").write_text(f". ./helpers.sh\n{command}\n")
+        command = f"sh {lab.top}/script"
+    call = AgentCall("claude", "before", str(lab.worktree), command)
+    with as_its_user(lab):
+        judge = Judge(Store(), call, lab.env)
+        assert judge.refusal() is None
+        assert (config in note_of(call, judge).writes) == writes
 
 
 CONFIG_COMMANDS = [

@@ -16,7 +16,7 @@ from measure import print_table, scratch_lab
 
 from judging import as_its_user, furnish  # isort: skip
 
-from guard.agents.footprint import note_of
+from guard.agents.before_call import note_of
 from guard.agents.judge import Judge
 from guard.agents.tool_call import AgentCall
 from guard.store.store import Store

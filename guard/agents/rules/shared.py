@@ -69,7 +69,9 @@ class SharedRules:
         branches = self._stashes[repo]
         if verb in ("push", "save", "store"):
             branches.insert(0, "")
-        number = re.fullmatch(r"(?:(?:refs/)?stash@\{)?(\d{1,6})\}?", "".join(named[verb == "branch" :][:1]) or "0")
+        if verb == "branch":
+            named = named[1:]  # the first is the new branch
+        number = re.fullmatch(r"(?:(?:refs/)?stash@\{)?(\d{1,6})\}?", named[0] if named else "0")
         if verb not in ("pop", "drop", "branch", "clear") or number is None:
             return None
         taken = slice(None) if verb == "clear" else slice(int(number[1]), int(number[1]) + 1)
@@ -143,7 +145,7 @@ def _adds_replace_ref(git: GitCall) -> bool:
 
 
 def pruned_worktrees(repo: Repo, files: PlannedFiles) -> Iterator[Refusal]:
-    if any(path.startswith(repo.absolute("worktrees")) for path in files.removed):
+    if any(path.startswith(repo.absolute("worktrees")) for path in files.removed_folders):
         for git_dir, checkout in locate.linked_worktrees(repo.git_dir).items():
             if files.is_removed(git_dir) and files.is_folder(checkout):
                 why = f"This would remove the git directory of the worktree {escape(checkout)}, which is still there."

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 # Stands for text that only running the script would give. No shell word can hold it.
 UNFORESEEN = "\0"
-# What it becomes in text that is read again: a config file, or the script of a nested shell.
+# What it becomes in the script of a nested shell, which is parsed again.
 UNFORESEEN_WORD = "__guard_unforeseen__"
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 

@@ -3,22 +3,19 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from guard.agents.shell.command import SHELLS, SILENT, UNFORESEEN, Budget, Command, NotUnderstoodError, Result
-from guard.agents.shell.edits import Edit, edits_in_patch, plan_edit
-from guard.agents.shell.file_programs import plan_writes
-from guard.agents.shell.git_call import GitCall, GitPlace, foresee_rev_parse, parse_git_call
-from guard.agents.shell.git_config import KeyChanges, plan_config
+from guard.agents.shell.git_call import GitCall, GitPlace, foresee_rev_parse, parse_git_call, plan_config
 from guard.agents.shell.planned_files import PlannedFiles
-from guard.agents.shell.reading_programs import foresee_output, found_by_find
+from guard.agents.shell.programs import foresee
 from guard.agents.shell.wrappers import unwrapped
-from guard.core.config.keys import Values, by_key
+from guard.agents.tool_call import Edit, edits_in_patch
+from guard.core.config.keys import Values
 from guard.core.errors import GuardError
 from guard.core.rules.git_command import canonical_key, split_options
 from guard.git.effective import effective_config
-from guard.git.view import read_global_config
 
 # These run no hook and write nothing on the surface.
 _READING_GIT = frozenset(
@@ -34,6 +31,11 @@ _CLONE_OPTIONS = "-b -o -c -j -u --branch --origin --config --depth --filter --r
 _MOST_ALIASES = 10
 
 
+def _with_arguments(script: str, arguments: Sequence[str]) -> str:
+    """Return a script as git hands it to the shell."""
+    return f'{script} "$@"' if arguments else script
+
+
 class Rehearsal:
     """The `Machine` of one call. A subclass can look at each step before it would be taken."""
 
@@ -46,7 +48,7 @@ class Rehearsal:
         self._configs: dict[str, dict[str, Values]] = {}
 
     def play(self, script: str, started_by: Command) -> None:
-        """As far as it can be understood."""
+        """Follow a script as far as it can be understood."""
         try:
             self._run_script(script, started_by)
         except (NotUnderstoodError, RecursionError):
@@ -57,17 +59,13 @@ class Rehearsal:
             for edit in edits:
                 home = self.environment.get("HOME", UNFORESEEN)
                 path = home + edit.path[1:] if edit.path.startswith("~/") else edit.path
-                plan_edit(self.files, folder, edit._replace(path=path))
+                self.files.edit(folder, edit._replace(path=path))
 
     def before_program(self, command: Command) -> None:
         """A program is about to meet the files as they are planned so far."""
 
     def before_git(self, git: GitCall) -> None:
-        """Its alias, if it was one, is expanded."""
-
-    def approved_config(self, path: str) -> dict[str, Values]:
-        """The keys of this config file, as far as they are known to be approved."""
-        return {}
+        """A git command is about to run. Its alias, if it was one, is expanded."""
 
     def config_at(self, place: GitPlace) -> dict[str, Values]:
         if place.git_dir not in self._configs:
@@ -87,7 +85,11 @@ class Rehearsal:
         self.files.write(self.files.resolve(folder, path), text, append=append)
 
     def folder_at(self, folder: str, path: str) -> str:
-        return real if self.files.is_folder(real := self.files.resolve(folder, path)) else ""
+        real = self.files.resolve(folder, path)
+        return real if self.files.is_folder(real) else ""
+
+    def may_move_the_shell(self, sourced: str) -> bool:
+        return False  # to name a writer, the likeliest folder is good enough
 
     def leave_running(self) -> None:
         self.stays_running = True
@@ -101,8 +103,6 @@ class Rehearsal:
             return results[0] if len(results) == 1 else Result()
         if name == "git":
             return self._git(parse_git_call(self.files, command, self.new_worktrees))
-        if name == "find":
-            return self._find(command)
         if name == "apply_patch":
             self.play_edits(command.folder, edits_in_patch("".join(command.argv[1:2]) or command.stdin))
             return Result()
@@ -115,8 +115,8 @@ class Rehearsal:
                 return self._run_script(script, command._replace(argv=tuple(arguments) or (name,)))
             if command.stdin != UNFORESEEN and (options.has("-s") or not options.operands):
                 return self._run_script(command.stdin, command._replace(argv=(name, *options.operands), stdin=""))
-        result = plan_writes(self.files, command) or foresee_output(self.files, command)
-        return self._start(command) if result is None or name == "perl" else result
+        result = foresee(self.files, command)
+        return self._start(command) if result is None else result
 
     def _start(self, command: Command) -> Result:
         self.before_program(command)
@@ -128,33 +128,20 @@ class Rehearsal:
 
         return Shell(self, started_by).run(script)
 
-    def _find(self, command: Command) -> Result:
-        paths, action = found_by_find(self.files, command)
-        if action[:1] == ("-delete",):
-            self.run(command._replace(argv=("rm", "--", *reversed(paths))))
-        elif action[:1] == ("-exec",):
-            end = next((index for index, word in enumerate(action) if word in (";", "+")), 0)
-            for path in paths if end > 1 else ():
-                self.run(command._replace(argv=tuple(word.replace("{}", path) for word in action[1:end])))
-        else:
-            return Result("".join(f"{path}\n" for path in paths))
-        return Result()
-
     def _git(self, git: GitCall, aliases: int = 0) -> Result:
         if git.name not in _READING_GIT | _OTHER_GIT and aliases < _MOST_ALIASES and (alias := self._alias(git)):
             return self._follow_alias(git, alias, aliases + 1)
         if git.name in _READING_GIT or git.arguments[:1] in (("-h",), ("--help",)):
             return foresee_rev_parse(git) if git.name == "rev-parse" else Result()
         if git.name in ("config", "remote"):
-            plan_config(self.files, git, self.environment, self.budget, self._settle)
+            plan_config(self.files, git, self.environment, self.budget)
             return self._config_value(git) if git.name == "config" else Result()
         self._start(git.command)
         self.before_git(git)
         self._note_new_checkout(git)
         if git.name == "rebase":
-            for option, script in split_options(git.arguments, "-x --exec").given:
-                if option in ("-x", "--exec"):
-                    self._run_script(script, git.command._replace(argv=("sh",)))
+            for script in split_options(git.arguments, "-x --exec").values("-x", "--exec"):
+                self._run_script(script, git.command._replace(argv=("sh",)))
         if git.name == "submodule" and git.place:
             self._in_a_submodule(git, git.place.top)
         return Result()
@@ -167,17 +154,10 @@ class Rehearsal:
             return
         for path in re.findall(r"(?m)^[ \t]*path = (.+)", self.read(top, ".gitmodules")):
             self.budget.spend()
-            if self.files.at(self.files.resolve(top, f"{path}/.git")):
-                script = argv[0] + ' "$@"' * (len(argv) > 1)
+            if self.files.exists(self.files.resolve(top, f"{path}/.git")):
+                script = _with_arguments(argv[0], argv[1:])
                 self._run_script(script, git.command._replace(argv=tuple(argv), folder=self.folder_at(top, path)))
                 return
-
-    def _settle(self, git: GitCall, path: str, changes: KeyChanges) -> KeyChanges:
-        from guard.agents.shell.computed_config import with_stand_ins  # few calls need the rules' tables
-
-        in_force = self.config_at(git.place) if git.place else by_key(read_global_config())
-        in_submodule = bool(git.place and git.place.is_submodule)
-        return with_stand_ins(changes, self.approved_config(path), in_force, in_submodule=in_submodule)
 
     def _alias(self, git: GitCall) -> str | None:
         key = canonical_key(f"alias.{git.name}")
@@ -190,7 +170,7 @@ class Rehearsal:
         command = git.command._replace(variables={**git.command.variables, "GIT_CONFIG_PARAMETERS": settings})
         if alias.startswith("!"):
             top = git.place.top if git.place else command.folder
-            script = alias[1:] + ' "$@"' * bool(git.arguments)
+            script = _with_arguments(alias[1:], git.arguments)
             return self._run_script(script, command._replace(argv=(git.name, *git.arguments), folder=top))
         try:
             argv = ("git", *shlex.split(alias[:10_000]), *git.arguments)
@@ -204,13 +184,13 @@ class Rehearsal:
         verb, options = git.line.config_action()
         if verb != "get" or len(options.operands) != 1 or git.place is None or git.settings:
             return Result() if verb in ("get", "list") else SILENT
-        if {flag for flag, _ in options.given} - {"--get"} or not re.fullmatch(r"[^\0]+", options.operands[0]):
+        if not options.has_only("--get") or not re.fullmatch(r"[^\0]+", options.operands[0]):
             return Result()
         values = self.config_at(git.place).get(canonical_key(options.operands[0]))
         return Result(f"{values[-1] or ''}\n", True) if values else Result("", False)
 
     def _note_new_checkout(self, git: GitCall) -> None:
-        """So that a command which goes there next is not taken for one in the repository around it."""
+        """Plan a new checkout, so that a command there is not taken for one in the repository around it."""
         if git.name == "init":
             named = split_options(git.arguments, "-b --initial-branch --template --separate-git-dir").operands or ["."]
         elif git.name == "clone":
@@ -221,7 +201,7 @@ class Rehearsal:
         else:
             return
         folder = self.files.resolve(git.command.folder, named[0])
-        if not folder or self.files.at(f"{folder}/.git"):
+        if not folder or self.files.exists(f"{folder}/.git"):
             return
         self.files.make_folders(f"{folder}/.git")
         if git.name == "worktree" and git.place:

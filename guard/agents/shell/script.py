@@ -5,27 +5,23 @@ A branch is followed unless it is known not to run. A function is followed where
 
 import os
 import re
-import shutil
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tree_sitter import Node
 
 from guard.agents.shell.command import SILENT, UNFORESEEN, UNFORESEEN_WORD, Budget, Command, NotUnderstoodError, Result
-from guard.agents.shell.here_documents import HereDocument, Source
-from guard.agents.shell.parsing import parse, parse_body
+from guard.agents.shell.parsing import HereDocument, Source, parse, parse_body
 from guard.agents.shell.words import Words
 from guard.core.rules.git_command import split_options
 
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _CHAINS = ("list", "pipeline", "negated_command")
 _BLOCKS = ("compound_statement", "do_group", "else_clause")
+_IN_BACKGROUND = re.compile(rb" {0,3}&(?!&)")
 _MOST_CHILDREN = 5000
 _HOMES = ("HOME", "XDG_CONFIG_HOME")
-_OTHER_BUILT_INS = (":", "alias", "builtin", "command", "echo", "exec", "hash", "shopt", "type", "ulimit")
-# Shell functions that choose a toolchain, and leave the folder as it is.
-_VERSION_MANAGERS = ("nvm", "sdk", "rvm", "rbenv", "pyenv", "conda", "mamba", "asdf", "deactivate")
 
 
 class Machine(Protocol):
@@ -41,7 +37,10 @@ class Machine(Protocol):
     def write(self, folder: str, path: str, text: str, *, append: bool) -> None: ...
 
     def folder_at(self, folder: str, path: str) -> str:
-        """Where `cd` would lead. Empty if that cannot be told."""
+        """Return where `cd` would lead, or nothing if that cannot be told."""
+
+    def may_move_the_shell(self, sourced: str) -> bool:
+        """Whether the folder and HOME are in doubt once this file, which is not followed, has been sourced."""
 
     def leave_running(self) -> None:
         """Something goes on in the background."""
@@ -49,6 +48,14 @@ class Machine(Protocol):
 
 class _Exit(Exception):
     """The shell, or the function, ends here."""
+
+
+class _Output(NamedTuple):
+    """Where a redirection sends a descriptor."""
+
+    descriptor: str
+    path: str
+    appends: bool
 
 
 def _parts(chain: Node) -> list[Node]:
@@ -65,7 +72,6 @@ class Shell:
         self._earlier_folders: tuple[str, ...] = ()
         self._variables, self._exported = dict(started_by.variables), set(started_by.variables)
         self._functions: dict[str, tuple[Source, Node]] = {}
-        self._sourced_from: tuple[str, ...] = ()  # the folders of sourced files, whose functions are not known
         self._stdin = started_by.stdin
         self._doubts = 0  # how many of the branches around this point may not run
 
@@ -119,7 +125,7 @@ class Shell:
         # After a syntax error, what the parser takes for commands may be quoted text.
         if (node.has_error and node.type not in (*_CHAINS, *_BLOCKS)) or node.child_count > _MOST_CHILDREN:
             raise NotUnderstoodError
-        if self._source.text[node.end_byte : node.end_byte + 4].lstrip(b" ").partition(b"&&")[0][:1] == b"&":
+        if _IN_BACKGROUND.match(self._source.text, node.end_byte):
             self._machine.leave_running()
         if node.type == "redirected_statement":
             body = node.child_by_field_name("body")
@@ -176,7 +182,7 @@ class Shell:
     def _perhaps(
         self, statements: Sequence[Node], redirects: Sequence[Node] = (), *, keeps_state: bool = False
     ) -> Result:
-        """A branch that may not run. What it sets is unknown afterwards."""
+        """Follow a branch that may not run. What it sets is unknown afterwards."""
         self._machine.budget.spend(1 + len(self._variables) // 50)
         folder, variables = self._folder, dict(self._variables)
         self._doubts += 1
@@ -188,34 +194,47 @@ class Shell:
         return result
 
     def _redirected(self, node: Node | None, redirects: Sequence[Node]) -> Result:
-        if not redirects:
-            return self._plain(node, ()) if node else SILENT
-        words, outer_stdin, folder = self._words, self._stdin, self._folder
+        outer_stdin, folder = self._stdin, self._folder
         more_words: list[Node] = []
-        targets: list[tuple[str, str, bool]] = []  # descriptor, path, and whether it appends
+        outputs: list[_Output] = []
         for redirect in redirects:
-            if redirect.type == "heredoc_redirect":
-                raise NotUnderstoodError  # one that was not taken out may have been misread
-            if redirect.type == "herestring_redirect":
-                self._stdin = words.one(redirect.named_children[-1]) + "\n"
-            elif destinations := redirect.children_by_field_name("destination"):
-                more_words += destinations[1:]
-                path = (words.fields(destinations[:1]) or [UNFORESEEN])[0]
-                operator = next(child.type for child in redirect.children if not child.is_named)
-                descriptor = words.one(redirect.child_by_field_name("descriptor")) or ("0" if operator == "<" else "1")
-                if operator == "<":
-                    document = self._source.here_documents.get(path)
-                    text = self._text_of(document) if document else self._machine.read(folder, path)
-                    self._stdin = text if descriptor == "0" else self._stdin
-                elif ">" in operator:
-                    is_copy = operator == ">&" and path.isdigit()
-                    targets.append((descriptor, os.devnull if is_copy else path, operator.endswith(">>")))
+            # The parser takes the words after a redirection for more destinations.
+            more_words += redirect.children_by_field_name("destination")[1:]
+            if output := self._open(redirect):
+                outputs.append(output)
         result = self._plain(node, more_words) if node else SILENT
         self._stdin = outer_stdin
-        for descriptor, path, append in targets:
-            self._machine.write(folder, path, result.output if descriptor == "1" else UNFORESEEN, append=append)
-            result = result._replace(output="") if descriptor == "1" else result
+        for output in outputs:
+            if output.descriptor == "1":
+                self._machine.write(folder, output.path, result.output, append=output.appends)
+                result = result._replace(output="")
+            else:
+                self._machine.write(folder, output.path, UNFORESEEN, append=output.appends)
         return result
+
+    def _open(self, redirect: Node) -> _Output | None:
+        """Take a redirection's input, or return where it sends an output."""
+        words = self._words
+        if redirect.type == "heredoc_redirect":
+            raise NotUnderstoodError  # one that was not taken out may have been misread
+        if redirect.type == "herestring_redirect":
+            self._stdin = words.one(redirect.named_children[-1]) + "\n"
+            return None
+        destinations = redirect.children_by_field_name("destination")
+        if not destinations:
+            return None
+        path = next(iter(words.fields(destinations[:1])), UNFORESEEN)
+        operator = next(child.type for child in redirect.children if not child.is_named)
+        descriptor = words.one(redirect.child_by_field_name("descriptor"))
+        if ">" in operator:
+            is_copy = operator == ">&" and path.isdigit()
+            return _Output(descriptor or "1", os.devnull if is_copy else path, operator.endswith(">>"))
+        if operator == "<":
+            document = self._source.here_documents.get(path)
+            text = self._text_of(document) if document else self._machine.read(self._folder, path)
+            if descriptor in ("", "0"):
+                self._stdin = text
+        return None
 
     def _text_of(self, document: HereDocument) -> str:
         self._machine.budget.spend(1 + len(document.body) // 1000)
@@ -246,8 +265,9 @@ class Shell:
             case "for_statement":
                 return self._for(node)
             case "while_statement" | "c_style_for_statement":
-                self._sequence([c for c in children if node.type == "while_statement" and c.type != "do_group"])
-                return Result(self._perhaps(children[-1:]).output and UNFORESEEN)
+                if node.type == "while_statement":
+                    self._sequence([child for child in children if child.type != "do_group"])
+                return Result() if self._perhaps(children[-1:]).output else SILENT
             case "case_statement":
                 for item in (child for child in children if child.type == "case_item"):
                     patterns = item.children_by_field_name("value")
@@ -272,9 +292,12 @@ class Shell:
                 assigned = self._assigned(child)
             else:
                 name, has_value, value = self._words.one(child).partition("=")
-                flags += name if name.startswith("-") else ""
-                value = value if has_value or keyword == "unset" else self._value_of(name) or ""
-                assigned = {} if name.startswith("-") else {name: value}
+                if name.startswith("-"):
+                    flags += name
+                    continue
+                if not has_value and keyword != "unset":
+                    value = self._value_of(name) or ""
+                assigned = {name: value}
             self._variables |= assigned
             if keyword == "unset" or (keyword == "export" and "n" in flags):
                 self._exported -= assigned.keys()
@@ -282,7 +305,7 @@ class Shell:
                 self._exported |= assigned.keys()
 
     def _if(self, children: Sequence[Node]) -> Result:
-        """Also for the children of an `elif`, with the clauses that follow it."""
+        """Follow the children of an `if`, or those of an `elif` with the clauses that follow it."""
         then = next(index for index, child in enumerate(children) if child.type == "then")
         rest = [child for child in children[then:] if child.is_named]
         others = [child for child in rest if child.type in ("elif_clause", "else_clause")]
@@ -294,9 +317,11 @@ class Shell:
             self._perhaps(body)
         result = SILENT
         if others and others[0].type == "elif_clause":
-            self._doubts += holds is None
+            doubts = self._doubts
+            if holds is None:
+                self._doubts += 1
             result = self._if([*others[0].children, *others[1:]])
-            self._doubts -= holds is None
+            self._doubts = doubts
         elif others:
             result = self._perhaps(others) if holds is None else self._sequence(others)
         return Result() if holds is None else result
@@ -310,7 +335,7 @@ class Shell:
         return Result("".join(outputs))
 
     def _test(self, children: Sequence[Node]) -> Result:
-        """`[ -f x ]` and `[ ! -f x ]`, which often guard a write."""
+        """Answer `[ -f x ]` and `[ ! -f x ]`, which often guard a write."""
         words: list[str] = []
         while len(children) == 1 and children[0].type == "unary_expression":
             words.append(self._words.text(children[0].children[0]))
@@ -336,38 +361,19 @@ class Shell:
         if built_in := self._built_in(argv):
             return built_in
         result = self._machine.run(Command(tuple(argv), self._folder, variables, self._stdin))
-        if argv[0] in ("source", "."):
-            self._note_sourced("".join(argv[1:2]))
-        elif self._sourced_from and not self._is_program(argv[0]):
-            self._folder = ""  # it may be a sourced function, which can leave the shell anywhere
+        if argv[0] in ("source", ".") and self._machine.may_move_the_shell("".join(argv[1:2])):
+            self._folder = ""
             self._forget_home()
         return result
-
-    def _note_sourced(self, path: str) -> None:
-        """The file is not followed. Only what it plainly does outside its functions is allowed for."""
-        text = self._machine.read(self._folder, path)
-        self._sourced_from = (*self._sourced_from[-5:], self._machine.folder_at(self._folder, os.path.dirname(path)))
-        if re.search(r"(?m)^(export )?HOME=", text):
-            self._forget_home()
-        if re.search(r"(?m)^(cd|pushd) ", text):
-            self._folder = ""
-
-    def _is_program(self, name: str) -> bool:
-        """Also beside a sourced file, since `activate` puts its own folder on the path."""
-        if "/" in name or name in _OTHER_BUILT_INS or name in _VERSION_MANAGERS:
-            return True
-        self._machine.budget.spend(5)
-        folders = (*self._sourced_from, *self._machine.environment.get("PATH", os.defpath).split(":"))
-        return UNFORESEEN not in name and bool(shutil.which(name, path=":".join(filter(os.path.isabs, folders))))
 
     def _forget_home(self) -> None:
         self._variables |= dict.fromkeys(_HOMES, UNFORESEEN)
         self._exported.update(_HOMES)
 
     def _call(self, argv: Sequence[str], variables: Mapping[str, str]) -> Result:
-        """In a shell of its own, so that its variables stay there. Only `cd`, `source` and HOME carry over."""
+        """Call a function in a shell of its own, so that its variables stay there. Only `cd` and HOME carry over."""
         inner = Shell(self._machine, Command(tuple(argv), self._folder, variables, self._stdin))
-        inner._variables, inner._sourced_from = self._variables | inner._variables, self._sourced_from
+        inner._variables = self._variables | inner._variables
         home = inner._value_of("HOME")
         # Without itself, so that `git() { command git "$@"; }` and recursion both end.
         inner._functions = {name: body for name, body in self._functions.items() if name != argv[0]}
@@ -378,7 +384,7 @@ class Shell:
         except _Exit:
             return Result()
         finally:
-            self._folder, self._sourced_from = inner._folder, inner._sourced_from
+            self._folder = inner._folder
             if inner._value_of("HOME") != home:
                 self._forget_home()
 
@@ -399,7 +405,8 @@ class Shell:
         elif name in ("read", "mapfile", "getopts"):
             self._variables |= dict.fromkeys(operands, UNFORESEEN)
         elif name == "shift":
-            self._arguments = (*self._arguments[:1], *((UNFORESEEN,) * 9 if operands else self._arguments[2:]))
+            left = (UNFORESEEN,) * 9 if operands else self._arguments[2:]
+            self._arguments = (*self._arguments[:1], *left)
         elif name not in ("exit", "return", "set", "trap", "wait", "break", "continue", "umask"):
             return None
         return SILENT

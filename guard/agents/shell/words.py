@@ -26,7 +26,7 @@ _LONGEST_PATH = 4096
 
 
 def unescape(text: str) -> str:
-    """As `$'...'`, `printf` and `echo -e` read backslashes."""
+    """Read backslashes as `$'...'` and `echo -e` do."""
 
     def meaning(found: re.Match[str]) -> str:
         if found[1] or found[2]:
@@ -56,7 +56,7 @@ class Words(NamedTuple):
         return text
 
     def one(self, node: Node | None) -> str:
-        """As in an assignment, where nothing is split or globbed."""
+        """Expand a word as in an assignment, where nothing is split or globbed."""
         if node and node.type == "array":
             return _BREAK.join(self.fields(node.named_children))
         return self._expand(node, is_split=False).translate(_UNMARKING) if node else ""
@@ -66,7 +66,9 @@ class Words(NamedTuple):
         for node in nodes:
             # The parser ends a word at a backslash and a line break, and the shell does not.
             is_same_word = node.start_byte - end <= 2 and self.source[end : node.start_byte] in (b"", b"\\\n")
-            marked += [_BREAK * (not is_same_word), self._expand(node, is_split=True)]
+            if not is_same_word:
+                marked.append(_BREAK)
+            marked.append(self._expand(node, is_split=True))
             end = node.end_byte
         words = (each for word in "".join(marked).split(_BREAK) if word for each in self._braces(word))
         return [match for word in words for match in self._globbed(word)]
