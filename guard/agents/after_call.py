@@ -91,7 +91,7 @@ class _Review:
             is_being_reverted = self._store.locks.is_held(baseline.repo.id)
             if is_being_reverted or any(finding.fingerprint not in known for finding in findings):
                 return True
-        stamps = (stamp_of(f"{self._store.folders.data}/{name}") for name in ("journal.sqlite", "deferred"))
+        stamps = map(stamp_of, (f"{self._store.folders.data}/journal.sqlite", self._store.folders.spool))
         return any(stamp.written_at >= self.since for stamp in stamps if stamp)
 
     def text(self, report: Report) -> str:
@@ -172,8 +172,8 @@ def _entries_since(store: Store, seconds: float) -> list[JournalEntry]:
     from guard.store.journal import JournalBusyError, waiting_at_most
 
     since = timestamp(seconds)
-    recent = {entry["id"]: entry for entry in store.journal.deferred() if entry["time"] >= since}
-    # While another program has the journal locked, what is new is among the deferred entries.
+    recent = {entry["id"]: entry for entry in store.spool.waiting() if entry["time"] >= since}
+    # While another program has the journal locked, what is new is in the spool.
     with suppress(JournalBusyError), waiting_at_most(1):
         newest = takewhile(lambda entry: entry["time"] >= since, store.journal.entries(newest_first=True))
         recent |= {entry["id"]: entry for entry in newest}

@@ -21,7 +21,7 @@ from guard.core.records.journal_entry import JournalEntry, with_fields
 from guard.core.records.journal_text import safe_json
 from guard.core.records.settings import Destination
 from guard.store.clock import timestamp
-from guard.store.journal import new_id
+from guard.store.spool import new_id
 from guard.store.store import Store
 
 _MOST_MERGED_BYTES = 256 << 10

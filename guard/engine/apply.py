@@ -98,7 +98,7 @@ def apply(
             _confirm(store, inspection, reference, done, draft, repair, outcome)
         else:
             with suppress(OSError):  # one that stays is journalled as interrupted
-                store.pending.remove(draft["id"])
+                store.spool.incidents.remove(draft["id"])
             if draft["id"] in lost:
                 store.lost_writes.remove(repo.id, lost[draft["id"]])
         if failed := [f for f in verdict.findings if is_revert and f.path in outcome.failures]:
@@ -240,7 +240,7 @@ def save_snapshot(
         "snapshot": snapshot._replace(entries=entries).to_json(),
     }
     try:
-        draft["snapshot"] = store.pending.save(draft["id"], body)
+        draft["snapshot"] = store.spool.incidents.save(draft["id"], body)
     except (OSError, GuardError):
         return False
     return True
@@ -254,7 +254,7 @@ def _signed_row(finding: Finding) -> list[object]:
 
 def record_interrupted(store: Store, repo: Repo) -> list[JournalEntry]:
     """Clears up and journals what a killed guard had begun. The caller holds the repository's lock."""
-    bodies = filter(None, map(store.pending.load_if_sound, store.pending.names()))
+    bodies = filter(None, map(store.spool.incidents.load_if_sound, store.spool.begun_incidents()))
     drafts: list[JournalEntry] = []
     for body in (body for body in bodies if Repo(**body["repo"]).id == repo.id):
         drafts.append(body["entry"])

@@ -40,5 +40,10 @@ class Folders(NamedTuple):
         return f"{self.state}/trace"
 
     @property
+    def spool(self) -> str:
+        """What waits for the journal is here."""
+        return f"{self.data}/pending"
+
+    @property
     def settings_file(self) -> str:
         return f"{self.config}/config.toml"

@@ -1,6 +1,6 @@
 """Incidents: their journal entries, and the signed snapshots that keep the offending state.
 
-A snapshot goes to `pending/` first and to `snapshots/` last, so that a guard killed in between leaves a record
+A snapshot goes to the spool first and to `snapshots/` last, so that a guard killed in between leaves a record
 for the next one to journal.
 """
 
@@ -18,9 +18,10 @@ from guard.core.records.journal_entry import JournalEntry, repo_key, with_fields
 from guard.core.records.journal_shape import parse_entry
 from guard.core.text.redact import escape, safe_text
 from guard.store.clock import timestamp
-from guard.store.journal import new_id, waiting_at_most
+from guard.store.journal import waiting_at_most
 from guard.store.open_findings import load_open_findings
 from guard.store.repeats import count_repeat
+from guard.store.spool import new_id
 from guard.store.store import Store
 from guard.system.files import make_private_folder
 
@@ -69,7 +70,7 @@ def snapshot_of(store: Store, entry: JournalEntry) -> dict[str, Any] | None:
     """The incident's own or, once that is pruned, the one that was kept in its stead."""
     if not entry["id"].isalnum():
         return None
-    own = store.snapshots.load(entry["id"]) or store.pending.load(entry["id"])
+    own = store.snapshots.load(entry["id"]) or store.spool.incidents.load(entry["id"])
     if own:
         return own
     key, kept = change_key(entry), set(store.snapshots.names())
@@ -132,7 +133,7 @@ def record(store: Store, drafts: Sequence[JournalEntry]) -> list[JournalEntry]:
         if draft.get("snapshot"):
             with suppress(FileNotFoundError):  # whoever took the entry in has moved it already
                 make_private_folder(store.snapshots.folder)
-                os.rename(store.pending.path(draft["id"]), store.snapshots.path(draft["id"]))
+                os.rename(store.spool.incidents.path(draft["id"]), store.snapshots.path(draft["id"]))
     return entries
 
 

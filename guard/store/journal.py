@@ -1,13 +1,12 @@
 """The journal: incidents, approvals and the watcher's life, each signed and chained to the one before.
 
 Any program can hold the database, and SQLite lets even a reader keep writers out. So an entry that cannot go in
-at once is deferred: it waits as a signed note, and whoever uses the journal next takes it in.
+at once waits in the spool, and whoever uses the journal next takes it in.
 """
 
 import json
 import os
 import sqlite3
-import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
@@ -22,9 +21,9 @@ from guard.core.records.journal_text import count
 from guard.core.text.redact import escape
 from guard.store.chain import START, BrokenChainError, Link, Row, authentic_entry, follows, sign, verify_chain
 from guard.store.clock import timestamp
-from guard.store.documents import Documents
 from guard.store.folders import Folders
 from guard.store.keys import Keys
+from guard.store.spool import Spool, new_id
 from guard.system.files import make_private_folder, read_or_empty, write_durably
 
 _SCHEMA = """
@@ -63,16 +62,12 @@ class JournalBusyError(GuardError):
 
 @contextmanager
 def waiting_at_most(seconds: float = _BRIEF_TIMEOUT_SECONDS) -> Iterator[None]:
-    """For a thread with a revert to make. Past that time, reads raise JournalBusyError and entries are deferred."""
+    """For a thread with a revert to make. Past that time, reads raise JournalBusyError and entries are spooled."""
     token = _timeout.set(min(seconds, _timeout.get()))
     try:
         yield
     finally:
         _timeout.reset(token)
-
-
-def new_id() -> str:
-    return os.urandom(5).hex()
 
 
 def _completed(draft: Mapping[str, Any]) -> JournalEntry:
@@ -94,12 +89,12 @@ def _entry_of(row: Row, time_nearby: str) -> JournalEntry:
 
 
 class Journal:
-    """The SQLite file of entries, with its head and the entries that wait to go in."""
+    """The SQLite file of entries, with its head."""
 
-    def __init__(self, folders: Folders, keys: Keys) -> None:
+    def __init__(self, folders: Folders, keys: Keys, spool: Spool) -> None:
         self.path = f"{folders.data}/journal.sqlite"
         self._head_file, self._keys = f"{folders.state}/journal.head", keys
-        self._deferred = Documents("deferred-entries", f"{folders.data}/deferred", keys)
+        self._spool = spool
 
     @contextmanager
     def database(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
@@ -145,29 +140,19 @@ class Journal:
         return self.append_all([{"kind": kind, **fields}])[0]
 
     def append_all(self, drafts: Sequence[Mapping[str, Any]]) -> list[JournalEntry]:
-        """A draft whose id is there already is skipped. An entry that had to be deferred has no `sequence` yet."""
+        """A draft whose id is there already is skipped. An entry that had to be spooled has no `sequence` yet."""
         complete = list(map(_completed, drafts))
         try:
             with waiting_at_most(_APPEND_TIMEOUT_SECONDS), self._appending(complete) as (_, entries):
                 return entries
         except JournalBusyError:
-            self.defer(complete)
+            self._spool.add(complete)
             return complete
 
-    def defer(self, drafts: Sequence[JournalEntry]) -> None:
-        self._deferred.save(f"{time.time_ns()}-{new_id()}", {"drafts": drafts})
-
-    def deferred(self) -> list[JournalEntry]:
-        """The entries that wait to go in, oldest first."""
-        return self._drafts_in(self._deferred.names())
-
-    def _drafts_in(self, names: Iterable[str]) -> list[JournalEntry]:
-        return [draft for note in map(self._deferred.load_if_sound, names) if note for draft in note["drafts"]]
-
-    def take_in_deferred(self) -> None:
+    def take_in_spool(self) -> None:
         # If the journal is still held, or the store is read-only, they wait on. `status` says so.
         with suppress(GuardError, OSError), waiting_at_most():
-            if self._deferred.names():
+            if self._spool.waiting_files():
                 with self._appending([]):
                     pass
 
@@ -187,8 +172,8 @@ class Journal:
             notices = [_LOST_HEAD] if head is None and row and self._head() else []
             # Going on from the head leaves a gap where entries were cut off, for `log --check` to find.
             sequence, previous = max(head or START, last, key=lambda end: end[0])
-            notes = self._deferred.names()
-            earlier = [*notices, *self._drafts_in(notes)]
+            spooled = self._spool.waiting_files()
+            earlier = [*notices, *self._spool.entries_in(spooled)]
             for number, entry in enumerate(map(_completed, (*earlier, *drafts))):
                 if database.execute("SELECT 1 FROM entries WHERE id = ?", [entry["id"]]).fetchone():
                     continue
@@ -201,8 +186,7 @@ class Journal:
                     entries.append(with_fields(json.loads(body), {"digest": previous}))
             yield database, entries
         self._write_head((sequence, previous))
-        for name in notes:
-            self._deferred.remove(name)
+        self._spool.remove(spooled)
 
     def _rows(self, after: int = 0, *, newest_first: bool = False) -> Iterator[Row]:
         """In pages, so that a slow reader, such as a pager, never keeps the watcher from writing."""
@@ -218,7 +202,7 @@ class Journal:
 
     def entries(self, after: int = 0, *, newest_first: bool = False) -> Iterator[JournalEntry]:
         """Well formed and printable, but not verified: that is `check`."""
-        self.take_in_deferred()
+        self.take_in_spool()
         time_nearby = timestamp()
         for row in self._rows(after, newest_first=newest_first):
             entry = _entry_of(row, time_nearby)
@@ -226,7 +210,7 @@ class Journal:
             yield entry
 
     def find(self, id_prefix: str) -> list[JournalEntry]:
-        self.take_in_deferred()
+        self.take_in_spool()
         with self.database() as database:
             query = f"{_ROWS} WHERE id >= ?1 AND id < ?1 || 'g' AND sequence BETWEEN 1 AND {_END - 1} LIMIT 2"
             return [_entry_of(Row(*row), timestamp()) for row in database.execute(query, [id_prefix.lower()])]
@@ -238,7 +222,7 @@ class Journal:
 
     def summaries_since(self, time: str, *fields: str) -> list[tuple[Any, ...]]:
         """Those fields of each entry that is not a change. SQLite picks them, which is far quicker than parsing all."""
-        self.take_in_deferred()
+        self.take_in_spool()
         columns = ", ".join(f"json_extract(text, '$.{field}')" for field in fields)
         query = f"""
             SELECT {columns} FROM (SELECT CAST(body AS TEXT) AS text FROM entries)
@@ -300,7 +284,7 @@ class Journal:
 
     def check(self) -> tuple[int, str]:
         """Verifies every signature and link. Returns the number of entries and the last digest."""
-        self.take_in_deferred()
+        self.take_in_spool()
         while True:
             head = self._head()
             keys = self._keys.keyring().watcher_keys if self._keys.exist() else {}

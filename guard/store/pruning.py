@@ -83,9 +83,9 @@ class _Pruner:
     def _prune_files(self) -> None:
         store = self._store
         self._count_what_is_in_force()
-        # A snapshot moves from `pending` to `snapshots`, so in this order none is missed.
-        for name in store.pending.names():
-            self._users.update(_digests_of_incident(store.pending.load_if_sound(name)))
+        # A snapshot moves from the spool to `snapshots`, so in this order none is missed.
+        for name in store.spool.begun_incidents():
+            self._users.update(_digests_of_incident(store.spool.incidents.load_if_sound(name)))
         reviewed = store.journal.reviewed()
         incidents = sorted(map(self._read, store.snapshots.names()))
         self._users.update(digest for incident in incidents for digest in incident.digests)
@@ -97,12 +97,12 @@ class _Pruner:
         if self._excess > 0:
             self._prune_journal(under_pressure=True)
         self._remove_snapshots(i for i in incidents if latest[i.change] == i.name and i.name in reviewed)
-        store.journal.forget_reviewed(reviewed - {*store.pending.names(), *store.snapshots.names()})
+        store.journal.forget_reviewed(reviewed - {*store.spool.begun_incidents(), *store.snapshots.names()})
 
     def _measure(self) -> None:
         """Only history counts. The data folder also holds what workspaces' owners may want back."""
         store = self._store
-        folders = (store.contents.folder, store.snapshots.folder, store.pending.folder, store.quarantine)
+        folders = (store.contents.folder, store.snapshots.folder, store.spool.folder, store.quarantine)
         self._excess = sum(map(_size_of, (*folders, store.journal.path))) - self._limit
 
     def _is_due(self, written: float) -> bool:
@@ -166,7 +166,7 @@ class _Pruner:
         store.contents.recover_discarded()
         approved = (store.baselines, store.approved_settings)
         folders = [store.folders.state, store.contents.folder]
-        folders += [notes.folder for notes in (store.pending, store.seen, store.open_findings)]
+        folders += [notes.folder for notes in (store.spool.incidents, store.seen, store.open_findings)]
         for folder in (*folders, *(a.folder for a in approved), *(a.heads_folder for a in approved)):
             for path in (f"{folder}/{name}" for name in names_in(folder) if name.endswith(".tmp")):
                 if _modified(path) < self._now - _YOUNG_SECONDS:

@@ -28,6 +28,7 @@ from guard.system.files import read_regular
 if TYPE_CHECKING:
     from guard.core.records.settings import Settings
     from guard.store.journal import Journal
+    from guard.store.spool import Spool
 
 USER = "user"
 WATCHER_LOCK = "watcher"
@@ -49,7 +50,6 @@ class Store:
         repair = "Review the settings and sign them afresh with: guard accept --settings"
         self.approved_settings = Approved("settings", "settings", repair, folders, self.keys)
         self.snapshots = Documents("snapshot", f"{folders.data}/snapshots", self.keys)
-        self.pending = Documents("snapshot", f"{folders.data}/pending", self.keys)
         self.seen = Documents("seen", f"{folders.data}/seen", self.keys)
         self.open_findings = Documents("open-findings", f"{folders.data}/open", self.keys)
         self.pauses = Pauses(f"{folders.data}/pauses", self.keys, self.locks)
@@ -64,7 +64,13 @@ class Store:
         from guard.store.journal import Journal  # a clean check needs no SQLite
 
         self.conceal_destinations()
-        return Journal(self.folders, self.keys)
+        return Journal(self.folders, self.keys, self.spool)
+
+    @cached_property
+    def spool(self) -> "Spool":
+        from guard.store.spool import Spool  # a clean check stays light
+
+        return Spool(self.folders, self.keys)
 
     def notes(self, topic: Topic) -> Notes:
         return Notes(topic, self.folders, self.keys)
@@ -135,7 +141,7 @@ class Store:
     def approved_settings_text(self) -> bytes | None:
         """None before first use."""
         opened = self.approved_settings.load(_SETTINGS)
-        return opened and opened.body["text"].encode()
+        return opened.body["text"].encode() if opened else None
 
     def conceal_destinations(self) -> None:
         """Keeps the approved URLs and secrets out of all that this process shows, journals or sends from now on."""

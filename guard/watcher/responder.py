@@ -265,7 +265,7 @@ class Responder:
                 news.append(draft)
             else:
                 with suppress(OSError):  # one that stays is journalled as interrupted
-                    self._store.pending.remove(draft["id"])
+                    self._store.spool.incidents.remove(draft["id"])
         return news
 
     def _set_open(self, findings: OpenFindings) -> None:

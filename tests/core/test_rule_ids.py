@@ -33,7 +33,7 @@ def test_a_whole_config_comes_back_from_a_snapshot_that_names_no_rules(lab, dire
     config = lab.git_dir / "config"
     changed = config.read_text() + "[alias]\n" + "".join(f"\ta{n} = status\n" for n in range(MAX_CHANGED_VALUES + 1))
     config.write_text(changed)
-    notes = type(direct.store.pending)
+    notes = type(direct.store.spool.incidents)
     save = notes.save
 
     def save_as_released(self, name, body):

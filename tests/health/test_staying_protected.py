@@ -98,7 +98,7 @@ def test_the_gate_mentions_a_stopped_watcher_once_an_hour(lab):
         assert lab.sh(COMMIT).stderr == ""
     (line,) = lab.sh(f"{COMMIT}; {COMMIT}; git push -q").stderr.splitlines()
     assert "no watcher is running" in line
-    os.utime(note := lab.state / "watcher-mentioned", (0, note.stat().st_mtime - 3601))
+    os.utime(note := lab.state / "notes/stopped-watcher/mentioned.json", (0, note.stat().st_mtime - 3601))
     assert lab.sh(COMMIT, lab.worktree).stderr == f"{line}\n"
 
 

@@ -66,7 +66,7 @@ def assert_finished(lab):
     findings = inspect(store, baseline).findings
     assert not findings, (findings, lab.guard("log").stdout)
     assert [path for path in lab.git_dir.rglob("*") if path.name.endswith((".lock", "guard-tmp"))] == []
-    assert store.pending.names() == []
+    assert store.spool.begun_incidents() == []
     store.journal.check()
 
 

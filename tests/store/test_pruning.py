@@ -98,7 +98,7 @@ def test_contents_of_the_seen_note_stay(lab, store):
 
 def test_contents_of_an_interrupted_revert_stay(lab, store):
     incident = undo(lab, "echo precious > $G/hooks/pre-push")
-    os.rename(store.snapshots.path(incident), store.pending.path(incident))
+    os.rename(store.snapshots.path(incident), store.spool.incidents.path(incident))
     prune_after(store, 5000, keep_megabytes=TINY)
     assert is_kept(lab, b"precious")
 

@@ -81,7 +81,7 @@ def test_clean_commits_and_pushes_need_no_check_of_their_own(without_full_check)
 def test_a_harmless_call_needs_no_check_of_its_own_and_is_noted(without_full_check):
     lab = without_full_check
     wait_for(lambda: hook_error(lab, "PreToolUse", "make test") == "", "a call to pass")
-    assert ["make test" in note.read_text() for note in (lab.state / "calls").iterdir()] == [True]
+    assert ["make test" in note.read_text() for note in lab.state.glob("notes/*calls/*")] == [True]
     wait_for(lambda: hook_error(lab, "PreToolUse", "make") + hook_error(lab, "PostToolUse", "make") == "", "its end")
     assert "the full check ran" in hook_error(lab, "PreToolUse", f"{COMMIT} --no-verify")
     lab.sh("git config core.pager x", lab.worktree)

@@ -109,8 +109,8 @@ def _store(setup: Setup) -> Iterator[GuardError]:
                 "Make room on its disk, or make it writable, before you stop the watcher: entries wait in its memory.",
             )
             return
-    store.journal.take_in_deferred()
-    if waiting := len(store.journal.deferred()):
+    store.journal.take_in_spool()
+    if waiting := len(store.spool.waiting()):
         cause = f"The journal {escape(store.journal.path)} is held, with {count(waiting, 'entry', 'entries')} waiting."
         yield GuardError(cause, "Close the program that has it open, such as a backup or a database browser.")
 
