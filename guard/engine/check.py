@@ -4,7 +4,7 @@ The gate and commands call it on the disk. An agent's hook and the fence call it
 `verify.py` wraps it for callers that may wait and write, and `apply.py` carries out what was decided.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 
 from guard.core.decision.decide import Asker, Case, Decision, decide
@@ -24,7 +24,17 @@ ONLOOKER = Asker("check")
 class Report:
     """What one check found in a repository and in the global config, and what that means for its asker."""
 
-    def __init__(self, store: Store, asker: Asker, inspections: list[Inspection], damage: list[GuardError]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        asker: Asker,
+        inspections: list[Inspection],
+        damage: list[GuardError],
+        *,
+        cases: Mapping[str, list[Case]] | None = None,
+    ) -> None:
+        """The watcher saw each finding come, so it brings `cases`, by repository id, and the policy in force."""
+        self._cases = cases or {}
         self.store, self.asker, self.inspections = store, asker, inspections
         self.damage = damage  # why some baselines have no inspection
         self._decisions: dict[str, list[Decision]] = {}  # by repository id
@@ -51,7 +61,7 @@ class Report:
     def decisions_on(self, inspection: Inspection) -> list[Decision]:
         repo_id = inspection.baseline.repo.id
         if repo_id not in self._decisions:
-            self._decisions[repo_id] = _decide(self.store, inspection, self.asker)
+            self._decisions[repo_id] = _decide(self.store, inspection, self.asker, self._cases.get(repo_id))
         return self._decisions[repo_id]
 
     @cached_property
@@ -97,7 +107,9 @@ def _attempt(looks: Iterable[tuple[Baseline, Callable[[], Inspection]]]) -> tupl
     return inspections, damage
 
 
-def _decide(store: Store, inspection: Inspection, asker: Asker) -> list[Decision]:
+def _decide(store: Store, inspection: Inspection, asker: Asker, cases: list[Case] | None) -> list[Decision]:
+    if cases is not None:
+        return decide(cases, inspection.baseline.policy, store.pauses.active(inspection.baseline.repo.id), asker)
     if asker.role == "preview" or not inspection.findings:
         return decide(map(Case, inspection.findings), inspection.baseline.policy, None, asker)
     from guard.engine.cases import decisions_on  # a clean check stays light

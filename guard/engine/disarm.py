@@ -10,8 +10,8 @@ import json
 import os
 import stat
 import threading
-from collections.abc import Callable, Collection, Mapping
-from contextlib import nullcontext, suppress
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from guard.core.comparison.compare import compare
@@ -22,7 +22,6 @@ from guard.core.model.reach import Reach, operations_of_file, runs_after_the_gat
 from guard.core.model.snapshot import SMALL_FILE_BYTES, Entry, Repo
 from guard.core.rules.gate import GATE_EVENTS, LEGACY_MANAGERS, has_call
 from guard.core.rules.hooks import HOOK_NAMES, manager_of
-from guard.engine.inspection import Inspection
 from guard.git.facts import RepoFacts
 from guard.git.overlay import Overlay, read_entry
 from guard.git.surface import Surface
@@ -34,7 +33,6 @@ from guard.system.processes import Moment, this_moment, uptime_at
 
 # A file's time is that of the kernel's last tick, so it is never late by more than this.
 _CTIME_LAG = 0.001
-_MOST_CAUGHT = 100
 
 
 class _Disarmed(NamedTuple):
@@ -46,13 +44,6 @@ class _Disarmed(NamedTuple):
     aside: str  # where a link was moved to: its mode is another file's
     since: float  # the uptime at which it was written
     at: Moment | None = None  # when it was disarmed
-
-
-class CaughtHook(NamedTuple):
-    """A hook as it was read when it was disarmed. Its writer may replace it before any look comes to it."""
-
-    inspection: Inspection  # of the baseline with this one file changed
-    written: float  # by the wall clock
 
 
 class _HiddenFromGit(RepoFacts):
@@ -83,14 +74,13 @@ def _calls_the_gate(path: str) -> bool:
 
 
 class Disarmer:
-    """One repository's disarmed hooks. With a store, it takes over those that a killed watcher left."""
+    """One repository's disarmed hooks. It takes over those that a killed watcher left."""
 
-    def __init__(self, repo: Repo, stored: Callable[[str], bytes], store: Store | None = None) -> None:
+    def __init__(self, store: Store, repo: Repo) -> None:
         self.changes = 0  # a scan that overlaps one has seen a mode that is guard's, not the writer's
-        self._repo, self._stored = repo, stored
+        self._repo = repo
         self._lock = threading.Lock()
-        self._caught: list[CaughtHook] = []
-        self._store, self._note = store, store and f"{store.folders.state}/disarmed/{repo.id}"
+        self._store, self._note = store, f"{store.folders.state}/disarmed/{repo.id}"
         self._disarmed = self._load()
         self._baseline: Baseline | None = None
         self._folders: dict[str, str] = {}
@@ -101,7 +91,7 @@ class Disarmer:
 
     def _load(self) -> dict[str, _Disarmed]:
         try:
-            rows = json.loads(read_or_empty(self._note, 16 << 20)) if self._note else {}
+            rows = json.loads(read_or_empty(self._note, 16 << 20))
             return {
                 path: _Disarmed(int(inode), int(mode), str(scope), _aside_name(path) if aside else "", 0)
                 for path, (inode, mode, scope, aside) in rows.items()
@@ -112,15 +102,17 @@ class Disarmer:
 
     def _save(self) -> None:
         with suppress(OSError):  # a store that takes no writes must not leave a planted hook armed
-            if self._note and self._disarmed:
+            if self._disarmed:
                 write_quickly(self._note, json.dumps({p: hook[:4] for p, hook in self._disarmed.items()}).encode())
-            elif self._note:
+            else:
                 remove_if_there(self._note)
 
     def span_of(self, path: str, *, is_new: bool) -> Span | None:
         """A new hook could run until it was disarmed. An approved one is skipped until it is put back."""
         hook = self._disarmed.get(path)
-        return hook and Span(hook.since, hook.at if is_new else None)
+        if hook is None:
+            return None
+        return Span(hook.since, hook.at if is_new else None)
 
     def aim(self, baseline: Baseline | None, tolerated: Collection[str] = ()) -> None:
         """None switches it off. `tolerated` are the fingerprints of held findings."""
@@ -162,22 +154,11 @@ class Disarmer:
         if info.st_size > SMALL_FILE_BYTES:
             # Too slow to hash here. A file that may be approved or held is left to the scan.
             return not self._tolerated and (approved is None or approved.size != info.st_size)
-        facts = _HiddenFromGit(self._repo, self._stored)
+        facts = _HiddenFromGit(self._repo, self._store.contents.read)
         entry = read_entry(self._repo.absolute(path), "hook", scope, facts.fresh)
         snapshot = baseline.snapshot.with_plan({path: entry})
         findings = [f for f in compare(baseline, snapshot, facts) if f.fingerprint not in self._tolerated]
-        if not any(finding.severity == "critical" for finding in findings):
-            return False
-        self._caught.append(CaughtHook(Inspection(baseline, snapshot, findings, facts), info.st_ctime))
-        del self._caught[:-_MOST_CAUGHT]
-        return True
-
-    def take_caught(self) -> list[CaughtHook]:
-        """Those since the last call, oldest first."""
-        with self._lock:
-            caught = list(self._caught)
-            self._caught.clear()
-        return caught
+        return any(finding.severity == "critical" for finding in findings)
 
     def overlay(self) -> Overlay:
         """The disk with the disarmed hooks as their writers left them."""
@@ -206,7 +187,7 @@ class Disarmer:
             if not decided:
                 return
             skipped = [self._skipped_span(path) for path in decided - set(reverted) if not runs_after_the_gate(path)]
-            with self._store.reverts.ending(self._repo.id, skipped) if self._store else nullcontext():
+            with self._store.reverts.ending(self._repo.id, skipped):
                 for path in decided:
                     self._arm(path, self._disarmed.pop(path), is_reverted=path in reverted)
             self._save()

@@ -51,7 +51,7 @@ def finish_interrupted_work(store: Store, baseline: Baseline) -> list[JournalEnt
         with suppress(OSError):  # what cannot be cleared shows as a finding, or in `doctor`
             clear_own_lock(repo.absolute(path))
     if not store.watcher_is_running():
-        Disarmer(repo, store.contents.read, store).release_all()
+        Disarmer(store, repo).release_all()
     return record_interrupted(store, repo)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from guard.core.errors import GuardError
-from guard.core.model.baseline import Baseline, Mode, policy_in_force
+from guard.core.model.baseline import Baseline
 from guard.core.records.journal_text import count
 from guard.core.records.settings import Settings
 from guard.core.text.redact import escape
@@ -103,9 +103,6 @@ class Watcher:
         self._next_sweep = time.monotonic() + _SWEEP_SECONDS
 
     # What each repository's watch asks
-
-    def mode_for(self, baseline: Baseline) -> Mode:
-        return policy_in_force(baseline, self.approved).mode
 
     def poll_interval(self) -> float:
         return max(_POLL_SECONDS, self._polled * _POLL_SECONDS_PER_REPOSITORY)

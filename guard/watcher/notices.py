@@ -221,17 +221,19 @@ class NoticeWatch:
 
     def _check_head(self, baseline: Baseline) -> None:
         weighed, self._seen_moves = self._seen_moves, set()
-        commands = self._commands(_HEAD_COMMANDS, lambda words: True, self._watched_since)
-        for command in sorted(commands, key=lambda each: each.trace.started):
-            trace = command.trace
-            if trace.process.folder != self._repo.primary:
+        moves = [trace for trace in self._shared.spool.traces() if trace.command in _HEAD_COMMANDS]
+        for trace in sorted(moves, key=lambda each: each.started):
+            if not self._repo.primary or trace.process.folder != self._repo.primary:
                 continue
             if trace.ended is None:
                 self._rechecks_left = max(self._rechecks_left, 2)  # its end, after a slow hook, raises no event
                 continue
             identity = trace.process.pid, trace.started
             self._seen_moves.add(identity)
-            if identity not in weighed and (target := self._new_head(command)):
+            if identity in weighed or trace.ended < self._watched_since:
+                continue
+            command = _Command(trace, CommandLine.parse(trace.command, trace.process.argv))
+            if target := self._new_head(command):
                 (writer,) = self._writers_of(baseline, [command])
                 self._tell_of_move(writer, target, trace.started)
 

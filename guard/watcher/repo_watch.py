@@ -1,11 +1,17 @@
-"""Watches over one baseline: an event marks it, and a worker looks and hands on what it finds."""
+"""Watches over one baseline. An event marks it; a worker inspects it, and hands the findings to its responder.
+
+The watcher calls `inspect` itself, and not `check`, since it sets its watches as it reads, and sees the hooks that it
+has disarmed as their writers left them.
+"""
 
 import os
 import time
 from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
+from guard.core.decision.decide import disarms_hooks
 from guard.core.errors import DamagedStoreError, GuardError, RepositoryGoneError, RepositoryReplacedError
-from guard.core.model.baseline import Baseline, Mode
+from guard.core.model.baseline import Baseline, Mode, Policy, policy_in_force
 from guard.core.model.snapshot import Snapshot, is_within
 from guard.core.rules.file_rules import is_bookkeeping
 from guard.core.text.redact import escape
@@ -13,7 +19,6 @@ from guard.engine.cases import last_known_clean
 from guard.engine.disarm import Disarmer, is_hook_name
 from guard.engine.inspection import Inspection, inspect, inspect_config_again
 from guard.engine.restore import finish_interrupted_work
-from guard.engine.writers.calls import CallLog
 from guard.gate.install import mend_gate
 from guard.git.overlay import DigestCache, is_file_or_absent
 from guard.git.run import GitError
@@ -21,15 +26,15 @@ from guard.store.incidents import describe_failure
 from guard.store.locks import BusyError
 from guard.store.open_findings import held_among
 from guard.store.store import Store
-from guard.watcher.arrivals import Arrivals
 from guard.watcher.events import Event, Watches
 from guard.watcher.notices import NoticeWatch
+from guard.watcher.progress import OpenWrites, Tracker
 from guard.watcher.recorder import log_entry
-from guard.watcher.responder import AGAIN_SECONDS, Responder
+from guard.watcher.responder import Responder
 from guard.watcher.schedule import Timeout
-from guard.watcher.settle import OpenWrites
 from guard.watcher.shared import SharedParts
 
+_AGAIN_SECONDS = 0.002
 # Under constant change, a look that was overtaken by events is acted on after all.
 _MAX_OVERTAKEN_SECONDS = 0.05
 _MAX_DISARMING_SECONDS = 0.5
@@ -44,29 +49,34 @@ _MANY_PLACES = 100
 
 
 class Scanner:
-    """A write that raises no event is found by the next sweep, as it is in a small repository."""
+    """Inspects one repository. Most writes are to the config, and need not have every submodule read again.
+
+    A write that raises no event is found by the next sweep, as it is in a small repository.
+    """
 
     def __init__(self, store: Store, watches: Watches, disarmer: Disarmer, cache: DigestCache) -> None:
         self._store, self._watches, self._disarmer, self._cache = store, watches, disarmer, cache
         self._other_events = 0
-        self._last: tuple[Inspection, object] | None = None
+        self._last: Inspection | None = None
+        self._state_at_last: object = None
 
     def on_event(self, path: str) -> None:
-        self._other_events += path != "config"
+        if path != "config":
+            self._other_events += 1
 
     def look(self, baseline: Baseline, seen: Snapshot | None, *, is_sweep: bool) -> Inspection:
         last, self._last = self._last, None
         state, watches = (self._other_events, self._disarmer.changes), self._watches
-        if last and last[0].baseline is baseline and last[1] == state and not (is_sweep or watches.problem):
+        if last and last.baseline is baseline and self._state_at_last == state and not (is_sweep or watches.problem):
             watches.follow_replaced(baseline.repo.absolute("config"))
-            inspection = inspect_config_again(self._store, last[0])
+            inspection = inspect_config_again(self._store, last)
         else:
             overlay = self._disarmer.overlay()
             watches.begin()
             inspection = inspect(self._store, baseline, seen=seen, overlay=overlay, lookout=watches, cache=self._cache)
             watches.end()
         if _is_worth_keeping(inspection):
-            self._last = inspection, state
+            self._last, self._state_at_last = inspection, state
         return inspection
 
 
@@ -75,6 +85,13 @@ def _is_worth_keeping(inspection: Inspection) -> bool:
     snapshot = inspection.snapshot
     is_large = len(snapshot.entries) + 3 * len(snapshot.worktrees) > _MANY_PLACES
     return is_large and "config" in snapshot.entries and all(f.key for f in inspection.findings)
+
+
+class _Verified(NamedTuple):
+    """The latest baseline that the daemon has verified."""
+
+    baseline: Baseline | None  # None once it is retired
+    stamp: object  # of the file last read
 
 
 class RepoWatch:
@@ -87,19 +104,14 @@ class RepoWatch:
         self.is_sweeping = False
         self.look_cost = 0.0  # processor seconds
         self._shared, self._store = shared, shared.store
-        self._disarmer = Disarmer(self.repo, shared.store.contents.read, shared.store)
-        self._arrivals = Arrivals(
-            shared.spool,
-            shared.helper,
-            last_known_clean(shared.store, self.repo.id),
-            shared.approved,
-            CallLog(shared.store),
-        )
-        self._responder = Responder(shared.store, self.repo, self._arrivals, self._disarmer)
+        self._disarmer = Disarmer(shared.store, self.repo)
+        self._tracker = Tracker(self.repo, last_known_clean(shared.store, self.repo.id))
+        self._responder = Responder(shared, self.repo, self._tracker, self._disarmer)
         self._scanner = Scanner(shared.store, self.watches, self._disarmer, self.cache)
         self._notices = NoticeWatch(shared, self.repo)
         self._baseline: Baseline | None = None
-        self._next: tuple[Baseline | None, object] = baseline, stamp
+        self._mode: Mode = baseline.policy.mode
+        self._next = _Verified(baseline, stamp)
         self._writes = OpenWrites()
         self._events = 0  # those that can make a look under way inconsistent
         self._last_replaced = ""
@@ -111,14 +123,15 @@ class RepoWatch:
 
     @property
     def approved(self) -> Baseline | None:
-        return self._next[0]
+        return self._next.baseline
 
     def hand_over(self, baseline: Baseline | None, stamp: object) -> None:
-        """The latest verified baseline, None once it is retired, and the stamp of the file last read."""
-        self._next = baseline, stamp
+        self._next = _Verified(baseline, stamp)
 
     def _is_outdated(self) -> bool:
-        return self._next[0] is not self._baseline or self._store.baselines.stamp(self.repo.id) != self._next[1]
+        return (
+            self._next.baseline is not self._baseline or self._store.baselines.stamp(self.repo.id) != self._next.stamp
+        )
 
     def on_event(self, event: Event) -> None:
         folder, name = os.path.split(event.path)
@@ -130,15 +143,19 @@ class RepoWatch:
         is_complete = event.what not in ("written", "gone") and not self._writes.is_under_way(path)
         if is_complete and is_hook_name(name) and not self._is_outdated():
             self._disarm(event.path)
-        self._arrivals.on_event(event)
+        if event.what != "written":
+            self._shared.helper.renew(event.path)
+        self._tracker.on_event(event)
         # The old file's last events trail a rename. Starting the look again for them would double a revert's time.
-        self._events += not (event.by_inode and event.what in ("touched", "gone") and path == self._last_replaced)
-        self._last_replaced = path if event.what == "replaced" else self._last_replaced
-        self._shared.schedule.soon(self, AGAIN_SECONDS if event.what in ("created", "written") else 0)
+        is_trailing = event.by_inode and event.what in ("touched", "gone") and path == self._last_replaced
+        if not is_trailing:
+            self._events += 1
+        if event.what == "replaced":
+            self._last_replaced = path
+        self._shared.schedule.soon(self, _AGAIN_SECONDS if event.what in ("created", "written") else 0)
 
     def _disarm(self, path: str) -> None:
-        # In a pause a new hook is expected, and its installer may want to run it at once.
-        if not self._store.pauses.active(self.repo.id):
+        if disarms_hooks(self._mode, self._store.pauses.active(self.repo.id)):
             self._disarmer.disarm(path)
 
     def save_seen(self) -> None:
@@ -147,13 +164,13 @@ class RepoWatch:
     # On a worker
 
     def step(self) -> float | None:
-        if self._next[0] is not self._baseline:
-            self._take_over(self._next[0])
+        if self._next.baseline is not self._baseline:
+            self._take_over(self._next.baseline)
         if self._baseline is None:
             return None
         if self._is_outdated():
             self._shared.refresh_soon()
-            return AGAIN_SECONDS * 5
+            return _AGAIN_SECONDS * 5
         subject, shown = f"repository {self.repo.id}", escape(self.repo.path)
         started = time.thread_time()
         try:
@@ -217,7 +234,7 @@ class RepoWatch:
         self._disarmer.aim(None)
         self._disarmer.release_all()
         self.watches.clear()
-        self._arrivals.keep_leases(())
+        self._shared.helper.keep(self, ())
 
     def _look(self, baseline: Baseline) -> float | None:
         is_sweep, self.is_sweeping = self.is_sweeping, False
@@ -226,18 +243,16 @@ class RepoWatch:
             self._mend_contents(baseline)
         if is_sweep or self.watches.problem:
             self._notices.look_soon()
-        mode, responder = self._shared.mode_for(baseline), self._responder
-        self._aim(baseline, mode)
+        policy, responder = policy_in_force(baseline, self._shared.approved), self._responder
+        self._mode = policy.mode
+        self._aim(baseline)
         events, disarm_changes = self._events, self._disarmer.changes
-        caught = self._disarmer.take_caught()
-        self._arrivals.begin_look()
+        self._tracker.begin_look()
         inspection = self._scanner.look(baseline, responder.seen, is_sweep=is_sweep)
-        self._arrivals.keep_leases(filter(self._wants_lease, self.watches.files), again=is_sweep)
-        superseded = responder.record_superseded(inspection, self._shared.settings)
-        if superseded := superseded + responder.record_missed(inspection, caught):
+        self._shared.helper.keep(self, filter(self._wants_lease, self.watches.files), again=is_sweep)
+        if superseded := responder.record_superseded(inspection, policy):
             self._shared.recorder.record(superseded)
-        self._arrivals.end_look(responder.news_in(inspection))
-        responder.note_unrecorded(inspection, self._writes.is_under_way)
+        responder.take_in(inspection, self._writes.is_under_way)
         for finding in inspection.findings:
             # The hook may have come while no watch was on its folder.
             if finding.new and is_hook_name(finding.path) and not self._writes.is_under_way(finding.path):
@@ -253,10 +268,10 @@ class RepoWatch:
         with ExitStack() as stack:
             if inspection.findings or responder.open:
                 if not self._take_own_lock(stack):
-                    return AGAIN_SECONDS * 5
+                    return _AGAIN_SECONDS * 5
                 if self._is_outdated():
                     return 0
-            again = self._respond(inspection, mode, disarm_changes)
+            again = self._respond(inspection, policy, disarm_changes)
         if again is None:
             self._own_lock.renew()
         return again
@@ -272,9 +287,9 @@ class RepoWatch:
         self._own_lock.renew()
         return True
 
-    def _respond(self, inspection: Inspection, mode: Mode, disarm_changes: int) -> float | None:
-        response = self._responder.respond(inspection, mode, self._shared.settings, self._writes.times())
-        self._aim(inspection.baseline, mode)
+    def _respond(self, inspection: Inspection, policy: Policy, disarm_changes: int) -> float | None:
+        response = self._responder.respond(inspection, policy, self._writes.times())
+        self._aim(inspection.baseline)
         self._disarmer.release(disarm_changes, response.reverted, response.undecided)
         if response.drafts:
             self._shared.recorder.record(response.drafts)
@@ -285,8 +300,8 @@ class RepoWatch:
         is_working_file = is_within(path, self.repo.primary) and not is_within(path, self.repo.git_dir)
         return self.repo.is_user or not is_working_file
 
-    def _aim(self, baseline: Baseline, mode: Mode) -> None:
-        self._disarmer.aim(None if mode == "alert" else baseline, held_among(self._responder.open))
+    def _aim(self, baseline: Baseline) -> None:
+        self._disarmer.aim(baseline, held_among(self._responder.open))
 
     def _mend_contents(self, baseline: Baseline) -> None:
         contents, subject = self._store.contents, f"contents {self.repo.id}"

@@ -1,23 +1,28 @@
-"""Decides and acts on what a look has found, and remembers what it left in place."""
+"""Hands a look's ripe findings to the engine, to be decided and applied, and remembers what was left in place."""
 
 import os
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from guard.core.comparison.compare import compare
 from guard.core.comparison.undo import reference_for, transplant
-from guard.core.decision.decide import Asker, Case, Decision, decide, verdicts_of
+from guard.core.decision.decide import Asker, Case, Verdict, decide, telling_of, verdicts_of
 from guard.core.errors import GuardError
-from guard.core.model.baseline import Baseline, Mode, Policy
+from guard.core.model.baseline import Baseline, Policy
 from guard.core.model.finding import Finding, Risk, change_between
 from guard.core.model.snapshot import Repo, Snapshot
+from guard.core.model.writer import UNKNOWN
 from guard.core.records.journal_entry import JournalEntry
-from guard.core.records.settings import Settings
 from guard.engine.apply import Outcome, apply, spans_for_the_gate
-from guard.engine.disarm import CaughtHook, Disarmer, is_hook_name
+from guard.engine.check import Report
+from guard.engine.disarm import Disarmer, is_hook_name
 from guard.engine.inspection import Inspection
+from guard.engine.writers.calls import CallLog
+from guard.engine.writers.matching import may_be_gits
+from guard.engine.writers.writers import Attribution
 from guard.git.config_lock import Attempts
 from guard.store.clock import timestamp
 from guard.store.open_findings import (
@@ -30,13 +35,12 @@ from guard.store.open_findings import (
     tolerated_among,
 )
 from guard.store.reverts import Span
-from guard.store.store import Store
-from guard.system.files import is_being_emptied, stamp_of
+from guard.system.files import is_being_emptied
 from guard.system.processes import this_moment, uptime_at
-from guard.watcher.arrivals import Arrivals
-from guard.watcher.settle import Settling
+from guard.watcher.progress import Progress, Tracker
+from guard.watcher.shared import SharedParts
 
-AGAIN_SECONDS = 0.002
+_WATCHER = Asker("watcher")
 _FAILED_REVERT_RETRY_SECONDS = 10.0
 # A change that may have stood this long is journalled, even if it is gone before it can be reverted.
 _WORTH_RECORDING_SECONDS = 0.1
@@ -56,17 +60,12 @@ class Response(NamedTuple):
 class Responder:
     """Acts on one repository's findings."""
 
-    def __init__(self, store: Store, repo: Repo, inquiry: Arrivals, disarmer: Disarmer | None = None) -> None:
+    def __init__(self, shared: SharedParts, repo: Repo, tracker: Tracker, disarmer: Disarmer) -> None:
         self.attempts = Attempts(repo)
-        self._disarmer = disarmer
-        self._last_look: Inspection | None = None
-        self._last_found: set[str] = set()  # fingerprints
-        self._unrecorded: dict[Finding, float] = {}  # of the last look, with the time at which each may have come
         self.open: OpenFindings = {}
-        self._store, self._repo, self._arrivals = store, repo, inquiry
-        self._settling = Settling()
-        self._failed_at: dict[str, float] = {}
-        self._reversals: Reversals = {}
+        self._shared, self._store, self._repo = shared, shared.store, repo
+        self._tracker, self._disarmer = tracker, disarmer
+        self._last_look: Inspection | None = None  # while it holds harm that is not on record
         # As a pair, so that the thread that saves them never sees one without the other.
         self._seen: tuple[Baseline, Snapshot] | None = None
         self._saved: object = None
@@ -74,15 +73,18 @@ class Responder:
 
     @property
     def seen(self) -> Snapshot | None:
-        return self._seen and self._seen[1]
+        if self._seen is None:
+            return None
+        _, snapshot = self._seen
+        return snapshot
 
     def start(self) -> None:
         self.open = load_open_findings(self._store, self._repo)
 
     def take_over(self, baseline: Baseline | None) -> None:
-        self._failed_at.clear()
-        self._unrecorded = {}
-        seen = baseline and load_seen(self._store, baseline)
+        for each in self._tracker.current:
+            each.failed_at = each.harmful_since = None
+        seen = load_seen(self._store, baseline) if baseline else None
         self._seen = self._saved = (baseline, seen) if baseline and seen else None
         self._store.contents.hold(f"seen {self._repo.id}", seen.entries.values() if seen else (), {})
 
@@ -94,117 +96,72 @@ class Responder:
                 save_seen(self._store, *seen)
                 self._saved = seen
 
-    def news_in(self, inspection: Inspection) -> list[Finding]:
-        """What has no writer yet. To be called with each inspection before `respond`."""
-        self._reversals = find_reversals(inspection, self.seen, self.open)
-        return [*(finding for finding in inspection.findings if finding.fingerprint not in self.open), *self._reversals]
-
-    def record_superseded(self, inspection: Inspection, settings: Settings) -> list[JournalEntry]:
-        """Incidents for what the last look found and this one does not, because its writer was quicker than guard."""
+    def record_superseded(self, inspection: Inspection, policy: Policy) -> list[JournalEntry]:
+        """Return incidents for what the last look found and this one does not: its writer was quicker than guard."""
         standing, now = {finding.fingerprint for finding in inspection.findings}, time.time()
-        last, unrecorded = self._last_look, self._unrecorded
-        gone = [finding for finding in unrecorded if finding.fingerprint not in standing]
-        self._unrecorded = {finding: since for finding, since in unrecorded.items() if finding not in gone}
-        if not gone or last is None or self._store.was_restored_since(self._repo.id, min(unrecorded.values())):
+        harmful_since = {each: each.harmful_since for each in self._tracker.current if each.harmful_since is not None}
+        gone = {each.finding: each for each in harmful_since if each.finding.fingerprint not in standing}
+        for each in gone.values():
+            each.harmful_since = None
+        last = self._last_look
+        if not gone or not last or self._store.was_restored_since(self._repo.id, min(harmful_since.values())):
             return []
         ended = this_moment()
-        spans = spans_for_the_gate(gone, lambda f: self._from_first_write(f, Span(uptime_at(unrecorded[f]), ended)))
-        self._store.reverts.add(self._repo.id, spans)
-        lasting = [finding for finding in gone if now - unrecorded[finding] >= _WORTH_RECORDING_SECONDS]
+
+        def span_of(finding: Finding) -> Span:
+            return self._from_first_write(gone[finding], Span(uptime_at(harmful_since[gone[finding]]), ended))
+
+        self._store.reverts.add(self._repo.id, spans_for_the_gate(gone, span_of))
+        lasting = [each for each in gone.values() if now - harmful_since[each] >= _WORTH_RECORDING_SECONDS]
         if not lasting:
             return []
-        verdicts = verdicts_of(self._decide(last, lasting, self._policy(last, "alert"), settings))
+        verdicts = self._verdicts(last, lasting, policy._replace(mode="alert"))
         return apply(self._store, last, verdicts, self._reference(last), superseded=True).drafts
 
-    def record_missed(self, inspection: Inspection, caught: Sequence[CaughtHook]) -> list[JournalEntry]:
-        """Incidents for the hooks, caught before this look, that came and went between it and the last one."""
-        found = {finding.fingerprint for finding in inspection.findings}
-        known, self._last_found = {*found, *self._last_found, *self.open}, found
-        drafts: list[JournalEntry] = []
-        replaced_at: dict[str, float] = {}
-        for hook, written in reversed(caught):
-            path = hook.findings[0].path
-            stamp = stamp_of(self._repo.absolute(path))
-            ended = replaced_at.get(path) or (stamp.changed_at if stamp else time.time())
-            replaced_at[path] = written
-            missed = [f for f in hook.findings if f.fingerprint not in known and _is_finished_harm(f)]
-            is_worth_it = ended - written >= _WORTH_RECORDING_SECONDS and hook.baseline is inspection.baseline
-            if missed and is_worth_it and not self._store.was_restored_since(self._repo.id, written):
-                known.update(finding.fingerprint for finding in missed)
-                decisions = decide(map(Case, missed), self._policy(hook, "alert"), None, Asker("watcher"))
-                outcome = apply(self._store, hook, verdicts_of(decisions), hook.baseline.snapshot, superseded=True)
-                drafts[:0] = outcome.drafts
-        return drafts
+    def take_in(self, inspection: Inspection, is_being_written: Callable[[str], bool]) -> None:
+        """Note the findings of every look, even of one that is overtaken and not acted on."""
+        self._tracker.end_look(inspection.findings, _find_reversals(inspection, self.seen, self.open), self.open)
+        self._last_look = None
+        for each in self._tracker.current:
+            is_unrecorded = each.arrival is not None and not each.undoes
+            if is_unrecorded and _is_finished_harm(each.finding) and not is_being_written(each.finding.path):
+                each.harmful_since = each.harmful_since or each.came_at()
+                self._last_look = inspection
+            else:
+                each.harmful_since = None
 
-    def note_unrecorded(self, inspection: Inspection, is_being_written: Callable[[str], bool]) -> None:
-        """After each look, once the arrival of its findings is known."""
-        self._unrecorded = {
-            finding: self._unrecorded.get(finding) or self._came_at(finding)
-            for finding in inspection.findings
-            if finding.fingerprint not in self.open
-            and _is_finished_harm(finding)
-            and not is_being_written(finding.path)
-        }
-        self._last_look = inspection if self._unrecorded else None
-
-    def _came_at(self, finding: Finding) -> float:
-        return self._arrivals.came_at(finding, self._repo.absolute(finding.path))
-
-    def _span_of(self, finding: Finding) -> Span:
-        disarmed = self._disarmer and self._disarmer.span_of(finding.path, is_new=finding.old is None)
-        return self._from_first_write(finding, disarmed or Span(uptime_at(self._came_at(finding))))
-
-    def _from_first_write(self, finding: Finding, span: Span) -> Span:
-        first = self._arrivals.earliest_write(finding, self._repo.absolute(finding.path))
-        return span._replace(since=min(span.since, uptime_at(first)))
-
-    @staticmethod
-    def _policy(inspection: Inspection, mode: Mode) -> Policy:
-        return inspection.baseline.policy._replace(mode=mode)
-
-    def respond(
-        self, inspection: Inspection, mode: Mode, settings: Settings, last_writes: Mapping[str, float]
-    ) -> Response:
-        """The caller holds the repository's lock."""
-        now, standing = time.monotonic(), {finding.fingerprint for finding in inspection.findings}
-        policy = self._policy(inspection, mode)
-        undecided = [finding for finding in inspection.findings if self._needs_action(finding, policy, now)]
-        undecided += self._reversals
-        ripe, again = self._settling.ripe(undecided, now, last_writes, self._is_busy)
+    def respond(self, inspection: Inspection, policy: Policy, last_writes: Mapping[str, float]) -> Response:
+        """Act on what is ripe. The caller holds the repository's lock."""
+        now, current = time.monotonic(), self._tracker.current
+        undecided = [each for each in current if self._needs_action(each, policy, now)]
+        ripe, again = self._tracker.ripe(undecided, now, last_writes, self._is_busy)
         outcome = Outcome([], [], {}, False, {})
         if ripe:
-            outcome = self._act(inspection, ripe, policy, settings, last_writes)
+            outcome = self._act(inspection, ripe, policy, last_writes)
         elif not undecided:
             self.attempts.note({}, inspection.snapshot)
+        if outcome.reverted or outcome.raced:
+            again = 0
 
-        gone = {finding.fingerprint for finding in outcome.reverted}
         left = {fingerprint: f for fingerprint, f in outcome.left.items() if fingerprint not in self.open}
-        self._failed_at |= {f.fingerprint: now for f in ripe if f.path in outcome.failures}
-        self._failed_at = {fingerprint: at for fingerprint, at in self._failed_at.items() if fingerprint in standing}
-        again = 0 if outcome.reverted or outcome.raced else again
-        # A held change that something wrote over is about to be put back, and must then still be held.
-        kept = self.open.keys() if undecided and again is not None else standing
-        still_open = {f: known for f, known in self.open.items() if f in kept and f not in gone} | left
-        for reversal, held in self._reversals.items():
-            still_open.pop(reversal.fingerprint, None)  # it is no finding, so it cannot stand
-            if reversal in ripe and reversal.fingerprint not in gone and not outcome.raced:
-                still_open.pop(held, None)
-        self._set_open(still_open)
+        self._update_open(left, [] if outcome.raced else ripe, is_settled=not undecided or again is None)
+        failed = [each for each in current if each.failed_at is not None]
         if again is None:
             self._remember(inspection)
-            again = _FAILED_REVERT_RETRY_SECONDS if self._failed_at else None
-        waiting = [f.path for f in undecided if f.fingerprint not in left and f.fingerprint not in gone]
-        failed = [f.path for f in inspection.findings if f.fingerprint in self._failed_at]
-        return Response(self._news(outcome, left), [f.path for f in outcome.reverted], waiting + failed, again)
+            again = _FAILED_REVERT_RETRY_SECONDS if failed else None
+        waiting = [each for each in undecided if each.finding.fingerprint not in left and not each.is_reverted]
+        unfinished = [each.finding.path for each in (*waiting, *failed)]
+        return Response(self._news(outcome, left), [f.path for f in outcome.reverted], unfinished, again)
 
-    def _needs_action(self, finding: Finding, policy: Policy, now: float) -> bool:
-        known = self.open.get(finding.fingerprint)
-        if known is None:
+    def _needs_action(self, progress: Progress, policy: Policy, now: float) -> bool:
+        known = self.open.get(progress.finding.fingerprint)
+        if known is None or progress.undoes:
             return True
+        if progress.failed_at is not None and now - progress.failed_at < _FAILED_REVERT_RETRY_SECONDS:
+            return False
         # It is on record, yet the mode may have changed, a command may have met it first, or its revert failed.
-        (decision,) = decide([Case(finding, known.writer, known.action)], policy, None, Asker("watcher"))
-        is_due = now - self._failed_at.get(finding.fingerprint, float("-inf")) >= _FAILED_REVERT_RETRY_SECONDS
-        return decision.action == "reverted" and is_due
+        (decision,) = decide([Case(progress.finding, known.writer, known.action)], policy, None, _WATCHER)
+        return decision.action == "reverted"
 
     def _is_busy(self, finding: Finding) -> bool:
         """Whether a checkout is under way, or the whole repository is being deleted."""
@@ -214,51 +171,70 @@ class Responder:
         is_wiped = not os.path.lexists(absolute if finding.key else os.path.dirname(absolute))
         return is_wiped and not self._repo.is_user and is_being_emptied(self._repo.path)
 
-    def _act(
-        self, inspection: Inspection, ripe: list[Finding], policy: Policy, settings: Settings, unclosed: Collection[str]
-    ) -> Outcome:
+    def _act(self, inspection: Inspection, ripe: list[Progress], policy: Policy, unclosed: Collection[str]) -> Outcome:
+        now, by_finding = time.monotonic(), {each.finding: each for each in ripe}
         outcome = apply(
             self._store,
             inspection,
-            verdicts_of(self._decide(inspection, ripe, policy, settings)),
+            self._verdicts(inspection, ripe, policy),
             self._reference(inspection),
             attempts=self.attempts,
-            span_of=self._span_of,
-            before_rename=self._arrivals.hand_over,
+            span_of=lambda finding: self._span_of(by_finding[finding]),
+            before_rename=self._shared.helper.hand_over,  # so that a write right after a revert is named too
             unclosed=unclosed,
-            stood_since=timestamp(min(map(self._came_at, ripe))),
+            stood_since=timestamp(min(each.came_at() for each in ripe)),
         )
+        pause = self._store.pauses.active(self._repo.id)
         for draft in outcome.drafts:
-            self._prepare_messages(draft)
-        left = [finding for finding in ripe if finding.fingerprint in outcome.left]
-        decided = left + outcome.reverted
-        self._settling.forget(decided)
-        self._arrivals.note_decided(left, outcome.reverted)
-        for finding in decided:
-            self._unrecorded.pop(finding, None)
+            telling = telling_of(draft["action"], pause)
+            if telling == "silence":
+                draft["alert"] = False
+            elif telling == "question":
+                draft["asks_owner"] = True
+        reverted = {finding.fingerprint for finding in outcome.reverted}
+        for each in ripe:
+            fingerprint = each.finding.fingerprint
+            if each.finding.path in outcome.failures and not each.undoes:
+                each.failed_at = now
+            if fingerprint in reverted or fingerprint in outcome.left:
+                self._tracker.note_decided(each, is_reverted=fingerprint in reverted)
         return outcome
 
-    def _prepare_messages(self, draft: JournalEntry) -> None:
-        pause = self._store.pauses.active(self._repo.id)
-        if draft["action"] == "held" and pause and pause.lock:
-            draft["alert"] = False  # `guard allow` sends one message, when its command has ended
-        elif draft["action"] == "held" and not pause:
-            draft["asks_owner"] = True
+    def _verdicts(self, inspection: Inspection, findings: list[Progress], policy: Policy) -> list[Verdict]:
+        """Return what the engine decides, given what only the watcher knows of these findings."""
+        baseline = inspection.baseline._replace(policy=policy)
+        part = inspection._replace(baseline=baseline, findings=[each.finding for each in findings])
+        needs_traces = any(each.arrival and may_be_gits(each.finding) for each in findings)
+        attribution = Attribution(
+            baseline,
+            inspection.snapshot,
+            inspection.facts,
+            self._shared.settings.agent_processes,
+            partial(CallLog(self._store).running_calls, self._repo),
+            self._shared.spool.traces() if needs_traces else [],
+            self._shared.helper.sightings(),
+        )
+        self._tracker.find_writers(findings, attribution)
+        cases = {self._repo.id: [self._case_of(each) for each in findings]}
+        return verdicts_of(Report(self._store, _WATCHER, [part], [], cases=cases).decisions)
 
-    def _decide(
-        self, inspection: Inspection, findings: list[Finding], policy: Policy, settings: Settings
-    ) -> list[Decision]:
-        new = [finding for finding in findings if finding.fingerprint not in self.open]
-        writers, cases = self._arrivals.writers(inspection, new, settings.agent_processes), []
-        for finding in findings:
-            known, undone = self.open.get(finding.fingerprint), self.open.get(self._reversals.get(finding, ""))
-            writer = known.writer if known else writers[finding.fingerprint]
-            write = self._arrivals.write_of(finding, self._repo.absolute(finding.path), writer)
-            cases.append(Case(finding, writer, known and known.action, undone and undone.writer, write))
-        return decide(cases, policy, self._store.pauses.active(self._repo.id), Asker("watcher"))
+    def _case_of(self, progress: Progress) -> Case:
+        case = Case(progress.finding, progress.written.writer if progress.written else UNKNOWN)
+        if known := self.open.get(progress.finding.fingerprint):
+            case = case._replace(writer=known.writer, recorded=known.action)
+        if undone := self.open.get(progress.undoes):
+            case = case._replace(undoes=undone.writer)
+        return case._replace(write=self._tracker.write_of(progress, case.writer))
+
+    def _span_of(self, progress: Progress) -> Span:
+        disarmed = self._disarmer.span_of(progress.finding.path, is_new=progress.finding.old is None)
+        return self._from_first_write(progress, disarmed or Span(uptime_at(progress.came_at())))
+
+    def _from_first_write(self, progress: Progress, span: Span) -> Span:
+        return span._replace(since=min(span.since, uptime_at(self._tracker.earliest_write(progress))))
 
     def _news(self, outcome: Outcome, left: OpenFindings) -> list[JournalEntry]:
-        """Without the drafts that only say that the same revert has failed again."""
+        """Return the drafts, without those that only say that the same revert has failed again."""
         incidents, news = {finding.incident for finding in left.values()}, []
         for draft in outcome.drafts:
             if draft["action"] == "reverted" or draft["id"] in incidents:
@@ -268,7 +244,20 @@ class Responder:
                     self._store.spool.incidents.remove(draft["id"])
         return news
 
-    def _set_open(self, findings: OpenFindings) -> None:
+    def _update_open(self, left: OpenFindings, weighed: list[Progress], *, is_settled: bool) -> None:
+        current = self._tracker.current
+        findings = dict(self.open)
+        # Until then, a held change that something wrote over may be about to be put back, and must still be held.
+        if is_settled:
+            standing = {each.finding.fingerprint for each in current}
+            findings = {fingerprint: known for fingerprint, known in findings.items() if fingerprint in standing}
+        findings |= left
+        for each in current:
+            if each.is_reverted or each.undoes:  # an undoing is no finding, so it cannot stand
+                findings.pop(each.finding.fingerprint, None)
+        for each in weighed:
+            if each.undoes and not each.is_reverted:
+                findings.pop(each.undoes, None)
         if findings != self.open:
             self.open = findings
             with suppress(OSError, GuardError):  # the watcher goes by its own copy, and the gate then blocks more
@@ -278,7 +267,7 @@ class Responder:
         return reference_for(inspection.baseline, self.seen, tolerated_among(self.open), inspection.facts)
 
     def _remember(self, inspection: Inspection) -> None:
-        """The state without its findings, but for those left on purpose, is what a later revert goes back to."""
+        """Keep what a later revert goes back to: this state without its findings, but for those left on purpose."""
         baseline, seen, findings, facts = inspection
         tolerated = tolerated_among(self.open)
         if unwanted := [finding for finding in findings if finding.fingerprint not in tolerated]:
@@ -289,16 +278,13 @@ class Responder:
 
 
 def _is_finished_harm(finding: Finding) -> bool:
-    """As opposed to a step of an installer's, or its temporary file."""
+    """Whether it is harmful as it stands, as opposed to a step of an installer's, or its temporary file."""
     is_known_place = finding.key is not None or finding.old is not None or is_hook_name(finding.path)
     return finding.severity != "low" and finding.revertible and not finding.unsettled and is_known_place
 
 
-# Each undoing, as a finding, with the fingerprint of the held finding that it undoes.
-Reversals = dict[Finding, str]
-
-
-def find_reversals(inspection: Inspection, seen: Snapshot | None, known: OpenFindings) -> Reversals:
+def _find_reversals(inspection: Inspection, seen: Snapshot | None, known: OpenFindings) -> dict[Finding, str]:
+    """Return each undoing of a held change, as a finding, with the fingerprint of the one that it undoes."""
     baseline, snapshot, findings, facts = inspection
     vanished = held_among(known) - {finding.fingerprint for finding in findings}
     if not vanished or seen is None:

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from guard.core.model.baseline import Baseline, Mode
+from guard.core.model.baseline import Baseline
 from guard.core.records.settings import Settings
 from guard.store.store import Store
 from guard.watcher.events import Source
@@ -22,8 +22,6 @@ class SharedParts(Protocol):
     settings: Settings
     spool: Spool
     helper: LeaseLink
-
-    def mode_for(self, baseline: Baseline) -> Mode: ...
 
     def approved(self) -> list[Baseline]: ...
 

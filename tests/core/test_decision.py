@@ -2,7 +2,7 @@
 
 import pytest
 
-from guard.core.decision.decide import Asker, Case, Pause, decide
+from guard.core.decision.decide import Asker, Case, Pause, decide, disarms_hooks, telling_of
 from guard.core.model.baseline import Policy
 from guard.core.model.finding import Finding
 from guard.core.model.reach import Reach, operations_of_key
@@ -41,6 +41,17 @@ def test_what_the_watcher_does(mode, low, owners, others):
 def test_a_pause_holds_only_what_may_be_a_persons():
     actions = {w: ask(Asker("watcher"), "high", w, mode="strict", pause=Pause(0, 1)).action for w in WRITERS}
     assert actions == {"owner": "held", "unknown": "held", "task": "reverted", "agent": "reverted"}
+
+
+def test_hooks_are_disarmed_only_where_they_would_be_reverted():
+    assert [disarms_hooks(mode, None) for mode in ("alert", "revert", "strict")] == [False, True, True]
+    assert not disarms_hooks("strict", Pause(0, 1))
+
+
+def test_a_held_change_asks_its_owner_except_in_a_pause():
+    pauses = None, Pause(0, 1), Pause(0, 1, lock="allow")
+    assert [telling_of("held", pause) for pause in pauses] == ["question", "usual", "silence"]
+    assert {telling_of("reverted", pause) for pause in pauses} == {"usual"}
 
 
 def test_an_agents_restore_undoes_only_the_work_of_worktrees_and_agents():

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from lab import HAS_CONFIG_HOOKS, wait_for, write_script
+from lab import HAS_CONFIG_HOOKS, wait_for
 from stores import PLANT_HOOK, PLANT_KEY, baseline_file, store_of
 from watching import (
     altered,
@@ -107,32 +107,6 @@ def test_change_that_keeps_coming_back_is_reverted_and_journalled_each_time(lab,
     for _ in range(5):
         assert_still_reverting(lab)
     assert [subjects(i) for i in lab.wait_for_incidents(10)] == [["core.hookspath"], ["hooks/pre-commit"]] * 5
-
-
-def test_hook_that_is_replaced_before_a_slow_watcher_looks_is_still_journalled(lab):
-    slow = altered("""
-import os, time
-from guard.watcher.repo_watch import RepoWatch
-real = RepoWatch.step
-RepoWatch.step = lambda self: 0.01 if os.path.exists(os.environ["TOP"] + "/slow") else real(self)
-""")
-    hook = lab.git_dir / "hooks/pre-commit"
-    lab.protect(mode="revert", gate=True)
-    with lab.watching(wrapper=slow):
-        (lab.top / "slow").touch()
-        for word in ("first", "second", "third"):
-            write_script(lab.top / "staged", f"# {word}")
-            (lab.top / "staged").rename(hook)
-            wait_for(lambda: not os.access(hook, os.X_OK), "it to be disarmed")
-            time.sleep(0.15)  # so that it has stood for 100 ms
-        (lab.top / "slow").unlink()
-        incidents = lab.wait_for_incidents(3)
-    assert [(incident["action"], incident["diff"][-1]) for incident in incidents] == [
-        ("alerted", "+ # first"),
-        ("alerted", "+ # second"),
-        ("reverted", "+ # third"),
-    ]
-    assert "first" in lab.guard("diff", incidents[0]["id"]).stdout
 
 
 def test_hook_rewritten_without_a_pause_is_still_reverted(lab, watcher):

@@ -23,7 +23,7 @@ Whether it stops the asker's commit, push or checkout:
 from collections.abc import Hashable, Iterable
 from typing import Literal, NamedTuple
 
-from guard.core.model.baseline import Policy
+from guard.core.model.baseline import Mode, Policy
 from guard.core.model.finding import Finding, Severity, worst
 from guard.core.model.reach import Operations
 from guard.core.model.writer import UNKNOWN, Action, Writer
@@ -93,6 +93,14 @@ def decide(cases: Iterable[Case], policy: Policy, pause: Pause | None, asker: As
         stops = _stops(case, action, pause, asker)
         decisions.append(Decision(case.finding, case.writer, action, stops, case.incident))
     return decisions
+
+
+def disarms_hooks(mode: Mode, pause: Pause | None) -> bool:
+    """Whether an unapproved hook is kept from running until it is decided.
+
+    In a pause a new hook is expected, and its installer may want to run it at once.
+    """
+    return mode != "alert" and pause is None
 
 
 def _action(case: Case, policy: Policy, pause: Pause | None, asker: Asker) -> Action | None:
@@ -165,6 +173,16 @@ class Verdict(NamedTuple):
     def raises_alert(self) -> bool:
         is_owners_preference = self.action == "logged" and self.writer.origin == "owner"
         return self.severity == "critical" or (self.action != "held" and not is_owners_preference)
+
+
+def telling_of(action: Action, pause: Pause | None) -> Literal["question", "silence", "usual"]:
+    """Return how the owner hears of an incident that the watcher has made."""
+    if action != "held":
+        return "usual"
+    if pause is None:
+        return "question"
+    # `guard allow` sends one message, when its command has ended.
+    return "silence" if pause.lock else "usual"
 
 
 def verdicts_of(decisions: Iterable[Decision]) -> list[Verdict]:

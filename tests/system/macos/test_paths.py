@@ -39,7 +39,7 @@ def test_hook_in_another_letter_case_is_shown_and_disarmed(mac):
     assert "hooks/Post-Merge" in mac.protect(mode="revert").stdout
     store = store_of(mac)
     (baseline,) = store.sound_repo_baselines()
-    disarmer = Disarmer(baseline.repo, store.contents.read)
+    disarmer = Disarmer(store, baseline.repo)
     disarmer.aim(baseline)
     mac.sh('cp "$PLANT" "$G/hooks/Pre-Commit"')
     disarmer.disarm(f"{mac.git_dir}/hooks/Pre-Commit")
