@@ -40,7 +40,7 @@ def test_in_alert_mode_it_is_alerted_on_once_with_the_way_back(lab):
         undoing = lab.wait_for_incidents(2)[-1]
         lab.settle()
         assert (undoing["action"], undoing["alert"]) == ("alerted", True) and len(lab.incidents()) == 2
-        assert f"guard accept {held}" in undoing["findings"][0]["reason"]
+        assert f"guard accept {held}" in undoing["findings"][0]["advice"]
         assert "- user.email = me@example.com" in lab.guard("diff", undoing["id"]).stdout
         lab.guard("accept", held, "--yes")
     assert lab.sh("git config --local user.email").stdout == "me@example.com\n"

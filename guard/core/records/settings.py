@@ -181,8 +181,16 @@ def destination_from(table: Mapping[str, Any], label: str) -> Destination:
             raise SettingError(f"`{label}.{key}` does not apply to {kind}; allowed are {', '.join(allowed)}")
     fields = {key: _checked(f"{label}.{key}", value, allowed[key]) for key, value in table.items()}
     fields |= {key: fields[key].lower() for key in ("type", "min_severity") if key in fields}
+    for key in fields.keys() & {"url_env", "secret_env"}:
+        fields[key] = fields[key].removeprefix("$").strip("{}")
+    _require_usable(fields, label)
+    return Destination(**fields)
 
-    if "url" in allowed and sum(key in fields for key in _URL_KEYS) != 1:
+
+def _require_usable(fields: Mapping[str, Any], label: str) -> None:
+    """Raise unless a destination's fields fit together, and each names what it should."""
+    kind = fields["type"]
+    if kind not in ("command", "desktop") and sum(key in fields for key in _URL_KEYS) != 1:
         raise SettingError(f"`{label}` needs exactly one of {', '.join(_URL_KEYS)}")
     if sum(key in fields for key in _SECRET_KEYS) > 1:
         raise SettingError(f"`{label}` takes only one of {', '.join(_SECRET_KEYS)}")
@@ -193,13 +201,11 @@ def destination_from(table: Mapping[str, Any], label: str) -> Destination:
     if "url" in fields and (mistake := url_mistake(kind, fields["url"])):
         raise SettingError(f"`{label}.url` {mistake}")
     for key in fields.keys() & {"url_env", "secret_env"}:
-        fields[key] = fields[key].removeprefix("$").strip("{}")
         if not re.fullmatch(r"[A-Za-z_]\w*", fields[key]):
             raise SettingError(f"`{label}.{key}` must be the name of a variable, not its value")
     for key in fields.keys() & {"url_file", "secret_file"}:
         if fields[key].startswith("$") or "://" in fields[key]:
             raise SettingError(f"`{label}.{key}` must be the path of a file; ~ is expanded, and variables are not")
-    return Destination(**fields)
 
 
 def url_mistake(kind: str, url: str) -> str:
