@@ -7,7 +7,7 @@ from itertools import pairwise, takewhile
 from typing import Any
 
 from guard.agents.tool_call import AgentCall, Remarks
-from guard.core.decision.decide import Asker
+from guard.core.decision.decide import Asker, restore_command
 from guard.core.errors import GuardError, NotProtectedError, UsageError
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Repo
@@ -74,9 +74,10 @@ class _Review:
     """Picks out the incidents that one call may have caused."""
 
     def __init__(self, store: Store, call: AgentCall, note: CallNote | None, here: locate.Location) -> None:
-        worktree, started = escape(here.checkout) if here.linked else None, _start_of(call, note)
-        self._store, self._call, self._note, self._worktree, self._started = store, call, note, worktree, started
-        self._who = f"{call.agent} {call.session} {worktree}"
+        self._store, self._call, self._note = store, call, note
+        self._worktree = escape(here.checkout) if here.linked else None
+        self._started = started = _start_of(call, note)
+        self._who = f"{call.agent} {call.session} {self._worktree}"
         last_told = store.notes("agent-told").written_at(note_name(self._who))
         earlier = max(last_told or started, time.time() - _LONGEST_GAP_SECONDS)
         self.since = min(started, earlier) - 1
@@ -95,8 +96,7 @@ class _Review:
         return any(stamp.written_at >= self.since for stamp in stamps if stamp)
 
     def text(self, report: Report) -> str:
-        from guard.core.decision.decide import restore_command  # a quiet call stays light
-
+        """Return what to tell the agent, and journal its call beside each incident that it is told of."""
         store = self._store
         repos = [inspection.baseline.repo for inspection in report.inspections]
         changes = (e for e in _entries_since(store, self.since) if e["kind"] == "change")

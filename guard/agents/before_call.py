@@ -64,14 +64,14 @@ def _note(store: Store, call: AgentCall, judge: Judge) -> None:
 
 
 def writer_of(call: AgentCall) -> Writer:
-    """The agent itself says what it is about to do."""
+    """Return the writer of a call, as the agent itself has reported it."""
     here = locate.locate(call.folder)
     worktree = escape(here.checkout) if here and here.linked else None
     return Writer("worktree" if worktree else "agent", "reported", None, (shown_command(call),), worktree, call.agent)
 
 
 def _tell_of_skipped_hooks(store: Store, call: AgentCall, baseline: Baseline, place: GitPlace) -> str:
-    """Once for each repository. It is journalled too, since nobody may be watching the agent."""
+    """Return a warning, once for each repository. It is journalled too, since nobody may be watching the agent."""
     with suppress(GuardError, OSError):  # it can wait for the next commit
         folder = hook_settings(baseline.repo, place.location.checkout, place.git_dir).folder
         skipped = [name for name in _CHECKING_HOOKS if _is_projects_own(f"{folder}/{name}", name)]

@@ -81,7 +81,7 @@ DIALECTS = {
 
 
 def read_call(agent: str, body: Json) -> AgentCall | None:
-    """None for a tool or an event that guard has nothing to do with. Raises ValueError for what is malformed."""
+    """Return the call, or None for a tool or an event that guard ignores. Raise ValueError if it is malformed."""
     dialect, tool = DIALECTS[agent], _text(body, "tool_name", "toolName")
     given = body.get("tool_input", body.get("toolArgs")) or {}
     if isinstance(given, str):  # Copilot CLI passes a patch as it is, and earlier releases JSON as text
@@ -110,19 +110,20 @@ def read_call(agent: str, body: Json) -> AgentCall | None:
 
 
 def read_neutral_call(body: Json) -> AgentCall:
-    """The form that `guard hook` documents."""
+    """Read a call in the form that `guard hook` documents."""
     moment, agent, session = _text(body, "event"), usual_name(_text(body, "agent") or "agent"), _text(body, "session")
     if moment not in ("before", "after"):
         raise ValueError('"event" must be "before" or "after"')
     if not body.keys() & {"command", "path", "patch"}:
         raise ValueError('it needs a "command", a "path" or a "patch"')
     command = _text(body, "command") if "command" in body else None
+    edit_tool = _PATCH_TOOL if "patch" in body else ""
     return AgentCall(
         agent,
         "before" if moment == "before" else "after",
         _folder(_text(body, "cwd"), ""),
         command,
-        _edits(_PATCH_TOOL if "patch" in body else "", body) if command is None else (),
+        _edits(edit_tool, body) if command is None else (),
         session,
         f"{agent} {session} {_text(body, 'id') or command}",
         _text(body, "output"),
@@ -140,7 +141,7 @@ def _edits(tool: str, given: Json) -> list[Edit]:
 
 
 def _replacement(edit: Json) -> tuple[str, str | None]:
-    """The new text and the old. With neither, all that is known is that the file is written."""
+    """Return the new text and the old. With neither, all that is known is that the file is written."""
     return (_text(edit, *_NEW_TEXT), _text(edit, *_OLD_TEXT)) if edit.keys() & _NEW_TEXT else (UNFORESEEN, None)
 
 
@@ -151,7 +152,7 @@ def _object(value: object) -> Json:
 
 
 def _text(fields: Mapping[str, Any], *names: str) -> str:
-    """The first of these that is there. Lone surrogates, which JSON allows and no file name can hold, are replaced."""
+    """Return the first of these fields that is there, without lone surrogates, which no file name can hold."""
     name = next((name for name in names if fields.get(name) is not None), "")
     if name and not isinstance(fields[name], str):
         raise ValueError(f'"{name}" must be a string')

@@ -7,8 +7,7 @@ from contextlib import suppress
 
 from guard.agents.refusal import Refusal
 from guard.agents.rules import writes
-from guard.agents.rules.checks import skipped_checks
-from guard.agents.rules.gate import operation_of, past_the_gate
+from guard.agents.rules.checks import operation_of, past_the_gate, skipped_checks
 from guard.agents.rules.shared import SharedRules, pruned_worktrees
 from guard.agents.shell.command import Command
 from guard.agents.shell.git_call import GitCall, GitPlace

@@ -17,7 +17,7 @@ ASK_THE_USER = "Do not try another way. If it is needed, tell the user what and 
 
 
 class Refusal(NamedTuple):
-    """Its text is already redacted and escaped."""
+    """Why a call may not run, and what to do instead. The text is already redacted and escaped."""
 
     group: RuleGroup
     rule: str

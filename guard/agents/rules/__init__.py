@@ -1,1 +1,1 @@
-"""Why a call is refused. One module for each group of rules that the owner can switch off."""
+"""Why a call is refused. The rules come in groups, which the owner can switch off."""

@@ -1,18 +1,29 @@
-"""A git command that would get past the project's hooks."""
+"""A commit or a push that would get past the project's hooks, or past guard's gate."""
 
 import os
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 from guard.agents.refusal import Refusal
 from guard.agents.shell.command import UNFORESEEN
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.core.config.keys import Config, by_key, chooses_hooks, is_include, truth
-from guard.core.text.redact import safe_text
+from guard.core.decision.decide import Asker, restore_command
+from guard.core.model.baseline import Baseline
+from guard.core.model.finding import Change
+from guard.core.model.reach import Operation
+from guard.core.records.journal_text import findings_summary
+from guard.core.text.redact import safe_text, safe_value
+from guard.git.effective import hook_settings
 from guard.git.includes import with_includes
 from guard.git.run import parse_config
 from guard.git.view import read_global_config
+from guard.store.store import USER, Store
+
+if TYPE_CHECKING:
+    from guard.engine.inspection import Inspection
 
 # Each hook manager's switches, with the values that switch it off. None stands for any but the empty one.
 _SWITCHES: dict[str, tuple[str, ...] | None] = {
@@ -26,6 +37,9 @@ _SWITCHES: dict[str, tuple[str, ...] | None] = {
     "SKIP_SIMPLE_GIT_HOOKS": ("1",),
 }
 _INSTEAD = "Run it without that. If a check fails, fix what it reports, or tell the user if you cannot."
+
+
+_SUBJECT: tuple[str, Change] = ("guard-gate", "skipped")
 
 
 def skipped_checks(rehearsal: Rehearsal, git: GitCall, place: GitPlace) -> Refusal | None:
@@ -65,7 +79,80 @@ def _config_in(rehearsal: Rehearsal, folder: str, path: str) -> Config:
 
 def _changes_hooks(rehearsal: Rehearsal, place: GitPlace, key: str, value: str | None) -> bool:
     usual = rehearsal.config_at(place).get(key)
+    if key.endswith(".enabled"):
+        return truth(value) is False
     if key != "core.hookspath":
-        return truth(value) is False if key.endswith(".enabled") else bool(usual) and (usual or ())[-1] != value
+        return usual[-1] != value if usual else False
     in_use = os.path.expanduser(usual[-1] or "") if usual else f"{place.common_dir}/hooks"
     return rehearsal.files.resolve(place.top, value or "") != rehearsal.files.resolve(place.top, in_use)
+
+
+def operation_of(git: GitCall) -> Operation | None:
+    """Return what the gate would be asked about. A merge or a pull mostly makes no commit, and then it is not."""
+    options = git.line.commit_or_push_options()
+    if options is None or (git.name in ("merge", "pull") and not options.has("--no-ff", "--continue")):
+        return None
+    return "push" if git.name == "push" else "commit"
+
+
+def past_the_gate(
+    store: Store, baseline: Baseline, rehearsal: Rehearsal, git: GitCall, place: GitPlace, *, runs_hook_files: bool
+) -> Refusal | None:
+    """Return the refusal that the gate would give, if git will not call the gate."""
+    operation, repo, checkout = operation_of(git), baseline.repo, place.location.checkout
+    restores_first = any("restore" in each.argv[1:2] and "guard" in each.program for each in rehearsal.programs)
+    if operation is None or baseline.policy.gate != "refuse" or place.is_submodule or restores_first:
+        return None
+    from guard.engine.check import check  # most calls neither commit nor push
+    from guard.engine.selection import select_ids
+
+    rehearsal.budget.spend(rehearsal.budget.INSPECTION_STEPS)
+    asker = Asker("check", True, (operation,), checkout, place.location.linked)
+    report = check(store, select_ids(store, [repo.id, USER]), asker).require_sound()
+    destination = _unapproved_destination(report.inspections[0], rehearsal, git, place) if operation == "push" else ""
+    if (report.is_harmless and not destination) or _gate_will_run(rehearsal, git, place, runs_hook_files):
+        return None
+    if destination:
+        shown = safe_value("remote.any.url", destination)[:200]
+        why = f"push refused: nobody has approved {shown} as a place for an agent to push to."
+        instead = "Push to an approved remote, or ask the user."
+        return Refusal("gate", "destination", why, instead, repo, _SUBJECT)
+
+    from guard.engine.verify import after_the_watcher
+
+    # The call may undo a change by itself before it commits.
+    blocking = after_the_watcher(report).blocking
+    blocking = [each for each in blocking if repo.absolute(each.finding.path) not in rehearsal.files.changes]
+    if not blocking:
+        return None
+    shown_findings = [decision.finding.to_json() for decision in blocking[:3]]
+    listed = findings_summary({"findings": shown_findings, "finding_count": len(blocking)})
+    why = f"{operation} refused: nobody has approved this change to git's hooks or config: {listed}."
+    if all(decision.agent_can_restore for decision in blocking):
+        instead = f"Run `{restore_command(blocking)}` to undo it, then go on. If it is needed, ask the user."
+    else:
+        instead = "Only a person can settle this. Do not work around it: stop, and ask the user."
+    return Refusal("gate", operation, why, instead, repo, _SUBJECT)
+
+
+def _gate_will_run(rehearsal: Rehearsal, git: GitCall, place: GitPlace, runs_hook_files: bool) -> bool:
+    from guard.engine.gate_coverage import Checkout, why_gate_does_not_run
+
+    repo, checkout, _, _ = place.location
+    hooks = hook_settings(repo, checkout, place.git_dir)
+    hooks = hooks if runs_hook_files else hooks._replace(folder=os.devnull, is_chosen=True)
+    return not why_gate_does_not_run(repo, Checkout(checkout, hooks)) and not skipped_checks(rehearsal, git, place)
+
+
+def _unapproved_destination(inspection: "Inspection", rehearsal: Rehearsal, git: GitCall, place: GitPlace) -> str:
+    """Return the remote or the address that the push names, if nobody has approved it."""
+    from guard.engine.destination import is_unapproved_destination
+
+    options = git.line.commit_or_push_options()
+    name = "".join(options.operands[:1]) if options else ""
+    if not name or UNFORESEEN in name:
+        return ""
+    keys = rehearsal.config_at(place)
+    urls = keys.get(f"remote.{name}.pushurl") or keys.get(f"remote.{name}.url")
+    url = (urls[0] or "") if urls else name
+    return name if is_unapproved_destination(inspection, name, url, place.location.checkout) else ""

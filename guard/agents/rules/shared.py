@@ -48,7 +48,7 @@ class SharedRules:
         return read_shared_state(repo)
 
     def _branch_of(self, git_dir: str) -> str:
-        """Empty while HEAD is detached."""
+        """Return the branch that is checked out, or nothing while HEAD is detached."""
         head = locate.pointer_text(f"{git_dir}/HEAD").strip()
         if head.endswith("/.invalid"):  # the refs are in a reftable
             self._budget.spend(self._budget.PROCESS_STEPS)
@@ -130,7 +130,7 @@ class SharedRules:
         return git.name == "switch" or operands[0] == "-" or self._names_a_commit(place, operands[0])
 
     def _names_a_commit(self, place: GitPlace, name: str) -> bool:
-        """Otherwise `git checkout NAME` restores a file."""
+        """Whether `git checkout NAME` would switch to a commit, and not restore a file."""
         self._budget.spend(self._budget.PROCESS_STEPS * 2)
         names = f"{name}^{{commit}}\norigin/{name}^{{commit}}\n".encode(errors="replace")
         with view_of(place.common_dir) as view:

@@ -108,7 +108,7 @@ def _enter_or_leave(contexts: list[_Context], token: bytes) -> None:
         if context.waiting is not contexts[-1].waiting:
             contexts[-1].waiting.extend(context.waiting)
     elif token in (b"((", b"$((") or (context.tokens == _IN_ARITHMETIC and token == b"("):
-        contexts += [_Context(b")", _IN_ARITHMETIC, [])] * token.count(b"(")  # where `<<` is a shift
+        contexts += (_Context(b")", _IN_ARITHMETIC, []) for _ in range(token.count(b"(")))  # where `<<` is a shift
     elif token in _OPENED:
         # A line break in a substitution does not end the line around it. One in a subshell does.
         contexts.append(_Context(*_OPENED[token], context.waiting if token == b"(" else []))

@@ -142,11 +142,7 @@ class PlannedFiles(Overlay):
         if append and self.exists(path):
             text = self.read(path) + text
         self._budget.spend(1, text)
-        try:
-            content = os.fsencode(text)
-        except UnicodeEncodeError:  # JSON can hold half of a surrogate pair
-            content = text.encode(errors="replace")
-        self.put(path, Write(content, self.mode_of(path)))
+        self.put(path, Write(os.fsencode(text), self.mode_of(path)))
 
     def make_folders(self, path: str) -> None:
         missing = []

@@ -50,7 +50,7 @@ _FOLDER_OPTIONS = ("-C", "--cd", "--cwd", "--dir", "--directory")
 
 
 def unwrapped(command: Command, folder_at: Callable[[str, str], str]) -> list[Command] | None:
-    """The commands that it starts. None if it is no wrapper."""
+    """Return the commands that a wrapper starts, or None if it is no wrapper."""
     name, folder, variables = command.program, command.folder, dict(command.variables)
     if name in _PROJECT_RUNNERS:
         return _run_in_project(command, folder_at)
