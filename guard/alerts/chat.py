@@ -64,7 +64,7 @@ def _plain(message: Message) -> str:
 
 
 def plain_text(message: Message, limit: int) -> str:
-    """Without the title."""
+    """Return the message as plain text, without its title."""
     return _fitted(message, _plain, _is_within(limit))
 
 
@@ -72,7 +72,10 @@ def _markdown(message: Message) -> str:
     # Code spans wrap on a phone, where a code block would scroll sideways.
     facts, commands = ([f"{label}: `{text}`" for label, text in lines] for lines in (message.facts, message.commands))
     diff = ["```diff", *message.diff, "```"] if message.diff else []
-    return "\n".join([f"**{message.title}**", *facts, *diff, *commands, *[f"`{message.evidence}`"] * bool(facts)])
+    lines = [f"**{message.title}**", *facts, *diff, *commands]
+    if facts:
+        lines.append(f"`{message.evidence}`")
+    return "\n".join(lines)
 
 
 def discord(message: Message) -> Payload:
@@ -90,7 +93,8 @@ def slack(message: Message) -> Payload:
     def section(lines: list[tuple[str, str]], **style: bool) -> Payload:
         runs: list[Payload] = []
         for label, text in lines:
-            runs.append({"type": "text", "text": "\n" * bool(runs) + f"{label}: ", "style": {"bold": True}})
+            line_break = "\n" if runs else ""
+            runs.append({"type": "text", "text": f"{line_break}{label}: ", "style": {"bold": True}})
             runs.append({"type": "text", "text": text, **({"style": style} if style else {})})
         return {"type": "rich_text_section", "elements": runs}
 
@@ -124,8 +128,9 @@ def _card(message: Message) -> Payload:
             line(run(f"{label}: ", weight="bolder"), run(text, fontType="monospace"))
             for label, text in message.commands
         ),
-        *[line(run(message.evidence, size="small", isSubtle=True))] * bool(message.facts),
     ]
+    if message.facts:
+        body.append(line(run(message.evidence, size="small", isSubtle=True)))
     card = {"$schema": "http://adaptivecards.io/schemas/adaptive-card.json", "type": "AdaptiveCard", "version": "1.2"}
     attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": None}
     return {"type": "message", "attachments": [{**attachment, "content": {**card, "body": body}}]}

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from guard.alerts.pace import Alert, Pace
 from guard.core.errors import GuardError, NotSentError
 from guard.core.records.journal_entry import JournalEntry
 from guard.core.records.journal_text import count
+from guard.store.folders import Folders
 from guard.store.store import Store
 
 # The least time between two requests, from each service's rate limit.
@@ -64,7 +66,7 @@ class Delivery:
         return f"alerts-{self.subscription.target.id}"
 
     def run(self) -> None:
-        """The watcher's way: until it stops, or a removed destination has been told everything."""
+        """Deliver until the watcher stops, or a removed destination has been told everything."""
         # A one-shot sender that is under way sees the watcher, and ends after its current message.
         self._store.locks.is_held(self._lock_name, patience=self.subscription.target.destination.timeout + 5)
         while not self.is_finished:
@@ -83,7 +85,7 @@ class Delivery:
                 self.wakeup.wait(None if wait is None else wait - pause)
 
     def run_once(self) -> None:
-        """Without a watcher: until the first failure."""
+        """Deliver without a watcher, until the first failure."""
         # This process has its caller's environment, where a sandbox's proxy may refuse everything.
         self._may_give_up = False
         with suppress(GuardError, OSError), ExitStack() as turn:  # what is not sent stays queued for the next sender
@@ -120,7 +122,7 @@ class Delivery:
         return (is_read and not self._waiting) or failing_for > _PATIENCE_WITH_REMOVED_SECONDS
 
     def _read(self) -> bool:
-        """False if the journal cannot be read."""
+        """Take up new alerts, and return whether the journal could be read."""
         is_read = False
         # First, so that an entry on its way into the journal is met in one place or the other.
         drafts = self._unjournalled()
@@ -189,7 +191,8 @@ class Delivery:
         asked = min(error.retry_after, _LONGEST_RETRY_AFTER_SECONDS)
         self._failures += 1
         self._next_request = time.monotonic() + max(asked, backoff)
-        trouble = Trouble(error.cause, self._trouble.failing_since or time.time(), asked and time.time() + asked)
+        not_before = time.time() + asked if asked else 0
+        trouble = Trouble(error.cause, self._trouble.failing_since or time.time(), not_before)
         if self._failures == 1 or trouble.cause != self._trouble.cause:
             _log.warning("alerts to %s will be tried again: %s", self.subscription.target.label, error.cause)
         if trouble != self._trouble:
@@ -206,3 +209,16 @@ class Delivery:
             with suppress(GuardError, OSError):  # at worst an alert is sent twice
                 if not outbox.save_progress(self._store, self.subscription.target, self._saved, self._trouble, dropped):
                     self._on_lost_row()
+
+
+def deliver_once(store: Store) -> None:
+    """Send what is queued while no watcher runs. `send_soon` starts this in a process of its own."""
+    threads = [threading.Thread(target=Delivery(store, each).run_once) for each in outbox.subscriptions(store)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+if __name__ == "__main__":
+    deliver_once(Store(Folders(*sys.argv[1:])))

@@ -6,6 +6,8 @@ with them. Otherwise whoever can write that file, or start the watcher, could re
 
 import json
 import os
+import shutil
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
@@ -55,13 +57,18 @@ class Target(NamedTuple):
         if kind in ("apprise", "desktop"):
             return self.label + (f" ({escape(url.partition('://')[0])})" if url else "")
         host = urlsplit(url).hostname or ""
-        return f"{self.label} ({escape(host if host[-1:].isdigit() else '.'.join(host.split('.')[-2:]))})"
+        is_address = host[-1:].isdigit()
+        domain = host if is_address else ".".join(host.split(".")[-2:])
+        return f"{self.label} ({escape(domain)})"
 
     def wants(self, entry: JournalEntry) -> bool:
         if SEVERITIES.index(severity_of(entry)) > SEVERITIES.index(self.destination.min_severity):
             return False
         repo, patterns = entry.get("repo"), self.destination.repos
         return not patterns or not isinstance(repo, str) or is_global(entry) or any(covers(p, repo) for p in patterns)
+
+
+DEFAULT_DESKTOP = Target("desktop", "desktop", Destination("desktop", min_severity="high"))
 
 
 def severity_of(entry: JournalEntry) -> Severity:
@@ -82,7 +89,7 @@ def covers(pattern: str, repo: str) -> bool:
 
 
 def load_document(store: Store) -> SettingsDocument | None:
-    """None before first use."""
+    """Return the approved settings, or None before first use."""
     opened = store.approved_settings.load(SETTINGS)
     return SettingsDocument.from_json(opened.body) if opened else None
 
@@ -102,7 +109,8 @@ def targets_of(store: Store, document: SettingsDocument | None) -> list[Target]:
             address = json.dumps([destination.type, destination.url, destination.command])
             label = escape(destination.name or destination.type)
             seen.update((address, label))
-            label += f"-{seen[label]}" * (seen[label] > 1)
+            if seen[label] > 1:
+                label += f"-{seen[label]}"
             targets.append(Target(digest_of(f"{address} {seen[address]}".encode())[:16], label, destination))
     return targets
 
@@ -131,7 +139,7 @@ def read_sources(store: Store, settings: Settings, approved: Mapping[str, str], 
 
 
 def changed_source_file(store: Store, document: SettingsDocument) -> str:
-    """Variables are left out, since they differ from one process to the next."""
+    """Return a file whose URL or secret differs from the approved one. Variables differ by process, so none counts."""
     for name, value in document.sources.items():
         try:
             if not name.startswith("$") and _read_source(store, name) != value:
@@ -165,3 +173,15 @@ def describe_changes(old: list[Target], new: list[Target]) -> list[str]:
         *(f"alerts to {target.describe()}" for target in new if target.id not in before),
         *(f"other settings for alerts to {target.describe()}" for target in changed),
     ]
+
+
+def is_on_by_default(settings: Settings) -> bool:
+    return all(destination.type != "desktop" for destination in settings.alerts) and _has_desktop()
+
+
+def _has_desktop() -> bool:
+    if sys.platform == "darwin":
+        return "SSH_CONNECTION" not in os.environ and bool(shutil.which("osascript"))
+    # A service that starts before the graphical session knows only of the bus.
+    has_session = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS")))
+    return has_session and bool(shutil.which("notify-send"))

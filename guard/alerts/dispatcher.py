@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from guard.alerts.delivery import Delivery
-from guard.alerts.desktop import DEFAULT_DESKTOP, is_on_by_default
+from guard.alerts.destinations import DEFAULT_DESKTOP, is_on_by_default
 from guard.alerts.outbox import Subscription, approved_subscriptions, subscriptions
 from guard.core.errors import GuardError
 from guard.core.records.journal_entry import JournalEntry

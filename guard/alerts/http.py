@@ -65,13 +65,19 @@ def post(destination: Destination, body: bytes, headers: dict[str, str]) -> None
 
 
 def _proxy_for(url: httpx.URL) -> str | None:
-    """httpx would set up every proxy in the environment, and fail over one that this request does not need."""
+    """Return the proxy for this URL.
+
+    httpx's own choice fails every request over a setting that this one does not need: GNOME's `ALL_PROXY=socks://...`,
+    or an IPv6 range in `NO_PROXY`.
+    """
     proxies = getproxies()
     exempt = {entry.strip().removeprefix(f"{url.scheme}://") for entry in proxies.get("no", "").split(",")}
     if exempt & {"*", url.host} or proxy_bypass(url.netloc.decode()):
         return None
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    return proxy and (proxy if "://" in proxy else f"http://{proxy}")
+    if not proxy:
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _refusal(response: httpx.Response, answer: bytes, destination: Destination) -> NotSentError:
@@ -86,9 +92,9 @@ def _refusal(response: httpx.Response, answer: bytes, destination: Destination) 
         asked = _retry_after(response.headers.get("Retry-After", ""), answer)
         # Discord's API counted in milliseconds before version 8, and a URL without a version may still do so.
         is_old_discord = destination.type == "discord" and not re.search(r"/api/v([89]|\d\d+)/", destination.url)
-        return NotSentError(
-            cause, retry_after=asked / 1000 if is_old_discord and asked > _LONGEST_DISCORD_WAIT else asked
-        )
+        if is_old_discord and asked > _LONGEST_DISCORD_WAIT:
+            asked /= 1000
+        return NotSentError(cause, retry_after=asked)
     return NotSentError(cause, is_final=True)
 
 

@@ -96,7 +96,7 @@ class Sender(NamedTuple):
 
 
 def merge(alerts: Sequence[Alert]) -> JournalEntry:
-    """One entry that stands for many. The same ones always get the same id."""
+    """Return one entry that stands for many. The same ones always get the same id."""
     entries = [alert.entry for alert in alerts]
     by_subject: dict[int, list[JournalEntry]] = {}
     for alert in alerts:
@@ -142,7 +142,9 @@ def compose(entry: JournalEntry, origin: Sender) -> Message:
     repo, severity = _text(entry.get("repo")), severity_of(entry)
     place = _GLOBAL_CONFIG if is_global(entry) else repo
     name = place if is_global(entry) else _name(repo.rpartition("/")[2])
-    where = f"{f' in {name}' if repo else ''} on {_name(origin.host.partition('.')[0])}"
+    where = f" on {_name(origin.host.partition('.')[0])}"
+    if repo:
+        where = f" in {name}{where}"
     if settled := entry.get("settles"):
         how = "approved" if entry["kind"] == "approval" else "undone"
         return Message(f"guard: {', '.join(map(_name, settled[:3]))}{where} is now {how}", severity, [], [], [], "")
@@ -169,7 +171,7 @@ def _text(value: object) -> str:
 
 
 def _name(text: str) -> str:
-    """Nothing that any service takes for a link, a mention or markup."""
+    """Return the text without anything that a service takes for a link, a mention or markup."""
     return re.sub(r"[\W_]+", "-", text[:32]).strip("-") or "unnamed"
 
 
@@ -206,8 +208,8 @@ def _facts(entry: JournalEntry) -> list[tuple[str, str]]:
     if entry.get("writer"):
         facts += _writer_facts(entry["writer"], sum(bool(finding["key"]) for finding in findings))
     if entry["kind"] == "change":
-        failure = entry.get("error") and f"Could not revert it: {entry['error']}"
-        facts.append(("Action", failure or _DID[_outcome(entry)]))
+        error = entry.get("error")
+        facts.append(("Action", f"Could not revert it: {error}" if error else _DID[_outcome(entry)]))
     facts += [("Incident", entry.get("incident")), ("Next", str(entry.get("fix") or "").replace("`", '"'))]
     return [(label, _text(text)) for label, text in facts]
 

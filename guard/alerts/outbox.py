@@ -73,7 +73,7 @@ def subscriptions(store: Store) -> list[Subscription]:
 
 
 def approved_subscriptions(store: Store) -> list[Subscription]:
-    """Needs no journal."""
+    """Return the subscriptions that the approved settings name, without reading the journal."""
     document = load_document(store)
     return [Subscription(target, document.time) for target in targets_of(store, document)] if document else []
 
@@ -121,7 +121,7 @@ def progress_of(store: Store, subscription: Subscription) -> DeliveryProgress:
 
 
 def save_progress(store: Store, target: Target, delivered: int, trouble: Trouble, newly_dropped: int = 0) -> bool:
-    """False if the row has gone."""
+    """Save how far delivery has come, and return whether the destination still has its row."""
     with store.journal.database(write=True) as database:
         update = "UPDATE outbox SET delivered = ?, problem = ?, dropped = dropped + ? WHERE destination = ?"
         return bool(database.execute(update, [delivered, json.dumps(trouble), newly_dropped, target.id]).rowcount)
@@ -141,12 +141,12 @@ def forget_removed(store: Store, target: Target) -> None:
 
 
 def _oldest_unsent(store: Store, target: Target, delivered: int) -> str:
-    """Its time, or nothing."""
+    """Return the time of the oldest alert that the destination is owed, or an empty string."""
     return next((e["time"] for e in entries_after(store, delivered) if e.get("alert") and target.wants(e)), "")
 
 
 def delivery_problems(store: Store) -> list[GuardError]:
-    """For `status` and `doctor`. It only reads."""
+    """Return what keeps alerts from arriving, for `status` and `doctor`. It only reads."""
     try:
         return [problem for s in approved_subscriptions(store) for problem in problems_of(store, s)]
     except GuardError as error:
@@ -185,7 +185,7 @@ def send_soon(store: Store) -> None:
             from guard.system.interpreter import python_command
 
             quiet = subprocess.DEVNULL
-            argv = [*python_command("guard.alerts.oneshot"), *store.folders]
+            argv = [*python_command("guard.alerts.delivery"), *store.folders]
             subprocess.Popen(argv, stdin=quiet, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True)
 
 

@@ -69,11 +69,13 @@ class Pace:
     def _is_crowded(self, alerts: Sequence[Alert]) -> bool:
         # By the alerts' own times, so that those which an outage has heaped up still go one by one.
         times = [*self._times, *(alert.time for alert in alerts)]
-        return len(alerts) > _MOST_CAUGHT_UP_SINGLY or any(
-            abs(times[n] - times[n - most]) < seconds
-            for most, seconds in _CROWDS
-            for n in range(max(most, len(self._times)), len(times))
-        )
+        if len(alerts) > _MOST_CAUGHT_UP_SINGLY:
+            return True
+        for most, seconds in _CROWDS:
+            for number in range(max(most, len(self._times)), len(times)):
+                if abs(times[number] - times[number - most]) < seconds:
+                    return True
+        return False
 
     def note_sent(self, alerts: Sequence[Alert], now: float, *, is_storm: bool) -> None:
         self._times.extend(alert.time for alert in alerts)

@@ -3,28 +3,34 @@
 import hashlib
 import hmac
 import json
+import os
 import queue
+import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from guard.alerts import chat, desktop
+from guard.alerts import chat
 from guard.alerts.destinations import Target
 from guard.alerts.message import Message, Sender, compose, head_of, merge
 from guard.alerts.outbox import forget_dropped
 from guard.alerts.pace import Alert
-from guard.alerts.programs import run_program
 from guard.core.errors import GuardError, NotSentError
 from guard.core.records.journal_entry import JournalEntry, with_fields
 from guard.core.records.journal_text import safe_json
 from guard.core.records.settings import Destination
+from guard.core.text.redact import escape
 from guard.store.clock import timestamp
 from guard.store.spool import new_id
 from guard.store.store import Store
 
 _MOST_MERGED_BYTES = 256 << 10
+_APPLESCRIPT = ("on run argv", "display notification (item 2 of argv) with title (item 1 of argv)", "end run")
+_MOST_DESKTOP_FACTS = 4
+_DESKTOP_WIDTH = 120
 _APPRISE_CHARACTERS = 1000
 _APPRISE_TYPES = {"critical": "failure", "high": "warning", "low": "info"}
 
@@ -35,7 +41,7 @@ def send(store: Store, destination: Destination, alerts: Sequence[Alert]) -> Non
     entry = alerts[0].entry if len(alerts) == 1 else merge(alerts)
     message = compose(entry, origin)
     if destination.type == "desktop":
-        run_program(desktop.notifier_command(message), b"", destination.timeout)
+        run_program(notifier_command(message), b"", destination.timeout)
     elif destination.type == "command":
         run_program(destination.command, _as_json(entry, alerts, message, origin), destination.timeout)
     elif destination.type == "apprise":
@@ -122,3 +128,45 @@ def _notify_apprise(destination: Destination, message: Message) -> None:
     body, kind = chat.plain_text(message, limit), apprise.NotifyType(_APPRISE_TYPES[message.severity])
     if not services.notify(body or message.title, body and message.title, kind, body_format=apprise.NotifyFormat.TEXT):
         raise NotSentError("Apprise could not deliver it")
+
+
+def notifier_command(message: Message) -> list[str]:
+    message = chat.shortened(message, _DESKTOP_WIDTH, 0)
+    body = "\n".join(f"{label}: {text}" for label, text in [*message.facts[:_MOST_DESKTOP_FACTS], *message.commands])
+    if sys.platform == "darwin":
+        return ["osascript", *(word for line in _APPLESCRIPT for word in ("-e", line)), message.title, body]
+    # The body is markup, and notify-send first expands backslashes, with which any character can be spelled.
+    body = body.replace("&", "&amp;").replace(">", "&gt;").replace("\\", "\\\\")
+    urgency = "critical" if message.severity == "critical" else "normal"
+    return ["notify-send", "--app-name=guard", f"--urgency={urgency}", "--", message.title, body]
+
+
+def run_program(argv: Sequence[str], stdin: bytes, seconds: float) -> None:
+    """Run a program that takes an alert, with no shell and a time limit that also ends its children.
+
+    Its output is discarded: what `curl` prints when it fails would put a URL in the log.
+    """
+    program, quiet = os.path.expanduser(argv[0]), subprocess.DEVNULL
+    # Set for git's hooks, and for the service manager's own child. Neither is meant for this program.
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("GIT_", "NOTIFY_SOCKET", "WATCHDOG_"))}
+    try:
+        process = subprocess.Popen(
+            [program, *argv[1:]],
+            stdin=subprocess.PIPE,
+            stdout=quiet,
+            stderr=quiet,
+            cwd="/",
+            env=environment,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise NotSentError(f"cannot run {escape(program)} ({error.strerror})") from None
+    with process:
+        try:
+            process.communicate(stdin, timeout=seconds)
+        except subprocess.TimeoutExpired:
+            with suppress(OSError):  # it has ended meanwhile
+                os.killpg(process.pid, signal.SIGKILL)
+            raise NotSentError(f"{escape(program)} did not end within {seconds:g} s") from None
+    if process.returncode:
+        raise NotSentError(f"{escape(program)} ended with status {process.returncode}")

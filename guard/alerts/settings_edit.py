@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from itertools import takewhile
 from typing import Any
 
 import tomlkit
@@ -21,7 +20,9 @@ def with_table(text: bytes, table: Mapping[str, Any], path: str) -> bytes:
         alerts.append(dict(table))
         return _saved_like(text, document.as_string())
     before = document.as_string()
-    return _saved_like(text, before + ("" if not before else "\n" if before.endswith("\n") else "\n\n") + addition)
+    if before:
+        before += "\n" if before.endswith("\n") else "\n\n"
+    return _saved_like(text, before + addition)
 
 
 def without_table(text: bytes, index: int, path: str) -> bytes:
@@ -30,12 +31,19 @@ def without_table(text: bytes, index: int, path: str) -> bytes:
     del alerts[index]
     new = document.as_string().splitlines(keepends=True)
     # tomlkit drops a table's comments with it, and those above the next table too.
-    kept_above = len(new) - sum(takewhile(bool, map(str.__eq__, reversed(old), reversed(new))))
+    kept_above = len(new) - _length_of_common_end(old, new)
     kept_above = next((n for n in range(kept_above, len(old)) if old[n].lstrip().startswith("[")), kept_above)
     removed = old[kept_above : kept_above + len(old) - len(new)]
     plain = _saved_like(text, "".join(new))
     with_comments = _saved_like(text, "".join((*new[:kept_above], *map(_comment_in, removed), *new[kept_above:])))
     return with_comments if parse_settings(with_comments, path) == parse_settings(plain, path) else plain
+
+
+def _length_of_common_end(old: list[str], new: list[str]) -> int:
+    length = 0
+    while length < min(len(old), len(new)) and old[-1 - length] == new[-1 - length]:
+        length += 1
+    return length
 
 
 def with_setting(text: bytes, section: str, name: str, value: object) -> bytes:

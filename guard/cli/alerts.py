@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from guard.alerts.desktop import DEFAULT_DESKTOP, is_on_by_default
-from guard.alerts.destinations import Target, covers, load_document, targets_of
+from guard.alerts.destinations import DEFAULT_DESKTOP, Target, covers, is_on_by_default, load_document, targets_of
 from guard.alerts.settings_edit import with_table, without_table
 from guard.cli.common import err, json_option, mention_unapproved_settings, out, print_json, yes_option
 from guard.cli.settings_review import approved_settings_file, show_settings_edit

@@ -61,7 +61,7 @@ class Approved:
             return None
 
     def load(self, name: str) -> Opened | None:
-        """None if there never was one."""
+        """Return the verified document, or None if there never was one."""
         # Read against the order of writing: an empty head, the document, its head.
         was_there = os.path.lexists(self.path(name))
         head = self.head(name)
@@ -77,8 +77,10 @@ class Approved:
                 raise BadEnvelopeError(f"is number {sequence}, replayed in place of number {latest.sequence}")
         except (BadEnvelopeError, OSError) as error:
             problem = str(error)
-            if isinstance(error, OSError):
-                problem = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
+            if isinstance(error, FileNotFoundError):
+                problem = "is missing"
+            elif isinstance(error, OSError):
+                problem = f"cannot be read ({error.strerror})"
             about = f" of {escape(latest.label)}" if latest.label else ""
             raise DamagedStoreError(f"The {self._kind}{about} {problem}: {self.path(name)}", self._repair) from None
         self._latest[name] = Head(sequence, opened.digest, head.label)

@@ -30,7 +30,7 @@ _SEE_LOG = "List the incidents with: guard log"
 
 
 def change_key(entry: JournalEntry) -> str:
-    """Equal for incidents of which any one can stand for the others, with nothing lost."""
+    """Return a key that is equal for incidents of which any one can stand for the others, with nothing lost."""
     findings = entry["findings"]
     fingerprints = [finding.get("fingerprint") for finding in findings]
     # What went to quarantine was not read, so two that look alike may differ. A FIFO holds nothing.
@@ -44,7 +44,7 @@ def change_key(entry: JournalEntry) -> str:
 
 def entry_in(snapshot: dict[str, Any] | None) -> JournalEntry | None:
     """A snapshot carries its journal entry, so that it can outlive the journal's copy."""
-    entry = snapshot and snapshot.get("entry")
+    entry = snapshot.get("entry") if snapshot else None
     if not isinstance(entry, dict):
         return None
     parsed = parse_entry(json.dumps({**entry, "sequence": 0, "snapshot": True}).encode())
@@ -67,7 +67,7 @@ def find_incident(store: Store, id_prefix: str) -> JournalEntry:
 
 
 def snapshot_of(store: Store, entry: JournalEntry) -> dict[str, Any] | None:
-    """The incident's own or, once that is pruned, the one that was kept in its stead."""
+    """Return the incident's own snapshot or, once that is pruned, the one that was kept in its stead."""
     if not entry["id"].isalnum():
         return None
     own = store.snapshots.load(entry["id"]) or store.spool.incidents.load(entry["id"])
@@ -79,13 +79,13 @@ def snapshot_of(store: Store, entry: JournalEntry) -> dict[str, Any] | None:
 
 
 def evidence_for(store: Store, entry: JournalEntry) -> Iterator[JournalEntry]:
-    """What agents' hooks journalled later about who was at work."""
+    """Yield what agents' hooks journalled later about who was at work."""
     entries = store.journal.mentioning(entry["id"], after=entry["sequence"])
     return (e for e in entries if e["kind"] == "evidence" and e.get("incident") == entry["id"])
 
 
 def unreviewed_incidents(store: Store) -> Iterator[JournalEntry]:
-    """Those whose snapshot pruning has to keep, oldest first: the latest of each change."""
+    """Return the incidents whose snapshot pruning has to keep, oldest first: the latest of each change."""
     entries = filter(None, (entry_in(store.snapshots.load_if_sound(name)) for name in store.snapshots.names()))
     latest = {change_key(entry): entry for entry in sorted(entries, key=lambda entry: entry["time"])}
     reviewed = store.journal.reviewed()
@@ -125,6 +125,7 @@ def draft_of(repo: Repo, verdict: Verdict, fields: dict[str, Any]) -> JournalEnt
 
 
 def record(store: Store, drafts: Sequence[JournalEntry]) -> list[JournalEntry]:
+    """Journal the drafts, then move their snapshots out of the spool."""
     for draft in drafts:
         if draft.get("alert") and count_repeat(store, draft):
             draft |= {"alert": False, "counted": True}

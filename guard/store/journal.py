@@ -75,7 +75,7 @@ def _completed(draft: Mapping[str, Any]) -> JournalEntry:
 
 
 def _entry_of(row: Row, time_nearby: str) -> JournalEntry:
-    """Always well formed, so that one bad row hides no other."""
+    """Return the row's entry, or a well-formed stand-in, so that one bad row hides no other."""
     entry = parse_entry(row.body) or {
         "id": f"garbled-{row.sequence}",
         "time": time_nearby,
@@ -189,7 +189,7 @@ class Journal:
         self._spool.remove(spooled)
 
     def _rows(self, after: int = 0, *, newest_first: bool = False) -> Iterator[Row]:
-        """In pages, so that a slow reader, such as a pager, never keeps the watcher from writing."""
+        """Read in pages, so that a slow reader, such as a pager, never keeps the watcher from writing."""
         low, high = after, _END
         query = f"{_ROWS} WHERE sequence > ? AND sequence < ? ORDER BY 1 {'DESC' if newest_first else 'ASC'}"
         while True:
@@ -201,7 +201,7 @@ class Journal:
             low, high = (low, rows[-1].sequence) if newest_first else (rows[-1].sequence, high)
 
     def entries(self, after: int = 0, *, newest_first: bool = False) -> Iterator[JournalEntry]:
-        """Well formed and printable, but not verified: that is `check`."""
+        """Yield the entries, well formed and printable but not verified: that is `check`."""
         self.take_in_spool()
         time_nearby = timestamp()
         for row in self._rows(after, newest_first=newest_first):
@@ -269,18 +269,27 @@ class Journal:
         repeats = sum(end[0] - before[0] for before, end in gaps)
         if not (cut or gaps):
             return 0
-        parts = [f"the entries up to {cut[1]['time'][:10]}" if cut else "", count(repeats, "repeat") if gaps else ""]
-        draft = {"kind": "prune", "detail": f"pruned from the journal: {' and '.join(filter(None, parts))}"}
-        accounts = {"through": cut and cut[0].link, "gaps": gaps, "repeats": repeats}
-        ranges = [(0, through if cut else 0), *((before[0], end[0]) for before, end in gaps)]
+        parts, ranges = [], [(before[0], end[0]) for before, end in gaps]
+        accounts: dict[str, Any] = {"through": None, "gaps": gaps, "repeats": repeats}
+        if cut:
+            last_row, last_entry = cut
+            parts.append(f"the entries up to {last_entry['time'][:10]}")
+            ranges.append((0, through))
+            accounts["through"] = last_row.link
+        if gaps:
+            parts.append(count(repeats, "repeat"))
+        draft = {"kind": "prune", "detail": f"pruned from the journal: {' and '.join(parts)}"}
         with self._appending([{**draft, **accounts}]) as (database, _):
             return database.executemany("DELETE FROM entries WHERE sequence > ? AND sequence <= ?", ranges).rowcount
 
     def _authentic(self, sequence: int, keys: Mapping[str, bytes]) -> tuple[Row, JournalEntry] | None:
         with self.database() as database:
             found = database.execute(f"{_ROWS} WHERE sequence = ?", [sequence]).fetchone()
-        entry = found and authentic_entry(Row(*found), keys)
-        return (Row(*found), entry) if entry and entry["sequence"] == sequence else None
+        if found is None:
+            return None
+        row = Row(*found)
+        entry = authentic_entry(row, keys)
+        return (row, entry) if entry and entry["sequence"] == sequence else None
 
     def check(self) -> tuple[int, str]:
         """Verifies every signature and link. Returns the number of entries and the last digest."""

@@ -42,7 +42,7 @@ def held_among(findings: Mapping[str, OpenFinding]) -> set[str]:
 
 
 def tolerated_among(findings: Mapping[str, OpenFinding]) -> set[str]:
-    """Those that were left on purpose, and that the revert of something else must not take along."""
+    """Return the findings that were left on purpose, and that the revert of something else must not take along."""
     return {fingerprint for fingerprint, finding in findings.items() if finding.action in ("held", "logged")}
 
 

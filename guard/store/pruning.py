@@ -166,7 +166,7 @@ class _Pruner:
         store.contents.recover_discarded()
         approved = (store.baselines, store.approved_settings)
         folders = [store.folders.state, store.contents.folder]
-        folders += [notes.folder for notes in (store.spool.incidents, store.seen, store.open_findings)]
+        folders += [each.folder for each in (store.spool.incidents, store.seen, store.open_findings)]
         for folder in (*folders, *(a.folder for a in approved), *(a.heads_folder for a in approved)):
             for path in (f"{folder}/{name}" for name in names_in(folder) if name.endswith(".tmp")):
                 if _modified(path) < self._now - _YOUNG_SECONDS:
@@ -180,21 +180,23 @@ class _Pruner:
         journal, counted = self._store.journal, self._now - _COUNTED_DAYS * _DAY
         cutoff = counted if under_pressure else min(counted, self._expired)
         delivered, kept = journal.delivered_everywhere(), set(self._store.snapshots.names())
-        through, is_in_prefix = 0, False
+        through, is_in_prefix = 0, True
         repeats: list[int] = []
         last_of: dict[str, int | None] = {}  # by change; None after an entry that has to stay
         for number, entry in enumerate(journal.entries()):
             is_garbled = entry["kind"] == "garbled"
             # A day's worth at a time, or the log would fill with word of its own pruning.
             is_old = seconds_of(entry["time"]) < cutoff - (0 if number else _DAY)
-            is_in_prefix = (is_in_prefix or not number) and (is_old or is_garbled)
+            is_in_prefix = is_in_prefix and (is_old or is_garbled)
             if entry["sequence"] > delivered or not (is_in_prefix or under_pressure):
                 break
             if is_in_prefix:
-                through = through if is_garbled else entry["sequence"]
+                if not is_garbled:
+                    through = entry["sequence"]
             elif entry["kind"] == "change":
                 change = change_key(entry)
-                repeats += filter(None, [last_of.get(change)])
+                if previous := last_of.get(change):
+                    repeats.append(previous)
                 last_of[change] = entry["sequence"] if change in last_of and entry["id"] not in kept else None
         if through or repeats:
             self._removed["entries"] += journal.remove(through, repeats)
@@ -231,5 +233,7 @@ def _size_of(path: str) -> int:
 
 def _everything_at(path: str) -> Iterator[str]:
     yield path
-    for folder, subfolders, files in () if os.path.islink(path) else os.walk(path):
+    if os.path.islink(path):
+        return
+    for folder, subfolders, files in os.walk(path):
         yield from (f"{folder}/{name}" for name in (*subfolders, *files))

@@ -17,7 +17,8 @@ def rotate_keys(store: Store, old_key: Ed25519PrivateKey | None, passphrase: str
         for documents in (store.baselines, store.approved_settings):
             for name in documents.names():
                 with suppress(DamagedStoreError):  # it stays as untrusted as it was
-                    carried |= {opened.digest for opened in [documents.load(name)] if opened}
+                    if opened := documents.load(name):
+                        carried.add(opened.digest)
         if old_key:
             store.keys.require_current(old_key)
 

@@ -88,7 +88,7 @@ class Store:
         return self.locks.is_held(WATCHER_LOCK)
 
     def baseline(self, repo_id: str) -> Baseline | None:
-        """None if the repository is not protected."""
+        """Return the repository's baseline, or None if it is not protected."""
         opened = self.baselines.load(repo_id)
         if opened is None or opened.body.get("retired"):
             return None
@@ -139,7 +139,7 @@ class Store:
             raise UsageError(f"Cannot read {path}: {error.strerror}.", "Make it a readable text file.") from None
 
     def approved_settings_text(self) -> bytes | None:
-        """None before first use."""
+        """Return the approved text of the settings, or None before first use."""
         opened = self.approved_settings.load(_SETTINGS)
         return opened.body["text"].encode() if opened else None
 

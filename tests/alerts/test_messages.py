@@ -9,7 +9,7 @@ from chat_services import CHAT_TYPES, READERS
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guard.alerts import desktop
+from guard.alerts import senders
 from guard.alerts.chat import FORMATS, plain_text
 from guard.alerts.message import Sender, compose, merge
 from guard.alerts.pace import Alert
@@ -135,8 +135,8 @@ def test_summary_counts_everything_and_puts_the_odd_ones_first():
 
 
 def test_desktop_body_holds_no_markup_and_no_escape_that_the_notifier_would_expand(monkeypatch):
-    monkeypatch.setattr(desktop.sys, "platform", "linux")
-    body = desktop.notifier_command(compose(incident("<b>&\\074a\n"), ORIGIN))[-1]
+    monkeypatch.setattr(senders.sys, "platform", "linux")
+    body = senders.notifier_command(compose(incident("<b>&\\074a\n"), ORIGIN))[-1]
     assert "hooks/\u2039b&gt;&amp;\\\\074a\\\\n added" in body
 
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 
-from guard.alerts.desktop import is_on_by_default
+from guard.alerts.destinations import is_on_by_default
 from guard.core.errors import GuardError
 from guard.core.model.snapshot import Repo
 from guard.core.text.redact import escape
