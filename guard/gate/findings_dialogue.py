@@ -63,6 +63,8 @@ def settle_findings(report: Report, *, only_warns: bool) -> bool:
     if can_ask:
         return _ask(report, action)
     writers = {decision.finding.fingerprint: decision.writer for decision in report.blocking}
+    if agent:
+        blocking = [finding._replace(advice="") for finding in blocking]
     show_findings(screen, blocking, writers, most=_MOST_SHOWN, names_unknown=True)
     if not agent:
         screen.say(f"See it: guard diff   Undo it: {restore_command(report.blocking)}   Keep it: guard accept")

@@ -44,3 +44,14 @@ def test_a_whole_config_comes_back_from_a_snapshot_that_names_no_rules(lab, dire
     assert config.read_text() != changed
     direct.accept(incident)
     assert config.read_text() == changed
+
+
+def test_the_gate_gives_advice_to_approve_only_to_a_person(lab):
+    lab.sh("git config core.hooksPath .git/hooks")
+    lab.guard("protect", "--yes", "--mode", "alert")
+    lab.sh('git config core.hooksPath "$PWD/.git/hooks"')
+    commit = ["git", "commit", "--allow-empty", "-m", "work"]
+    told_person = " ".join(lab.run(commit, status=None).stderr.split())
+    told_agent = " ".join(lab.run(commit, status=None, env={"GUARD_AGENT": "codex"}).stderr.split())
+    assert "Claude Code writes" in told_agent and "--both" not in told_agent
+    assert "add --both" in told_person
