@@ -13,11 +13,11 @@ from lab import write_script
 import guard
 
 
-def make_installation(folder):
+def make_installation(folder, package=Path(guard.__file__).parent):
     """Returns the path of its `guard` command."""
     venv.create(folder, symlinks=True)
     (packages,) = folder.glob("lib/python*/site-packages")
-    shutil.copytree(Path(guard.__file__).parent, packages / "guard")
+    shutil.copytree(package, packages / "guard")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib") + "\n")
     write_script(folder / "bin/guard", 'exec "$(dirname "$0")/python" -I -m guard "$@"')
     return folder / "bin/guard"
