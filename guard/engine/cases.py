@@ -10,8 +10,7 @@ from guard.core.model.baseline import policy_in_force
 from guard.core.model.writer import UNKNOWN, Writer
 from guard.engine.inspection import Inspection
 from guard.engine.writers.calls import CallLog
-from guard.engine.writers.matching import Arrival
-from guard.engine.writers.writers import Attribution
+from guard.engine.writers.writers import Arrival, Attribution
 from guard.store.open_findings import OpenFindings, load_open_findings
 from guard.store.store import Store
 from guard.system.files import stamp_of

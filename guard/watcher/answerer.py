@@ -42,7 +42,7 @@ _VARIABLES = (
 def _git_on(path: list[str]) -> object:
     """What tells the git that a check would run from any other."""
     found = shutil.which("git", path=os.pathsep.join(filter(os.path.isabs, path)))
-    return found and stamp_of(os.path.realpath(found))
+    return stamp_of(os.path.realpath(found)) if found else None
 
 
 class Answerer:
@@ -52,17 +52,17 @@ class Answerer:
         self._folders, self._installation = Folders.of_user(), installation()
         # Git puts a folder with a copy of itself first on its hooks' PATH.
         own_folder = os.fsdecode(run_sealed("--exec-path").stdout).removesuffix("\n")
-        self._gits = _git_on(os.get_exec_path()), _git_on([own_folder])
+        self._git, self._gits_copy = _git_on(os.get_exec_path()), _git_on([own_folder])
 
     def is_outdated(self) -> bool:
         """After an upgrade of guard or of git."""
         try:
-            return self._installation != installation() or self._gits[0] != _git_on(os.get_exec_path())
+            return self._installation != installation() or self._git != _git_on(os.get_exec_path())
         except FileNotFoundError:  # the upgrade is under way
             return True
 
     def _would_check_alike(self, theirs: object, environment: Mapping[str, str]) -> bool:
-        is_same_git = _git_on(os.get_exec_path(environment)) in self._gits
+        is_same_git = _git_on(os.get_exec_path(environment)) in (self._git, self._gits_copy)
         has_same_variables = all(environment.get(name) == os.environ.get(name) for name in _VARIABLES)
         return theirs == self._installation and is_same_git and has_same_variables
 
@@ -98,7 +98,10 @@ def serve(listener: socket.socket) -> None:
     gc.freeze()
     end = time.monotonic() + _LIFE_SECONDS
     # The watcher's end shows as the end of the input.
-    while (left := end - time.monotonic()) > 0 and select.select([listener, sys.stdin], [], [], left)[0] == [listener]:
+    while (left := end - time.monotonic()) > 0:
+        readable, _, _ = select.select([listener, sys.stdin], [], [], left)
+        if readable != [listener]:
+            return
         signal.alarm(_LONGEST_ANSWER_SECONDS)
         has_passed = False
         with suppress(Exception), listener.accept()[0] as line:  # the caller's own check meets the error, and tells it

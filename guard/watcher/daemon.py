@@ -147,9 +147,9 @@ class Watcher:
         self._refresh_keys_and_settings()
         repo_watches = dict(self.repo_watches)  # other threads are reading the old one
         repo_ids = sorted({*self._baseline_names(), *repo_watches})
-        changed = [watch for repo_id in repo_ids if (watch := self._refresh(repo_id, repo_watches))]
+        changed = list(filter(None, [self._refresh(repo_id, repo_watches) for repo_id in repo_ids]))
         self.repo_watches = repo_watches
-        self._approved = [baseline for watch in repo_watches.values() if (baseline := watch.approved)]
+        self._approved = [watch.approved for watch in repo_watches.values() if watch.approved]
         self.source.plan_for(len(self.repo_watches))
         if changed and USER in repo_watches:
             changed.append(repo_watches[USER])  # its mode follows from the others'
@@ -200,7 +200,7 @@ class Watcher:
             baseline = self.store.baseline(repo_id)
         except (GuardError, OSError) as error:
             cause = error.cause if isinstance(error, GuardError) else describe_failure(error)
-            self.recorder.trouble(repo_id, "store", cause, fix=_STORE_FIX, repo=held and held.repo)
+            self.recorder.trouble(repo_id, "store", cause, fix=_STORE_FIX, repo=held.repo if held else None)
             baseline = held
             self._stamps.pop(repo_id, None)  # the cause may lie elsewhere, such as in the keyring, and pass
         else:
@@ -260,8 +260,11 @@ class Watcher:
         last = read_heartbeat(self.store.folders)
         down = seconds_without_watcher(self.store)
         died = last is not None and not last.stopped
-        detail = "the watcher started" + (", after it had been killed or had crashed" if died else "")
-        detail += f"; none ran for {down / 60:,.0f} min" if down >= _WORTH_REPORTING_DOWN_SECONDS else ""
+        detail = "the watcher started"
+        if died:
+            detail += ", after it had been killed or had crashed"
+        if down >= _WORTH_REPORTING_DOWN_SECONDS:
+            detail += f"; none ran for {down / 60:,.0f} min"
         is_news = last is not None and ((died and not last.was_before_boot()) or down >= _WORTH_REPORTING_DOWN_SECONDS)
         self.recorder.note("watcher", detail, event="start", down_seconds=round(down), severity="high", alert=is_news)
         self.helper.step()

@@ -19,7 +19,7 @@ from watchdog.observers.api import BaseObserver, ObservedWatch
 from guard.core.model.snapshot import MAX_FOLDER_ENTRIES, is_within
 from guard.git.locate import is_git_dir, outermost_git_dir
 from guard.system.paths import folded
-from guard.watcher.events import Interest
+from guard.watcher.events import Happening, Interest
 
 _CHANGES = frozenset({"created", "modified", "attrib", "deleted", "moved"})
 # macOS has been seen to refuse at about 500, and editors need streams too.
@@ -165,10 +165,12 @@ class ObserverSource(FileSystemEventHandler):
 
     def _deliver(self, interest: Interest, name: str) -> None:
         """Without a name, it is about the folder itself."""
-        is_there = os.path.lexists(os.path.join(interest.path, name))
+        what: Happening = "gone"
+        if os.path.lexists(os.path.join(interest.path, name)):
+            what = "replaced" if name else "touched"
         try:
             with self._delivering:
-                interest.deliver(name, "gone" if not is_there else "replaced" if name else "touched")
+                interest.deliver(name, what)
         except Exception:
             _log.exception("an event could not be handled")
 

@@ -16,8 +16,7 @@ from guard.core.decision.burst import LONGEST_INSTALL_STEP_SECONDS, Written
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Entry, Repo
 from guard.core.model.writer import Writer
-from guard.engine.writers.matching import Arrival
-from guard.engine.writers.writers import Attribution
+from guard.engine.writers.writers import Arrival, Attribution
 from guard.system.files import Stamp, stamp_of
 from guard.watcher.events import Event
 

@@ -257,13 +257,7 @@ class RepoWatch:
             # The hook may have come while no watch was on its folder.
             if finding.new and is_hook_name(finding.path) and not self._writes.is_under_way(finding.path):
                 self._disarm(self.repo.absolute(finding.path))
-        if disarm_changes != self._disarmer.changes and not self._disarming.has_run_out():
-            return 0
-        if events != self._events and not responder.attempts.held and not self._overtaken.has_run_out():
-            return 0
-        self._overtaken.renew()
-        self._disarming.renew()
-        if mend_gate(self._store, inspection):
+        if self._is_overtaken(events, disarm_changes) or mend_gate(self._store, inspection):
             return 0
         with ExitStack() as stack:
             if inspection.findings or responder.open:
@@ -275,6 +269,16 @@ class RepoWatch:
         if again is None:
             self._own_lock.renew()
         return again
+
+    def _is_overtaken(self, events: int, disarm_changes: int) -> bool:
+        """Whether the look that began at these counts should be made again before anything is done."""
+        if disarm_changes != self._disarmer.changes and not self._disarming.has_run_out():
+            return True
+        if events != self._events and not self._responder.attempts.held and not self._overtaken.has_run_out():
+            return True
+        self._overtaken.renew()
+        self._disarming.renew()
+        return False
 
     def _take_own_lock(self, stack: ExitStack) -> bool:
         """Whether to go ahead."""

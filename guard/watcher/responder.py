@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 from guard.core.comparison.compare import compare
@@ -21,8 +20,7 @@ from guard.engine.check import Report
 from guard.engine.disarm import Disarmer, is_hook_name
 from guard.engine.inspection import Inspection
 from guard.engine.writers.calls import CallLog
-from guard.engine.writers.matching import may_be_gits
-from guard.engine.writers.writers import Attribution
+from guard.engine.writers.writers import Attribution, may_be_gits
 from guard.git.config_lock import Attempts
 from guard.store.clock import timestamp
 from guard.store.open_findings import (
@@ -210,7 +208,7 @@ class Responder:
             inspection.snapshot,
             inspection.facts,
             self._shared.settings.agent_processes,
-            partial(CallLog(self._store).running_calls, self._repo),
+            lambda: CallLog(self._store).running_calls(self._repo),
             self._shared.spool.traces() if needs_traces else [],
             self._shared.helper.sightings(),
         )

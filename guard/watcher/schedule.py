@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 _RETRY_AFTER_BUG_SECONDS = 5.0
 
@@ -20,12 +20,20 @@ class Job(Protocol):
         """Does its work, and returns the seconds until it wants to run again."""
 
 
+class _Queued(NamedTuple):
+    """A job's place in the queue."""
+
+    due: float
+    order: int
+    job: Job
+
+
 class Schedule:
     """The watcher's worker threads, and what each is to run next."""
 
     def __init__(self, threads: int) -> None:
         self._changed = threading.Condition()
-        self._queue: list[tuple[float, int, Job]] = []
+        self._queue: list[_Queued] = []
         self._order = itertools.count()
         self._due: dict[Job, float] = {}
         self._background: dict[Job, None] = {}
@@ -48,7 +56,7 @@ class Schedule:
             return False
         self._due[job] = due
         if job not in self._running:
-            heapq.heappush(self._queue, (due, next(self._order), job))
+            heapq.heappush(self._queue, _Queued(due, next(self._order), job))
         return job not in self._running
 
     def in_background(self, jobs: Iterable[Job]) -> None:
@@ -80,7 +88,7 @@ class Schedule:
     def _take(self) -> Job | None:
         while not self._stopping:
             now = time.monotonic()
-            wait = self._queue[0][0] - now if self._queue else None
+            wait = self._queue[0].due - now if self._queue else None
             if wait is not None and wait <= 0:
                 due, _, job = heapq.heappop(self._queue)
                 if self._due.get(job) == due and job not in self._running:
@@ -92,7 +100,8 @@ class Schedule:
                 # unless that one is stuck.
                 slow_in = self._running[self._in_background] + 0.2 - now if self._in_background else 0
                 if slow_in <= 0:
-                    del self._background[job := next(iter(self._background))]
+                    job = next(iter(self._background))
+                    del self._background[job]
                     if job not in self._running:
                         self._in_background = job
                         return job
@@ -120,8 +129,9 @@ class Schedule:
                 del self._running[job]
                 if self._in_background is job:
                     self._in_background = None
-                asked = self._due.pop(job, None)
-                delays = [d for d in (again, asked and asked - time.monotonic()) if d is not None]
+                delays = [] if again is None else [again]
+                if job in self._due:  # it was asked for while it ran
+                    delays.append(self._due.pop(job) - time.monotonic())
                 if delays:
                     self._enqueue(job, min(delays))  # this thread looks at the queue next, so no other is woken
 

@@ -1,16 +1,24 @@
 """Reads git's traces. They come through a folder and never a socket: a stalled reader would freeze git."""
 
 import os
+import subprocess
 import threading
 import time
 from collections import deque
 from contextlib import suppress
+from typing import NamedTuple
 
 from guard.core.rules.git_command import WRITING_COMMANDS
-from guard.engine.writers.spool_folder import SpoolFolder, trace_config_path, trace_target
+from guard.engine.writers.spool_folder import (
+    FOLDER_PREFIX,
+    folder_behind,
+    remove_spool,
+    trace_config_path,
+    trace_target,
+)
 from guard.engine.writers.traces import Trace, is_trace_name, named_command, parse_trace
 from guard.store.folders import Folders
-from guard.system.files import names_in, open_regular, stamp_of
+from guard.system.files import make_private_folder, names_in, open_regular, stamp_of
 from guard.system.processes import is_running
 
 # Git creates this at `trace2.maxFiles`, and traces nothing while it is there.
@@ -24,10 +32,21 @@ _LONGEST_COMMAND_SECONDS = 600
 _BUSY_SECONDS, _IDLE_SECONDS = 0.1, 1.0
 # The others can cause a notice.
 _KEPT_COMMANDS = WRITING_COMMANDS | {"symbolic-ref", "update-ref", "replace", "worktree", "gc"}
+_UNITS_RUNTIME_DIRECTORY = "dotgit-guard-watcher"
+# Its input ends when the watcher does, however that comes about. The paths are variables, so that whoever kills
+# every process with guard in its command line spares it.
+_CLEANER = 'trap "" HUP INT TERM; read -r nothing; rm -f -- "$LINK"; rm -rf -- "$FOLDER"'
+
+
+class _Ended(NamedTuple):
+    """The trace of a command that has ended."""
+
+    trace: Trace
+    read_at: float
 
 
 def _read(folder: str, name: str) -> Trace | None:
-    """None too for most commands that change nothing shared, which are most of all."""
+    """Return the trace in a file. None too for most commands that change nothing shared, which are most of all."""
     with suppress(OSError), open_regular(f"{folder}/{name}") as file:
         content = file.read(_HEAD_BYTES)
         if len(content) == _HEAD_BYTES:
@@ -38,8 +57,73 @@ def _read(folder: str, name: str) -> Trace | None:
     return None
 
 
+class SpoolFolder:
+    """The link at `path`, the folder behind it, and a waiting shell that removes both if the watcher is killed."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._folder = ""
+        self._cleaner: subprocess.Popen[bytes] | None = None
+
+    def keep_open(self) -> None:
+        """Makes whatever is missing. A logout, for one, deletes the folder. Raises OSError."""
+        if not os.path.isdir(self._folder):
+            self.leave_open()
+            self._folder = self._open_folder()
+        if self._cleaner is None or self._cleaner.poll() is not None:
+            self.leave_open()
+            self._cleaner = self._start_cleaner()
+        if folder_behind(self.path) != self._folder:
+            remove_spool(self.path)
+            make_private_folder(os.path.dirname(self.path))
+            os.symlink(self._folder, self.path)
+
+    def leave_open(self) -> None:
+        """For a watcher that is about to be replaced by one that takes the folder over."""
+        if cleaner := self._cleaner:
+            self._cleaner = None
+            cleaner.kill()
+            cleaner.communicate()
+
+    def close(self) -> None:
+        if cleaner := self._cleaner:
+            self._cleaner = None
+            cleaner.communicate()
+        remove_spool(self.path)
+
+    def _open_folder(self) -> str:
+        inherited = folder_behind(self.path)
+        if os.path.isdir(inherited):
+            return inherited
+        folder = f"{_folder_in_memory() or os.path.dirname(self.path)}/{FOLDER_PREFIX}{os.urandom(6).hex()}"
+        make_private_folder(folder)
+        return folder
+
+    def _start_cleaner(self) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            ["/bin/sh", "-c", _CLEANER],
+            env={"PATH": os.pathsep.join((os.defpath, *os.get_exec_path())), "LINK": self.path, "FOLDER": self._folder},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            start_new_session=True,  # launchd, or a closed terminal, ends the watcher's whole group
+        )
+
+
+def _folder_in_memory() -> str:
+    """Return a folder that a reboot empties. systemd also removes the unit's own when it kills the whole unit."""
+    candidates = [os.environ.get("XDG_RUNTIME_DIR", "")]
+    if os.path.basename(units := os.environ.get("RUNTIME_DIRECTORY", "")) == _UNITS_RUNTIME_DIRECTORY:
+        candidates.insert(0, units)
+    for folder in candidates:
+        if os.path.isabs(folder) and os.access(folder, os.W_OK) and os.stat(folder).st_uid == os.geteuid():
+            return folder
+    return ""
+
+
 class Spool:
-    """The watcher's job of emptying it. Command lines can hold secrets, so they do not stay on disk."""
+    """The watcher's job of emptying that folder. Command lines can hold secrets, so they do not stay on disk."""
 
     def __init__(self, folders: Folders) -> None:
         self._folders = folders
@@ -47,18 +131,22 @@ class Spool:
         self._stamp: object = None
         self._is_closed = False
         self._folder: SpoolFolder | None = None
-        self._ended: deque[tuple[float, Trace]] = deque(maxlen=_MAX_KEPT)
+        self._ended: deque[_Ended] = deque(maxlen=_MAX_KEPT)
         self._running: list[Trace] = []
 
     def step(self) -> float:
         with self._lock:
+            self._follow_config()
+            if self._folder:
+                with suppress(OSError):  # the next step tries again
+                    self._folder.keep_open()
             return _BUSY_SECONDS if self._empty() else _IDLE_SECONDS
 
     def traces(self) -> list[Trace]:
-        """Of the writing commands that are running or ended lately."""
+        """Return the traces of the writing commands that are running or ended lately."""
         with self._lock:
             self._empty()
-            return [*(trace for _, trace in self._ended), *self._running]
+            return [*(ended.trace for ended in self._ended), *self._running]
 
     def close(self, *, for_successor: bool = False) -> None:
         """Git traces nothing from now on, unless the next watcher is to read on where this one stops."""
@@ -83,15 +171,13 @@ class Spool:
 
     def _empty(self) -> bool:
         """Whether there was anything to remove."""
-        self._follow_config()
         now, running, removed = time.monotonic(), [], False
-        while self._ended and now - self._ended[0][0] > _KEPT_SECONDS:
+        while self._ended and now - self._ended[0].read_at > _KEPT_SECONDS:
             self._ended.popleft()
         if self._folder is None:
             return False
         folder = self._folder.path
         with suppress(OSError):
-            self._folder.keep_open()
             for name in names_in(folder):
                 if not is_trace_name(name) and name != _DISCARD_FILE:
                     continue
@@ -101,7 +187,7 @@ class Spool:
                         running.append(trace)
                     continue
                 if trace and trace.succeeded and trace.command in _KEPT_COMMANDS:
-                    self._ended.append((now, trace))
+                    self._ended.append(_Ended(trace, now))
                 with suppress(OSError):
                     os.unlink(f"{folder}/{name}")
                     removed = True

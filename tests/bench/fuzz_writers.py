@@ -12,8 +12,9 @@ with atheris.instrument_imports(include=["guard"]):
     from guard.core.model.baseline import Baseline, Identity, Policy
     from guard.core.model.finding import Finding
     from guard.core.model.snapshot import Repo, Snapshot
-    from guard.engine.writers.matching import Arrival, Attribution
+    from guard.engine.writers.origin import Origins
     from guard.engine.writers.traces import parse_trace
+    from guard.engine.writers.writers import Arrival, Evidence
 
 NAME = "20260101T000000.000000Z-H00000000-P00000001"
 EVENTS = [
@@ -39,7 +40,9 @@ def read(data):
     if call := parse_call(data):
         assert all(isinstance(field, str) for field in call[:5])
     if trace := parse_trace(NAME, data):
-        writer = Attribution(BASELINE, BASELINE.snapshot, None, None, [trace]).writer_of(FINDING, Arrival(0, 2e9, None))
+        origins = Origins(BASELINE, BASELINE.snapshot, None)
+        evidence = Evidence(BASELINE.repo, BASELINE.snapshot, None, origins, [trace], [])
+        writer = evidence.writer_of(FINDING, Arrival(0, 2e9, None))
         assert writer.describe().isprintable()
 
 

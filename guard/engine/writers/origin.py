@@ -76,7 +76,8 @@ class Origins:
         words = process.argv[:1] if agent and is_agents_own(process.argv) else without_leading_settings(process.argv)
         argv = tuple(word[:_SHOWN_LENGTH] for word in safe_argv(words[:_SHOWN_ARGUMENTS]))
         shown = escape(worktree) or None
-        return Writer(origin, confidence, process.pid, argv, shown, agent and agent.name, _LEAK if has_leaked else None)
+        agents_name = agent.name if agent else None
+        return Writer(origin, confidence, process.pid, argv, shown, agents_name, _LEAK if has_leaked else None)
 
     def _people(self, seconds_ago: float = 0) -> list[Person]:
         """One look at the terminals serves all changes of the same minute."""
@@ -183,7 +184,7 @@ def _person_at(
     in_use = _foreground_and_its_shells(on_terminal)
     if not in_use or not _is_in_use(use, in_use):
         return None
-    processes = [process for each in in_use if (process := look_at(each.pid))]
+    processes = list(filter(None, (look_at(each.pid) for each in in_use)))
     if not any(process.has_this_home for process in processes):
         return None
     if any(agent_of(process.variables, process.names, agent_processes) or _is_relay(process) for process in processes):
