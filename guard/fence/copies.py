@@ -133,7 +133,7 @@ class Copy:
 
     def _on_top_of(self, standing: Write | None, own: Write) -> Write:
         """Others may have changed the file since it was opened. What was appended goes after their work."""
-        was, now, mine = _content(self._start), _content(standing), _content(own)
+        was, now, mine = content_of(self._start), content_of(standing), content_of(own)
         has_own_mode = standing is None or (self._start is not None and own.mode != self._start.mode)
         mode = standing.mode if standing and not has_own_mode else own.mode
         if self.call.flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND and mine.startswith(was):
@@ -143,8 +143,8 @@ class Copy:
         return Write(mine, mode)
 
 
-def _content(write: Write | None) -> bytes:
-    return (write and write.content) or b""
+def content_of(write: Write | None) -> bytes:
+    return write.content if write and write.content else b""
 
 
 def _changed_meanwhile() -> OSError:
@@ -152,10 +152,14 @@ def _changed_meanwhile() -> OSError:
 
 
 def _land(path: str, standing: Write | None, write: Write) -> None:
-    """In place, as its program would have: a temporary file would be a finding. A failure leaves what stood."""
-    old, new = _content(standing), _content(write)
+    """Write in place, as the program would have: a temporary file would be a finding. A failure leaves what stood."""
+    old, new = content_of(standing), content_of(write)
     is_append = new.startswith(old)
-    flags = os.O_RDWR | os.O_NOFOLLOW | (os.O_APPEND if is_append else 0) | (0 if standing else os.O_CREAT | os.O_EXCL)
+    flags = os.O_RDWR | os.O_NOFOLLOW
+    if is_append:
+        flags |= os.O_APPEND
+    if standing is None:
+        flags |= os.O_CREAT | os.O_EXCL
     with open(os.open(path, flags, write.mode & 0o700), "r+b", buffering=0) as file:
         if not is_append and file.read() != old:
             raise _changed_meanwhile()

@@ -7,7 +7,6 @@ from functools import lru_cache, partial
 
 from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.model.baseline import Baseline
-from guard.core.model.snapshot import is_within
 from guard.fence.own_files import OwnFiles
 from guard.git import locate
 from guard.git.surface import Surface, role_in_git_dir
@@ -24,7 +23,8 @@ def inode_of(info: os.stat_result) -> Inode:
 
 def folders_above(path: str) -> Iterator[str]:
     while (end := path.rfind("/")) >= 0 and path != "/":
-        yield (path := path[:end] or "/")
+        path = path[:end] or "/"
+        yield path
 
 
 class Covered:
@@ -39,6 +39,7 @@ class Covered:
         self.store, self.own_files = store, own_files
         self.baselines: dict[str, Baseline] = {}  # by repository id
         self.damage: dict[str, GuardError] = {}
+        self._surfaces: dict[str, Surface] = {}
         self._git_dirs: set[str] = set()
         # The ids of the repositories that have a place at a path, and below it.
         self._at: dict[str, list[str]] = {path: [] for path in own_files.places}
@@ -67,7 +68,8 @@ class Covered:
     def _places_of(self, repo_id: str, checkout: str) -> set[str]:
         if baseline := self.baselines.get(repo_id):
             self._git_dirs.add(baseline.repo.git_dir)
-            return Surface(baseline).places()
+            surface = self._surfaces[repo_id] = Surface(baseline)
+            return surface.places()
         if repo_id not in self.damage:
             return set()
         if repo_id == USER:
@@ -88,7 +90,7 @@ class Covered:
         return any(self._repo_ids_for(path)) or self.own_files.covers(path)
 
     def baselines_for(self, paths: Iterable[str]) -> list[Baseline]:
-        """Raises the damage of one that is needed and cannot be had."""
+        """Return the baselines that these paths concern. Raises the damage of one that is needed and cannot be had."""
         repo_ids = sorted({repo_id for path in paths for repo_id in self._repo_ids_for(path)})
         for repo_id in repo_ids:
             if repo_id not in self.baselines:
@@ -100,11 +102,8 @@ class Covered:
         for place in (path, *folders_above(path)):
             if place not in self._git_dirs or place == path or role_in_git_dir(place, path):
                 yield from self._at.get(place, ())
-        folder, name = os.path.split(path)
-        if name == ".git":
-            for repo_id, baseline in self.baselines.items():
-                if any(is_within(folder, checkout) for checkout in _checkouts(baseline)):
-                    yield repo_id
+        if path.endswith("/.git"):  # spares every other path a loop over all repositories
+            yield from (repo_id for repo_id, surface in self._surfaces.items() if surface.is_dot_git(path))
 
     def path_of(self, info: os.stat_result) -> str | None:
         """The covered path of a file or folder that was reached by another name: a hard link, or a mount."""
@@ -120,7 +119,8 @@ class Covered:
             if not baseline.repo.is_user:
                 for admin_dir, checkout in locate.linked_worktrees(baseline.repo.git_dir).items():
                     paths |= {admin_dir, f"{admin_dir}/config.worktree", checkout, f"{checkout}/.git"}
-        self._paths_by_inode = {inode: path for path in sorted(paths) if (inode := _inode_at(path))}
+        inodes = {path: _inode_at(path) for path in sorted(paths)}
+        self._paths_by_inode = {inode: path for path, inode in inodes.items() if inode}
 
 
 def _is_in_one_of(places: frozenset[str], folder: str) -> bool:
@@ -133,10 +133,3 @@ def _inode_at(path: str) -> Inode | None:
     except OSError:
         return None
     return None if stat.S_ISLNK(info.st_mode) or stat.S_ISCHR(info.st_mode) else inode_of(info)
-
-
-def _checkouts(baseline: Baseline) -> Iterator[str]:
-    if not baseline.repo.is_user:
-        yield baseline.repo.primary
-        yield from (tree.root for tree in baseline.snapshot.worktrees.values())
-        yield from locate.linked_worktrees(baseline.repo.git_dir).values()

@@ -120,7 +120,7 @@ def _is_middle_step(finding: Finding, process: Process) -> bool:
 
 
 def is_about_to_be_rewritten(path: str, process: Process) -> bool:
-    """lefthook and husky remove a file of their own only to write it again, which works as well if it stays.
+    """Whether lefthook or husky is removing a file of its own to write it again, which works as well if it stays.
 
     Were it removed, and its new content then kept out, the project would have lost a hook.
     """

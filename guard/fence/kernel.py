@@ -103,7 +103,7 @@ class CallListener:
                 return
 
     def left_waiting(self) -> dict[int, Notification]:
-        """By slot."""
+        """Return the calls that were received and never answered, by slot."""
         calls = enumerate(_NOTIFICATION.iter_unpack(self._slots[:]))
         return {slot: call for slot, call in calls if call[THREAD] and self._is_waiting(call[ID])}
 
@@ -135,9 +135,11 @@ class CallListener:
         """Whether the last process behind the filter has gone."""
         poll = select.poll()
         poll.register(self.fd, 0)
-        while (events := poll.poll(None if wait else 0)) and not events[0][1] & select.POLLHUP and wait:
-            pass  # the kernel reports an error when a signal interrupts its look
-        return any(event & select.POLLHUP for _, event in events)
+        while True:
+            has_hung_up = any(events & select.POLLHUP for _, events in poll.poll(None if wait else 0))
+            # The kernel reports an error when a signal interrupts its look, and then the wait goes on.
+            if has_hung_up or not wait:
+                return has_hung_up
 
 
 class Memory:
@@ -189,7 +191,9 @@ def _try_in_a_child() -> str:
             os._exit(0)
     theirs.close()
     try:
-        if number := (ours.recv(1) or bytes([errno.EPERM]))[0]:
+        reply = ours.recv(1)
+        number = reply[0] if reply else errno.EPERM
+        if number:
             if number == errno.EBUSY and "microsoft" in os.uname().release.lower():
                 return _MIRRORED_NETWORKING
             return _REASONS.get(number, f"the kernel refuses its filter ({os.strerror(number)})")

@@ -13,7 +13,7 @@ from itertools import islice
 from guard.core.model.snapshot import MAX_FILE_BYTES, MAX_FOLDER_ENTRIES
 from guard.core.text.redact import safe_text
 from guard.fence.calls import AT_REMOVEDIR, COPY_DESCRIPTORS, WRITING_FLAGS
-from guard.fence.copies import COPY_NAME, MAX_COPY_BYTES, TOO_LARGE, Copy, write_at
+from guard.fence.copies import COPY_NAME, MAX_COPY_BYTES, TOO_LARGE, Copy, content_of, write_at
 from guard.fence.judge import WriteJudge, is_about_to_be_rewritten
 from guard.fence.kernel import CallListener
 from guard.fence.paths import ResolvedPath
@@ -60,7 +60,9 @@ class Operations:
                 return GO_ON if permissions is None else self._chmod(call, target, permissions)
             case "truncate":
                 return self._truncate(call, target)
-        return GO_ON if target.info else self._decide(call, {target.path: _created_by(call)})
+        if target.info:
+            return GO_ON
+        return self._decide(call, {target.path: _created_by(call)})
 
     def _decide(self, call: StoppedCall, writes: Writes) -> Answer:
         # Git replaces a config even to set what is set already, as at each `push -u`.
@@ -171,15 +173,18 @@ class Operations:
     def _as_moved(self, source: ResolvedPath, target: ResolvedPath) -> dict[str, Write | None]:
         def walk(handle: str, path: str) -> Iterator[tuple[str, Write | None]]:
             if self._judge.covered().may_matter(path):
-                yield path, (write := write_at(handle))
-                for name in names_in(handle) if write and write.content is None else ():
-                    yield from walk(f"{handle}/{name}", f"{path}/{name}")
+                write = write_at(handle)
+                yield path, write
+                if write and write.content is None:
+                    for name in names_in(handle):
+                        yield from walk(f"{handle}/{name}", f"{path}/{name}")
 
         writes, size = {}, 0
         for path, write in islice(walk(source.handle, target.path), MAX_FOLDER_ENTRIES + 2):
             if size > MAX_FILE_BYTES:
                 raise OSError(errno.EFBIG, f"The folder holds more than {MAX_FILE_BYTES >> 20} MiB")
-            writes[path], size = write, size + len((write and write.content) or b"")
+            writes[path] = write
+            size += len(content_of(write))
         return writes
 
 

@@ -28,7 +28,7 @@ _GUARD_COMMAND = (
 
 
 def is_guard(thread: int) -> bool:
-    """The gate and the agents' hooks run behind the fence too. guard's own commands refuse an agent what they must."""
+    """Whether a thread is guard's, such as the gate. Its own commands refuse an agent what they must."""
     return re.fullmatch(_GUARD_COMMAND, read_proc(f"{thread}/cmdline")) is not None
 
 
@@ -48,12 +48,13 @@ class OwnFiles:
         return os.path.dirname(path) in (link, os.path.realpath(link))
 
     def is_sealed(self, path: str) -> bool:
-        """No content could be right here. Nor is any copied or shown: the store holds keys."""
-        is_in_store = any(is_within(path, folder) for folder in self._store.folders[:2])
+        """Whether no content could be right at this path. None is copied or shown either: the store holds keys."""
+        folders = self._store.folders
+        is_in_store = is_within(path, folders.data) or is_within(path, folders.state)
         return is_in_store and path not in self._settings and not self._is_trace(path)
 
     def objections(self, baseline: Baseline | None, writes: Writes) -> list[Inspection]:
-        """As findings of `baseline`, which is where the incident is filed. With none, they are raised."""
+        """Return what these writes must not do, as findings of `baseline`. With no baseline, that is raised."""
         facts = RepoFacts(baseline.repo if baseline else Repo("", ""), self._store.contents.read)
         facts.overlay.suppose(writes)
         findings = list(self._findings(writes, facts))

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from typing import NamedTuple
 
 from guard.fence.calls import AT_FDCWD, SystemCall, calls_by_number
 from guard.fence.covered import Covered
@@ -11,20 +12,27 @@ from guard.fence.request import CREATES_ANEW, descriptor_in
 
 _MAX_REMEMBERED_FOLDERS = 20_000
 _NO_NAMES = ("", ".", "..")
-# Where a notification has one path: the folder's descriptor, the text, and an `open`'s flags, each 0 if the call
-# has none. Last, whether the call could reach a covered file through a link of either kind.
-_PathFields = tuple[int, int, int, bool]
+
+
+class _PathFields(NamedTuple):
+    """The indexes at which a notification has one path's arguments, each 0 if the call has none."""
+
+    folder: int
+    text: int
+    open_flags: int
+    looks_at_file: bool  # whether the call could reach a covered file through a link of either kind
 
 
 def _path_fields_of(call: SystemCall) -> list[_PathFields]:
-    """Empty if the paths alone cannot tell."""
+    """Return the fields of each of a call's paths, or none if the paths alone cannot tell."""
     at = {name: index for index, name in enumerate(call.arguments.split(), FIRST_ARGUMENT)}
     if "how" in at or call.action in ("execute", "close"):
         return []
     flags = at.get("flags", 0) if call.action == "open" else 0
-    fields = [(at.get("folder", 0), at.get("path", 0), flags, call.action in ("open", "chmod", "truncate", "setxattr"))]
+    looks_at_file = call.action in ("open", "chmod", "truncate", "setxattr")
+    fields = [_PathFields(at.get("folder", 0), at.get("path", 0), flags, looks_at_file)]
     if "source" in at:
-        fields.append((at.get("source_folder", 0), at["source"], 0, call.action == "link"))
+        fields.append(_PathFields(at.get("source_folder", 0), at["source"], 0, call.action == "link"))
     return fields
 
 

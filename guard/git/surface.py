@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import Role, is_within
 from guard.core.rules.gate import CHAINED_HOOKS, GATE_SCRIPT
-from guard.git.locate import dot_git_target, pointer_text
+from guard.git.locate import dot_git_target, linked_worktrees, pointer_text
 
 
 class Place(NamedTuple):
@@ -85,6 +85,16 @@ class Surface:
         roles = [root.role for root in self._approved.roots if is_within(path, repo.absolute(root.path))]
         # A config file may lie among hooks.
         return min(roles, key=lambda role: role == "hook", default=in_git_dir)
+
+    def is_dot_git(self, path: str) -> bool:
+        """Whether it is a `.git` in one of the checkouts, at any depth, whatever stands there now."""
+        folder, name = os.path.split(path)
+        if name != ".git" or self._repo.is_user:
+            return False
+        approved = (self._repo.primary, *(tree.root for tree in self._approved.worktrees.values()))
+        if any(is_within(folder, checkout) for checkout in approved):
+            return True
+        return any(is_within(folder, checkout) for checkout in linked_worktrees(self._repo.git_dir).values())
 
     def is_versioned(self, path: str) -> bool:
         """Whether it is a working file that `git status` shows. Hook code of that kind is the project's to edit."""

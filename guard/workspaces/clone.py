@@ -43,9 +43,14 @@ def make_clone(store: Store, record: Record, inspection: Inspection, trunk: Trun
     facts = inspection.facts
     # The gate checks the primary against its baseline, which is neither the clone's nor in sight behind the wall.
     snapshot = inspection.snapshot.with_plan(without_gate(inspection.snapshot, facts))
-    refs = {n: t for n, t in trunk.refs.under("refs/remotes/", "refs/tags/").items() if n not in trunk.refs.symbolic}
+    refs = {
+        name: target
+        for name, target in trunk.refs.under("refs/remotes/", "refs/tags/").items()
+        if name not in trunk.refs.symbolic
+    }
     # Scripts and agents expect the default branch to be there, as after `git clone`.
-    refs |= {f"refs/heads/{trunk.branch}": trunk.refs.ids[name] for name in trunk.names[:1]}
+    if trunk.tip:
+        refs[f"refs/heads/{trunk.branch}"] = trunk.tip
     refs[f"refs/heads/{record.branch}"] = record.base
 
     own_config = tuple(_config_for(record, snapshot, facts, trunk))
@@ -53,7 +58,8 @@ def make_clone(store: Store, record: Record, inspection: Inspection, trunk: Trun
     copy_shallow_roots([repo.git_dir], clone.git_dir)
     _supply_objects(record, set(refs.values()), trunk.remote)
     if (default := f"refs/remotes/{trunk.remote}/{trunk.branch}") in refs:
-        os.makedirs(folder := f"{clone.git_dir}/refs/remotes/{trunk.remote}")
+        folder = f"{clone.git_dir}/refs/remotes/{trunk.remote}"
+        os.makedirs(folder)
         write_text(f"{folder}/HEAD", f"ref: {default}\n")
     for path, entry in sorted(snapshot.entries.items()):
         if path.partition("/")[0] in ("hooks", "info"):
@@ -107,7 +113,7 @@ def _config_for(record: Record, snapshot: Snapshot, facts: RepoFacts, trunk: Tru
 
 
 def _own_copy(path: str, record: Record, snapshot: Snapshot) -> str:
-    """Where the clone has these hooks of the primary's. Without a copy, the path as it is."""
+    """Return where the clone has these hooks of the primary's, or the same path if it has no copy."""
     repo = record.repo
     if is_within(path, f"{repo.git_dir}/hooks"):
         return f"{record.path}/.git{path.removeprefix(repo.git_dir)}"
@@ -167,7 +173,7 @@ def _carry_includes(repo: Repo, clone: Repo, config: Config) -> None:
 
 
 def _carry_identity(repo: Repo, clone: Repo) -> None:
-    """An include that only the clone matches, or one for the primary's branch, must not change who commits."""
+    """Give the clone the primary's identity, which a conditional include could otherwise change."""
     listings = (git_in(each, "config", "-z", "--get-regexp", _IDENTITY, accept=(0, 1)) for each in (repo, clone))
     wanted, found = (dict(item.partition("\n")[::2] for item in text.split("\0")[:-1]) for text in listings)
     for key, value in wanted.items():
@@ -189,7 +195,7 @@ def _place(path: str, entry: Entry, facts: RepoFacts) -> None:
 
 
 def _place_ignored_hooks(record: Record, snapshot: Snapshot, facts: RepoFacts) -> None:
-    """Without `.husky/_` and its like, the clone would silently run no hooks."""
+    """Copy `.husky/_` and its like, without which the clone would silently run no hooks."""
     primary = record.repo.primary
     for path in sorted(snapshot.hidden & snapshot.entries.keys()):
         own, entry = record.path + path.removeprefix(primary), snapshot.entries[path]

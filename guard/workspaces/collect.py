@@ -36,7 +36,7 @@ class Collected(NamedTuple):
 def collect(store: Store, workspace: Workspace, branch: str, *, force: bool) -> Collected:
     record, repo = workspace.record, workspace.record.repo
     branch = branch or record.branch
-    ref, again = f"refs/heads/{branch}", f"guard workspace collect {quote(record.name)}"
+    ref = f"refs/heads/{branch}"
     workspace.require_intact()
     if not workspace.is_clone:
         commits = commits_of(workspace)
@@ -48,20 +48,12 @@ def collect(store: Store, workspace: Workspace, branch: str, *, force: bool) -> 
         commits = read_commits(probe, is_linked=False)
         tip, old = commits.refs.ids.get(ref), trunk.refs.ids.get(ref)
         if tip is None:
-            has = ", ".join(name.removeprefix("refs/heads/") for name in commits.refs.under("refs/heads/"))
-            raise UsageError(
-                f"The clone has no branch {escape(branch)}; it has: {escape(has[:200])}.", f"Run: {again} --branch NAME"
-            )
+            raise _no_such_branch(workspace, branch, commits)
         behind = len(history.beyond([old], [tip])) if old and not force else 0
         if old and behind and history.beyond([tip], [old]):
-            rename = f"git -C {quote(repo.path)} branch -m {quote(branch)} {quote(f'{branch}-{old[:7]}')}"
-            raise RefusedError(
-                f"The primary's {escape(branch)} has {count(behind, 'commit')} that the clone's lacks: "
-                "the clone was rebased, or both have gone on.",
-                f"To keep both, run `{rename}` and collect again. "
-                f"To replace it, leaving those only in its reflog, run: {again} --branch {quote(branch)} --force",
-            )
-        tip = old if old and behind else tip
+            raise _diverged(workspace, branch, old, behind)
+        if old and behind:
+            tip = old
         new_commits = len(history.beyond([tip], known))
         unfetched = history.beyond(
             commits.tips().values(), [tip, *known, *commits.refs.under("refs/remotes/").values()]
@@ -69,13 +61,33 @@ def collect(store: Store, workspace: Workspace, branch: str, *, force: bool) -> 
         large_files = take_large_files(workspace.git_dir, repo.git_dir)
         # The other end of the fetch runs in the stand-in, and so never reads the clone's config.
         if tip != old:
-            _fetch(workspace, probe.stand_in, f"{'+' * force}{tip}:{ref}")
+            _fetch(workspace, probe.stand_in, f"+{tip}:{ref}" if force else f"{tip}:{ref}")
     if git_in(repo, "rev-parse", "--quiet", "--verify", ref, accept=(0, 1)) != tip:
         raise GuardError(
             "The clone's history is cut short, and git will not cut the primary's.",
             "In the clone, run: guard run -- git fetch --unshallow",
         )
     return Collected(branch, tip, new_commits, large_files, _left_in(workspace, commits, unfetched, trunk), behind)
+
+
+def _no_such_branch(workspace: Workspace, branch: str, commits: Commits) -> UsageError:
+    has = ", ".join(name.removeprefix("refs/heads/") for name in commits.refs.under("refs/heads/"))
+    return UsageError(
+        f"The clone has no branch {escape(branch)}; it has: {escape(has[:200])}.",
+        f"Run: guard workspace collect {quote(workspace.record.name)} --branch NAME",
+    )
+
+
+def _diverged(workspace: Workspace, branch: str, primarys_tip: str, behind: int) -> RefusedError:
+    record = workspace.record
+    rename = f"git -C {quote(record.repo.path)} branch -m {quote(branch)} {quote(f'{branch}-{primarys_tip[:7]}')}"
+    replace = f"guard workspace collect {quote(record.name)} --branch {quote(branch)} --force"
+    return RefusedError(
+        f"The primary's {escape(branch)} has {count(behind, 'commit')} that the clone's lacks: "
+        "the clone was rebased, or both have gone on.",
+        f"To keep both, run `{rename}` and collect again. "
+        f"To replace it, leaving those only in its reflog, run: {replace}",
+    )
 
 
 def _fetch(workspace: Workspace, source: str, refspec: str) -> None:

@@ -15,7 +15,7 @@ from guard.workspaces.inventory import Workspace
 
 _USUAL_NAMES = ("main", "master", "trunk", "develop")
 
-Progress = Literal["unpushed", "pushed", "merged", "unchanged"]
+Stage = Literal["unpushed", "pushed", "merged", "unchanged"]
 
 # Copies of what a remote has.
 FETCHED = ("refs/remotes/", "refs/prefetch/")
@@ -37,6 +37,11 @@ class Trunk(NamedTuple):
         names = (f"refs/remotes/{self.remote}/{self.branch}", f"refs/heads/{self.branch}")
         return [name for name in names if name in self.refs.ids]
 
+    @property
+    def tip(self) -> str:
+        """Its commit, the remote's if there is one. Empty if there is no default branch."""
+        return self.refs.ids[self.names[0]] if self.names else ""
+
 
 def trunk_of(repo: Repo) -> Trunk:
     config = read_config_with_includes(f"{repo.git_dir}/config")
@@ -51,6 +56,13 @@ def trunk_of(repo: Repo) -> Trunk:
     return Trunk(refs, remote, next(found, ""))
 
 
+class Progress(NamedTuple):
+    """How far a workspace's commits have come."""
+
+    stage: Stage
+    unmerged: str = ""  # the branch or commit that is furthest behind, in words
+
+
 class Commits(NamedTuple):
     """Everything by which a git directory holds on to commits."""
 
@@ -60,11 +72,13 @@ class Commits(NamedTuple):
     moves: list[Move]
 
     def tips(self) -> dict[str, str]:
-        """By description: what would have to be merged or pushed."""
-        tips = {f"branch {self.branch}" if self.branch else "the detached HEAD": self.head} if self.head else {}
+        """Return the commits that would have to be merged or pushed, by a description of each."""
+        tips = {}
+        if self.head:
+            tips[f"branch {self.branch}" if self.branch else "the detached HEAD"] = self.head
         for name, target in self.refs.under("refs/heads/", *_WORKTREES_OWN).items():
             tips[re.sub("^refs/heads/", "branch ", name)] = target
-        made_here = {move.commit for move in self.moves if not (move.reason or "clone:").startswith(_MERE_MOVES)}
+        made_here = {move.commit for move in self.moves if move.reason and not move.reason.startswith(_MERE_MOVES)}
         for later, move in pairwise(self.moves):
             if move.commit in made_here and later.reason.startswith(f"checkout: moving from {move.commit} "):
                 tips[f"commit {move.commit[:10]}, left behind on a detached HEAD"] = move.commit
@@ -92,16 +106,17 @@ def commits_of(workspace: Workspace) -> Commits:
         return read_commits(probe, is_linked=not workspace.is_clone)
 
 
-def progress_of(
-    workspace: Workspace, commits: Commits, trunk: Trunk, shared: History | None = None
-) -> tuple[Progress, str]:
-    """With the description of what is furthest behind. Only the primary's refs can say "merged".
+def progress_of(workspace: Workspace, commits: Commits, trunk: Trunk, shared: History | None = None) -> Progress:
+    """Return how far the commits have come. Only the primary's refs can say "merged".
 
     `shared` is the primary's history, where many workspaces are asked about.
     """
     record = workspace.record
-    names = [*trunk.names, record.base_ref]
-    targets = {trunk.refs.ids[n] for n in names if n in trunk.refs.ids and not n.endswith(f"/{record.branch or '/'}")}
+    targets = {
+        trunk.refs.ids[name]
+        for name in (*trunk.names, record.base_ref)
+        if name in trunk.refs.ids and not (record.branch and name.endswith(f"/{record.branch}"))
+    }
     # A clone's other remotes may be folders that went with its /tmp.
     pushed = {*trunk.refs.under(*FETCHED).values(), *commits.refs.under(f"refs/remotes/{trunk.remote}/").values()}
     git_dirs = record.repo.git_dir, workspace.common_dir
@@ -113,12 +128,12 @@ def progress_of(
         unpushed = history.tips_beyond(unmerged.values(), pushed)
     behind = [what for what, tip in unmerged.items() if tip in unpushed] + commits.labels_not_in(trunk.refs)
     if behind:
-        return "unpushed", behind[0]
+        return Progress("unpushed", behind[0])
     if unmerged:
-        return "pushed", next(iter(unmerged))
+        return Progress("pushed", next(iter(unmerged)))
     has_written = any(move.reason.startswith(_AUTHORING) for move in commits.moves)
     is_unused = record.base and not has_written and (commits.moves or commits.head == record.base)
-    return "unchanged" if is_unused else "merged", ""
+    return Progress("unchanged" if is_unused else "merged")
 
 
 def _unmerged(history: History, tips: dict[str, str], targets: Collection[str]) -> dict[str, str]:

@@ -38,9 +38,9 @@ def create(
     read_only: bool,
     identity: str = "",
 ) -> tuple[Record, Trunk]:
-    """`here` is the workspace that the caller stands in, which gives `HEAD` its meaning."""
+    """Create a workspace. `here` is the one that the caller stands in, which gives `HEAD` its meaning."""
     path, branch = _path_for(repo, name), _checked_branch(branch or name)
-    name_and_address = parse_identity(identity) if identity else None
+    name_and_address = _parse_identity(identity) if identity else None
     inspection = require_clean(store, repo, "a checkout runs its hooks and filters", path)
     if kind != "worktree" and inspection is None:
         raise NotProtectedError(
@@ -72,7 +72,7 @@ def create(
         else:
             _add_worktree(record, undo)
         if name_and_address:
-            set_identity(record, *name_and_address)
+            _set_identity(record, *name_and_address)
         undo.pop_all()
     return record, trunk
 
@@ -84,7 +84,8 @@ def _path_for(repo: Repo, name: str) -> str:
             f"Use up to {_MAX_NAME_BYTES} letters, digits and . _ + - /, starting with a letter or digit.",
         )
     above, project = os.path.split(repo.path)
-    project = project if repo.primary else project.removesuffix(".git")
+    if not repo.primary:
+        project = project.removesuffix(".git")
     return os.path.join(above, f"{project}-{name.replace('/', '-')}")
 
 
@@ -98,7 +99,7 @@ def _checked_branch(branch: str) -> str:
 def _tip_of(trunk: Trunk) -> tuple[str, str]:
     if not trunk.names:
         raise GuardError("This repository has no default branch to start from.", "Commit first, or give --base.")
-    return trunk.refs.ids[trunk.names[0]], trunk.names[0]
+    return trunk.tip, trunk.names[0]
 
 
 def _resolve(repo: Repo, base: str) -> tuple[str, str]:
@@ -177,15 +178,15 @@ def _delete_branch(record: Record) -> None:
         git_in(record.repo, "update-ref", "-d", f"refs/heads/{record.branch}", record.base, config=config)
 
 
-def parse_identity(text: str) -> tuple[str, str]:
+def _parse_identity(text: str) -> tuple[str, str]:
     parts = re.fullmatch(r"\s*([^<>]*[^<>\s])\s*<\s*([^<>\s]+)\s*>\s*", text)
     if parts is None or not text.strip().isprintable():
         raise UsageError(f"`{escape(text[:200])}` is not an identity.", "Give it as: --identity 'Name <address>'")
     return parts[1], parts[2]
 
 
-def set_identity(record: Record, name: str, address: str) -> None:
-    """In a linked worktree, plain `git config` would change who commits in all of them."""
+def _set_identity(record: Record, name: str, address: str) -> None:
+    """Set who commits in this workspace alone. In a worktree, plain `git config` would set it for all."""
     scope = "--worktree" if record.kind == "worktree" else "--local"
     if record.kind == "worktree":
         _give_each_worktree_a_config(record.repo)

@@ -78,7 +78,7 @@ class Workspace(NamedTuple):
 
 
 def workspace_lock(store: Store, repo: Repo, purpose: str = "workspaces") -> AbstractContextManager[None]:
-    """By default, the one held while a workspace or a turn is claimed, and while a workspace is taken away."""
+    """Lock the repository's workspaces, by default to claim a workspace or a turn, or to take a workspace away."""
     return store.locks.hold(f"{purpose}-{repo.id}", _LOCK_TIMEOUT_SECONDS)
 
 
@@ -92,7 +92,7 @@ def _worktree(records: Records, repo: Repo, admin_dir: str, path: str) -> Worksp
 
 
 def workspaces_of(store: Store, repo: Repo) -> list[Workspace]:
-    """Its clones, and all its linked worktrees, whoever made them."""
+    """Return the repository's clones, and all its linked worktrees, whoever made them."""
     records = Records(store)
     found = [_clone(record) for record in records.of(repo) if record.kind != "worktree" and not record.is_displaced]
     for admin_dir, path in locate.linked_worktrees(repo.git_dir).items():
@@ -116,7 +116,7 @@ def named(store: Store, repo: Repo, name: str) -> Workspace:
 
 
 def place_of(store: Store, path: str) -> tuple[Repo, Workspace | None]:
-    """The repository that a path belongs to, and the workspace unless it lies in the primary."""
+    """Return the repository that a path belongs to, and the workspace unless it lies in the primary."""
     require_store_in_sight(store)
     records, folder = Records(store), os.path.realpath(path)
     # Records come first: an agent can make its clone look like a worktree, where no wall is built.

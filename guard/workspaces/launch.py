@@ -22,7 +22,7 @@ from guard.store.store import Store
 from guard.system.files import make_private_folder
 from guard.system.stand_in import become
 from guard.workspaces.inventory import Workspace, place_of
-from guard.workspaces.turns import Runs, take_turn, this_run
+from guard.workspaces.turns import Run, Runs, take_turn, this_run
 from guard.workspaces.wall import access
 from guard.workspaces.wall.confine import find_bubblewrap, run_confined
 from guard.workspaces.wall.mounts import Wall
@@ -61,10 +61,12 @@ def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
             "To work here behind the fence, add --fence. To only read here, add --read-only.",
         )
     needs_wall = is_reader or bool(workspace and workspace.is_clone)
-    if needs_wall and request.unconfined and not store.keys.exist():
+    bubblewrap, wall = "", None
+    if needs_wall and not request.unconfined:
+        bubblewrap = find_bubblewrap()
+        wall = _wall_for(store, repo, None if is_reader else workspace, request, bubblewrap, say)
+    elif needs_wall and not store.keys.exist():
         raise NotProtectedError("--unconfined is journalled, and there is no journal yet.", "Run: guard protect")
-    bubblewrap = find_bubblewrap() if needs_wall and not request.unconfined else ""
-    wall = _wall_for(store, repo, None if is_reader else workspace, request, bubblewrap, say) if bubblewrap else None
     # The wall already keeps out all that a fence would.
     is_fenced = wants_fence and not wall and _can_fence(request, say)
     if is_fenced and not _is_protected(store, repo):
@@ -72,19 +74,12 @@ def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
 
     name, path = (workspace.record.name, workspace.path) if workspace else ("the primary", repo.path)
     run = this_run("reader" if is_reader else "writer", request.agent, name, path)
-    try:
-        if not (is_fenced and _is_part_of_a_run(store, repo, path)):
-            take_turn(store, repo, workspace, run, wait=request.wait, say=say)
-    except (OSError, DamagedStoreError) as error:
-        if not is_fenced:
-            raise
-        say(f"Fenced, but guard's store could not note this run: {safe_text(str(error))}. Run: guard doctor")
+    if is_fenced:
+        _take_turn_for_fence(store, repo, workspace, run, request, say)
+    else:
+        take_turn(store, repo, workspace, run, wait=request.wait, say=say)
     if wall:
-        withheld = access.hidden_variables(store.settings())
-        environment = {name: value for name, value in _environment_of(request).items() if name not in withheld}
-        environment |= {name: "/tmp" for name in ("TMP", "TEMP") if name in environment} | {"TMPDIR": "/tmp"}
-        environment[HIDDEN_STORE_VARIABLE] = store.folders.data
-        run_confined(bubblewrap, wall, request.command, environment)
+        run_confined(bubblewrap, wall, request.command, _environment_behind_wall(store, request))
     if needs_wall:
         shown = " ".join(map(quote, safe_argv(request.command[:8])))[:200]
         store.journal.append("unconfined", repo=repo, detail=f"ran without the wall in {escape(path)}: {shown}")
@@ -92,6 +87,24 @@ def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
     elif not wants_fence:
         say("Not confined: a worktree shares its git directory. To keep harmful writes out of it, add --fence.")
     return _start(store, request, say, is_fenced=is_fenced, repository=repo.path, worktree=path if workspace else "")
+
+
+def _take_turn_for_fence(
+    store: Store, repo: Repo, workspace: Workspace | None, run: Run, request: Request, say: Callable[[str], None]
+) -> None:
+    """Take the turn unless an outer run has it. The fence goes up even if the store cannot note that."""
+    try:
+        if not _is_part_of_a_run(store, repo, run.path):
+            take_turn(store, repo, workspace, run, wait=request.wait, say=say)
+    except (OSError, DamagedStoreError) as error:
+        say(f"Fenced, but guard's store could not note this run: {safe_text(str(error))}. Run: guard doctor")
+
+
+def _environment_behind_wall(store: Store, request: Request) -> dict[str, str]:
+    hidden = access.hidden_variables(store.settings())
+    environment = {name: value for name, value in _environment_of(request).items() if name not in hidden}
+    environment |= {name: "/tmp" for name in ("TMP", "TEMP") if name in environment}
+    return environment | {"TMPDIR": "/tmp", HIDDEN_STORE_VARIABLE: store.folders.data}
 
 
 def _environment_of(request: Request) -> dict[str, str]:
@@ -107,7 +120,7 @@ def _start(
     repository: str = "",
     worktree: str = "",
 ) -> int:
-    """Inside another fence, that one judges this command too."""
+    """Start the command without a wall. Inside another fence, that one judges it too."""
     if is_fenced and not is_inside_a_fence():
         from guard.fence.judge import Terms
         from guard.fence.start import run_fenced  # Linux only

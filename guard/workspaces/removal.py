@@ -48,7 +48,7 @@ class _Staged(NamedTuple):
 
 
 def _withdraw(entry: str) -> None:
-    """Only the copies of objects go: after a Ctrl-C, the files in the trash may be the only ones."""
+    """Take back a trash entry's copies of objects, and no more: after a Ctrl-C, its files may be the only ones."""
     remove_if_there(f"{entry}/commits.bundle")
     tree.delete(f"{entry}/commits.git")
     if not os.path.lexists(f"{entry}/files"):
@@ -57,8 +57,13 @@ def _withdraw(entry: str) -> None:
         os.rmdir(entry)
 
 
+def _put_back(aside: str, path: str) -> None:
+    if os.path.lexists(aside):
+        os.rename(aside, path)
+
+
 def _submodules_of(git_dir: str) -> Iterator[str]:
-    """Their git directories, at any depth."""
+    """Yield the git directories of its submodules, at any depth."""
     for module in modules_below(f"{git_dir}/modules"):
         if os.path.realpath(module) == module:  # a link may lead anywhere
             yield module
@@ -66,7 +71,7 @@ def _submodules_of(git_dir: str) -> Iterator[str]:
 
 
 def _detach_submodules(git_dir: str) -> None:
-    """Git reads nothing from a submodule's git directory while its `core.worktree` names a folder that has gone."""
+    """Unset each submodule's `core.worktree`. Git reads nothing there while that names a folder that has gone."""
     for module in _submodules_of(git_dir):
         text = read_or_empty(f"{module}/config", MAX_CONFIG_BYTES)
         if "core.worktree" in by_key(parse_config(text) or ()):
@@ -124,8 +129,8 @@ class Removal:
         with workspace_lock(self._store, self._repo):
             workspaces = workspaces_of(self._store, self._repo)
             for workspace in workspaces:
-                if workspace.is_missing and os.path.lexists(aside := tree.aside(workspace.path, BEING_CHECKED)):
-                    os.rename(aside, workspace.path)
+                if workspace.is_missing:
+                    _put_back(tree.aside(workspace.path, BEING_CHECKED), workspace.path)
             tokens = {workspace.record.token for workspace in workspaces}
             for record in records.of(self._repo):
                 # A worktree that is being made has a folder, but no token yet.
@@ -197,7 +202,7 @@ class Removal:
         moved = workspace._replace(git_dir=f"{aside}/.git") if workspace.is_clone else workspace
         # From here on nobody can reach it by its path, so what the last look shows will stay true.
         os.rename(path, aside)
-        undo.callback(lambda: os.rename(aside, path) if os.path.lexists(aside) else None)
+        undo.callback(_put_back, aside, path)
         is_in_use = any(occupants_of(self._store, self._repo, [path, aside]).values())
         if is_in_use or os.path.lexists(f"{moved.git_dir}/locked"):
             raise WorkspaceChangedError
@@ -208,20 +213,20 @@ class Removal:
         return aside, copies_of_blobs(aside, blobs)
 
     def _blobs_on_the_trunk(self, workspace: Workspace, head: str, trunk: Trunk) -> set[tuple[str, str]]:
-        """Paths with their blobs. Only the default branch is trusted to last."""
-        if not (trunk.names and head):
+        """Return the paths and blobs that need no keeping. Only the default branch is trusted to last."""
+        if not (trunk.tip and head):
             return set()
-        tip = trunk.refs.ids[trunk.names[0]]
         with history_of(self._repo.git_dir, workspace.common_dir) as history:
-            commits = {tip, history.fork_point(head, tip)} - {""}
+            commits = {trunk.tip, history.fork_point(head, trunk.tip)} - {""}
             return {file for commit in commits for file in history.files_of(commit).items()}
 
     def _keep_objects(self, found: Survey, index: list[_Staged], trunk: Trunk, entry: str) -> None:
-        """The index and the commits off the default branch, in a repository of hard links that needs no other."""
+        """Keep the index and the commits off the default branch, in a repository of hard links that needs no other."""
         workspace, commits = found.workspace, found.commits
         assert commits
         refs = commits.refs.under("refs/heads/") | {f"refs/reflog/{m.commit[:12]}": m.commit for m in commits.moves}
-        refs |= {"refs/last-head": commits.head} if commits.head else {}
+        if commits.head:
+            refs["refs/last-head"] = commits.head
         # Under their own names, they would again be seen from only one checkout.
         own = {name.replace("refs/", "refs/own/", 1): target for name, target in commits.worktrees_own().items()}
         with history_of(self._repo.git_dir, workspace.common_dir) as history:
@@ -229,7 +234,7 @@ class Removal:
             # Even a clean index remembers the sides of a conflict that was resolved.
             if not (stray or own) and found.state != "dirty" and all(staged.stage == "0" for staged in index):
                 return
-            lasting = {blob for name in trunk.names[:1] for blob in history.files_of(trunk.refs.ids[name]).values()}
+            lasting = set(history.files_of(trunk.tip).values()) if trunk.tip else set()
             large_files = history.large_files_behind({staged.blob for staged in index} - lasting)
         make_private_folder(entry)
         kept, refs = f"{entry}/commits.git", {name: tip for name, tip in refs.items() if tip in stray} | own

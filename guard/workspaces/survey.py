@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 import psutil
@@ -22,7 +22,7 @@ from guard.git.places import Places
 from guard.git.scan import capture_for_approval
 from guard.store.store import Store
 from guard.system.paths import Mounts
-from guard.workspaces.commits import Commits, Progress, Trunk, commits_of, progress_of, trunk_of
+from guard.workspaces.commits import Commits, Stage, Trunk, commits_of, progress_of, trunk_of
 from guard.workspaces.inventory import Workspace, workspaces_of
 from guard.workspaces.tree import Tree, measure
 from guard.workspaces.turns import Runs
@@ -30,10 +30,17 @@ from guard.workspaces.work import Work, work_in
 
 _MOST_THREADS = 8
 
-State = Progress | Literal["dirty", "missing", "unknown"]
+State = Stage | Literal["dirty", "missing", "unknown"]
 
 # Lists of repositories, which lose nothing when one goes.
 _MERE_MENTIONS = ("maintenance.repo", "safe.directory")
+
+
+class _Occupant(NamedTuple):
+    """A process in a workspace."""
+
+    rank: int  # runs come first, then other agents, then the rest
+    description: str
 
 
 class Survey(NamedTuple):
@@ -75,23 +82,34 @@ class Survey(NamedTuple):
 
 
 def occupants_of(store: Store, repo: Repo, folders: Collection[str]) -> dict[str, list[str]]:
-    """By folder: its runs, and the processes that stand in it or have a file there open. Agents come first."""
-    found: dict[str, dict[int, tuple[int, str]]] = {folder: {} for folder in folders}
+    """Describe each folder's runs, and the processes that stand in it or have a file there open. Agents come first."""
+    found: dict[str, dict[int, _Occupant]] = {folder: {} for folder in folders}
     for run in Runs(store, repo).alive():
-        found.get(run.path, {})[run.pid] = 0, run.describe()
+        if run.path in found:
+            found[run.path][run.pid] = _Occupant(0, run.describe())
     agents = store.settings().agent_processes
     own_mounts = Mounts.of(os.getpid())
     by_source = {own_mounts.source_of(folder): folder for folder in folders}
     for process in psutil.process_iter(["name", "cwd", "exe", "open_files"]):
-        paths = {process.info["cwd"], process.info["exe"], *(file.path for file in process.info["open_files"] or ())}
-        if not any(paths):
-            continue
+        for folder in _folders_used_by(process, by_source, folders):
+            found[folder].setdefault(process.pid, _occupant(process.pid, process.info["name"] or "?", agents))
+    return {
+        folder: [occupant.description for occupant in sorted(by_pid.values(), key=attrgetter("rank"))]
+        for folder, by_pid in found.items()
+    }
+
+
+def _folders_used_by(process: psutil.Process, by_source: dict[str, str], folders: Collection[str]) -> set[str]:
+    open_files = (file.path for file in process.info["open_files"] or ())
+    paths = {path for path in (process.info["cwd"], process.info["exe"], *open_files) if path}
+    if not paths:
+        return set()
+    used, mounts = set(), Mounts.of(process.pid)
+    for path in paths:
+        used |= set(_upwards(path)).intersection(folders)
         # A container or a sandbox has the folder mounted at a path of its own.
-        sources = map(Mounts.of(process.pid).source_of, filter(None, paths))
-        through_mounts = {by_source[above] for source in sources for above in _upwards(source) if above in by_source}
-        for folder in through_mounts | (found.keys() & {above for path in paths for above in _upwards(path or "")}):
-            found[folder].setdefault(process.pid, _describe(process.pid, process.info["name"] or "?", agents))
-    return {folder: [text for _, text in sorted(each.values(), key=itemgetter(0))] for folder, each in found.items()}
+        used |= {by_source[above] for above in _upwards(mounts.source_of(path)) if above in by_source}
+    return used
 
 
 def _upwards(path: str) -> Iterator[str]:
@@ -100,10 +118,12 @@ def _upwards(path: str) -> Iterator[str]:
         path = path.rpartition("/")[0]
 
 
-def _describe(pid: int, name: str, agents: tuple[str, ...] | None) -> tuple[int, str]:
+def _occupant(pid: int, name: str, agents: tuple[str, ...] | None) -> _Occupant:
     process = look_at(pid)
     agent = agent_of(process.variables, process.names, agents) if process else None
-    return 1 if agent else 2, f"{agent.name if agent else escape(name)} (pid {pid})"
+    if agent:
+        return _Occupant(1, f"{agent.name} (pid {pid})")
+    return _Occupant(2, f"{escape(name)} (pid {pid})")
 
 
 def survey_all(
@@ -135,11 +155,13 @@ def survey(workspace: Workspace, trunk: Trunk, occupants: list[str], history: Hi
         tree = measure(workspace.path)
         commits = commits_of(workspace)
         result = result._replace(tree=tree, commits=commits, age=_age(workspace, tree.changed))
-        result = result._replace(work=(work := work_in(workspace, tree.repositories, find_filtered=False)))
-        if unsaved := work.unsaved + ["a stash"] * ("refs/stash" in commits.refs.ids):
+        work = work_in(workspace, tree.repositories, find_filtered=False)
+        result = result._replace(work=work)
+        unsaved = [*work.unsaved, "a stash"] if "refs/stash" in commits.refs.ids else work.unsaved
+        if unsaved:
             return result._replace(state="dirty", detail=escape("; ".join(unsaved)))
-        progress, what = progress_of(workspace, commits, trunk, history)
-        return result._replace(state=progress, detail=escape(what))
+        progress = progress_of(workspace, commits, trunk, history)
+        return result._replace(state=progress.stage, detail=escape(progress.unmerged))
     except GuardError as error:
         return result._replace(detail=error.cause.rstrip("."))
     except OSError as error:
@@ -148,8 +170,9 @@ def survey(workspace: Workspace, trunk: Trunk, occupants: list[str], history: Hi
 
 def _age(workspace: Workspace, changed: float) -> float:
     times = [changed]
-    # Not the index while the folder is there: an editor's `git status` rewrites it.
-    names = ("HEAD", "logs/HEAD", "reftable", *["index"] * workspace.is_missing)
+    names = ["HEAD", "logs/HEAD", "reftable"]
+    if workspace.is_missing:  # while the folder is there, an editor's `git status` rewrites the index
+        names.append("index")
     for path in (workspace.path, *(f"{workspace.git_dir}/{name}" for name in names)):
         with suppress(OSError):  # not every git directory has each of these
             times.append(os.lstat(path).st_mtime)

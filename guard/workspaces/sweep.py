@@ -1,7 +1,7 @@
-"""Decides which workspaces may go."""
+"""`guard workspace sweep` and `remove`: decides which workspaces may go, and has them taken away."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from itertools import chain
 from typing import Any, NamedTuple
@@ -21,9 +21,17 @@ from guard.workspaces import tree
 from guard.workspaces.commits import Trunk, trunk_of
 from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
 from guard.workspaces.removal import BEING_CHECKED, Removal, UnfinishedRemovalError, WorkspaceChangedError
-from guard.workspaces.survey import Dependents, Survey, mounts_in, occupants_of, survey
+from guard.workspaces.survey import Dependents, State, Survey, mounts_in, occupants_of, survey
 from guard.workspaces.trash import rebuilt_folders
 from guard.workspaces.work import work_left_in
+
+# By state: why a workspace stays, given the state's detail.
+_WHY_UNFINISHED: dict[State, str] = {
+    "unknown": "it cannot be checked: {}",
+    "dirty": "it has {}",
+    "unpushed": "{} is neither merged nor pushed",
+    "pushed": "{} is pushed but not merged; --pushed removes it",
+}
 
 
 class Disposal(NamedTuple):
@@ -39,7 +47,9 @@ class Disposal(NamedTuple):
 
     @property
     def action(self) -> str:
-        return "kept" if self.kept_because else "removed" if self.removed else "would-remove"
+        if self.kept_because:
+            return "kept"
+        return "removed" if self.removed else "would-remove"
 
     def to_json(self) -> dict[str, Any]:
         outcome = {"action": self.action, "reason": self.kept_because or None, "trash": self.trash or None}
@@ -49,8 +59,9 @@ class Disposal(NamedTuple):
 class _Judge:
     """Looks for a reason to keep each workspace of one repository."""
 
-    def __init__(self, store: Store, repo: Repo, *, min_age: float, pushed: bool) -> None:
-        self._repo, self._min_age, self._pushed = repo, min_age, pushed
+    def __init__(self, store: Store, repo: Repo, *, min_age: float, despite: Collection[State]) -> None:
+        """`despite` are the states of unfinished work that are no reason."""
+        self._repo, self._min_age, self._despite = repo, min_age, despite
         self._dependents = Dependents(store, repo)
         baseline = store.baseline(repo.id)
         self._owners = baseline.policy.owner_worktrees if baseline else ()
@@ -59,11 +70,8 @@ class _Judge:
 
     def judge(self, workspace: Workspace, trunk: Trunk, occupants: list[str]) -> Disposal:
         found = survey(workspace, trunk, occupants)
-        return self._verdict(found, found, trunk)
-
-    def _verdict(self, found: Survey, judged_as: Survey, trunk: Trunk) -> Disposal:
         try:
-            if reason := self._reason_to_keep(judged_as, trunk):
+            if reason := self._reason_to_keep(found, trunk):
                 return Disposal(found, reason)
             if not (found.work and found.tree):
                 return Disposal(found)
@@ -74,28 +82,17 @@ class _Judge:
 
     def _reason_to_keep(self, found: Survey, trunk: Trunk) -> str:
         workspace = found.workspace
-        if found.state == "unknown":
-            return f"it cannot be checked: {found.detail}"
-        if found.state == "dirty":
-            return f"it has {found.detail}"
-        if found.state == "unpushed":
-            return f"{found.detail} is neither merged nor pushed"
-        if found.state == "pushed" and not self._pushed:
-            return f"{found.detail} is pushed but not merged; --pushed removes it"
+        if found.state in _WHY_UNFINISHED and found.state not in self._despite:
+            return _WHY_UNFINISHED[found.state].format(found.detail)
         if found.is_locked:
             return "it is locked"
         if found.occupants:
             return f"it is in use by {found.occupants[0]}"
-        if reason := self._why_not_dead(found, trunk) if found.state == "missing" else self._why_needed(found, trunk):
+        reason = self._why_not_prunable(found, trunk) if found.state == "missing" else self._why_needed(found, trunk)
+        if reason:
             return reason
         has_age = not (workspace.is_clone and found.state == "missing")
         return "it is younger than --min-age" if has_age and found.age < self._min_age else ""
-
-    def judge_on_request(self, workspace: Workspace, trunk: Trunk, occupants: list[str]) -> Disposal:
-        """Its work does not keep it, since the trash takes that too."""
-        found = survey(workspace, trunk, occupants)
-        as_if_merged = found._replace(state="merged") if found.state in ("dirty", "unpushed", "pushed") else found
-        return self._verdict(found, as_if_merged, trunk)
 
     def _why_needed(self, found: Survey, trunk: Trunk) -> str:
         workspace = found.workspace
@@ -116,7 +113,7 @@ class _Judge:
                 return "exclude rules that the primary lacks may be hiding untracked files"
         return ""
 
-    def _why_not_dead(self, found: Survey, trunk: Trunk) -> str:
+    def _why_not_prunable(self, found: Survey, trunk: Trunk) -> str:
         workspace, above = found.workspace, os.path.dirname(found.workspace.path)
         if os.path.lexists(aside := tree.aside(workspace.path, BEING_CHECKED)):
             return f"an interrupted sweep left it at {escape(aside)}; --yes puts it back"
@@ -148,10 +145,10 @@ def _private_ignores(git_dir: str) -> set[object]:
     return {*chain(*patterns), *by_key(read_config(f"{git_dir}/config")).get("core.excludesfile", ())}
 
 
-def _carry_out(store: Store, repo: Repo, verdict: Disposal, trunk: Trunk) -> Disposal:
-    found = verdict.survey
+def _carry_out(store: Store, repo: Repo, disposal: Disposal, trunk: Trunk) -> Disposal:
+    found = disposal.survey
     try:
-        verdict = verdict._replace(removed=True, trash=Removal(store, repo).remove(found, trunk, verdict.deleted))
+        disposal = disposal._replace(removed=True, trash=Removal(store, repo).remove(found, trunk, disposal.deleted))
     except WorkspaceChangedError:
         return Disposal(found, "it changed while it was being swept")
     except (GuardError, OSError) as error:
@@ -161,25 +158,25 @@ def _carry_out(store: Store, repo: Repo, verdict: Disposal, trunk: Trunk) -> Dis
         if os.path.lexists(aside := tree.aside(found.workspace.path, BEING_CHECKED)):
             unfinished += f"; its folder is at {escape(aside)}"
         trash = late.entry if os.path.exists(late.entry) else ""
-        verdict = verdict._replace(removed=True, trash=trash, failed=True, unfinished=unfinished)
+        disposal = disposal._replace(removed=True, trash=trash, failed=True, unfinished=unfinished)
     try:
-        _journal(store, repo, verdict)
+        _journal(store, repo, disposal)
     except (GuardError, OSError) as error:
-        return verdict._replace(failed=True, unfinished=verdict.unfinished or _describe(error))
-    return verdict
+        return disposal._replace(failed=True, unfinished=disposal.unfinished or _describe(error))
+    return disposal
 
 
-def _journal(store: Store, repo: Repo, verdict: Disposal) -> None:
+def _journal(store: Store, repo: Repo, disposal: Disposal) -> None:
     if not store.keys.exist():
         return
-    detail = f"swept the workspace {verdict.survey.workspace.path} ({verdict.survey.state})"
-    if verdict.trash:
-        detail += f"; it is in {verdict.trash}"
+    detail = f"swept the workspace {disposal.survey.workspace.path} ({disposal.survey.state})"
+    if disposal.trash:
+        detail += f"; it is in {disposal.trash}"
     store.journal.append("sweep", repo=repo, detail=escape(detail))
 
 
 def sweep(store: Store, repo: Repo, *, min_age: float, pushed: bool, remove: bool) -> list[Disposal]:
-    verdicts = []
+    disposals = []
     with workspace_lock(store, repo, "sweep") if remove else nullcontext():
         if remove:
             Removal(store, repo).recover()
@@ -187,22 +184,24 @@ def sweep(store: Store, repo: Repo, *, min_age: float, pushed: bool, remove: boo
         workspaces = workspaces_of(store, repo)[::-1]
         if not workspaces:
             return []
-        judge, trunk = _Judge(store, repo, min_age=min_age, pushed=pushed), trunk_of(repo)
+        judge = _Judge(store, repo, min_age=min_age, despite=["pushed"] if pushed else [])
+        trunk = trunk_of(repo)
         occupants = occupants_of(store, repo, [workspace.path for workspace in workspaces])
         for workspace in workspaces:
-            verdict = judge.judge(workspace, trunk, occupants[workspace.path])
-            goes = remove and not verdict.kept_because
-            verdicts.append(_carry_out(store, repo, verdict, trunk) if goes else verdict)
-    return verdicts[::-1]
+            disposal = judge.judge(workspace, trunk, occupants[workspace.path])
+            goes = remove and not disposal.kept_because
+            disposals.append(_carry_out(store, repo, disposal, trunk) if goes else disposal)
+    return disposals[::-1]
 
 
 def remove_one(store: Store, workspace: Workspace, confirm: Callable[[Disposal], None]) -> Disposal:
-    """One workspace, whatever its age and its work. `confirm` raises to keep it."""
+    """Remove one workspace, whatever its age and its work, which the trash takes too. `confirm` raises to keep it."""
     repo = workspace.record.repo
     with workspace_lock(store, repo, "sweep"):
         trunk, occupants = trunk_of(repo), occupants_of(store, repo, [workspace.path])[workspace.path]
-        verdict = _Judge(store, repo, min_age=0, pushed=True).judge_on_request(workspace, trunk, occupants)
-        if verdict.kept_because:
-            return verdict
-        confirm(verdict)
-        return _carry_out(store, repo, verdict, trunk)
+        judge = _Judge(store, repo, min_age=0, despite=["dirty", "unpushed", "pushed"])
+        disposal = judge.judge(workspace, trunk, occupants)
+        if disposal.kept_because:
+            return disposal
+        confirm(disposal)
+        return _carry_out(store, repo, disposal, trunk)

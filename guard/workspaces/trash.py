@@ -31,7 +31,7 @@ class Trash:
         self.folder = f"{store.folders.data}/trash"
 
     def new_entry(self, name: str) -> str:
-        """Its path. It comes to exist with the first thing put there."""
+        """Return the path for a new entry. It comes to exist with the first thing put there."""
         label = re.sub(r"[^\w.-]", "-", name, flags=re.ASCII)[:60]
         return f"{self.folder}/{time.strftime(_TIME_FORMAT, time.gmtime())}-{label}-{os.urandom(3).hex()}"
 

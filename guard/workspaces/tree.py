@@ -24,7 +24,7 @@ class Tree(NamedTuple):
 
 
 def measure(top: str) -> Tree:
-    """Raises OSError unless it can see everything."""
+    """Measure a folder. Raises OSError unless it can see everything."""
     size, changed, stamp, repositories = 0, 0.0, 0, []
     # An unpacked archive can hold dates that never come.
     horizon = time.time() + _CLOCK_SLACK_SECONDS
@@ -58,7 +58,7 @@ def measure(top: str) -> Tree:
 
 
 def delete(top: str) -> None:
-    """Also where a package manager has made its folders read-only."""
+    """Delete a folder, also where a package manager has made its folders read-only."""
     if not os.path.lexists(top):
         return
     try:
@@ -73,21 +73,22 @@ def delete(top: str) -> None:
 
 
 def aside(path: str, purpose: str) -> str:
-    """A hidden name beside a folder, so that it can be renamed out of use in one step."""
+    """Return a hidden name beside a folder, so that it can be renamed out of use in one step."""
     above, name = os.path.split(path)
     return os.path.join(above, f".{name}.guard-{purpose}")
 
 
 def discard(path: str) -> None:
-    """A watcher never sees the folder half deleted, and an interrupted call is finished by the next."""
-    delete(doomed := aside(path, "deleting"))
+    """Delete a folder so that no watcher sees it half deleted. An interrupted call is finished by the next."""
+    doomed = aside(path, "deleting")
+    delete(doomed)
     if os.path.lexists(path):
         os.rename(path, doomed)
         delete(doomed)
 
 
 def discard_admin_dir(admin_dir: str) -> None:
-    """Under any name in `worktrees/`, git would take it for a worktree's."""
+    """Delete a worktree's git directory. It first leaves `worktrees/`, where git would see it under any name."""
     doomed = f"{os.path.dirname(os.path.dirname(admin_dir))}/guard-deleting-{os.urandom(4).hex()}"
     os.rename(admin_dir, doomed)
     delete(doomed)

@@ -29,8 +29,8 @@ from guard.workspaces.work import work_in
 RunRole = Literal["writer", "reader", "waiting"]
 _SAME_START_SECONDS = 0.05
 
-_SHORTEST_WAIT_SECONDS = 0.1
-_RESTING_SHARE = 20
+_SHORTEST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.1, 10
+_RESTING_SHARE = 20  # a waiting run rests this many times as long as a look takes
 _QUEUE = "To queue, add --wait."
 _READERS = "Readers are always let in: add --read-only."
 
@@ -75,7 +75,7 @@ class Runs:
         self._folder = f"{store.folders.state}/runs/{repo.id}"
 
     def alive(self) -> list[Run]:
-        """Oldest first."""
+        """Return the runs whose process lives, oldest first."""
         return sorted((run for run in self._notes().values() if run and run.is_alive()), key=lambda run: run.since)
 
     def _notes(self) -> dict[str, Run | None]:
@@ -88,7 +88,7 @@ class Runs:
         return notes
 
     def note(self, run: Run) -> None:
-        """The caller holds the repository's workspace lock."""
+        """Note a run, and forget those that have ended. The caller holds the repository's workspace lock."""
         for name, old in self._notes().items():
             if not (old and old.is_alive()):
                 remove_if_there(f"{self._folder}/{name}")
@@ -113,13 +113,14 @@ def _taken_by_workspace(store: Store, workspace: Workspace, why: str, *advice: s
         # An agent runs the command that it is shown, and this work is another's.
         fix = "That work is not yours to merge or remove: wait until it is merged, or ask the user."
     else:
-        collecting = f"Get its commits with `guard workspace collect {name}`. " * workspace.is_clone
-        fix = f"{collecting}Merge its work and fetch, or move it to the trash with `guard workspace remove {name}`."
+        fix = f"Merge its work and fetch, or move it to the trash with `guard workspace remove {name}`."
+        if workspace.is_clone:
+            fix = f"Get its commits with `guard workspace collect {name}`. {fix}"
     return _taken(f"the workspace {escape(record.name)} ({escape(workspace.path)}) {why}", " ".join((fix, *advice)))
 
 
 def _writers(store: Store, repo: Repo) -> list[Workspace]:
-    """What guard neither made nor ran in may be a person's, and holds no turn."""
+    """Return the workspaces that can have the turn. One that guard neither made nor ran in may be a person's."""
     return [w for w in workspaces_of(store, repo) if w.is_remembered and not w.is_missing and not w.record.read_only]
 
 
@@ -127,19 +128,20 @@ def _remember(store: Store, worktree: Workspace) -> None:
     records = Records(store)
     if not records.of_worktree(worktree.git_dir):
         identity = locate.identity_of(worktree.common_dir)
-        records.save(record := worktree.record._replace(token=new_token(), repo_identity=identity))
+        record = worktree.record._replace(token=new_token(), repo_identity=identity)
+        records.save(record)
         put_token(worktree.git_dir, record.token)
 
 
 def _why_unfinished(workspace: Workspace, trunk: Trunk, *, commits_only: bool) -> str:
     try:
         workspace.require_intact()
-        progress, what = progress_of(workspace, commits_of(workspace), trunk)
-        if what:
-            return f"has unmerged work: {escape(what)}"
+        progress = progress_of(workspace, commits_of(workspace), trunk)
+        if progress.unmerged:
+            return f"has unmerged work: {escape(progress.unmerged)}"
         if commits_only:
             return ""
-        if progress == "unchanged":
+        if progress.stage == "unchanged":
             return "has the turn, and has not committed yet"
         return "has uncommitted work" if work_in(workspace).unsaved else ""
     except GuardError as error:
@@ -147,7 +149,7 @@ def _why_unfinished(workspace: Workspace, trunk: Trunk, *, commits_only: bool) -
 
 
 def require_turn_for_new_workspace(store: Store, repo: Repo, trunk: Trunk) -> None:
-    """The caller holds the lock until its own workspace exists."""
+    """Refuse while another writer has the turn. The caller holds the lock until its own workspace exists."""
     for run in Runs(store, repo).alive():
         if run.role != "reader":
             raise _taken_by_run(run, "Try again when its work is merged or dropped.")
@@ -177,7 +179,7 @@ def _obstacle(store: Store, repo: Repo, own: Workspace, run: Run) -> RefusedErro
 def take_turn(
     store: Store, repo: Repo, workspace: Workspace | None, run: Run, *, wait: bool, say: Callable[[str], None]
 ) -> None:
-    """The turn lasts as long as this process."""
+    """Note the run, once it may begin. Its turn lasts as long as this process."""
     runs, said = Runs(store, repo), ""
     while True:
         with workspace_lock(store, repo):
@@ -197,4 +199,5 @@ def take_turn(
         if obstacle.cause != said:
             say(f"{obstacle.cause} Waiting.")
             said = obstacle.cause
-        time.sleep(min(10, max(_SHORTEST_WAIT_SECONDS, (time.monotonic() - started) * _RESTING_SHARE)))
+        rest = (time.monotonic() - started) * _RESTING_SHARE
+        time.sleep(min(_LONGEST_WAIT_SECONDS, max(_SHORTEST_WAIT_SECONDS, rest)))

@@ -29,7 +29,7 @@ class Work(NamedTuple):
 
 
 def work_in(workspace: Workspace, repositories: Iterable[str] = (), *, find_filtered: bool = True) -> Work:
-    """`repositories` are the relative paths of git directories that a walk has found in it."""
+    """Return the work in a workspace. `repositories` are the relative paths of the git directories in it."""
     search = _Search(workspace, find_filtered)
     search.checkout("", workspace.common_dir, workspace.git_dir)
     for path in sorted(repositories):
@@ -59,11 +59,13 @@ class _Search:
 
     def note_files(self, noun: str, paths: list[str], prefix: str) -> None:
         if paths:
-            self.work.unsaved.append(f"{count(len(paths), noun)} ({prefix}{paths[0]}{', ...' * (len(paths) > 1)})")
+            more = ", ..." if len(paths) > 1 else ""
+            self.work.unsaved.append(f"{count(len(paths), noun)} ({prefix}{paths[0]}{more})")
 
     def operations(self, git_dir: str, prefix: str) -> None:
         running = {what for name, what in _OPERATIONS.items() if os.path.lexists(f"{git_dir}/{name}")}
-        self.work.unsaved.extend(f"{what} in progress{prefix and ' in '}{prefix}" for what in sorted(running))
+        where = f" in {prefix}" if prefix else ""
+        self.work.unsaved.extend(f"{what} in progress{where}" for what in sorted(running))
 
     def checkout(self, prefix: str, common_dir: str, git_dir: str, expected_head: str = "") -> None:
         self._checkouts.add(prefix)
@@ -110,7 +112,7 @@ class _Search:
             self._inner_checkout(above + "/")
 
     def git_dirs_within(self, git_dir: str) -> None:
-        """A submodule's git directory outlives its checkout."""
+        """Search the git directories of its submodules, which outlive their checkouts."""
         if names_in(f"{git_dir}/worktrees"):
             self.work.unsaved.append("worktrees of its own")
         for module in modules_below(f"{git_dir}/modules"):
@@ -133,7 +135,7 @@ class _Search:
         self.git_dirs_within(git_dir)
 
     def _primarys_refs(self, module: str) -> Refs:
-        """Those of the same submodule in the primary."""
+        """Return the tags of the same submodule in the primary."""
         counterpart = self._workspace.record.repo.git_dir + module.removeprefix(self._workspace.git_dir)
         if not is_within(module, self._workspace.git_dir) or not locate.is_git_dir(counterpart):
             return Refs({}, {})
@@ -142,7 +144,7 @@ class _Search:
 
 
 def modules_below(top: str) -> Iterator[str]:
-    """A submodule's name may hold slashes."""
+    """Yield the outermost git directories below a `modules` folder. A submodule's name may hold slashes."""
     for folder, subfolders, _ in os.walk(top):
         if locate.is_git_dir(folder):
             subfolders.clear()

@@ -63,15 +63,18 @@ def _expand(place: str) -> str:
 
 
 def preset_in(word: str) -> str:
-    """Empty if the word is a path."""
-    return name if (name := word.strip().lower()) in PRESETS else ""
+    """Return the preset that a word names, or "" if it is a path."""
+    name = word.strip().lower()
+    return name if name in PRESETS else ""
 
 
 def existing_path(word: str, source: str) -> str:
     path = os.path.realpath(os.path.expanduser(word))
     if not word or not os.path.exists(path):
-        presets = f" The presets are {', '.join(PRESETS)}." * ("/" not in word and source != "--allow-read")
-        raise UsageError(f"{source} names {escape(word)}, which does not exist.", f"Create it first.{presets}")
+        fix = "Create it first."
+        if "/" not in word and source != "--allow-read":
+            fix += f" The presets are {', '.join(PRESETS)}."
+        raise UsageError(f"{source} names {escape(word)}, which does not exist.", fix)
     return path
 
 
@@ -92,7 +95,7 @@ def writable_places(words: Iterable[str], source: str) -> Iterator[str]:
 
 
 def require_outside_the_surface(store: Store, repo: Repo, writable: Iterable[str]) -> None:
-    """A read-only mount inside a writable folder would not hold: its parents could be renamed."""
+    """Refuse a writable place that overlaps a guarded one. A read-only mount in it could be moved with its parent."""
     guarded = {repo.git_dir: "the repository's git directory"}
     guarded |= dict.fromkeys(global_config_files(), "your global git config")
     for baseline in filter(None, (store.baseline(repo.id), user_baseline(store))):
@@ -129,13 +132,13 @@ def hidden_paths(store: Store, settings: Settings, environment: Mapping[str, str
 
 
 def ssh_agent() -> set[str]:
-    """Its socket, which pushes and signs for the command without showing it a key."""
+    """Return the ssh agent's socket, which pushes and signs for the command without showing it a key."""
     named = os.environ.get("SSH_AUTH_SOCK", "")
     return {named, os.path.realpath(named)} if os.path.isabs(named) and Path(named).is_socket() else set()
 
 
 def gpg_agent() -> dict[str, str]:
-    """Its usual socket also exports keys. The one meant for forwarding does not, and takes its place."""
+    """Return a substitute for each gpg agent's socket, which exports keys. The one meant for forwarding does not."""
     sockets = (f"{folder}/S.gpg-agent" for folder in (_gnupg_home(), f"/run/user/{os.getuid()}/gnupg"))
     return {
         path: f"{path}.extra" if os.path.exists(f"{path}.extra") else os.devnull
@@ -163,5 +166,5 @@ def _service_sockets(environment: Mapping[str, str]) -> Iterator[str]:
 
 
 def has_abstract_bus(environment: Mapping[str, str]) -> bool:
-    """Such a socket has no file to hide."""
+    """Whether the session bus has an abstract socket, which has no file to hide."""
     return "abstract=" in environment.get("DBUS_SESSION_BUS_ADDRESS", "")

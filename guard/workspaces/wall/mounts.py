@@ -7,6 +7,7 @@ outside renames another file to that name, as git and most editors do to save.
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from guard.core.model.snapshot import is_within
@@ -32,21 +33,32 @@ class Wall(NamedTuple):
     substitutes: Mapping[str, str]  # by path: the file to show there instead
 
 
+class _Rank(IntEnum):
+    """Why a path is mounted. Of two mounts at one path, the later kind wins."""
+
+    NEIGHBOUR = auto()  # of a hidden file
+    KEPT = auto()
+    PRIVATE = auto()
+    WRITABLE = auto()
+    HIDING = auto()
+    SUBSTITUTE = auto()
+
+
 class _Mount(NamedTuple):
     """One mount of the wall."""
 
     path: str
-    rank: int  # of two at one path, the higher wins
+    rank: _Rank
     arguments: tuple[str, ...]
 
 
-def _bind(path: str, rank: int, option: str = "--ro-bind-try") -> _Mount:
+def _bind(path: str, rank: _Rank, option: str = "--ro-bind-try") -> _Mount:
     if os.path.islink(path):
         return _Mount(path, rank, ("--symlink", os.readlink(path), path))
     return _Mount(path, rank, (option, path, path))
 
 
-def _tmpfs(path: str, rank: int, mode: str = "0700") -> _Mount:
+def _tmpfs(path: str, rank: _Rank, mode: str = "0700") -> _Mount:
     return _Mount(path, rank, ("--perms", mode, "--tmpfs", path))
 
 
@@ -61,7 +73,7 @@ def _private_folders() -> set[str]:
 
 
 def _kept_in(private: Collection[str], needed: Iterable[str]) -> set[str]:
-    """Whole top-level entries, so that a write beside a needed folder fails instead of vanishing."""
+    """Return what stays in private folders: whole top-level entries, so a write beside a needed one fails."""
     return {
         f"{folder}/{path.removeprefix(folder + '/').partition('/')[0]}"
         for named in needed
@@ -79,31 +91,32 @@ def _hiding(wall: Wall, private: Collection[str], kept: Collection[str]) -> Iter
     by_folder: dict[str, set[str]] = {}
     for path in filter(is_in_sight, wall.hidden):
         if os.path.isdir(path):
-            yield _tmpfs(path, 4)
+            yield _tmpfs(path, _Rank.HIDING)
         elif os.path.dirname(path) in ("/", *private) or _nearest(path, wall.writable):
-            yield _Mount(path, 4, ("--ro-bind", os.devnull, path))
+            yield _Mount(path, _Rank.HIDING, ("--ro-bind", os.devnull, path))
         else:
             by_folder.setdefault(os.path.dirname(path), set()).add(path)
     # The folder is built anew without the file, which then stays out of sight however it is replaced.
     for folder, files in by_folder.items():
-        yield _tmpfs(folder, 4)
-        yield from (_bind(path, 0) for name in names_in(folder) if (path := f"{folder}/{name}") not in files)
+        yield _tmpfs(folder, _Rank.HIDING)
+        neighbours = {f"{folder}/{name}" for name in names_in(folder)} - files
+        yield from (_bind(path, _Rank.NEIGHBOUR) for path in neighbours)
 
 
 def _ssh_snippets(descriptors: list[int]) -> Iterator[_Mount]:
-    """Inside, root's files seem to be nobody's, and ssh refuses to include such a file. So it gets copies."""
+    """Mount copies of ssh's snippets. Inside, root's files seem to be nobody's, and ssh refuses to include those."""
     paths = [f"{_SSH_SNIPPETS}/{name}" for name in names_in(_SSH_SNIPPETS)] if os.access(_SSH_SNIPPETS, os.R_OK) else []
     if paths:
-        yield _tmpfs(os.path.realpath(_SSH_SNIPPETS), 4)
+        yield _tmpfs(os.path.realpath(_SSH_SNIPPETS), _Rank.HIDING)
     for path in paths:
         if os.path.isfile(path) and os.access(path, os.R_OK):
             descriptors.append(os.open(path, os.O_RDONLY))
             copy = f"{os.path.realpath(_SSH_SNIPPETS)}/{os.path.basename(path)}"
-            yield _Mount(copy, 4, ("--perms", "0644", "--file", str(descriptors[-1]), copy))
+            yield _Mount(copy, _Rank.HIDING, ("--perms", "0644", "--file", str(descriptors[-1]), copy))
 
 
 def arguments_for(wall: Wall, descriptors: list[int]) -> list[str]:
-    """Adds to `descriptors` the open files that the arguments name."""
+    """Return bubblewrap's arguments. Adds to `descriptors` the open files that the arguments name."""
     private = {folder for folder in _private_folders() if folder not in wall.writable}
     kept = _kept_in(private, (*wall.needed, *wall.writable)) - private
     wanted = {*wall.shown, *_SYSTEM_PLACES, os.path.realpath("/etc/resolv.conf")} - private
@@ -111,11 +124,11 @@ def arguments_for(wall: Wall, descriptors: list[int]) -> list[str]:
     single = {path for path in covered if _nearest(os.path.dirname(path), covered) == ""}
     hiding = [*_hiding(wall, private, kept | single), *_ssh_snippets(descriptors)]
     mounts = [
-        *(_bind(path, 1) for path in kept | single if os.path.exists(path)),
-        *(_tmpfs(path, 2, "1777" if path.endswith("/tmp") else "0700") for path in private),
-        *(_bind(path, 3, "--dev-bind" if is_within(path, "/dev") else "--bind") for path in wall.writable),
+        *(_bind(path, _Rank.KEPT) for path in kept | single if os.path.exists(path)),
+        *(_tmpfs(path, _Rank.PRIVATE, "1777" if path.endswith("/tmp") else "0700") for path in private),
+        *(_bind(path, _Rank.WRITABLE, "--dev-bind" if is_within(path, "/dev") else "--bind") for path in wall.writable),
         *hiding,
-        *(_Mount(path, 5, ("--ro-bind", other, path)) for path, other in wall.substitutes.items()),
+        *(_Mount(path, _Rank.SUBSTITUTE, ("--ro-bind", other, path)) for path, other in wall.substitutes.items()),
     ]
     # A folder sorts before what is in it.
     by_path = {mount.path: mount for mount in sorted(mounts)}
