@@ -20,6 +20,7 @@ from guard.git.trusted import own_environment
 from guard.git.view import global_config_files, read_config
 from guard.store.store import Store
 from guard.system.files import make_private_folder
+from guard.system.interpreter import PACKAGE_FOLDER
 from guard.system.stand_in import become
 from guard.workspaces.inventory import Workspace, place_of
 from guard.workspaces.turns import Run, Runs, take_turn, this_run
@@ -180,7 +181,8 @@ def _wall_for(
     }
     remotes = (url for key, url in read_config(f"{repo.git_dir}/config") if url and key_shape(key) == "remote.*.url")
     needed = {
-        os.getcwd(), *repo, os.path.expanduser("~"), sys.executable, sys.base_prefix, *global_config_files(),
+        os.getcwd(), *repo, os.path.expanduser("~"), *global_config_files(),
+        sys.executable, sys.base_prefix, PACKAGE_FOLDER,
         *filter(os.path.isabs, os.get_exec_path()), shutil.which(request.command[0]) or "",
         *(os.path.join(repo.path, url.removeprefix("file://")) for url in remotes),
     }  # fmt: skip
