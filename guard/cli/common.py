@@ -51,7 +51,7 @@ def report_errors(errors: Sequence[GuardError]) -> int:
 
 
 def is_incident_id(word: str) -> bool:
-    """As opposed to a path."""
+    """Return whether this argument names an incident, and not a path."""
     return not os.path.lexists(word) and "/" not in word
 
 

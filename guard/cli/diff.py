@@ -63,8 +63,10 @@ def _show_incident(store: Store, incident: Incident) -> None:
     entry, writer = incident.entry, Writer.from_json(incident.entry["writer"])
     out.say(f"Incident {entry['id']}, {entry['time']}: {entry['action']} in {entry['repo']}")
     out.say(f"By {writer.describe()}")
-    for line in filter(None, (writer.note, entry.get("error") and f"Not reverted: {entry['error']}")):
-        out.say(line)
+    if writer.note:
+        out.say(writer.note)
+    if entry.get("error"):
+        out.say(f"Not reverted: {entry['error']}")
     for evidence in evidence_for(store, entry):
         out.say(f"Evidence: {evidence.get('detail')}")
     show_findings(out, incident.findings, diffs_from=RepoFacts(incident.repo, store.contents.read))

@@ -107,12 +107,18 @@ def command(
     approve(approver, request_for(store, plans, "install")._replace(settings=settings, question=question))
     if to_sign:
         show_result(plans)
+
     steps, gate_errors = _set_up(approver, manager, agents, sweep_timer=sweep_timer, is_confirmed=is_guided)
     for folder in answers.folders or ():
         Scans(store).remember(folder, changes, repos)
-    _start_watcher(store, manager, any(step.what == "the service" for step in steps), service=answers.service)
+    _start_watcher(store, manager, any(step.is_service for step in steps), service=answers.service)
     if settings and answers.alerts_url not in (None, NONE):
         _try_destination(store, settings.document)
+    _say_what_next(store, answers, is_guided=is_guided)
+    return report_errors(errors + gate_errors)
+
+
+def _say_what_next(store: Store, answers: Answers, *, is_guided: bool) -> None:
     if answers.fence:
         out.say("To fence an agent, start it in its worktree as in: guard run -- claude")
     if not select_all(store).repos:
@@ -120,7 +126,6 @@ def command(
     elif is_guided:
         out.say("\n$ guard doctor", "bold")
         click.get_current_context().invoke(doctor.command)
-    return report_errors(errors + gate_errors)
 
 
 def _folders(words: tuple[str, ...]) -> tuple[str, ...]:

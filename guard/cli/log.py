@@ -87,11 +87,12 @@ def _show(entry: JournalEntry) -> None:
     if entry["finding_count"] > _MOST_FINDINGS:
         lines.append(f"... and {entry['finding_count'] - _MOST_FINDINGS:,} more")
     writer = Writer.from_json(entry["writer"])
-    lines += [
-        f"by {writer.describe()}",
-        writer.note or "",
-        f"not reverted: {entry['error']}" if entry.get("error") else "",
-        "guard was killed in the middle of this; what was left has its own entry" if entry.get("interrupted") else "",
-    ]
-    for line in filter(None, lines):
+    lines.append(f"by {writer.describe()}")
+    if writer.note:
+        lines.append(writer.note)
+    if entry.get("error"):
+        lines.append(f"not reverted: {entry['error']}")
+    if entry.get("interrupted"):
+        lines.append("guard was killed in the middle of this; what was left has its own entry")
+    for line in lines:
         out.say(f"    {line}")

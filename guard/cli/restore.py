@@ -79,7 +79,7 @@ def _is_wanted(is_chosen: Callable[[Finding], bool], spared: set[str], finding: 
 
 
 def _targets(store: Store, targets: tuple[str, ...]) -> tuple[str, list[Baseline], set[str] | None]:
-    """The path to name in advice, the baselines, and the fingerprints of the incidents if any are named."""
+    """Return the path to name in advice, the baselines, and the fingerprints of any incidents named."""
     if not targets or not all(map(is_incident_id, targets)):
         if len(targets) > 1:
             raise UsageError("restore takes one path, or any number of incident ids.", "See: guard restore --help")
@@ -99,7 +99,7 @@ def _names(word: str, repo: Repo, finding: Finding) -> bool:
 
 
 def _ask_about_held(store: Store, baselines: list[Baseline]) -> set[str]:
-    """The fingerprints of the owner's changes, if they are to stay."""
+    """Return the fingerprints of the owner's changes, if they are to stay."""
     report = verify(store, Selection.of(*baselines)).require_sound()
     held = [decision.finding for decision in report.decisions if decision.is_owners]
     if not held:

@@ -36,7 +36,9 @@ def command(paths: tuple[str, ...], user: bool, everything: bool, yes: bool) -> 
         repos, errors = selection.repos, _unplaced(store, selection)
     else:
         selection = select_all(store)
-        repos, errors = [_protected_repo(store, selection, path) for path in paths or ([] if user else ["."])], []
+        if not paths and not user:
+            paths = (".",)
+        repos, errors = [_protected_repo(store, selection, path) for path in paths], []
     remaining = {baseline.repo.id for baseline in selection.baselines} | {each.repo_id for each in selection.damaged}
     remaining -= {repo.id for repo in repos}
     is_last = remaining == {USER}
@@ -50,13 +52,15 @@ def command(paths: tuple[str, ...], user: bool, everything: bool, yes: bool) -> 
         return report_errors(errors)
 
     approver = Approver(store, "unprotect", yes=yes)
-    names = [*map(name_of, repos), *(["your global git config"] if user or not repos else [])]
+    names, is_global_asked_for = [name_of(repo) for repo in repos], user or not repos
+    if is_global_asked_for:
+        names.append("your global git config")
     approver.confirm(f"Stop protecting {', '.join(names)}?")
     approver.key()  # a wrong passphrase is no error of one repository's
     # First, so that if guard is killed there is still a repository to run the command again for.
     if retires_global:
-        unprotect_global_config(approver, is_asked_for=user or not repos)
-        if user or not repos:
+        unprotect_global_config(approver, is_asked_for=is_global_asked_for)
+        if is_global_asked_for:
             out.say("Your global git config is no longer protected.")
     for repo in repos:
         try:
@@ -73,7 +77,7 @@ def command(paths: tuple[str, ...], user: bool, everything: bool, yes: bool) -> 
 
 
 def _unplaced(store: Store, selection: Selection) -> list[GuardError]:
-    """An error for each damaged baseline whose repository, and so whose gate, cannot be found."""
+    """Return an error for each damaged baseline whose repository, and so whose gate, cannot be found."""
     errors = []
     for damaged in selection.damaged:
         if damaged.repo is None:
@@ -84,7 +88,7 @@ def _unplaced(store: Store, selection: Selection) -> list[GuardError]:
 
 
 def _protected_repo(store: Store, selection: Selection, path: str) -> Repo:
-    """Also one that has gone, whose baseline is damaged, or a copy that only has the gate."""
+    """Find the repository, even one that has gone, whose baseline is damaged, or a copy that only has the gate."""
     real = os.path.realpath(path)
     for repo in selection.repos:
         if real in (repo.path, repo.git_dir):

@@ -29,7 +29,7 @@ def baseline_of(store: Store, incident: Incident) -> Baseline:
 
 
 def propose_bringing_back(store: Store, incident: Incident) -> Proposal:
-    """The incident's findings and no others. They may have been reverted, or still stand."""
+    """Propose the incident's findings and no others. They may have been reverted, or still stand."""
     baseline = baseline_of(store, incident)
     returnable = [finding for finding in incident.findings if _is_returnable(finding)]
     if not returnable:
@@ -57,7 +57,7 @@ def _is_returnable(finding: Finding) -> bool:
 
 
 def later_edits(store: Store, incident: Incident) -> Inspection:
-    """With only the findings that bringing the incident back would write over."""
+    """Return an inspection with only the findings that bringing the incident back would write over."""
     inspection = inspect(store, baseline_of(store, incident))
     baseline, current, findings, facts = inspection
     plan = transplant(list(filter(_is_returnable, incident.findings)), incident.after, current, facts)
@@ -69,13 +69,16 @@ def later_edits(store: Store, incident: Incident) -> Inspection:
 
 
 def keep_later_edits(store: Store, incident: Incident) -> list[JournalEntry]:
-    """Undoes them as an incident of their own, which can be brought back in its turn."""
+    """Undo the later edits as an incident of their own, which can be brought back in its turn."""
     later = later_edits(store, incident)
     if not later.findings:
         return []
     places = {(finding.path, finding.key) for finding in later.findings}
     restored = restore(store, later.baseline, is_wanted=lambda finding: (finding.path, finding.key) in places)
-    if left := later_edits(store, incident).findings or (later.findings if restored.unrecorded else []):
+    left = later_edits(store, incident).findings
+    if not left and restored.unrecorded:
+        left = later.findings
+    if left:
         raise GuardError(
             f"{safe_text(left[0].path)} was edited after that incident, and guard cannot keep the edit.",
             "Copy it elsewhere and undo it by hand, or keep it instead with: guard accept",
@@ -84,7 +87,7 @@ def keep_later_edits(store: Store, incident: Incident) -> list[JournalEntry]:
 
 
 def left_behind(incident: Incident) -> list[GuardError]:
-    """Why each of an incident's findings that cannot be approved stays where it is."""
+    """Return why each of an incident's findings that cannot be approved stays where it is."""
     errors = []
     for shown in (finding.to_json() for finding in incident.findings if not _is_returnable(finding)):
         where = incident.entry.get("moved", {}).get(shown["path"])
@@ -102,7 +105,7 @@ def with_allow_rule(proposal: Proposal, glob: str, also_pinned: Iterable[Finding
 
 
 def going_back(store: Store, proposal: Proposal) -> list[Finding]:
-    """The findings that return to a state which was approved before, so that both states could be allowed."""
+    """Return the findings that go back to a state which was approved before, so that both could be allowed."""
     baseline = store.baseline(proposal.candidate.repo.id)
     # Only the places that the baseline lists are watched, so the other state must name no others.
     is_same_surface = baseline and {*baseline.snapshot.roots} == {*proposal.candidate.snapshot.roots}

@@ -29,6 +29,7 @@ class SetupStep(NamedTuple):
     what: str
     files: Files
     replaces: bool = False  # something that guard installed before, which takes an approval
+    is_service: bool = False
 
 
 def require_lasting_interpreter() -> None:
@@ -50,7 +51,7 @@ def plan_install(
     if manager:
         files = differing(manager.files(with_sweep=sweep))
         adds_sweep = sweep and bool(manager.installed_files())
-        changes.append(SetupStep("the service", files, bool(_existing(files)) or adds_sweep))
+        changes.append(SetupStep("the service", files, bool(_existing(files)) or adds_sweep, is_service=True))
     hooked = [each for each in agent_hooks.AGENTS if each.name in agents or each.is_installed()]
     launcher = differing(agent_hooks.launcher_file(store.folders)) if hooked else {}
     changes.append(SetupStep(_LAUNCHER, launcher, bool(_existing(launcher))))

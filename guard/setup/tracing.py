@@ -60,16 +60,20 @@ def _parsed(path: str) -> Config:
 
 def _file_git_writes() -> str:
     xdg, home, *chosen = global_config_files()
-    return os.path.realpath(chosen[0] if chosen else xdg if os.path.exists(xdg) and not os.path.exists(home) else home)
+    if chosen:
+        return os.path.realpath(chosen[0])
+    only_has_xdg = os.path.exists(xdg) and not os.path.exists(home)
+    return os.path.realpath(xdg if only_has_xdg else home)
 
 
 def _users_own_keys(folders: Folders) -> dict[str, str]:
-    """The trace2 keys that hold without guard's file."""
+    """Return the trace2 keys that hold without guard's file."""
     system = {"GIT_CONFIG_NOSYSTEM": "0"} | {n: v for n, v in os.environ.items() if n.startswith("GIT_CONFIG_")}
     listing = run_sealed("config", "--includes", "-z", "--get-regexp", "^trace2", variables=system, accept=(0, 1, 128))
     items = [*listed_config(listing.stdout), *read_global_config()]
-    for item in parse_config(_text_of(trace_config_path(folders))) or () if _including_files(folders) else ():
-        items = [other for other in items if other != item]
+    if _including_files(folders):
+        ours = parse_config(_text_of(trace_config_path(folders))) or ()
+        items = [item for item in items if item not in ours]
     return {key: value or "" for key, value in items if key.startswith("trace2.")}
 
 

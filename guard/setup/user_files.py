@@ -16,7 +16,7 @@ Files = dict[str, bytes | None]
 
 
 def text_of(path: str) -> bytes | None:
-    """None if there is no such file."""
+    """Return the file's contents, or None if there is no such file."""
     return read_regular(path, MAX_TEXT_BYTES) if os.path.lexists(path) else None
 
 
@@ -57,7 +57,7 @@ class Originals:
         return f"{self._folder}/{digest_of(os.fsencode(path))[:24]}.json"
 
     def _load(self, path: str) -> tuple[bytes | None, str] | None:
-        """The original text, and the folder that was there already."""
+        """Return the original text, and the folder that was there already."""
         with suppress(ValueError, TypeError):
             written, original, folder = json.loads(read_or_empty(self._path(path), MAX_TEXT_BYTES * 8))
             if written == digest_of(text_of(path) or b""):
@@ -73,12 +73,13 @@ class Originals:
             write_durably(self._path(path), json.dumps(record).encode())
 
     def restoring(self, without_guard: Files) -> tuple[Files, list[str]]:
-        """The files to write, and the folders that guard made for them, innermost first."""
+        """Return the files to write, and the folders that guard made for them, innermost first."""
         files, folders = dict(without_guard), []
         for path in without_guard:
             if known := self._load(path):
-                files[path], folder = known[0], os.path.dirname(path)
-                while len(folder) > len(known[1]):
+                files[path], existing_folder = known
+                folder = os.path.dirname(path)
+                while len(folder) > len(existing_folder):
                     folders.append(folder)
                     folder = os.path.dirname(folder)
         return files, sorted(folders, reverse=True)
