@@ -1,1 +1,1 @@
-"""What guard keeps: keys, baselines, contents and the journal. docs/store.md gives the formats."""
+"""What guard keeps: keys, baselines, contents and the journal. docs/internals/store.md gives the formats."""

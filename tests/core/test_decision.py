@@ -1,4 +1,4 @@
-"""The tables of docs/attribution.md and docs/gate.md, asked of the one function that holds them."""
+"""The tables of docs/daily-use.md and docs/internals/gate.md, asked of the one function that holds them."""
 
 import pytest
 
