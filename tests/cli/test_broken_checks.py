@@ -125,7 +125,7 @@ def test_the_gate_says_so_before_it_asks_whether_to_keep_a_change(lab):
     write_script(lab.git_dir / "hooks/commit-msg", NOTING)
     lab.guard("protect", "--yes")
     lab.sh("chmod -x .git/hooks/commit-msg")
-    status, screen = lab.at_terminal("git commit -q --allow-empty -m x", ("Keep it?", "y"))
+    status, screen = lab.at_terminal("git commit -q --allow-empty -m x", ("Keep it?", "y"), env={"NO_COLOR": "1"})
     assert status == 0 and screen.index(f"commit-msg {WARNING}") < screen.index("Keep it?")
     mend(lab, screen)
     assert check_runs(lab)
