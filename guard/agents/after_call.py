@@ -74,7 +74,7 @@ class _Review:
     """Picks out the incidents that one call may have caused."""
 
     def __init__(self, store: Store, call: AgentCall, note: CallNote | None, here: locate.Location) -> None:
-        self._store, self._call, self._note = store, call, note
+        self._store, self._call, self._note, self._here = store, call, note, here
         self._worktree = escape(here.checkout) if here.linked else None
         self._started = started = _start_of(call, note)
         self._who = f"{call.agent} {call.session} {self._worktree}"
@@ -110,6 +110,7 @@ class _Review:
             self._add_evidence(entry)
 
         ids = {entry["id"] for entry in ours}
+        self._spare_the_gates_mention(repos, ids)
         left = [decision for decision in report.decisions if decision.incident in ids] if ids else []
         reverted = [finding for entry in ours if entry["action"] == "reverted" for finding in entry["findings"]]
         kept_out = [finding for entry in ours if entry["action"] == "prevented" for finding in entry["findings"]]
@@ -132,6 +133,15 @@ class _Review:
         what = "changed without approval" if left or reverted else "may not be changed without approval"
         head = f"guard: git's hooks or config, which all worktrees share, {what}:"
         return "\n".join((head, *lines, advice))
+
+    def _spare_the_gates_mention(self, repos: list[Repo], incidents: set[str]) -> None:
+        """Note that the agent knows of these reverts. The gate still refuses what goes differently for them."""
+        from guard.engine.lost_writes import MENTION, Told  # a quiet call stays light
+
+        store, here = self._store, self._here
+        lost = (each for repo in repos for each in store.lost_writes.load(repo.id, here.checkout))
+        told = Told(store, here.repo, here.checkout, is_agent=True)
+        told.note([(each, MENTION) for each in lost if each.incident in incidents])
 
     def _may_have_caused(self, entry: JournalEntry, repo: Repo) -> bool:
         writer = Writer.from_json(entry["writer"])

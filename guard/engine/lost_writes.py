@@ -25,6 +25,8 @@ from guard.system.processes import boot_id, uptime
 
 # A mark for this covers all that could be said of a lost write, and ends its refusals.
 EVERYTHING = "everything"
+# The topic of the one line that says that a write was undone.
+MENTION = "mention"
 
 
 def lost_write_of(inspection: Inspection, verdict: Verdict, draft: JournalEntry) -> LostWrite:

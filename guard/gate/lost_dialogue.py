@@ -8,9 +8,9 @@ from guard.core.model.snapshot import Repo
 from guard.core.model.writer import Writer
 from guard.core.text.redact import safe_text
 from guard.core.text.shell import quote
-from guard.engine.lost_writes import EVERYTHING
+from guard.engine.lost_writes import EVERYTHING, MENTION
 from guard.gate.calling_git import GateProcess
-from guard.gate.lost_writes import MENTION, Objection, Review
+from guard.gate.lost_writes import Objection, Review
 from guard.gate.terminal import ask, open_terminal, screen
 from guard.store.store import Store
 

@@ -11,7 +11,7 @@ from guard.core.decision.lost_writes import Effect, Kind, LostWrite, Push, would
 from guard.core.errors import GuardError
 from guard.core.model.reach import Operation
 from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo
-from guard.engine.lost_writes import EVERYTHING, Told
+from guard.engine.lost_writes import EVERYTHING, MENTION, Told
 from guard.gate.callers import Caller
 from guard.gate.calling_git import GateProcess, named_destination
 from guard.git.effective import effective_config
@@ -20,9 +20,6 @@ from guard.store.incidents import describe_failure
 from guard.store.store import Store
 from guard.system.files import read_or_empty, stamp_of
 from guard.system.processes import ancestors, arguments_of
-
-# The topic of the one line that says that a write was undone.
-MENTION = "mention"
 
 
 class Objection(NamedTuple):

@@ -173,6 +173,13 @@ def test_it_hears_of_its_own_revert_and_of_nobody_elses(lab):
     assert len(lab.journal("evidence")) == 1
 
 
+def test_the_gate_does_not_repeat_what_the_hook_has_told(lab):
+    lab.guard("protect", "--yes", "--mode", "revert")
+    with lab.watching():
+        assert "(guard has reverted it)" in hidden(lab, 'chmod -x "$G/hooks/commit-msg"')
+        assert lab.sh("fake-agent git commit -q --allow-empty -m next", lab.worktree).stderr == ""
+
+
 def test_a_refused_approval_is_journalled_once_even_from_a_sandbox(lab):
     lab.protect()
     lab.sh("git config user.name X; guard verify || true")
