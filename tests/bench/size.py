@@ -2,8 +2,8 @@
 
 The last is counted in a real watcher, with tracing and the gate on, after a linked worktree sets `core.hooksPath`:
 every file that the repository's watch enters, on any thread, from the event until the incident is in the journal.
-A first revert goes uncounted, so that no import is taken for work. Only files that every round enters are counted,
-so that no sweep is.
+A first revert goes uncounted, so that no import is taken for work. Sweeps are off. A file counts if any of three rounds
+enters it, since a timer may read git's trace first.
 """
 
 import argparse
@@ -24,7 +24,8 @@ REST_SECONDS = 1.5
 # Runs in the watcher. A signal begins each round, and the log line of a journalled incident ends it.
 PROFILER = """
 import json, logging, os, signal, sys, threading
-import guard
+import guard.watcher.daemon
+guard.watcher.daemon._SWEEP_SECONDS = 3600
 package, entered = os.path.dirname(guard.__file__) + "/", None
 
 def profile(frame, event, argument):
@@ -76,7 +77,7 @@ def files_of_one_revert(checkout):
                 rounds.append(set(files))
                 begun.unlink()
                 entered.unlink()
-    return sorted(set.intersection(*rounds[1:]))
+    return sorted(set.union(*rounds[1:]))
 
 
 def main():
