@@ -41,7 +41,7 @@ class OwnFiles:
         self.places = {*store.folders, *self._settings, *self._hook_files}
 
     def covers(self, path: str) -> bool:
-        return any(is_within(path, place) for place in self.places) and not self._is_trace(path)
+        return (path in self.places or self._store.folders.holds(path)) and not self._is_trace(path)
 
     def _is_trace(self, path: str) -> bool:
         link = self._store.folders.traces
