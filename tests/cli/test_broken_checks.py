@@ -129,3 +129,14 @@ def test_the_gate_says_so_before_it_asks_whether_to_keep_a_change(lab):
     assert status == 0 and screen.index(f"commit-msg {WARNING}") < screen.index("Keep it?")
     mend(lab, screen)
     assert check_runs(lab)
+
+
+def test_the_gate_says_so_before_it_asks_whether_to_bring_a_change_back(lab):
+    write_script(lab.git_dir / "hooks/commit-msg", NOTING)
+    lab.guard("protect", "--yes", "--mode", "strict")
+    with lab.watching():
+        lab.sh("chmod -x .git/hooks/commit-msg")
+        lab.wait_for_incidents()
+        _, screen = lab.at_terminal("git commit -q --allow-empty -m x", ("Bring it back?", "y"))
+    assert screen.index(f"commit-msg {WARNING}") < screen.index("Bring it back?")
+    assert lab.findings() == [] and not check_runs(lab)
