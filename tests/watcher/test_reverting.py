@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from lab import HAS_CONFIG_HOOKS, wait_for
+from lab import HAS_CONFIG_HOOKS, wait_for, write_script
 from stores import PLANT_HOOK, PLANT_KEY, baseline_file, store_of
 from watching import (
     altered,
@@ -232,6 +232,33 @@ def test_disarming_is_undone_when_a_hook_is_rewritten_to_what_was_approved(lab):
             wait_for(lambda: os.access(hook, os.X_OK))
         lab.settle()
     assert lab.incidents() == []
+
+
+def test_hook_that_was_found_and_then_replaced_before_its_revert_is_still_journalled(lab):
+    announcing = altered("""
+import os
+from guard.watcher import responder
+real, responder._WORTH_RECORDING_SECONDS = responder.Responder.take_in, 0
+def take_in(self, inspection, *rest):
+    real(self, inspection, *rest)
+    if inspection.findings:
+        open(os.environ["TOP"] + "/found", "w").close()
+responder.Responder.take_in = take_in
+""")
+    hook = lab.git_dir / "hooks/pre-commit"
+    lab.protect(mode="revert", gate=True)
+    with lab.watching(wrapper=announcing):
+        with store_of(lab).locks.hold(baseline_file(lab).stem):  # so that the watcher looks, and does not act
+            for word in ("first", "second"):
+                write_script(lab.top / "staged", f"# {word}")
+                (lab.top / "staged").rename(hook)
+                wait_for((lab.top / "found").exists, "a look to find it")
+        incidents = lab.wait_for_incidents(2)
+    assert [(each["action"], each.get("superseded", False), each["diff"][-1]) for each in incidents] == [
+        ("alerted", True, "+ # first"),
+        ("reverted", False, "+ # second"),
+    ]
+    assert "first" in lab.guard("diff", incidents[0]["id"]).stdout
 
 
 def test_fifo_and_oversize_hook_are_moved_away_and_nothing_hangs(lab, watcher):
