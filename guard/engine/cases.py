@@ -1,17 +1,20 @@
-"""What a command can know of each finding: who wrote it, and whether it is on record. The watcher knows more."""
+"""What a command knows of each finding, and the record that it keeps of them while no watcher runs."""
 
 import time
 from contextlib import suppress
 from functools import partial
 
-from guard.core.decision.decide import Asker, Case, Decision, decide
+from guard.core.decision.decide import Asker, Case, Decision, decide, verdicts_of
 from guard.core.errors import GuardError
 from guard.core.model.baseline import policy_in_force
 from guard.core.model.writer import UNKNOWN, Writer
+from guard.engine.apply import apply
 from guard.engine.inspection import Inspection
 from guard.engine.writers.calls import CallLog
 from guard.engine.writers.writers import Arrival, Attribution
-from guard.store.open_findings import OpenFindings, load_open_findings
+from guard.store.clock import timestamp
+from guard.store.incidents import record
+from guard.store.open_findings import OpenFindings, load_open_findings, save_open_findings
 from guard.store.store import Store
 from guard.system.files import stamp_of
 
@@ -53,3 +56,26 @@ def _writers_of(store: Store, inspection: Inspection, known: OpenFindings) -> di
             for finding, _, writer in attribution.writers_of(dict.fromkeys(unseen, arrival)):
                 writers[finding.fingerprint] = writer
     return writers
+
+
+def forget_closed(store: Store, inspection: Inspection) -> OpenFindings:
+    known = load_open_findings(store, inspection.baseline.repo)
+    still_open = {f.fingerprint: known[f.fingerprint] for f in inspection.findings if f.fingerprint in known}
+    if still_open != known:
+        save_open_findings(store, inspection.baseline.repo, still_open)
+    return still_open
+
+
+def journal_unwatched(store: Store, inspection: Inspection) -> None:
+    """With no watcher running, journals each finding once. A read-only store is left as it is."""
+    baseline = inspection.baseline
+    # The finding is reported all the same, and the next check journals it.
+    with suppress(OSError, GuardError), store.locks.hold(baseline.repo.id, patience=1):
+        known = forget_closed(store, inspection)
+        if any(finding.fingerprint not in known for finding in inspection.findings):
+            decisions = decisions_on(store, inspection, Asker("check"))
+            verdicts = verdicts_of(each for each in decisions if each.finding.fingerprint not in known)
+            since = timestamp(last_known_clean(store, baseline.repo.id))
+            outcome = apply(store, inspection, verdicts, baseline.snapshot, by="verify", stood_since=since)
+            record(store, outcome.drafts)
+            save_open_findings(store, baseline.repo, known | outcome.left)

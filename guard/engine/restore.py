@@ -15,12 +15,11 @@ from guard.core.model.writer import Writer
 from guard.core.records.journal_entry import JournalEntry
 from guard.core.text.redact import escape
 from guard.engine.apply import apply, record_interrupted, repeat_until_done
-from guard.engine.cases import decisions_on, last_known_clean
+from guard.engine.cases import decisions_on, forget_closed, last_known_clean
 from guard.engine.disarm import Disarmer
 from guard.engine.inspection import Inspection, inspect, inspect_settled
 from guard.engine.lost_writes import checkout_of, current_location
 from guard.engine.selection import Selection
-from guard.engine.unwatched import forget_closed
 from guard.engine.verify import after_the_watcher, verify
 from guard.git.config_lock import Attempts, clear_own_lock
 from guard.store.clock import timestamp

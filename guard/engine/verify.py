@@ -49,7 +49,7 @@ def _settle_and_record(store: Store, inspection: Inspection) -> Inspection:
     inspection = look_again_if_unsettled(store, inspection)
     has_news = inspection.findings or os.path.lexists(store.open_findings.path(inspection.baseline.repo.id))
     if has_news and not store.watcher_is_running():
-        from guard.engine.unwatched import journal_unwatched  # a clean check stays light
+        from guard.engine.cases import journal_unwatched  # a clean check stays light
 
         journal_unwatched(store, inspection)
     return inspection

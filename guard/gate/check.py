@@ -2,12 +2,14 @@
 
 import os
 import sys
+from contextlib import suppress
 
 from guard.core.decision.decide import Asker
 from guard.core.errors import GuardError, NotProtectedError
+from guard.core.model.baseline import Baseline
 from guard.core.model.reach import Operation
-from guard.core.model.snapshot import Repo
-from guard.core.rules.gate import REFUSED_STATUS
+from guard.core.model.snapshot import Repo, digest_of
+from guard.core.rules.gate import GATE_SCRIPT, REFUSED_STATUS
 from guard.core.text.redact import escape, safe_text
 from guard.core.text.shell import quote
 from guard.engine.check import Report, check
@@ -15,9 +17,9 @@ from guard.engine.selection import select_ids
 from guard.engine.verify import settled
 from guard.engine.writers.spool_folder import remove_unread_spool
 from guard.gate.calling_git import GateProcess, may_have_met_change, named_destination
-from guard.gate.reminders import mention_stopped_watcher, report_agent_in_moved_repository
 from guard.store.folders import Folders
 from guard.store.store import USER, Store
+from guard.system.files import stamp_of
 from guard.system.paths import as_stored
 
 
@@ -98,3 +100,35 @@ def main(git_dir: str, data: str, state: str, key: str, mode: str, event: str) -
         verdict = "guard:" if only_warns else f"guard: {_operation_at(event)} refused."
         print(f"{verdict} {known.cause}\n{known.fix}".rstrip(), file=sys.stderr)
     return 0 if only_warns else REFUSED_STATUS
+
+
+def mention_stopped_watcher(store: Store, baseline: Baseline) -> None:
+    """Say that no watcher runs: once an hour for all repositories together, and never if that cannot be noted."""
+    if baseline.policy.mode == "alert" or store.watcher_is_running():
+        return
+    notes = store.notes("stopped-watcher")
+    if notes.written_at("mentioned") is None and notes.save("mentioned"):
+        print("guard: no watcher is running, so nothing is reverted. To start it, see: guard status", file=sys.stderr)
+
+
+def report_agent_in_moved_repository(store: Store, repo: Repo) -> None:
+    """Raise one alert for each move, however many agents it stops. A person reads the refusal for themselves."""
+    from guard.alerts.outbox import send_soon  # a clean check stays light
+    from guard.engine.approver import agent_calling
+
+    where = repo.git_dir.removesuffix("/.git")
+    with suppress(GuardError, OSError):  # the refusal stands without it
+        if agent := agent_calling(store):
+            move = f"{repo.id} {stamp_of(repo.absolute(GATE_SCRIPT))}"  # `guard protect` writes the script afresh
+            entry = {
+                "kind": "gate",
+                "id": digest_of(os.fsencode(move))[:10],  # the journal takes an id once
+                "repo": escape(where),
+                "repo_id": repo.id,
+                "detail": f"it was moved or copied, so commits are blocked, and an agent ({agent.name}) is waiting",
+                "severity": "high",
+                "fix": f"Review it and protect it in its new place with: guard protect {quote(where)}",
+                "alert": True,
+            }
+            store.journal.append_all([entry])
+            send_soon(store)

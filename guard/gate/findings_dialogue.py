@@ -1,6 +1,7 @@
 """What the gate says about findings: to a person at a terminal, to an agent, and to anything else."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 
 from guard.alerts.outbox import send_soon
@@ -24,14 +25,15 @@ from guard.engine.selection import select_ids
 from guard.engine.showing import show_findings
 from guard.engine.verify import after_the_watcher, verify
 from guard.gate.install import with_same_gate
-from guard.gate.reminders import keys_refused_before
 from guard.gate.terminal import ask, open_terminal, screen
 from guard.store.clock import seconds_of
 from guard.store.incidents import alerted_incidents
+from guard.store.store import Store
 
 _MOST_SHOWN = 3
 _MOST_JOURNALLED = 20
 _INSTALL_SECONDS = 5
+_MOST_NOTED_KEYS = 200
 _CONSEQUENCES: dict[Kind | None, str] = {
     "push": "It can change where this push goes, or what it sends.",
     "identity": "It changes how this commit is signed, or by whom.",
@@ -54,7 +56,7 @@ def settle_findings(report: Report, *, only_warns: bool) -> bool:
             listed = JournalEntry(findings=[f.to_json() for f in passing[:2]], finding_count=len(passing))
             screen.say(f"guard: not approved yet: {findings_summary(listed)}. See: guard diff", "dim")
         return True
-    repeated = keys_refused_before(store, (safe_text(f.key) for f in blocking if f.key))
+    repeated = _keys_refused_before(store, (safe_text(f.key) for f in blocking if f.key))
     can_ask = not agent and not only_warns and open_terminal()
     screen.say(_headline(report, action, only_warns=only_warns, can_ask=can_ask), "yellow" if can_ask else "red")
     if repeated and not agent:
@@ -73,6 +75,12 @@ def settle_findings(report: Report, *, only_warns: bool) -> bool:
     elif not only_warns:
         _tell_agent(report, agent)
     return False
+
+
+def _keys_refused_before(store: Store, keys: Iterable[str]) -> list[str]:
+    """Note that these config keys have stopped work, and return those that did so before, in any repository."""
+    notes, unique = store.notes("refused-keys"), list(dict.fromkeys(keys))
+    return [key for key in unique[:_MOST_NOTED_KEYS] if not notes.is_first_time(key)]
 
 
 def _is_all_held(report: Report) -> bool:

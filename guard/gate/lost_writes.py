@@ -1,25 +1,41 @@
-"""Finds the lost writes without which this commit or push goes differently. It only reads."""
+"""Finds the lost writes without which this commit or push goes differently. It only reads.
+
+A refusal lasts while the script or tool call that made the write runs, so this also looks at who has called the gate.
+"""
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 from functools import cached_property
+from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
 from guard.core.config.keys import split_key
 from guard.core.decision.lost_writes import Effect, Kind, LostWrite, Push, would_steer
 from guard.core.errors import GuardError
 from guard.core.model.reach import Operation
-from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo
+from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo, is_within
+from guard.core.rules.agents import Agent, agent_of
+from guard.core.text.redact import safe_text
 from guard.engine.lost_writes import EVERYTHING, MENTION, Told
-from guard.gate.callers import Caller
+from guard.engine.writers.calls import CallLog
+from guard.engine.writers.process import Process, is_agents_own, look_at
 from guard.gate.calling_git import GateProcess, named_destination
 from guard.git.effective import effective_config
 from guard.git.staged import Attributes, Staged, staged_in
 from guard.store.incidents import describe_failure
 from guard.store.store import Store
 from guard.system.files import read_or_empty, stamp_of
-from guard.system.processes import ancestors, arguments_of
+from guard.system.processes import Ancestor, ancestors, arguments_of, boot_id
+
+_SHELL = r"(ba|da|k|mk|z|a|c|tc|fi)?sh|nu|pwsh"
+# An editor or a git client also outlives a write, and must not be refused for as long as it is open.
+_SCRIPT_RUNNER = (
+    r"(?i)git|(python|pypy|ruby|perl|php)[\d.]*|pytest|tox|nox|uv|node(js)?|MainThread|bun|deno|(p?npm|yarn)( .*)?"
+    r"|g?make|just|task|rake|ninja|go|cargo|.*\.test"
+)
 
 
 class Objection(NamedTuple):
@@ -165,3 +181,93 @@ class Review:
         addresses = [address for values in named for address in values if address]
         git = next((process for process in ancestors(self._gate.pid) if process.name == "git"), None)
         return Push(remote, [url, *(addresses or [remote])], git is not None and remote in arguments_of(git.pid))
+
+
+class Caller:
+    """What stands above one run of the gate."""
+
+    def __init__(self, store: Store, repo: Repo, gate: GateProcess) -> None:
+        self._store, self._repo, self._gate = store, repo, gate
+        self._agent_processes = store.settings().agent_processes
+
+    @cached_property
+    def agent(self) -> Agent | None:
+        process = look_at(self._gate.pid)
+        return agent_of(self._gate.environment, process.names if process else (), self._agent_processes)
+
+    def running_since(self, lost: LostWrite) -> str:
+        """Names the script or tool call that this git belongs to, if that may have made the write."""
+        if lost.boot != boot_id():
+            return ""
+        older = [script for script in self._scripts if script.earliest <= lost.uptime]
+        if older:
+            return f"the script ({safe_text(older[-1].name)}, pid {older[-1].pid})"
+        return "the tool call" if self.agent and self._is_in_call_since(lost.time) else ""
+
+    def _is_in_call_since(self, written: float) -> bool:
+        """For an agent that types each call into one long-lived shell. This git is of the latest call there."""
+        calls = CallLog(self._store).running_calls(self._repo).at(written, time.time())
+        here = [call for call in calls if is_within(call.folder, self._gate.checkout)]
+        latest = max(here, key=lambda call: call.started, default=None)
+        return latest is not None and latest.started <= written and latest.ended is None and not latest.stays_running
+
+    @cached_property
+    def _scripts(self) -> list[Ancestor]:
+        scripts: list[Ancestor] = []
+        with suppress(OSError):  # a process has ended meanwhile, so those above it wait for no git
+            scripts += self._find_scripts()
+        return scripts
+
+    def _find_scripts(self) -> Iterator[Ancestor]:
+        """From git upwards, to whatever takes commands for longer: a person's shell, an agent or its shell."""
+        line = list(dropwhile(lambda each: each.name != "git", ancestors(self._gate.pid)))
+        yield from line[:1]  # a shell becomes its script's last command
+        for child, parent in pairwise(line):
+            process = look_at(parent.pid)
+            if process is None or os.getsid(parent.pid) != os.getsid(child.pid) or self._is_agent(parent, process):
+                return
+            if not _is_shell(process.argv):
+                if self._has_marker and not agent_of(process.variables, (), ()):
+                    return  # it has marked its child, so it is the agent
+                if re.fullmatch(_SCRIPT_RUNNER, parent.name) or _is_script_runner(process.argv):
+                    yield parent
+            elif _was_given_a_script(process.argv):
+                yield parent
+            elif os.getpgid(parent.pid) != os.getpgid(child.pid):
+                return  # only an interactive shell gives each command a process group
+            elif not self.agent:
+                yield parent  # as in `curl ... | sh`
+
+    @cached_property
+    def _has_marker(self) -> bool:
+        return agent_of(self._gate.environment, (), ()) is not None
+
+    def _is_agent(self, ancestor: Ancestor, process: Process) -> bool:
+        names = [ancestor.name, *map(os.path.basename, process.argv[:2])]
+        return is_agents_own(process.argv) or agent_of({}, names, self._agent_processes) is not None
+
+
+def _program(argv: Sequence[str]) -> str:
+    """A script's process is named after the script, but its command line starts with the interpreter."""
+    return os.path.basename(argv[0]).removeprefix("-") if argv else ""
+
+
+def _is_shell(argv: Sequence[str]) -> bool:
+    return re.fullmatch(_SHELL, _program(argv)) is not None
+
+
+def _is_script_runner(argv: Sequence[str]) -> bool:
+    return re.fullmatch(_SCRIPT_RUNNER, _program(argv)) is not None
+
+
+def _was_given_a_script(argv: Sequence[str]) -> bool:
+    """As a file or with `-c`. Otherwise the shell reads its commands from its input."""
+    words = iter(argv[1:])
+    for word in words:
+        if word in ("--rcfile", "--init-file") or re.fullmatch(r"[-+][a-z]*[oO]", word):
+            next(words, None)
+        elif re.fullmatch(r"-[a-z]*s[a-z]*", word):
+            return False
+        elif not word.startswith(("-", "+")):
+            return True
+    return False

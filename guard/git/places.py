@@ -27,7 +27,8 @@ from guard.git.locate import real_path
 from guard.git.overlay import DigestCache, Lookout, Overlay
 from guard.git.surface import FIXED_PLACES
 from guard.git.view import view_of
-from guard.system.files import birth_of, is_being_emptied
+from guard.system.files import birth_of
+from guard.system.removers import is_being_emptied
 
 _IN_WORKTREES = [name for name, place in FIXED_PLACES.items() if place.stands_in == "each worktree's too"]
 _FOLDER_ROLES = ("hook", "info", "legacy-remote")

@@ -1,17 +1,20 @@
 """The approval key, the watcher's key, and the keyring that links each generation to the last."""
 
+import hashlib
+import json
 import os
+import unicodedata
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NamedTuple
 
+from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from guard.core.errors import DamagedStoreError, GuardError
+from guard.core.errors import DamagedStoreError, GuardError, RefusedError
 from guard.core.records.envelope import BadEnvelopeError, fingerprint, seal, unseal
 from guard.store.clock import timestamp
 from guard.store.folders import Folders
-from guard.store.key_file import decode_key, encode_key
 from guard.system.files import names_in, read_or_empty, read_regular, remove_if_there, stamp_of, write_durably
 
 _MAX_KEY_FILE_BYTES = 64 << 20
@@ -19,6 +22,8 @@ START_AFRESH = "Restore guard's folders from a backup, or review and sign afresh
 
 # Wraps the write that makes a key or a document count, and is told its fingerprint or digest beforehand.
 AroundWrite = Callable[[str], AbstractContextManager[object]]
+# Each salt is used once, so the derived key is too, and a fixed nonce is safe.
+_NONCE = bytes(12)
 
 
 class Generation(NamedTuple):
@@ -193,3 +198,30 @@ class Keys:
         for name in names_in(self._folder):
             if name.endswith((".key", ".tmp")) and f"{self._folder}/{name}" not in in_use:
                 remove_if_there(f"{self._folder}/{name}")
+
+
+def _apply_cipher(data: bytes, passphrase: str, salt: bytes, *, encrypt: bool) -> bytes:
+    from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+
+    secret = unicodedata.normalize("NFKC", passphrase).encode(errors="surrogateescape")
+    cipher = ChaCha20Poly1305(hashlib.scrypt(secret, salt=salt, n=1 << 17, r=8, p=1, maxmem=1 << 28, dklen=32))
+    return (cipher.encrypt if encrypt else cipher.decrypt)(_NONCE, data, None)
+
+
+def encode_key(key: Ed25519PrivateKey, passphrase: str) -> bytes:
+    seed = key.private_bytes_raw()
+    if not passphrase:
+        return json.dumps({"seed": seed.hex()}).encode()
+    salt = os.urandom(16)
+    return json.dumps({"salt": salt.hex(), "seed": _apply_cipher(seed, passphrase, salt, encrypt=True).hex()}).encode()
+
+
+def decode_key(data: bytes, passphrase: str) -> Ed25519PrivateKey:
+    fields = json.loads(data)
+    seed = bytes.fromhex(fields["seed"])
+    if "salt" in fields:
+        try:
+            seed = _apply_cipher(seed, passphrase, bytes.fromhex(fields["salt"]), encrypt=False)
+        except InvalidTag:
+            raise RefusedError("Wrong passphrase.", "If it is lost, run: guard key rotate --lost") from None
+    return Ed25519PrivateKey.from_private_bytes(seed)

@@ -212,21 +212,3 @@ def birth_of(folder: str) -> tuple[int, str]:
             return info.st_ino, fcntl.ioctl(fd, _FS_IOC_GETVERSION, bytes(8)).hex().rstrip("0")
         except OSError:
             return info.st_ino, ""
-
-
-def is_being_emptied(folder: str) -> bool:
-    """Whether a process has this folder, or one below it, open, as `rm -r` has."""
-    if not has_proc():
-        from guard.system.removers import is_named_for_removal  # psutil is slow to import
-
-        return is_named_for_removal(folder)
-    for pid in names_in("/proc"):
-        if not pid.isdigit() or int(pid) == os.getpid():
-            continue
-        with suppress(OSError):  # the process has ended, or is another user's
-            for fd in os.listdir(f"/proc/{pid}/fd"):
-                with suppress(OSError):  # the file has been closed
-                    link = f"/proc/{pid}/fd/{fd}"
-                    if (os.readlink(link) + "/").startswith(folder + "/") and os.path.isdir(link):
-                        return True
-    return False

@@ -1,18 +1,36 @@
-"""Finds a command that is deleting a folder, on a system that does not show which folders a process has open."""
+"""Finds a command that is deleting a folder."""
 
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 
-import psutil
-
+from guard.system.files import has_proc, names_in
 from guard.system.paths import folded, lies_within
 
 # A program, and the words that make it delete what it is given.
 _REMOVERS: dict[str, set[str]] = {"rm": set(), "grm": set(), "find": {"-delete"}, "git": {"worktree", "remove"}}
 
 
-def is_named_for_removal(folder: str) -> bool:
+def is_being_emptied(folder: str) -> bool:
+    """Whether a process has this folder, or one below it, open, as `rm -r` has."""
+    if not has_proc():
+        return _is_named_for_removal(folder)
+    for pid in names_in("/proc"):
+        if not pid.isdigit() or int(pid) == os.getpid():
+            continue
+        with suppress(OSError):  # the process has ended, or is another user's
+            for fd in os.listdir(f"/proc/{pid}/fd"):
+                with suppress(OSError):  # the file has been closed
+                    link = f"/proc/{pid}/fd/{fd}"
+                    if (os.readlink(link) + "/").startswith(folder + "/") and os.path.isdir(link):
+                        return True
+    return False
+
+
+def _is_named_for_removal(folder: str) -> bool:
+    """For a system that does not show which folders a process has open."""
+    import psutil  # slow to import
+
     for process in psutil.process_iter(["name"]):
         with suppress(psutil.Error, OSError):  # it has ended, or is another user's
             name = process.info["name"]

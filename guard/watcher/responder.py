@@ -33,8 +33,8 @@ from guard.store.open_findings import (
     tolerated_among,
 )
 from guard.store.reverts import Span
-from guard.system.files import is_being_emptied
 from guard.system.processes import this_moment, uptime_at
+from guard.system.removers import is_being_emptied
 from guard.watcher.progress import Progress, Tracker
 from guard.watcher.shared import SharedParts
 

@@ -111,7 +111,7 @@ def test_a_copy_whose_supervisor_was_killed_fails_at_its_close(guarded):
 
 def test_when_the_judge_raises_only_that_write_fails(guarded):
     lab = guarded
-    broken = altered("import guard.engine.preview as p; p.compare = p.inspect = lambda *a, **k: 1 / 0")
+    broken = altered("import guard.engine.check as p; p.compare = p.inspect = lambda *a, **k: 1 / 0")
     with shell_inside(lab, broken) as shell:
         answer_of(shell, PLANTING)
         assert answer_of(shell, "echo x > mine && git add mine") == "0"

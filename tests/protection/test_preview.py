@@ -4,8 +4,8 @@ import pytest
 from lab import Lab
 
 from guard.core.model.snapshot import MAX_CONFIG_LINE_BYTES
+from guard.engine.check import preview
 from guard.engine.inspection import baseline_at
-from guard.engine.preview import preview
 from guard.git.overlay import Write
 from guard.store.folders import Folders
 from guard.store.store import Store

@@ -9,8 +9,8 @@ from lab import wait_for, write_script
 from stores import store_of
 
 from guard.engine.disarm import Disarmer
-from guard.system.files import is_being_emptied
 from guard.system.paths import as_stored, ignores_case, lies_within
+from guard.system.removers import is_being_emptied
 
 
 def test_paths_are_spelled_and_compared_as_they_are_stored(mac):
