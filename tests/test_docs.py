@@ -45,3 +45,12 @@ def test_every_page_that_the_code_names_exists():
     named = {name for source in sources for name in re.findall(r"docs/[\w/-]+\.md", source.read_text())}
     assert named
     assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+@pytest.mark.quick
+def test_every_source_file_that_the_docs_name_is_there():
+    top = Path(__file__).parents[1]
+    rooms = "|".join(room.name for room in (top / "guard").iterdir() if (room / "__init__.py").exists())
+    texts = (page.read_text() for page in (top / "docs").rglob("*.md"))
+    named = {name for text in texts for name in re.findall(rf"`(?:guard/)?((?:{rooms})/[\w/]+\.py)`", text)}
+    assert named and [name for name in named if not (top / "guard" / name).exists()] == []

@@ -126,7 +126,7 @@ def test_after_rotation_history_verifies_and_the_watcher_and_gate_follow(lab):
         new_key = lab.guard("key", "show").stdout.split()[0]
         lab.sh("git config user.email a@example.com", lab.worktree)
         assert lab.wait_for_incidents(2)[1]["action"] == "reverted"
-        lab.sh("git commit -q --allow-empty -m x")
+        lab.sh("guard restore; git commit -q --allow-empty -m x")
     assert new_key != old_key
     assert new_key in (lab.git_dir / "guard-gate").read_text()
     assert not list((lab.data / "keys").glob(f"*{old_key}*"))
@@ -136,7 +136,7 @@ def test_after_rotation_history_verifies_and_the_watcher_and_gate_follow(lab):
 
 
 def test_after_a_lost_passphrase_findings_stay_findings(lab):
-    lab.guard("protect")
+    lab.guard("protect", "--mode", "alert")
     assert lab.at_terminal(*LOCK)[0] == 0
     lab.sh("git config pull.rebase true")
     lab.guard("key", "rotate", "--lost", "--yes", status=4)
