@@ -28,7 +28,7 @@ from guard.store.store import USER, Store
 
 
 @click.command("accept", short_help="Approve what has changed, or bring a reverted change back.")
-@click.argument("target", metavar="[ID or PATH]", default=".", type=click.Path())
+@click.argument("targets", metavar="[PATH or ID...]", nargs=-1, type=click.Path())
 @yes_option
 @click.option("--always", metavar="GLOB", multiple=True, help="Also allow later changes to these keys or paths.")
 @click.option("--everywhere", is_flag=True, help="With --always or --forget: in every protected repository.")
@@ -36,9 +36,15 @@ from guard.store.store import USER, Store
 @click.option("--forget", metavar="GLOB", help="Remove an allow rule.")
 @click.option("--settings", is_flag=True, help="Approve an edit of config.toml.")
 def command(
-    target: str, yes: bool, always: tuple[str, ...], forget: str | None, settings: bool, everywhere: bool, both: bool
+    targets: tuple[str, ...],
+    yes: bool,
+    always: tuple[str, ...],
+    forget: str | None,
+    settings: bool,
+    everywhere: bool,
+    both: bool,
 ) -> None:
-    """Show the unapproved changes at PATH and sign exactly what was shown. With ID, approve that incident's
+    """Show the unapproved changes at PATH and sign exactly what was shown. With IDs, approve each incident's
     change, and bring it back if it was reverted.
 
     An allow rule lets a critical item through only with the value or content that it has now.
@@ -49,6 +55,9 @@ def command(
       guard accept 3fa9c01b7e
       guard accept --always 'pull.*' --everywhere
     """
+    if len(targets) > 1 and (forget or not all(map(is_incident_id, targets))):
+        raise UsageError("accept takes one path, or any number of incident ids.", "See: guard accept --help")
+    target = targets[0] if targets else "."
     if (settings and (always or forget or target != ".")) or (forget and always):
         raise UsageError("--settings and --forget each stand alone.", "See: guard accept --help")
     if everywhere and not (always or forget):
@@ -56,8 +65,8 @@ def command(
             "--everywhere goes with --always or --forget.", "As in: guard accept --always KEY --everywhere"
         )
     store = Store()
-    incident = load_incident(store, target) if is_incident_id(target) else None
-    typed = "accept --settings" if settings else f"accept{path_suffix(target)}"
+    incidents = [load_incident(store, each) for each in dict.fromkeys(targets) if is_incident_id(each)]
+    typed = "accept --settings" if settings else "accept" + "".join(map(path_suffix, targets))
     approver = Approver(store, typed, yes=yes)
     if settings:
         accept_settings(store, approver)
@@ -65,8 +74,9 @@ def command(
         _forget_rule(
             store, approver, select_all(store).baselines if everywhere else baselines_at(store, target), forget
         )
-    elif incident:
-        _accept_incident(store, approver, incident, always, everywhere=everywhere, both=both)
+    elif incidents:
+        for incident in incidents:
+            _accept_incident(store, approver, incident, always, everywhere=everywhere, both=both)
     else:
         baselines = baselines_at(store, target, or_global="if it has findings")
         proposals = [propose(store, baseline, lambda finding: True) for baseline in baselines]
