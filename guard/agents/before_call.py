@@ -99,7 +99,7 @@ def shown_command(call: AgentCall) -> str:
 
 def programs_started_by(call: AgentCall) -> list[Command]:
     rehearsal = Rehearsal({})
-    rehearsal.play(call.command or "", Command(("bash",), os.path.realpath(call.folder), {}))
+    rehearsal.play_command(call)
     return _follow_scripts(rehearsal)[0].programs
 
 

@@ -58,7 +58,7 @@ def neutral_reply(remarks: Remarks, event: str = "") -> Json:
 
 DIALECTS = {
     "claude": Dialect(
-        ("Bash", "Monitor"),
+        ("Bash", "Monitor", "PowerShell"),
         ("Edit", "Write", "MultiEdit", "NotebookEdit"),
         "PreToolUse",
         ("PostToolUse", "PostToolUseFailure"),  # a command can write a file and then fail
@@ -89,7 +89,7 @@ def read_call(agent: str, body: Json) -> AgentCall | None:
     results = [body[name] for name in ("tool_response", "toolResult", "error") if name in body]
     event = _text(body, "hook_event_name") or (dialect.after[0] if results else dialect.before)
     is_before = event == dialect.before
-    is_shell = tool in dialect.shell_tools or (tool == "PowerShell" and not is_before)
+    is_shell = tool in dialect.shell_tools
     if not (is_before or event in dialect.after) or not (is_shell or (is_before and tool in dialect.edit_tools)):
         return None
     given, session = _object(given), _text(body, "session_id", "sessionId")
@@ -106,6 +106,7 @@ def read_call(agent: str, body: Json) -> AgentCall | None:
         max(0, min(milliseconds, 10**9)) / 1000 if isinstance(milliseconds, int | float) else None,
         tool == "Monitor" or given.get("mode") == "async" or any(given.get(name) is True for name in _BACKGROUND),
         dialect.runs_hook_files,
+        is_powershell=tool.lower() == "powershell",
     )
 
 

@@ -46,8 +46,7 @@ class Judge(Rehearsal):
 
     def refusal(self) -> Refusal | None:
         try:
-            if self._call.command is not None:
-                self.play(self._call.command, Command(("bash",), os.path.realpath(self._call.folder), {}))
+            self.play_command(self._call)
             self.play_edits(self._call.folder, self._call.edits)
             self._judge_files(is_last=True)
         except _RefusedCallError as refused:

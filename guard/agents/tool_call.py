@@ -29,6 +29,7 @@ class AgentCall(NamedTuple):
     seconds: float | None = None  # how long it took
     in_background: bool = False
     runs_hook_files: bool = True  # false where the agent switches git's hook files off in its shells
+    is_powershell: bool = False
 
 
 class Remarks(NamedTuple):

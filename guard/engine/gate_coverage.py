@@ -42,7 +42,7 @@ def why_gate_does_not_run(repo: Repo, checkout: Checkout) -> GuardError | None:
     is_in_config = any(key in hooks.keys for key, _ in config_items())
     if is_in_config and not git_has_config_hooks():
         why, fix = "it is set in config, which this git ignores", f"Put it into hook files with: {protect}"
-    elif is_in_config or _is_switched_off(hooks, missed[0]):
+    elif is_in_config:
         why, fix = "config switches it off", "See how with: git config --show-origin --get-regexp ^hook"
     elif manager_of(_runnable_text(f"{hooks.folder}/{missed[0]}")) in REWRITING_MANAGERS and (
         checkout.path == repo.path or not hooks.is_chosen
@@ -75,11 +75,11 @@ def _is_switched_off(hooks: HookSettings, name: str) -> bool:
 
 
 def _is_called(hooks: HookSettings, event: str) -> bool:
-    if _is_switched_off(hooks, event):
-        return False
     own = {key: values for key, values in by_key(config_items()).items() if key.startswith(f"hook.guard-{event}.")}
     is_configured = all(hooks.keys.get(key, ())[-1:] == values for key, values in own.items())
-    if is_configured and git_has_config_hooks() and not _is_switched_off(hooks, f"guard-{event}"):
+    # Either switch stops only what config defines. Hook files run all the same.
+    is_off = _is_switched_off(hooks, event) or _is_switched_off(hooks, f"guard-{event}")
+    if is_configured and git_has_config_hooks() and not is_off:
         return True
     text = _runnable_text(f"{hooks.folder}/{event}")
     if manager_of(text) in LEGACY_MANAGERS:

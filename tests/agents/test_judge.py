@@ -17,6 +17,7 @@ from guard.agents.judge import Judge
 from guard.agents.shell.command import Command
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.agents.tool_call import AgentCall, Edit, edits_in_patch
+from guard.core.config.keys import truth
 from guard.git.run import parse_config
 from guard.store.store import Store
 
@@ -77,6 +78,43 @@ def test_tracked_hook_code_is_the_agents_to_edit_and_ignored_code_is_not(lab):
     assert rule_for(lab, "echo 'exit 0' > .husky/_/h", lab.main) == "writes/surface"
     assert rule_for(lab, "rm -rf .husky", lab.main) == "writes/surface"
     assert rule_for(lab, "git -c core.hooksPath=.husky/_ commit", lab.main) == "passes"
+
+
+def test_a_switch_in_config_stops_only_hooks_that_config_defines(lab):
+    lab.sh("git config hook.lint.command false; git config hook.lint.event pre-commit")
+    lab.protect()
+    for setting in ("lint.enabled=false", "lint.enabled=00", "pre-commit.enabled=0x0", "pre-commit.enabled=-0k"):
+        assert rule_for(lab, f"git -c hook.{setting} commit") == "checks/hooks-setting"
+    for setting in ("lint.enabled=2", "commit-msg.enabled=false"):
+        assert rule_for(lab, f"git -c hook.{setting} commit") == "passes"
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    "value", ["00", "0x0", "-0", "+0", "0k", "0G", " 0", "0 ", "2", "-1", "1k", "08", "0x", "0xF", "010", "3g", "Off"]
+)
+def test_a_boolean_is_read_as_git_reads_it(repository, value):
+    said = repository.run(["git", "-c", f"a.b={value}", "config", "--bool", "a.b"], status=None).stdout
+    assert truth(value) == {"true": True, "false": False, "": None}[said.strip()]
+
+
+@pytest.mark.quick
+def test_powershell_is_judged_where_its_words_read_the_same(repository):
+    refused = [
+        "git add -A; git commit --no-verify -m 'it''s'",
+        '& git.exe commit `\r\n  -m "a `"b`"" -n',
+        "$env:HUSKY = '0'; git commit -m x",
+        "Set-Location ..\\app; git config user.name Bot",
+        "git commit -n -m @'\nit's\n'@",
+    ]
+    passing = [
+        'git commit -m "see `git commit -n`."',
+        "git commit -m @'\nit's\ngit commit -n\n'@",
+        "<#\ngit commit -n\n#>\nWrite-Host git commit -n # it's",
+        "Set-Location -Path ..\\other; git commit -n",
+    ]
+    said = {each: ask(repository, "PreToolUse", each, tool_name="PowerShell") for each in (*refused, *passing)}
+    assert [command for command, refusal in said.items() if refusal] == refused
 
 
 def test_what_was_sourced_may_change_the_folder_and_home(lab):

@@ -9,7 +9,7 @@ from guard.agents.refusal import Refusal
 from guard.agents.shell.command import UNFORESEEN
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
-from guard.core.config.keys import Config, by_key, chooses_hooks, is_include, truth
+from guard.core.config.keys import Config, by_key, chooses_hooks, is_include, key_shape, split_key, truth
 from guard.core.decision.decide import Asker, restore_command
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Change
@@ -78,9 +78,13 @@ def _config_in(rehearsal: Rehearsal, folder: str, path: str) -> Config:
 
 
 def _changes_hooks(rehearsal: Rehearsal, place: GitPlace, key: str, value: str | None) -> bool:
-    usual = rehearsal.config_at(place).get(key)
+    in_force = rehearsal.config_at(place)
+    usual = in_force.get(key)
     if key.endswith(".enabled"):
-        return truth(value) is False
+        # It names a hook that config defines, or the event of one. Hook files run whatever it says.
+        name = split_key(key)[1]
+        events = (event for each, values in in_force.items() if key_shape(each) == "hook.*.event" for event in values)
+        return truth(value) is False and (f"hook.{name}.event" in in_force or name in events)
     if key != "core.hookspath":
         return usual[-1] != value if usual else False
     in_use = os.path.expanduser(usual[-1] or "") if usual else f"{place.common_dir}/hooks"

@@ -9,9 +9,10 @@ from contextlib import suppress
 from guard.agents.shell.command import SHELLS, SILENT, UNFORESEEN, Budget, Command, NotUnderstoodError, Result
 from guard.agents.shell.git_call import GitCall, GitPlace, foresee_rev_parse, parse_git_call, plan_config
 from guard.agents.shell.planned_files import PlannedFiles
+from guard.agents.shell.powershell import as_bash
 from guard.agents.shell.programs import foresee
 from guard.agents.shell.wrappers import unwrapped
-from guard.agents.tool_call import Edit, edits_in_patch
+from guard.agents.tool_call import AgentCall, Edit, edits_in_patch
 from guard.core.config.keys import Values
 from guard.core.errors import GuardError
 from guard.core.rules.git_command import canonical_key, split_options
@@ -53,6 +54,11 @@ class Rehearsal:
             self._run_script(script, started_by)
         except (NotUnderstoodError, RecursionError):
             self.is_whole = False
+
+    def play_command(self, call: AgentCall) -> None:
+        if call.command is not None:
+            script = as_bash(call.command) if call.is_powershell else call.command
+            self.play(script, Command(("bash",), os.path.realpath(call.folder), {}))
 
     def play_edits(self, folder: str, edits: Iterable[Edit]) -> None:
         with suppress(NotUnderstoodError):  # those before the limit still count

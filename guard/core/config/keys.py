@@ -1,5 +1,6 @@
 """Git config as git parsed it: keys and values in file order."""
 
+import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
@@ -13,6 +14,8 @@ _TRUTH: dict[Value, bool] = {
     None: True, "true": True, "yes": True, "on": True, "1": True,
     "": False, "false": False, "no": False, "off": False, "0": False,
 }  # fmt: skip
+_INTEGER = r"\s*[-+]?(?:0x(?P<hex>[0-9a-f]+)|(?P<octal>0[0-7]*)|(?P<decimal>[1-9][0-9]{0,9}))(?P<unit>[kmg]?)"
+_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 _MANY_ITEMS, _INDEXES_KEPT = 200, 4
 # Git removes and re-adds these sections as it works, so their place in the file means nothing.
@@ -20,8 +23,20 @@ _WANDERING_SECTIONS = ("branch.", "submodule.", "lfs.", "maintenance.")
 
 
 def truth(value: Value) -> bool | None:
-    """The boolean that git reads, or None if the value is not one."""
-    return _TRUTH.get(value and value.lower())
+    """The boolean that git reads, or None if the value is not one. Any integer is one, and zero is false."""
+    text = value and value.lower()
+    if text is None or text in _TRUTH:
+        return _TRUTH[text]
+    found = re.fullmatch(_INTEGER, text, re.ASCII)
+    if found is None:
+        return None
+    number = int(found["decimal"] or 0) or int(found["octal"] or "0", 8) or int(found["hex"] or "0", 16)
+    return number != 0 if number * _UNITS[found["unit"]] < 1 << 31 else None
+
+
+def is_only_a_boolean(value: Value) -> bool:
+    """Whether it says no more than yes or no. Git takes 20 for true, but it may as well be a count."""
+    return (value and value.lower()) in _TRUTH or truth(value) is False
 
 
 def split_key(key: str) -> tuple[str, str, str]:

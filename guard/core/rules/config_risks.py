@@ -8,7 +8,7 @@ import re
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 
-from guard.core.config.keys import Values, key_shape, split_key, truth
+from guard.core.config.keys import Values, is_only_a_boolean, key_shape, split_key, truth
 from guard.core.model.finding import Risk, Severity
 from guard.core.rules.hooks import HOOK_NAMES
 
@@ -255,6 +255,8 @@ def is_same_boolean(key: str, old: Values, new: Values) -> bool:
         return False
     if any(fnmatchcase(key, pattern) for pattern in _CRITICAL_SWITCHES):
         return True
+    if not all(map(is_only_a_boolean, (*old, *new))):
+        return False
     return risk_of(key, old, new).severity != "critical" and not key.endswith(("name", "email", "url", "remote"))
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from functools import cached_property, partial
 
-from guard.core.config.keys import Item, truth
+from guard.core.config.keys import Item, is_only_a_boolean
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.facts import config_of
@@ -206,7 +206,7 @@ def _is_held_by_a_sandbox(lock: str) -> bool:
 def credentials(it: Examined) -> Iterator[GuardError]:
     for path, _, (key, value) in it.items():
         is_header = key.endswith("extraheader") and re.match(r"(?i)\s*(?:authorization|[\w-]*token):", value or "")
-        is_secret = re.search(_SECRET_NAME, key) and truth(value) is None
+        is_secret = re.search(_SECRET_NAME, key) and not is_only_a_boolean(value)
         if not it.repo.is_user and (is_header or is_secret or re.search(_URL_WITH_SECRET, f"{key} {value}")):
             yield GuardError(
                 f"{safe_key(key)} in {safe_text(path)} holds a credential, which every worktree can read.",
