@@ -17,13 +17,14 @@ from guard.system.terminal import Screen
 
 # In the order that --help lists them. Each is imported only when it is needed.
 _COMMANDS = (
-    "install", "protect", "verify", "diff", "restore", "accept", "allow", "pause", "resume", "status", "log", "doctor",
-    "watch", "alerts", "key", "workspace", "run", "explain", "hook", "unprotect", "uninstall", "demo", "completion",
+    "install", "audit", "protect", "verify", "diff", "restore", "accept", "allow", "pause", "resume",
+    "status", "log", "doctor", "watch", "alerts", "key", "workspace", "run", "explain", "hook", "unprotect",
+    "uninstall", "demo", "completion",
 )  # fmt: skip
 
 # Collecting garbage among the imports would add a sixth to `verify`.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
-_QUIET_COMMANDS = frozenset({"watch", "status", "log", "doctor", "diff", "demo"})
+_QUIET_COMMANDS = frozenset({"watch", "status", "log", "doctor", "diff", "demo", "audit"})
 
 
 class _ClosedPipeError(Exception):
@@ -62,8 +63,8 @@ def cli() -> None:
 
     Exit status: 0 clean or done, 1 unapproved changes, 2 usage, 3 cannot check or do, 4 refused.
     """
-    # A watcher takes the spool over, and a shell that starts should not wait.
-    if click.get_current_context().invoked_subcommand not in ("watch", "completion"):
+    # A watcher takes the spool over, a shell that starts should not wait, and an audit writes nothing.
+    if click.get_current_context().invoked_subcommand not in ("watch", "completion", "audit"):
         from guard.engine.writers.spool_folder import remove_unread_spool
         from guard.store.store import Store
 

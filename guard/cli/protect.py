@@ -82,7 +82,7 @@ def command(
     forget: str | None,
     rules_off: tuple[str, ...],
 ) -> int:
-    """Show what can already run code in each repository, and approve its hooks and config as they stand.
+    """Show what each repository holds beyond a fresh clone, and approve its hooks and config as they stand.
 
     On a protected repository this approves no change that is waiting, and keeps the settings that you do not name.
 

@@ -14,14 +14,16 @@ from guard.core.records.journal_text import count
 from guard.engine.accept_settings import start_store
 from guard.engine.approve import Request
 from guard.engine.approver import could_approve
+from guard.engine.audit import beside_a_fresh_clone
 from guard.engine.gate_coverage import gate_gaps
 from guard.engine.inspection import user_baseline
 from guard.engine.proposal import Proposal
 from guard.engine.protect import Planner, Protection, newly_covered, user_repo, what_runs_code
 from guard.engine.scans import Scans
 from guard.engine.selection import error_in
-from guard.engine.showing import show_findings
+from guard.engine.showing import show_audit, show_findings
 from guard.gate.install import has_foreign_gate, require_interpreter_outside, with_new_gate
+from guard.gate.placement import without_gate
 from guard.store.store import Store
 
 
@@ -78,7 +80,7 @@ def with_progress(items: Iterable[Any], label: str) -> Iterator[Any]:
 
 
 def show_plan(plan: Protection) -> bool:
-    """Show the plan, and return whether anything there can already run code."""
+    """Show the plan, and return whether it signs anything that a person should be asked about."""
     baseline = plan.proposal.candidate
     if plan.case == "policy":
         out.say(f"{name_of(baseline.repo)} changes to: {describe_policy(baseline)}. {plan.why}".rstrip())
@@ -90,6 +92,12 @@ def show_plan(plan: Protection) -> bool:
     if plan.proposal.shown:
         out.say(f"{name_of(baseline.repo)} has {count(len(plan.proposal.shown), 'finding')}:")
         show_findings(out, plan.proposal.shown, diffs_from=plan.proposal.facts)
+    if not baseline.repo.is_user:
+        _, _, findings, facts = beside_a_fresh_clone(baseline.snapshot, plan.proposal.facts, without_gate)
+        if findings:
+            out.say(f"{name_of(baseline.repo)} holds more than a fresh clone would:")
+            show_audit(out, findings, facts, is_brief=True)
+        return any(finding.severity != "low" for finding in findings)
     lines = list(what_runs_code(plan.proposal))
     if lines:
         out.say(f"{name_of(baseline.repo)} can already run code through:")

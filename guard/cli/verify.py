@@ -53,7 +53,7 @@ def command(path: str, everything: bool, as_json: bool, min_severity: Severity) 
     if not everything and (broken := pruned_worktree_at(path)):
         errors.append(broken)
     if as_json:
-        print_json(_report(inspections, errors))
+        print_json(report_as_json(inspections, errors))
     else:
         for inspection in inspections:
             repo = inspection.baseline.repo
@@ -77,7 +77,7 @@ def _verify(store: Store, path: str, *, everything: bool) -> Report:
     return verify(store, selection)
 
 
-def _report(inspections: list[Inspection], errors: list[GuardError]) -> dict[str, object]:
+def report_as_json(inspections: list[Inspection], errors: list[GuardError]) -> dict[str, object]:
     repos = [i for i in inspections if not i.baseline.repo.is_user]
     # The global config acts on every repository, so its findings are each one's findings.
     shared = [f for i in inspections if repos and i.baseline.repo.is_user for f in i.findings]

@@ -1,0 +1,61 @@
+"""Reads how a repository was made: by a clone or by `git init`, from where, and with which template."""
+
+import os
+import re
+from contextlib import suppress
+
+from guard.core.comparison.fresh_clone import Making
+from guard.core.config.keys import Config, by_key, key_shape
+from guard.core.model.snapshot import Entry, Repo, Snapshot
+from guard.git.overlay import read_entry
+from guard.git.view import read_config, read_global_config
+from guard.system.files import open_regular
+
+_LONGEST_LOG_LINE = 8192
+
+
+def making_of(repo: Repo, snapshot: Snapshot) -> Making:
+    named = os.environ.get("GIT_TEMPLATE_DIR") or by_key(read_global_config()).get("init.templatedir", ("",))[-1]
+    template = os.path.expanduser(named or "")
+    files, keys = set[str](), Config()
+    if os.path.isabs(template):
+        keys = read_config(f"{template}/config")
+        for path, entry in snapshot.entries.items():
+            is_copied = not os.path.isabs(path) and path != "config"
+            original = read_entry(f"{template}/{path}", entry.role, "", {}) if is_copied else None
+            if original and _as_copied(original) == _as_copied(entry):
+                files.add(path)
+    return Making(_source_of(repo), os.path.lexists(repo.absolute("index")), frozenset(files), keys)
+
+
+def _as_copied(entry: Entry) -> tuple[str, str, str, bool]:
+    """Git copies a link as a link, and of a file's mode only whether it runs."""
+    return entry.kind, entry.digest, entry.link, entry.runnable
+
+
+def _source_of(repo: Repo) -> str:
+    with suppress(OSError), open_regular(repo.absolute("logs/HEAD")) as log:  # a bare clone keeps no log
+        if first := re.fullmatch(rb"[^\t]*\tclone: from (.+)\n", log.readline(_LONGEST_LOG_LINE)):
+            return os.fsdecode(first[1])
+    return ""
+
+
+def is_clone(repo: Repo) -> bool:
+    """Whether `git clone` made it, and has fetched all. One that was killed earlier is none, nor is a `git init`."""
+    if os.path.lexists(repo.absolute("logs/HEAD")):
+        return bool(_source_of(repo))
+    # A bare clone has packed its refs. An empty one, and one with reftables, has an upstream.
+    shapes = {key_shape(key) for key, _ in read_config(repo.absolute("config"))}
+    return "remote.*.url" in shapes and ("branch.*.merge" in shapes or os.path.lexists(repo.absolute("packed-refs")))
+
+
+def folders_of_running_clones() -> list[str]:
+    """Once it has fetched, `git clone` stands in the new checkout, until its hook and its submodules are done."""
+    import psutil  # slow to import
+
+    folders = []
+    for process in psutil.process_iter(["name"]):
+        with suppress(psutil.Error, OSError):  # it has ended, or is another user's
+            if process.info["name"] == "git" and "clone" in process.cmdline():
+                folders.append(process.cwd())
+    return folders
