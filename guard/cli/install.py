@@ -1,22 +1,22 @@
 import os
 import sys
+from collections.abc import Iterable
 
 import click
 
 from guard.alerts.destinations import SettingsDocument, targets_of
 from guard.alerts.settings_edit import with_setting, with_table
-from guard.cli import doctor
-from guard.cli.common import describe_policy, err, name_of, out, report_errors, yes_option
-from guard.cli.install_questions import NONE, Answers, ask_the_rest
+from guard.cli.common import err, out, report_errors, yes_option
+from guard.cli.install_questions import NONE, Answers, ask_the_rest, is_first_time
 from guard.cli.protect_review import needs_a_person, plan_protection, request_for, show_plan, show_result, with_progress
 from guard.cli.settings_review import approved_settings_file
-from guard.core.errors import GuardError, UsageError
+from guard.core.errors import RefusedError, UsageError
 from guard.core.model.baseline import MODES
 from guard.core.records.journal_text import count
 from guard.core.records.settings import type_of_webhook
 from guard.core.text.redact import MASK, escape
 from guard.engine.accept_settings import SettingsEdit, propose_settings, settings_changes
-from guard.engine.approve import Request, approve
+from guard.engine.approve import Request, approve, warn_of_broken_checks
 from guard.engine.approver import Approver, agent_calling
 from guard.engine.protect import Protection
 from guard.engine.scans import Scans
@@ -24,9 +24,11 @@ from guard.engine.selection import select_all
 from guard.gate.install import propose_repointing
 from guard.git import locate
 from guard.setup import agent_hooks, installation
-from guard.setup.installation import SetupStep
+from guard.setup.health.checkup import checkup
+from guard.setup.installation import SetupPlan, Wishes
+from guard.setup.launchers import agents_on_path
 from guard.setup.service import Manager, find_manager, outdated_watcher, start_in_background, stop_background_watcher
-from guard.setup.user_files import differing, write_files
+from guard.setup.user_files import from_home, write_files
 from guard.store.approval_entry import journalled_approval
 from guard.store.store import Store
 from guard.system.terminal import has_terminal
@@ -46,6 +48,12 @@ from guard.system.terminal import has_terminal
 @click.option(
     "--mode", type=click.Choice(MODES, case_sensitive=False), help="Of those repositories; see protect --help."
 )
+@click.option(
+    "--launchers/--no-launchers",
+    default=None,
+    help="Put up the fence whenever you type an agent's name (Linux), or stop doing so.",
+)
+@click.option("--prompt/--no-prompt", default=None, help="Show in your shell's prompt what waits, or stop doing so.")
 @click.option("--fence/--no-fence", default=None, help="Whether `guard run` fences its command by default.")
 @click.option("--alerts", metavar="URL", help=f"Send alerts to this webhook, or {NONE}.")
 @click.option("--sweep-timer", is_flag=True, help="Also run `guard workspace sweep` every day.")
@@ -55,6 +63,8 @@ def command(
     agent: tuple[str, ...],
     scan: tuple[str, ...],
     mode: str | None,
+    launchers: bool | None,
+    prompt: bool | None,
     fence: bool | None,
     alerts: str | None,
     sweep_timer: bool,
@@ -65,67 +75,100 @@ def command(
     With --yes, or without a terminal, it asks nothing. It then starts the watcher as a user service, has git
     report which command changed what, and does only what other flags name.
 
-    Run it again after upgrading guard or Python: it re-points the service, the hooks and every
-    repository's check before commits.
+    Run it again after upgrading guard or Python: it re-points the service, the hooks, the launchers and
+    every repository's check before commits.
 
     \b
     Examples:
       guard install
-      guard install --yes --agent all --scan ~/src
+      guard install --yes --agent all --launchers --scan ~/src
     """
     # A refusal journals the command line, and a webhook's URL is a secret.
     sys.argv[1:] = [MASK if "://" in word else word for word in sys.argv[1:]]
     installation.require_lasting_interpreter()
     store = Store()
-    answers = Answers(service, agent or None, _folders(scan) if scan else None, mode, fence, alerts)
+    answers = Answers(service, agent or None, launchers, prompt, _folders(scan) if scan else None, alerts)
     is_guided = has_terminal() and not yes and not agent_calling(store)
     if is_guided:
         answers = ask_the_rest(store, answers)
-    if answers.mode and not answers.folders:
+    if mode and not answers.folders:
         raise UsageError(
             "--mode is for the repositories that --scan finds.", "For the others: guard protect --mode MODE"
         )
     manager = None if answers.service is False else find_manager()
     if sweep_timer and manager is None:
         raise UsageError("The sweep timer needs the service.", "Run `guard workspace sweep --all --yes` from cron.")
-    agents = _agents(answers.agents or ())
+    wishes = Wishes(_agents(answers.agents or ()), sweep_timer, _launchers(store, answers.launchers), answers.prompt)
 
     # Everything is read first, so that what is signed is what was shown.
-    changes = {"mode": answers.mode} if answers.mode else {}
+    changes = {"mode": mode} if mode else {}
     below = (repo for folder in answers.folders or () for repo in locate.repositories_below(folder))
     repos = list(dict.fromkeys(with_progress(below, "Searching"))) if answers.folders else []
     plans, errors = plan_protection(store, repos, changes, yes=yes)
-    settings = _edited_settings(store, answers)
+    settings = _edited_settings(store, answers.alerts_url, fence)
     to_sign = [plan for plan in plans if plan.case != "unchanged"]
     for plan in to_sign:
         show_plan(plan)
     needs_person = settings is not None or needs_a_person(plans)
     approver = Approver(store, "install", yes=yes, may_be_anyone=not needs_person)
-    question = "Approve this?" if needs_person else ""
-    if is_guided and _show_summary(store, manager, agents, to_sign, settings, sweep_timer=sweep_timer):
-        question = "Approve all of this?"
-    approve(approver, request_for(store, plans, "install")._replace(settings=settings, question=question))
-    if to_sign:
+    request = request_for(store, plans, "install")._replace(settings=settings)
+    if is_guided:
+        warn_of_broken_checks(store, out, request.proposals)
+        _ask_to_go_ahead(store, installation.plan_install(store, manager, wishes), to_sign, settings)
+    approve(approver, request._replace(question="Approve this?" if needs_person else "", is_answered=is_guided))
+    if to_sign and not is_guided:
         show_result(plans)
 
-    steps, gate_errors = _set_up(approver, manager, agents, sweep_timer=sweep_timer, is_confirmed=is_guided)
+    done = _set_up(approver, manager, wishes, is_guided=is_guided)
     for folder in answers.folders or ():
+        os.makedirs(folder, exist_ok=True)
         Scans(store).remember(folder, changes, repos)
-    _start_watcher(store, manager, any(step.is_service for step in steps), service=answers.service)
+    _start_watcher(store, manager, done.changes_service, service=answers.service)
     if settings and answers.alerts_url not in (None, NONE):
         _try_destination(store, settings.document)
-    _say_what_next(store, answers, is_guided=is_guided)
-    return report_errors(errors + gate_errors)
+    status = report_errors(errors + done.errors)
+    if is_guided:
+        _say_how_things_stand(store, is_complete=not status)
+    _say_what_next(store, done, wishes, fence=fence)
+    return status
 
 
-def _say_what_next(store: Store, answers: Answers, *, is_guided: bool) -> None:
-    if answers.fence:
+def _say_how_things_stand(store: Store, *, is_complete: bool) -> None:
+    selection = select_all(store)
+    # Whether a watcher runs has just been said.
+    problems = [each for each in checkup(store, selection, ())[0] if each.check != "watcher"]
+    if problems:
+        more = f" For this and {len(problems) - 1} more, run: guard doctor" if problems[1:] else f" {problems[0].fix}"
+        out.say(problems[0].cause + more, "yellow")
+    protected = count(len(selection.repos), "repository", "repositories")
+    if folders := Scans(store).folders:
+        protected += f" now, and each new clone in {_listed(folders)}"
+    out.say(f"{'Done.' if is_complete else 'The rest is done.'} guard protects {protected}.", "green")
+
+
+def _say_what_next(store: Store, done: SetupPlan, wishes: Wishes, *, fence: bool | None) -> None:
+    for each in agent_hooks.AGENTS:
+        if each.next_step and each.path() in done.files:
+            out.say(each.next_step, "yellow")
+    if wishes.launchers:
+        out.say(f"Next, open a new terminal and type {' or '.join(agents_on_path(store.folders))} as ever.")
+    elif fence:
         out.say("To fence an agent, start it in its worktree as in: guard run -- claude")
-    if not select_all(store).repos:
+    if select_all(store).repos or Scans(store).folders:
+        out.say("To see what guard has stopped, and to keep or dismiss it: guard review")
+    else:
         out.say("Next, in each repository: guard protect")
-    elif is_guided:
-        out.say("\n$ guard doctor", "bold")
-        click.get_current_context().invoke(doctor.command)
+
+
+def _listed(paths: Iterable[str]) -> str:
+    return ", ".join(escape(from_home(path)) for path in paths)
+
+
+def _launchers(store: Store, are_wanted: bool | None) -> bool | None:
+    if are_wanted and not agents_on_path(store.folders):
+        err.say("guard: No agent is on PATH, so none gets a launcher. Install one, and run this again.", "yellow")
+        return None
+    return are_wanted
 
 
 def _folders(words: tuple[str, ...]) -> tuple[str, ...]:
@@ -145,13 +188,13 @@ def _agents(flags: tuple[str, ...]) -> list[str]:
     return names
 
 
-def _edited_settings(store: Store, answers: Answers) -> SettingsEdit | None:
+def _edited_settings(store: Store, alerts_url: str | None, fence: bool | None) -> SettingsEdit | None:
     """Return the edit of config.toml that the answers call for, if any."""
-    url = None if answers.alerts_url == NONE else answers.alerts_url
-    if url is None and answers.fence in (None, store.settings().fence):
+    url = None if alerts_url == NONE else alerts_url
+    if url is None and fence in (None, store.settings().fence):
         return None
     before, settings = approved_settings_file(store)
-    text = before if answers.fence in (None, settings.fence) else with_setting(before, "run", "fence", answers.fence)
+    text = before if fence in (None, settings.fence) else with_setting(before, "run", "fence", fence)
     if url and all(destination.url != url for destination in settings.alerts):
         table = {"type": type_of_webhook(url), "url": url, "min_severity": "high"}
         text = with_table(text, table, store.folders.settings_file)
@@ -160,81 +203,65 @@ def _edited_settings(store: Store, answers: Answers) -> SettingsEdit | None:
     return SettingsEdit(propose_settings(store, text, reread_sources=False), replaces=before)
 
 
-def _show_summary(
-    store: Store,
-    manager: Manager | None,
-    agents: list[str],
-    to_sign: list[Protection],
-    settings: SettingsEdit | None,
-    *,
-    sweep_timer: bool,
-) -> bool:
-    """List all that guard will do, and return whether there is anything."""
-    steps = installation.plan_install(store, manager, agents=agents, sweep=sweep_timer)[0]
-    lines = [f"set up {step.what}, in {' and '.join(map(escape, step.files))}" for step in steps]
-    if gates := propose_repointing(store)[0]:
-        lines.append(f"point {count(len(gates), 'gate')} at {escape(sys.executable)}")
-    candidates = (plan.proposal.candidate for plan in to_sign)
-    lines += [
-        f"protect {name_of(each.repo).replace('Your', 'your', 1)}: {describe_policy(each)}" for each in candidates
-    ]
+def _ask_to_go_ahead(store: Store, plan: SetupPlan, to_sign: list[Protection], settings: SettingsEdit | None) -> None:
+    """List all that guard will do. Enter is a yes only for a first set-up, which overrules no earlier approval."""
+    lines = []
+    if protected := [each for each in to_sign if not each.proposal.candidate.repo.is_user]:
+        lines.append(f"take {count(len(protected), 'repository', 'repositories')} as they stand, and protect them")
+    if users_files := [path for path in plan.files if not store.folders.holds(path)]:
+        lines.append(f"edit {_listed(users_files)}")
+    if propose_repointing(store)[0] or any(step.replaces for step in plan.steps):
+        lines.append(f"bring its checks up to date, for {escape(from_home(sys.executable))}")
     if settings:
-        changes = "; ".join(settings_changes(store, settings.document))
-        lines.append(f"write {escape(store.folders.settings_file)}: {changes}")
-    if lines:
-        out.say("guard will:", "bold")
-        for line in lines:
-            out.say(f"  {line}")
-    return bool(lines)
+        lines.append(f"change its settings: {'; '.join(settings_changes(store, settings.document))}")
+    if not (lines or to_sign or plan.steps):
+        return
+    for line in lines:
+        out.say(f"guard will {line}.")
+    if not click.confirm("Go ahead?", default=is_first_time(store) and not needs_a_person(to_sign)):
+        raise RefusedError("Nothing was changed.")
 
 
-def _set_up(
-    approver: Approver, manager: Manager | None, agents: list[str], *, sweep_timer: bool, is_confirmed: bool
-) -> tuple[list[SetupStep], list[GuardError]]:
-    """Write the service's files, tracing, agents' hooks, and the gates that are there already."""
+def _set_up(approver: Approver, manager: Manager | None, wishes: Wishes, *, is_guided: bool) -> SetupPlan:
+    """Write the user's files, and the gates of the repositories that were protected before."""
     store = approver.store
-
-    def plan() -> tuple[list[SetupStep], str]:
-        return installation.plan_install(store, manager, agents=agents, sweep=sweep_timer)
-
-    changes, tracing_problem = plan()
+    plan = installation.plan_install(store, manager, wishes)
     gates, errors = propose_repointing(store)
-    replaced = [change.what for change in changes if change.replaces]
+    replaced = [step.what for step in plan.steps if step.replaces]
     if gates:
         replaced.append(count(len(gates), "gate"))
-    if installation.propose_global_edit(store, installation.files_of(changes)):
+    if installation.propose_global_edit(store, plan.files):
         replaced.append("your guarded global git config")
     update = f"{', '.join(replaced)}, for {escape(sys.executable)}"
     if replaced:
         approver.require_person()
-        if not is_confirmed:
+        if not is_guided:
             approver.confirm(f"Update {update}?")
         approver.key()
-        changes, tracing_problem = plan()  # the files may have changed during the question
+        plan = installation.plan_install(store, manager, wishes)  # the files may have changed during the question
 
-    files = installation.files_of(changes)
-    installation.remember_originals(store, manager, files)
+    installation.remember_originals(store, manager, plan.files)
     if replaced:
-        global_edit = installation.propose_global_edit(store, files)
+        global_edit = installation.propose_global_edit(store, plan.files)
         proposals = [global_edit, *gates] if global_edit else gates
         with journalled_approval(store, "install", detail=f"updated {update}"):
             approve(approver, Request("install", [proposal.as_part() for proposal in proposals], is_answered=True))
-            write_files(differing(files))
+            failed = write_files(plan.files)
     else:
-        write_files(differing(files))
+        failed = write_files(plan.files)
+    plan.errors += [*failed.values(), *errors]
 
-    for change in changes:
-        out.say(f"Set up {change.what}, in {' and '.join(map(escape, change.files))}.")
-    for each in agent_hooks.AGENTS:
-        if each.next_step and each.path() in files:
-            out.say(each.next_step, "yellow")
-    if gates:
-        out.say(f"Pointed {count(len(gates), 'gate')} at {escape(sys.executable)}.")
-    if not changes and not gates:
+    if not is_guided:
+        for step in plan.steps:
+            if written := [path for path in step.files if path not in failed]:
+                out.say(f"Updated {step.what}, in {' and '.join(map(escape, written))}.")
+        if gates:
+            out.say(f"Pointed {count(len(gates), 'gate')} at {escape(sys.executable)}.")
+    if not (plan.steps or gates or plan.errors):
         out.say("Everything was set up already.")
-    if tracing_problem:
-        err.say(f"guard: Git's commands cannot be traced: {tracing_problem}.", "yellow")
-    return changes, errors
+    if plan.tracing_problem:
+        err.say(f"guard: Git cannot report which command made a change: {plan.tracing_problem}.", "yellow")
+    return plan
 
 
 def _try_destination(store: Store, settings: SettingsDocument) -> None:
@@ -249,9 +276,9 @@ def _try_destination(store: Store, settings: SettingsDocument) -> None:
 
 def _start_watcher(store: Store, manager: Manager | None, has_changed: bool, *, service: bool | None) -> None:
     outdated = outdated_watcher(store)
-    if manager and manager.is_reachable():
+    if manager and manager.installed_files() and manager.is_reachable():
         manager.start(has_changed=has_changed or outdated is not None)
-        out.say(f"The watcher runs as a service, now and at each login. Its log: {manager.log_command}")
+        out.say("guard keeps watch as a service, now and at each login.")
     elif outdated is not None:
         # A watcher that an agent started would have that agent's environment, and end with its sandbox.
         if service is not False and not agent_calling(store) and stop_background_watcher(store, outdated):
@@ -260,9 +287,8 @@ def _start_watcher(store: Store, manager: Manager | None, has_changed: bool, *, 
         else:
             out.say(f"The watcher (pid {outdated}) runs an older guard. Restart it with: guard install", "yellow")
     elif service and not store.watcher_is_running():
-        log = start_in_background(store)
-        out.say(f"The watcher runs in the background until this machine restarts. Its log: {escape(log)}")
-        out.say("To start it again then, put this in your shell's profile: nohup guard watch &")
+        start_in_background(store)
+        out.say("guard keeps watch until this machine restarts. Then run: guard install --service")
     elif service is None:
         out.say("No user service manager is running here, as in most containers and some WSL set-ups.", "yellow")
         out.say("Run the watcher yourself, for instance from your shell's profile: nohup guard watch &")

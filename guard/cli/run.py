@@ -1,8 +1,11 @@
+import os
+
 import click
 
 from guard.cli.common import err
 from guard.core.errors import UsageError
 from guard.setup.agent_hooks import AGENTS
+from guard.setup.launchers import path_without_launchers
 from guard.store.store import Store
 from guard.workspaces.launch import Request, launch
 
@@ -48,6 +51,12 @@ def command(
     """
     if not words or not words[0]:
         raise UsageError("There is no command to run.", "Give it after two hyphens, as in: guard run -- claude")
-    hook_files = tuple(agent.path() for agent in AGENTS if agent.is_installed())
-    request = Request(list(words), read_only, wait, unconfined, allow_write, allow_read, fence, hook_files)
-    return launch(Store(), request, lambda line: err.say(f"guard: {line}", "dim"))
+    store = Store()
+    # A launcher would fence what --no-fence is to leave alone, and the wall hides it.
+    os.environ["PATH"] = path_without_launchers(store.folders)
+    request = Request(list(words), read_only, wait, unconfined, allow_write, allow_read, fence, hook_files())
+    return launch(store, request, lambda line: err.say(f"guard: {line}", "dim"))
+
+
+def hook_files() -> tuple[str, ...]:
+    return tuple(agent.path() for agent in AGENTS if agent.is_installed())

@@ -231,6 +231,13 @@ def unprotect(approver: Approver, repo: Repo, take_out: Edit) -> None:
                 locate.remove_identity(repo.git_dir)
 
 
+def edit_unsigned(approver: Approver, repo: Repo, edit: Edit) -> None:
+    """Edit a repository whose baseline is damaged. That stays as it is, for `guard protect` to sign afresh."""
+    approver.key()
+    with approver.store.locks.hold(repo.id):
+        _write_edit(approver.store, _as_it_stands(approver.store, repo), edit)
+
+
 def unprotect_global_config(approver: Approver, *, is_asked_for: bool) -> None:
     """Unless it is asked for, this is a part of unprotecting the last repository, whose entry is the alert."""
     store, key = approver.store, approver.key()

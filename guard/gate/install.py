@@ -43,6 +43,8 @@ def why_gate_cannot_check(store: Store, baseline: Baseline) -> GuardError | None
     entry = baseline.snapshot.entries.get(GATE_SCRIPT)
     script = store.contents.read(entry.digest) if entry and entry.kind == "file" else b""
     gate, python = f"The gate of {escape(baseline.repo.path)}", setting_in(script, "python")
+    if entry is None and not baseline.repo.is_user:
+        return GuardError(f"{gate} was taken out by `guard uninstall`.", "Run: guard install")
     if script and not os.access(python, os.X_OK):
         return GuardError(f"{gate} calls {escape(python)}, which is gone.", "Run: guard install")
     if script and not trusts_key_of(store, script):
@@ -81,12 +83,14 @@ def with_same_gate(store: Store, proposal: Proposal, script: bytes | None = None
 
 
 def propose_repointing(store: Store) -> tuple[list[Proposal], list[GuardError]]:
-    """For every gate that names another interpreter or key. It approves no finding."""
+    """For every gate that names another interpreter or key, or that `uninstall` took out. It approves no finding."""
 
     def repointed(baseline: Baseline) -> Proposal | None:
         entry = baseline.snapshot.entries.get(GATE_SCRIPT)
         if entry and entry != entry.holding(script := script_for(store, baseline)):
             return with_same_gate(store, propose(store, baseline, lambda finding: False), script)
+        if entry is None and baseline.policy.gate != "off" and not baseline.repo.is_user:
+            return with_new_gate(store, propose(store, baseline, lambda finding: False))
         return None
 
     proposals, errors = select_all(store).apply(repointed)

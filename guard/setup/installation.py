@@ -2,11 +2,12 @@
 
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
-from guard.core.errors import GuardError, RefusedError
+from guard.core.errors import GuardError, RefusedError, explained
 from guard.core.model.snapshot import Entry, Plan, Snapshot
 from guard.core.text.redact import escape
 from guard.engine.inspection import inspect_settled, user_baseline
@@ -14,13 +15,17 @@ from guard.engine.proposal import Proposal, propose, with_edit
 from guard.engine.writers.spool_folder import trace_config_path
 from guard.git.facts import RepoFacts
 from guard.git.locate import locate
-from guard.setup import agent_hooks, tracing
+from guard.setup import agent_hooks, launchers, tracing
 from guard.setup.service import Manager
-from guard.setup.user_files import Files, Originals, differing, mode_for, require_writable
+from guard.setup.user_files import Files, Originals, differing, edit_by_hand, is_writable, mode_for
 from guard.store.store import Store
 from guard.system.interpreter import interpreter_folders
 
-_LAUNCHER = "the script that agents' hooks call"
+_TRACING = "git's reports to guard"
+_SERVICE = "the service"
+_HOOK_SCRIPT = "the script that agents' hooks call"
+_SHELL_SCRIPTS = "the scripts for your shell"
+_SHELL_LINES = "the lines in your shell's start-up files"
 
 
 class SetupStep(NamedTuple):
@@ -29,7 +34,42 @@ class SetupStep(NamedTuple):
     what: str
     files: Files
     replaces: bool = False  # something that guard installed before, which takes an approval
-    is_service: bool = False
+
+
+class Wishes(NamedTuple):
+    """What `install` is to set up, beyond bringing up to date what is there."""
+
+    agents: Collection[str] = ()
+    sweep: bool = False
+    launchers: bool | None = None  # False takes them out
+    prompt: bool | None = None
+
+
+class SetupPlan:
+    """The steps that can be taken. A file that cannot be read, understood or written stops no other."""
+
+    def __init__(self) -> None:
+        self.steps: list[SetupStep] = []
+        self.errors: list[GuardError] = []
+        self.tracing_problem = ""
+
+    def add(self, what: str, plan: Callable[[], Files], replaces: Callable[[Files], bool] = lambda _: False) -> None:
+        try:
+            files = plan()
+            self.errors += [edit_by_hand(path, text) for path, text in files.items() if not is_writable(path)]
+        except (GuardError, OSError) as error:
+            self.errors.append(error if isinstance(error, GuardError) else explained(error))
+            return
+        if files := {path: text for path, text in files.items() if is_writable(path)}:
+            self.steps.append(SetupStep(what, files, replaces(files)))
+
+    @property
+    def files(self) -> Files:
+        return {path: text for step in self.steps for path, text in step.files.items()}
+
+    @property
+    def changes_service(self) -> bool:
+        return any(step.what == _SERVICE for step in self.steps)
 
 
 def require_lasting_interpreter() -> None:
@@ -42,39 +82,53 @@ def require_lasting_interpreter() -> None:
             )
 
 
-def plan_install(
-    store: Store, manager: Manager | None, *, sweep: bool = False, agents: Collection[str] = ()
-) -> tuple[list[SetupStep], str]:
-    """Return the changes, and why tracing cannot be set up, if it cannot."""
-    traced = tracing.plan_tracing(store.folders)
-    changes = [SetupStep("git's tracing", traced.files, trace_config_path(store.folders) in _existing(traced.files))]
+def plan_install(store: Store, manager: Manager | None, wishes: Wishes) -> SetupPlan:
+    plan, folders = SetupPlan(), store.folders
+
+    def plan_tracing() -> Files:
+        files, plan.tracing_problem = tracing.plan_tracing(folders)
+        return files
+
+    plan.add(_TRACING, plan_tracing, lambda files: trace_config_path(folders) in _existing(files))
     if manager:
-        files = differing(manager.files(with_sweep=sweep))
-        adds_sweep = sweep and bool(manager.installed_files())
-        changes.append(SetupStep("the service", files, bool(_existing(files)) or adds_sweep, is_service=True))
-    hooked = [each for each in agent_hooks.AGENTS if each.name in agents or each.is_installed()]
-    launcher = differing(agent_hooks.launcher_file(store.folders)) if hooked else {}
-    changes.append(SetupStep(_LAUNCHER, launcher, bool(_existing(launcher))))
-    changes += [SetupStep(f"{each.title}'s hooks", each.plan(store.folders), each.is_installed()) for each in hooked]
-    return [change for change in changes if change.files], traced.problem
+        adds_sweep = wishes.sweep and bool(manager.installed_files())
+        units = differing(manager.files(with_sweep=wishes.sweep))
+        plan.add(_SERVICE, lambda: units, lambda files: adds_sweep or _any_exists(files))
+    hooked = [each for each in agent_hooks.AGENTS if each.name in wishes.agents or each.is_installed()]
+    if hooked:
+        plan.add(_HOOK_SCRIPT, lambda: differing(agent_hooks.launcher_file(folders)), _any_exists)
+    for each in hooked:
+        plan.add(f"{each.title}'s hooks", partial(each.plan, folders), partial(_is_hooked, each))
+    for_shell = {"launchers": wishes.launchers, "prompt": wishes.prompt}
+    plan.add(_SHELL_SCRIPTS, partial(launchers.plan_scripts, folders, **for_shell), _any_exists)
+    plan.add(
+        _SHELL_LINES, partial(launchers.plan_start_up_files, folders, **for_shell), lambda _: wishes.launchers is False
+    )
+    return plan
 
 
-def plan_uninstall(store: Store, manager: Manager | None) -> list[SetupStep]:
-    changes = [
-        SetupStep("git's tracing", tracing.plan_no_tracing(store.folders)),
-        SetupStep("the service", dict.fromkeys(manager.installed_files() if manager else ())),
-        *(SetupStep(f"{each.title}'s hooks", each.plan_removal()) for each in agent_hooks.AGENTS),
-        SetupStep(_LAUNCHER, dict.fromkeys(_existing(agent_hooks.launcher_file(store.folders)))),
-    ]
-    return [change for change in changes if change.files]
-
-
-def files_of(changes: list[SetupStep]) -> Files:
-    return {path: text for change in changes for path, text in change.files.items()}
+def plan_uninstall(store: Store, manager: Manager | None) -> SetupPlan:
+    plan, folders = SetupPlan(), store.folders
+    plan.add(_TRACING, partial(tracing.plan_no_tracing, folders))
+    plan.add(_SERVICE, lambda: dict.fromkeys(manager.installed_files() if manager else ()))
+    for each in agent_hooks.AGENTS:
+        plan.add(f"{each.title}'s hooks", each.plan_removal)
+    plan.add(_HOOK_SCRIPT, lambda: dict.fromkeys(_existing(agent_hooks.launcher_file(folders))))
+    plan.add(_SHELL_SCRIPTS, partial(launchers.plan_scripts, folders, launchers=False, prompt=False))
+    plan.add(_SHELL_LINES, partial(launchers.plan_start_up_files, folders, launchers=False, prompt=False))
+    return plan
 
 
 def _existing(files: Files) -> set[str]:
     return set(filter(os.path.lexists, files))
+
+
+def _any_exists(files: Files) -> bool:
+    return bool(_existing(files))
+
+
+def _is_hooked(agent: agent_hooks.AgentHooks, _: Files) -> bool:
+    return agent.is_installed()
 
 
 def propose_global_edit(store: Store, files: Files) -> Proposal | None:
@@ -95,8 +149,7 @@ def propose_global_edit(store: Store, files: Files) -> Proposal | None:
 
 
 def remember_originals(store: Store, manager: Manager | None, files: Files) -> None:
-    require_writable(files)
-    Originals(store.folders).remember(files, files_of(plan_uninstall(store, manager)))
+    Originals(store.folders).remember(files, plan_uninstall(store, manager).files)
 
 
 def remove_empty_folders(folders: list[str]) -> None:

@@ -2,11 +2,14 @@
 
 import os
 import plistlib
+import shlex
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
 from importlib.resources import files as package_files
 from typing import Protocol
 
@@ -101,9 +104,17 @@ class Systemd:
     log_command = f"journalctl --user -u {_SERVICE}"
     restart_command = f"systemctl --user restart {_SERVICE}"
 
-    def __init__(self) -> None:
-        config_home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-        self._folder = os.path.realpath(f"{config_home}/systemd/user")
+    @cached_property
+    def _folder(self) -> str:
+        """Where systemd looks, which goes by the variables that it started with, and not by this shell's."""
+        argv = ["systemctl", "--user", "show", "--property=UnitPath", "--value"]
+        with suppress(OSError, ValueError, subprocess.TimeoutExpired):
+            said = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_SECONDS).stdout
+            # The search path starts with a neighbour of the user's own folder.
+            for folder in shlex.split(os.fsdecode(said))[:1]:
+                if folder.endswith("/systemd/user.control"):
+                    return os.path.realpath(folder.removesuffix(".control"))
+        return os.path.realpath(os.path.expanduser("~/.config/systemd/user"))
 
     def _has(self, name: str) -> bool:
         return os.path.lexists(f"{self._folder}/{name}")

@@ -6,13 +6,12 @@ from typing import NamedTuple
 from guard.core.config.editing import render
 from guard.core.config.keys import Config, by_key
 from guard.core.errors import GuardError
-from guard.core.model.snapshot import is_within
 from guard.core.text.redact import escape
 from guard.engine.writers.spool_folder import MAX_FILES, trace_config_path, trace_target
 from guard.engine.writers.traces import TRACED_VARIABLES
 from guard.git.run import listed_config, parse_config, run_sealed
 from guard.git.view import global_config_files, read_global_config
-from guard.setup.user_files import Files, differing, text_of
+from guard.setup.user_files import Files, differing, from_home, text_of
 from guard.store.folders import Folders
 
 # Git has one target for each format, and the last setting wins in silence. The plain one is the fallback.
@@ -37,9 +36,7 @@ def is_global_config(path: str) -> bool:
 
 
 def _include_value(folders: Folders) -> str:
-    """Relative to the home folder where possible, since people share this file between machines."""
-    path, home = trace_config_path(folders), os.path.realpath(os.path.expanduser("~"))
-    return "~" + path[len(home) :] if is_within(path, home) and home != "/" else path
+    return from_home(trace_config_path(folders))
 
 
 def _is_our_include(folders: Folders, key: str, value: str | None) -> bool:
@@ -100,7 +97,9 @@ def plan_tracing(folders: Folders) -> Tracing:
 
     # First, so that whatever the user sets later wins; last, if it has to win over their own keys.
     must_win = key in own or "trace2.envvars" in own
-    if not is_tracing(folders) or not _including_files(folders):
+    # An include that came with shared dotfiles stays where it is.
+    may_be_overruled = must_win or os.path.lexists(trace_config_path(folders))
+    if not _including_files(folders) or (may_be_overruled and not is_tracing(folders)):
         files |= _without_include(folders)
         path = _file_git_writes()
         text, block = files.get(path, _text_of(path)) or b"", render((("include.path", _include_value(folders)),))

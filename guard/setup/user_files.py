@@ -1,13 +1,14 @@
 """Edits files of the user's so that `guard uninstall` can leave them exactly as they were."""
 
+import difflib
 import json
 import os
 import stat
 from contextlib import suppress
 
 from guard.core.errors import GuardError
-from guard.core.model.snapshot import MAX_TEXT_BYTES, digest_of
-from guard.core.text.redact import escape
+from guard.core.model.snapshot import MAX_TEXT_BYTES, digest_of, is_within
+from guard.core.text.redact import escape, safe_text
 from guard.store.folders import Folders
 from guard.system.files import read_or_empty, read_regular, remove_if_there, write_durably
 
@@ -24,19 +25,51 @@ def differing(files: Files) -> Files:
     return {path: text for path, text in files.items() if text != text_of(path)}
 
 
-def require_writable(files: Files) -> None:
-    for path in files:
-        if not os.access(_nearest_existing(os.path.dirname(path)), os.W_OK):
-            fix = "If a tool such as home-manager owns it, make the change there; the manual lists what guard writes."
-            raise GuardError(f"guard may not write {escape(path)}, so nothing was changed.", fix)
+def from_home(path: str) -> str:
+    """Return a real path with `~` for the home folder: people share their dotfiles between machines."""
+    home = os.path.realpath(os.path.expanduser("~"))
+    return "~" + path[len(home) :] if is_within(path, home) and home != "/" else path
 
 
-def write_files(files: Files) -> None:
-    for path, text in files.items():
-        if text is None:
-            remove_if_there(path)
-        else:
-            write_durably(path, text, mode_for(path))
+def is_writable(path: str) -> bool:
+    """A file that its owner has made read-only is not, though guard could replace it."""
+    if os.path.exists(path) and not (os.access(path, os.W_OK) and mode_for(path) & stat.S_IWUSR):
+        return False
+    return os.access(_nearest_existing(os.path.dirname(path)), os.W_OK)
+
+
+def edit_by_hand(path: str, text: bytes | None, why: str = "it is read-only") -> GuardError:
+    """Say what the user has to change in a file that guard cannot write."""
+    cause = f"guard may not write {escape(from_home(path))}: {why}."
+    if text is None:
+        return GuardError(cause, "Delete it yourself, or in the tool that owns it.")
+    old, new = (os.fsdecode(each).expandtabs(4).splitlines() for each in (text_of(path) or b"", text))
+    lines = ["Make this change yourself, or in the tool that owns the file, such as home-manager."]
+    for change, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        if change in ("delete", "replace"):
+            lines += [f"Remove, from line {old_start + 1}:", *(f"    {safe_text(x)}" for x in old[old_start:old_end])]
+        if change in ("insert", "replace"):
+            place = f"after line {old_start}" if old_start else "at the top"
+            lines += [f"Add, {place}:", *(f"    {safe_text(line)}" for line in new[new_start:new_end])]
+    return GuardError(cause, "\n".join(lines))
+
+
+def write_files(files: Files) -> dict[str, GuardError]:
+    """Return those that could not be written. None stops another."""
+    failed = {}
+    for path, text in differing(files).items():
+        try:
+            if text is None:
+                remove_if_there(path)
+            else:
+                write_durably(path, text, 0o755 if _is_new_script(path, text) else mode_for(path))
+        except OSError as error:
+            failed[path] = edit_by_hand(path, text, str(error.strerror).lower())
+    return failed
+
+
+def _is_new_script(path: str, text: bytes) -> bool:
+    return text.startswith(b"#!") and not os.path.exists(path)
 
 
 def mode_for(path: str) -> int:

@@ -4,12 +4,13 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import psutil
 
 from guard.core.config.keys import key_shape
-from guard.core.errors import DamagedStoreError, NotProtectedError, RefusedError
+from guard.core.errors import DamagedStoreError, GuardError, NotProtectedError, RefusedError
 from guard.core.model.snapshot import Repo, is_within
 from guard.core.text.redact import escape, safe_argv, safe_text
 from guard.core.text.shell import quote
@@ -70,8 +71,8 @@ def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
         raise NotProtectedError("--unconfined is journalled, and there is no journal yet.", "Run: guard protect")
     # The wall already keeps out all that a fence would.
     is_fenced = wants_fence and not wall and _can_fence(request, say)
-    if is_fenced and not _is_protected(store, repo):
-        say(f"{escape(repo.path)} is not protected, so the fence lets it be changed. Run: guard protect")
+    if is_fenced:
+        _mention_if_unprotected(store, repo, say)
 
     name, path = (workspace.record.name, workspace.path) if workspace else ("the primary", repo.path)
     run = this_run("reader" if is_reader else "writer", request.agent, name, path)
@@ -88,6 +89,21 @@ def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
     elif not wants_fence:
         say("Not confined: a worktree shares its git directory. To keep harmful writes out of it, add --fence.")
     return _start(store, request, say, is_fenced=is_fenced, repository=repo.path, worktree=path if workspace else "")
+
+
+def launch_by_name(store: Store, request: Request, say: Callable[[str], None]) -> int:
+    """Start an agent for its launcher: behind a fence wherever one is needed and can stand."""
+    if HIDDEN_STORE_VARIABLE in os.environ or (sys.platform == "linux" and is_inside_a_fence()):
+        return become(request.command, dict(os.environ))
+    if reason := why_no_fence():
+        say(f"{request.agent} is not fenced: {reason}.")
+        return _start(store, request, say, is_fenced=False)
+    repository = worktree = ""
+    with suppress(GuardError, OSError):  # the fence covers every protected repository, wherever it begins
+        repo, workspace = place_of(store, ".")
+        repository, worktree = repo.path, workspace.path if workspace else ""
+        _mention_if_unprotected(store, repo, say)
+    return _start(store, request, say, is_fenced=True, repository=repository, worktree=worktree)
 
 
 def _take_turn_for_fence(
@@ -131,11 +147,10 @@ def _start(
     return become(request.command, _environment_of(request))
 
 
-def _is_protected(store: Store, repo: Repo) -> bool:
-    try:
-        return store.baseline(repo.id) is not None
-    except DamagedStoreError:
-        return True  # the fence refuses what it cannot judge
+def _mention_if_unprotected(store: Store, repo: Repo, say: Callable[[str], None]) -> None:
+    with suppress(DamagedStoreError):  # the fence refuses what it cannot judge
+        if store.baseline(repo.id) is None:
+            say(f"{escape(repo.path)} is not protected, so the fence lets it be changed. Run: guard protect")
 
 
 def _is_part_of_a_run(store: Store, repo: Repo, path: str) -> bool:

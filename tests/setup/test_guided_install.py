@@ -3,24 +3,27 @@
 import contextlib
 import json
 import os
-import signal
+import re
 
 import pytest
 from chat_services import TOKEN, Service
-from lab import wait_for
+from lab import tool, write_script
 
 from guard.alerts.settings_edit import with_setting
 from guard.core.records.settings import parse_settings, type_of_webhook
 from guard.fence.kernel import why_no_fence
 
-FENCE = [] if why_no_fence() else [("Fence every", "")]
+FENCE = [] if why_no_fence() else [("sudo will not work", "")]
 
 
 @pytest.fixture
 def newcomer(installed):
-    """Has two repositories in ~/src, and Claude Code's folder."""
+    """Has two repositories in ~/src, and a stand-in for Claude Code as the only agent."""
     installed.sh('mkdir -p ~/src ~/.claude; for name in one two; do git clone -q "$TOP/origin.git" ~/src/$name; done')
     installed.sh('cp "$G/hooks/commit-msg" ~/src/one/.git/hooks/')
+    write_script(installed.top / "bin/claude", 'exec "$@"')
+    (installed.top / "bin/git").symlink_to(tool("git"))
+    installed.env |= {"PATH": f"{installed.top}/bin:/usr/bin:/bin", "SHELL": "/bin/bash"}
     return installed
 
 
@@ -40,32 +43,35 @@ def modes(lab):
 def test_the_usual_answers_set_everything_up_with_one_approval(newcomer, chat):
     lab = newcomer
     (lab.top / "no-manager").touch()
-    answers = [("in the background?", ""), ("Claude Code", ""), ("repositories [~/src]", ""), ("[revert]", ""), *FENCE]
-    answers += [("Webhook URL", "hooks.example"), ("Webhook URL", chat.url), ("Approve all of this?", "y")]
+    (lab.main / "pyproject.toml").write_text('[project]\nname = "dotgit-guard"\n')
+    answers = [("in the background", ""), ("Claude Code", ""), *FENCE, ("prompt", ""), ("repositories [~/src]", "")]
+    answers += [("Webhook URL", "hooks.example"), ("Webhook URL", chat.url), ("Go ahead?", "")]
     try:
-        status, screen = lab.at_terminal("guard install", *answers, cwd=lab.home)
-        assert status == 0 and "No problems." in screen.splitlines()[-1], screen
+        status, screen = lab.at_terminal("guard install", *answers)
+        assert status == 0 and "Done. guard protects 2 repositories" in screen, screen
+        assert screen.count("\n") <= 24 and not re.search(r"\b(gate|tracing|approval key|problem)", screen), screen
         assert "hooks/commit-msg" in screen and "prepare-commit-msg" not in screen and TOKEN not in screen
         assert chat.about("This is a test") and modes(lab) == {"one": "revert", "two": "revert"}
         assert "guard-agent-hook" in (lab.home / ".claude/settings.json").read_text()
-        assert parse_settings(lab.settings.read_bytes(), "").fence == bool(FENCE)
+        assert (lab.data / "launchers/claude").exists() == bool(FENCE)
         lab.sh("fake-agent git config core.hooksPath /dev/null", lab.home / "src/two")
         chat.wait_for("reverted a critical change in two")
         status, screen = lab.at_terminal("guard install", cwd=lab.home)
         assert status == 0 and "Everything was set up already" in screen and "?" not in screen
     finally:
-        if pid := json.loads(lab.guard("status", "--json", cwd=lab.home).stdout)["watcher"]["pid"]:
-            os.kill(pid, signal.SIGTERM)
-            wait_for(lambda: "not running" in lab.guard("status", cwd=lab.home).stdout, "the watcher to stop")
+        lab.sh("guard uninstall --yes", lab.home)
+    assert not json.loads(lab.guard("status", "--json", cwd=lab.home, status=None).stdout)["watcher"]["running"]
 
 
 def test_flags_answer_their_questions_and_a_no_changes_nothing(newcomer):
     lab = newcomer
     before = lab.sh("find ~ -type f -exec cksum {} + | sort").stdout
-    command = "guard install --no-service --agent none --no-fence --alerts none"
-    typed = [("repositories", "~/nowhere"), ("is no folder", '"~/src/one", ~/src/two/ '), ("[revert]", "STRICT")]
-    status, screen = lab.at_terminal(command, *typed, ("Approve all of this?", ""), cwd=lab.home)
-    assert status == 4 and screen.count("strict mode") == 2
+    command = (
+        "guard install --no-service --agent none --no-launchers --no-prompt --no-fence --alerts none --mode STRICT"
+    )
+    typed = [("repositories", "~/nowhere"), ("is no folder", '"~/src/one", ~/src/two/ ')]
+    status, screen = lab.at_terminal(command, *typed, ("Go ahead?", "n"), cwd=lab.home)
+    assert status == 4 and "2 repositories" in screen
     assert lab.sh("find ~ -type f -exec cksum {} + | sort").stdout == before
 
 

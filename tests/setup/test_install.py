@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from installs import make_installation
-from lab import PATIENCE
+from lab import PATIENCE, write_script
 
 from guard.setup.service import Launchd
 
@@ -25,7 +25,7 @@ def users_files(lab):
 def calls(lab):
     lines = (lab.top / "systemctl.log").read_text().splitlines()
     (lab.top / "systemctl.log").unlink()
-    return [line.removeprefix("--user ") for line in lines if "show-environment" not in line]
+    return [line.removeprefix("--user ") for line in lines if "show" not in line]
 
 
 def is_traced(lab):
@@ -122,12 +122,45 @@ def test_after_an_upgrade_one_approval_repoints_everything(installed):
     assert json.loads(lab.guard("status", "--json").stdout)["ways_around"]["approvals"] == 1
 
 
-def test_a_global_config_that_may_not_be_written_changes_nothing(installed):
+def test_files_that_cannot_be_written_or_read_stop_nothing_else(installed):
     lab = installed
     lab.sh("mkdir store; mv .gitconfig store/git; ln -s store/git .gitconfig; chmod a-w store", lab.home)
+    lab.sh("mkdir .codex .gemini; echo {} > .codex/hooks.json; chmod a-w .codex/hooks.json", lab.home)
+    lab.sh("echo '{ broken' > .gemini/settings.json", lab.home)
     lab.obey_permissions()
-    assert "may not write" in lab.sh("guard install", status=3).stderr
-    assert not (lab.home / UNIT).exists()
+    said = lab.sh("guard install --agent claude-code --agent codex --agent gemini", status=3).stderr
+    assert "guard-agent-hook" in said and ".gemini/settings.json" in said
+    assert (lab.home / UNIT).exists() and "guard-agent-hook" in (lab.home / ".claude/settings.json").read_text()
+    assert (lab.home / ".codex/hooks.json").read_text() == "{}\n"
+    with open(lab.home / ".gitconfig", "a") as config:
+        config.writelines(said.partition("Add, at the top:\n")[2].splitlines(keepends=True)[:2])
+    assert is_traced(lab)
+    assert "trace.gitconfig" in lab.sh("guard uninstall --yes", status=3).stderr
+    assert not (lab.home / UNIT).exists() and not (lab.home / ".claude").exists()
+
+
+def test_the_unit_goes_where_systemd_looks(installed):
+    lab = installed
+    lab.sh("XDG_CONFIG_HOME=~/shells-own guard install")
+    assert (lab.home / UNIT).exists()
+    write_script(lab.top / "bin/systemctl", 'echo "$HOME/its-own/systemd/user.control /run/systemd/user.control"')
+    lab.sh("guard install")
+    assert (lab.home / "its-own/systemd/user/dotgit-guard.service").exists()
+
+
+def test_uninstall_takes_the_gates_out_and_install_brings_them_back(installed):
+    lab, hooks = installed, sorted(os.listdir(installed.git_dir / "hooks"))
+    commit = "git commit -q --allow-empty -m x"
+    lab.sh('git init -q "$TOP/damaged"; guard protect --yes "$TOP/damaged"')
+    (damaged,) = (path for path in (lab.data / "baselines").glob("*.json") if path.stem != "user")
+    lab.sh("guard protect --yes; git config core.pager planted", lab.worktree)
+    damaged.write_text("{}")
+    lab.sh("guard uninstall --yes")
+    assert sorted(os.listdir(lab.git_dir / "hooks")) == hooks and not list(lab.top.glob("*/.git/guard-gate"))
+    lab.sh(f'{commit}; cd "$TOP/damaged"; {commit}')
+    assert [finding["key"] for finding in lab.findings()] == ["core.pager"]
+    lab.sh('guard unprotect --yes "$TOP/damaged"; guard install --no-service --yes')
+    assert "core.pager" in lab.sh(commit, lab.worktree, status=1).stderr
 
 
 @pytest.mark.needs("systemd-analyze")
