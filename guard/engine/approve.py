@@ -150,9 +150,6 @@ def _sign(store: Store, proposal: Proposal, key: Ed25519PrivateKey, **fields: An
         latest = store.baseline(repo.id) if proposal.replaces else None
         if (latest.digest if latest else "") != proposal.replaces:
             raise GuardError(f"Another approval changed {escape(repo.path)} meanwhile.", "Run the command again.")
-        if latest and latest.covers_too_little and not proposal.widens:
-            # Nobody was shown those keys, and an agent may have set them.
-            candidate = candidate._replace(snapshot=candidate.snapshot._replace(covered_keys=None))
         if not repo.is_user:
             candidate = candidate._replace(identity=locate.give_identity(repo.git_dir))
         findings = [finding.to_json() for finding in proposal.shown[:MAX_LISTED_FINDINGS]]

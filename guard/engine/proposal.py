@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,7 +12,17 @@ from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline, Identity, Policy
 from guard.core.model.facts import config_of
 from guard.core.model.finding import Finding
-from guard.core.model.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry, Plan, Repo, Snapshot, is_within
+from guard.core.model.snapshot import (
+    CONFIG_ROLES,
+    FULL_COVERAGE,
+    SMALL_FILE_BYTES,
+    Cover,
+    Entry,
+    Plan,
+    Repo,
+    Snapshot,
+    is_within,
+)
 from guard.core.rules import file_rules
 from guard.core.text.redact import safe_text
 from guard.engine.inspection import inspect_settled
@@ -39,7 +49,7 @@ class Proposal(NamedTuple):
     shown: list[Finding]
     facts: RepoFacts
     edit: Edit = no_edit
-    widens: bool = False  # the global config's baseline, to keys that an earlier release did not cover
+    widens: Sequence[Cover] = ()  # what it adds to the user's baseline from an earlier release
     entry: Mapping[str, Any] = {}  # further fields of its journal entry
     moved_from: Repo | None = None  # where its repository was; that baseline is retired
 
@@ -72,6 +82,13 @@ def propose(store: Store, baseline: Baseline, approves: Callable[[Finding], bool
     shown_state = snapshot._replace(entries={**wanted.entries, **snapshot.entries})
     shown = compare(baseline, shown_state, facts)
     return _checked(store, Proposal(baseline._replace(snapshot=snapshot), baseline.digest, shown, facts))
+
+
+def widened(store: Store, proposal: Proposal) -> Proposal:
+    """Return the proposal with all that an earlier release did not cover, as it stands. A person has to see that."""
+    narrow = proposal.candidate
+    snapshot = _with_places_it_names(narrow.snapshot._replace(coverage=FULL_COVERAGE), proposal.facts)
+    return _checked(store, proposal._replace(candidate=narrow._replace(snapshot=snapshot), widens=narrow.not_covered))
 
 
 def _is_pointer(finding: Finding) -> bool:

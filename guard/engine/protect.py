@@ -15,7 +15,7 @@ from guard.core.rules.gate import chaining_hook, config_items, own_hook
 from guard.core.text.redact import escape, safe_key, safe_text, safe_value
 from guard.engine.disarm import is_hook_name
 from guard.engine.inspection import require_present
-from guard.engine.proposal import Proposal, propose, propose_first
+from guard.engine.proposal import Proposal, propose, propose_first, widened
 from guard.git import locate
 from guard.git.facts import RepoFacts
 from guard.store.store import Store
@@ -56,8 +56,8 @@ class Planner:
         except (DamagedStoreError, RepositoryReplacedError) as error:
             return Protection(propose_first(self._store, repo, policy), "afresh", error.cause)
         proposal = proposal._replace(candidate=proposal.candidate._replace(policy=policy))
-        if baseline.covers_too_little and (self._may_widen or policy.all_keys):
-            return Protection(proposal._replace(widens=True), "policy")
+        if baseline.covers_too_little and (self._may_widen or self._changes.get("all_keys")):
+            return Protection(widened(self._store, proposal), "policy")
         return Protection(proposal, "policy" if policy != baseline.policy else "unchanged")
 
     def _adopt(self, repo: Repo) -> Protection | None:
@@ -111,7 +111,7 @@ def what_runs_code(proposal: Proposal) -> Iterator[str]:
 
 def newly_covered(proposal: Proposal) -> Iterator[str]:
     """Yield one safe line for each global setting that the proposal would take into the baseline as it stands."""
-    if not proposal.widens:
+    if "identity" not in proposal.widens:
         return
     snapshot = proposal.candidate.snapshot
     for path, entry in sorted(snapshot.entries.items()):

@@ -91,7 +91,7 @@ def test_both_states_of_a_high_key_let_no_third_through(lab):
 def as_after_an_upgrade(lab):
     store = store_of(lab)
     baseline = store.baseline(USER)
-    store.save_baseline(baseline._replace(snapshot=baseline.snapshot._replace(covered_keys=None)), unlock_key(store))
+    store.save_baseline(baseline._replace(snapshot=baseline.snapshot._replace(coverage=frozenset())), unlock_key(store))
 
 
 def test_nothing_but_a_persons_install_or_protect_widens_the_global_baseline(lab):

@@ -74,7 +74,7 @@ def _those_covered_by_default(
         elif finding.key or finding.path in approved_places:
             in_config.append(finding)
     before, after = approved.covered_keys, current.covered_keys
-    changed = set() if before is None or after is None else {key for key, _ in before.items() ^ after.items()}
+    changed = {key for key, _ in (before or {}).items() ^ (after or {}).items() if "identity" in approved.coverage}
     direct = [f for f in in_config if f.key in changed]
     is_explained = changed <= {f.key for f in direct}
     if current.hook_choice != approved.hook_choice:

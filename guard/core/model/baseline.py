@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple
 
 from guard.core.model.finding import Finding
-from guard.core.model.snapshot import Repo, Snapshot
+from guard.core.model.snapshot import COVERS, Cover, Repo, Snapshot
 
 Mode = Literal["alert", "revert", "strict"]
 MODES: tuple[Mode, ...] = ("alert", "revert", "strict")
@@ -71,9 +71,13 @@ class Baseline(NamedTuple):
     digest: str = ""  # of the signed document; empty until it is signed
 
     @property
+    def not_covered(self) -> list[Cover]:
+        """What the user's baseline lacks because an earlier release made it."""
+        return [cover for cover in COVERS if self.repo.is_user and cover not in self.snapshot.coverage]
+
+    @property
     def covers_too_little(self) -> bool:
-        """Whether this is the user's, and from a release that guarded only the hook keys by default."""
-        return self.repo.is_user and not self.policy.all_keys and self.snapshot.covered_keys is None
+        return bool(self.not_covered)
 
     def to_json(self) -> dict[str, Any]:
         policy = {**self.policy._asdict(), "allow": [[rule.glob, list(rule.pins)] for rule in self.policy.allow]}

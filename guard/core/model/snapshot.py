@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeVar
 
-Shared = TypeVar("Shared", str, frozenset[str])
+Shared = TypeVar("Shared", bound=str | frozenset[str])
 
 Kind = Literal["file", "folder", "link", "device", "special", "unreadable", "oversize", "missing"]
 Role = Literal[
@@ -19,6 +19,15 @@ Role = Literal[
 ]  # fmt: skip
 
 CONFIG_ROLES = frozenset({"config", "worktree-config", "include"})
+
+# What the user's baseline has come to cover since the first release, and the words for it. An older baseline lacks
+# some, and goes on without them until a person's `install` or `protect` has shown and taken in what is there.
+# To add one: add it here, read its places only if a snapshot's `coverage` has it, and list them in `newly_covered`.
+Cover = Literal["identity"]
+COVERS: dict[Cover, str] = {
+    "identity": "your global identity, signing and URL rewrites",
+}
+FULL_COVERAGE = frozenset(COVERS)
 
 MAX_FILE_BYTES = 256 << 20
 MAX_TEXT_BYTES = 16 << 20
@@ -166,8 +175,8 @@ class Snapshot(NamedTuple):
     hidden: frozenset[str] = frozenset()  # in the primary's working tree, yet in no `git status`
     templates: frozenset[str] = frozenset()  # digests of the files, links and keys in the user's template folder
     hook_choice: str = ""  # digest of the global keys that choose hooks, includes expanded
-    # A digest of what each other covered global key comes to. None in a baseline from before they were covered.
-    covered_keys: Mapping[str, str] | None = None
+    covered_keys: Mapping[str, str] | None = None  # a digest of what each other covered global key comes to
+    coverage: frozenset[Cover] = FULL_COVERAGE  # counts only in the user's baseline
     approved_before: tuple[str, ...] = ()  # fingerprints of the states that later approvals replaced
     inherited_push_default: str | None = None  # from the global config; None in an earlier release's baseline
 
@@ -188,12 +197,14 @@ class Snapshot(NamedTuple):
             "templates": sorted(self.templates),
             "hook_choice": self.hook_choice,
             "covered_keys": self.covered_keys,
+            "coverage": sorted(self.coverage),
             "approved_before": list(self.approved_before),
             "inherited_push_default": self.inherited_push_default,
         }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Snapshot":
+        released_coverage = [] if data.get("covered_keys") is None else ["identity"]
         return cls(
             entries={one_copy_of(path): Entry.from_json(row) for path, row in data["entries"].items()},
             roots=tuple(Root(path=path, role=role, scope=scope) for path, role, scope in data["roots"]),
@@ -204,6 +215,7 @@ class Snapshot(NamedTuple):
             templates=one_copy_of(frozenset(data["templates"])),
             hook_choice=data["hook_choice"],
             covered_keys=data.get("covered_keys"),
+            coverage=one_copy_of(frozenset(data.get("coverage", released_coverage))),
             approved_before=tuple(data.get("approved_before", ())),
             inherited_push_default=data.get("inherited_push_default"),
         )

@@ -10,7 +10,7 @@ from guard.core.config.keys import Item, is_only_a_boolean
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.facts import config_of
-from guard.core.model.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry
+from guard.core.model.snapshot import CONFIG_ROLES, COVERS, SMALL_FILE_BYTES, Entry
 from guard.core.records.journal_text import count
 from guard.core.rules.checks import Fault
 from guard.core.rules.gate import CHAINED_HOOKS
@@ -116,8 +116,8 @@ def notices(it: Examined) -> Iterator[GuardError]:
 
 
 def global_coverage(it: Examined) -> Iterator[GuardError]:
-    if it.baseline.covers_too_little:
-        cause = "Your global identity, signing and URL rewrites are not guarded yet."
+    if missing := it.baseline.not_covered:
+        cause = f"Since the upgrade, these are not guarded yet: {'; '.join(COVERS[cover] for cover in missing)}."
         yield GuardError(cause, "At a terminal of your own, run: guard install")
 
 
