@@ -43,7 +43,7 @@ def command(yes: bool) -> int:
     if not names:
         if not plan.errors:
             out.say("Nothing is installed.")
-        return report_errors(plan.errors)
+        return report_errors(plan.errors + selection.errors)
 
     approver = Approver(store, "uninstall", yes=yes)
     approver.confirm(f"Remove {', '.join(names)}?")
@@ -72,11 +72,12 @@ def command(yes: bool) -> int:
         if GATE_SCRIPT in baseline.snapshot.entries and is_gone(baseline):
             out.say(f"{name_of(baseline.repo)} is gone. If it has moved, run there: guard unprotect", "yellow")
     out.say("Removed all but this:" if errors else "Removed. Your approvals and the log stay, for: guard install")
-    return report_errors(errors)
+    return report_errors(errors + selection.errors)
 
 
 def _gated_repos(selection: Selection) -> list[Repo]:
-    sound = (each for each in selection.baselines if GATE_SCRIPT in each.snapshot.entries and not is_gone(each))
+    present = (each for each in selection.baselines if not each.repo.is_user and not is_gone(each))
+    sound = (each for each in present if GATE_SCRIPT in each.snapshot.entries or has_gate_on_disk(each.repo))
     damaged = (each.repo for each in selection.damaged if each.repo and has_gate_on_disk(each.repo))
     return [*(baseline.repo for baseline in sound), *damaged]
 
@@ -98,11 +99,12 @@ def _take_out_gates(approver: Approver, selection: Selection, gated: list[Repo])
     for repo in gated:
         try:
             if repo in baselines:
-                proposal = with_edit(store, propose(store, baselines[repo], lambda finding: False), without_gate)
+                approved = propose(store, baselines[repo], lambda finding: False)
+                proposal = with_edit(store, approved, without_gate, always=True)
                 approve(approver, Request("uninstall", [proposal.as_part()], is_answered=True))
             else:
                 edit_unsigned(approver, repo, without_gate)
         except (GuardError, OSError) as error:
             cause = f"{name_of(repo)} keeps its check before commits. {error_in(repo, error).cause}"
             errors.append(GuardError(cause, "Run there: guard unprotect"))
-    return errors + [each.error for each in selection.damaged if each.repo is None]
+    return errors

@@ -155,7 +155,7 @@ def test_uninstall_takes_the_gates_out_and_install_brings_them_back(installed):
     (damaged,) = (path for path in (lab.data / "baselines").glob("*.json") if path.stem != "user")
     lab.sh("guard protect --yes; git config core.pager planted", lab.worktree)
     damaged.write_text("{}")
-    lab.sh("guard uninstall --yes")
+    assert "damaged" in lab.sh("guard uninstall --yes", status=3).stderr
     assert sorted(os.listdir(lab.git_dir / "hooks")) == hooks and not list(lab.top.glob("*/.git/guard-gate"))
     lab.sh(f'{commit}; cd "$TOP/damaged"; {commit}')
     assert [finding["key"] for finding in lab.findings()] == ["core.pager"]
