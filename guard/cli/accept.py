@@ -1,3 +1,5 @@
+from functools import partial
+
 import click
 
 from guard.cli.common import is_incident_id, name_of, out, path_suffix, report_errors, yes_option
@@ -21,7 +23,7 @@ from guard.engine.approver import Approver
 from guard.engine.proposal import Proposal, propose
 from guard.engine.selection import baselines_at, select_all
 from guard.engine.showing import show_findings
-from guard.gate.install import with_same_gate
+from guard.gate.install import with_gates_that_follow, with_same_gate
 from guard.store.incidents import Incident, load_incident
 from guard.store.open_findings import load_open_findings
 from guard.store.store import USER, Store
@@ -126,9 +128,10 @@ def review_and_approve(
     chosen = _offer_both(store, approver, chosen, is_asked_for=both)
     with_gates = [with_same_gate(store, proposal) for proposal in chosen]
     if with_gates != chosen:
-        out.say("The gate will be put back in its place. To do without it: guard protect --no-gate")
+        out.say("The gate will move with these hooks. To do without it: guard protect --no-gate")
     rules = [_new_rules(store, proposal) for proposal in with_gates]
-    approve(approver, Request(command, _with_entries(with_gates, rules), incident=incident, question="Approve this?"))
+    request = Request(command, _with_entries(with_gates, rules), incident=incident, question="Approve this?")
+    approve(approver, request._replace(with_gates=partial(with_gates_that_follow, store)))
     _show_result(with_gates, rules)
 
 

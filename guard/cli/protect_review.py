@@ -66,7 +66,7 @@ def _weigh_gate(store: Store, plan: Protection) -> Protection:
             why=f"The gate in {name_of(candidate.repo)} belongs to another store, or its approvals are lost.",
         )
     if plan.case == "unchanged" and with_new_gate(store, plan.proposal) is not plan.proposal:
-        return plan._replace(case="policy", why="Its gate is set up afresh, for this guard and this git.")
+        return plan._replace(case="policy", why="Its gate is set up afresh, for this guard and these hooks.")
     return plan
 
 

@@ -15,6 +15,7 @@ from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.model.baseline import Baseline, Identity, Policy
 from guard.core.model.finding import Finding, worst
 from guard.core.model.snapshot import Entry, Repo, Snapshot
+from guard.core.rules.gate import VERDICT_FILE
 from guard.core.text.redact import escape, safe_text
 from guard.core.text.shell import quote
 from guard.engine.accept import keep_later_edits
@@ -36,6 +37,7 @@ from guard.git.scan import capture_for_approval
 from guard.store.approval_entry import journalled_approval
 from guard.store.incidents import MAX_LISTED_FINDINGS, Incident, alerted_incidents, describe_failure, was_alerted
 from guard.store.store import Store
+from guard.system.files import remove_if_there
 from guard.system.terminal import Screen
 
 _MOST_REMEMBERED = 200
@@ -226,6 +228,8 @@ def unprotect(approver: Approver, repo: Repo, take_out: Edit) -> None:
         if baseline and not repo.is_user and not is_gone(baseline):
             with suppress(OSError):  # a token that is left does nothing
                 locate.remove_identity(repo.git_dir)
+                for scope in ("", *baseline.snapshot.worktrees, *baseline.snapshot.submodules):
+                    remove_if_there(repo.absolute(scope + VERDICT_FILE))
 
 
 def edit_unsigned(approver: Approver, repo: Repo, edit: Edit) -> None:

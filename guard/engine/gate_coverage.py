@@ -4,17 +4,16 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from guard.core.config.keys import by_key, truth
+from guard.core.config.keys import DISPATCHER, by_key, truth
 from guard.core.errors import GuardError
 from guard.core.model.snapshot import SMALL_FILE_BYTES, Repo, Snapshot
-from guard.core.rules.gate import GATE_EVENTS, LEGACY_MANAGERS, REWRITING_MANAGERS, config_items, has_call
+from guard.core.rules.dispatcher import SHIM
+from guard.core.rules.gate import GATE_EVENTS, LEGACY_MANAGERS, config_items, has_call, is_rewritten_unasked
 from guard.core.rules.hooks import manager_of
 from guard.core.text.redact import escape, safe_text
 from guard.core.text.shell import quote
 from guard.git.effective import HookSettings, git_has_config_hooks, hook_settings_of_all
 from guard.system.files import read_or_empty
-
-_NEWER_GIT = "With git 2.54 or later the gate needs no hook file: upgrade, then run: guard protect"
 
 
 class Checkout(NamedTuple):
@@ -35,24 +34,21 @@ def checkouts_of(repo: Repo, snapshot: Snapshot) -> Iterator[Checkout]:
 
 def why_gate_does_not_run(repo: Repo, checkout: Checkout) -> GuardError | None:
     hooks = checkout.hooks
-    missed = [event for event in GATE_EVENTS if not _is_called(hooks, event)]
+    folder = repo.absolute(DISPATCHER) if hooks.is_dispatched else hooks.folder
+    missed = [event for event in GATE_EVENTS if not _is_called(hooks, folder, event)]
     if not missed:
         return None
-    protect = f"guard protect {quote(repo.path)}"
-    is_in_config = any(key in hooks.keys for key, _ in config_items())
-    if is_in_config and not git_has_config_hooks():
-        why, fix = "it is set in config, which this git ignores", f"Put it into hook files with: {protect}"
-    elif is_in_config:
+    restore, protect = (f"guard {command} {quote(repo.path)}" for command in ("restore", "protect"))
+    is_in_config = git_has_config_hooks() and any(key in hooks.keys for key, _ in config_items())
+    if is_in_config:
         why, fix = "config switches it off", "See how with: git config --show-origin --get-regexp ^hook"
-    elif manager_of(_runnable_text(f"{hooks.folder}/{missed[0]}")) in REWRITING_MANAGERS and (
-        checkout.path == repo.path or not hooks.is_chosen
-    ):
-        why, fix = "its hook manager wrote its hooks again", f"Put it back with: guard restore {quote(repo.path)}"
-    elif hooks.is_chosen or os.path.islink(hooks.folder):
-        why = f"git takes its hooks from {safe_text(os.path.realpath(hooks.folder))}, which guard does not edit"
-        fix = f"Run: {protect}" if git_has_config_hooks() else _NEWER_GIT
+    elif not hooks.is_dispatched and (hooks.is_chosen or os.path.islink(folder)):
+        why = f"git takes its hooks straight from {safe_text(os.path.realpath(folder))}"
+        fix = f"Run: {restore} && {protect}"
+    elif is_rewritten_unasked(_runnable_text(f"{folder}/{missed[0]}")):
+        why, fix = "its hook manager wrote its hooks again", f"Put it back with: {restore}"
     else:
-        why, fix = f"hooks/{missed[0]} does not call it", f"Run: guard restore {quote(repo.path)} && {protect}"
+        why, fix = f"{os.path.basename(folder)}/{missed[0]} does not call it", f"Run: {restore} && {protect}"
     return GuardError(f"The gate does not run in {escape(checkout.path)}: {why}.", fix)
 
 
@@ -74,17 +70,17 @@ def _is_switched_off(hooks: HookSettings, name: str) -> bool:
     return git_has_config_hooks() and truth(hooks.keys.get(f"hook.{name}.enabled", ("true",))[-1]) is False
 
 
-def _is_called(hooks: HookSettings, event: str) -> bool:
+def _is_called(hooks: HookSettings, folder: str, event: str) -> bool:
     own = {key: values for key, values in by_key(config_items()).items() if key.startswith(f"hook.guard-{event}.")}
     is_configured = all(hooks.keys.get(key, ())[-1:] == values for key, values in own.items())
     # Either switch stops only what config defines. Hook files run all the same.
     is_off = _is_switched_off(hooks, event) or _is_switched_off(hooks, f"guard-{event}")
     if is_configured and git_has_config_hooks() and not is_off:
         return True
-    text = _runnable_text(f"{hooks.folder}/{event}")
+    text = _runnable_text(f"{folder}/{event}")
     if manager_of(text) in LEGACY_MANAGERS:
-        text = _runnable_text(f"{hooks.folder}/{event}.legacy")
-    return has_call(text, event)
+        text = _runnable_text(f"{folder}/{event}.legacy")
+    return text == SHIM if hooks.is_dispatched else has_call(text, event)
 
 
 def _runnable_text(path: str) -> bytes:

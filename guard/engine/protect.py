@@ -11,7 +11,8 @@ from guard.core.model.baseline import Baseline, Policy
 from guard.core.model.facts import config_of
 from guard.core.model.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry, Repo, Snapshot, is_within
 from guard.core.rules.config_risks import risk_of
-from guard.core.rules.gate import chaining_hook, config_items, own_hook
+from guard.core.rules.dispatcher import SHIM
+from guard.core.rules.gate import chaining_hook, is_gates_item, own_hook
 from guard.core.text.redact import escape, safe_key, safe_text, safe_value
 from guard.engine.disarm import is_hook_name
 from guard.engine.inspection import require_present
@@ -102,7 +103,7 @@ def what_runs_code(proposal: Proposal) -> Iterator[str]:
         elif entry.role == "pointer":
             yield safe_text(f"{path} does not point where it should; `git worktree repair` mends that")
         elif entry.role in CONFIG_ROLES:
-            others = (item for item in config_of(entry, facts) or () if item not in config_items())
+            others = (item for item in config_of(entry, facts) or () if not is_gates_item(item))
             for key, values in by_key(others).items():
                 is_covered = candidate.policy.all_keys or chooses_hooks(key)
                 if is_covered and risk_of(key, (), values).severity == "critical":
@@ -124,4 +125,4 @@ def newly_covered(proposal: Proposal) -> Iterator[str]:
 def _is_only_the_gate(path: str, entry: Entry, facts: RepoFacts) -> bool:
     event = os.path.basename(path).removesuffix(".legacy")
     is_small_file = entry.kind == "file" and entry.size <= SMALL_FILE_BYTES
-    return is_small_file and facts.content(entry) in (own_hook(event), chaining_hook(event))
+    return is_small_file and facts.content(entry) in (own_hook(event), chaining_hook(event), SHIM)

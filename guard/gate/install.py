@@ -2,9 +2,11 @@
 
 import os
 import sys
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
+from guard.core.config.keys import is_include
 from guard.core.errors import GuardError, RefusedError
 from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import SMALL_FILE_BYTES, Repo
@@ -14,9 +16,8 @@ from guard.engine.apply import keep_contents, write_plan
 from guard.engine.inspection import Inspection
 from guard.engine.proposal import Proposal, propose, with_edit
 from guard.engine.selection import select_all
-from guard.gate.placement import is_in_config, with_gate, with_lost_calls, without_gate
+from guard.gate.placement import with_gate, with_lost_calls, without_gate
 from guard.gate.script import script_for, setting_in
-from guard.git.effective import git_has_config_hooks
 from guard.store.store import Store
 from guard.system.files import read_or_empty
 from guard.system.interpreter import interpreter_folders
@@ -62,14 +63,14 @@ def require_interpreter_outside(candidate: Baseline) -> None:
 
 
 def with_new_gate(store: Store, proposal: Proposal) -> Proposal:
-    """For this guard and this git."""
+    """For this guard."""
     candidate = proposal.candidate
     if candidate.repo.is_user:
         return proposal
     if candidate.policy.gate == "off":
         return with_edit(store, proposal, without_gate)
     script = script_for(store, candidate)
-    return with_edit(store, proposal, partial(with_gate, script=script, in_config=git_has_config_hooks()))
+    return with_edit(store, proposal, partial(with_gate, script=script))
 
 
 def with_same_gate(store: Store, proposal: Proposal, script: bytes | None = None) -> Proposal:
@@ -78,8 +79,19 @@ def with_same_gate(store: Store, proposal: Proposal, script: bytes | None = None
     if baseline is None or GATE_SCRIPT not in baseline.snapshot.entries:
         return proposal
     script = script or proposal.facts.content(baseline.snapshot.entries[GATE_SCRIPT])
-    in_config = is_in_config(baseline.snapshot, proposal.facts)
-    return with_edit(store, proposal, partial(with_gate, script=script, in_config=in_config))
+    return with_edit(store, proposal, partial(with_gate, script=script))
+
+
+def with_gates_that_follow(store: Store, proposals: Sequence[Proposal]) -> Iterator[Proposal]:
+    """Yield the proposals. Once a global `core.hooksPath` is signed, yield each gate that has to move for it."""
+    yield from proposals
+    shown = (finding for each in proposals if each.candidate.repo.is_user for finding in each.shown)
+    if any(finding.key and (finding.key == "core.hookspath" or is_include(finding.key)) for finding in shown):
+        for baseline in store.sound_repo_baselines():
+            with suppress(GuardError):  # `status` names a gate that does not run
+                unchanged = propose(store, baseline, lambda finding: False)
+                if (moved := with_same_gate(store, unchanged)) is not unchanged:
+                    yield moved.as_part()
 
 
 def propose_repointing(store: Store) -> tuple[list[Proposal], list[GuardError]]:
@@ -98,10 +110,14 @@ def propose_repointing(store: Store) -> tuple[list[Proposal], list[GuardError]]:
 
 
 def mend_gate(store: Store, inspection: Inspection) -> bool:
-    """Whether a line that a hook manager had dropped was put back. A file with a finding is left as it is."""
+    """Whether the gate was put where a routine change had left none. A file with a finding is left as it is."""
     found = {finding.path for finding in inspection.findings}
-    plan = {p: e for p, e in with_lost_calls(inspection.snapshot, inspection.facts).items() if p not in found}
-    if not plan or inspection.baseline.policy.gate == "off":
+    plan = (
+        {}
+        if inspection.baseline.policy.gate == "off"
+        else with_lost_calls(inspection.snapshot, inspection.facts, found)
+    )
+    if not plan:
         return False
     # If the store is busy or read-only, the next look tries again.
     with suppress(GuardError, OSError), store.locks.hold(inspection.baseline.repo.id, patience=0):

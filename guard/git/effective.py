@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from guard.core.config.keys import Values, by_key
-from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo
+from guard.core.config.keys import DISPATCHER, DISPATCHER_INCLUDE, Values, by_key
+from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo, is_within
 from guard.core.rules.gate import FIRST_GIT_WITH_CONFIG_HOOKS
 from guard.git.run import listed_config, run, version
 from guard.system.files import read_regular
@@ -19,15 +19,30 @@ _HOOK_KEYS = r"^(core\.hookspath|hook\..*)$"
 
 
 class HookSettings(NamedTuple):
-    """Where git looks for hooks in one checkout, and the hooks that config defines there."""
+    """Where the project has its hooks in one checkout, and the hooks that config defines there."""
 
     folder: str
     is_chosen: bool  # by core.hooksPath
     keys: dict[str, Values]
+    is_dispatched: bool = False  # git goes to `folder` by way of guard's dispatcher
 
 
 def effective_config(git_dir: str, pattern: str, *, may_be_broken: bool = False) -> dict[str, Values]:
+    """As the project and the user have set it, so without the dispatcher."""
+    return _without_dispatcher(_matching(git_dir, pattern, may_be_broken=may_be_broken), git_dir)
+
+
+def _matching(git_dir: str, pattern: str, *, may_be_broken: bool = False) -> dict[str, Values]:
     return by_key(listed_config(_ask(git_dir, ["--get-regexp", pattern], may_be_broken=may_be_broken)))
+
+
+def _without_dispatcher(keys: dict[str, Values], git_dir: str) -> dict[str, Values]:
+    def is_dispatcher(value: str) -> bool:
+        above, name = os.path.split(value)
+        return name == DISPATCHER and is_within(git_dir, above) and os.path.isfile(f"{above}/{DISPATCHER_INCLUDE}")
+
+    chosen = tuple(value for value in keys.get("core.hookspath", ()) if not is_dispatcher(value or ""))
+    return {key: values for key, values in (keys | {"core.hookspath": chosen}).items() if values}
 
 
 def global_values(git_dir: str, key: str) -> Values:
@@ -50,7 +65,7 @@ def _ask(git_dir: str, arguments: list[str], *, may_be_broken: bool = False) -> 
 
 
 def hook_settings(repo: Repo, checkout: str, git_dir: str) -> HookSettings:
-    return settings_from(effective_config(git_dir, _HOOK_KEYS), repo, checkout or git_dir)
+    return settings_from(_matching(git_dir, _HOOK_KEYS), repo, checkout or git_dir)
 
 
 def hook_settings_of_all(repo: Repo, checkouts: Iterable[tuple[str, str]]) -> Iterator[HookSettings]:
@@ -59,9 +74,9 @@ def hook_settings_of_all(repo: Repo, checkouts: Iterable[tuple[str, str]]) -> It
     may_all_differ = _has_conditional_hook_keys(repo.git_dir)
     for checkout, git_dir in checkouts:
         if may_all_differ or _may_hold_hook_keys(f"{git_dir}/config.worktree"):
-            keys = effective_config(git_dir, _HOOK_KEYS)
+            keys = _matching(git_dir, _HOOK_KEYS)
         else:
-            keys = shared = effective_config(git_dir, _HOOK_KEYS) if shared is None else shared
+            keys = shared = _matching(git_dir, _HOOK_KEYS) if shared is None else shared
         yield settings_from(keys, repo, checkout or git_dir)
 
 
@@ -69,6 +84,8 @@ def _has_conditional_hook_keys(git_dir: str) -> bool:
     fields = os.fsdecode(_ask(git_dir, ["--show-origin", "--get-regexp", r"^includeif\..*\.path$"])).split("\0")
     for origin, item in zip(fields[::2], fields[1::2], strict=False):
         folder, named = os.path.dirname(origin.removeprefix("file:")), item.partition("\n")[2]
+        if named == f"{git_dir}/{DISPATCHER_INCLUDE}":
+            continue  # it holds in every checkout
         if named.startswith(("%", ":")) or _may_hold_hook_keys(os.path.join(folder, os.path.expanduser(named))):
             return True
     return False
@@ -82,10 +99,12 @@ def _may_hold_hook_keys(path: str) -> bool:
 
 
 def settings_from(keys: dict[str, Values], repo: Repo, folder: str) -> HookSettings:
+    is_dispatched = keys.get("core.hookspath", ())[-1:] == (repo.absolute(DISPATCHER),)
+    keys = _without_dispatcher(keys, repo.git_dir)
     if "core.hookspath" not in keys:
-        return HookSettings(repo.absolute("hooks"), False, keys)
+        return HookSettings(repo.absolute("hooks"), False, keys, is_dispatched)
     chosen = os.path.expanduser(keys["core.hookspath"][-1] or "/")
-    return HookSettings(os.path.normpath(os.path.join(folder, chosen)), True, keys)
+    return HookSettings(os.path.normpath(os.path.join(folder, chosen)), True, keys, is_dispatched)
 
 
 @cache

@@ -7,6 +7,7 @@ row. The others are named by config or by links, and a baseline lists them as it
 import os
 from typing import Literal, NamedTuple
 
+from guard.core.config.keys import DISPATCHER
 from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import Role, is_within
 from guard.core.rules.gate import CHAINED_HOOKS, GATE_SCRIPT
@@ -31,8 +32,9 @@ FIXED_PLACES: dict[str, Place] = {
     "remotes": Place("legacy-remote"),
     "branches": Place("legacy-remote"),
     "objects/info/alternates": Place("alternates"),
-    GATE_SCRIPT: Place("gate", "the repository's alone"),
-    CHAINED_HOOKS: Place("hook", "the repository's alone"),
+    GATE_SCRIPT: Place("gate"),
+    CHAINED_HOOKS: Place("hook"),
+    DISPATCHER: Place("hook", "the repository's alone"),
 }
 # `places.py` judges these by where they lead.
 _POINTERS = ("commondir", "gitdir")

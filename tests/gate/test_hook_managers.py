@@ -1,85 +1,10 @@
 """The gate beside the real hook managers, installed before it and after it."""
 
-import json
-import os
-from typing import NamedTuple
-
 import pytest
+from hook_managers import COMMIT, EVENTS, MANAGERS, PUSH, gate_problems, gate_refuses, hooks_that_run, prepare, surface
 from lab import HAS_CONFIG_HOOKS, wait_for, write_script
 
-COMMIT = "pwd >> file; git add file; git commit -qm work"
-PUSH = "git push -q origin HEAD"
-EVENTS = ("prepare-commit-msg", "pre-push")
-
-PRE_COMMIT_CONFIG = "repos:\n- repo: local\n  hooks:\n" + "".join(
-    f"  - {{id: {e}, name: {e}, entry: note {e}, language: system, stages: [{e}], always_run: true}}\n" for e in EVENTS
-)
-LEFTHOOK_CONFIG = "".join(f"{event}:\n  commands:\n    note:\n      run: note {event}\n" for event in EVENTS)
-PYTHON_HOOK = "#!/usr/bin/env python3\nimport os, sys, beside\nbeside.note(os.path.basename(sys.argv[0]))\n"
-
-
-class Manager(NamedTuple):
-    files: dict
-    install: str
-
-
-MANAGERS = {
-    "pre-commit": Manager(
-        {".pre-commit-config.yaml": PRE_COMMIT_CONFIG}, "pre-commit install -t prepare-commit-msg -t pre-push"
-    ),
-    "prek": Manager({".pre-commit-config.yaml": PRE_COMMIT_CONFIG}, "prek install -t prepare-commit-msg -t pre-push"),
-    "lefthook": Manager({"lefthook.yml": LEFTHOOK_CONFIG}, "lefthook install"),
-    "husky": Manager({f".husky/{event}": f"note {event}\n" for event in EVENTS}, "husky"),
-    "sh": Manager(
-        {"scripts/hook": '#!/bin/sh -e\nnote "${0##*/}"\n'},
-        "for e in prepare-commit-msg pre-push; do cp scripts/hook .git/hooks/$e; done",
-    ),
-    "ln": Manager(
-        {"scripts/hook": '#!/bin/sh\nnote "${0##*/}"\n'},
-        "for e in prepare-commit-msg pre-push; do ln -sf ../../scripts/hook .git/hooks/$e; done",
-    ),
-    "python3": Manager(
-        {"scripts/hook": PYTHON_HOOK, "scripts/beside.py": "import os\ndef note(e): os.system('note ' + e)\n"},
-        "cp scripts/beside.py .git/hooks; for e in prepare-commit-msg pre-push; do cp scripts/hook .git/hooks/$e; done",
-    ),
-}
 EVERY_MANAGER = [pytest.param(name, marks=pytest.mark.needs(name)) for name in MANAGERS]
-
-
-def prepare(lab, name):
-    write_script(lab.top / "bin/note", 'echo "$1" >> "$TOP/calls"')
-    lab.env["PYTHONDONTWRITEBYTECODE"] = "1"
-    for path, text in MANAGERS[name].files.items():
-        (lab.main / path).parent.mkdir(exist_ok=True)
-        (lab.main / path).write_text(text)
-        (lab.main / path).chmod(0o755)
-    lab.sh('git add -A; git commit -qm hooks; git push -q; git -C "$WT" merge -q main')
-
-
-def hooks_that_run(lab, cwd=None):
-    (lab.top / "calls").write_text("")
-    lab.sh(f"{COMMIT}; {PUSH}", cwd)
-    return tuple((lab.top / "calls").read_text().split())
-
-
-def gate_refuses(lab, cwd=None):
-    lab.sh("git config core.pager planted")
-    said = [lab.sh(script, cwd, status=None) for script in (f"{COMMIT} --no-verify", f"{PUSH}:refs/heads/other")]
-    lab.sh("git config --unset core.pager")
-    return [done.returncode != 0 and "core.pager added" in done.stderr + done.stdout for done in said] == [True, True]
-
-
-def surface(lab):
-    paths = [lab.git_dir / "config", *lab.git_dir.glob("hooks*/*"), *lab.git_dir.glob("guard*")]
-    return {
-        path: os.readlink(path) if path.is_symlink() else (path.read_bytes(), path.stat().st_mode)
-        for path in (*paths, *lab.main.glob(".husky/_/*"))
-    }
-
-
-def gate_problems(lab):
-    problems = json.loads(lab.guard("doctor", "--json", status=None).stdout)["problems"]
-    return [problem for problem in problems if problem["check"] == "gate"]
 
 
 @pytest.mark.parametrize("name", EVERY_MANAGER)
@@ -90,8 +15,8 @@ def test_a_manager_that_came_first_goes_on_working_and_is_left_as_it_was(lab, na
     lab.guard("protect")
     assert "already protected" in lab.guard("protect").stdout
     assert lab.sh("git status --short").stdout == ""
-    for checkout in (lab.main, lab.worktree)[: 1 if name == "husky" else 2]:
-        assert hooks_that_run(lab, checkout) == EVENTS
+    for checkout in (lab.main, lab.worktree):
+        assert hooks_that_run(lab, checkout) == (() if (name, checkout) == ("husky", lab.worktree) else EVENTS)
         assert gate_refuses(lab, checkout)
     assert lab.findings() == []
     lab.guard("unprotect", "--yes")
@@ -125,7 +50,7 @@ def test_installing_a_manager_again_is_no_alarm_and_the_gate_stays(lab, name):
         wait_for(lambda: not gate_problems(lab), "the gate to be back")
     assert lab.incidents() == []
     lab.sh(MANAGERS[name].install)
-    is_displaced = name in ("lefthook", "husky") and not HAS_CONFIG_HOOKS
+    is_displaced = name == "lefthook" and not HAS_CONFIG_HOOKS
     assert ["guard restore" in problem["fix"] for problem in gate_problems(lab)] == [True] * is_displaced
     lab.guard("restore")
     assert hooks_that_run(lab) == EVENTS
@@ -147,22 +72,6 @@ def test_lefthook_taking_over_the_gates_file_in_mid_commit_is_no_alarm(lab):
     assert gate_refuses(lab, lab.worktree)
 
 
-@pytest.mark.needs("husky")
-def test_where_husky_keeps_the_gate_from_running_guard_says_so(lab):
-    prepare(lab, "husky")
-    lab.sh("husky")
-    said = [lab.guard("protect").stdout, lab.guard("status").stdout, json.dumps(gate_problems(lab))]
-    assert [f"The gate does not run in {lab.worktree}" in text for text in said] == [not HAS_CONFIG_HOOKS] * 3
-    assert gate_refuses(lab, lab.worktree) == HAS_CONFIG_HOOKS
-
-
-def test_a_tracked_hooks_folder_is_never_edited(lab):
-    write_script(lab.main / ".githooks/pre-push", "exit 0")
-    lab.sh("git add -A; git commit -qm hooks; git config core.hooksPath .githooks")
-    assert ("The gate does not run" in lab.guard("protect").stdout) != HAS_CONFIG_HOOKS
-    assert lab.sh("git status --short --ignored").stdout == ""
-
-
 def test_a_dormant_hook_stays_dormant_and_a_live_one_keeps_its_input(lab):
     lab.sh('cp "$PLANT" .git/hooks/prepare-commit-msg; chmod -x .git/hooks/prepare-commit-msg')
     write_script(lab.git_dir / "hooks/pre-push", 'echo "$1" > "$TOP/input"; cat >> "$TOP/input"')
@@ -179,8 +88,6 @@ def test_a_dormant_hook_stays_dormant_and_a_live_one_keeps_its_input(lab):
     "order", ["lfs first", "gate first", pytest.param("gate, pre-commit, lfs", marks=pytest.mark.needs("pre-commit"))]
 )
 def test_lfs_objects_still_upload(lab, order):
-    if "pre-commit" in order and HAS_CONFIG_HOOKS:
-        pytest.skip("with no file of the gate's, pre-commit keeps git-lfs's hook out as it does without guard")
     if "pre-commit" in order:
         prepare(lab, "pre-commit")
     lab.sh("git lfs install" if order == "lfs first" else "git lfs install --skip-repo")
@@ -215,7 +122,6 @@ def test_hooks_that_are_links_to_one_another_keep_their_names(lab):
 
 
 @pytest.mark.parametrize("edit", ["echo '# mine' >> .git/hooks/pre-push", "rm .git/hooks/pre-push"])
-@pytest.mark.skipif(HAS_CONFIG_HOOKS, reason="this git needs no hook file for the gate")
 def test_a_moved_hook_outlives_an_edit_of_the_file_that_calls_it(lab, edit):
     prepare(lab, "python3")
     lab.sh(f"{MANAGERS['python3'].install}; guard protect --yes; {edit}; guard accept --yes")
@@ -227,7 +133,6 @@ def test_a_moved_hook_outlives_an_edit_of_the_file_that_calls_it(lab, edit):
 @pytest.mark.needs("git-lfs")
 @pytest.mark.parametrize("has_own_line", [False, True])
 @pytest.mark.parametrize("then", ["true", "guard protect --yes --no-gate", "guard unprotect --yes"])
-@pytest.mark.skipif(HAS_CONFIG_HOOKS, reason="this git needs no hook file for the gate")
 def test_lfs_objects_upload_after_the_gates_file_is_added_to_or_taken_out(lab, has_own_line, then):
     lab.sh("git lfs install --skip-repo; guard protect")
     if has_own_line:

@@ -144,7 +144,7 @@ def _gate_will_run(rehearsal: Rehearsal, git: GitCall, place: GitPlace, runs_hoo
 
     repo, checkout, _, _ = place.location
     hooks = hook_settings(repo, checkout, place.git_dir)
-    hooks = hooks if runs_hook_files else hooks._replace(folder=os.devnull, is_chosen=True)
+    hooks = hooks if runs_hook_files else hooks._replace(folder=os.devnull, is_chosen=True, is_dispatched=False)
     return not why_gate_does_not_run(repo, Checkout(checkout, hooks)) and not skipped_checks(rehearsal, git, place)
 
 

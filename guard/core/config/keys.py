@@ -21,6 +21,10 @@ _MANY_ITEMS, _INDEXES_KEPT = 200, 4
 # Git removes and re-adds these sections as it works, so their place in the file means nothing.
 _WANDERING_SECTIONS = ("branch.", "submodule.", "lfs.", "maintenance.")
 
+# In the git directory. The file's name sorts last, so it is written after the shims and removed before them.
+DISPATCHER = "guard-hooks"
+DISPATCHER_INCLUDE = f"{DISPATCHER}/use-this-folder.config"
+
 
 def truth(value: Value) -> bool | None:
     """The boolean that git reads, or None if the value is not one. Any integer is one, and zero is false."""
@@ -97,6 +101,11 @@ def is_include(key: str) -> bool:
     return key == "include.path" or (key.startswith("includeif.") and key.endswith(".path"))
 
 
+def is_dispatcher_include(key: str, value: Value) -> bool:
+    """Wherever the repository was when guard wrote it."""
+    return key.startswith("includeif.gitdir:") and (value or "").endswith(f"/{DISPATCHER_INCLUDE}")
+
+
 def chooses_hooks(key: str) -> bool:
     return key == "core.hookspath" or key.startswith("hook.")
 
@@ -117,7 +126,16 @@ def moved_includes(old: Config, new: Config) -> set[str]:
         return set()
     after = index_of(new)
     steady = {k for k in before if before[k] == after.get(k) and not k.startswith(_WANDERING_SECTIONS)}
-    old_order, new_order = ([key for key, _ in config if key in steady] for config in (old, new))
+    # The dispatcher's include sets one key, so all others may come after it.
+    own = {key for key, value in old if is_dispatcher_include(key, value)}
+    moved = _moved_among(steady - own, old, new)
+    if own:
+        moved |= own & _moved_among({k for k in steady if k == "core.hookspath" or is_include(k)}, old, new)
+    return moved
+
+
+def _moved_among(keys: set[str], old: Config, new: Config) -> set[str]:
+    old_order, new_order = ([key for key, _ in config if key in keys] for config in (old, new))
     if old_order == new_order:
         return set()
     old_places, new_places = _include_places(old_order), _include_places(new_order)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
-from guard.core.config.keys import Values, is_identity, key_shape, split_key, truth
+from guard.core.config.keys import DISPATCHER, Values, is_identity, key_shape, split_key, truth
 from guard.core.model.finding import Risk
 from guard.core.model.snapshot import template_digest
 from guard.core.rules.config_change import BRANCH_NOTES, ConfigFile, KeyChange, Submodule, has_no_effect
@@ -27,6 +27,8 @@ from guard.core.rules.config_risks import (
     risk_of,
     runs_helper,
 )
+from guard.core.rules.dispatcher import include_items
+from guard.core.rules.gate import config_items
 from guard.core.rules.hooks import HOOK_NAMES
 
 # When a submodule's folder and addresses are git's own bookkeeping.
@@ -294,6 +296,7 @@ def is_routine(change: KeyChange) -> bool:
         or _came_with_its_branch(change)
         or _copied_into_new_worktree(change)
         or _is_another_prek_hook(change)
+        or _only_adds_the_gate(change)
         or is_note(change.key, change.old, change.new)
         or has_no_effect(change)
     )
@@ -347,6 +350,19 @@ def _is_another_prek_hook(change: KeyChange) -> bool:
             if renamed == change.texts:
                 return True
     return False
+
+
+def _only_adds_the_gate(change: KeyChange) -> bool:
+    """The watcher does so for a new submodule or pin. A harness may pin the value that it finds in force."""
+    file = change.file
+    if change.old or len(change.new) != 1 or file.role == "include":
+        return False
+    git_dir = f"{file.place.common_dir}/".removesuffix(file.scope).rstrip("/")
+    includes = include_items(git_dir)
+    if change.key == "core.hookspath":
+        is_dispatched = all(key in file.approved.shared for key, _ in includes)
+        return is_dispatched and file.role == "worktree-config" and change.new == (f"{git_dir}/{DISPATCHER}",)
+    return (change.key, change.new[0]) in (*includes, *config_items())
 
 
 def risk_in_context(change: KeyChange) -> Risk:

@@ -26,7 +26,7 @@ from guard.core.model.snapshot import (
     Snapshot,
     template_digest,
 )
-from guard.core.rules import gate, hooks, patterns
+from guard.core.rules import dispatcher, gate, hooks, patterns
 from guard.core.rules.gate import GATE_EVENTS, own_hook
 
 
@@ -153,6 +153,42 @@ def _manager_rewrote_its_shim(change: FileChange) -> bool:
     return is_hook and gate.is_managers_rewrite(change.path, change.new, change.approved.entries, change.shim_text)
 
 
+def _gate_was_put_in(change: FileChange) -> bool:
+    """The watcher does so in a submodule that is made after the approval."""
+    new, event = change.new, change.name.removesuffix(".legacy")
+    if new and new.role == "gate" and new.scope:
+        return change.old is None and change.shim_text(new) == gate.forwarding_script(new.scope)
+    if new is None or new.role != "hook" or event not in GATE_EVENTS or not new.runnable:
+        return False
+    text = change.shim_text(new)
+    if text == own_hook(event):
+        return change.old is None
+    rest = gate.without_call(text, event)
+    if not change.in_new_git_dir or gate.with_call(rest, event) != text:
+        return False
+    return is_routine(change._replace(new=change.facts.remember(new, rest)))
+
+
+def _dispatcher_was_written_to(change: FileChange) -> bool:
+    """By itself, or by a manager that installs an approved shim again into whichever folder is in force."""
+    new, (name, _, suffix) = change.new, change.name.partition(".")
+    if new is None or not dispatcher.is_in_dispatcher(change.path) or not new.runnable:
+        return False
+    if new.link:
+        return change.old is None and change.name in dispatcher.LINKED_WHEN_NEEDED and new.link == dispatcher.DISPATCH
+    text = change.shim_text(new)
+    if suffix:
+        return suffix in ("old", "legacy") and change.old is None and text == dispatcher.SHIM
+    if hooks.manager_of(text) is None:
+        return False
+    approved = change.approved.entries.items()
+    shims = (entry for path, entry in approved if posixpath.basename(path) in hooks.HOOK_NAMES and entry.runnable)
+    others = (e for path, e in approved if posixpath.basename(path) == name and e.runnable)
+    if any(change.shim_text(entry) not in (text, dispatcher.SHIM) for entry in others):
+        return False  # it would take the place of another hook
+    return any(hooks.renamed_shim(change.shim_text(entry), name) == text for entry in shims)
+
+
 def _litter(change: FileChange) -> bool:
     """What Finder, vim and Emacs leave behind, and what Python writes when it runs a hook."""
     sides = [side for side in (change.old, change.new) if side]
@@ -198,6 +234,8 @@ ROUTINE: tuple[Callable[[FileChange], bool], ...] = (
     _approved_shim_under_another_name,
     _manager_rewrote_its_shim,
     _gate_moved_to_legacy,
+    _gate_was_put_in,
+    _dispatcher_was_written_to,
     _litter,
 )
 

@@ -4,11 +4,13 @@ import posixpath
 import re
 from collections.abc import Callable, Mapping
 
-from guard.core.config.keys import Config
+from guard.core.config.keys import Config, Item, is_dispatcher_include
 from guard.core.model.snapshot import Entry
-from guard.core.rules.hooks import HOOK_NAMES, manager_of, renamed_shim
+from guard.core.rules.hooks import HOOK_NAMES, is_simple_git_hook, manager_of, renamed_shim
 
 GATE_SCRIPT = "guard-gate"
+# Where a config hook leaves its result for the hook file that git runs next.
+VERDICT_FILE = "guard-verdict"
 # Hooks that cannot take a line of shell are moved here. It is as deep as `hooks`, so relative links hold.
 CHAINED_HOOKS = "hooks.chained"
 # `git commit --no-verify` skips pre-commit and commit-msg, but not prepare-commit-msg. `git am` runs neither.
@@ -43,7 +45,7 @@ def _command(event: str) -> str:
     )
 
 
-def _call(event: str) -> bytes:
+def call_of(event: str) -> bytes:
     return f"({_command(event)}) || exit 1 # added by guard\n".encode()
 
 
@@ -53,9 +55,20 @@ def config_items() -> Config:
     return tuple(item for pair in pairs for item in pair)
 
 
+def is_gates_item(item: Item) -> bool:
+    return item in config_items() or is_dispatcher_include(*item)
+
+
 def own_hook(event: str) -> bytes:
     """For an event that had no hook."""
-    return _OWN_HEAD + _call(event) + (LFS_UPLOAD if event == "pre-push" else b"")
+    return _OWN_HEAD + call_of(event) + (LFS_UPLOAD if event == "pre-push" else b"")
+
+
+def forwarding_script(scope: str) -> bytes:
+    """Stands for the gate's script in a submodule's git directory."""
+    above = "/.." * scope.count("/")
+    head = "#!/bin/sh\n# Written by guard. A submodule is checked with its superproject.\n"
+    return f'{head}g="${{0%/*}}{above}/{GATE_SCRIPT}"; [ ! -f "$g" ] || exec /bin/sh "$g" "$@"\n'.encode()
 
 
 def chaining_hook(event: str) -> bytes:
@@ -66,7 +79,7 @@ def chaining_hook(event: str) -> bytes:
         'if [ -x "$hook" ]; then exec "$hook" "$@"; fi\n'
     )
     head = f"#!/bin/sh\n# Written by guard. The hook that stood here is in {CHAINED_HOOKS}, until `guard unprotect`.\n"
-    return head.encode() + _call(event) + run.encode()
+    return head.encode() + call_of(event) + run.encode()
 
 
 def with_call(text: bytes, event: str) -> bytes | None:
@@ -75,11 +88,11 @@ def with_call(text: bytes, event: str) -> bytes | None:
     # Some programs start as a shell script only to hand the rest of the file to their own interpreter.
     if shebang is None or re.search(rb"""\n[^\n]*\bexec\b[^\n]*["' ]\$\{?0\}?["' ]""", text[:1024]):
         return None
-    return text[: shebang.end()] + _call(event) + text[shebang.end() :]
+    return text[: shebang.end()] + call_of(event) + text[shebang.end() :]
 
 
 def has_call(text: bytes, event: str) -> bool:
-    return b"\n" + _call(event) in text
+    return b"\n" + call_of(event) in text
 
 
 def without_call(text: bytes, event: str) -> bytes:
@@ -87,7 +100,7 @@ def without_call(text: bytes, event: str) -> bytes:
     if text.startswith(own_hook(event)):
         added = text.removeprefix(own_hook(event))
         return added and b"#!/bin/sh\n" + added
-    return b"" if text == chaining_hook(event) else text.replace(b"\n" + _call(event), b"\n")
+    return b"" if text == chaining_hook(event) else text.replace(b"\n" + call_of(event), b"\n")
 
 
 # These write their shims again unasked: lefthook in mid-commit, husky at each `npm install`.
@@ -96,6 +109,10 @@ REWRITING_MANAGERS = ("lefthook", "husky")
 LEGACY_MANAGERS = ("pre-commit", "prek")
 
 ShimText = Callable[[Entry | None], bytes]
+
+
+def is_rewritten_unasked(text: bytes) -> bool:
+    return manager_of(text) in REWRITING_MANAGERS or is_simple_git_hook(text)
 
 
 def is_managers_rewrite(path: str, new: Entry | None, approved: Mapping[str, Entry], text_of: ShimText) -> bool:
@@ -108,8 +125,12 @@ def is_managers_rewrite(path: str, new: Entry | None, approved: Mapping[str, Ent
     if name != event:
         # Lefthook moves a foreign hook here, where nothing runs it.
         return event in GATE_EVENTS and text == own_hook(event) and path not in approved
+    if new is None:
+        # simple-git-hooks deletes each hook that it has no command for.
+        others = (approved.get(f"{folder}/{other}") for other in HOOK_NAMES)
+        return old_text == own_hook(name) and any(is_simple_git_hook(text_of(entry)) for entry in others)
     shim = without_call(text, name) if name in GATE_EVENTS else text
-    if new is None or not new.runnable or manager_of(shim) not in REWRITING_MANAGERS:
+    if not new.runnable or not is_rewritten_unasked(shim):
         return False
     if path in approved and not (name in GATE_EVENTS and has_call(old_text + text, name)):
         return False

@@ -15,7 +15,7 @@ HOOK_NAMES = frozenset({
 
 MAX_SHIM_BYTES = 16 << 10
 
-_LFS_HOOK_NAMES = frozenset({"pre-push", "post-checkout", "post-commit", "post-merge"})
+LFS_HOOK_NAMES = frozenset({"pre-push", "post-checkout", "post-commit", "post-merge"})
 # SHA-256 of git-lfs's hook with its name replaced by HOOK: releases 3.2-3.3, 3.4-3.5 and 3.6-3.7.
 _LFS_HOOK_DIGESTS = frozenset({
     "b1a8ced106d3230c5ebd1d460b7689f78eb9f9ddda8b3bf3099d0474769226bb",
@@ -34,13 +34,18 @@ _NAME_IN_SHIM = rb'(--hook-type=|call_lefthook run ")[a-z0-9-]+'
 
 
 def is_lfs_hook(name: str, content: bytes) -> bool:
-    if name not in _LFS_HOOK_NAMES or b"HOOK" in content:
+    if name not in LFS_HOOK_NAMES or b"HOOK" in content:
         return False
     return digest_of(content.replace(name.encode(), b"HOOK")) in _LFS_HOOK_DIGESTS
 
 
 def manager_of(content: bytes) -> str | None:
     return next((manager for manager, marker in _MANAGERS.items() if re.search(marker, content)), None)
+
+
+def is_simple_git_hook(content: bytes) -> bool:
+    """simple-git-hooks writes the project's own command into the file, so it is no shim."""
+    return b'if [ "$SKIP_SIMPLE_GIT_HOOKS" = "1" ]' in content
 
 
 def renamed_shim(shim: bytes, name: str) -> bytes | None:
