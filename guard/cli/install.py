@@ -104,7 +104,7 @@ def command(
     changes = {"mode": mode} if mode else {}
     below = (repo for folder in answers.folders or () for repo in locate.repositories_below(folder))
     repos = list(dict.fromkeys(with_progress(below, "Searching"))) if answers.folders else []
-    plans, errors = plan_protection(store, repos, changes, yes=yes)
+    plans, errors = plan_protection(store, repos, changes, yes=yes, expects_clones=bool(answers.folders))
     settings = _edited_settings(store, answers.alerts_url, fence)
     to_sign = [plan for plan in plans if plan.case != "unchanged"]
     for plan in to_sign:

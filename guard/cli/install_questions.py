@@ -41,11 +41,7 @@ class Answers(NamedTuple):
 
 def is_first_time(store: Store) -> bool:
     """Also after `guard uninstall`."""
-    return not (_knows_where_to_look(store) and is_tracing(store.folders))
-
-
-def _knows_where_to_look(store: Store) -> bool:
-    return bool(select_all(store).repos or Scans(store).folders)
+    return not ((select_all(store).repos or Scans(store).folders) and is_tracing(store.folders))
 
 
 def ask_the_rest(store: Store, given: Answers) -> Answers:
@@ -62,8 +58,8 @@ def ask_the_rest(store: Store, given: Answers) -> Answers:
     may_offer_prompt = given.prompt is None and is_first and not launchers.has_prompt(store.folders)
     if may_offer_prompt and click.confirm("Show in your shell's prompt when something waits for you?"):
         answers = answers._replace(prompt=True)
-    if given.folders is None and not _knows_where_to_look(store):
-        answers = answers._replace(folders=_ask_folders())
+    if given.folders is None and not select_all(store).repos:
+        answers = answers._replace(folders=_ask_folders(Scans(store).folders or _suggested_folders()))
     if given.alerts_url is None and is_first and not store.settings().alerts:
         answers = answers._replace(alerts_url=_ask_url())
     return answers
@@ -99,8 +95,7 @@ def _suggested_folders() -> list[str]:
     return suggested or [f"{home}/{_USUAL_FOLDERS[0]}"]  # `install` makes it, so that clones have a place to go
 
 
-def _ask_folders() -> tuple[str, ...]:
-    suggested = _suggested_folders()
+def _ask_folders(suggested: list[str]) -> tuple[str, ...]:
     # What is shown is escaped, so Enter is told apart from typing the same text.
     shown = ", ".join(escape(from_home(folder)) for folder in suggested)
 

@@ -28,7 +28,13 @@ from guard.store.store import Store
 
 
 def plan_protection(
-    store: Store, repos: list[Repo], changes: Mapping[str, Any], *, yes: bool, user: bool = False
+    store: Store,
+    repos: list[Repo],
+    changes: Mapping[str, Any],
+    *,
+    yes: bool,
+    user: bool = False,
+    expects_clones: bool = False,
 ) -> tuple[list[Protection], list[GuardError]]:
     """The global config's plan comes first. `changes` are the fields of the policy that the user named."""
     remembered = Scans(store)
@@ -40,10 +46,10 @@ def plan_protection(
         except (GuardError, OSError) as error:
             errors.append(error_in(repo, error))
     widens = _global_config_covers_too_little(store) and could_approve(store, yes=yes)
-    if plans or user or widens:
+    if plans or user or widens or expects_clones:
         mode = {"mode": changes["mode"]} if "mode" in changes and not repos else {}
         # The global config takes the strictest mode of the repositories, so beside them it needs none of its own.
-        first_policy = Policy(mode="alert" if repos else DEFAULT_MODE, all_keys=False)
+        first_policy = Policy(mode="alert" if repos or expects_clones else DEFAULT_MODE, all_keys=False)
         planner = Planner(store, first_policy, {"all_keys": True, **mode} if user else {}, may_widen=widens)
         plans.insert(0, planner.plan(user_repo()))
     return plans, errors

@@ -75,6 +75,16 @@ def test_flags_answer_their_questions_and_a_no_changes_nothing(newcomer):
     assert lab.sh("find ~ -type f -exec cksum {} + | sort").stdout == before
 
 
+def test_with_no_repository_yet_a_folder_is_made_and_the_global_config_is_guarded(newcomer):
+    lab = newcomer
+    lab.sh("rm -rf ~/src")
+    command = "guard install --no-service --agent none --no-launchers --no-prompt --alerts none"
+    status, screen = lab.at_terminal(command, ("[~/src]", ""), ("Go ahead?", ""), cwd=lab.home)
+    assert status == 0 and "each new clone in ~/src" in screen and (lab.home / "src").is_dir()
+    lab.sh("git config --global core.hooksPath /dev/null")
+    assert "core.hookspath" in lab.guard("verify", "--all", status=1).stdout
+
+
 def test_without_a_terminal_it_does_only_what_flags_name(newcomer, chat):
     lab = newcomer
     lab.sh("guard install --no-service", lab.home)
