@@ -17,7 +17,7 @@ from guard.system.terminal import Screen
 
 # In the order that --help lists them. Each is imported only when it is needed.
 _COMMANDS = (
-    "install", "audit", "protect", "verify", "diff", "restore", "accept", "allow", "pause", "resume",
+    "install", "review", "audit", "protect", "verify", "diff", "restore", "accept", "allow", "pause", "resume",
     "status", "log", "doctor", "watch", "alerts", "key", "workspace", "run", "explain", "hook", "unprotect",
     "uninstall", "demo", "completion",
 )  # fmt: skip
@@ -59,6 +59,7 @@ def cli() -> None:
     Examples:
       guard demo                   see it work, in a scratch repository
       guard install                set everything up, with a few questions
+      guard review                 settle what waits for you
       guard protect                approve this repository, and undo what you have not approved
 
     Exit status: 0 clean or done, 1 unapproved changes, 2 usage, 3 cannot check or do, 4 refused.

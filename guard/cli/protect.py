@@ -9,6 +9,7 @@ from guard.core.errors import GuardError, UsageError
 from guard.core.model.baseline import MODES, RULE_GROUPS
 from guard.core.model.snapshot import Repo
 from guard.core.text.redact import escape
+from guard.core.text.shell import quote
 from guard.engine.accept_settings import keyring_problem, start_afresh
 from guard.engine.approve import approve
 from guard.engine.approver import Approver
@@ -40,9 +41,11 @@ from guard.system.terminal import has_terminal
     metavar="DIR",
     multiple=True,
     type=click.Path(exists=True, file_okay=False),
-    help="Protect every repository below DIR, and remember the folder with the options that you name.",
+    help="Protect every repository below DIR, and each later clone there, with the options that you name.",
 )
-@click.option("--new", is_flag=True, help="Protect the new clones in the scanned folders, with each folder's options.")
+@click.option(
+    "--new", is_flag=True, help="Protect what is still unprotected in the scanned folders, with their options."
+)
 @click.option("--forget", metavar="DIR", help="Stop looking for new clones in DIR, and do nothing else.")
 @click.option(
     "--writers",
@@ -111,6 +114,8 @@ def command(
     if forget is not None:
         if paths or scans or new or changes or owner_worktrees or user or rules_off:
             raise UsageError("--forget goes with no other option.", "Run it by itself.")
+        if remembered.holds_approved(forget):
+            Approver(store, f"protect --forget {quote(forget)}", yes=True)  # clones there would go unprotected
         remembered.forget(forget)
         out.say(f"guard no longer looks for new clones in {escape(forget)}. What is protected stays so.")
         return 0

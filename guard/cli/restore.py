@@ -1,11 +1,12 @@
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import click
 
 from guard.cli.common import err, is_incident_id, name_of, out, path_suffix
-from guard.core.errors import UsageError
+from guard.core.errors import GuardError, UsageError
 from guard.core.model.baseline import AllowRule, Baseline
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Repo, is_within
@@ -19,7 +20,7 @@ from guard.engine.selection import Selection, baselines_at
 from guard.engine.showing import show_findings
 from guard.engine.verify import verify
 from guard.gate.install import mend_gate
-from guard.store.incidents import describe_failure, load_incident
+from guard.store.incidents import describe_failure, find_incident, load_incident
 from guard.store.store import Store
 from guard.system.terminal import ask, has_terminal
 
@@ -65,6 +66,9 @@ def command(targets: tuple[str, ...], only: tuple[str, ...], yes: bool) -> int:
     if not only:
         for lost in acknowledge(store, targets if fingerprints is not None else (), is_agent=is_agent):
             out.say(f"Already undone or kept out: {lost.summary}. Commits and pushes from here go on without it.")
+    if fingerprints is not None and not (only or is_agent):
+        with suppress(GuardError, OSError):  # a person has chosen that these stay undone, but the store may be full
+            store.journal.mark_reviewed([find_incident(store, each)["id"] for each in targets])
     if any(result.failures or result.unrecorded for result in results):
         return 3
     if not any(result.reverted or result.remaining.findings for result in results):

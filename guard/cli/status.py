@@ -12,15 +12,16 @@ from guard.store.store import Store
 from guard.system.terminal import wants_colour
 
 _STATE_STYLES = {"clean": "green", "tampered": "red"}
+_MOST_WAITING = 5
 
 
-@click.command("status", short_help="Show the watcher and every protected repository.")
+@click.command("status", short_help="Show what waits, the watcher and every protected repository.")
 @json_option
 @click.option(
     "--prompt", is_flag=True, help="For a shell's prompt: a few words on this repository, or none if all is well."
 )
 def command(as_json: bool, prompt: bool) -> None:
-    """Show the watcher, and the state of every protected repository.
+    """Show what waits for you, the watcher, and the state of every protected repository.
 
     \b
     Examples:
@@ -46,13 +47,15 @@ def _show_overview(store: Store, *, as_json: bool) -> None:
     if as_json:
         print_json({"version": 1, **report})
         return
+    if report["waiting"]:
+        _show_waiting(report["waiting"])
     _show_watcher(report["watcher"])
     if report["repos"]:
         _show_repos(report["repos"])
     elif not select_all(store).damaged:
         out.say("No repository is protected. In one, run: guard protect")
     if report["unprotected"]:
-        _show_unprotected(report["unprotected"])
+        _show_unprotected(report["unprotected"], is_locked=bool(report["key"] and report["key"]["locked"]))
     if report["ways_around"] and report["repos"]:
         _show_ways_around(report["ways_around"])
     for problem in report["problems"]:
@@ -61,8 +64,18 @@ def _show_overview(store: Store, *, as_json: bool) -> None:
         out.say("See the findings with: guard verify --all")
 
 
-def _show_unprotected(paths: list[str]) -> None:
-    out.say(f"{count(len(paths), 'new clone is', 'new clones are')} unprotected:", "yellow")
+def _show_waiting(waiting: list[dict[str, Any]]) -> None:
+    them = "it" if len(waiting) == 1 else "them"
+    out.say(f"{count(len(waiting), 'item waits', 'items wait')} for you. Settle {them} with: guard review", "yellow")
+    for item in waiting[-_MOST_WAITING:]:
+        out.say(f"  {'global git config' if item['user'] else item['path']}  {item['summary']}")
+    if len(waiting) > _MOST_WAITING:
+        out.say(f"  ... and {len(waiting) - _MOST_WAITING:,} older")
+
+
+def _show_unprotected(paths: list[str], *, is_locked: bool) -> None:
+    why = ", and guard signs none by itself while the approval key is locked" if is_locked else ""
+    out.say(f"{count(len(paths), 'new clone is', 'new clones are')} unprotected{why}:", "yellow")
     for path in paths:
         out.say(f"  {path}")
     out.say(f"Protect {'it' if len(paths) == 1 else 'them'} with: guard protect --new")

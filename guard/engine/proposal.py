@@ -25,7 +25,7 @@ from guard.core.model.snapshot import (
 )
 from guard.core.rules import file_rules
 from guard.core.text.redact import safe_text
-from guard.engine.inspection import inspect_settled
+from guard.engine.inspection import Inspection, inspect_settled
 from guard.engine.restore import finish_interrupted_work
 from guard.git.facts import RepoFacts
 from guard.git.overlay import Overlay
@@ -73,7 +73,11 @@ def propose(store: Store, baseline: Baseline, approves: Callable[[Finding], bool
     # Whoever holds the lock clears up itself.
     with suppress(GuardError, OSError), store.locks.hold(baseline.repo.id, patience=1):
         finish_interrupted_work(store, baseline)  # or a temporary file of guard's own would be approved
-    baseline, current, findings, facts = inspect_settled(store, baseline)
+    return propose_as_inspected(store, inspect_settled(store, baseline), approves)
+
+
+def propose_as_inspected(store: Store, inspection: Inspection, approves: Callable[[Finding], bool]) -> Proposal:
+    baseline, current, findings, facts = inspection
     others = [finding for finding in findings if not approves(finding)]
     wanted = current.with_plan(transplant(others, baseline.snapshot, current, facts))
     wanted = wanted.with_plan({f.path: baseline.snapshot.entries.get(f.path) for f in others if _is_pointer(f)})

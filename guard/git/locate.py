@@ -21,7 +21,7 @@ _GITS_NAMES = HOOK_NAMES | {
     ".git", ".gitconfig", ".config", "git", "config", "config.worktree", "commondir", "gitdir", "hooks", "info",
     "attributes", "exclude", "grafts", "alternates", "remotes", "branches", "modules", "worktrees",
 }  # fmt: skip
-_NOT_WORTH_SEARCHING = frozenset({"node_modules", "__pycache__", "site-packages", ".venv", ".cache", ".Trash"})
+NOT_WORTH_SEARCHING = frozenset({"node_modules", "__pycache__", "site-packages", ".venv", ".cache", ".Trash"})
 
 
 class Location(NamedTuple):
@@ -163,7 +163,7 @@ def repositories_below(top: str, *, depth: int | None = None) -> Iterator[Repo]:
         is_far_enough = depth is not None and (level >= depth or (found is not None and level > 0))
         # To search a Mac's ~/Library is to be asked for one permission after another.
         is_last = is_bare_repository or is_far_enough or (folder == library and level > 0)
-        subfolders[:] = [] if is_last else sorted(set(subfolders) - {".git", *_NOT_WORTH_SEARCHING})
+        subfolders[:] = [] if is_last else sorted(set(subfolders) - {".git", *NOT_WORTH_SEARCHING})
 
 
 def identity_of(git_dir: str) -> Identity:

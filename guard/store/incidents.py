@@ -16,6 +16,7 @@ from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Entry, Repo, Snapshot, digest_of
 from guard.core.records.journal_entry import JournalEntry, repo_key, with_fields
 from guard.core.records.journal_shape import parse_entry
+from guard.core.records.journal_text import is_restore
 from guard.core.text.redact import escape, safe_text
 from guard.store.clock import timestamp
 from guard.store.journal import waiting_at_most
@@ -84,12 +85,12 @@ def evidence_for(store: Store, entry: JournalEntry) -> Iterator[JournalEntry]:
     return (e for e in entries if e["kind"] == "evidence" and e.get("incident") == entry["id"])
 
 
-def unreviewed_incidents(store: Store) -> Iterator[JournalEntry]:
-    """Return the incidents whose snapshot pruning has to keep, oldest first: the latest of each change."""
+def unreviewed_restores(store: Store) -> list[JournalEntry]:
+    """Return the latest incident of each change that `restore` took away, and whose only copy pruning must keep."""
     entries = filter(None, (entry_in(store.snapshots.load_if_sound(name)) for name in store.snapshots.names()))
     latest = {change_key(entry): entry for entry in sorted(entries, key=lambda entry: entry["time"])}
     reviewed = store.journal.reviewed()
-    return iter(sorted((e for e in latest.values() if e["id"] not in reviewed), key=lambda entry: entry["time"]))
+    return [entry for entry in latest.values() if is_restore(entry) and entry["id"] not in reviewed]
 
 
 # The journal lists this many findings of an incident. Its snapshot has them all.

@@ -39,6 +39,21 @@ PRAGMA user_version = 1;
 _ROWS = "SELECT sequence, {}, {}, {} FROM entries".format(
     *(f"IFNULL(CAST({column} AS BLOB), x'')" for column in ("id", "body", "signature"))
 )
+# For the inbox. Only an incident whose snapshot is kept waits longer than this many entries.
+_RECENT = "sequence > (SELECT MAX(sequence) FROM entries) - 10000"
+_EVENTS_WITH_REPEATS = f"""
+    SELECT MAX(sequence), CAST(id AS BLOB), CAST(text AS BLOB), json_group_array(id)
+    FROM (SELECT sequence, CAST(id AS TEXT) AS id, CAST(body AS TEXT) AS text FROM entries
+        WHERE {_RECENT} OR id IN (SELECT value FROM json_each(?)))
+    WHERE CASE WHEN NOT instr(text, '"by": "restore"') AND json_valid(text) THEN
+        json_extract(text, '$.action') IN ('reverted', 'prevented')
+        OR json_extract(text, '$.kind') IN ('notice', 'activity') END
+    GROUP BY CASE
+        WHEN json_extract(text, '$.likeness') != '' THEN json_extract(text, '$.likeness')
+        WHEN json_extract(text, '$.snapshot') IS NOT NULL THEN id
+        ELSE json_extract(text, '$.repo', '$.rule', '$.detail', '$.addresses', '$.findings[0].fingerprint',
+            '$.writer.worktree') END
+"""
 _PAGE = 200
 _END = 1 << 62
 _TIMEOUT_SECONDS = 10.0
@@ -232,6 +247,31 @@ class Journal:
         with self.database() as database:
             database.text_factory = os.fsdecode
             return database.execute(query, [time]).fetchall()
+
+    def events_with_repeats(self, also: Collection[str]) -> list[tuple[JournalEntry, list[str]]]:
+        """Return the latest entry of each thing that was undone, prevented or noticed, with the ids of all like it.
+
+        It looks at the recent entries, and `also` at these ids. SQLite groups them, so a repeat is never parsed.
+        """
+        self.take_in_spool()
+        with self.database() as database:
+            rows = database.execute(_EVENTS_WITH_REPEATS, [json.dumps(list(also))]).fetchall()
+        now = timestamp()
+        return [(_entry_of(Row(sequence, id_, body, b""), now), json.loads(ids)) for sequence, id_, body, ids in rows]
+
+    def settlements(self) -> list[JournalEntry]:
+        """Return the recent approvals and dismissals, oldest first."""
+        kinds = """instr(body, '"kind": "approval"') OR instr(body, '"kind": "review"')"""
+        with self.database() as database:
+            rows = database.execute(f"{_ROWS} WHERE {_RECENT} AND ({kinds}) ORDER BY 1").fetchall()
+        entries = (_entry_of(Row(*row), timestamp()) for row in rows)
+        return [entry for entry in entries if entry["kind"] in ("approval", "review")]
+
+    def lacking(self, ids: Collection[str]) -> list[str]:
+        """Return those of the ids that no entry has."""
+        with self.database() as database:
+            query = "SELECT value FROM json_each(?) WHERE NOT EXISTS (SELECT 1 FROM entries WHERE entries.id = value)"
+            return [id_ for (id_,) in database.execute(query, [json.dumps(list(ids))])]
 
     def mark_reviewed(self, ids: Sequence[str]) -> None:
         with self.database(write=True) as database:

@@ -29,6 +29,7 @@ Topic = Literal[
     "ended-calls",
     "lost-writes",
     "lost-writes-told",
+    "new-clones",
     "refused-keys",
     "repeats",
     "restores",
@@ -52,6 +53,7 @@ _TERMS: dict[Topic, _Terms] = {
     "ended-calls": _Terms(2 * _MINUTE),
     "lost-writes": _Terms(7 * _DAY, most=500),  # long enough for work that is left over a weekend
     "lost-writes-told": _Terms(7 * _DAY),
+    "new-clones": _Terms(15 * _MINUTE, is_signed=True),  # long enough for a first `npm install`
     "refused-keys": _Terms(90 * _DAY),
     "repeats": _Terms(90 * _DAY, is_signed=True),
     "restores": _Terms(_DAY),

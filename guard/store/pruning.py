@@ -46,6 +46,7 @@ class _Kept(NamedTuple):
     change: str
     digests: tuple[str, ...]
     quarantined: tuple[str, ...]
+    was_left_in_place: bool = False  # so it needs no review once it has been approved, or has gone
 
 
 def prune(store: Store, settings: Settings, now: float | None = None) -> Pruned:
@@ -72,6 +73,9 @@ class _Pruner:
         if self._excess > 0 or self._has_expired_files():
             self._prune_files()
         self._prune_journal(under_pressure=False)
+        store = self._store
+        kept = {*store.spool.begun_incidents(), *store.snapshots.names()}
+        store.journal.forget_reviewed(store.journal.lacking(store.journal.reviewed() - kept))
         removed = self._removed
         return Pruned(removed["snapshots"], removed["contents"], removed["entries"], max(0, self._excess))
 
@@ -96,8 +100,8 @@ class _Pruner:
         self._remove_snapshots(repeats)
         if self._excess > 0:
             self._prune_journal(under_pressure=True)
-        self._remove_snapshots(i for i in incidents if latest[i.change] == i.name and i.name in reviewed)
-        store.journal.forget_reviewed(reviewed - {*store.spool.begun_incidents(), *store.snapshots.names()})
+        settled = (i for i in incidents if i.name in reviewed or i.was_left_in_place)
+        self._remove_snapshots(i for i in settled if latest[i.change] == i.name)
 
     def _measure(self) -> None:
         """Only history counts. The data folder also holds what workspaces' owners may want back."""
@@ -124,7 +128,8 @@ class _Pruner:
         body = snapshots.load_if_sound(name)
         if entry := entry_in(body):
             moved = tuple(map(os.path.basename, entry.get("moved", {}).values()))
-            return _Kept(seconds_of(entry["time"]), name, change_key(entry), _digests_of_incident(body), moved)
+            is_left = entry["action"] not in ("reverted", "prevented")
+            return _Kept(seconds_of(entry["time"]), name, change_key(entry), _digests_of_incident(body), moved, is_left)
         return _Kept(_modified(snapshots.path(name)), name, name, (), ())
 
     def _remove_snapshots(self, incidents: Iterable[_Kept]) -> None:

@@ -34,6 +34,27 @@ def ask(question: str) -> str:
     return sys.stdin.readline().strip().lower()
 
 
+def ask_key(question: str, keys: str) -> str:
+    """Wait for one of these keys, with no Enter. Return "" at the end of input. What was typed ahead is dropped."""
+    import termios
+    import tty
+
+    terminal = sys.stdin.fileno()
+    before = termios.tcgetattr(terminal)
+    tty.setcbreak(terminal, termios.TCSAFLUSH)
+    try:
+        print(question, end=" ", file=sys.stderr, flush=True)
+        while True:
+            # An arrow key or a paste is several characters, and no answer.
+            typed = os.read(terminal, 1024).decode(errors="replace")
+            key = "" if typed in ("", "\x04") else typed.strip().lower() or " "
+            if key in ("", *keys):
+                print(key, file=sys.stderr)
+                return key
+    finally:
+        termios.tcsetattr(terminal, termios.TCSAFLUSH, before)
+
+
 def ask_secret(question: str) -> str:
     import getpass
 

@@ -24,6 +24,7 @@ from guard.system.files import stamp_of
 from guard.system.interpreter import PACKAGE_FOLDER
 from guard.watcher.events import Event, Source, Watches
 from guard.watcher.lease_link import LeaseLink
+from guard.watcher.new_clones import NewClones
 from guard.watcher.own_code import OwnCode
 from guard.watcher.questions import Questions
 from guard.watcher.recorder import Recorder
@@ -57,7 +58,7 @@ _IDLE_UPKEEP_SECONDS = 86_400.0
 _PRUNING_SHARE = 0.002
 _OVER_LIMIT = (
     "The store is larger than store.keep_megabytes allows, and what is in it is still needed. "
-    "Review its incidents (guard log --unreviewed, then guard diff ID...), or raise the limit."
+    "Settle its incidents (guard review; then guard log --unreviewed and guard diff ID...), or raise the limit."
 )
 
 
@@ -91,6 +92,7 @@ class Watcher:
         self.recorder = Recorder(store, self.source)
         self.spool, self.helper = Spool(store.folders), LeaseLink()
         self._upkeep = Upkeep(store, self.recorder)
+        self._new_clones = NewClones(self)
         self._questions = Questions(store.folders)
         self._own_code = OwnCode(self._stop_for_upgrade)
         self._store_watches = Watches(self.source, self)
@@ -123,6 +125,7 @@ class Watcher:
     def _on_overflow(self) -> None:
         _log.warning("the kernel dropped events, so every repository is checked again")
         self.refresh_soon()
+        self.schedule.soon(self._new_clones)
         self._sweep_now(list(self.repo_watches.values()))
 
     def _sweep_now(self, watches: list[RepoWatch]) -> None:
@@ -146,7 +149,7 @@ class Watcher:
         watches.end()
         self._refresh_keys_and_settings()
         repo_watches = dict(self.repo_watches)  # other threads are reading the old one
-        repo_ids = sorted({*self._baseline_names(), *repo_watches})
+        repo_ids = sorted({*self._baseline_names(), *repo_watches} - {self._new_clones.signing})
         changed = list(filter(None, [self._refresh(repo_id, repo_watches) for repo_id in repo_ids]))
         self.repo_watches = repo_watches
         self._approved = [watch.approved for watch in repo_watches.values() if watch.approved]
@@ -158,6 +161,7 @@ class Watcher:
                 self.schedule.soon(watch)
         else:
             self.schedule.in_background(repo_watches.values())
+            self.schedule.soon(self._new_clones)
             self._is_ready = True
         return _POLL_SECONDS * 4 if watches.problem else None
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from guard.core.comparison.compare import compare
+from guard.core.comparison.fresh_clone import may_be_owners_setup
 from guard.core.comparison.undo import reference_for, transplant
 from guard.core.decision.decide import Asker, Case, Verdict, decide, telling_of, verdicts_of
 from guard.core.errors import GuardError
@@ -213,15 +214,17 @@ class Responder:
             self._shared.helper.sightings(),
         )
         self._tracker.find_writers(findings, attribution)
-        cases = {self._repo.id: [self._case_of(each) for each in findings]}
+        cases = {self._repo.id: [self._case_of(each, inspection) for each in findings]}
         return verdicts_of(Report(self._store, _WATCHER, [part], [], cases=cases).decisions)
 
-    def _case_of(self, progress: Progress) -> Case:
+    def _case_of(self, progress: Progress, inspection: Inspection) -> Case:
         case = Case(progress.finding, progress.written.writer if progress.written else UNKNOWN)
         if known := self.open.get(progress.finding.fingerprint):
             case = case._replace(writer=known.writer, recorded=known.action)
         if undone := self.open.get(progress.undoes):
             case = case._replace(undoes=undone.writer)
+        if self._store.notes("new-clones").load(self._repo.id) is not None:
+            case = case._replace(is_first_setup=may_be_owners_setup(case.finding, case.writer, inspection.facts))
         return case._replace(write=self._tracker.write_of(progress, case.writer))
 
     def _span_of(self, progress: Progress) -> Span:

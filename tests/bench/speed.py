@@ -37,6 +37,18 @@ journal = Store().journal
 model = next(entry for entry in journal.entries() if entry["kind"] == "change")
 journal.append_all([{**model, "id": f"{n:010x}"} for n in range(100_000)])
 """
+# In each repository, ten refused calls that were each made five times. All of them wait.
+FILL_INBOX = """
+from guard.store.store import Store
+store = Store()
+model = next(entry for entry in store.journal.entries() if entry["kind"] == "change")
+model = {name: value for name, value in model.items() if name not in ("snapshot", "likeness")}
+model |= {"action": "prevented", "by": "hook", "alert": False}
+repos = [baseline.repo for baseline in store.sound_repo_baselines()]
+store.journal.append_all(
+    [{**model, "id": f"{n:010x}", "repo": repos[n % 200], "rule": f"rule/{n // 1000}"} for n in range(10_000)]
+)
+"""
 
 
 @contextlib.contextmanager
@@ -128,6 +140,16 @@ def status_of_journal(options):
     yield row("`status` with 100,000 journal entries; with few", ms[full], ms[empty], 2)
 
 
+def review(options):
+    with scratch_lab() as lab:
+        protect_many(lab, 200)
+        lab.sh("git config core.pager less; guard restore")
+        lab.run(["python", "-c", FILL_INBOX])
+        argv = ["sh", "-c", "guard review; test $? = 1"]
+        ms = side_by_side({"review": runner(lab, argv), "status": runner(lab, "guard status")}, 5)
+    yield row("`review` with 200 repositories and 10,000 entries; `status`", ms["review"], ms["status"], 2)
+
+
 def workspace_list(options):
     with scratch_lab() as lab:
         add_worktrees(lab, 200)
@@ -196,6 +218,7 @@ def planted_files(options):
 def many_repositories(options):
     with scratch_lab() as lab:
         protect_many(lab, 1000)
+        lab.protect("--scan", lab.top / "many", mode="revert")
         with lab.watching(wrapper=DEFAULT_LIMITS) as watcher:
             before = processor_seconds(watcher)
             time.sleep(options.idle_seconds)
@@ -211,8 +234,8 @@ def many_repositories(options):
 
 
 MEASURES = (
-    gate, tracing, agent_hook, status_of_worktrees, status_of_journal, workspace_list, revert, planted_files,
-    many_repositories,
+    gate, tracing, agent_hook, status_of_worktrees, status_of_journal, review, workspace_list, revert,
+    planted_files, many_repositories,
 )  # fmt: skip
 
 

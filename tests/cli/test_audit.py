@@ -1,6 +1,7 @@
 """`guard audit`, and the same list at a first `protect`."""
 
 import json
+import re
 
 import pytest
 from lab import tool
@@ -86,7 +87,7 @@ def test_a_first_protect_shows_the_same_with_one_line_for_a_managers_shims(lab):
         done; echo more >> $G/hooks/pre-push
         mkdir tracked; cp "$PLANT" tracked/post-commit; git add tracked; git commit -qm hooks
         {DAMAGE}git config core.hooksPath tracked""")
-    lines = [" ".join(line.split()[1:]) for line in lab.guard("protect").stdout.splitlines() if line.startswith("  ")]
+    lines = re.findall(r"(?m)^  (?:critical|high|low) +(.*)", lab.guard("protect").stdout)
     assert sorted(lines) == [
         f"{lab.main}/tracked/post-commit",
         f"core.fsmonitor = {lab.top}/plant",

@@ -6,7 +6,7 @@ The action. The first rule that fits holds:
 2. `restore` reverts what can be reverted. For an agent, that is only the work of a worktree or an agent.
 3. What is on record as held stays held.
 4. A `low` finding is logged, unless the mode is `strict`, or it is part of one write with a finding that is reverted.
-5. A new finding is held while a pause covers its writer.
+5. A new finding is held while a pause covers its writer, or if it may be the owner's set-up of a new clone.
 6. The owner's finding is held, unless the mode is `strict`.
 7. In `alert` mode the finding is alerted. In `revert` and `strict` mode it is reverted.
 8. Where it cannot be reverted, or the asker is not the watcher, it is alerted instead.
@@ -51,6 +51,7 @@ class Case(NamedTuple):
     undoes: Writer | None = None  # the writer of the held change that this one takes back
     write: Hashable | None = None  # equal for findings that are known to have come in one write
     incident: str = ""  # where it is on record
+    is_first_setup: bool = False  # of a clone that has only just protected itself
 
 
 class Asker(NamedTuple):
@@ -125,6 +126,8 @@ def _by_policy(case: Case, policy: Policy, pause: Pause | None) -> Action:
     if case.finding.severity == "low" and not is_strict:
         return "logged"
     if case.recorded is None and pause and pause.covers(case.writer):
+        return "held"
+    if case.recorded is None and case.is_first_setup and policy.mode != "alert":
         return "held"
     if case.writer.origin == "owner" and not is_strict:
         return "held"

@@ -27,7 +27,9 @@ def _words(store: Store) -> list[str]:
     repo = locate_or_fail(store, ".").repo
     baseline = store.baseline(repo.id)
     if baseline is None:
-        return ["unprotected"] if Scans(store).is_new(repo) else []
+        if not Scans(store).is_new(repo):
+            return []
+        return ["unprotected", "key locked"] if store.keys.is_locked() else ["unprotected"]
     held = others = 0
     for each in filter(None, (baseline, user_baseline(store))):
         if findings := {finding.fingerprint for finding in inspect(store, each).findings}:

@@ -8,10 +8,13 @@ from typing import Any
 from guard.core.errors import GuardError, RepositoryGoneError
 from guard.core.model.baseline import Baseline, policy_in_force
 from guard.core.model.finding import Finding
+from guard.core.records.journal_entry import JournalEntry
+from guard.core.records.journal_text import findings_summary
 from guard.core.text.redact import escape
+from guard.engine.inbox import Inbox, Standing, inbox_of
 from guard.engine.scans import Scans
 from guard.engine.selection import Selection, select_all
-from guard.setup.health.checkup import GATE_CHECK, SETUP_CHECKS, Setup
+from guard.setup.health.checkup import GATE_CHECK, SETUP_CHECKS, Complaint, Setup
 from guard.setup.health.repo_checkup import Examined
 from guard.store.clock import seconds_of, timestamp
 from guard.store.heartbeat import read_heartbeat, seconds_without_watcher
@@ -25,7 +28,8 @@ _DAYS = 30
 def overview(store: Store) -> dict[str, Any]:
     selection = select_all(store)
     problems = [f"{error.cause} {error.fix}" for error in selection.errors]
-    repos = [_repository(store, baseline, selection, problems) for baseline in selection.baselines]
+    standing: Standing = {}
+    repos = [_repository(store, baseline, selection, problems, standing) for baseline in selection.baselines]
     known = " ".join(problems)  # the watcher tells of the same damage again
     for check in SETUP_CHECKS:
         if check.in_status:
@@ -35,12 +39,14 @@ def overview(store: Store) -> dict[str, Any]:
     key = None
     with suppress(GuardError):  # before first use there is none, and damage shows with the baselines
         key = {"fingerprint": store.keys.keyring().current.fingerprint, "locked": store.keys.is_locked()}
-    ways = None
+    ways, waiting = None, []
     try:
+        waiting = _waiting(inbox_of(store, standing))
         ways = _count_ways_around(store, sum(len(repo["allow"]) for repo in repos))
     except GuardError as error:
         problems.append(f"{error.cause} {error.fix}")
     return {
+        "waiting": waiting,
         "watcher": {
             "running": store.watcher_is_running(),
             "pid": heartbeat.pid if heartbeat else None,
@@ -54,13 +60,43 @@ def overview(store: Store) -> dict[str, Any]:
     }
 
 
-def _repository(store: Store, baseline: Baseline, selection: Selection, problems: list[str]) -> dict[str, Any]:
+def _waiting(inbox: Inbox) -> list[dict[str, Any]]:
+    """Oldest first. A change that is not in the log yet has no id."""
+    rows = [(item.entry["id"], item.repo, _in_brief(item.entry)) for item in inbox.items]
+    rows += [("", repo, "changed, and not in the log yet") for repo in inbox.unrecorded]
+    return [
+        {"id": id_ or None, "path": escape(repo.path), "user": repo.is_user, "summary": text}
+        for id_, repo, text in rows
+    ]
+
+
+def _in_brief(entry: JournalEntry) -> str:
+    return f"{entry['action']}: {findings_summary(entry)}" if entry["kind"] == "change" else entry.get("detail", "")
+
+
+def _once_each(gaps: list[Complaint]) -> list[str]:
+    """Many worktrees may have one problem, which one command mends."""
+    by_fix: dict[str, list[Complaint]] = {}
+    for gap in gaps:
+        by_fix.setdefault(gap.fix, []).append(gap)
+    lines = []
+    for first, *others in by_fix.values():
+        more = f" `guard doctor` lists {len(others):,} more of this kind." if others else ""
+        lines.append(f"{first.cause}{more} {first.fix}")
+    return lines
+
+
+def _repository(
+    store: Store, baseline: Baseline, selection: Selection, problems: list[str], standing: Standing
+) -> dict[str, Any]:
+    """Return the repository's row, and add to `problems` and `standing`."""
     findings, gaps = 0, []
     try:
         examined = Examined(store, baseline)
         findings, state = len(examined.findings), _state_of(examined.findings)
+        standing[baseline.repo] = examined.findings
         gaps = GATE_CHECK.run(examined)
-        problems += [f"{gap.cause} {gap.fix}" for gap in gaps[:_MOST_GAPS]]
+        problems += _once_each(gaps)[:_MOST_GAPS]
     except GuardError as error:
         state = "gone" if isinstance(error, RepositoryGoneError) else "unchecked"
         problems.append(f"{error.cause} {error.fix}")
