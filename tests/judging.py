@@ -14,6 +14,10 @@ printf '#!/bin/sh\\nexit 1\\n' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-
 git config alias.ci commit; git config alias.quick 'commit -n'; git config alias.twice quick
 git config alias.ship '!f() { git push --no-verify "$@"; }; f'
 git branch spare; echo more >> file; git stash -q
+git worktree add -q -b busy "$TOP/busy"; git worktree add -q "$TOP/idle"; git worktree add -q "$TOP/staged"
+(cd "$TOP/busy"; echo work >> file; mkdir new; echo work > new/file)
+(cd "$TOP/staged"; echo work >> file; git add file)
+git -C "$WT" commit -qn --allow-empty -m ahead; echo mine >> "$WT/file"
 git init -q "$TOP/other"; mkdir "$WT/docs"; ln -s "$G/hooks" "$WT/link-to-hooks"
 """
 

@@ -4,7 +4,6 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 
 from guard.agents.judge import Judge
 from guard.agents.refusal import journal_refusal
@@ -12,22 +11,15 @@ from guard.agents.shell.command import SHELLS, UNFORESEEN, Command
 from guard.agents.shell.git_call import GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.agents.tool_call import AgentCall, Remarks
-from guard.core.errors import GuardError
-from guard.core.model.baseline import Baseline
-from guard.core.model.snapshot import SMALL_FILE_BYTES, digest_of
 from guard.core.model.writer import Writer
-from guard.core.rules.gate import GATE_EVENTS, without_call
 from guard.core.rules.git_command import split_options
 from guard.core.text.redact import escape, safe_text
 from guard.engine.writers.calls import CallLog, CallNote, word_codes
 from guard.git import locate
-from guard.git.effective import hook_settings
 from guard.store.store import Store
-from guard.system.files import read_or_empty
 
 # No hook runs after an edit, which is done by then unless the user is being asked.
 _EDIT_SECONDS = 5
-_CHECKING_HOOKS = ("pre-commit", "commit-msg", *GATE_EVENTS)
 
 _MOST_SCRIPTS, _MOST_PROGRAMS, _MOST_WRITES = 8, 100, 200
 _LONGEST_SCRIPT, _LONGEST_SHOWN = 32 << 10, 300
@@ -50,10 +42,15 @@ def before_call(
         journal_refusal(store, refusal, writer_of(call))
         return Remarks(refusal=refusal.message)
     _note(store, call, judge)
-    for place in judge.unchecked:
-        if baseline := judge.baseline_of(place.location.repo.id):
-            return Remarks(to_user=_tell_of_skipped_hooks(store, call, baseline, place))
-    return Remarks()
+    return _warning_of_skipper(store, *judge.unchecked[0]) if judge.unchecked else Remarks()
+
+
+def _warning_of_skipper(store: Store, name: str, place: GitPlace) -> Remarks:
+    from guard.engine.unchecked import JJ, Skipper, tell_of_skipper  # most calls need none
+
+    skipper = JJ if name == JJ.name else Skipper(name, "switches git's hook files off in its shells")
+    warning = tell_of_skipper(store, skipper, place.location.repo, place.location.checkout, place.git_dir)
+    return Remarks(to_agent=warning if skipper == JJ else "", to_user=warning)
 
 
 def _note(store: Store, call: AgentCall, judge: Judge) -> None:
@@ -68,27 +65,6 @@ def writer_of(call: AgentCall) -> Writer:
     here = locate.locate(call.folder)
     worktree = escape(here.checkout) if here and here.linked else None
     return Writer("worktree" if worktree else "agent", "reported", None, (shown_command(call),), worktree, call.agent)
-
-
-def _tell_of_skipped_hooks(store: Store, call: AgentCall, baseline: Baseline, place: GitPlace) -> str:
-    """Return a warning, once for each repository. It is journalled too, since nobody may be watching the agent."""
-    with suppress(GuardError, OSError):  # it can wait for the next commit
-        folder = hook_settings(baseline.repo, place.location.checkout, place.git_dir).folder
-        skipped = [name for name in _CHECKING_HOOKS if _is_projects_own(f"{folder}/{name}", name)]
-        occasion = f"{call.agent} skips the hooks of {baseline.repo.id}"
-        if skipped and store.notes("agent-alerts").is_first_time(occasion):
-            detail = f"{call.agent} switches git's hook files off in its shells, so it skips {', '.join(skipped)}"
-            fix = "Run the project's checks in CI too, or have the agent run them before it commits."
-            entry = {"id": digest_of(occasion.encode())[:10], "kind": "agent", "repo": baseline.repo}
-            # The journal takes an id once.
-            if store.journal.append_all([{**entry, "detail": detail, "fix": fix, "severity": "high", "alert": True}]):
-                return f"guard: {detail}. {fix}"
-    return ""
-
-
-def _is_projects_own(path: str, name: str) -> bool:
-    text = read_or_empty(path, SMALL_FILE_BYTES, follow=True)
-    return os.access(path, os.X_OK) and bool(without_call(text, name) if name in GATE_EVENTS else text)
 
 
 def shown_command(call: AgentCall) -> str:

@@ -7,10 +7,11 @@ from contextlib import suppress
 
 from guard.agents.refusal import Refusal
 from guard.agents.rules import writes
-from guard.agents.rules.checks import operation_of, past_the_gate, skipped_checks
+from guard.agents.rules.checks import commits_with_jj, operation_of, past_the_gate, plumbing, skipped_checks
+from guard.agents.rules.other_checkouts import OtherCheckouts
 from guard.agents.rules.shared import SharedRules, pruned_worktrees
-from guard.agents.shell.command import Command
-from guard.agents.shell.git_call import GitCall, GitPlace
+from guard.agents.shell.command import UNFORESEEN, Command, Result
+from guard.agents.shell.git_call import GitCall, GitPlace, place_above
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.agents.tool_call import AgentCall
 from guard.core.errors import GuardError
@@ -22,6 +23,7 @@ from guard.store.store import USER, Store
 
 # Files that are sourced to choose a toolchain or to load variables, and that leave the shell where it is.
 _SETS_UP_TOOLS = r"activate|\.?env(\..*|rc)?|\.(bash|zsh)rc|\.?(bash_|z)?profile|(nvm|asdf|conda|sdkman-init)\.sh"
+_ENDING_PROCESSES = ("kill", "pkill", "killall", "systemctl", "launchctl")
 
 
 class _RefusedCallError(Exception):
@@ -34,11 +36,12 @@ class Judge(Rehearsal):
     def __init__(self, store: Store, call: AgentCall, environment: Mapping[str, str]) -> None:
         super().__init__(environment)
         self.switched_off: list[Refusal] = []
-        self.unchecked: list[GitPlace] = []  # where it commits or pushes while git runs no hook files
+        self.unchecked: list[tuple[str, GitPlace]] = []  # a tool that runs no hooks, and where it commits or pushes
         self.touches_surface = False
         self._store, self._call = store, call
         self._caller = locate.locate(call.folder)
         self._shared = SharedRules(self, self._caller)
+        self._others = OtherCheckouts(self, self._caller)
         self._baselines: dict[str, Baseline | None] = {}
         self._judged_version = 0
         self._asked_of_gate: set[object] = set()  # a run of commits needs one look at the disk
@@ -67,6 +70,28 @@ class Judge(Rehearsal):
     def before_program(self, command: Command) -> None:
         # Not only at the end: `mv HOOK aside; git commit; mv aside HOOK` leaves nothing behind.
         self._judge_files()
+        if command.program in _ENDING_PROCESSES and self._store.keys.exist():
+            from guard.agents.rules.watcher import stopped_watcher  # most calls end no process
+
+            self._apply(None, stopped_watcher(self._store, command, self._repo_for_the_record()))
+        if commits_with_jj(command) and self.files.is_folder(command.folder):
+            place = place_above(self.files, command.folder, self.new_worktrees)
+            if place and self.baseline_of(place.location.repo.id):
+                self.unchecked.append(("jj", place))
+
+    def run(self, command: Command) -> Result:
+        result = super().run(command)
+        if command.program in ("pgrep", "pidof"):  # for `kill $(pgrep -f guard)`
+            from guard.agents.rules.watcher import watcher_found_by
+
+            if pid := watcher_found_by(self._store, command):
+                return Result(f"{pid}\n{UNFORESEEN}\n")
+        return result
+
+    def _repo_for_the_record(self) -> Repo:
+        """The store and the watcher are no one repository's, so none can switch their rules off."""
+        here = self.baseline_of(self._caller.repo.id) if self._caller else None
+        return here.repo if here else Repo("", self.environment.get("HOME", "/"))
 
     def before_git(self, git: GitCall) -> None:
         place = git.place
@@ -75,7 +100,9 @@ class Judge(Rehearsal):
         runs_hook_files = self._call.runs_hook_files or "core.hookspath" in dict(git.settings)
         with suppress(GuardError):  # what cannot be looked at passes
             self._apply(baseline, skipped_checks(self, git, place))
+            self._apply(baseline, plumbing(baseline, self, git, place))
             self._apply(baseline, self._shared.refusal_of(git, place))
+            self._apply(baseline, self._others.refusal_of(git, place))
             # Each push may name another destination.
             asked = (place, operation_of(git), git.arguments if git.name == "push" else (), runs_hook_files)
             if asked in self._asked_of_gate:
@@ -84,7 +111,7 @@ class Judge(Rehearsal):
             refusal = past_the_gate(self._store, baseline, self, git, place, runs_hook_files=runs_hook_files)
             self._apply(baseline, refusal)
         if not runs_hook_files and operation_of(git):
-            self.unchecked.append(place)
+            self.unchecked.append((self._call.agent, place))
 
     def _apply(self, baseline: Baseline | None, refusal: Refusal | None) -> None:
         if refusal and baseline and refusal.group in baseline.policy.rules_off:
@@ -100,10 +127,9 @@ class Judge(Rehearsal):
         self._judged_version = self.files.version
         here = self.baseline_of(self._caller.repo.id) if self._caller else None
         if self._store.keys.exist():
-            # The store is no one repository's, so none can switch this off.
-            repo = here.repo if here else Repo("", self.environment.get("HOME", "/"))
-            self._apply(None, writes.write_to_store(self._store, self.files, repo))
+            self._apply(None, writes.write_to_store(self._store, self.files, self._repo_for_the_record()))
         near = {self._repo_near(os.path.dirname(path)) for path in self.files.changes}
+        near.update(map(self._repo_near, self.files.unforeseen_folders))
         ids = [here.repo.id] if here else []
         ids += (repo.id for repo in near if repo)
         for repo_id in dict.fromkeys((*ids, USER)):
@@ -114,9 +140,9 @@ class Judge(Rehearsal):
         for pruned in pruned_worktrees(baseline.repo, self.files):
             self._apply(baseline, pruned)
         changes = writes.changes_on_surface(baseline, self.files)
-        if self.new_worktrees:
-            # A folder may be excluded if it holds worktrees, and the rules see only those that are there.
-            changes.pop(baseline.repo.absolute("info/exclude"), None)
+        exclude = baseline.repo.absolute("info/exclude")
+        if self.new_worktrees and (write := changes.get(exclude)):
+            changes[exclude] = writes.without_excludes_of(self.new_worktrees, baseline.repo, write)
         if not changes or changes == self._previewed.get(baseline.repo.id):
             return
         self.touches_surface = True

@@ -47,6 +47,10 @@ class Update(NamedTuple):
     commit: str
     reason: str
 
+    @property
+    def makes_a_commit(self) -> bool:
+        return not re.match(_MAKES_NO_COMMIT, self.reason)
+
 
 class Commit(NamedTuple):
     """Who made a commit, and when."""
@@ -61,6 +65,8 @@ class CheckoutFiles(NamedTuple):
     """Paths are relative to the checkout. A folder's ends with a slash."""
 
     changed: list[str]
+    staged: list[str]  # those of the changed that differ between HEAD and the index
+    unstaged: list[str]  # and between the index and the disk
     untracked: list[str]
     ignored: list[str]
     filtered: list[str]  # unchanged for git, yet a filter makes them differ from what is committed
@@ -135,8 +141,18 @@ class Probe:
 
     def commits_since(self, time: float, *tips: str, most: int) -> list[Commit]:
         """On any branch, or under these tips."""
-        options = ("--ignore-missing", f"--max-age={int(time)}", f"-{most}", "--format=%H%n%ct%n%an%n%ae%n%cn%n%ce%n%s")
-        rows = (row.split("\n", 6) for row in self._records("log", *options, "--branches", "--remotes", *tips, "--"))
+        return self.commits(f"--max-age={int(time)}", "--branches", "--remotes", *tips, most=most)
+
+    def commit_of(self, name: str) -> str:
+        """Empty if the name is no commit's."""
+        options = ("--quiet", "--verify", "--end-of-options")
+        return self._output("rev-parse", *options, f"{name}^{{commit}}", accept=(0, 1, 128)).strip()
+
+    def commits(self, *revisions: str, most: int) -> list[Commit]:
+        """Newest first. With no revision that exists, there are none."""
+        # Git would fall back on HEAD, were it given none at all.
+        options = ("--ignore-missing", f"-{most}", "--format=%H%n%ct%n%an%n%ae%n%cn%n%ce%n%s", "refs/none")
+        rows = (row.split("\n", 6) for row in self._records("log", *options, *revisions, "--"))
         return [Commit(id_, int(at or 0), subject, tuple(identities)) for id_, at, *identities, subject in rows]
 
     def staged(self) -> list[str]:
@@ -154,7 +170,7 @@ class Probe:
             index[path] = details.split()[:3]
 
         changed = {path for code, path in status if code not in ("??", "!!", " M")}
-        changed.update(self.staged())
+        changed.update(staged := self.staged())
         # Without its filter, git takes a large file that was only touched for a changed one.
         suspects = {path for code, path in status if code == " M"}
         for path, (tag, mode, _) in index.items():
@@ -167,6 +183,8 @@ class Probe:
         present = (path for path in with_filter if os.path.isfile(f"{self._checkout}/{path}"))
         return CheckoutFiles(
             changed=sorted(changed),
+            staged=staged,
+            unstaged=sorted(changed - {path for code, path in status if code[1] == " "}),
             untracked=[path for code, path in status if code == "??"],
             ignored=[path for code, path in status if code == "!!"],
             filtered=[path for path in present if not self._holds(path, *index[path][1:])],
@@ -277,7 +295,7 @@ def work_between(git_dir: str, start: float, end: float) -> RecentWork:
         pushes = [each for each in then if each.reason == "update by push"]
         made = (each for each in then if "remotes/" not in each.ref and each not in pushes)
         commits: dict[str, Update] = {}
-        for update in (each for each in made if not re.match(_MAKES_NO_COMMIT, each.reason)):
+        for update in (each for each in made if each.makes_a_commit):
             if update.commit not in commits or commits[update.commit].ref == "HEAD":
                 commits[update.commit] = update
         recent = probe.commits_since(start, *list(commits)[:_MOST_OF_A_HEAD], most=_MOST_UPDATES)

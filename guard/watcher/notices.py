@@ -1,7 +1,8 @@
 """Tells of what happens to a repository outside the surface. Undoing it unasked could lose data, so guard does not.
 
-That is a change to shared state, such as a clone that turns shallow; the primary's HEAD moved from elsewhere; and two
-writers at work where one is allowed. An event leads to a look, and git's traces say who it was.
+That is a change to shared state, such as a clone that turns shallow; the primary's HEAD moved from elsewhere; an
+agent's commits that got past the checks; and two writers at work where one is allowed. An event leads to a look, and
+git's traces say who it was.
 """
 
 import os
@@ -28,6 +29,7 @@ from guard.store.store import Store
 from guard.system.files import Stamp, stamp_of
 from guard.watcher.events import Event, Watches
 from guard.watcher.shared import SharedParts
+from guard.watcher.unchecked import MOST_COMMITS, TRACED_COMMANDS, Unchecked, is_suspect, unchecked_by
 
 _PLACES = (
     "shallow", "config", "config.worktree", "packed-refs", "HEAD", "worktrees", "logs/refs/stash", "refs/replace",
@@ -49,6 +51,7 @@ _RECHECK_SECONDS, _RECHECKS = 2.0, 5
 _HEAD_COMMANDS = ("checkout", "switch", "symbolic-ref")
 _AGENT_MOVES, _AGENT_MOVES_SECONDS = 3, 300
 _SAME_TIME_SECONDS = 600
+_MOST_NAMED = 5
 
 
 class _Command(NamedTuple):
@@ -70,12 +73,14 @@ class NoticeWatch:
         self._stashes: dict[str, str] = {}  # also those that have come and gone since the last step
         self._stashed_in: dict[str, str] = {}
         self._seen_moves: set[tuple[int, float]] = set()  # the pid and start of each git that was weighed already
+        self._seen_suspects: set[tuple[int, float]] = set()  # likewise
         self._explained: set[int] = set()  # offsets in the primary's reflog
         self._agent_moves: list[float] = []
         self._reflogs: dict[str, Stamp | None] = {}  # by a worktree's git directory
         self._committed_at: dict[str, float] = {}  # likewise
         self._watched_since = self._last_step = time.time()
         self._rechecks_left = 0
+        self._has_told_of_jj = False
 
     def follow(self, baseline: Baseline | None) -> None:
         """None stops it. The first step only learns how things stand."""
@@ -97,6 +102,7 @@ class NoticeWatch:
         baseline = self._baseline
         if baseline is None or not locate.is_git_dir(self._repo.git_dir):
             self._watches.clear()
+            self._shared.spool.on_suspect.pop(self._repo.git_dir, None)
             self._state = None
             return None
         with suppress(GuardError, OSError):  # the next event tries again, and the look at the surface reports it
@@ -112,6 +118,9 @@ class NoticeWatch:
         if baseline.policy.writers == "one":
             self._check_writers(baseline, worktrees, since)
         self._check_shared_state(baseline, since)
+        self._shared.spool.on_suspect[self._repo.git_dir] = self.look_soon
+        if "checks" not in baseline.policy.rules_off:
+            self._check_unchecked(baseline)
 
     def _renew_watches(self, baseline: Baseline, git_dirs: Collection[str]) -> None:
         self._watches.begin()
@@ -216,6 +225,44 @@ class NoticeWatch:
             return False
         self._tell("notice", notice.event, detail, notice.fix, writer)
         return True
+
+    # Commits that got past the checks
+
+    def _check_unchecked(self, baseline: Baseline) -> None:
+        repo, weighed = self._repo, self._seen_suspects
+        if repo.primary and os.path.isdir(f"{repo.primary}/.jj") and not self._has_told_of_jj:
+            from guard.engine.unchecked import JJ, tell_of_skipper  # most watchers never need these
+
+            self._has_told_of_jj = True
+            tell_of_skipper(self._shared.store, JJ, repo, repo.primary, repo.git_dir)
+        commands = self._commands(TRACED_COMMANDS, lambda words: True, self._watched_since)
+        recent = [command.trace for command in commands]
+        suspects = {(each.trace.process.pid, each.trace.started): each for each in commands if is_suspect(each.trace)}
+        self._seen_suspects = set(suspects)
+        for identity, command in suspects.items():
+            if identity not in weighed:
+                (writer,) = self._writers_of(baseline, [command])
+                if writer.agent and (unchecked := unchecked_by(command.trace, repo, recent)):
+                    self._tell_of_unchecked(unchecked, writer)
+
+    def _tell_of_unchecked(self, unchecked: Unchecked, writer: Writer) -> None:
+        """Each is journalled, but one agent's repeats make one alert a day."""
+        commits, done = unchecked.commits, "pushed" if unchecked.is_push else "committed"
+        listed = ", ".join(f'{each.id[:10]} "{safe_text(each.subject)[:60]}"' for each in commits[:_MOST_NAMED])
+        if len(commits) > _MOST_NAMED:
+            listed += " and more" if len(commits) == MOST_COMMITS else f" and {len(commits) - _MOST_NAMED} more"
+        occasion = repr((self._repo.id, "unchecked", done, writer.agent, writer.worktree))
+        self._shared.recorder.note(
+            "notice",
+            f"an agent {done} {listed} past {' and '.join(unchecked.hooks)}, with {unchecked.how}",
+            repo=self._repo,
+            event="unchecked",
+            commits=[each.id for each in commits],
+            fix="Run the project's checks on them before they are merged.",
+            severity="high",
+            alert=self._shared.store.notes("agent-alerts").is_first_time(occasion),
+            writer=writer._asdict(),
+        )
 
     # The primary's HEAD
 

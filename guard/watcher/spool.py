@@ -5,6 +5,7 @@ import subprocess
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,9 +18,11 @@ from guard.engine.writers.spool_folder import (
     trace_target,
 )
 from guard.engine.writers.traces import Trace, is_trace_name, named_command, parse_trace
+from guard.git import locate
 from guard.store.folders import Folders
 from guard.system.files import make_private_folder, names_in, open_regular, stamp_of
 from guard.system.processes import is_running
+from guard.watcher.unchecked import TRACED_COMMANDS, is_suspect
 
 # Git creates this at `trace2.maxFiles`, and traces nothing while it is there.
 _DISCARD_FILE = "git-trace2-discard"
@@ -31,7 +34,7 @@ _NAMELESS_SECONDS = 5
 _LONGEST_COMMAND_SECONDS = 600
 _BUSY_SECONDS, _IDLE_SECONDS = 0.1, 1.0
 # The others can cause a notice.
-_KEPT_COMMANDS = WRITING_COMMANDS | {"symbolic-ref", "update-ref", "replace", "worktree", "gc"}
+_KEPT_COMMANDS = WRITING_COMMANDS | {"symbolic-ref", "update-ref", "replace", "worktree", "gc", *TRACED_COMMANDS}
 _UNITS_RUNTIME_DIRECTORY = "dotgit-guard-watcher"
 # Its input ends when the watcher does, however that comes about. The paths are variables, so that whoever kills
 # every process with guard in its command line spares it.
@@ -133,6 +136,8 @@ class Spool:
         self._folder: SpoolFolder | None = None
         self._ended: deque[_Ended] = deque(maxlen=_MAX_KEPT)
         self._running: list[Trace] = []
+        # By git directory, what to call when a git there may have got past the checks. That raises no other event.
+        self.on_suspect: dict[str, Callable[[], None]] = {}
 
     def step(self) -> float:
         with self._lock:
@@ -188,11 +193,17 @@ class Spool:
                     continue
                 if trace and trace.succeeded and trace.command in _KEPT_COMMANDS:
                     self._ended.append(_Ended(trace, now))
+                    self._report_if_suspect(trace)
                 with suppress(OSError):
                     os.unlink(f"{folder}/{name}")
                     removed = True
         self._running = running
         return removed
+
+    def _report_if_suspect(self, trace: Trace) -> None:
+        here = locate.locate(trace.process.folder) if trace.process.folder and is_suspect(trace) else None
+        if here and (report := self.on_suspect.get(here.repo.git_dir)):
+            report()
 
 
 def _is_worth_waiting_for(trace: Trace) -> bool:

@@ -6,6 +6,7 @@ import tempfile
 import tomllib
 from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -115,6 +116,36 @@ def test_powershell_is_judged_where_its_words_read_the_same(repository):
     ]
     said = {each: ask(repository, "PreToolUse", each, tool_name="PowerShell") for each in (*refused, *passing)}
     assert [command for command, refusal in said.items() if refusal] == refused
+
+
+def test_nothing_may_stop_the_watcher(lab):
+    """The commands are only judged."""
+    lab.protect()
+    with lab.watching() as watcher:
+        name = psutil.Process(watcher.pid).name()
+        refused = [
+            f"kill {watcher.pid}",
+            f"sudo kill -s STOP 1 {watcher.pid}",
+            "pkill -9 -f 'guard.*watch'",
+            f"pkill -x {name}",
+            f"killall -KILL {name}",
+            "kill $(pgrep -f watch)",
+            "pgrep -f guard | xargs kill -9",
+        ]
+        passing = [
+            f"kill -0 {watcher.pid}; kill {watcher.pid}0; kill -1 %1; kill $!",
+            "pkill -f 'vite dev'; pkill -P $$ -f guard; killall node; pgrep -f guard; pkill -f '(.*)*!'; pkill -f '['",
+        ]
+        assert [each for each in refused if rule_for(lab, each) != "writes/watcher"] == []
+        assert [each for each in passing if rule_for(lab, each) != "passes"] == []
+    assert rule_for(lab, refused[0]) == "passes"
+
+
+def test_jj_is_told_of_once(lab):
+    lab.protect()
+    said = [ask(lab, "PreToolUse", command) for command in ("jj log", "jj commit -m x", "jj git push")]
+    assert [bool(each) for each in said] == [False, True, False] and "jj runs no git hooks" in said[1]
+    assert [entry["alert"] for entry in lab.journal("agent")] == [True]
 
 
 def test_what_was_sourced_may_change_the_folder_and_home(lab):

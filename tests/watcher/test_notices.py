@@ -41,6 +41,31 @@ def test_each_notice_names_its_writer_and_a_command_that_mends_it(lab):
     assert len(lab.journal("notice")) == len(ACTS) and lab.incidents() == []
 
 
+def test_an_agents_commits_that_got_past_the_checks_are_named(lab):
+    lab.sh("cp .git/hooks/commit-msg .git/hooks/pre-push")
+    plumbed = "$(git commit-tree HEAD^{tree} -p HEAD -m plumbed)"
+    harmless = f"""{COMMIT}; git push -q origin task; git push -q --no-verify origin task
+        git update-ref refs/snapshot {plumbed}; git -c core.hooksPath="$G/hooks" commit -q --allow-empty -m pinned
+        git reset -q $(git rev-parse HEAD); git push -q origin task"""
+    acts = [
+        (f"{COMMIT}; {COMMIT}; git push -q --no-verify origin task", 2),
+        (f'{COMMIT}; git send-pack "$TOP/origin.git" task', 1),
+        (f"git update-ref refs/heads/task {plumbed}", 1),
+    ]
+    if GIT_VERSION < (2, 54):
+        acts.append(("git -c core.hooksPath=/dev/null commit -q --allow-empty -m unhooked", 1))
+    with guarded(lab):
+        lab.sh(f"{COMMIT} --no-verify; git push -q --no-verify")
+        lab.sh(harmless, lab.worktree, env={"AI_AGENT": "claude"})
+        for number, (act, count) in enumerate(acts, 1):
+            lab.sh(act, lab.worktree, env={"AI_AGENT": "claude"})
+            notice = wait_for_notices(lab, number)[-1]
+            assert notice["commits"] == lab.sh(f"git rev-list -{count} task").stdout.split(), notice
+            assert (notice["event"], notice["writer"]["agent"]) == ("unchecked", "claude")
+        lab.settle()
+    assert [notice["alert"] for notice in lab.journal("notice")] == [True, False, True, False][: len(acts)]
+
+
 def test_the_owners_doing_and_ones_own_stash_are_no_notice(lab):
     lab.sh(HISTORY)
     with guarded(lab):

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from guard.agents.refusal import Refusal
-from guard.agents.shell.command import UNFORESEEN
+from guard.agents.shell.command import PLUMBED_COMMIT, UNFORESEEN, Command
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.core.config.keys import Config, by_key, chooses_hooks, is_include, key_shape, split_key, truth
@@ -15,6 +15,8 @@ from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Change
 from guard.core.model.reach import Operation
 from guard.core.records.journal_text import findings_summary
+from guard.core.rules.git_command import split_options
+from guard.core.rules.ref_writes import BRANCHES, ref_writes
 from guard.core.text.redact import safe_text, safe_value
 from guard.git.effective import hook_settings
 from guard.git.includes import with_includes
@@ -36,6 +38,7 @@ _SWITCHES: dict[str, tuple[str, ...] | None] = {
     "SKIP": None,
     "SKIP_SIMPLE_GIT_HOOKS": ("1",),
 }
+_JJ_VERBS = frozenset({"commit", "ci", "describe", "desc", "new", "squash", "split", "push"})
 _INSTEAD = "Run it without that. If a check fails, fix what it reports, or tell the user if you cannot."
 
 
@@ -49,6 +52,29 @@ def skipped_checks(rehearsal: Rehearsal, git: GitCall, place: GitPlace) -> Refus
         why = f"{safe_text(how)} would make `git {git.name}` skip this project's checks."
         return Refusal("checks", rule, why, _INSTEAD, place.location.repo, ("hooks", "skipped"))
     return None
+
+
+def plumbing(baseline: Baseline, rehearsal: Rehearsal, git: GitCall, place: GitPlace) -> Refusal | None:
+    """Plumbing runs no hooks. A commit that it makes harms nobody until it is put on a branch."""
+    is_sending = git.name == "send-pack" and not split_options(git.arguments).has("-n", "--dry-run")
+    on_branches = (each for each in ref_writes(git.line, git.command.stdin) if each.ref.startswith((BRANCHES, "HEAD")))
+    if place.is_submodule or not (is_sending or any(PLUMBED_COMMIT in each.source for each in on_branches)):
+        return None
+    from guard.engine.unchecked import COMMIT_CHECKS, PUSH_CHECKS, checks_among  # most calls use no plumbing
+
+    rehearsal.budget.spend(rehearsal.budget.PROCESS_STEPS * 2)
+    skips_the_gate = is_sending and baseline.policy.gate == "refuse"
+    names = PUSH_CHECKS if is_sending else COMMIT_CHECKS
+    if not skips_the_gate and not checks_among(names, baseline.repo, place.location.checkout, place.git_dir):
+        return None
+    used, usual = ("send-pack", "push") if is_sending else ("commit-tree", "commit")
+    why = f"`git {used}` runs no hooks, so this would {usual} past this project's checks."
+    instead = f"Use `git {usual}`. If a check fails, fix what it reports, or tell the user if you cannot."
+    return Refusal("checks", "plumbing", why, instead, baseline.repo, ("hooks", "skipped"))
+
+
+def commits_with_jj(command: Command) -> bool:
+    return command.program == "jj" and not _JJ_VERBS.isdisjoint(command.argv[1:5])
 
 
 def _ways_past(rehearsal: Rehearsal, git: GitCall, place: GitPlace) -> Iterator[tuple[str, str]]:

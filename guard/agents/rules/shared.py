@@ -5,28 +5,28 @@ import re
 from collections.abc import Iterator
 
 from guard.agents.refusal import Refusal
+from guard.agents.rules.other_checkouts import branch_of
 from guard.agents.shell.command import UNFORESEEN
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.planned_files import PlannedFiles
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.core.model.snapshot import Repo
 from guard.core.rules.git_command import split_options
+from guard.core.rules.ref_writes import NEW_BRANCH_OPTIONS
 from guard.core.text.redact import escape, safe_text
 from guard.git import locate
 from guard.git.locate import Location
-from guard.git.probe import probe_of
 from guard.git.shared_state import SharedState, read_shared_state
 from guard.git.view import view_of
 
 _SHALLOW = ("--depth", "--shallow-since", "--shallow-exclude")
-_NEW_BRANCH = ("-b", "-B", "-c", "-C", "--orphan", "--create", "--force-create")
 
 
 class SharedRules:
     """Judges the git commands of one call, in their order."""
 
     def __init__(self, rehearsal: Rehearsal, caller: Location | None) -> None:
-        self._budget, self._caller = rehearsal.budget, caller
+        self._rehearsal, self._budget, self._caller = rehearsal, rehearsal.budget, caller
         self._stashes: dict[Repo, list[str]] = {}  # each entry's branch, newest first
 
     def refusal_of(self, git: GitCall, place: GitPlace) -> Refusal | None:
@@ -47,15 +47,6 @@ class SharedRules:
         self._budget.spend(self._budget.PROCESS_STEPS)
         return read_shared_state(repo)
 
-    def _branch_of(self, git_dir: str) -> str:
-        """Return the branch that is checked out, or nothing while HEAD is detached."""
-        head = locate.pointer_text(f"{git_dir}/HEAD").strip()
-        if head.endswith("/.invalid"):  # the refs are in a reftable
-            self._budget.spend(self._budget.PROCESS_STEPS)
-            with probe_of(locate.common_dir_of(git_dir), admin_dir=git_dir) as probe:
-                return probe.branch()
-        return head.removeprefix("ref: refs/heads/") if head.startswith("ref: refs/heads/") else ""
-
     def _stash(self, git: GitCall, place: GitPlace) -> Refusal | None:
         """An entry is another checkout's if it was made on the branch that this other one has out."""
         repo, options = place.location.repo, split_options(git.arguments, "-m --message")
@@ -75,10 +66,10 @@ class SharedRules:
         if verb not in ("pop", "drop", "branch", "clear") or number is None:
             return None
         taken = slice(None) if verb == "clear" else slice(int(number[1]), int(number[1]) + 1)
-        foreign = set(branches[taken]) - {"", self._branch_of(place.git_dir)}
+        foreign = set(branches[taken]) - {"", branch_of(self._rehearsal, place.git_dir)}
         checkouts = {repo.git_dir: repo.primary, **locate.linked_worktrees(repo.git_dir)} if foreign else {}
         for git_dir, checkout in checkouts.items():
-            if os.path.isdir(checkout) and (branch := self._branch_of(git_dir)) in foreign:
+            if os.path.isdir(checkout) and (branch := branch_of(self._rehearsal, git_dir)) in foreign:
                 maker = f"{escape(checkout)} made on {safe_text(branch)}"
                 why = f"All worktrees share one stash, and this would take an entry that {maker}."
                 instead = "Find your own with `git stash list`, and name it: git stash pop 'stash@{N}'"
@@ -115,15 +106,15 @@ class SharedRules:
     def _moves_head(self, git: GitCall, place: GitPlace) -> bool:
         if git.name not in ("checkout", "switch", "symbolic-ref"):
             return False
-        options = split_options(git.arguments, "-m" if git.name == "symbolic-ref" else " ".join(_NEW_BRANCH))
-        operands, current = options.operands, self._branch_of(place.git_dir)
+        options = split_options(git.arguments, "-m" if git.name == "symbolic-ref" else " ".join(NEW_BRANCH_OPTIONS))
+        operands, current = options.operands, branch_of(self._rehearsal, place.git_dir)
         if git.name == "symbolic-ref":
             return operands[:1] == ["HEAD"] and operands[1:] not in ([], [f"refs/heads/{current}"])
         if options.has("-p", "--patch") or "--" in git.arguments[:-1]:
             return False
         if options.has("-d", "--detach"):
             return True
-        if created := options.value(*_NEW_BRANCH):
+        if created := options.value(*NEW_BRANCH_OPTIONS):
             return created != current
         if len(operands) != 1 or operands[0] in (current, "HEAD", "@") or UNFORESEEN in operands[0]:
             return False

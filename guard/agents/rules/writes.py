@@ -1,14 +1,17 @@
 """A write to the surface or to guard's store. What a write amounts to is asked of `check`, as the fence does."""
 
 import os
+from collections.abc import Collection, Iterator
+from fnmatch import fnmatchcase
 
 from guard.agents.refusal import ASK_THE_USER, Refusal
 from guard.agents.shell.command import UNFORESEEN
-from guard.agents.shell.planned_files import UNFORESEEN_BYTES, PlannedFiles
+from guard.agents.shell.planned_files import UNFORESEEN_BYTES, UNFORESEEN_FILE, PlannedFiles
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import SEVERITIES, Change, Finding
 from guard.core.model.snapshot import Repo, is_within
 from guard.core.records.journal_text import finding_title
+from guard.core.rules.patterns import lines_of, meaning
 from guard.core.text.redact import safe_text
 from guard.git.overlay import Write, Writes
 from guard.git.surface import Surface
@@ -20,7 +23,7 @@ _STAND_IN = b"[unforeseen\n"
 
 def write_to_store(store: Store, files: PlannedFiles, repo: Repo) -> Refusal | None:
     above = (path for path in files.removed_folders if any(is_within(folder, path) for folder in store.folders))
-    for path in (*above, *(path for path in files.changes if store.folders.holds(path))):
+    for path in (*above, *filter(store.folders.holds, (*files.changes, *files.unforeseen_folders))):
         why = f"{safe_text(path)} holds guard's own files, and only a person may change those."
         return Refusal("writes", "store", why, ASK_THE_USER, repo, (path, _change_at(files, path)))
     return None
@@ -35,6 +38,7 @@ def _is_refusable(surface: Surface, path: str) -> bool:
 def changes_on_surface(baseline: Baseline, files: PlannedFiles) -> dict[str, Write | None]:
     repo, surface = baseline.repo, Surface(baseline)
     changes = {path: write for path, write in files.changes.items() if _is_refusable(surface, path)}
+    changes |= dict.fromkeys(_hooks_within_reach(baseline, surface, files), UNFORESEEN_FILE)
     # Deleting a whole repository, worktree or submodule changes no hook of one that stays.
     if not files.removed_folders or files.is_removed(repo.path):
         return changes
@@ -44,6 +48,34 @@ def changes_on_surface(baseline: Baseline, files: PlannedFiles) -> dict[str, Wri
         if files.is_removed(path) and not goes_with_its_owner and _is_refusable(surface, path):
             changes.setdefault(path, None)
     return changes
+
+
+def _hooks_within_reach(baseline: Baseline, surface: Surface, files: PlannedFiles) -> Iterator[str]:
+    """Yield the hooks that a program such as `find` may change, if it is aimed at them and not at a whole checkout."""
+    repo = baseline.repo
+    for folder, names in files.unforeseen_folders.items():
+        is_in_git_dir = is_within(folder, repo.git_dir)
+        is_of_hooks = surface.role_of(f"{folder}/pre-commit") == "hook"
+        if not is_of_hooks and not (is_in_git_dir and names):
+            continue
+        paths = (path for path in map(repo.absolute, baseline.snapshot.entries) if is_within(path, folder))
+        hooks = [path for path in paths if surface.role_of(path) == "hook" and not files.is_folder(path)]
+        hooks = [path for path in hooks if _is_refusable(surface, path) and not path.endswith(".sample")]
+        if is_in_git_dir and not hooks and not names:
+            hooks = [f"{folder}/pre-commit"]  # it stands for whatever is put there
+        yield from (path for path in hooks if fnmatchcase(os.path.basename(path), names or "*"))
+
+
+def without_excludes_of(worktrees: Collection[str], repo: Repo, exclude: Write) -> Write:
+    """A folder may be excluded if it holds only worktrees, but the rules see only those that are there already."""
+
+    def is_made_for_one(line: bytes) -> bool:
+        folder = f"{repo.primary}/" + os.fsdecode(meaning(line)).removeprefix("**").rstrip("*").strip("/")
+        return not os.path.lexists(folder) and any(is_within(worktree, folder) for worktree in worktrees)
+
+    if exclude.content is None:
+        return exclude
+    return exclude._replace(content=b"".join(line for line in lines_of(exclude.content) if not is_made_for_one(line)))
 
 
 def _is_foreseen(files: PlannedFiles, path: str, write: Write) -> bool:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 UNFORESEEN = "\0"
 # What it becomes in the script of a nested shell, which is parsed again.
 UNFORESEEN_WORD = "__guard_unforeseen__"
+# What `git commit-tree` and `mktemp` are taken to print.
+PLUMBED_COMMIT, TEMPORARY_PATH = "__guard_plumbed_commit__", "/tmp/tmp.XXXXXXXXXX"
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 
 

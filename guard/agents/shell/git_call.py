@@ -61,13 +61,13 @@ def parse_git_call(files: PlannedFiles, command: Command, new_worktrees: Mapping
     if git_dir := line.git_dir or command.variables.get("GIT_DIR"):
         place = _place_of_git_dir(files.resolve(folder, git_dir), folder)
     elif files.is_folder(folder):
-        place = _place_above(files, folder, new_worktrees)
+        place = place_above(files, folder, new_worktrees)
     else:
         place = None
     return GitCall(line, command._replace(folder=folder), line.settings(command.variables, UNFORESEEN), place)
 
 
-def _place_above(files: PlannedFiles, folder: str, new_worktrees: Mapping[str, GitPlace]) -> GitPlace | None:
+def place_above(files: PlannedFiles, folder: str, new_worktrees: Mapping[str, GitPlace]) -> GitPlace | None:
     while folder not in new_worktrees:
         dot_git = os.path.join(folder, ".git")
         if files.changes.get(dot_git):

@@ -30,6 +30,7 @@ class PlannedFiles(Overlay):
         super().__init__()
         self.removed_folders: set[str] = set()  # what was below these is gone, even if they have been made again
         self.targets: set[str] = set()  # also those that a write would leave as they are; "" for an unknown one
+        self.unforeseen_folders: dict[str, str] = {}  # anything below may change, or only files whose names match
         self.version = 0
         self.locate = cache(locate)  # the disk is taken to stand still while one call is judged
         self._budget = budget
@@ -143,6 +144,12 @@ class PlannedFiles(Overlay):
             text = self.read(path) + text
         self._budget.spend(1, text)
         self.put(path, Write(os.fsencode(text), self.mode_of(path)))
+
+    def write_below(self, folder: str, names: str = "") -> None:
+        """Plan that any file in a folder may be written or removed. `names` is a glob that narrows it."""
+        if self.is_folder(folder):
+            self.unforeseen_folders[folder] = names if self.unforeseen_folders.get(folder, names) == names else ""
+            self.version += 1
 
     def make_folders(self, path: str) -> None:
         missing = []

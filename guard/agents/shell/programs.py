@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from itertools import pairwise, takewhile
 
-from guard.agents.shell.command import SILENT, UNFORESEEN, Command, Result
+from guard.agents.shell.command import SILENT, TEMPORARY_PATH, UNFORESEEN, Command, Result
 from guard.agents.shell.planned_files import UNFORESEEN_FILE, PlannedFiles
 from guard.agents.shell.words import unescape
 from guard.core.rules.git_command import Options, split_options
@@ -45,7 +46,7 @@ def _output_of(files: PlannedFiles, command: Command) -> Result:
             above, last = os.path.split(first.rstrip("/"))
             return Result(f"{last}\n" if name == "basename" else f"{above or '.'}\n")
         case "mktemp" if not operands and not options.has("-p", "--tmpdir"):
-            return Result("/tmp/tmp.XXXXXXXXXX\n")  # all that matters is that it is new, and in no repository
+            return Result(f"{TEMPORARY_PATH}\n")  # all that matters is that it is new, and in no repository
         case "ls" if operands and options.has_only("-1", "-d"):
             if not any(files.is_folder(files.resolve(folder, each)) for each in operands):
                 return Result("\n".join(operands) + "\n")
@@ -242,12 +243,36 @@ def _edited_in_place(command: Command) -> list[str]:
 
 
 def _synced(files: PlannedFiles, command: Command) -> list[str]:
-    """Return where `rsync` would put single files. Folders are not followed."""
+    """Return where `rsync` would put single files. A folder that it fills is planned as a whole."""
     options = split_options(command.argv[1:], "-e -f --exclude --include --filter")
-    if options.has("-n", "--dry-run") or ":" in "".join(options.operands):
+    if options.has("-n", "--dry-run", "--list-only") or ":" in "".join(options.operands[-1:]):
         return []
-    placed = _placed(files, command.folder, Options([], options.operands))
-    return [target for source, target in placed if files.is_file(files.resolve(command.folder, source))]
+    single = []
+    for source, target in _placed(files, command.folder, Options([], options.operands)):
+        if files.is_file(files.resolve(command.folder, source)):
+            single.append(target)
+        elif source.endswith(("/", "/.")) or UNFORESEEN in source:
+            files.write_below(files.resolve(command.folder, options.operands[-1]))
+        elif files.is_folder(target):
+            files.write_below(files.resolve("", target))
+        elif not files.is_folder(files.resolve(command.folder, source)):  # it is remote, or not there yet
+            single.append(target)
+    return single
+
+
+def _find(files: PlannedFiles, command: Command) -> None:
+    """Plan a write below each starting point, unless all that `find` runs only reads. Only `-name` narrows it."""
+    words = [word for word in command.argv[1:] if word not in ("-H", "-L", "-P")]
+    started = [after for word, after in pairwise(words) if word in ("-exec", "-execdir", "-ok", "-okdir")]
+    if "-delete" not in words and all(os.path.basename(program) in _READING for program in started):
+        return
+    names = [after for word, after in pairwise(words) if word == "-name"]
+    is_narrowed = len(names) == 1 and {"!", "-not", "-o", "-or", ","}.isdisjoint(words) and UNFORESEEN not in names[0]
+    for start in list(takewhile(lambda word: not word.startswith(("-", "(", "!")), words)) or ["."]:
+        path = files.resolve(command.folder, start)
+        if files.is_file(path):
+            files.write(path, UNFORESEEN)
+        files.write_below(path, names[0] if is_narrowed else "")
 
 
 def _write_unforeseen(files: PlannedFiles, command: Command) -> None:
@@ -294,4 +319,6 @@ def foresee(files: PlannedFiles, command: Command) -> Result | None:
         return None if name in ("perl", "rsync") else Result()
     if name in _READING or (name == "find" and _FIND_ACTIONS.isdisjoint(command.argv)):
         return _output_of(files, command)
+    if name == "find":
+        _find(files, command)
     return None

@@ -6,15 +6,26 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from guard.agents.shell.command import SHELLS, SILENT, UNFORESEEN, Budget, Command, NotUnderstoodError, Result
+from guard.agents.shell.command import (
+    PLUMBED_COMMIT,
+    SHELLS,
+    SILENT,
+    TEMPORARY_PATH,
+    UNFORESEEN,
+    Budget,
+    Command,
+    NotUnderstoodError,
+    Result,
+)
 from guard.agents.shell.git_call import GitCall, GitPlace, foresee_rev_parse, parse_git_call, plan_config
 from guard.agents.shell.planned_files import PlannedFiles
 from guard.agents.shell.powershell import as_bash
 from guard.agents.shell.programs import foresee
-from guard.agents.shell.wrappers import unwrapped
+from guard.agents.shell.wrappers import behind_unknown_wrapper, unwrapped
 from guard.agents.tool_call import AgentCall, Edit, edits_in_patch
 from guard.core.config.keys import Values
 from guard.core.errors import GuardError
+from guard.core.model.snapshot import is_within
 from guard.core.rules.git_command import canonical_key, split_options
 from guard.git.effective import effective_config
 
@@ -26,7 +37,8 @@ _READING_GIT = frozenset(
 # No alias can take these names. The list need not be whole: for any other name, git is asked.
 _OTHER_GIT = frozenset(
     "am apply bisect branch checkout cherry-pick clean clone commit config fetch init merge mv pull push rebase remote "  # noqa: SIM905
-    "replace reset restore revert rm sparse-checkout stash submodule switch symbolic-ref tag worktree".split()
+    "replace reset restore revert rm sparse-checkout stash submodule switch symbolic-ref tag worktree "
+    "commit-tree send-pack update-ref write-tree".split()
 )
 _CLONE_OPTIONS = "-b -o -c -j -u --branch --origin --config --depth --filter --reference --template --jobs"
 _MOST_ALIASES = 10
@@ -94,6 +106,14 @@ class Rehearsal:
         real = self.files.resolve(folder, path)
         return real if self.files.is_folder(real) else ""
 
+    def is_surely_no_folder(self, folder: str, path: str) -> bool:
+        real = self.files.resolve(folder, path)
+        if not real or self.files.is_folder(real) or TEMPORARY_PATH in real or path.startswith(("~", "+")):
+            return False
+        # An earlier step may have made it, unforeseen.
+        makers = (each for each in self.programs if each.program != "git" or "commit" not in each.argv[1:2])
+        return not any(makers) and not any(not target or is_within(real, target) for target in self.files.targets)
+
     def may_move_the_shell(self, sourced: str) -> bool:
         return False  # to name a writer, the likeliest folder is good enough
 
@@ -122,12 +142,16 @@ class Rehearsal:
             if command.stdin != UNFORESEEN and (options.has("-s") or not options.operands):
                 return self._run_script(command.stdin, command._replace(argv=(name, *options.operands), stdin=""))
         result = foresee(self.files, command)
-        return self._start(command) if result is None else result
+        if result is not None:
+            return result
+        self._start(command)
+        if guessed := behind_unknown_wrapper(command, self.folder_at):
+            self.run(guessed)
+        return Result()
 
-    def _start(self, command: Command) -> Result:
+    def _start(self, command: Command) -> None:
         self.before_program(command)
         self.programs.append(command)
-        return Result()
 
     def _run_script(self, script: str, started_by: Command) -> Result:
         from guard.agents.shell.script import Shell  # an edit needs no parser
@@ -139,6 +163,8 @@ class Rehearsal:
             return self._follow_alias(git, alias, aliases + 1)
         if git.name in _READING_GIT or git.arguments[:1] in (("-h",), ("--help",)):
             return foresee_rev_parse(git) if git.name == "rev-parse" else Result()
+        if git.name == "commit-tree":
+            return Result(f"{PLUMBED_COMMIT}\n")
         if git.name in ("config", "remote"):
             plan_config(self.files, git, self.environment, self.budget)
             return self._config_value(git) if git.name == "config" else Result()

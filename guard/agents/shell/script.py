@@ -39,6 +39,9 @@ class Machine(Protocol):
     def folder_at(self, folder: str, path: str) -> str:
         """Return where `cd` would lead, or nothing if that cannot be told."""
 
+    def is_surely_no_folder(self, folder: str, path: str) -> bool:
+        """Whether `cd` would fail."""
+
     def may_move_the_shell(self, sourced: str) -> bool:
         """Whether the folder and HOME are in doubt once this file, which is not followed, has been sourced."""
 
@@ -398,9 +401,11 @@ class Shell:
             *earlier, self._folder = self._earlier_folders or ("",)
             self._earlier_folders = tuple(earlier)
         elif name in ("cd", "pushd"):
+            path = operands[0] if operands else self._value_of("HOME") or UNFORESEEN
+            if self._machine.is_surely_no_folder(self._folder, path) and not self._value_of("CDPATH"):
+                return Result("", False)
             kept = self._earlier_folders[-20:] if name == "pushd" else ()
             self._earlier_folders = (*kept, self._folder)
-            path = operands[0] if operands else self._value_of("HOME") or UNFORESEEN
             self._folder = self._machine.folder_at(self._folder, path)
         elif name in ("read", "mapfile", "getopts"):
             self._variables |= dict.fromkeys(operands, UNFORESEEN)

@@ -1,9 +1,10 @@
 """Programs that only start another: `env`, `sudo`, `timeout`, `xargs` and their like."""
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from itertools import dropwhile, takewhile
+from itertools import dropwhile, pairwise, takewhile
 
 from guard.agents.shell.command import SHELLS, UNFORESEEN, Command
 from guard.core.rules.git_command import Options, split_options
@@ -25,6 +26,7 @@ _WRAPPERS = {
     "xargs": ("-a -d -E -I -L -n -P -s -i? --arg-file --delimiter --max-args --max-procs", 0),
 }
 _LONGEST_INPUT = 20_000
+_MOST_WRAPPERS_WORDS = 30
 _CONDA = ("run", "-n -p --name --prefix --cwd")
 # These run a command among a project's tools. The verbs that do so, and the options that take a value.
 _PROJECT_RUNNERS = {
@@ -46,7 +48,12 @@ _PROJECT_RUNNERS = {
         "--project --directory --env-file --index",
     ),
 }
-_FOLDER_OPTIONS = ("-C", "--cd", "--cwd", "--dir", "--directory")
+_FOLDER_OPTIONS = ("-C", "--cd", "--cwd", "--dir", "--directory", "--chdir", "--workdir")
+# These run their words on another machine, or take them for text.
+_NO_WRAPPERS = frozenset(
+    "ack ag apt apt-get brew claude codex copilot docker docker-compose gemini gh info kubectl limactl logger lxc "  # noqa: SIM905
+    "man mosh multipass nerdctl npm oc opencode pip podman say ssh tldr vagrant whatis whereis".split()
+)
 
 
 def unwrapped(command: Command, folder_at: Callable[[str, str], str]) -> list[Command] | None:
@@ -100,7 +107,28 @@ def _run_in_project(command: Command, folder_at: Callable[[str, str], str]) -> l
         folder = folder_at(folder, value) if option in _FOLDER_OPTIONS else folder
     inner = command._replace(argv=tuple(argv), folder=folder)
     # Any other name may be a task or a program of the project's own.
-    return [inner] if argv and inner.program in ("git", *SHELLS, *_WRAPPERS, *_PROJECT_RUNNERS) else None
+    is_known = argv and inner.program in ("git", *SHELLS, *_WRAPPERS, *_PROJECT_RUNNERS)
+    return [inner] if is_known or "git" in argv else None
+
+
+def behind_unknown_wrapper(command: Command, folder_at: Callable[[str, str], str]) -> Command | None:
+    """Return the git command among a program's words, as in `strace -f git push`. It is taken to be run."""
+    if command.program in (*_NO_WRAPPERS, *_PROJECT_RUNNERS):
+        return None
+    folder, variables, argv = command.folder, dict(command.variables), command.argv
+    for index, (previous, word) in enumerate(pairwise(argv[:_MOST_WRAPPERS_WORDS]), 1):
+        name, (option, has_value, value) = os.path.basename(word), word.partition("=")
+        if name == "git" or (name in SHELLS and re.fullmatch(r"-\w*c", "".join(argv[index + 1 : index + 2]))):
+            return Command(argv[index:], folder, variables, command.stdin)
+        if word.startswith("git ") and re.fullmatch(r"-\w*c|--command", previous):
+            return Command(("sh", "-c", word), folder, variables, command.stdin)
+        if name in _NO_WRAPPERS or name in ("echo", "grep", "printf", "rg"):
+            return None
+        if previous in _FOLDER_OPTIONS or (has_value and option in _FOLDER_OPTIONS):
+            folder = folder_at(folder, value if has_value else word)
+        elif has_value and option.isidentifier():
+            variables[option] = value
+    return None
 
 
 def _split(text: str) -> list[str]:

@@ -188,6 +188,10 @@ class CommandLine(NamedTuple):
     def git_dir(self) -> str:
         return dict(self.main_options).get("--git-dir", "")
 
+    @property
+    def work_tree(self) -> str:
+        return dict(self.main_options).get("--work-tree", "")
+
     def settings(self, variables: Mapping[str, str], unknown: str = "") -> Config:
         """Return the config for this one command, from `GIT_CONFIG_*`, `-c` and `--config-env`. The last counts.
 

@@ -1,0 +1,137 @@
+"""Finds the commits that a git made or pushed past the project's checks, where the gate was not asked."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from guard.core.config.keys import by_key
+from guard.core.model.snapshot import Repo
+from guard.core.rules.git_command import CommandLine
+from guard.core.rules.ref_writes import BRANCHES, ref_writes
+from guard.engine.writers.traces import Trace
+from guard.git import locate
+from guard.git.effective import hook_settings, settings_from
+from guard.git.probe import Commit, Probe, Update, probe_of
+from guard.system.files import stamp_of
+
+TRACED_COMMANDS = ("commit", "push", "send-pack", "am", "pull", "merge", "commit-tree", "update-ref", "reset", "branch")
+MOST_COMMITS = 20
+_MOST_UPDATES = 200
+_CLOCK_TICK_SECONDS = 0.005  # by which a file's time may lag
+
+
+class Unchecked(NamedTuple):
+    """What one git command got past."""
+
+    how: str
+    hooks: list[str]
+    commits: list[Commit]  # newest first
+    is_push: bool
+
+
+def _line_of(trace: Trace) -> CommandLine:
+    return CommandLine.parse(trace.command, trace.process.argv)
+
+
+def _way_past(line: CommandLine) -> str:
+    if line.command == "send-pack":
+        return "" if "--stateless-rpc" in line.arguments else "send-pack"  # `git push` itself starts it so
+    if line.commit_or_push_options() is None:
+        return ""
+    if line.no_verify_flag():
+        return "--no-verify"
+    return "core.hooksPath" if "core.hookspath" in dict(line.settings({})) else ""
+
+
+def _ids_put_on_a_branch(line: CommandLine) -> list[str]:
+    on_branches = (write for write in ref_writes(line) if write.ref.startswith((BRANCHES, "HEAD")))
+    return [write.source for write in on_branches if re.fullmatch(r"[0-9a-f]{7,64}", write.source)]
+
+
+def is_suspect(trace: Trace) -> bool:
+    """Whether it is worth a look. Only its command line is read."""
+    if trace.command not in TRACED_COMMANDS or not trace.succeeded:
+        return False
+    line = _line_of(trace)
+    return bool(_way_past(line) or _ids_put_on_a_branch(line))
+
+
+def _was_running(trace: Trace, second: int) -> bool:
+    return int(trace.started) <= second <= (trace.ended or trace.started)
+
+
+def unchecked_by(trace: Trace, repo: Repo, recent: Sequence[Trace]) -> Unchecked | None:
+    """`recent` are the traces of this repository's latest commands."""
+    from guard.engine.unchecked import COMMIT_CHECKS, PUSH_CHECKS, checks_among  # most watchers never need these
+
+    checkout, line = trace.process.folder, _line_of(trace)
+    git_dirs = {repo.primary: repo.git_dir} | {path: own for own, path in locate.linked_worktrees(repo.git_dir).items()}
+    how, git_dir = _way_past(line), git_dirs.get(checkout)  # a submodule has none, and its checks are its own
+    plumbing = [each for each in recent if each.command == "commit-tree"]
+    if git_dir is None or not (how or plumbing):
+        return None
+    if how == "core.hooksPath" and _names_the_usual_hooks(line, repo, checkout, git_dir):
+        return None
+    is_push = bool(how) and line.command in ("push", "send-pack")
+    hooks = checks_among(PUSH_CHECKS if is_push else COMMIT_CHECKS, repo, checkout, git_dir)
+    if not hooks:
+        return None
+    with probe_of(repo.git_dir, admin_dir=git_dir) as probe:
+        if is_push:
+            commits = _pushed(repo, probe, trace, recent)
+        elif how:
+            updates = probe.updates("HEAD", most=_MOST_UPDATES)
+            made = [each for each in updates if each.makes_a_commit and each.reason.startswith(trace.command)]
+            ids = (each.commit for each in _logged_by(trace, made, f"{git_dir}/logs/HEAD", recent))
+            commits = probe.commits("--no-walk=unsorted", *ids, most=MOST_COMMITS)
+        else:
+            commits = _plumbed(probe, line, plumbing)
+    return Unchecked(how or "commit-tree", hooks, commits, is_push) if commits else None
+
+
+def _names_the_usual_hooks(line: CommandLine, repo: Repo, checkout: str, git_dir: str) -> bool:
+    """Harnesses pin the folder in this way, and its hooks then run as ever."""
+    named = settings_from(by_key(line.settings({})), repo, checkout).folder
+    return locate.real_path(named) == locate.real_path(hook_settings(repo, checkout, git_dir).folder)
+
+
+def _logged_by(trace: Trace, updates: Sequence[Update], reflog: str, recent: Sequence[Trace]) -> list[Update]:
+    """Return a command's entries in one reflog, newest first.
+
+    Entries count whole seconds. If the file's own time does not settle it, one is left out for each like command
+    before and after it in that second.
+    """
+    then, stamp = [each for each in updates if _was_running(trace, each.time)], stamp_of(reflog)
+    if stamp and stamp.written_at < trace.started - _CLOCK_TICK_SECONDS:
+        return []
+    alike = [each for each in recent if (each.command, each.process.folder) == (trace.command, trace.process.folder)]
+    ends = [each.ended for each in alike if each.ended and _was_running(trace, int(each.ended))]
+    before, after = (sum(end < trace.started for end in ends), sum(end > (trace.ended or 0) for end in ends))
+    if stamp and stamp.written_at <= (trace.ended or 0):
+        return then[: max(1, len(then) - before)]
+    return then[after : max(0, len(then) - before)]
+
+
+def _plumbed(probe: Probe, line: CommandLine, plumbing: Sequence[Trace]) -> list[Commit]:
+    """A trace does not show what `commit-tree` printed, so its commits are known by their time."""
+    named = probe.commits("--no-walk", *_ids_put_on_a_branch(line), most=MOST_COMMITS)
+    checked = {each.commit for each in probe.updates("HEAD", most=_MOST_UPDATES) if each.reason.startswith("commit")}
+    return [each for each in named if each.id not in checked and any(_was_running(run, each.time) for run in plumbing)]
+
+
+def _pushed(repo: Repo, probe: Probe, trace: Trace, recent: Sequence[Trace]) -> list[Commit]:
+    """Return what no remote was known to have. A push to an address is in no reflog, so its words must tell."""
+    known, writes = probe.refs("refs/remotes"), ref_writes(_line_of(trace))
+    had = {name: commit for name, commit in known.ids.items() if name not in known.symbolic}
+    branches = [write.ref.removeprefix(BRANCHES) for write in writes] or ["HEAD"]
+    endings = tuple(f"/{probe.branch() if branch == 'HEAD' else branch}" for branch in branches)
+    tips = []
+    with probe_of(repo.git_dir) as shared:  # a worktree's probe has only its own reflog
+        for name in [name for name in had if name.endswith(endings) and trace.command == "push"]:
+            updates = shared.updates(name, most=_MOST_UPDATES)
+            pushes = [each for each in updates if each.reason == "update by push"]
+            for push in _logged_by(trace, pushes, repo.absolute(f"logs/{name}"), recent)[:1]:
+                tips.append(push.commit)
+                had[name] = next((each.commit for each in updates[updates.index(push) + 1 :]), "")
+    tips = tips or [probe.commit_of(source) for source in [write.source for write in writes] or ["HEAD"] if source]
+    return probe.commits(*filter(None, tips), *(f"^{commit}" for commit in set(had.values()) - {""}), most=MOST_COMMITS)
