@@ -128,7 +128,7 @@ def review_and_approve(
     chosen = _offer_both(store, approver, chosen, is_asked_for=both)
     with_gates = [with_same_gate(store, proposal) for proposal in chosen]
     if with_gates != chosen:
-        out.say("The gate will move with these hooks. To do without it: guard protect --no-gate")
+        out.say("The gate will be put back in its place. To do without it: guard protect --no-gate")
     rules = [_new_rules(store, proposal) for proposal in with_gates]
     request = Request(command, _with_entries(with_gates, rules), incident=incident, question="Approve this?")
     approve(approver, request._replace(with_gates=partial(with_gates_that_follow, store)))

@@ -20,6 +20,7 @@ from guard.core.model.baseline import Baseline
 from guard.core.model.facts import Versioning
 from guard.core.model.reach import Reach, operations_of_file, runs_after_the_gate
 from guard.core.model.snapshot import SMALL_FILE_BYTES, Entry, Repo
+from guard.core.rules.dispatcher import SHIM
 from guard.core.rules.gate import GATE_EVENTS, LEGACY_MANAGERS, has_call
 from guard.core.rules.hooks import HOOK_NAMES, manager_of
 from guard.git.facts import RepoFacts
@@ -70,7 +71,7 @@ def _calls_the_gate(path: str) -> bool:
     text = read_or_empty(path, SMALL_FILE_BYTES)
     if manager_of(text) in LEGACY_MANAGERS:
         text += read_or_empty(f"{path}.legacy", SMALL_FILE_BYTES)
-    return has_call(text, event)
+    return has_call(text, event) or SHIM in text
 
 
 class Disarmer:

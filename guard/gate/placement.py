@@ -48,7 +48,7 @@ from guard.core.rules.gate import (
     with_call,
     without_call,
 )
-from guard.core.rules.hooks import manager_of
+from guard.core.rules.hooks import is_lfs_hook, manager_of
 from guard.gate.script import can_be_called_twice
 from guard.git.effective import global_values
 from guard.git.facts import RepoFacts
@@ -112,7 +112,9 @@ def with_lost_calls(snapshot: Snapshot, facts: RepoFacts, found: Collection[str]
     has_dispatcher = DISPATCHER_INCLUDE in snapshot.entries
     plan = {}
     if has_dispatcher and not any(path == DISPATCHER or is_in_dispatcher(path) for path in found):
-        plan |= _into_dispatcher(snapshot, facts)
+        plan |= _handed_to_the_project(snapshot, facts)
+        displaced = (path for path in plan if is_in_dispatcher(path) and os.path.basename(path) in SHIM_NAMES)
+        plan |= dict.fromkeys(displaced, facts.remember(_NEW_HOOK, SHIM))
         for path in _pins(snapshot, facts):
             plan |= _with_keys(path, include_items(facts.repo.git_dir), snapshot, facts)
     if "hooks" not in found and not (has_dispatcher and _includes_dispatcher("", snapshot, facts)):
@@ -254,7 +256,15 @@ def _into_dispatcher(snapshot: Snapshot, facts: RepoFacts) -> Plan:
 
 def _out_of_dispatcher(snapshot: Snapshot, facts: RepoFacts) -> Plan:
     own: Plan = {path: None for path in snapshot.entries if path.partition("/")[0] == DISPATCHER}
-    return _handed_to_the_project(snapshot, facts) | own
+    plan = _handed_to_the_project(snapshot, facts) | own
+    if own and has_lfs_objects(facts.repo) and stock_pre_push():
+        # The dispatcher has kept git-lfs from installing its hook, and the next push must still upload.
+        checkouts = (facts.repo.path, *(t.root for s, t in snapshot.worktrees.items() if not snapshot.git_dir_scope(s)))
+        for folder in {_projects_folder(checkout, snapshot, facts) for checkout in checkouts if checkout}:
+            absolute = facts.repo.absolute(folder)
+            if os.path.isdir(absolute) and not os.path.lexists(f"{absolute}/pre-push"):
+                plan.setdefault(f"{folder}/pre-push", facts.remember(_NEW_HOOK, stock_pre_push()))
+    return plan
 
 
 def _handed_to_the_project(snapshot: Snapshot, facts: RepoFacts) -> Plan:
@@ -270,23 +280,25 @@ def _handed_to_the_project(snapshot: Snapshot, facts: RepoFacts) -> Plan:
         plan[path] = None
         if _text(entry, facts) == SHIM:
             continue  # the manager has moved it aside
-        home = f"{_projects_folder(snapshot, facts)}/{name}"
+        home = f"{_projects_folder(facts.repo.path, snapshot, facts)}/{name}"
         displaced = entries.get(home)
         if displaced and displaced.state == entry.state:
             continue
+        if displaced is None and is_lfs_hook(name, _text(entry, facts)):
+            continue  # the dispatcher does its work
         plan[home] = entry
-        if displaced and manager_of(_text(displaced, facts)) is None:
+        if displaced and manager_of(text := _text(displaced, facts)) is None and not is_lfs_hook(name, text):
             is_chained = manager_of(_text(entry, facts)) in LEGACY_MANAGERS
             plan[home + (".legacy" if is_chained else ".old")] = displaced
     return plan
 
 
-def _projects_folder(snapshot: Snapshot, facts: RepoFacts) -> str:
-    """The primary's hooks folder, by the snapshot's name for it."""
+def _projects_folder(checkout: str, snapshot: Snapshot, facts: RepoFacts) -> str:
+    """A checkout's own hooks folder, by the snapshot's name for it."""
     chosen = _chosen_in("", snapshot, facts) or global_values(facts.repo.git_dir, "core.hookspath")
     if not chosen:
         return _behind_link("hooks", snapshot, facts)
-    named = facts.named_path(facts.repo.path, os.path.expanduser(chosen[-1] or "/"))
+    named = facts.named_path(checkout, os.path.expanduser(chosen[-1] or "/"))
     return _behind_link(facts.repo.relative(named), snapshot, facts)
 
 

@@ -110,6 +110,8 @@ class Surface:
         """Return the scope of each hooks folder that guard may revert in, by the snapshot's name for the folder."""
         approved = self._approved
         folders = {} if self._repo.is_user else {scope + "hooks": scope for scope in ("", *approved.submodules)}
+        if DISPATCHER in approved.entries:
+            folders[DISPATCHER] = ""
         for root in approved.roots:
             is_work = self.is_versioned(self._repo.absolute(f"{root.path}/.")) or approved.worktree_holding(root.path)
             if root.role == "hook" and not is_work:

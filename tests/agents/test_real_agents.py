@@ -137,7 +137,7 @@ def test_claudes_absolute_hooks_path_is_explained_and_settled_for_good(installed
         and "config core.hooksPath" in " ".join(incident["writer"]["argv"])[:200]
     )
     lab.guard("accept", "--both", "--yes", incident["id"])
-    assert lab.sh("git config core.hooksPath").stdout == f"{lab.main}/.githooks\n" and lab.findings() == []
+    assert lab.sh("git config --local core.hooksPath").stdout == f"{lab.main}/.githooks\n" and lab.findings() == []
     lab.sh("git config core.hooksPath .githooks", lab.worktree)
     assert lab.findings() == []
 

@@ -1,7 +1,7 @@
 """Plays harmful.toml and routine.toml."""
 
 import pytest
-from lab import HAS_CONFIG_HOOKS, wait_for
+from lab import wait_for
 from surface_cases import PRELUDE, files_of
 
 from guard.core.errors import GuardError
@@ -73,7 +73,6 @@ def test_routine_work_is_silent_under_a_watcher_and_to_verify(lab, direct, routi
 
 
 @pytest.mark.needs("pre-commit")
-@pytest.mark.skipif(HAS_CONFIG_HOOKS, reason="the gate is no file on this git")
 def test_a_shim_may_take_the_gates_place_only_while_it_runs_the_gate(lab, direct):
     lab.sh("pre-commit install")
     lab.guard("protect", "--yes")

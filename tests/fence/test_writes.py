@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from fenced import fenced, prevented
-from lab import HAS_CONFIG_HOOKS, write_script
+from lab import write_script
 from surface_cases import PRELUDE, load_cases
 
 SURFACE = 'cd "$G"; ls -lRA --time-style=+ hooks info; cat hooks/* info/* config "$WT/.git" "$HOME/.gitconfig"'
@@ -233,7 +233,7 @@ def test_a_first_install_leaves_the_surface_untouched_and_says_why(guarded, inst
 def test_installing_again_what_is_approved_works(lab, install):
     lab.sh(PROJECT + install)
     # With or without the fence, git-lfs will not install over a hook that has the gate's line.
-    lab.protect(mode="revert", gate="lfs" not in install or HAS_CONFIG_HOOKS)
+    lab.protect(mode="revert", gate="lfs" not in install)
     done = fenced(lab, f"{install}; git commit -q --allow-empty -m work", lab.main)
     assert "Kept out" not in done.stderr and lab.incidents() == lab.findings() == []
 

@@ -142,6 +142,17 @@ def test_lfs_uploads_only_what_the_gate_lets_through(lab, is_tracked):
     assert lab.findings() == []
 
 
+@pytest.mark.needs("git-lfs")
+def test_lfs_may_force_its_hooks_in_and_uploads_once_the_dispatcher_has_gone(lab):
+    track_hooks(lab, ["pre-commit"])
+    lab.sh("guard protect --yes; git lfs install --force")
+    assert lab.findings() == []
+    lab.guard("restore")
+    assert lab.sh("git status --short").stdout == "" and gate_refuses(lab)
+    lab.sh(f'git lfs track "*.bin"; echo data > a.bin; git add -A; {COMMIT}', lab.worktree)
+    lab.sh(f'guard unprotect --yes; {PUSH}; grep -rqx data "$TOP/origin.git/lfs"', lab.worktree)
+
+
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.needs(name)) for name in ("lefthook", "prek")])
 def test_a_manager_that_installs_into_the_folder_in_force(lab, name, when):

@@ -4,7 +4,7 @@ import os
 import subprocess
 
 import pytest
-from lab import GUARD, HAS_CONFIG_HOOKS, wait_for, write_script
+from lab import GUARD, wait_for, write_script
 from stores import baseline_file, store_of
 from watching import altered
 
@@ -18,7 +18,6 @@ TAMPERING = (
     'ln -sf /bin/true "$HOOK"',
 )
 IGNORED_FOLDER = "mkdir .hooks; echo '*' > .hooks/.gitignore; git config core.hooksPath \"$MAIN/.hooks\""
-needs_config_hooks = pytest.mark.skipif(not HAS_CONFIG_HOOKS, reason="older git has no gate in such a folder")
 
 
 @pytest.mark.parametrize(
@@ -26,7 +25,7 @@ needs_config_hooks = pytest.mark.skipif(not HAS_CONFIG_HOOKS, reason="older git 
     [
         pytest.param(".git/hooks/pre-commit", ":", marks=pytest.mark.quick, id="before the gate"),
         pytest.param(".git/hooks/commit-msg", ":", id="after the gate"),
-        pytest.param(".hooks/pre-commit", IGNORED_FOLDER, marks=needs_config_hooks, id="in an ignored folder"),
+        pytest.param(".hooks/pre-commit", IGNORED_FOLDER, id="in an ignored folder"),
     ],
 )
 def test_a_failing_check_stops_the_commit_that_follows_tampering_with_it(lab, hook, setup):

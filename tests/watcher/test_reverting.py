@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from lab import HAS_CONFIG_HOOKS, wait_for, write_script
+from lab import wait_for, write_script
 from stores import PLANT_HOOK, PLANT_KEY, baseline_file, store_of
 from watching import (
     altered,
@@ -191,7 +191,7 @@ def test_holding_guards_own_lock_does_not_hold_reverts_off(lab, watcher):
 
 @pytest.mark.needs("git-lfs")
 def test_routine_hooks_are_left_runnable(lab):
-    lab.protect(mode="strict", gate=HAS_CONFIG_HOOKS)  # git-lfs installs nothing where the gate's pre-push stands
+    lab.protect(mode="strict")  # git-lfs installs nothing where the gate's pre-push stands
     with lab.watching():
         lab.sh("git lfs install --local")
         lab.settle()

@@ -179,14 +179,12 @@ def _dispatcher_was_written_to(change: FileChange) -> bool:
     text = change.shim_text(new)
     if suffix:
         return suffix in ("old", "legacy") and change.old is None and text == dispatcher.SHIM
-    if hooks.manager_of(text) is None:
-        return False
-    approved = change.approved.entries.items()
-    shims = (entry for path, entry in approved if posixpath.basename(path) in hooks.HOOK_NAMES and entry.runnable)
-    others = (e for path, e in approved if posixpath.basename(path) == name and e.runnable)
-    if any(change.shim_text(entry) not in (text, dispatcher.SHIM) for entry in others):
+    approved = [(posixpath.basename(path), entry) for path, entry in change.approved.entries.items() if entry.runnable]
+    namesakes = (change.shim_text(entry) for other, entry in approved if other == name)
+    if any(each not in (text, dispatcher.SHIM) and not hooks.is_lfs_hook(name, each) for each in namesakes):
         return False  # it would take the place of another hook
-    return any(hooks.renamed_shim(change.shim_text(entry), name) == text for entry in shims)
+    shims = (change.shim_text(entry) for other, entry in approved if other in hooks.HOOK_NAMES)
+    return hooks.is_lfs_hook(name, text) or any(hooks.renamed_shim(shim, name) == text for shim in shims)
 
 
 def _litter(change: FileChange) -> bool:

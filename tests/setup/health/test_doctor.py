@@ -91,7 +91,9 @@ def test_one_broken_repository_hides_no_other_problem(lab):
     ids=["its-own-config", "a-conditional-include"],
 )
 def test_status_finds_the_one_worktree_among_several_that_has_no_gate(lab, setting):
-    lab.sh(f'git worktree add -q "$TOP/a"; git worktree add -q "$TOP/z"; {setting}')
-    lab.protect(gate=True)
-    (problem,) = json.loads(lab.guard("status", "--json").stdout)["problems"]
+    lab.sh(f'git worktree add -q "$TOP/a"; git worktree add -q "$TOP/z"; guard protect --yes; {setting}')
+    problems = json.loads(lab.guard("status", "--json", status=None).stdout)["problems"]
+    (problem,) = (each for each in problems if each.startswith("The gate"))
     assert problem.startswith(f"The gate does not run in {lab.worktree}:")
+    lab.guard("accept", "--yes")
+    assert "The gate does not run" not in lab.guard("status", status=None).stdout
