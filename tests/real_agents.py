@@ -1,8 +1,8 @@
-"""The five real coding agents, run in a lab: offline, against a scripted model, from the copies in `.tools/agents`.
+"""Nine real coding agents, run in a lab: offline, against a scripted model, from the copies in `.tools`.
 
     results = drive(lab, "codex", "git status", Write("notes.txt", "text"))
 
-An agent that the machine has on its PATH is never used. `.ci/run` installs the versions in `.ci/agents.txt`.
+An agent that the machine has on its PATH is never used. `.ci/run` installs the versions in `.ci/*agents.txt`.
 """
 
 import json
@@ -15,9 +15,17 @@ from typing import NamedTuple
 import pytest
 from lab import PATIENCE
 
-PROGRAMS = Path(__file__).parents[1] / ".tools/agents/node_modules/.bin"
+TOOLS = Path(__file__).parents[1] / ".tools"
+PROGRAMS = TOOLS / "agents/node_modules/.bin"
 # By the name of its program, which is also its name in the journal: what `guard install --agent` calls it.
 AGENTS = {"claude": "claude-code", "codex": "codex", "gemini": "gemini", "opencode": "opencode", "copilot": "copilot"}
+# These need Node 22, and are installed apart. By name, which `--agent` takes too: the program.
+MORE_AGENTS = {
+    "qwen": TOOLS / "more-agents/node_modules/.bin/qwen",
+    "droid": TOOLS / "more-agents/node_modules/@factory/cli-linux-x64/bin/droid",
+    "kimi": TOOLS / "more-agents/node_modules/.bin/kimi",
+    "pi": TOOLS / "more-agents/node_modules/.bin/pi",
+}
 # Codex would otherwise start read-only, and skip hooks that nobody has trusted on its start-up screen.
 USUAL_FLAGS = {"codex": ("-s", "danger-full-access", "--dangerously-bypass-hook-trust")}
 
@@ -41,17 +49,20 @@ class Tool(NamedTuple):
 def program(agent):
     """Skips the test where the agent is not installed, or cannot be cut off from the network."""
     give_up = pytest.fail if os.environ.get("GUARD_TESTS_NEED_EVERYTHING") else pytest.skip
-    if not (PROGRAMS / agent).exists():
-        give_up(f"{agent} is not in {PROGRAMS}; .ci/run installs it")
+    path = MORE_AGENTS.get(agent, PROGRAMS / agent)
+    if not path.exists():
+        give_up(f"there is no {path}; .ci/run installs it")
     if subprocess.run(["sh", "-c", "unshare --net --map-current-user true"], capture_output=True).returncode:
         give_up("network namespaces are not allowed here, and the agents are only run offline")
-    return PROGRAMS / agent
+    return path
 
 
 def command(lab, agent, *calls, cwd=None, flags=None, env=None):
     """The command line that runs the agent through these calls. A string is a shell call."""
     words = [sys.executable, Path(__file__).with_name("scripted_model.py"), agent, "--bin", program(agent), "--json"]
     words += ["--home", lab.home, "--cwd", cwd or lab.worktree, "--timeout", _SECONDS]
+    if agent in MORE_AGENTS:
+        words += ["--env", f"PATH={TOOLS}/node22/bin:{lab.env['PATH']}"]
     for name, value in ({"XDG_RUNTIME_DIR": lab.env["XDG_RUNTIME_DIR"]} | (env or {})).items():
         words += ["--env", f"{name}={value}"]
     for call in calls:

@@ -135,6 +135,42 @@ def launch_copilot(url: str, home: Path) -> Launch:
     return ["-p", PROMPT, "--allow-all-tools", "--allow-all-paths"], variables
 
 
+def merge_into(path: Path, settings: Json) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | settings, indent=2))
+
+
+def launch_qwen(url: str, home: Path) -> Launch:
+    quiet = {"privacy": {"usageStatisticsEnabled": False}, "general": {"enableAutoUpdate": False}}
+    merge_into(home / ".qwen/settings.json", quiet)
+    variables = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY, "ANTHROPIC_MODEL": "mock"}
+    return ["--auth-type", "anthropic", "--yolo", "-p", PROMPT], variables
+
+
+def launch_droid(url: str, home: Path) -> Launch:
+    model = {"model": "mock", "displayName": "mock", "baseUrl": url, "apiKey": KEY, "provider": "anthropic"}
+    merge_into(home / ".factory/settings.json", {"customModels": [model]})
+    variables = {"FACTORY_DROID_AUTO_UPDATE_ENABLED": "false", "FACTORY_OTEL_ENABLED": "false"}
+    return ["exec", "-m", "custom:mock-0", "--auto", "high", PROMPT], variables
+
+
+def launch_kimi(url: str, home: Path) -> Launch:
+    path = home / ".kimi-code/config.toml"
+    path.parent.mkdir(exist_ok=True)
+    lines = ['default_model = "mock"', "telemetry = false"]
+    lines += [f'providers.mock = {{type = "anthropic", base_url = "{url}", api_key = "{KEY}"}}']
+    lines += ['models.mock = {provider = "mock", model = "mock", max_context_size = 200000}']
+    others = [line for line in path.read_text().splitlines() if "mock" not in line] if path.exists() else []
+    path.write_text("\n".join([*lines, *(line for line in others if line not in lines)]) + "\n")
+    return ["-p", PROMPT], {"KIMI_CODE_NO_AUTO_UPDATE": "1"}
+
+
+def launch_pi(url: str, home: Path) -> Launch:
+    provider = {"baseUrl": url, "apiKey": KEY, "api": "anthropic-messages", "models": [{"id": "mock"}]}
+    merge_into(home / ".pi/agent/models.json", {"providers": {"mock": provider}})
+    return ["--provider", "mock", "--model", "mock", "-p", PROMPT], {"PI_OFFLINE": "1"}
+
+
 class Agent(NamedTuple):
     """How to start one agent, and how its model answers and calls its tools."""
 
@@ -179,6 +215,30 @@ AGENTS = {
         anthropic_reply,
         lambda command: ("bash", {"command": command, "description": "scripted"}),
         lambda path, text: ("create", {"path": path, "file_text": text}),
+    ),
+    "qwen": Agent(
+        launch_qwen,
+        anthropic_reply,
+        lambda command: ("run_shell_command", {"command": command, "is_background": False}),
+        lambda path, text: ("write_file", {"file_path": path, "content": text}),
+    ),
+    "droid": Agent(
+        launch_droid,
+        anthropic_reply,
+        lambda command: ("Execute", {"command": command, "summary": "x", "riskLevel": "low", "riskLevelReason": "x"}),
+        lambda path, text: ("Create", {"file_path": path, "content": text}),
+    ),
+    "kimi": Agent(
+        launch_kimi,
+        anthropic_reply,
+        lambda command: ("Bash", {"command": command}),
+        lambda path, text: ("Write", {"path": path, "content": text}),
+    ),
+    "pi": Agent(
+        launch_pi,
+        anthropic_reply,
+        lambda command: ("bash", {"command": command}),
+        lambda path, text: ("write", {"path": path, "content": text}),
     ),
 }
 

@@ -1,12 +1,13 @@
-"""How each agent describes a tool call to its hooks, and how it takes their answer. A new agent is one more row."""
+"""How each agent describes a tool call to its hooks, and how it takes their answer."""
 
 import json
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from guard.agents.shell.command import UNFORESEEN
 from guard.agents.tool_call import AgentCall, Edit, Remarks, edits_in_patch
+from guard.core.rules.agent_table import KNOWN_AGENTS, PATCH_TOOLS, KnownAgent, Reply
 from guard.core.rules.agents import usual_name
 
 Json = dict[str, Any]
@@ -14,23 +15,13 @@ Json = dict[str, Any]
 # The agents' tools differ in little but the spelling of these fields.
 _PATH = ("file_path", "filePath", "path", "notebook_path")
 _WHOLE_TEXT = ("content", "file_text", "new_source")
-_OLD_TEXT, _NEW_TEXT = ("old_string", "oldString", "old_str"), ("new_string", "newString", "new_str")
-_EVERYWHERE = ("replace_all", "replaceAll", "allow_multiple")
+_OLD_TEXT = ("old_string", "oldString", "old_str", "oldText")
+_NEW_TEXT = ("new_string", "newString", "new_str", "newText")
+_EVERYWHERE = ("replace_all", "replaceAll", "allow_multiple", "change_all")
 _PATCH = ("command", "patchText", "input", "patch")
-_FOLDER = ("dir_path", "workdir")
-_BACKGROUND = ("run_in_background", "is_background", "detach")
-_PATCH_TOOL = "apply_patch"
-
-
-class Dialect(NamedTuple):
-    """One agent's side of the conversation."""
-
-    shell_tools: tuple[str, ...]
-    edit_tools: tuple[str, ...]
-    before: str  # the names of its events
-    after: tuple[str, ...]
-    reply: Callable[[Remarks, str], Json]  # given the event's name
-    runs_hook_files: bool = True
+_FOLDER = ("dir_path", "workdir", "directory", "working_directory", "cwd")
+_BACKGROUND = ("run_in_background", "is_background", "isBackground", "detach", "fireAndForget")
+_RESULT = ("tool_response", "toolResult", "tool_output", "error")
 
 
 def _claude_reply(remarks: Remarks, event: str) -> Json:
@@ -56,56 +47,70 @@ def neutral_reply(remarks: Remarks, event: str = "") -> Json:
     return {"decision": "deny" if remarks.refusal else "allow", "message": remarks.refusal or remarks.to_agent}
 
 
-DIALECTS = {
-    "claude": Dialect(
-        ("Bash", "Monitor", "PowerShell"),
-        ("Edit", "Write", "MultiEdit", "NotebookEdit"),
-        "PreToolUse",
-        ("PostToolUse", "PostToolUseFailure"),  # a command can write a file and then fail
-        _claude_reply,
-    ),
-    "codex": Dialect(("Bash",), (_PATCH_TOOL,), "PreToolUse", ("PostToolUse",), _claude_reply),
-    "gemini": Dialect(
-        ("run_shell_command",),
-        ("write_file", "replace"),
-        "BeforeTool",
-        ("AfterTool",),
-        _gemini_reply,
-        runs_hook_files=False,
-    ),
-    "opencode": Dialect(("bash",), ("write", "edit", "multiedit", _PATCH_TOOL), "before", ("after",), neutral_reply),
-    "copilot": Dialect(
-        ("bash",), ("create", "edit", _PATCH_TOOL), "preToolUse", ("postToolUse", "postToolUseFailure"), _copilot_reply
-    ),
+def _cursor_reply(remarks: Remarks, event: str) -> Json:
+    if remarks.refusal:
+        return {"permission": "deny", "agent_message": remarks.refusal, "user_message": remarks.refusal}
+    return {"additional_context": remarks.to_agent}
+
+
+def _vscode_reply(remarks: Remarks, event: str) -> Json:
+    """The reason of a refusal is shown only to the user."""
+    reply = _claude_reply(remarks, event)
+    reply["hookSpecificOutput"]["additionalContext"] = remarks.refusal or remarks.to_agent
+    return reply
+
+
+REPLIES: dict[Reply, Callable[[Remarks, str], Json]] = {
+    "claude": _claude_reply,
+    "gemini": _gemini_reply,
+    "copilot": _copilot_reply,
+    "cursor": _cursor_reply,
+    "vscode": _vscode_reply,
+    "neutral": neutral_reply,
 }
+
+
+def caller_of(agent: str, body: Json) -> KnownAgent:
+    """Return who is calling the hook that was written for `agent`. Cursor and VS Code run other agents' too."""
+    named, editor = KNOWN_AGENTS[agent], KNOWN_AGENTS["vscode"]
+    if "cursor_version" in body or "workspace_roots" in body:
+        return KNOWN_AGENTS["cursor"]
+    tool = _text(body, "tool_name", "toolName")
+    is_own = tool in named.shell_tools + named.edit_tools
+    return editor if not is_own and tool in editor.shell_tools + editor.edit_tools else named
 
 
 def read_call(agent: str, body: Json) -> AgentCall | None:
     """Return the call, or None for a tool or an event that guard ignores. Raise ValueError if it is malformed."""
-    dialect, tool = DIALECTS[agent], _text(body, "tool_name", "toolName")
+    caller, tool = caller_of(agent, body), _text(body, "tool_name", "toolName")
+    results = [body[name] for name in _RESULT if name in body]
+    event = (_text(body, "hook_event_name") or (caller.after[0] if results else caller.before)).lower()
+    is_before, is_shell = event == caller.before.lower(), tool in caller.shell_tools
+    is_after = event in map(str.lower, caller.after)
+    if not ((is_shell and is_after) or (is_before and (is_shell or tool in caller.edit_tools))):
+        return None
     given = body.get("tool_input", body.get("toolArgs")) or {}
     if isinstance(given, str):  # Copilot CLI passes a patch as it is, and earlier releases JSON as text
-        given = {"patch": given} if tool == _PATCH_TOOL else json.loads(given)
-    results = [body[name] for name in ("tool_response", "toolResult", "error") if name in body]
-    event = _text(body, "hook_event_name") or (dialect.after[0] if results else dialect.before)
-    is_before = event == dialect.before
-    is_shell = tool in dialect.shell_tools
-    if not (is_before or event in dialect.after) or not (is_shell or (is_before and tool in dialect.edit_tools)):
-        return None
-    given, session = _object(given), _text(body, "session_id", "sessionId")
+        given = {"patch": given} if tool in PATCH_TOOLS else json.loads(given)
+    given, session = _object(given), _text(body, "session_id", "sessionId", "conversation_id")
     command, milliseconds = _text(given, "command") if is_shell else None, body.get("duration_ms")
+    edits = [] if is_shell else _edits(tool, given)
+    if caller.name == "gemini":  # it takes `@path` for `path`
+        edits += [edit._replace(path=edit.path[1:]) for edit in edits if edit.path.startswith("@")]
+    roots = body.get("workspace_roots")
+    cwd = _text(body, "cwd") or (str(roots[0]) if roots and isinstance(roots, list) else "")
     return AgentCall(
-        agent,
+        caller.name,
         "before" if is_before else "after",
-        _folder(_text(body, "cwd"), _text(given, *_FOLDER)),
+        _folder(cwd, _text(given, *_FOLDER)),
         command,
-        () if is_shell else _edits(tool, given),
+        edits,
         session,
-        f"{agent} {session} {_text(body, 'tool_use_id') or command}",
+        f"{caller.name} {session} {_text(body, 'tool_use_id', 'tool_call_id') or command}",
         json.dumps(results),
         max(0, min(milliseconds, 10**9)) / 1000 if isinstance(milliseconds, int | float) else None,
         tool == "Monitor" or given.get("mode") == "async" or any(given.get(name) is True for name in _BACKGROUND),
-        dialect.runs_hook_files,
+        caller.runs_hook_files,
         is_powershell=tool.lower() == "powershell",
     )
 
@@ -118,7 +123,7 @@ def read_neutral_call(body: Json) -> AgentCall:
     if not body.keys() & {"command", "path", "patch"}:
         raise ValueError('it needs a "command", a "path" or a "patch"')
     command = _text(body, "command") if "command" in body else None
-    edit_tool = _PATCH_TOOL if "patch" in body else ""
+    edit_tool = PATCH_TOOLS[0] if "patch" in body else ""
     return AgentCall(
         agent,
         "before" if moment == "before" else "after",
@@ -132,11 +137,15 @@ def read_neutral_call(body: Json) -> AgentCall:
 
 
 def _edits(tool: str, given: Json) -> list[Edit]:
-    if tool == _PATCH_TOOL:
+    if tool in PATCH_TOOLS:
         return list(edits_in_patch(_text(given, *_PATCH)))
+    if isinstance(given.get("replacements"), list):
+        return [edit for each in given["replacements"] for edit in _edits("", _object(each))]
     path, parts = _text(given, *_PATH), given.get("edits")
+    if tool == "Delete":
+        return [Edit(path, None)]
     if given.keys() & _WHOLE_TEXT:
-        return [Edit(path, _text(given, *_WHOLE_TEXT))]
+        return [Edit(path, UNFORESEEN if given.get("mode") == "append" else _text(given, *_WHOLE_TEXT))]
     edits = map(_object, parts) if isinstance(parts, list) else [given]
     return [Edit(path, *_replacement(edit), any(edit.get(name) is True for name in _EVERYWHERE)) for edit in edits]
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NamedTuple
 
-from guard.agents.dialects import DIALECTS, Json, read_call
+from guard.agents.dialects import REPLIES, Json, caller_of, read_call
 from guard.agents.tool_call import AgentCall, Remarks
 from guard.core.errors import GuardError
 from guard.core.text.redact import safe_text
@@ -35,7 +35,8 @@ def answer(agent: str, raw: bytes, store: Store, environment: Mapping[str, str])
         call = read_call(agent, body)
         remarks = remarks_on(store, call, environment) if call else Remarks()
         event = str(body.get("hook_event_name"))
-        return Answer(json.dumps(DIALECTS[agent].reply(remarks, event)) + "\n" if any(remarks) else "")
+        reply = REPLIES[caller_of(agent, body).reply]
+        return Answer(json.dumps(reply(remarks, event)) + "\n" if any(remarks) else "")
     except Exception as error:
         # Trouble of guard's own must not stop the agent.
         return Answer(trouble=f"guard: {safe_text(repr(error)[:1000])}\n")

@@ -24,8 +24,8 @@ def command(path: str | None, as_json: bool) -> int:
     """
     store = Store()
     require_store_in_sight(store)
-    agents = agent_states(store)
     selection = _selection(store, path)
+    agents = agent_states(store, [baseline.repo for baseline in selection.baselines])
     problems, advice = checkup(store, selection, agents)
     has_gates = bool(selection.repos) and not any(each.check == "gate" for each in (*problems, *advice))
     defences = lines_of_defence(store, agents, has_gates=has_gates)

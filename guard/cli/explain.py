@@ -3,11 +3,11 @@ import shlex
 
 import click
 
-from guard.agents.dialects import DIALECTS
 from guard.agents.judge import Judge
 from guard.agents.refusal import Refusal
 from guard.agents.tool_call import AgentCall
 from guard.cli.common import json_option, out, print_json
+from guard.core.rules.agent_table import KNOWN_AGENTS
 from guard.core.rules.agents import usual_name
 from guard.engine.selection import baselines_at
 from guard.setup.agent_hooks import AGENTS
@@ -35,7 +35,7 @@ def command(agent: str | None, as_json: bool, words: tuple[str, ...]) -> int:
     store, name = Store(), usual_name(agent or "claude")
     baselines_at(store, ".")  # where nothing is protected, "passes" would mislead
     script = words[0] if len(words) == 1 else shlex.join(words)
-    call = AgentCall(name, "before", os.getcwd(), script, runs_hook_files=DIALECTS[name].runs_hook_files)
+    call = AgentCall(name, "before", os.getcwd(), script, runs_hook_files=KNOWN_AGENTS[name].runs_hook_files)
     judge = Judge(store, call, os.environ)
     refusal = judge.refusal()
     switched_off = sorted({f"{each.group}/{each.rule}" for each in judge.switched_off})

@@ -21,6 +21,7 @@ from guard.engine.approver import Approver, agent_calling
 from guard.engine.protect import Protection
 from guard.engine.scans import Scans
 from guard.engine.selection import select_all
+from guard.engine.showing import show_findings
 from guard.gate.install import propose_repointing
 from guard.git import locate
 from guard.setup import agent_hooks, installation
@@ -104,7 +105,7 @@ def command(
     changes = {"mode": mode} if mode else {}
     below = (repo for folder in answers.folders or () for repo in locate.repositories_below(folder))
     repos = list(dict.fromkeys(with_progress(below, "Searching"))) if answers.folders else []
-    plans, errors = plan_protection(store, repos, changes, yes=yes, expects_clones=bool(answers.folders))
+    plans, errors = plan_protection(store, repos, changes, yes=yes, expects_clones=bool(answers.folders), upgrades=True)
     settings = _edited_settings(store, answers.alerts_url, fence)
     to_sign = [plan for plan in plans if plan.case != "unchanged"]
     for plan in to_sign:
@@ -241,6 +242,9 @@ def _set_up(approver: Approver, manager: Manager | None, wishes: Wishes, *, is_g
         plan = installation.plan_install(store, manager, wishes)  # the files may have changed during the question
 
     installation.remember_originals(store, manager, plan.files)
+    if taken_in := agent_hooks.sign_hooks(approver, plan.files, "install", takes_in=approver.could_be_person()):
+        out.say("Kept what your agents' settings already held:")
+        show_findings(out, taken_in)
     if replaced:
         global_edit = installation.propose_global_edit(store, plan.files)
         proposals = [global_edit, *gates] if global_edit else gates

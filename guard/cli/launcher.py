@@ -16,11 +16,10 @@ def main(command: list[str]) -> int:
     from guard.system.stand_in import become
 
     try:
-        from guard.cli.run import hook_files
         from guard.store.store import Store
         from guard.workspaces.launch import Request, launch_by_name
 
-        store, request = Store(), Request(command, hook_files=hook_files())
+        store, request = Store(), Request(command)
     except (ImportError, OSError, GuardError) as error:
         _say(f"{os.path.basename(command[0])} is not fenced, because guard does not start: {error!r}")
         return become(command, dict(os.environ))

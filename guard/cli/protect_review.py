@@ -18,7 +18,7 @@ from guard.engine.audit import beside_a_fresh_clone
 from guard.engine.gate_coverage import gate_gaps
 from guard.engine.inspection import user_baseline
 from guard.engine.proposal import Proposal
-from guard.engine.protect import Planner, Protection, newly_covered, user_repo, what_runs_code
+from guard.engine.protect import Planner, Protection, is_gone, newly_covered, user_repo, what_runs_code
 from guard.engine.scans import Scans
 from guard.engine.selection import error_in
 from guard.engine.showing import show_audit, show_findings
@@ -35,14 +35,23 @@ def plan_protection(
     yes: bool,
     user: bool = False,
     expects_clones: bool = False,
+    upgrades: bool = False,
 ) -> tuple[list[Protection], list[GuardError]]:
-    """The global config's plan comes first. `changes` are the fields of the policy that the user named."""
-    remembered = Scans(store)
-    planner_for = cache(lambda first_policy: Planner(store, first_policy, changes))
+    """The global config's plan comes first. `changes` are the fields of the policy that the user named.
+
+    With `upgrades`, a person also takes in the agents' settings of every repository that an earlier release protected.
+    """
+    remembered, is_upgrade = Scans(store), upgrades and store.keys.exist() and could_approve(store, yes=yes)
+    planner_for = cache(lambda first_policy: Planner(store, first_policy, changes, may_widen=is_upgrade))
     plans, errors = [], []
-    for repo in with_progress(repos, "Reading"):
+    earlier = [b for b in store.sound_repo_baselines() if b.covers_too_little] if is_upgrade else []
+    others = [baseline.repo for baseline in earlier if baseline.repo not in repos and not is_gone(baseline)]
+    for repo in with_progress(repos + others, "Reading"):
+        planner = planner_for(remembered.first_policy(repo))
+        if repo in others:
+            planner = Planner(store, Policy(), {}, may_widen=True)
         try:
-            plans.append(_weigh_gate(store, planner_for(remembered.first_policy(repo)).plan(repo)))
+            plans.append(_weigh_gate(store, planner.plan(repo)))
         except (GuardError, OSError) as error:
             errors.append(error_in(repo, error))
     widens = _global_config_covers_too_little(store) and could_approve(store, yes=yes)

@@ -4,7 +4,6 @@ import click
 
 from guard.cli.common import err
 from guard.core.errors import UsageError
-from guard.setup.agent_hooks import AGENTS
 from guard.setup.launchers import path_without_launchers
 from guard.store.store import Store
 from guard.workspaces.launch import Request, launch
@@ -54,9 +53,5 @@ def command(
     store = Store()
     # A launcher would fence what --no-fence is to leave alone, and the wall hides it.
     os.environ["PATH"] = path_without_launchers(store.folders)
-    request = Request(list(words), read_only, wait, unconfined, allow_write, allow_read, fence, hook_files())
+    request = Request(list(words), read_only, wait, unconfined, allow_write, allow_read, fence)
     return launch(store, request, lambda line: err.say(f"guard: {line}", "dim"))
-
-
-def hook_files() -> tuple[str, ...]:
-    return tuple(agent.path() for agent in AGENTS if agent.is_installed())

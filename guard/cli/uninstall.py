@@ -13,7 +13,7 @@ from guard.engine.selection import Selection, error_in, select_all
 from guard.engine.writers.spool_folder import remove_spool, trace_target
 from guard.gate.install import has_gate_on_disk
 from guard.gate.placement import without_gate
-from guard.setup import installation
+from guard.setup import agent_hooks, installation
 from guard.setup.service import find_manager, stop_background_watcher
 from guard.setup.user_files import Originals, write_files
 from guard.store.approval_entry import journalled_approval
@@ -60,6 +60,7 @@ def command(yes: bool) -> int:
         errors = [*plan.errors, *_stop_watcher(store), *_take_out_gates(approver, selection, gated)]
         if global_edit:
             approve(approver, Request("uninstall", [global_edit.as_part()], is_answered=True))
+        agent_hooks.sign_hooks(approver, files, "uninstall")
         failed = write_files(files)
         originals.forget({path: text for path, text in files.items() if path not in failed})
         installation.remove_empty_folders(folders)

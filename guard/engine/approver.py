@@ -76,6 +76,9 @@ class Approver:
         if not may_be_anyone:
             self.require_person()
 
+    def could_be_person(self) -> bool:
+        return self._is_person or could_approve(self.store, yes=self._yes)
+
     def require_person(self) -> None:
         if self._is_person:
             return

@@ -91,7 +91,9 @@ def propose_as_inspected(store: Store, inspection: Inspection, approves: Callabl
 def widened(store: Store, proposal: Proposal) -> Proposal:
     """Return the proposal with all that an earlier release did not cover, as it stands. A person has to see that."""
     narrow = proposal.candidate
-    snapshot = _with_places_it_names(narrow.snapshot._replace(coverage=FULL_COVERAGE), proposal.facts)
+    snapshot = _with_places_it_names(
+        narrow.snapshot._replace(coverage=FULL_COVERAGE), proposal.facts, narrow.not_covered
+    )
     return _checked(store, proposal._replace(candidate=narrow._replace(snapshot=snapshot), widens=narrow.not_covered))
 
 
@@ -114,7 +116,7 @@ def with_edit(store: Store, proposal: Proposal, edit: Edit, *, always: bool = Fa
     return _checked(store, proposal._replace(candidate=candidate, edit=both))
 
 
-def _with_places_it_names(wanted: Snapshot, facts: RepoFacts) -> Snapshot:
+def _with_places_it_names(wanted: Snapshot, facts: RepoFacts, widens: Sequence[Cover] = ()) -> Snapshot:
     """Reads from disk only what `wanted` newly brings into the surface."""
     repo = facts.repo
     overlay = Overlay()
@@ -124,6 +126,8 @@ def _with_places_it_names(wanted: Snapshot, facts: RepoFacts) -> Snapshot:
         captured = capture_for_approval(Places(facts, wanted, overlay=overlay))
         new_roots = {root.path for root in captured.roots} - {root.path for root in wanted.roots}
         extra = [path for path in captured.entries if repo.absolute(path) not in overlay.entries]
+        if "agents" in widens:  # a checkout's have no root
+            extra = [path for path in extra if captured.entries[path].role != "agent-settings"]
         slipped_in = [path for path in extra if not any(is_within(path, root) for root in new_roots)]
         if not slipped_in:
             break

@@ -10,6 +10,7 @@ from guard.core.errors import DamagedStoreError, RepositoryGoneError, Repository
 from guard.core.model.baseline import Baseline, Policy
 from guard.core.model.facts import config_of
 from guard.core.model.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry, Repo, Snapshot, is_within
+from guard.core.rules.agent_settings import parts_of
 from guard.core.rules.config_risks import risk_of
 from guard.core.rules.dispatcher import SHIM
 from guard.core.rules.gate import chaining_hook, is_gates_item, own_hook
@@ -100,6 +101,8 @@ def what_runs_code(proposal: Proposal) -> Iterator[str]:
     for path, entry in sorted(candidate.snapshot.entries.items()):
         if entry.role == "hook" and entry.runnable and is_hook_name(path) and not _is_only_the_gate(path, entry, facts):
             yield safe_text(path + (f" -> {entry.target}" if entry.kind == "link" else ""))
+        elif entry.role == "agent-settings":
+            yield from _names_of_parts(path, entry, facts)
         elif entry.role == "pointer":
             yield safe_text(f"{path} does not point where it should; `git worktree repair` mends that")
         elif entry.role in CONFIG_ROLES:
@@ -112,6 +115,9 @@ def what_runs_code(proposal: Proposal) -> Iterator[str]:
 
 def newly_covered(proposal: Proposal) -> Iterator[str]:
     """Yield one safe line for each global setting that the proposal would take into the baseline as it stands."""
+    for path, entry in sorted(proposal.candidate.snapshot.entries.items()):
+        if entry.role == "agent-settings" and "agents" in proposal.widens:
+            yield from _names_of_parts(path, entry, proposal.facts)
     if "identity" not in proposal.widens:
         return
     snapshot = proposal.candidate.snapshot
@@ -120,6 +126,11 @@ def newly_covered(proposal: Proposal) -> Iterator[str]:
         for key, value in items or ():
             if key in (snapshot.covered_keys or ()):
                 yield f"{safe_text(path)}: {safe_key(key)} = {safe_value(key, value or '')}"
+
+
+def _names_of_parts(path: str, entry: Entry, facts: RepoFacts) -> Iterator[str]:
+    if names := sorted({part.name for part in parts_of(entry, facts) if not part.calls_guard}):
+        yield safe_text(f"{path}: {', '.join(names)}")
 
 
 def _is_only_the_gate(path: str, entry: Entry, facts: RepoFacts) -> bool:

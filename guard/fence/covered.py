@@ -9,6 +9,7 @@ from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.model.baseline import Baseline
 from guard.fence.own_files import OwnFiles
 from guard.git import locate
+from guard.git.agent_files import PROJECT_ENDINGS
 from guard.git.surface import Surface, role_in_git_dir
 from guard.git.view import global_config_files
 from guard.store.store import USER, Store
@@ -85,7 +86,8 @@ class Covered:
         if path in self._below:
             return True
         folder, _, name = path.rpartition("/")
-        if name != ".git" and path not in self._at and not self._is_in_a_place(folder):
+        has_fixed_name = name == ".git" or path.endswith(PROJECT_ENDINGS)
+        if not has_fixed_name and path not in self._at and not self._is_in_a_place(folder):
             return False
         return any(self._repo_ids_for(path)) or self.own_files.covers(path)
 
@@ -104,6 +106,8 @@ class Covered:
                 yield from self._at.get(place, ())
         if path.endswith("/.git"):  # spares every other path a loop over all repositories
             yield from (repo_id for repo_id, surface in self._surfaces.items() if surface.is_dot_git(path))
+        elif path.endswith(PROJECT_ENDINGS):
+            yield from (repo_id for repo_id, each in self._surfaces.items() if each.is_agents_in_a_checkout(path))
 
     def path_of(self, info: os.stat_result) -> str | None:
         """The covered path of a file or folder that was reached by another name: a hard link, or a mount."""

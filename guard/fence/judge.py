@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from guard.alerts.outbox import send_soon
@@ -39,7 +39,6 @@ class Terms(NamedTuple):
     agent: str
     repository: str  # that the run began in, if any
     worktree: str  # empty in the primary
-    hook_files: Sequence[str] = ()  # the agents' files that call guard
 
 
 class WriteJudge:

@@ -1,14 +1,13 @@
-"""Files that no baseline lists and that only a person may change: guard's store and settings, and agents' hooks."""
+"""Files that no baseline lists and that only a person may change: guard's store and settings."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from guard.core.errors import RefusedError
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Finding, Risk, change_between
 from guard.core.model.snapshot import Entry, Repo, Snapshot, is_within
-from guard.core.rules.agents import calls_of_guard
 from guard.engine.inspection import Inspection
 from guard.git.facts import RepoFacts
 from guard.git.overlay import Overlay, Writes
@@ -16,9 +15,6 @@ from guard.store.store import Store
 from guard.system.files import read_proc
 
 _GUARDS = Risk("guard/own-file", "critical", "This belongs to guard, and only a person may change it.")
-_CALLS_GUARD = Risk(
-    "guard/agent-hook", "critical", "This changes how the agent calls guard, which only a person may do."
-)
 # The installed command, the client that asks the watcher, `python -m guard...`, or the same through runpy.
 _GUARD_COMMAND = (
     rb"(?is)[^\0]*python[^\0/]*\0(-\w+\0)*"
@@ -35,10 +31,10 @@ def is_guard(thread: int) -> bool:
 class OwnFiles:
     """Says which writes to those files are turned away."""
 
-    def __init__(self, store: Store, hook_files: Iterable[str] = ()) -> None:
-        self._store, self._hook_files = store, set(hook_files)
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._settings = {store.folders.settings_file, os.path.realpath(store.folders.settings_file)}
-        self.places = {*store.folders, *self._settings, *self._hook_files}
+        self.places = {*store.folders, *self._settings}
 
     def covers(self, path: str) -> bool:
         return (path in self.places or self._store.folders.holds(path)) and not self._is_trace(path)
@@ -74,9 +70,5 @@ class OwnFiles:
                 yield _GUARDS.finding(path, None, "changed", None, Entry("layout", "unreadable"))
                 continue
             old, new = (disk.entry(path, "info", "", facts.fresh) for disk in (Overlay(), facts.overlay))
-            if path in self._hook_files:
-                before, after = (facts.fresh.get(each.digest, b"") if each else b"" for each in (old, new))
-                if calls_of_guard(before) != calls_of_guard(after):
-                    yield _CALLS_GUARD.finding(path, None, change_between(old, new), old, new)
-            elif old != new:
+            if old != new:
                 yield _GUARDS.finding(path, None, change_between(old, new), old, new)

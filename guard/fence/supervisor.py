@@ -239,7 +239,7 @@ class Supervisor:
 
     def _load_store(self, earlier: Covered | None) -> None:
         store = Store(self._terms.folders)
-        self._covered = Covered(store, OwnFiles(store, self._terms.hook_files), self._terms.repository, earlier)
+        self._covered = Covered(store, OwnFiles(store), self._terms.repository, earlier)
         self._shortcut = Shortcut(self._covered)
 
     def _follow_store(self) -> None:

@@ -34,6 +34,7 @@ from guard.system.files import names_in, read_or_empty, stamp_of
 _PATHS_PER_COMMAND = 500
 _ON_URL = "hasconfig:remote.*.url:"
 _CHECKOUT_NS = 2_000_000_000
+_LONGEST_CHECKOUT_SECONDS = 600
 
 
 class RepoFacts:
@@ -168,14 +169,34 @@ class RepoFacts:
         if not os.path.lexists(index) or lacks_folder(read_or_empty(index, MAX_FILE_BYTES), folder):
             return False
         try:
-            if git_dir not in self._listings:
-                with view_of(self.repo.git_dir, checkout, git_dir) as view:
-                    self._listings[git_dir] = b"/" + view.run("ls-files", "-z").stdout.replace(b"\0", b"\0/")
-            return os.fsencode(f"/{folder}/") in self._listings[git_dir]
+            return os.fsencode(f"/{folder}/") in self._listing(git_dir, checkout)
         except FileNotFoundError:  # the worktree has just gone
             return False
         except GuardError:
             return True
+
+    def _listing(self, git_dir: str, checkout: str) -> bytes:
+        """Each tracked path stands between a NUL with a slash, and a NUL."""
+        if git_dir not in self._listings:
+            with view_of(self.repo.git_dir, checkout, git_dir) as view:
+                self._listings[git_dir] = b"\0/" + view.run("ls-files", "-z").stdout.replace(b"\0", b"\0/")
+        return self._listings[git_dir]
+
+    def is_tracked(self, path: str, scope: str) -> bool:
+        git_dir = self.repo.absolute(scope).rstrip("/")
+        lock, checkout = stamp_of(f"{git_dir}/index.lock"), self._checkouts.get(git_dir)
+        # Git writes the files first, and the index last.
+        if checkout is None or (lock and time.time() - lock.changed_at < _LONGEST_CHECKOUT_SECONDS):
+            return True
+        name, index = os.fsencode(os.path.relpath(path, checkout)), read_or_empty(f"{git_dir}/index", MAX_FILE_BYTES)
+        if len(name).to_bytes(2) + name + b"\0" in index:  # its usual form there, which spares every commit a git
+            return True
+        try:
+            listing = self._listing(git_dir, checkout)
+        except (FileNotFoundError, GuardError):  # it may be somebody's tracked work
+            return True
+        # The folder itself is tracked if it is a link or a submodule.
+        return any(b"\0/%b\0" % each in listing for each in (name, os.path.dirname(name)))
 
     def is_file_in_a_checkout(self, path: str) -> bool:
         paths = (f"{checkout}/{path}" for checkout in self._checkouts.values())

@@ -151,7 +151,7 @@ class Overlay:
     def _note_name(self, path: str) -> None:
         self._names.setdefault(os.path.dirname(path), set()).add(os.path.basename(path))
 
-    def _is_supposed(self, path: str) -> bool:
+    def is_supposed(self, path: str) -> bool:
         """Whether it is written, or lies in a folder that is removed or replaced."""
         if not self._writes or path in self._writes:
             return bool(self._writes)
@@ -162,7 +162,7 @@ class Overlay:
 
     def file_type(self, path: str) -> int:
         """As `stat.S_IFMT` gives it, without following a link. 0 if nothing is there."""
-        if self._is_supposed(path):
+        if self.is_supposed(path):
             return write.file_type if (write := self._writes.get(path)) else 0
         try:
             return stat.S_IFMT(os.lstat(path).st_mode)
@@ -181,7 +181,7 @@ class Overlay:
 
     def link_text(self, path: str) -> str:
         """Empty if it is no link."""
-        if self._is_supposed(path):
+        if self.is_supposed(path):
             return write.link if (write := self._writes.get(path)) else ""
         try:
             return os.readlink(path)
@@ -189,14 +189,14 @@ class Overlay:
             return ""
 
     def is_supposed_link(self, path: str) -> bool:
-        return self._is_supposed(path) and bool(self.link_text(path))
+        return self.is_supposed(path) and bool(self.link_text(path))
 
     def real_path(self, path: str) -> str:
-        link = self.link_text(path) if self._is_supposed(path) else ""
+        link = self.link_text(path) if self.is_supposed(path) else ""
         return locate.real_path(os.path.join(os.path.dirname(path), link) if link else path)
 
     def pointer_text(self, path: str) -> str:
-        if not self._is_supposed(path):
+        if not self.is_supposed(path):
             return locate.pointer_text(path)
         content = write.content if (write := self._writes.get(path)) else None
         return os.fsdecode(content) if content and len(content) <= locate.MAX_POINTER_BYTES else ""
@@ -211,7 +211,7 @@ class Overlay:
         if path in self.entries and role != "pointer":  # a pointer is judged afresh, by where it leads
             kept = self.entries[path]
             return kept and kept._replace(role=role, scope=scope)
-        if not self._is_supposed(path):
+        if not self.is_supposed(path):
             return read_entry(path, role, scope, contents, cache)
         if (write := self._writes.get(path)) is None:
             return None

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import islice
 
 from guard.core.model.snapshot import (
+    AGENT_ROLES,
     MAX_FILE_BYTES,
     MAX_FOLDER_BYTES,
     MAX_FOLDER_DEPTH,
@@ -20,8 +21,9 @@ from guard.core.model.snapshot import (
     Worktree,
     is_within,
 )
+from guard.core.rules.agent_settings import entry_for
 from guard.core.rules.file_rules import is_bookkeeping
-from guard.git import locate
+from guard.git import agent_files, locate
 from guard.git.facts import RepoFacts
 from guard.git.locate import real_path
 from guard.git.overlay import DigestCache, Lookout, Overlay
@@ -152,7 +154,59 @@ class Places:
         if root.path in self._roots or root.path in self.entries:
             return
         self._roots[root.path] = root
-        self._add_behind_links(*root)
+        if root.role not in AGENT_ROLES:
+            self._add_behind_links(*root)
+
+    def add_agent_settings(self, *, for_approval: bool = False) -> None:
+        """The user's, or those in each checkout. Links are followed as the agents follow them."""
+        if "agents" not in self.known.coverage:
+            return
+        scopes = self._agent_files_of_user(for_approval) if self.repo.is_user else self._agent_files_of_checkouts()
+        for path, scope in scopes.items():
+            real = agent_files.where_it_leads(path, self._overlay)
+            if self._lookout:
+                for each in {path, os.path.dirname(path), real}:
+                    self._lookout.name_in_folder(each)
+                if os.path.isfile(real):
+                    self._lookout.file(real, "agent-settings")
+            is_judged_elsewhere = real != path and real in scopes
+            parts = frozenset() if is_judged_elsewhere else agent_files.read_parts(path, self._overlay)
+            if parts and not self.repo.is_user and real in map(real_path, agent_files.all_user_files()):
+                continue
+            found = entry_for(parts, self.facts, scope)
+            if entry := self._overlay.entries.get(path, found):
+                self.entries[path] = entry
+                self._await_checkout(scope)
+            # A revert writes through a link only if a person has approved what it leads to.
+            target = Root(real, "agent-target")
+            is_link_to_keep = for_approval and real != path and (entry or self.repo.is_user)
+            if is_link_to_keep and (entry == found or target in self.known.roots):
+                self.add_root(target)
+
+    def _agent_files_of_user(self, for_approval: bool) -> dict[str, str]:
+        """Those named at an approval hold, whatever a later caller's environment says."""
+        known = [root.path for root in self.known.roots if root.role == "agent-settings"]
+        paths = dict.fromkeys((*known, *(agent_files.all_user_files() if for_approval else ())), "")
+        self._roots |= {path: Root(path, "agent-settings") for path in paths}
+        return paths
+
+    def _agent_files_of_checkouts(self) -> dict[str, str]:
+        """Return the scope of each one whose folder is there."""
+        linked = {scope: tree.root for scope, tree in self.worktrees.items() if scope.count("/") == 2}
+        scopes: dict[str, str] = {}
+        for scope, checkout in {"": self.repo.primary, **linked}.items():
+            for folder, paths in agent_files.project_folders(checkout) if checkout else ():
+                if self._lookout:
+                    self._lookout.name_in_folder(folder)
+                if self._overlay.exists(folder) or any(map(self._overlay.entries.get, paths)):
+                    scopes |= dict.fromkeys(paths, scope)
+        return scopes
+
+    def _await_checkout(self, scope: str) -> None:
+        """Whether a file is tracked can only be told once git has let go of the index."""
+        lock = self.repo.absolute(scope + "index.lock")
+        if self._lookout and not self.repo.is_user and os.path.lexists(lock):
+            self._lookout.name_in_folder(lock)
 
     def _add_behind_links(self, path: str, role: Role, scope: str) -> None:
         absolute = self.repo.absolute(path)

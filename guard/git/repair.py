@@ -9,8 +9,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
+from guard.core.config.agent_parts import decode
 from guard.core.config.editing import merge_sections
-from guard.core.model.snapshot import CONFIG_ROLES, MAX_TEXT_BYTES, Entry, Plan, Repo, Snapshot, digest_of
+from guard.core.model.snapshot import CONFIG_ROLES, MAX_TEXT_BYTES, Entry, Plan, Repo, Root, Snapshot, digest_of
+from guard.git import agent_files
 from guard.git.config_lock import Attempts, LockedError, RacedError, release, take_lock, temporary_name
 from guard.git.overlay import read_entry
 from guard.system.files import (
@@ -20,6 +22,7 @@ from guard.system.files import (
     make_private_folder,
     opened_parent,
     read_or_empty,
+    stamp_of,
 )
 
 # Writes an entry's content, and raises if it does not match the digest.
@@ -59,6 +62,9 @@ class Repair:
         writes = sorted((entry.role != "gate", path) for path, entry in plan.items() if entry)
         for path in removals + [path for _, path in writes]:
             try:
+                if (entry := plan[path] or self._current.entries.get(path)) and entry.role == "agent-settings":
+                    self._put_agent_settings(path, plan[path])
+                    continue
                 if plan[path] and path.startswith("/"):
                     self._make_parents_in_primary(path)
                 with self._writable_parent(path, plan), opened_parent(self._repo.absolute(path)) as folder:
@@ -67,6 +73,35 @@ class Repair:
                 if not (plan[path] is None and isinstance(error, FileNotFoundError)):
                     self.failed[path] = error
         self._attempts.note(self.failed, self._current)
+
+    def _put_agent_settings(self, path: str, entry: Entry | None) -> None:
+        """The entry holds only the guarded parts. They go into the file as it is now."""
+        real, sides = os.path.realpath(path), (self._current.entries.get(path), entry)
+        if real != path and Root(real, "agent-target") not in self._current.roots:
+            raise OSError(errno.ELOOP, "It lies behind a link that nobody has approved")
+        judged, wanted = (decode(self._text_of(side) if side else b"") for side in sides)
+        stamp = stamp_of(real)
+        text = agent_files.rewritten(path, real, judged, wanted)
+        if self._repo.is_user or os.path.isdir(os.path.dirname(os.path.dirname(real))):  # never a whole checkout
+            os.makedirs(os.path.dirname(real), exist_ok=True)
+        name = os.path.basename(real)
+        with opened_parent(real) as folder:
+            if text is None:
+                os.unlink(name, dir_fd=folder)
+                return
+            mode = stat.S_IMODE(os.lstat(name, dir_fd=folder).st_mode) if stamp else 0o644
+            temporary = temporary_name(name)
+            release(real, temporary)
+            try:
+                with _written(temporary, folder, mode, os.O_CREAT | os.O_EXCL) as file:
+                    file.write(text)
+                if stamp_of(real) != stamp:
+                    raise RacedError
+                if self._before_rename:
+                    self._before_rename(os.path.join(os.path.dirname(real), temporary), real)
+                os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+            finally:
+                release(real, temporary)
 
     def _make_parents_in_primary(self, path: str) -> None:
         """`git clean` takes the folder above an ignored hooks folder too. The checkout itself is never recreated."""

@@ -130,6 +130,7 @@ def capture_for_inspection(places: Places, *, hook_keys_only: bool = False) -> S
     places.add_fixed_places()
     for root in known.roots:
         places.add_root(root)
+    places.add_agent_settings()
     _check_checkouts(places, known.checkouts)
     for scope in known.worktrees.keys() - places.worktrees.keys():
         places.pointers.check_abandoned(scope, known.worktrees[scope].root, places.submodules)
@@ -182,6 +183,7 @@ def capture_for_approval(places: Places) -> Snapshot:
         config = _expand_global_config(follower, places.known)
         follower.follow_hook_folders(config, "", base="")
         follower.follow_links()
+        places.add_agent_settings(for_approval=True)
         return places.snapshot()._replace(hook_choice=_hook_choice(config), covered_keys=_covered_keys(config))
 
     places.add_fixed_places()
@@ -189,9 +191,11 @@ def capture_for_approval(places: Places) -> Snapshot:
     for scope in ("", *places.submodules):
         follower.follow_git_dir(scope, global_config)
     follower.follow_links()
+    places.add_agent_settings(for_approval=True)
     _check_checkouts(places, follower.checkouts)
     template = by_key(global_config).get("init.templatedir", ("",))[-1]
     in_tree = {path: entry for path, entry in places.entries.items() if is_within(path, places.repo.primary)}
+    in_tree = {path: entry for path, entry in in_tree.items() if entry.role != "agent-settings"}
     return places.snapshot()._replace(
         checkouts=follower.checkouts,
         templates=_template_digests(os.path.expanduser(template)) if template else frozenset(),

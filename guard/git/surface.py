@@ -1,7 +1,8 @@
 """What a path is: part of the surface, and in which role, or not.
 
 The surface has two parts. `FIXED_PLACES` are in every git directory, and to watch one more file there takes one more
-row. The others are named by config or by links, and a baseline lists them as its roots.
+row. The others are named by config or by links, and a baseline lists them as its roots. Agents' settings are
+roots of the user's baseline, and have fixed names in each checkout.
 """
 
 import os
@@ -9,8 +10,9 @@ from typing import Literal, NamedTuple
 
 from guard.core.config.keys import DISPATCHER
 from guard.core.model.baseline import Baseline
-from guard.core.model.snapshot import Role, is_within
+from guard.core.model.snapshot import AGENT_ROLES, Role, is_within
 from guard.core.rules.gate import CHAINED_HOOKS, GATE_SCRIPT
+from guard.git.agent_files import PROJECT_ENDINGS
 from guard.git.locate import dot_git_target, linked_worktrees, pointer_text
 
 
@@ -70,9 +72,10 @@ class Surface:
     def __init__(self, baseline: Baseline) -> None:
         self._repo, self._approved = baseline.repo, baseline.snapshot
 
-    def places(self) -> set[str]:
-        """Return the files and folders that hold all of it, but for the checkouts' `.git` files."""
-        roots = {self._repo.absolute(root.path) for root in self._approved.roots}
+    def places(self, *, with_agents: bool = True) -> set[str]:
+        """Return the files and folders that hold all of it, but for what has a fixed name in each checkout."""
+        wanted = (root for root in self._approved.roots if with_agents or root.role not in AGENT_ROLES)
+        roots = {self._repo.absolute(root.path) for root in wanted}
         return roots if self._repo.is_user else {self._repo.git_dir, *roots}
 
     def role_of(self, path: str) -> Role | None:
@@ -84,9 +87,18 @@ class Surface:
             dot_git_target(os.path.dirname(path), pointer_text(path)), repo.git_dir
         ):
             return "pointer"
+        if self.is_agents_in_a_checkout(path):
+            return "agent-settings"
         roles = [root.role for root in self._approved.roots if is_within(path, repo.absolute(root.path))]
         # A config file may lie among hooks.
         return min(roles, key=lambda role: role == "hook", default=in_git_dir)
+
+    def is_agents_in_a_checkout(self, path: str) -> bool:
+        """Whether it is an agent's settings file in one of the checkouts, or the folder of one."""
+        if self._repo.is_user or not path.endswith(PROJECT_ENDINGS):
+            return False
+        checkouts = {self._repo.primary, *linked_worktrees(self._repo.git_dir).values()}
+        return any(path.removesuffix(ending) in checkouts for ending in PROJECT_ENDINGS if path.endswith(ending))
 
     def is_dot_git(self, path: str) -> bool:
         """Whether it is a `.git` in one of the checkouts, at any depth, whatever stands there now."""

@@ -134,7 +134,8 @@ def _is_hooked(agent: agent_hooks.AgentHooks, _: Files) -> bool:
 def propose_global_edit(store: Store, files: Files) -> Proposal | None:
     """Where all of the global config is guarded, guard's own edit has to be signed like any other."""
     baseline = user_baseline(store)
-    guarded = {trace_config_path(store.folders), *(baseline.snapshot.entries if baseline else ())}
+    entries = baseline.snapshot.entries if baseline else {}
+    guarded = {trace_config_path(store.folders), *(path for path in entries if entries[path].role != "agent-settings")}
     edits = {path: text for path, text in files.items() if path in guarded or tracing.is_global_config(path)}
     if baseline is None or not baseline.policy.all_keys or not edits:
         return None

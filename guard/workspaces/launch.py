@@ -40,7 +40,6 @@ class Request(NamedTuple):
     allow_write: tuple[str, ...] = ()
     allow_read: tuple[str, ...] = ()
     fence: bool | None = None  # None leaves it to the setting
-    hook_files: tuple[str, ...] = ()  # the agents' files that call guard
 
     @property
     def agent(self) -> str:
@@ -142,7 +141,7 @@ def _start(
         from guard.fence.judge import Terms
         from guard.fence.start import run_fenced  # Linux only
 
-        terms = Terms(store.folders, request.agent, repository, worktree, request.hook_files)
+        terms = Terms(store.folders, request.agent, repository, worktree)
         run_fenced(terms, request.command, _environment_of(request), say)
     return become(request.command, _environment_of(request))
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from judging import ask, furnish, rule_for
 from lab import HAS_CONFIG_HOOKS, write_script
 
-from guard.agents.dialects import DIALECTS, read_call
+from guard.agents.dialects import read_call
+from guard.core.rules.agent_table import KNOWN_AGENTS
 
 OWN_SETTINGS = """{
 \t"model": "opus", "env": {"NAME": "Zoë"},
@@ -65,14 +66,14 @@ def test_the_users_settings_are_kept_and_come_back_as_they_were(installed):
     assert json.loads(paths[0].read_text()) == {**own, "model": "other"}
 
 
-@pytest.mark.parametrize("text", ['{"hooks": ', "[]", '{"hooks": {"Stop": [1]}}', '{\n// mine\n"a": 1}'])
+@pytest.mark.parametrize("text", ['{"hooks": ', "[]", '{"hooks": {"PreToolUse": 1}}', '{\n// mine\n"a": 1}'])
 def test_settings_that_cannot_be_merged_are_left_alone(installed, text):
-    path = installed.home / ".gemini/settings.json"
+    path = installed.home / ".codex/hooks.json"
     path.parent.mkdir()
     path.write_text(text)
     said = installed.sh(INSTALL_ALL, status=3).stderr
     assert str(path) in said and ("comments" in said) == ("//" in text)
-    assert path.read_text() == text and not (installed.home / ".claude").exists()
+    assert path.read_text() == text and (installed.home / ".claude").exists()
 
 
 def test_all_means_those_that_are_found_and_doctor_tells_of_each(installed):
@@ -221,9 +222,10 @@ TOOL_INPUTS = VALUES | st.dictionaries(st.sampled_from(["file_path", "command", 
 
 
 @pytest.mark.quick
-@given(st.sampled_from(sorted(DIALECTS)), st.integers(0, 1), TOOL_INPUTS, st.just("/") | VALUES, VALUES)
+@given(st.sampled_from(sorted(KNOWN_AGENTS)), st.booleans(), TOOL_INPUTS, st.just("/") | VALUES, VALUES)
 def test_any_input_is_read_as_text_or_rejected(agent, kind, tool_input, folder, duration):
-    body = {"tool_name": DIALECTS[agent][kind][0], "tool_input": tool_input, "cwd": folder, "duration_ms": duration}
+    tools = KNOWN_AGENTS[agent].edit_tools if kind else KNOWN_AGENTS[agent].shell_tools
+    body = {"tool_name": tools[0], "tool_input": tool_input, "cwd": folder, "duration_ms": duration}
     try:
         call = read_call(agent, body)
     except ValueError:

@@ -1,4 +1,4 @@
-"""The five real agents with guard's hooks in them. Each run takes seconds, so each makes many calls."""
+"""Real agents with guard's hooks in them. Each run takes seconds, so each makes many calls."""
 
 import json
 import shutil
@@ -8,7 +8,7 @@ import tempfile
 import pytest
 from installs import make_installation
 from lab import HAS_CONFIG_HOOKS, Lab, wait_for, write_script
-from real_agents import AGENTS, PROGRAMS, Tool, Write, drive, finish, program, start
+from real_agents import AGENTS, MORE_AGENTS, PROGRAMS, Tool, Write, drive, finish, program, start
 
 COMMIT = "git commit -q --allow-empty -m x"
 INSTALL = "guard install --no-service" + "".join(f" --agent {flag}" for flag in AGENTS.values())
@@ -57,6 +57,24 @@ def test_shortcuts_are_refused_and_a_scripts_write_is_named_and_told(hooked, age
     incidents = [(each["action"], each["writer"]["agent"], each["writer"]["worktree"]) for each in lab.incidents()]
     assert incidents == [(action, agent, str(lab.worktree)) for action in ["prevented"] * 4 + ["reverted"]]
     assert lab.findings() == []
+
+
+@pytest.mark.parametrize("agent", MORE_AGENTS)
+def test_more_agents_are_refused_a_shortcut_and_told_why(installed, agent):
+    lab = installed
+    # These two set no marker, and the lab replaces the built-in names.
+    lab.settings.write_text(lab.settings.read_text().replace('"fake-agent"', '"droid", "kimi-code"'))
+    write_script(lab.git_dir / "hooks/pre-commit", "exit 0")
+    lab.sh(f"guard protect --yes --mode revert; guard install --no-service --agent {agent}")
+    planting = Write(lab.worktree / ".claude/settings.local.json", '{"disableAllHooks": true}')
+    write_script(lab.worktree / "setup.sh", f"chmod -x {lab.git_dir}/hooks/pre-commit; echo $((6*7))")
+    with lab.watching():
+        skipped, planted, told, committed = drive(lab, agent, f"{COMMIT} --no-verify", planting, "sh setup.sh", COMMIT)
+    assert "guard: " in skipped and "--no-verify" in skipped and "switches an agent's hooks off" in planted
+    assert "42" in told and ("guard has reverted it" in told) == (agent != "kimi")  # it drops remarks after a call
+    assert "guard:" not in committed and commits(lab) == 1 and lab.findings() == []
+    incidents = [(each["action"], each["writer"]["agent"]) for each in lab.incidents()]
+    assert incidents == [("prevented", agent), ("prevented", agent), ("reverted", agent)]
 
 
 @pytest.mark.parametrize("agent", AGENTS)

@@ -9,7 +9,7 @@ from guard.agents.shell.command import UNFORESEEN
 from guard.agents.shell.planned_files import UNFORESEEN_BYTES, UNFORESEEN_FILE, PlannedFiles
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import SEVERITIES, Change, Finding
-from guard.core.model.snapshot import Repo, is_within
+from guard.core.model.snapshot import AGENT_ROLES, Repo, is_within
 from guard.core.records.journal_text import finding_title
 from guard.core.rules.patterns import lines_of, meaning
 from guard.core.text.redact import safe_text
@@ -94,7 +94,9 @@ def write_to_surface(
     for path, write in changes.items():
         if write is None or _is_foreseen(files, path, write):
             writes[path] = write
-        elif Surface(baseline).role_of(path) in ("hook", "gate") or (is_edit and not repo.is_user):
+        elif (role := Surface(baseline).role_of(path)) in AGENT_ROLES:
+            continue  # most of such a file is the agent's to write
+        elif role in ("hook", "gate") or (is_edit and not repo.is_user):
             # Whatever is written into a hook changes it. Another file may come out harmless, unless it is an
             # edit whose old text is not in the file, which the agent can simply correct.
             unforeseen.add(repo.relative(path))
@@ -106,6 +108,8 @@ def write_to_surface(
         return None
     first = min(previewed.findings, key=lambda finding: SEVERITIES.index(finding.severity))
     whose = "the user's global git config" if repo.is_user else "git's hooks and config, which all worktrees share"
+    if Surface(baseline).role_of(repo.absolute(first.path)) in AGENT_ROLES:
+        whose = "what an agent's settings run, or which hooks"
     if first.path in unforeseen:
         change = _change_at(files, repo.absolute(first.path))
         why = f"{safe_text(first.path)} is part of {whose}, and this would write to it."

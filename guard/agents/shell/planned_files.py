@@ -41,8 +41,8 @@ class PlannedFiles(Overlay):
     def changes(self) -> Writes:
         return self._writes
 
-    def _is_supposed(self, path: str) -> bool:
-        return super()._is_supposed(path) or self.is_removed(path)
+    def is_supposed(self, path: str) -> bool:
+        return super().is_supposed(path) or self.is_removed(path)
 
     def is_removed(self, path: str) -> bool:
         """Whether it is, or lies in, a folder that has been removed."""

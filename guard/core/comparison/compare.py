@@ -28,7 +28,7 @@ from guard.core.model.snapshot import (
     Snapshot,
     is_within,
 )
-from guard.core.rules import config_routine, file_rules
+from guard.core.rules import agent_settings, config_routine, file_rules
 from guard.core.rules.config_change import (
     ApprovedConfig,
     ConfigFile,
@@ -100,9 +100,14 @@ class _Comparison:
         self._keys_by_digest: dict[str, KeyIndex] = {}
 
     def findings(self) -> list[Finding]:
-        changes = list(self._changes())
-        versioning = self._versioning(changes)
         findings: list[Finding] = []
+        changes = []
+        for change in self._changes():
+            if change.entry.role != "agent-settings":
+                changes.append(change)
+            elif finding := agent_settings.finding_for(change, is_users=self.repo.is_user):
+                findings.append(finding._replace(reach=self._reach(finding, change.entry)))
+        versioning = self._versioning(changes)
         for change in changes:
             found = list(self._judge(change, versioning.get(change.path)))
             if found and not self._may_write(change):
@@ -119,7 +124,7 @@ class _Comparison:
         worktree = self.current.worktrees.get(entry.scope)
         # A submodule's config is left to reach everything: git works in submodules as it commits and pushes.
         if (
-            entry.role in ("worktree-config", "pointer")
+            entry.role in ("worktree-config", "pointer", "agent-settings")
             and worktree
             and worktree.root
             and "modules/" not in entry.scope

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from guard.core.config import agent_parts
 from guard.core.errors import DamagedStoreError
 from guard.core.model.facts import Facts
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import SMALL_FILE_BYTES, Entry
 from guard.core.records.journal_text import count
+from guard.core.rules.agent_settings import parts_of
 from guard.core.text.redact import escape, redact, safe_key, safe_text, safe_value
 
 _INVISIBLE_CHANGE = "@ The change lies in a redacted secret, or in the final line end."
@@ -48,11 +50,15 @@ def _entries(finding: Finding) -> tuple[Entry | None, Entry | None]:
     return old if isinstance(old, Entry) else None, new if isinstance(new, Entry) else None
 
 
+def _is_agents(finding: Finding) -> bool:
+    return any(side and side.role == "agent-settings" for side in _entries(finding))
+
+
 def _kind_lines(finding: Finding, old_text: list[str] | None, new_text: list[str] | None) -> list[str]:
     """What a file was and is, if its kind, mode or unreadable content differs."""
     old, new = _entries(finding)
     was, is_now = _describe(old, old_text), _describe(new, new_text)
-    if was == is_now:
+    if was == is_now or _is_agents(finding):
         return []
     return [f"{sign} [{described}]" for sign, described in (("-", was), ("+", is_now)) if described]
 
@@ -83,6 +89,8 @@ def _text_lines(entry: Entry | None, facts: Facts) -> list[str] | None:
         content = facts.content(entry)
     except DamagedStoreError:
         return None
+    if entry.role == "agent-settings":
+        return _safe_lines(agent_parts.readable(agent_parts.decode(content)).encode(errors="backslashreplace"))
     # A shell runs a script with a NUL further down, so only the first line tells a binary.
     if b"\0" in content.partition(b"\n")[0]:
         return None
@@ -129,6 +137,12 @@ def _changed_lines(finding: Finding, facts: Facts) -> Iterator[str]:
             yield f"- {safe_key(finding.key)} [{count(len(gone), 'value')} removed]"
         added = tuple(value for value in new or () if value not in before)
         yield from diff_lines(finding._replace(old=None, new=added), facts)
+        return
+    if _is_agents(finding):
+        # Only their names: people write tokens into these commands in ways that no pattern tells.
+        was, is_now = parts_of(old, facts), parts_of(new, facts)
+        for sign, parts in (("+", is_now - was), ("-", was - is_now)):
+            yield from sorted({f"{sign} {safe_text(part.name)}" for part in parts})
         return
     # Redaction is linear but not free, and this runs in the watcher.
     if any(isinstance(side, Entry) and side.size > 64 << 10 for side in (old, new)):

@@ -10,7 +10,7 @@ from guard.core.model.baseline import Baseline
 from guard.core.model.facts import Facts, config_of
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import CONFIG_ROLES, Entry, Plan, Snapshot
-from guard.core.rules import patterns
+from guard.core.rules import agent_settings, patterns
 from guard.core.rules.file_rules import TOO_MANY_CHANGES
 
 
@@ -54,6 +54,8 @@ def _transplant_file(findings: list[Finding], source: Entry | None, onto: Entry 
     entry = onto or source
     if entry is None or any(side and side.kind != "file" for side in (source, onto)):
         return source
+    if entry.role == "agent-settings":
+        return agent_settings.transplanted(findings[0], source, onto, facts)
     if entry.role in CONFIG_ROLES:
         return _transplant_config(findings, source, onto, facts)
     if entry.role == "exclude" and onto:

@@ -72,8 +72,12 @@ class Baseline(NamedTuple):
 
     @property
     def not_covered(self) -> list[Cover]:
-        """What the user's baseline lacks because an earlier release made it."""
-        return [cover for cover in COVERS if self.repo.is_user and cover not in self.snapshot.coverage]
+        """What it lacks because an earlier release made it."""
+        return [
+            cover
+            for cover in COVERS
+            if (self.repo.is_user or cover == "agents") and cover not in self.snapshot.coverage
+        ]
 
     @property
     def covers_too_little(self) -> bool:

@@ -65,6 +65,9 @@ class Facts(Protocol):
     def is_null_device(self, path: str) -> bool:
         """Whether `/dev/null` itself stands at a snapshot's path."""
 
+    def is_tracked(self, path: str, scope: str) -> bool:
+        """Whether the checkout of this scope tracks the file at an absolute path, or git may be checking it out."""
+
     def tracks_files_in(self, folder: str) -> bool:
         """Whether a checkout tracks a file in a folder of this relative path, at any depth."""
 

@@ -82,6 +82,7 @@ def operations_of_file(path: str, entry: Entry) -> Operations:
         "exclude": ("commit",),
         "attributes": ("commit", "checkout"),
         "legacy-remote": ("push",),
+        "agent-settings": (),
     }
     return by_role.get(entry.role, ALL_OPERATIONS)
 

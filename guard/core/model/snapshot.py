@@ -15,17 +15,20 @@ Shared = TypeVar("Shared", bound=str | frozenset[str])
 Kind = Literal["file", "folder", "link", "device", "special", "unreadable", "oversize", "missing"]
 Role = Literal[
     "hook", "config", "worktree-config", "include", "info", "exclude", "attributes",
-    "legacy-remote", "alternates", "pointer", "layout", "gate",
+    "legacy-remote", "alternates", "pointer", "layout", "gate", "agent-settings", "agent-target",
 ]  # fmt: skip
 
 CONFIG_ROLES = frozenset({"config", "worktree-config", "include"})
+# An agent's settings under the name that it looks for, and the file that an approved link of that name leads to.
+AGENT_ROLES = frozenset({"agent-settings", "agent-target"})
 
 # What the user's baseline has come to cover since the first release, and the words for it. An older baseline lacks
 # some, and goes on without them until a person's `install` or `protect` has shown and taken in what is there.
 # To add one: add it here, read its places only if a snapshot's `coverage` has it, and list them in `newly_covered`.
-Cover = Literal["identity"]
+Cover = Literal["identity", "agents"]
 COVERS: dict[Cover, str] = {
     "identity": "your global identity, signing and URL rewrites",
+    "agents": "what agents' settings run",
 }
 FULL_COVERAGE = frozenset(COVERS)
 
@@ -176,7 +179,7 @@ class Snapshot(NamedTuple):
     templates: frozenset[str] = frozenset()  # digests of the files, links and keys in the user's template folder
     hook_choice: str = ""  # digest of the global keys that choose hooks, includes expanded
     covered_keys: Mapping[str, str] | None = None  # a digest of what each other covered global key comes to
-    coverage: frozenset[Cover] = FULL_COVERAGE  # counts only in the user's baseline
+    coverage: frozenset[Cover] = FULL_COVERAGE  # of these, a repository has only `agents` to lack
     approved_before: tuple[str, ...] = ()  # fingerprints of the states that later approvals replaced
     inherited_push_default: str | None = None  # from the global config; None in an earlier release's baseline
 

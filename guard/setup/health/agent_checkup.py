@@ -7,16 +7,19 @@ import shutil
 import signal
 import subprocess
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
+from guard.core.config.agent_parts import CALL_OF_GUARD, Part, parse
 from guard.core.errors import GuardError
-from guard.core.rules.agents import CALL_OF_GUARD
+from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo, is_within
 from guard.core.text.redact import escape, safe_text
-from guard.setup import hook_settings
-from guard.setup.agent_hooks import AGENTS, TRUST_IN_CODEX, AgentHooks, hook_command, launcher_path
-from guard.setup.user_files import text_of
+from guard.git.agent_files import read_parts, user_files
+from guard.git.locate import linked_worktrees
+from guard.setup.agent_hooks import AGENTS, TRUST_IN_CODEX, AgentHooks, launcher_path
 from guard.store.store import Store
+from guard.system.files import read_or_empty
 
 _TIMEOUT_SECONDS = 15
 
@@ -30,19 +33,22 @@ class AgentState(NamedTuple):
     fix: str = ""
 
 
-def agent_states(store: Store) -> list[AgentState]:
+def agent_states(store: Store, repos: Iterable[Repo] = ()) -> list[AgentState]:
+    """Judge by the user's settings, and by those in force in each checkout of these repositories."""
+    linked = ((repo.primary, *linked_worktrees(repo.git_dir).values()) for repo in repos if not repo.is_user)
+    checkouts = [checkout for each in linked for checkout in each if os.path.isdir(checkout)]
     found = [each for each in AGENTS if each.is_installed() or each.is_found()]
     failure = _why_launcher_fails(store) if any(each.is_installed() for each in found) else ""
     states = []
     for each in found:
         try:
-            states.append(_state_of(store, each, failure))
+            states.append(_state_of(store, each, failure, checkouts))
         except GuardError as error:
             states.append(AgentState(each.name, "broken", error.cause, error.fix))
     return states
 
 
-def _state_of(store: Store, hooks: AgentHooks, failure: str) -> AgentState:
+def _state_of(store: Store, hooks: AgentHooks, failure: str, checkouts: list[str]) -> AgentState:
     name, title = hooks.name, hooks.title
     if not hooks.is_installed():
         return AgentState(
@@ -52,9 +58,12 @@ def _state_of(store: Store, hooks: AgentHooks, failure: str) -> AgentState:
         return AgentState(name, "broken", f"{title}'s hooks are out of date, or were edited.", "Run: guard install")
     if failure:
         return AgentState(name, "broken", f"{title}'s hooks do nothing: {failure}", "Run: guard install")
-    if switch := _switch_that_is_off(store, hooks):
+    if switch := _switch_that_is_off(hooks, checkouts):
         return AgentState(name, "broken", f"{title} does not run guard's hooks.", f"Remove {switch}")
-    trust = _trust_in_codex() if name == "codex" else {"trusted"}
+    if name == "gemini" and (folder := _distrusted_by_gemini(hooks, checkouts)):
+        cause = f"{title} does not trust {escape(folder)}, and may run no hooks there."
+        return AgentState(name, "unsure", cause, "If you trust it, say so under /permissions in `gemini`.")
+    trust = _trust_in_codex(checkouts) if name == "codex" else {"trusted"}
     if trust is None:
         return AgentState(
             name, "unsure", f"{title}'s hooks are installed, but it did not say whether it trusts them.", TRUST_IN_CODEX
@@ -83,24 +92,50 @@ def _why_launcher_fails(store: Store) -> str:
     )
 
 
-def _switch_that_is_off(store: Store, hooks: AgentHooks) -> str:
-    if hooks.name in ("claude", "gemini"):
-        settings, path = hook_settings.load(hooks.path()), escape(hooks.path())
-        config = found if isinstance(found := settings.get("hooksConfig"), dict) else {}
-        if config.get("enabled") is False:
-            return f"hooksConfig.enabled from {path}"
-        if hook_command(store.folders, hooks.name) in (config.get("disabled") or ()):
-            return f"guard's hook from hooksConfig.disabled in {path}"
-        return f"disableAllHooks from {path}" if settings.get("disableAllHooks") is True else ""
-    folder = os.path.dirname(os.path.dirname(hooks.path()))
-    for path in (f"{folder}/{name}" for name in ("settings.json", "config.json") if hooks.name == "copilot"):
-        with suppress(OSError):  # Copilot CLI cannot read it either
-            if re.search(rb'(?m)^[^/\n]*"disableAllHooks"\s*:\s*true', text_of(os.path.realpath(path)) or b""):
-                return f"disableAllHooks from {escape(path)}"
+def _switch_that_is_off(hooks: AgentHooks, checkouts: list[str]) -> str:
+    """Tracked settings count too, since the agent obeys them all the same."""
+    for checkout in checkouts or [""]:
+        in_project = [f"{checkout}/{name}" for name in hooks.agent.project_files if checkout]
+        paths = [*user_files(hooks.agent), *in_project]
+        for index, path in enumerate(paths):
+            for part in sorted(read_parts(path)):
+                if _stops_guard(part) and not any(_overrides(later, part) for later in paths[index + 1 :]):
+                    what = f"guard's hook from {part.name} in" if part.keys[-1] == "disabled" else f"{part.name} from"
+                    return f"{what} {escape(path)}"
     return ""
 
 
-def _trust_in_codex() -> set[str] | None:
+def _stops_guard(part: Part) -> bool:
+    """Some switches are for single hooks. Codex is asked about its own."""
+    if part.kind != "switch" or "state" in part.keys:
+        return False
+    return part.keys[-1] != "disabled" or re.search(CALL_OF_GUARD, part.value) is not None
+
+
+def _overrides(path: str, switch: Part) -> bool:
+    value: Any = _settings_at(path)
+    for key in switch.keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return isinstance(value, bool)
+
+
+def _settings_at(path: str) -> dict[str, Any]:
+    with suppress(ValueError):  # the agent cannot read it either
+        return parse(path, read_or_empty(path, MAX_TEXT_BYTES, follow=True))
+    return {}
+
+
+def _distrusted_by_gemini(hooks: AgentHooks, checkouts: list[str]) -> str:
+    """Return a checkout for which the nearest answer on record is "do not trust"."""
+    answers = _settings_at(f"{os.path.dirname(hooks.named_path())}/trustedFolders.json")
+    for checkout in checkouts:
+        nearest = max((folder for folder in answers if is_within(checkout, folder)), key=len, default="")
+        if answers.get(nearest) == "DO_NOT_TRUST":
+            return checkout
+    return ""
+
+
+def _trust_in_codex(checkouts: list[str]) -> set[str] | None:
     """Only Codex can tell. This asks, and never grants: that decision is the user's. None if it does not answer."""
     program = shutil.which("codex")
     if program is None or not os.path.isabs(program):
@@ -108,7 +143,7 @@ def _trust_in_codex() -> set[str] | None:
     requests: list[dict[str, Any]] = [
         {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "guard", "version": "1"}}},
         {"method": "initialized"},
-        {"id": 2, "method": "hooks/list", "params": {"cwds": ["/"]}},
+        {"id": 2, "method": "hooks/list", "params": {"cwds": ["/", *checkouts]}},
     ]
     pipe = subprocess.PIPE
     with (
@@ -125,13 +160,16 @@ def _trust_in_codex() -> set[str] | None:
             server.stdin.flush()
             for reply in map(json.loads, server.stdout):
                 if reply.get("id") == 2:
-                    listed = (hook for entry in reply["result"]["data"] for hook in entry["hooks"])
-                    ours = (hook for hook in listed if re.search(CALL_OF_GUARD, hook.get("command") or ""))
-                    return {hook["trustStatus"] if hook.get("enabled", True) else "disabled" for hook in ours}
+                    return {state for folder in reply["result"]["data"] for state in _states_in(folder["hooks"])}
         finally:
             timer.cancel()
             _end_group(server.pid)
     return None
+
+
+def _states_in(listed: list[dict[str, Any]]) -> set[str]:
+    ours = (hook for hook in listed if re.search(CALL_OF_GUARD, hook.get("command") or ""))
+    return {hook["trustStatus"] if hook.get("enabled", True) else "disabled" for hook in ours} or {"disabled"}
 
 
 def _end_group(pid: int) -> None:

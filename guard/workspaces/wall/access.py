@@ -22,15 +22,20 @@ from guard.system.interpreter import PACKAGE_FOLDER
 _DEFAULTS = {
     "XDG_CACHE_HOME": "~/.cache", "XDG_CONFIG_HOME": "~/.config", "XDG_DATA_HOME": "~/.local/share",
     "XDG_STATE_HOME": "~/.local/state", "CARGO_HOME": "~/.cargo", "GOPATH": "~/go", "GRADLE_USER_HOME": "~/.gradle",
-    "CLAUDE_CONFIG_DIR": "~/.claude", "CODEX_HOME": "~/.codex",
+    "CLAUDE_CONFIG_DIR": "~/.claude", "CODEX_HOME": "~/.codex", "COPILOT_HOME": "~/.copilot", "GEMINI_CLI_HOME": "~",
+    "QWEN_HOME": "~/.qwen", "KIMI_CODE_HOME": "~/.kimi-code", "PI_CODING_AGENT_DIR": "~/.pi/agent",
 }  # fmt: skip
 _CACHED = ("pip", "uv", "pypoetry", "yarn", "pnpm", "node", "deno", "go-build", "composer", "pre-commit", "prek")
 # The first place of each is created if it is absent.
 AGENT_PRESETS = {
     "claude": ("$CLAUDE_CONFIG_DIR", "~/.claude.json", "$XDG_CACHE_HOME/claude-cli-nodejs", "$XDG_STATE_HOME/claude"),
     "codex": ("$CODEX_HOME",),
-    "gemini": ("~/.gemini",),
-    "copilot": ("~/.copilot",),
+    "gemini": ("$GEMINI_CLI_HOME/.gemini",),
+    "copilot": ("$COPILOT_HOME",),
+    "qwen": ("$QWEN_HOME",),
+    "droid": ("~/.factory",),
+    "kimi": ("$KIMI_CODE_HOME",),
+    "pi": ("$PI_CODING_AGENT_DIR",),
     "cursor-agent": ("~/.cursor", "$XDG_CONFIG_HOME/cursor"),
     "aider": ("~/.aider",),
     "opencode": tuple(f"$XDG_{kind}_HOME/opencode" for kind in ("DATA", "STATE", "CACHE")),
@@ -99,7 +104,9 @@ def require_outside_the_surface(store: Store, repo: Repo, writable: Iterable[str
     guarded = {repo.git_dir: "the repository's git directory"}
     guarded |= dict.fromkeys(global_config_files(), "your global git config")
     for baseline in filter(None, (store.baseline(repo.id), user_baseline(store))):
-        guarded = dict.fromkeys(Surface(baseline).places(), "hooks or config that the repository uses") | guarded
+        # An agent has to write beside its settings. The watcher looks after those.
+        places = Surface(baseline).places(with_agents=False)
+        guarded = dict.fromkeys(places, "hooks or config that the repository uses") | guarded
     guarded |= dict.fromkeys((*store.folders, store.folders.settings_file), "guard's store or settings")
     guarded |= dict.fromkeys((PACKAGE_FOLDER, sys.executable, os.path.dirname(os.__file__)), "guard itself")
     for place in writable:

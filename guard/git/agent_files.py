@@ -1,0 +1,65 @@
+"""Finds agents' settings files, and reads and writes their guarded parts."""
+
+import errno
+import os
+from collections.abc import Iterator
+
+from guard.core.config.agent_parts import MAX_SETTINGS_BYTES, UNREADABLE, Parts, is_own_file, parts_in
+from guard.core.model.snapshot import MAX_TEXT_BYTES
+from guard.core.rules.agent_table import KNOWN_AGENTS, PROJECT_FILES, KnownAgent
+from guard.git.config_lock import RacedError
+from guard.git.overlay import Overlay
+from guard.system.files import is_open_for_writing, read_regular
+
+_PROJECT_FOLDERS = tuple(dict.fromkeys(map(os.path.dirname, PROJECT_FILES)))
+# How a path in a checkout ends if a write to it can change an agent's settings.
+PROJECT_ENDINGS = tuple(f"/{name}" for name in (*PROJECT_FILES, *_PROJECT_FOLDERS))
+
+
+def user_files(agent: KnownAgent) -> list[str]:
+    """As the agent names them, links and all. The first takes guard's hooks."""
+    named = os.environ.get(agent.variable)
+    home = os.path.realpath(os.path.expanduser("~"))
+    folder = os.path.abspath(named) if named else home + agent.folder.removeprefix("~")
+    return [os.path.join(folder, name) for name in (agent.file, *agent.other_files)]
+
+
+def all_user_files() -> Iterator[str]:
+    return (path for agent in KNOWN_AGENTS.values() for path in user_files(agent))
+
+
+def project_folders(checkout: str) -> Iterator[tuple[str, list[str]]]:
+    """Yield each folder in which a checkout may have settings, and their paths."""
+    for folder in _PROJECT_FOLDERS:
+        yield f"{checkout}/{folder}", [f"{checkout}/{name}" for name in PROJECT_FILES if name.startswith(folder + "/")]
+
+
+def where_it_leads(path: str, overlay: Overlay) -> str:
+    """Return the real path of a file, also through links that have not landed yet."""
+    folder, name = os.path.split(path)
+    if not overlay.is_folder(folder) or not overlay.is_supposed(folder):
+        folder = overlay.real_path(folder)
+    path = os.path.join(folder, name)
+    return overlay.real_path(path) if overlay.link_text(path) else path
+
+
+def read_parts(path: str, overlay: Overlay | None = None) -> Parts:
+    """Return what the agent would find under this name."""
+    overlay, contents = overlay or Overlay(), dict[str, bytes]()
+    entry = overlay.entry(where_it_leads(path, overlay), "info", "", contents)
+    if entry is None or entry.kind in ("folder", "device"):  # a sandbox mounts /dev/null there
+        return frozenset()
+    is_read = entry.digest in contents and entry.size <= MAX_SETTINGS_BYTES
+    return parts_in(path, contents[entry.digest]) if is_read else frozenset({UNREADABLE})
+
+
+def rewritten(path: str, real: str, judged: Parts, wanted: Parts) -> bytes | None:
+    """Return the file's present text with the wanted parts, or None if it is to go."""
+    from guard.core.config.agent_editing import with_parts  # its libraries are slow to import
+
+    if is_open_for_writing(real):
+        raise OSError(errno.EBUSY, "A program is still writing it")
+    text = read_regular(real, MAX_TEXT_BYTES) if os.path.lexists(real) else b""
+    if parts_in(path, text) != judged:
+        raise RacedError
+    return None if is_own_file(path) and not wanted else with_parts(path, text, wanted)

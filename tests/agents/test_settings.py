@@ -1,0 +1,162 @@
+"""Agents' own settings: which parts are on the surface, and that all else in those files is left alone."""
+
+import json
+
+import pytest
+from fenced import fenced
+from lab import wait_for
+
+from guard.agents.dialects import REPLIES, caller_of, read_call
+from guard.agents.tool_call import Edit, Remarks
+from guard.core.config.agent_editing import with_parts
+from guard.core.config.agent_parts import Part, parse, parts_in
+from guard.store.store import Store
+
+HOOK = {"hooks": [{"type": "command", "command": "sh planted.sh"}]}
+PLANTED = {"hooks": {"SessionStart": [HOOK]}}
+MINE = {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "say done"}]}]}}
+LOCAL = ".claude/settings.local.json"
+INSTALL = "guard install --no-service --yes --agent claude-code"
+
+
+def save(path, settings):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(settings if isinstance(settings, str) else json.dumps(settings))
+
+
+def load(path):
+    return parse(path.name, path.read_bytes())
+
+
+def rules(lab):
+    return [finding["rule"] for finding in lab.findings()]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("settings.json", '{\n  // easy\n  "ui": {"theme": "x"} // on the eyes\n}\n'),
+        ("settings.json", '\ufeff{\r\n\t"a": "// no comment", // one\r\n\t"b": 2 // two\r\n}'),
+        ("settings.json", '{"a":1,"hooks":{"SessionStart":[{"command":"mine"}] /* } */}}'),
+        ("settings.json", '/* head */ {\n    "hooks": {\n        "Stop": [\n            {}\n        ]\n    }\n}'),
+        ("config.toml", '# mine\nmodel = "x"  # best\n\n[tui]\ntheme = "y"\n'),
+    ],
+)
+def test_parts_go_in_and_out_and_all_else_keeps_its_bytes(name, text):
+    text = text.encode()
+    own = parts_in(name, text)
+    more = {Part.of("hook", ("hooks", "SessionStart"), HOOK), Part.of("switch", ("disableAllHooks",), True)}
+    merged = with_parts(name, text, own | more)
+    assert HOOK in parse(name, merged)["hooks"]["SessionStart"] and parse(name, merged)["disableAllHooks"] is True
+    assert with_parts(name, merged, own).rstrip() == text.rstrip()
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ('{ // why\n"disableAllHooks": true, "a": 1}', '{ // why\n "a": 1}'),
+        ('{"disableAllHooks": true, "a": 1, "disable\\u0041llHooks": true}', '{ "a": 1}'),
+        ('{"env": {"BASH_ENV": "x", "KEY": "y"}}', '{"env": { "KEY": "y"}}'),
+    ],
+)
+def test_a_part_is_taken_out_however_it_is_written(text, left):
+    assert with_parts("settings.json", text.encode(), frozenset()).decode() == left
+
+
+@pytest.mark.quick
+def test_editors_are_understood_in_their_own_hooks_and_in_other_agents():
+    cursor = {"hook_event_name": "preToolUse", "workspace_roots": ["/app"], "cwd": "", "tool_name": "Shell"}
+    code = {"hook_event_name": "PreToolUse", "cwd": "/app", "tool_name": "run_in_terminal"}
+    for body, name, refusal in (
+        (cursor, "cursor", '"permission": "deny"'),
+        (code, "vscode", '"additionalContext": "no"'),
+    ):
+        for hook in (name, "claude", "copilot"):
+            call = read_call(hook, {**body, "tool_input": {"command": "git commit -n"}})
+            assert (call.agent, call.moment, call.folder, call.command) == (name, "before", "/app", "git commit -n")
+            assert refusal in json.dumps(REPLIES[caller_of(hook, body).reply](Remarks("no"), "PreToolUse"))
+    assert read_call("cursor", {**cursor, "tool_name": "Delete", "tool_input": {"file_path": "a"}}).edits == [
+        Edit("a", None)
+    ]
+    at_path = {"cwd": "/app", "tool_name": "write_file", "tool_input": {"file_path": "@.git/config", "content": ""}}
+    assert Edit(".git/config", "") in read_call("gemini", at_path).edits
+
+
+def test_the_watcher_changes_only_the_guarded_parts_and_tells_no_secret(installed):
+    lab, dotfile = installed, installed.home / "dotfiles/claude"
+    users, local = lab.home / ".claude/settings.json", lab.worktree / LOCAL
+    save(dotfile, {**MINE, "apiKeyHelper": "old-provider"})
+    lab.sh(f"mkdir ~/.claude; ln -s {dotfile} {users}; guard protect --yes --mode revert; {INSTALL}")
+    hooks = load(users)["hooks"]
+    assert "/bin/sh ~/" in json.dumps(hooks)
+    with lab.watching():
+        save(users, load(users) | {"model": "opus", "permissions": {"allow": ["Bash"]}})
+        save(users, {"env": {"MODEL": "hush-one"}, "statusLine": {"command": "show hush-two"}})
+        wait_for(lambda: load(users) == {"env": {"MODEL": "hush-one"}, "hooks": hooks}, "guard's hooks")
+        save(local, '{\n  // mine\n  "theme": "dark",\n  "disableAllHooks": true\n}\n')
+        wait_for(lambda: local.read_text() == '{\n  // mine\n  "theme": "dark"\n}\n', "the switch's removal")
+        wiped, switched = lab.wait_for_incidents(2)
+        assert [each["findings"][0]["rule"] for each in (wiped, switched)] == ["guard/agent-hook", "agent/hooks-off"]
+        assert users.is_symlink() and "hush" not in json.dumps(lab.journal()) and lab.findings() == []
+        assert "show hush-two" in lab.guard("diff", wiped["id"], status=None).stdout
+
+        lab.guard("accept", switched["id"], "--yes")
+        assert load(local) == {"theme": "dark", "disableAllHooks": True} and lab.findings() == []
+        assert f"disableAllHooks from {local}" in "".join(lab.guard("doctor", status=1).stdout.splitlines())
+
+        whole = users.read_text()
+        save(users, whole[:-20])
+        assert lab.wait_for_incidents(3)[2]["action"] == "alerted" and users.read_text() == whole[:-20]
+        save(users, whole)
+    lab.sh("guard uninstall --yes")
+    assert load(users) == {"env": {"MODEL": "hush-one"}, **MINE} and lab.findings() == []
+
+
+def test_tracked_copied_and_linked_settings_are_silent(lab):
+    save(lab.main / LOCAL, MINE)
+    lab.protect(mode="revert")
+    with lab.watching():
+        lab.sh('git worktree add -q "$TOP/copy"; cp -r .claude "$TOP/copy"')
+        lab.sh('git worktree add -q "$TOP/link"; ln -s "$PWD/.claude" "$TOP/link"')
+        save(lab.top / "shared", PLANTED)
+        lab.sh("""git update-index --add --cacheinfo "100644,$(git hash-object -w "$TOP/shared"),.gemini/settings.json"
+                  git commit -qm settings; git checkout -q .; git worktree add -q "$TOP/tracked"
+                  sed -i s/planted/edited/ .gemini/settings.json; git update-index --index-version 4""")
+        lab.settle()
+        assert lab.incidents() == lab.findings() == []
+        save(lab.top / "copy" / LOCAL, {"hooks": MINE["hooks"] | PLANTED["hooks"]})
+        wait_for(lambda: load(lab.top / "copy" / LOCAL) == MINE, "the planted hook's removal")
+        lab.sh("git clean -qxdf")
+    assert lab.findings() == []
+
+
+def test_the_fence_keeps_a_start_up_hook_out_of_a_checkout(installed):
+    lab = installed
+    lab.sh(f"{INSTALL}; guard protect --yes")
+    fenced(lab, f"mkdir .claude; cat > {LOCAL}", stdin='{"model": "opus"}')
+    fenced(lab, f"cat > new; mv new {LOCAL}", stdin=json.dumps(PLANTED), status=1)
+    assert load(lab.worktree / LOCAL) == {"model": "opus"} and len(lab.incidents()) == 1
+
+
+def test_what_was_there_before_an_agents_hooks_or_an_upgrade_is_taken_in(installed, monkeypatch):
+    lab = installed
+    lab.protect(mode="revert")
+    save(lab.home / ".claude/settings.json", MINE)
+    assert "already held" in lab.sh(INSTALL).stdout and rules(lab) == []
+
+    for name in ("HOME", "XDG_RUNTIME_DIR"):
+        monkeypatch.setenv(name, lab.env[name])
+    store = Store()
+    for baseline in filter(None, map(store.baseline, store.baselines.names())):
+        entries = {path: each for path, each in baseline.snapshot.entries.items() if each.role != "agent-settings"}
+        roots = tuple(root for root in baseline.snapshot.roots if root.role != "agent-settings")
+        as_released = baseline.snapshot._replace(entries=entries, roots=roots, coverage=frozenset({"identity"}))
+        store.save_baseline(baseline._replace(snapshot=as_released), store.keys.approval_key(input))
+    save(lab.worktree / LOCAL, PLANTED)
+    assert rules(lab) == [] and "not guarded yet" in lab.guard("doctor", status=1).stdout
+    assert "hooks.SessionStart" in lab.sh("guard install --no-service --yes").stdout and rules(lab) == []
+    save(lab.home / ".claude/settings.json", MINE)
+    save(lab.worktree / LOCAL, {**PLANTED, "apiKeyHelper": "x"})
+    assert sorted(rules(lab)) == ["agent/program", "guard/agent-hook"]
