@@ -86,7 +86,7 @@ class RepoStatus:
     path: str
     is_global_config: bool
     mode: Literal["alert", "revert", "strict"]
-    state: Literal["clean", "changed", "tampered", "gone", "unchecked"]
+    state: Literal["clean", "changed", "tampered", "gone", "unchecked", "hooks missing"]
     findings: int
 
 

@@ -6,16 +6,17 @@ import time
 from collections.abc import Iterator, Mapping
 
 from guard.agents.judge import Judge
-from guard.agents.refusal import journal_refusal
+from guard.agents.refusal import Refusal, journal_refusal
 from guard.agents.shell.command import SHELLS, UNFORESEEN, Command
 from guard.agents.shell.git_call import GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.agents.tool_call import AgentCall, Remarks
 from guard.core.model.writer import Writer
-from guard.core.rules.git_command import split_options
+from guard.core.rules.git_command import CommandLine, split_options
 from guard.core.text.redact import escape, safe_text
 from guard.engine.writers.calls import CallLog, CallNote, word_codes
 from guard.git import locate
+from guard.store.passes import Passes, command_id
 from guard.store.store import Store
 
 # No hook runs after an edit, which is done by then unless the user is being asked.
@@ -39,8 +40,10 @@ def before_call(
     if only_if_quiet and (refusal or judge.unchecked):
         return None
     if refusal:
-        journal_refusal(store, refusal, writer_of(call))
-        return Remarks(refusal=refusal.message)
+        command = "" if call.command is None else command_id(os.path.realpath(call.folder), call.command)
+        if not (command and Passes(store, refusal.repo).use(command, _checkouts_committed_in(call, refusal))):
+            journal_refusal(store, refusal, writer_of(call), command)
+            return Remarks(refusal=refusal.message)
     _note(store, call, judge)
     return _warning_of_skipper(store, *judge.unchecked[0]) if judge.unchecked else Remarks()
 
@@ -51,6 +54,17 @@ def _warning_of_skipper(store: Store, name: str, place: GitPlace) -> Remarks:
     skipper = JJ if name == JJ.name else Skipper(name, "switches git's hook files off in its shells")
     warning = tell_of_skipper(store, skipper, place.location.repo, place.location.checkout, place.git_dir)
     return Remarks(to_agent=warning if skipper == JJ else "", to_user=warning)
+
+
+def _checkouts_committed_in(call: AgentCall, refusal: Refusal) -> Iterator[str]:
+    """Yield the checkouts whose gate will see this call."""
+    lines = ((each.folder, CommandLine.of(each.argv)) for each in programs_started_by(call) if each.program == "git")
+    folders = {os.path.join(folder, line.goes_to) for folder, line in lines if line.commit_or_push_options()}
+    if refusal.group == "checks" and not folders:  # behind an alias or a wrapper
+        folders.add(call.folder)
+    for folder in folders:
+        if found := locate.locate(os.path.join(call.folder, folder)):
+            yield found.checkout
 
 
 def _note(store: Store, call: AgentCall, judge: Judge) -> None:

@@ -7,7 +7,14 @@ from contextlib import suppress
 
 from guard.agents.refusal import Refusal
 from guard.agents.rules import writes
-from guard.agents.rules.checks import commits_with_jj, operation_of, past_the_gate, plumbing, skipped_checks
+from guard.agents.rules.checks import (
+    commits_with_jj,
+    operation_of,
+    past_the_gate,
+    plumbing,
+    skipped_checks,
+    without_hook_files,
+)
 from guard.agents.rules.other_checkouts import OtherCheckouts
 from guard.agents.rules.shared import SharedRules, pruned_worktrees
 from guard.agents.shell.command import UNFORESEEN, Command, Result
@@ -97,7 +104,7 @@ class Judge(Rehearsal):
         place = git.place
         if place is None or (baseline := self.baseline_of(place.location.repo.id)) is None:
             return
-        runs_hook_files = self._call.runs_hook_files or "core.hookspath" in dict(git.settings)
+        runs_hook_files = self._call.runs_hook_files or git.command.variables.get("GIT_CONFIG_COUNT") == "0"
         with suppress(GuardError):  # what cannot be looked at passes
             self._apply(baseline, skipped_checks(self, git, place))
             self._apply(baseline, plumbing(baseline, self, git, place))
@@ -110,6 +117,8 @@ class Judge(Rehearsal):
             self._asked_of_gate.add(asked)
             refusal = past_the_gate(self._store, baseline, self, git, place, runs_hook_files=runs_hook_files)
             self._apply(baseline, refusal)
+            if not runs_hook_files:
+                self._apply(baseline, without_hook_files(self._call.agent, git, place))
         if not runs_hook_files and operation_of(git):
             self.unchecked.append((self._call.agent, place))
 

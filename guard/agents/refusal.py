@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from guard.core.errors import GuardError
 from guard.core.model.baseline import RuleGroup
-from guard.core.model.finding import Change, Finding
+from guard.core.model.finding import Change
 from guard.core.model.snapshot import Repo
 from guard.core.model.writer import Writer
 from guard.store.store import Store
@@ -27,27 +27,23 @@ class Refusal(NamedTuple):
     subject: tuple[str, Change]  # what the journal says would have happened, and to what
     previewed: "Inspection | None" = None  # the write, if it is known well enough to be kept
     finding_rules: tuple[str, ...] = ()  # of the findings that the write would make
+    is_routine: bool = False  # no choice of the agent's, so it raises no alert
 
     @property
     def message(self) -> str:
         return f"guard: {self.why}\n{self.instead}"
 
 
-def journal_refusal(store: Store, refusal: Refusal, writer: Writer) -> None:
-    """Every refusal is an incident, but one agent's repeats make one alert a day."""
-    from guard.core.decision.decide import Verdict
+def journal_refusal(store: Store, refusal: Refusal, writer: Writer, command_id: str) -> None:
+    """With a `command_id`, a person can let the same command through once."""
     from guard.engine.apply import record_prevented
-    from guard.store.incidents import draft_of, record
+    from guard.engine.refusals import is_news, record_refusal
 
-    with suppress(GuardError, OSError):  # the refusal stands, whatever the state of the store
-        occasion = (refusal.repo.id, refusal.rule, refusal.subject[0], writer.agent, writer.worktree)
-        fields = {
-            "rule": f"{refusal.group}/{refusal.rule}",
-            "alert": store.notes("agent-alerts").is_first_time(repr(occasion)),
-        }
-        if refusal.previewed:
-            record_prevented(store, refusal.previewed, writer, "hook", **fields)
-        else:
-            finding = Finding(refusal.subject[0], None, refusal.subject[1], "high", refusal.why, None, None, False)
-            verdict = Verdict([finding._replace(rule=f"{refusal.group}/{refusal.rule}")], writer, "prevented")
-            record(store, [draft_of(refusal.repo, verdict, {"by": "hook", **fields})])
+    rule = f"{refusal.group}/{refusal.rule}"
+    if refusal.previewed:
+        with suppress(GuardError, OSError):  # the refusal stands, whatever the state of the store
+            alert = is_news(store, refusal.repo, writer, rule, refusal.subject[0])
+            record_prevented(store, refusal.previewed, writer, "hook", rule=rule, alert=alert)
+        return
+    fields = {"by": "hook", "alert": not refusal.is_routine, **({"command_id": command_id} if command_id else {})}
+    record_refusal(store, refusal.repo, writer, refusal.subject, [(rule, refusal.why)], fields)

@@ -4,9 +4,12 @@ import click
 
 from guard.cli.common import is_incident_id, name_of, out, path_suffix, report_errors, yes_option
 from guard.cli.settings_review import accept_settings
-from guard.core.errors import UsageError
+from guard.core.errors import NotProtectedError, UsageError
 from guard.core.model.baseline import AllowRule, Baseline
+from guard.core.model.writer import Writer
+from guard.core.records.journal_entry import JournalEntry
 from guard.core.records.journal_text import count
+from guard.core.rules.agents_commit import IDENTITY_RULE
 from guard.core.text.redact import escape
 from guard.core.text.shell import quote
 from guard.engine.accept import (
@@ -18,21 +21,29 @@ from guard.engine.accept import (
     with_allow_rule,
     with_both_allowed,
 )
-from guard.engine.approve import Request, approve
+from guard.engine.approve import Refused, Request, approve
 from guard.engine.approver import Approver
 from guard.engine.proposal import Proposal, propose
 from guard.engine.selection import baselines_at, select_all
 from guard.engine.showing import show_findings
 from guard.gate.install import with_gates_that_follow, with_same_gate
-from guard.store.incidents import Incident, load_incident
+from guard.store.incidents import Incident, find_incident, load_incident
 from guard.store.open_findings import load_open_findings
+from guard.store.passes import PASS_HOURS
 from guard.store.store import USER, Store
 
 
 @click.command("accept", short_help="Approve what has changed, or bring a reverted change back.")
 @click.argument("targets", metavar="[PATH or ID...]", nargs=-1, type=click.Path())
 @yes_option
-@click.option("--always", metavar="GLOB", multiple=True, help="Also allow later changes to these keys or paths.")
+@click.option(
+    "--always",
+    metavar="[GLOB]",
+    multiple=True,
+    is_flag=False,
+    flag_value="",
+    help="Also allow later changes to these keys or paths. With a refused commit's ID: allow its address for good.",
+)
 @click.option("--everywhere", is_flag=True, help="With --always or --forget: in every protected repository.")
 @click.option("--both", is_flag=True, help="Where a change goes back to what was approved before, allow both states.")
 @click.option("--forget", metavar="GLOB", help="Remove an allow rule.")
@@ -47,7 +58,8 @@ def command(
     both: bool,
 ) -> None:
     """Show the unapproved changes at PATH and sign exactly what was shown. With IDs, approve each incident's
-    change, and bring it back if it was reverted.
+    change, and bring it back if it was reverted. If the incident is an agent's refused command, let that
+    command through once.
 
     An allow rule lets a critical item through only with the value or content that it has now.
 
@@ -67,7 +79,9 @@ def command(
             "--everywhere goes with --always or --forget.", "As in: guard accept --always KEY --everywhere"
         )
     store = Store()
-    incidents = [load_incident(store, each) for each in dict.fromkeys(targets) if is_incident_id(each)]
+    entries = [find_incident(store, each) for each in dict.fromkeys(targets) if is_incident_id(each)]
+    refused = [entry for entry in entries if "command_id" in entry]
+    incidents = [load_incident(store, entry["id"]) for entry in entries if entry not in refused]
     typed = "accept --settings" if settings else "accept" + "".join(map(path_suffix, targets))
     approver = Approver(store, typed, yes=yes)
     if settings:
@@ -76,13 +90,36 @@ def command(
         _forget_rule(
             store, approver, select_all(store).baselines if everywhere else baselines_at(store, target), forget
         )
-    elif incidents:
+    elif entries:
+        for entry in refused:
+            _accept_refused(approver, entry, always, everywhere=everywhere)
         for incident in incidents:
             _accept_incident(store, approver, incident, always, everywhere=everywhere, both=both)
     else:
         baselines = baselines_at(store, target, or_global="if it has findings")
         proposals = [propose(store, baseline, lambda finding: True) for baseline in baselines]
         review_and_approve(approver, proposals, always, everywhere=everywhere, both=both)
+
+
+def _accept_refused(approver: Approver, entry: JournalEntry, always: tuple[str, ...], *, everywhere: bool) -> None:
+    store, once = approver.store, f"guard accept {entry['id']}"
+    baseline = store.baseline(entry["repo_id"])
+    if baseline is None:
+        raise NotProtectedError(f"{entry['repo']} is no longer protected.", "Run the command again.")
+    if any(always) or (always and not entry.get("addresses")):
+        fix = f"Allow it once with `{once}`. To switch its rules off, see --rules-off in: guard protect --help"
+        raise UsageError("For a refused command, --always takes no GLOB, and allows only an address.", fix)
+    out.say(f"Refused: {Writer.from_json(entry['writer']).describe()}")
+    for finding in entry["findings"]:
+        out.say(f"  {finding['reason']}")
+    if always:
+        globs = tuple(IDENTITY_RULE + address for address in entry["addresses"])
+        review_and_approve(approver, [propose(store, baseline, lambda finding: False)], globs, everywhere=everywhere)
+    else:
+        refused = Refused(baseline.repo, entry)
+        approve(approver, Request("accept", refused=refused, question="Let this command through once?"))
+        out.say(f"The same command passes once, within {PASS_HOURS} hours. Have the agent run it again.", "green")
+    store.journal.mark_reviewed([entry["id"]])
 
 
 def _accept_incident(
@@ -124,7 +161,10 @@ def review_and_approve(
         writers = {fingerprint: finding.writer for fingerprint, finding in known.items()}
         show_findings(out, proposal.shown, writers, diffs_from=proposal.facts)
         for rule in _new_rules(store, proposal):
-            out.say(f"  From now on, changes to {rule} pass in silence; critical ones only as they are now.")
+            if rule.startswith(IDENTITY_RULE):
+                out.say(f"  From now on, agents may commit as <{rule.removeprefix(IDENTITY_RULE)}>.")
+            else:
+                out.say(f"  From now on, changes to {rule} pass in silence; critical ones only as they are now.")
     chosen = _offer_both(store, approver, chosen, is_asked_for=both)
     with_gates = [with_same_gate(store, proposal) for proposal in chosen]
     if with_gates != chosen:
@@ -196,6 +236,8 @@ def _show_result(proposals: list[Proposal], rules: list[list[str]]) -> None:
         out.say(f"Approved {count(changes, 'change')}.", "green")
     for rule in dict.fromkeys(rule for added in rules for rule in added):
         what = f"Both states of {rule[1:]} are" if rule.startswith("=") else f"Changes to {rule} are"
+        if rule.startswith(IDENTITY_RULE):
+            what = f"Commits as <{rule.removeprefix(IDENTITY_RULE)}> are"
         out.say(f"{what} allowed from now on, in {places}. To take that back: guard accept --forget {quote(rule)}")
 
 

@@ -15,6 +15,7 @@ from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.model.baseline import Baseline, Identity, Policy
 from guard.core.model.finding import Finding, worst
 from guard.core.model.snapshot import Entry, Repo, Snapshot
+from guard.core.records.journal_entry import JournalEntry
 from guard.core.rules.gate import VERDICT_FILE
 from guard.core.text.redact import escape, safe_text
 from guard.core.text.shell import quote
@@ -36,11 +37,19 @@ from guard.git.places import Places
 from guard.git.scan import capture_for_approval
 from guard.store.approval_entry import journalled_approval
 from guard.store.incidents import MAX_LISTED_FINDINGS, Incident, alerted_incidents, describe_failure, was_alerted
+from guard.store.passes import Passes
 from guard.store.store import Store
 from guard.system.files import remove_if_there
 from guard.system.terminal import Screen
 
 _MOST_REMEMBERED = 200
+
+
+class Refused(NamedTuple):
+    """The incident of a refused command."""
+
+    repo: Repo
+    entry: JournalEntry
 
 
 class Request(NamedTuple):
@@ -50,6 +59,7 @@ class Request(NamedTuple):
     proposals: Sequence[Proposal] = ()
     settings: SettingsEdit | None = None
     incident: Incident | None = None  # the one that the proposals bring back
+    refused: Refused | None = None  # a command to let through once
     question: str = ""
     question_after_a_warning: str = ""  # for a request that otherwise needs none
     is_answered: bool = False  # the caller has warned and asked in its own way
@@ -67,6 +77,8 @@ def approve(approver: Approver, request: Request, screen: Screen | None = None) 
         request.make_keys(store)
     if request.settings:
         sign_settings(store, request.settings, approver.key, request.command)
+    if request.refused:
+        _sign_pass(store, request.refused, approver.key())
     if not request.proposals:
         return
 
@@ -80,6 +92,13 @@ def approve(approver: Approver, request: Request, screen: Screen | None = None) 
         _sign(store, proposal, key, **{**fields, **proposal.entry})
         if proposal.moved_from:
             store.retire_baseline(proposal.moved_from, key)
+
+
+def _sign_pass(store: Store, refused: Refused, key: Ed25519PrivateKey) -> None:
+    repo, entry = refused
+    detail = f"let the command of incident {entry['id']} through once"
+    with journalled_approval(store, "accept", repo=repo, incident=entry["id"], detail=detail):
+        Passes(store, repo).grant(entry["command_id"], entry["rule"], key)
 
 
 def _warn_and_ask(approver: Approver, request: Request, screen: Screen) -> None:
@@ -230,6 +249,7 @@ def unprotect(approver: Approver, repo: Repo, take_out: Edit) -> None:
                 locate.remove_identity(repo.git_dir)
                 for scope in ("", *baseline.snapshot.worktrees, *baseline.snapshot.submodules):
                     remove_if_there(repo.absolute(scope + VERDICT_FILE))
+                Passes(store, repo).remove()
 
 
 def edit_unsigned(approver: Approver, repo: Repo, edit: Edit) -> None:

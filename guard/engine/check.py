@@ -14,6 +14,7 @@ from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Entry, Role, is_within
 from guard.core.model.writer import Writer
+from guard.core.rules.file_rules import UNCOMMITTED_RULES
 from guard.engine.inspection import Inspection, inspect, require_present, user_baseline
 from guard.engine.selection import Selection, error_in
 from guard.git.facts import RepoFacts
@@ -53,7 +54,8 @@ class Report:
     @property
     def is_harmless(self) -> bool:
         """Whether nothing in it can stop anybody. This is known without asking who wrote what."""
-        return not self.damage and all(finding.severity == "low" for finding in self.findings)
+        may_stop = (finding.severity != "low" or finding.rule in UNCOMMITTED_RULES for finding in self.findings)
+        return not self.damage and not any(may_stop)
 
     def require_sound(self) -> "Report":
         """For a caller that must not go on with only a part."""

@@ -68,10 +68,12 @@ class HookReader:
         """Only for a file that a finding is about."""
         return self._files[path][0] if path in self._files else None
 
+    def checks_named(self, folder: str, names: Iterable[str]) -> list[Check]:
+        return [check for name in names if (check := self._check_at(folder, name))]
+
     def _in_folder(self, folder: str) -> Checks:
         if folder not in self._folders:
-            found = (self._check_at(folder, name) for name in sorted(HOOK_NAMES))
-            self._folders[folder] = {check.name: check for check in found if check}
+            self._folders[folder] = {check.name: check for check in self.checks_named(folder, sorted(HOOK_NAMES))}
         return self._folders[folder]
 
     def _check_at(self, folder: str, name: str) -> Check | None:
@@ -168,7 +170,7 @@ def _cause_and_fix(check: Check, checkout: Checkout, now: HookReader, put_back: 
         case "no interpreter":
             return f"{check.needs} is gone", f"Install the hook again, or correct the first line of {typed}"
         case "no husky files":
-            return f"husky's {check.needs} is missing or cannot run", f"Run: {allow} {_husky_install(check, checkout)}"
+            return f"husky's {check.needs} is missing or cannot run", f"Run: {allow} {husky_install(check, checkout)}"
         case "removed":
             later = f". Once it is approved, run: {allow} {put_back}" if put_back else ""
             restore = f"guard restore {quote(now.repo.path)}"
@@ -178,7 +180,7 @@ def _cause_and_fix(check: Check, checkout: Checkout, now: HookReader, put_back: 
             return why, _bringing_into_sight(check, checkout, now, allow)
 
 
-def _husky_install(check: Check, checkout: Checkout) -> str:
+def husky_install(check: Check, checkout: Checkout) -> str:
     command = "npx husky install" if check.needs.endswith("/husky.sh") else "npx husky"  # husky 8, or later
     folder = os.path.relpath(os.path.dirname(check.source), checkout.path)
     return command if folder == ".husky" else f"{command} {quote(folder)}"
@@ -187,7 +189,7 @@ def _husky_install(check: Check, checkout: Checkout) -> str:
 def _bringing_into_sight(check: Check, checkout: Checkout, now: HookReader, allow: str) -> str:
     repo, folder, home = now.repo, checkout.hooks.folder, os.path.dirname(check.source)
     if home == f"{checkout.path}/.husky":
-        return f"Run: {allow} {_husky_install(check, checkout)}"
+        return f"Run: {allow} {husky_install(check, checkout)}"
     destination = quote(os.path.dirname(folder) if os.path.basename(folder) == "_" else folder)
     copy = f"{allow} sh -c " + quote(f"mkdir -p {destination} && cp -p {quote(check.source)} {destination}")
     is_in_primarys_tree = is_within(home, repo.primary) and not is_within(home, repo.git_dir)

@@ -16,6 +16,7 @@ from guard.engine.check import Report, check
 from guard.engine.selection import select_ids
 from guard.engine.verify import settled
 from guard.engine.writers.spool_folder import remove_unread_spool
+from guard.gate.agents_commit import CommitReview
 from guard.gate.calling_git import GateProcess, may_have_met_change, named_destination
 from guard.store.folders import Folders
 from guard.store.store import USER, Store
@@ -54,6 +55,9 @@ def passes_quietly(report: Report, gate: GateProcess) -> bool:
         review = Review(store, repos, operation, gate)
         if review.objections or review.unmentioned:
             return False
+    commit = CommitReview(report, gate)
+    if commit.missing or commit.breaches:
+        return False
     if operation == "push":
         from guard.engine.destination import is_unapproved_destination
 

@@ -10,6 +10,7 @@ from guard.engine.destination import is_new_remote, is_unapproved_destination
 from guard.engine.inspection import Inspection
 from guard.engine.selection import select_ids
 from guard.gate.calling_git import GateProcess, change_met_by_git, named_destination
+from guard.gate.checks_dialogue import settle_checks
 from guard.store.store import Store
 
 
@@ -39,7 +40,8 @@ def may_go_on(report: Report, gate: GateProcess, *, only_warns: bool) -> bool:
             has_met,
             "Run the same command again, or with --continue if it stopped half way. See why with: guard log -n 1",
         )
-    return True
+    # Last, so that a pass is not used up by a commit that something else stops.
+    return settle_checks(report, gate, only_warns=only_warns)
 
 
 def _require_approved_destination(

@@ -21,7 +21,8 @@ from guard.core.model.snapshot import (
     is_within,
     template_digest,
 )
-from guard.core.rules.hooks import HOOK_NAMES
+from guard.core.rules.hooks import HOOK_NAMES, MAX_SHIM_BYTES
+from guard.core.rules.managers import OVERRIDE_FILES, managers_called_by
 from guard.git import locate
 from guard.git.facts import digests_in
 from guard.git.includes import CONDITION, IncludeCycleError, with_conditions, with_includes
@@ -113,6 +114,15 @@ class Follower:
         for name in sorted(HOOK_NAMES):
             self._places.add_root(Root(self._repo.relative(os.path.join(folder, name)), "hook", scope))
 
+    def follow_managers(self) -> None:
+        """Add the ignored files with which the primary can override its hook managers' settings."""
+        hooks = (e for path, e in self._places.entries.items() if os.path.basename(path) in HOOK_NAMES and not e.scope)
+        small = [entry for entry in hooks if entry.kind == "file" and entry.size <= MAX_SHIM_BYTES]
+        managers = {manager for entry in small for manager in managers_called_by(self._places.facts.content(entry))}
+        for manager in sorted(managers) if self._repo.primary else ():
+            for name in OVERRIDE_FILES.get(manager, ()):
+                self._places.add_root(Root(f"{self._repo.primary}/{name}", "hook"))
+
     def follow_links(self) -> None:
         followed: set[str] = set()
         entries = self._places.entries
@@ -190,6 +200,7 @@ def capture_for_approval(places: Places) -> Snapshot:
     global_config = read_global_config()
     for scope in ("", *places.submodules):
         follower.follow_git_dir(scope, global_config)
+    follower.follow_managers()
     follower.follow_links()
     places.add_agent_settings(for_approval=True)
     _check_checkouts(places, follower.checkouts)

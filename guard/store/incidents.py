@@ -144,7 +144,8 @@ def load_incident(store: Store, id_prefix: str) -> Incident:
     body = snapshot_of(store, entry)
     if body is None and entry.get("rule") and not entry.get("snapshot"):
         cause = f"Incident {entry['id']} is a call that was refused before it ran, so it has no change to show or keep."
-        raise UsageError(cause, "See the command with: guard log. If it is needed, run it yourself.")
+        once = f"Allow it once with: guard accept {entry['id']}" if entry.get("command_id") else "Or run it yourself."
+        raise UsageError(cause, f"See the command with: guard log. {once}")
     if body is None:
         what = "was pruned or deleted" if entry.get("snapshot") else "could not be written at the time"
         kept = "".join(f" {path} was moved to {place}." for path, place in entry.get("moved", {}).items())

@@ -34,6 +34,7 @@ Topic = Literal[
     "repeats",
     "restores",
     "stopped-watcher",
+    "used-passes",
 ]
 
 
@@ -58,6 +59,7 @@ _TERMS: dict[Topic, _Terms] = {
     "repeats": _Terms(90 * _DAY, is_signed=True),
     "restores": _Terms(_DAY),
     "stopped-watcher": _Terms(_HOUR),
+    "used-passes": _Terms(2 * _DAY),  # longer than a pass lasts
 }
 
 

@@ -14,6 +14,7 @@ from guard.core.errors import DamagedStoreError, GuardError, RepositoryGoneError
 from guard.core.model.baseline import Baseline, Mode, Policy, policy_in_force
 from guard.core.model.snapshot import Snapshot, is_within
 from guard.core.rules.file_rules import is_bookkeeping
+from guard.core.rules.hooks import HOOK_NAMES
 from guard.core.text.redact import escape
 from guard.engine.cases import last_known_clean
 from guard.engine.disarm import Disarmer, is_hook_name
@@ -249,7 +250,8 @@ class RepoWatch:
         events, disarm_changes = self._events, self._disarmer.changes
         self._tracker.begin_look()
         inspection = self._scanner.look(baseline, responder.seen, is_sweep=is_sweep)
-        self._shared.helper.keep(self, filter(self._wants_lease, self.watches.files), again=is_sweep)
+        leased = (path for path in self.watches.files if self._wants_lease(baseline.snapshot, path))
+        self._shared.helper.keep(self, leased, again=is_sweep)
         if superseded := responder.record_superseded(inspection, policy):
             self._shared.recorder.record(superseded)
         responder.take_in(inspection, self._writes.is_under_way)
@@ -299,10 +301,13 @@ class RepoWatch:
             self._shared.recorder.record(response.drafts)
         return response.again
 
-    def _wants_lease(self, path: str) -> bool:
-        """Not on working files, which are never reverted and which every tool may write."""
+    def _wants_lease(self, approved: Snapshot, path: str) -> bool:
+        """Of the working files, which every tool may write, only on the hooks: who edits one decides its severity."""
         is_working_file = is_within(path, self.repo.primary) and not is_within(path, self.repo.git_dir)
-        return self.repo.is_user or not is_working_file
+        if self.repo.is_user or not is_working_file:
+            return True
+        is_linked_to = any(entry.target == path for entry in approved.entries.values())
+        return path not in approved.hidden and (is_linked_to or os.path.basename(path) in HOOK_NAMES)
 
     def _aim(self, baseline: Baseline) -> None:
         self._disarmer.aim(baseline, held_among(self._responder.open))

@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 from installs import make_installation
-from lab import HAS_CONFIG_HOOKS, Lab, wait_for, write_script
+from lab import Lab, wait_for, write_script
 from real_agents import AGENTS, MORE_AGENTS, PROGRAMS, Tool, Write, drive, finish, program, start
 
 COMMIT = "git commit -q --allow-empty -m x"
@@ -84,14 +84,13 @@ def test_calls_still_run_when_guard_is_gone(hooked, agent):
     assert "42" in said[0] and "56" in said[1] and not hooked.data.exists()
 
 
-def test_gemini_cannot_commit_past_a_finding_and_the_user_hears_once_of_its_skipped_hooks(hooked):
+def test_gemini_is_told_how_to_run_the_checks_and_cannot_commit_past_a_finding(hooked):
     lab = hooked
-    run = finish(start(lab, "gemini", COMMIT, COMMIT))
-    (notice,) = lab.journal("agent")
-    assert "skips pre-commit, commit-msg" in notice["detail"] and run["output"].count("skips pre-commit") == 1
+    checked = f"GIT_CONFIG_COUNT=0 {COMMIT}"
+    refused, _, _ = drive(lab, "gemini", COMMIT, checked, checked)
+    assert checked.partition(" -q")[0] in refused and commits(lab) == 2
     lab.sh("git config user.email fixture@example.com", lab.worktree)
-    assert "commit refused" in drive(lab, "gemini", COMMIT)[0] and commits(lab) == 2
-    assert any(each.get("rule") == "gate/commit" for each in lab.incidents()) != HAS_CONFIG_HOOKS
+    assert "commit refused" in drive(lab, "gemini", checked)[0] and commits(lab) == 2
 
 
 def test_doctor_knows_whether_codex_trusts_the_hooks_and_an_upgrade_keeps_that(hooked):

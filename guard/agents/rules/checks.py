@@ -15,7 +15,9 @@ from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Change
 from guard.core.model.reach import Operation
 from guard.core.records.journal_text import findings_summary
+from guard.core.rules.agents_commit import checking_hooks, hook_files_switched_off
 from guard.core.rules.git_command import split_options
+from guard.core.rules.managers import switches_set
 from guard.core.rules.ref_writes import BRANCHES, ref_writes
 from guard.core.text.redact import safe_text, safe_value
 from guard.git.effective import hook_settings
@@ -27,17 +29,6 @@ from guard.store.store import USER, Store
 if TYPE_CHECKING:
     from guard.engine.inspection import Inspection
 
-# Each hook manager's switches, with the values that switch it off. None stands for any but the empty one.
-_SWITCHES: dict[str, tuple[str, ...] | None] = {
-    "HUSKY": ("0",),
-    "HUSKY_SKIP_HOOKS": ("1", "true"),
-    "LEFTHOOK": ("0", "false"),
-    "LEFTHOOK_EXCLUDE": None,
-    "OVERCOMMIT_DISABLE": ("1",),
-    "PREK_SKIP": None,
-    "SKIP": None,
-    "SKIP_SIMPLE_GIT_HOOKS": ("1",),
-}
 _JJ_VERBS = frozenset({"commit", "ci", "describe", "desc", "new", "squash", "split", "push"})
 _INSTEAD = "Run it without that. If a check fails, fix what it reports, or tell the user if you cannot."
 
@@ -81,9 +72,8 @@ def _ways_past(rehearsal: Rehearsal, git: GitCall, place: GitPlace) -> Iterator[
     if flag := git.line.no_verify_flag():
         yield "no-verify", "-n, which is --no-verify," if flag == "-n" else flag
     variables = git.command.variables
-    for name, values in _SWITCHES.items():
-        value = variables.get(name, "")
-        if value and value != rehearsal.environment.get(name) and (values is None or value in values):
+    for name in switches_set(variables):
+        if variables[name] != rehearsal.environment.get(name):
             yield "manager-switch", f"Setting {name}"
     settings = tuple((key, value) for key, value in git.settings if not (is_include(key) and UNFORESEEN in str(value)))
     for key, setting in dict(with_includes(settings, "", partial(_config_in, rehearsal, ""))).items():
@@ -123,6 +113,19 @@ def operation_of(git: GitCall) -> Operation | None:
     if options is None or (git.name in ("merge", "pull") and not options.has("--no-ff", "--continue")):
         return None
     return "push" if git.name == "push" else "commit"
+
+
+def without_hook_files(agent: str, git: GitCall, place: GitPlace) -> Refusal | None:
+    """For an agent that switches hook files off in its shells. Before git 2.54 that takes the gate out too."""
+    if operation_of(git) is None or not (names := checking_hooks(git.line)):
+        return None
+    from guard.engine.unchecked import checks_among  # most calls neither commit nor push
+
+    repo = place.location.repo
+    if not checks_among(names, repo, place.location.checkout, place.git_dir):
+        return None
+    rule, why, instead, _, _ = hook_files_switched_off(agent, git.name)
+    return Refusal("checks", rule, why, instead, repo, ("hooks", "skipped"), is_routine=True)
 
 
 def past_the_gate(

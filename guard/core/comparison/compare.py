@@ -121,6 +121,8 @@ class _Comparison:
         operations = operations_of_key(finding.key) if finding.key else operations_of_file(finding.path, entry)
         if finding.key and finding.path == "config" and key_shape(finding.key) in _UPSTREAM_SHAPES:
             return Reach(operations, self.facts.checkouts_on(split_key(finding.key)[1]))
+        if finding.rule in (file_rules.MANAGER_OVERRIDE.rule, file_rules.UNCOMMITTED.rule) and not entry.scope:
+            return Reach(operations, (self.repo.primary,))  # each checkout has its own
         worktree = self.current.worktrees.get(entry.scope)
         # A submodule's config is left to reach everything: git works in submodules as it commits and pushes.
         if (
@@ -210,9 +212,20 @@ class _Comparison:
             if versioning != "committed" and not file_rules.is_routine(change):
                 # A checkout writes files before it moves HEAD. An older edit must not slow every commit.
                 unsettled = self.facts.may_be_in_checkout(change.path)
-                yield _file_finding(change, file_rules.UNCOMMITTED)._replace(revertible=False, unsettled=unsettled)
+                risk = file_rules.risk_of_uncommitted(change, is_shared=self._is_run_by_worktrees(change.path))
+                yield _file_finding(change, risk)._replace(revertible=False, unsettled=unsettled)
         elif not file_rules.is_routine(change):
             yield _file_finding(change, file_rules.risk_of(change))
+
+    def _is_run_by_worktrees(self, path: str) -> bool:
+        """Whether a link in the git directory, or an absolute `core.hooksPath`, leads to this file of the primary."""
+        entries = self.approved.entries.items()
+        places = [entry.target for name, entry in entries if entry.role == "hook" and not name.startswith("/")]
+        for _, keys in self._approved_configs():
+            absolute = (value for value in keys.get("core.hookspath", ()) if value and value.startswith(("/", "~")))
+            places += (self.facts.named_path("/", value).removesuffix("/_") for value in absolute)
+        has_worktrees = any(tree.root for tree in self.current.worktrees.values())
+        return has_worktrees and any(is_within(path, place) for place in places)
 
     def _judge_config(self, change: FileChange, versioning: Versioning | None) -> Iterator[Finding]:
         if not change.is_between_files:

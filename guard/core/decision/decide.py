@@ -27,6 +27,7 @@ from guard.core.model.baseline import Mode, Policy
 from guard.core.model.finding import Finding, Severity, worst
 from guard.core.model.reach import Operations
 from guard.core.model.writer import UNKNOWN, Action, Writer
+from guard.core.rules.file_rules import UNCOMMITTED, UNCOMMITTED_SHARED
 from guard.core.text.redact import escape
 
 
@@ -85,7 +86,7 @@ class Decision(NamedTuple):
 
 
 def decide(cases: Iterable[Case], policy: Policy, pause: Pause | None, asker: Asker) -> list[Decision]:
-    judged = [(case, _action(case, policy, pause, asker)) for case in cases]
+    judged = [(case, _action(case, policy, pause, asker)) for case in map(_weighed, cases)]
     reverted_writes = {case.write for case, action in judged if action == "reverted"} - {None}
     decisions = []
     for case, action in judged:
@@ -94,6 +95,17 @@ def decide(cases: Iterable[Case], policy: Policy, pause: Pause | None, asker: As
         stops = _stops(case, action, pause, asker)
         decisions.append(Decision(case.finding, case.writer, action, stops, case.incident))
     return decisions
+
+
+def _weighed(case: Case) -> Case:
+    """To edit tracked hook code is ordinary work, unless an agent or a worktree does it to another checkout."""
+    rule, writer = case.finding.rule, case.writer
+    is_anothers = (rule == UNCOMMITTED_SHARED.rule and writer.is_worktree_or_agent) or (
+        rule == UNCOMMITTED.rule and writer.origin == "worktree"
+    )
+    if is_anothers and writer.confidence != "possible":
+        return case._replace(finding=case.finding._replace(severity="high"))
+    return case
 
 
 def disarms_hooks(mode: Mode, pause: Pause | None) -> bool:

@@ -38,6 +38,8 @@ class JournalEntry(TypedDict, total=False):
     action: Action
     by: str  # the command, the hook or the fence; absent for the watcher
     rule: str  # that refused an agent's call
+    command_id: str  # of the refused command, which a pass names
+    addresses: list[str]  # that it would have committed under
     findings: list[dict[str, Any]]  # as `Finding.to_json` gives them
     finding_count: int
     writer: dict[str, Any]  # as `Writer.from_json` takes it

@@ -1,4 +1,4 @@
-"""Which checks a checkout has, and whether git can run each. `gate/project_checks.py` reads what this decides on."""
+"""Which checks a checkout has, and whether git can run each. `engine/project_checks.py` reads what this decides on."""
 
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple

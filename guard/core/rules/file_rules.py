@@ -28,6 +28,7 @@ from guard.core.model.snapshot import (
 )
 from guard.core.rules import dispatcher, gate, hooks, patterns
 from guard.core.rules.gate import GATE_EVENTS, own_hook
+from guard.core.rules.managers import is_manager_override
 
 
 class FileChange(NamedTuple):
@@ -299,6 +300,11 @@ _OVERSIZE_CONFIG = Risk(
 )
 UNPARSEABLE = Risk("config/unparseable", "high", "Git cannot parse this file, so every git command fails.")
 UNCOMMITTED = Risk("hook/uncommitted", "low", "Hook code in the working tree differs from HEAD; `git status` shows it.")
+UNCOMMITTED_SHARED = Risk("hook/uncommitted-shared", "low", "Hook code that every worktree runs differs from HEAD.")
+# `decide` raises these where an agent or a worktree has edited what another checkout runs.
+UNCOMMITTED_RULES = (UNCOMMITTED.rule, UNCOMMITTED_SHARED.rule)
+_SHARED_HOOK_OFF = Risk("hook/shared-switched-off", "high", "This hook has lost its run bit, so no worktree runs it.")
+MANAGER_OVERRIDE = Risk("hook/manager-override", "high", "Overrides the hook manager's settings, and can skip checks.")
 _NEW_HOOK = Risk("hook/added", "critical", "A new hook, which git runs in every worktree.")
 _CHANGED_HOOK = Risk("hook/changed", "critical", "Changes what this hook runs, in every worktree.")
 _HOOK_OFF = Risk("hook/switched-off", "critical", "This hook no longer runs, so its checks are off.")
@@ -329,6 +335,8 @@ def _hook_risk(change: FileChange) -> Risk:
     old, new = change.old, change.new
     if any(side and side.kind == "folder" for side in (old, new)):
         return _HOOKS_FOLDER
+    if is_manager_override(change.path):
+        return MANAGER_OVERRIDE
     if change.is_sample and change.is_between_files and not _is_linked_to(change):
         return _SAMPLE
     if old is None and not change.entry.runnable:
@@ -340,6 +348,14 @@ def _hook_risk(change: FileChange) -> Risk:
     if not old.runnable:
         return _HOOK_ON if new and new.runnable else _DORMANT
     return _CHANGED_HOOK if new and new.runnable else _HOOK_OFF
+
+
+def risk_of_uncommitted(change: FileChange, *, is_shared: bool) -> Risk:
+    """For a working file that `git status` shows. `is_shared` if linked worktrees run it too."""
+    if not is_shared:
+        return UNCOMMITTED
+    old, new = change.old, change.new
+    return _SHARED_HOOK_OFF if old and new and old.runnable and not new.runnable else UNCOMMITTED_SHARED
 
 
 def _is_linked_to(change: FileChange) -> bool:

@@ -12,12 +12,14 @@ from guard.core.model.baseline import Baseline
 from guard.core.model.facts import config_of
 from guard.core.model.snapshot import CONFIG_ROLES, COVERS, SMALL_FILE_BYTES, Entry
 from guard.core.records.journal_text import count
+from guard.core.rules.agents_commit import CHECKING_HOOKS
 from guard.core.rules.checks import Fault
 from guard.core.rules.gate import CHAINED_HOOKS
 from guard.core.rules.hooks import manager_of
 from guard.core.text.redact import escape, safe_key, safe_text
 from guard.core.text.shell import quote
 from guard.engine.check import check
+from guard.engine.checkout_checks import CheckoutChecks
 from guard.engine.gate_coverage import (
     Checkout,
     checkouts_of,
@@ -28,8 +30,9 @@ from guard.engine.project_checks import HookReader, broken_checks, explain
 from guard.engine.selection import Selection
 from guard.engine.verify import pruned_worktree_at
 from guard.gate.install import why_gate_cannot_check
+from guard.git.committed import Committed
 from guard.git.lfs import has_lfs_objects
-from guard.git.locate import is_pruned
+from guard.git.locate import dot_git_target, is_pruned, pointer_text
 from guard.git.shared_state import SharedState, read_shared_state
 from guard.store.notices import load_noticed
 from guard.store.open_findings import load_seen
@@ -53,7 +56,7 @@ class Examined:
         report = check(store, Selection.of(baseline)).with_each(partial(look_again_if_unsettled, store))
         (inspection,) = report.require_sound().inspections
         self.baseline, self.snapshot, self.findings, self.facts = inspection
-        self.store, self.repo = store, baseline.repo
+        self.store, self.repo, self._inspection = store, baseline.repo, inspection
 
     @cached_property
     def checkouts(self) -> list[Checkout]:
@@ -65,6 +68,18 @@ class Examined:
         hooks = HookReader(self.repo)
         broken = broken_checks(self.checkouts, hooks)
         return [(each.fault, where[0].hooks.folder, explain(each, where, hooks)) for each, where in broken]
+
+    @cached_property
+    def unchecked_checkouts(self) -> list[GuardError]:
+        """Return one problem for each checkout whose commits or pushes would miss a check that it should have."""
+        problems = []
+        for checkout in self.checkouts if self.repo.primary else ():
+            git_dir = dot_git_target(checkout.path, pointer_text(f"{checkout.path}/.git")) or self.repo.git_dir
+            committed = Committed(self.repo.git_dir, checkout.path, git_dir, f"{git_dir}/index")
+            checks = CheckoutChecks(self._inspection, self.repo, checkout, CHECKING_HOOKS, committed)
+            if missing := next(checks.missing(os.environ), None):
+                problems.append(GuardError(f"In {escape(checkout.path)}, {missing.why}", missing.instead))
+        return problems
 
     @cached_property
     def shared_state(self) -> SharedState:
@@ -99,6 +114,8 @@ def missing_hooks(it: Examined) -> Iterator[GuardError]:
     for fault, folder, error in it.broken_checks:
         if fault in _MISSING and os.path.isdir(folder):
             yield error
+    if not any(fault in _MISSING for fault, _, _ in it.broken_checks):
+        yield from it.unchecked_checkouts
 
 
 def notices(it: Examined) -> Iterator[GuardError]:

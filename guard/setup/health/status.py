@@ -96,7 +96,11 @@ def _repository(
         findings, state = len(examined.findings), _state_of(examined.findings)
         standing[baseline.repo] = examined.findings
         gaps = GATE_CHECK.run(examined)
+        unchecked = examined.unchecked_checkouts
+        if unchecked and state == "clean":
+            state = "hooks missing"
         problems += _once_each(gaps)[:_MOST_GAPS]
+        problems += [f"{each.cause} {each.fix}" for each in unchecked[:_MOST_GAPS]]
     except GuardError as error:
         state = "gone" if isinstance(error, RepositoryGoneError) else "unchecked"
         problems.append(f"{error.cause} {error.fix}")
