@@ -25,7 +25,7 @@ def test_paths_are_spelled_and_compared_as_they_are_stored(mac):
 
 def test_repository_has_one_baseline_however_its_path_is_typed(mac):
     mac.sh('git worktree add -q "$TOP/HOME/../Second"')
-    assert f"{mac.main} is protected" in mac.guard("protect", "--yes", mac.top / "APP").stdout
+    assert f"{mac.main} is protected" in mac.guard("protect", "--yes", "--mode", "alert", mac.top / "APP").stdout
     assert "already protected" in mac.guard("protect", "--yes", mac.main).stdout
     for checkout in ("app", "App", "APP-task", "second"):
         assert mac.sh("git commit -q --allow-empty -m more", mac.top / checkout).stderr == ""
