@@ -67,7 +67,7 @@ def mention_unapproved_settings(store: Store) -> None:
 def describe_policy(baseline: Baseline) -> str:
     policy = baseline.policy
     if baseline.repo.is_user:
-        return "every key" if policy.all_keys else "hooks, identity, signing and URL rewrites"
+        return "every key" if policy.all_keys else "every harmful setting"
     gate = {"refuse": ["with the gate"], "warn": ["with a gate that only warns"], "off": []}[policy.gate]
     parts = [f"{policy.mode} mode", *gate]
     if policy.writers == "one":

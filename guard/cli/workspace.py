@@ -112,11 +112,6 @@ def new(
         err.say(f"guard: Nothing guards the hooks and config that it shares. Run: guard protect {quote(repo.path)}")
     elif not clone:
         _warn_of_missing_checks(baseline, record.path)
-    if baseline and identity and not clone:
-        if baseline.policy.mode == "strict":
-            err.say("guard: Strict mode undoes that identity, unless a person runs: guard accept", "yellow")
-        else:
-            err.say("guard: That identity shows as a harmless change, until a person keeps it with: guard accept")
     if clone:
         err.say(f"guard: {_CLONE_TRADE_OFFS[clone]}")
     elif prompt and not read_only and sys.platform == "linux":

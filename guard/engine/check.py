@@ -15,7 +15,8 @@ from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Entry, Role, is_within
 from guard.core.model.writer import Writer
 from guard.core.rules.file_rules import UNCOMMITTED_RULES
-from guard.engine.inspection import Inspection, inspect, require_present, user_baseline
+from guard.engine.elsewhere import KnownElsewhere
+from guard.engine.inspection import Inspection, inspect, require_present
 from guard.engine.selection import Selection, error_in
 from guard.git.facts import RepoFacts
 from guard.git.overlay import Overlay, Writes
@@ -154,7 +155,7 @@ def preview(store: Store, baseline: Baseline, writes: Writes) -> Inspection:
 def _inspect_only_config(store: Store, baseline: Baseline, writes: Writes) -> Inspection:
     """Takes everything but the shared config, and the file that git moves its keys to, to be as approved."""
     require_present(baseline)
-    facts = RepoFacts(baseline.repo, store.contents.read, lambda: user_baseline(store), Overlay(writes))
+    facts = RepoFacts(baseline.repo, store.contents.read, KnownElsewhere(store, baseline.repo), Overlay(writes))
     roles: dict[str, Role] = {"config": "config", "config.worktree": "worktree-config"}
     plan = {
         name: facts.overlay.entry(baseline.repo.absolute(name), role, "", facts.fresh) for name, role in roles.items()

@@ -11,6 +11,7 @@ from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Repo, Snapshot, is_within
 from guard.core.text.redact import escape
 from guard.core.text.shell import quote
+from guard.engine.elsewhere import KnownElsewhere
 from guard.git import locate
 from guard.git.facts import RepoFacts
 from guard.git.locate import Location
@@ -65,11 +66,11 @@ def inspect(
 ) -> Inspection:
     """`seen` adds the worktrees that the watcher has seen valid since the approval."""
     require_present(baseline)
-    facts = RepoFacts(baseline.repo, store.contents.read, lambda: user_baseline(store), overlay)
+    facts = RepoFacts(baseline.repo, store.contents.read, KnownElsewhere(store, baseline.repo), overlay)
     seen_valid = {scope: tree for scope, tree in seen.worktrees.items() if tree.root} if seen else {}
     known = baseline.snapshot._replace(worktrees={**baseline.snapshot.worktrees, **seen_valid})
     places = Places(facts, known, lookout=lookout, cache=cache)
-    snapshot = capture_for_inspection(places, hook_keys_only=not baseline.policy.all_keys)
+    snapshot = capture_for_inspection(places, follows_includes=not baseline.policy.all_keys)
     findings = compare(baseline, snapshot, facts)
     if findings:
         store.conceal_destinations()  # a clean check shows no text, and is spared this
@@ -80,7 +81,7 @@ def inspect_config_again(store: Store, last: Inspection) -> Inspection:
     """For a caller that knows that nothing but the shared config has been written since `last`."""
     baseline = last.baseline
     require_present(baseline)
-    facts = RepoFacts(baseline.repo, store.contents.read, lambda: user_baseline(store))
+    facts = RepoFacts(baseline.repo, store.contents.read, KnownElsewhere(store, baseline.repo))
     facts.fresh |= last.facts.fresh
     if before := last.snapshot.entries.get("config"):
         copies = sum(entry.digest == before.digest for entry in last.snapshot.entries.values())

@@ -80,7 +80,8 @@ def _effects_of_file(finding: Finding, old: Entry | None, new: Entry | None, loo
     if entry.role in CONFIG_ROLES:
         yield from _effects_between(_config_in(old, look), _config_in(new, look), finding.reach)
     elif (kind := kind_of_file(finding.path, entry, finding.reach)) in ("ignored", "attributes"):
-        yield Effect(kind, finding.reach, old=[_text_in(old, look)], new=[_text_in(new, look)])
+        is_global = look.baseline.repo.is_user
+        yield Effect(kind, finding.reach, old=[_text_in(old, look)], new=[_text_in(new, look)], is_global=is_global)
     elif kind:
         yield Effect(kind, finding.reach)
 

@@ -12,7 +12,8 @@ from guard.engine.approve import Request, approve
 from guard.engine.approver import Approver
 from guard.engine.audit import beside_a_fresh_clone
 from guard.engine.cases import decisions_on
-from guard.engine.inspection import Inspection, user_baseline
+from guard.engine.elsewhere import KnownElsewhere
+from guard.engine.inspection import Inspection
 from guard.engine.proposal import Proposal, propose_as_inspected
 from guard.git.facts import RepoFacts
 from guard.git.places import Places
@@ -27,7 +28,7 @@ def protect_new_clone(
     store: Store, repo: Repo, policy: Policy, with_gate: Callable[[Proposal], Proposal]
 ) -> list[JournalEntry]:
     """Return the incidents, for the journal, of whatever else was there already."""
-    facts = RepoFacts(repo, store.contents.read, lambda: user_baseline(store))
+    facts = RepoFacts(repo, store.contents.read, KnownElsewhere(store, repo))
     audited = beside_a_fresh_clone(capture_for_approval(Places(facts, Snapshot({}))), facts)
     audited = audited._replace(baseline=audited.baseline._replace(policy=policy))
     proposal = with_gate(propose_as_inspected(store, audited, lambda finding: False))

@@ -50,6 +50,7 @@ class Proposal(NamedTuple):
     facts: RepoFacts
     edit: Edit = no_edit
     widens: Sequence[Cover] = ()  # what it adds to the user's baseline from an earlier release
+    taken_in: Sequence[str] = ()  # a safe line for each setting in a repository that comes in with that
     entry: Mapping[str, Any] = {}  # further fields of its journal entry
     moved_from: Repo | None = None  # where its repository was; that baseline is retired
 

@@ -2,24 +2,30 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from guard.core.comparison.compare import compare
-from guard.core.config.keys import by_key, chooses_hooks
-from guard.core.errors import DamagedStoreError, RepositoryGoneError, RepositoryReplacedError
+from guard.core.comparison.compare import compare, global_key_judge
+from guard.core.comparison.global_config import is_covered, is_harmful
+from guard.core.config.keys import by_key, is_include
+from guard.core.errors import DamagedStoreError, GuardError, RepositoryGoneError, RepositoryReplacedError
 from guard.core.model.baseline import Baseline, Policy
 from guard.core.model.facts import config_of
-from guard.core.model.snapshot import CONFIG_ROLES, SMALL_FILE_BYTES, Entry, Repo, Snapshot, is_within
+from guard.core.model.snapshot import CONFIG_ROLES, PATTERN_ROLES, SMALL_FILE_BYTES, Entry, Repo, Snapshot, is_within
 from guard.core.rules.agent_settings import parts_of
 from guard.core.rules.config_risks import risk_of
 from guard.core.rules.dispatcher import SHIM
 from guard.core.rules.gate import chaining_hook, is_gates_item, own_hook
+from guard.core.rules.patterns import lines_of, meaning
 from guard.core.text.redact import escape, safe_key, safe_text, safe_value
 from guard.engine.disarm import is_hook_name
+from guard.engine.elsewhere import KnownElsewhere
 from guard.engine.inspection import require_present
 from guard.engine.proposal import Proposal, propose, propose_first, widened
 from guard.git import locate
 from guard.git.facts import RepoFacts
+from guard.git.places import Places
+from guard.git.scan import capture_for_inspection
 from guard.store.store import Store
 
 
@@ -59,8 +65,24 @@ class Planner:
             return Protection(propose_first(self._store, repo, policy), "afresh", error.cause)
         proposal = proposal._replace(candidate=proposal.candidate._replace(policy=policy))
         if baseline.covers_too_little and (self._may_widen or self._changes.get("all_keys")):
-            return Protection(widened(self._store, proposal), "policy")
+            return Protection(self._with_what_newer_rules_find(widened(self._store, proposal)), "policy")
         return Protection(proposal, "policy" if policy != baseline.policy else "unchanged")
+
+    def _with_what_newer_rules_find(self, proposal: Proposal) -> Proposal:
+        """Earlier releases let some changes pass, so they may stand in any repository, and in no baseline."""
+        if "newer rules" not in proposal.widens:
+            return proposal
+        found: dict[str, str] = {}
+        for baseline in self._store.sound_repo_baselines():
+            elsewhere = KnownElsewhere(self._store, baseline.repo)
+            facts = RepoFacts(baseline.repo, self._store.contents.read, elsewhere)
+            with suppress(GuardError, OSError):  # `doctor` tells of a repository that cannot be checked
+                require_present(baseline)
+                compare(baseline, capture_for_inspection(Places(facts, baseline.snapshot)), facts)
+            found |= elsewhere.to_take_in
+        snapshot = proposal.candidate.snapshot._replace(taken_in=tuple(sorted(found)))
+        candidate = proposal.candidate._replace(snapshot=snapshot)
+        return proposal._replace(candidate=candidate, taken_in=sorted(found.values()))
 
     def _adopt(self, repo: Repo) -> Protection | None:
         """A protected repository that has moved here keeps its policy, and its findings are shown."""
@@ -98,6 +120,7 @@ def _relocated(snapshot: Snapshot, old: str, new: str) -> Snapshot:
 def what_runs_code(proposal: Proposal) -> Iterator[str]:
     """Yield one safe line for each hook and critical key that the proposal would approve, but for the gate."""
     candidate, facts = proposal.candidate, proposal.facts
+    judge = global_key_judge(candidate, facts)
     for path, entry in sorted(candidate.snapshot.entries.items()):
         if entry.role == "hook" and entry.runnable and is_hook_name(path) and not _is_only_the_gate(path, entry, facts):
             yield safe_text(path + (f" -> {entry.target}" if entry.kind == "link" else ""))
@@ -108,24 +131,31 @@ def what_runs_code(proposal: Proposal) -> Iterator[str]:
         elif entry.role in CONFIG_ROLES:
             others = (item for item in config_of(entry, facts) or () if not is_gates_item(item))
             for key, values in by_key(others).items():
-                is_covered = candidate.policy.all_keys or chooses_hooks(key)
-                if is_covered and risk_of(key, (), values).severity == "critical":
+                is_shown = candidate.policy.all_keys or (not is_include(key) and is_harmful(judge(key, (), values)))
+                if risk_of(key, (), values).severity == "critical" and is_shown:
                     yield from (f"{safe_text(path)}: {safe_key(key)} = {safe_value(key, v or '')}" for v in values)
 
 
 def newly_covered(proposal: Proposal) -> Iterator[str]:
     """Yield one safe line for each global setting that the proposal would take into the baseline as it stands."""
-    for path, entry in sorted(proposal.candidate.snapshot.entries.items()):
-        if entry.role == "agent-settings" and "agents" in proposal.widens:
-            yield from _names_of_parts(path, entry, proposal.facts)
-    if "identity" not in proposal.widens:
-        return
-    snapshot = proposal.candidate.snapshot
+    snapshot, facts = proposal.candidate.snapshot, proposal.facts
+    judge, covered_before = global_key_judge(proposal.candidate, facts), snapshot.coverage - set(proposal.widens)
+    settings = facts.global_settings(snapshot) if proposal.widens else None
+    for key, found in (settings or {}).items():
+        values = tuple(setting.value for setting in found)
+        is_new = is_covered(key, snapshot.coverage) and not is_covered(key, covered_before)
+        if is_new and is_harmful(judge(key, (), values)):
+            yield from (f"{safe_key(key)} = {safe_value(key, value or '')}" for value in values)
+    for path, entry in sorted(snapshot.entries.items()) if "git files" in proposal.widens else ():
+        if entry.role in PATTERN_ROLES and entry.kind == "file":
+            lines = filter(None, map(meaning, lines_of(facts.content(entry))))
+            yield safe_text(f"{path}: {os.fsdecode(b'  '.join(lines))}")
+        elif entry.role in ("hook", "info") and entry.kind != "folder" and not path.endswith(".sample"):
+            yield safe_text(path)
+    yield from proposal.taken_in
     for path, entry in sorted(snapshot.entries.items()):
-        items = config_of(entry, proposal.facts) if entry.role in CONFIG_ROLES else None
-        for key, value in items or ():
-            if key in (snapshot.covered_keys or ()):
-                yield f"{safe_text(path)}: {safe_key(key)} = {safe_value(key, value or '')}"
+        if entry.role == "agent-settings" and "agents" in proposal.widens:
+            yield from _names_of_parts(path, entry, facts)
 
 
 def _names_of_parts(path: str, entry: Entry, facts: RepoFacts) -> Iterator[str]:

@@ -25,6 +25,7 @@ from guard.engine.writers.process import Process, is_agents_own, look_at
 from guard.gate.calling_git import GateProcess, named_destination
 from guard.git.effective import effective_config
 from guard.git.staged import Attributes, Staged, staged_in
+from guard.git.view import beside_global_config
 from guard.store.incidents import describe_failure
 from guard.store.store import Store
 from guard.system.files import read_or_empty, stamp_of
@@ -162,7 +163,7 @@ class Review:
     def _attribute_files(self) -> tuple[str, str]:
         """The texts of `info/attributes` and of the user's file."""
         named = effective_config(self.told.git_dir, r"^core\.attributesfile$").get("core.attributesfile")
-        usual = f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/git/attributes"
+        usual = beside_global_config("attributes")
         return self._text_named([self._repo.absolute("info/attributes")]), self._text_named(named or [usual])
 
     @cached_property
@@ -171,7 +172,9 @@ class Review:
 
     def _attributes_with(self, effect: Effect) -> Attributes:
         (info, users), meant = self._attribute_files, self._texts_of(effect)[1]
-        return self._staged.conversions(info, meant) if effect.key else self._staged.conversions(meant, users)
+        if effect.key or effect.is_global:
+            return self._staged.conversions(info, meant)
+        return self._staged.conversions(meant, users)
 
     @cached_property
     def _push(self) -> Push:

@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property
-from typing import Literal
+from typing import Protocol
 
 from guard.core.config.keys import (
     Config,
@@ -15,26 +15,55 @@ from guard.core.config.keys import (
     Values,
     by_key,
     chooses_hooks,
-    is_covered_globally,
+    is_identity_or_signing,
     key_shape,
     split_key,
 )
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
-from guard.core.model.facts import Versioning, config_of
-from guard.core.model.snapshot import CONFIG_ROLES, MAX_FILE_BYTES, MAX_TEXT_BYTES, Entry, Repo, digest_of
+from guard.core.model.facts import Setting, Standing, Versioning, config_of
+from guard.core.model.snapshot import (
+    CONFIG_ROLES,
+    MAX_FILE_BYTES,
+    MAX_TEXT_BYTES,
+    Entry,
+    Repo,
+    Snapshot,
+    digest_of,
+    is_within,
+)
 from guard.core.rules.patterns import matches_glob
 from guard.git import locate
 from guard.git.effective import global_values
+from guard.git.includes import IncludeCycleError, with_conditions, with_includes
 from guard.git.overlay import Overlay
 from guard.git.run import parse_config, run_sealed
-from guard.git.view import global_conditions_by_key, read_config, read_global_config, view_of
+from guard.git.view import beside_global_config, global_conditions_by_key, read_config, read_global_config, view_of
 from guard.system.files import names_in, read_or_empty, stamp_of
 
 _PATHS_PER_COMMAND = 500
 _ON_URL = "hasconfig:remote.*.url:"
 _CHECKOUT_NS = 2_000_000_000
 _LONGEST_CHECKOUT_SECONDS = 600
+# Where package managers put programs. A watcher's own PATH is often shorter than the user's.
+_PROGRAM_FOLDERS = """
+    /bin /usr /snap /nix/store /run/current-system /etc/profiles /opt/homebrew /opt/local /home/linuxbrew /Library
+    ~/bin ~/.local/bin ~/go/bin ~/.nix-profile ~/.linuxbrew ~/.dotnet/tools ~/.asdf ~/.local/share/mise ~/.pixi
+"""
+
+
+class Elsewhere(Protocol):
+    """What the store knows beyond the baseline in hand."""
+
+    @property
+    def trace_config(self) -> str:
+        """The file through which guard itself turns git's tracing on."""
+
+    def user_baseline(self) -> Baseline | None: ...
+
+    def standing_of(self, value: str, git_dir: str) -> Standing: ...
+
+    def predates_its_rule(self, name: str, value: str) -> bool: ...
 
 
 class RepoFacts:
@@ -44,12 +73,12 @@ class RepoFacts:
         self,
         repo: Repo,
         stored: Callable[[str], bytes],
-        user_baseline: Callable[[], Baseline | None] = lambda: None,
+        elsewhere: Elsewhere | None = None,
         overlay: Overlay | None = None,
     ) -> None:
         self.repo, self.overlay = repo, overlay or Overlay()
         self.fresh: dict[str, bytes] = dict(self.overlay.contents)  # read or made in this inspection, by digest
-        self._stored, self._user_baseline = stored, user_baseline
+        self._stored, self._elsewhere = stored, elsewhere
         self._urls: dict[tuple[str, bool], dict[str, set[str]]] = {}
         self._tracked: dict[str, bool] = {}
         self._listings: dict[str, bytes] = {}  # of tracked files, by git directory
@@ -87,7 +116,7 @@ class RepoFacts:
 
     def _global_values(self, key: str, scope: str) -> Values | None:
         values = self._global_keys.get(key, ())
-        is_guarded = chooses_hooks(key) or is_covered_globally(key)
+        is_guarded = chooses_hooks(key) or is_identity_or_signing(key)
         if conditions := self._conditions.get(key):
             if is_guarded and any(each.startswith("onbranch:") or "worktrees" in each for each in conditions):
                 return None  # each checkout may have another value
@@ -111,10 +140,70 @@ class RepoFacts:
         globs = (each.removeprefix(_ON_URL) for each in conditions if each.startswith(_ON_URL))
         return {glob for glob in globs if matches_glob(url, glob)}
 
+    @cached_property
+    def _approved_globally(self) -> Mapping[str, Entry]:
+        baseline = self._elsewhere.user_baseline() if self._elsewhere else None
+        return baseline.snapshot.entries if baseline else {}
+
     def _is_approved_globally(self, key: str, value: Value) -> bool:
-        baseline = self._user_baseline()
-        entries = baseline.snapshot.entries.values() if baseline else ()
+        entries = self._approved_globally.values()
         return any((key, value) in (config_of(entry, self) or ()) for entry in entries if entry.role in CONFIG_ROLES)
+
+    def global_hooks(self) -> list[Entry]:
+        try:
+            return [e for path, e in self._approved_globally.items() if e.role == "hook" and ".sample" not in path]
+        except GuardError:  # the check of the global config tells of that damage
+            return []
+
+    def standing_of(self, value: str, git_dir: str) -> Standing:
+        return self._elsewhere.standing_of(value, git_dir) if self._elsewhere else "unknown"
+
+    def predates_its_rule(self, name: str, value: str) -> bool:
+        return self._elsewhere is not None and self._elsewhere.predates_its_rule(name, value)
+
+    def global_settings(self, snapshot: Snapshot) -> dict[str, list[Setting]] | None:
+        unreadable = []
+
+        def read(named: str) -> Config:
+            path = locate.named_path("/", named)
+            entry = snapshot.entries.get(path)
+            if entry and entry.kind == "link":
+                path, entry = entry.target, snapshot.entries.get(entry.target)
+            config = config_of(entry, self)
+            if config is None and entry and entry.kind != "device":
+                unreadable.append(path)
+            is_guards = self._elsewhere is not None and path == self._elsewhere.trace_config
+            return tuple(item for item in config or () if not (is_guards and item[0].startswith("trace2.")))
+
+        settings: dict[str, list[Setting]] = {}
+        try:
+            for top in (root.path for root in snapshot.roots if root.role == "config"):
+                for key, value, conditions in with_conditions(with_includes(read(top), top, read, whole=True)):
+                    settings.setdefault(key, []).append(Setting(value, tuple(conditions)))
+        except IncludeCycleError:
+            return None
+        return None if unreadable else settings
+
+    def users_file(self, value: str) -> bytes:
+        return read_or_empty(locate.named_path("/", value), MAX_TEXT_BYTES, follow=True)
+
+    def default_ignore_file(self) -> bytes:
+        return self.users_file(beside_global_config("ignore"))
+
+    def ignored_by_the_project(self) -> bytes:
+        return self._projects_ignore_file
+
+    @cached_property
+    def _projects_ignore_file(self) -> bytes:
+        has_project = self.repo.primary and not self.repo.is_user
+        return read_or_empty(f"{self.repo.primary}/.gitignore", MAX_TEXT_BYTES) if has_project else b""
+
+    def holds_programs(self, folder: str) -> bool:
+        folder = os.path.normpath(folder)
+        # npm puts a project's own folder on the PATH of its scripts.
+        if folder in os.get_exec_path() and "/node_modules/" not in folder:
+            return True
+        return any(is_within(folder, os.path.expanduser(usual)) for usual in _PROGRAM_FOLDERS.split())
 
     def named_path(self, folder: str, value: str) -> str:
         return locate.named_path(folder, value)
@@ -132,6 +221,8 @@ class RepoFacts:
     @cached_property
     def _checkouts(self) -> dict[str, str]:
         """By git directory."""
+        if self.repo.is_user:
+            return {}
         checkouts = {self.repo.git_dir: self.repo.primary, **locate.linked_worktrees(self.repo.git_dir)}
         return {git_dir: checkout for git_dir, checkout in checkouts.items() if checkout}
 
@@ -203,6 +294,8 @@ class RepoFacts:
         return any(os.path.lexists(each) and not os.path.isdir(each) for each in paths)
 
     def holds_only_worktrees(self, folder: str) -> bool:
+        if self.repo.is_user:
+            return False
         top, worktrees = f"{self.repo.primary}/{folder}", set(self._checkouts.values())
         for above, subfolders, files in () if top in worktrees else os.walk(top):
             if set(files) - {".DS_Store", ".gitignore"}:
@@ -210,13 +303,11 @@ class RepoFacts:
             subfolders[:] = [name for name in subfolders if f"{above}/{name}" not in worktrees]
         return bool(self.repo.primary) and os.path.isdir(top)
 
-    def kind_of_folder(self, path: str) -> Literal["protected checkout", "absent", "other"]:
-        if not os.path.lexists(path):
-            return "absent"
-        found = locate.locate(path)
+    def is_protected_checkout(self, path: str) -> bool:
+        found = locate.locate(path) if os.path.lexists(path) else None
         if not found or found.doubtful or found.checkout != os.path.realpath(path):
-            return "other"
-        return "protected checkout" if locate.identity_of(found.repo.git_dir).token else "other"
+            return False
+        return bool(locate.identity_of(found.repo.git_dir).token)
 
     def is_checked_out(self, scope: str, folder: str) -> bool:
         git_dir = self.repo.absolute(scope).rstrip("/")
@@ -302,9 +393,9 @@ class RepoFacts:
 
     def submodule_urls(self, name: str, scope: str) -> Iterator[str]:
         git_dir = locate.common_dir_of(self.repo.absolute(scope).rstrip("/"))
-        yield from self._gitmodules_urls(git_dir, in_refs=False).get(name, ())
-        # Config outlives a switch to a branch without the submodule.
-        yield from self._gitmodules_urls(git_dir, in_refs=True).get(name, ())
+        committed = self._gitmodules_urls(git_dir, in_refs=True).get(name)
+        # Only `git submodule add` has a reason to go by a file that nobody has committed yet.
+        yield from committed or self._gitmodules_urls(git_dir, in_refs=False).get(name, set())
 
     def _gitmodules_urls(self, git_dir: str, in_refs: bool) -> dict[str, set[str]]:
         if (git_dir, in_refs) not in self._urls:
@@ -346,7 +437,7 @@ _MAX_GITMODULES_BYTES = 256 << 10
 def urls_by_submodule(git_dir: str, primary: str, *, in_refs: bool) -> dict[str, set[str]]:
     """Return the addresses that `.gitmodules` files give, by submodule, in each form that git may write to config.
 
-    The files are those in the checkouts, or those at the tips of the branches.
+    The files are those in the checkouts, or those at the tips of the branches and at each detached HEAD.
     """
     config = by_key(read_config(f"{git_dir}/config"))
     main = locate.resolve(git_dir, config.get("core.worktree", ("",))[-1] or "") or primary
@@ -371,6 +462,8 @@ def _gitmodules_in_refs(git_dir: str) -> list[bytes]:
     with view_of(git_dir) as view:
         listing = ("for-each-ref", f"--count={_MAX_REFS_SEARCHED}", "--format=%(objectname):.gitmodules")
         wanted = view.run(*listing, "refs/heads", "refs/remotes", accept=(0, 128)).stdout
+        heads = (locate.pointer_text(f"{each}/HEAD").strip() for each in (git_dir, *locate.linked_worktrees(git_dir)))
+        wanted += "".join(f"{head}:.gitmodules\n" for head in heads if re.fullmatch("[0-9a-f]+", head)).encode()
         found = view.run("cat-file", "--batch-check", stdin=wanted, accept=(0, 128)).stdout
         rows = (line.split() for line in set(found.decode().splitlines()))
         blobs = (row for row in rows if "blob" in row)  # the others are missing, or no files

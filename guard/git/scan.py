@@ -5,19 +5,19 @@ approved is a finding in itself, and what it leads to is neither read nor revert
 for approval follows everything.
 """
 
-import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 
-from guard.core.config.keys import Config, Item, by_key, chooses_hooks, is_covered_globally, is_include, truth
+from guard.core.config.keys import Config, Item, by_key, is_include
 from guard.core.model.facts import Facts, config_of
 from guard.core.model.snapshot import (
     CONFIG_ROLES,
+    PATTERN_ROLES,
     Entry,
     Root,
     Snapshot,
     Worktree,
-    digest_of,
     is_within,
     template_digest,
 )
@@ -25,7 +25,7 @@ from guard.core.rules.hooks import HOOK_NAMES, MAX_SHIM_BYTES
 from guard.core.rules.managers import OVERRIDE_FILES, managers_called_by
 from guard.git import locate
 from guard.git.facts import digests_in
-from guard.git.includes import CONDITION, IncludeCycleError, with_conditions, with_includes
+from guard.git.includes import IncludeCycleError, with_includes
 from guard.git.locate import named_path
 from guard.git.places import Places
 from guard.git.run import parse_ahead
@@ -86,11 +86,7 @@ class Follower:
             role = "include" if self._repo.is_user else root.role
             self._places.add_root(target := Root(self._repo.relative(entry.target), role, root.scope))
             entry = self._places.entries.get(target.path)
-        config = config_of(entry, self._places.facts)
-        if config is None:
-            # Stands for whatever hooks such a file might choose.
-            return () if entry and entry.kind == "device" else (("hook.unreadable", root.path),)
-        return config
+        return config_of(entry, self._places.facts) or ()
 
     def follow_hook_folders(self, config: Iterable[Item], scope: str, base: str, but_not_in: str = "") -> None:
         for value in sorted({value for key, value in config if key == "core.hookspath" and value is not None}):
@@ -123,19 +119,39 @@ class Follower:
             for name in OVERRIDE_FILES.get(manager, ()):
                 self._places.add_root(Root(f"{self._repo.primary}/{name}", "hook"))
 
-    def follow_links(self) -> None:
+    def follow_users_files(self, config: Config) -> None:
+        """Add the ignore and attributes files that serve every repository, and what each new one starts with."""
+
+        def named_by(wanted: str) -> list[str]:
+            values = ((value or "").removeprefix(_OPTIONAL) for key, value in config if key == wanted)
+            return sorted({named_path("/", v) for v in values if v.startswith(("/", "~")) and v != os.devnull})
+
+        # The first of the files that git starts from lies in git's own folder.
+        folder = os.path.dirname(_global_tops(self._places.known)[0].path)
+        for path in (f"{folder}/ignore", *named_by("core.excludesfile")):
+            self._places.add_root(Root(path, "exclude"))
+        for path in (f"{folder}/attributes", *named_by("core.attributesfile")):
+            self._places.add_root(Root(path, "attributes"))
+        for template in named_by("init.templatedir"):
+            self._add_hooks(f"{template}/hooks", "")
+            for name in ("config", "info"):
+                self._places.add_root(Root(f"{template}/{name}", "info"))
+
+    def follow_links(self, only: Collection[str] = ()) -> None:
         followed: set[str] = set()
         entries = self._places.entries
         while links := [(p, e) for p, e in entries.items() if e.kind == "link" and p not in followed]:
             for path, entry in links:
                 followed.add(path)
+                if only and entry.role not in only:
+                    continue
                 if entry.role == "hook":
                     self._add_hooks(entry.target, entry.scope)
                 elif entry.target and entry.role not in CONFIG_ROLES:
                     self._places.add_root(Root(self._repo.relative(entry.target), entry.role, entry.scope))
 
 
-def capture_for_inspection(places: Places, *, hook_keys_only: bool = False) -> Snapshot:
+def capture_for_inspection(places: Places, *, follows_includes: bool = False) -> Snapshot:
     known = places.known
     places.add_fixed_places()
     for root in known.roots:
@@ -145,14 +161,14 @@ def capture_for_inspection(places: Places, *, hook_keys_only: bool = False) -> S
     for scope in known.worktrees.keys() - places.worktrees.keys():
         places.pointers.check_abandoned(scope, known.worktrees[scope].root, places.submodules)
     _add_copied_includes(places)
-    if not hook_keys_only or places.entries == known.entries:
-        return places.snapshot()
-    # A new include in the global config is no finding, so it has to be followed.
-    try:
-        config = _expand_global_config(Follower(places), known)
-    except IncludeCycleError:
-        return places.snapshot()._replace(hook_choice="cycle")
-    return places.snapshot()._replace(hook_choice=_hook_choice(config), covered_keys=_covered_keys(config))
+    if places.repo.is_user and places.entries != known.entries:
+        # A new link or include among the user's files is no finding in itself, so it has to be followed.
+        follower = Follower(places)
+        follower.follow_links(only=PATTERN_ROLES)
+        if follows_includes:
+            with suppress(IncludeCycleError):  # the comparison meets it too, and makes a finding of it
+                _expand_global_config(follower, known)
+    return places.snapshot()
 
 
 def _check_checkouts(places: Places, known: Mapping[str, Worktree]) -> None:
@@ -192,9 +208,11 @@ def capture_for_approval(places: Places) -> Snapshot:
     if places.repo.is_user:
         config = _expand_global_config(follower, places.known)
         follower.follow_hook_folders(config, "", base="")
+        if "git files" in places.known.coverage:
+            follower.follow_users_files(config)
         follower.follow_links()
         places.add_agent_settings(for_approval=True)
-        return places.snapshot()._replace(hook_choice=_hook_choice(config), covered_keys=_covered_keys(config))
+        return places.snapshot()
 
     places.add_fixed_places()
     global_config = read_global_config()
@@ -223,44 +241,11 @@ def _template_digests(folder: str) -> frozenset[str]:
     return digests_in(folder) | {template_digest(*each) for each in (*links, *keys)}
 
 
-def _expand_global_config(follower: Follower, known: Snapshot) -> Config:
-    # The files named at the first approval hold, whatever a later caller's environment says.
+def _global_tops(known: Snapshot) -> list[Root]:
+    """The files named at the first approval hold, whatever a later caller's environment says."""
     tops = [root for root in known.roots if root.role == "config"]
-    tops = tops or [Root(named_path("/", path), "config") for path in global_config_files()]
-    return tuple(item for root in tops for item in follower.expand(root))
+    return tops or [Root(named_path("/", path), "config") for path in global_config_files()]
 
 
-def _hook_choice(config: Config) -> str:
-    """Return a digest of the hook keys and the conditions around them. Baselines hold it, so its form is fixed."""
-    items: list[Item] = []
-    opened: list[Item] = []
-    for key, value in config:
-        if key == CONDITION and value:
-            opened.append(("hook.if", value))
-            items.append(opened[-1])
-        elif key == CONDITION:
-            start = opened.pop()
-            if items[-1] is start:
-                items.pop()  # the include has no hook key
-            else:
-                _, include = start
-                items.append(("hook.endif", include))
-        elif chooses_hooks(key):
-            items.append((key, value))
-    return digest_of(json.dumps(items).encode())
-
-
-def _covered_keys(config: Config) -> dict[str, str]:
-    """Equal for two configs that give a key the same value under the same conditions, in whichever file."""
-    settings: dict[str, list[str]] = {}
-    for key, value, conditions in with_conditions(config):
-        if is_covered_globally(key):
-            is_switch = key.endswith(("sign", "annotated")) and truth(value) is not None
-            setting = json.dumps([conditions, truth(value) if is_switch else value])
-            if key.startswith("url."):  # every value counts, in any order
-                settings[key] = sorted({*settings.get(key, ()), setting})
-            elif not conditions:
-                settings[key] = [setting]
-            elif settings.get(key) != [json.dumps([[], value])]:
-                settings.setdefault(key, []).append(setting)
-    return {key: digest_of(repr(values).encode()) for key, values in settings.items()}
+def _expand_global_config(follower: Follower, known: Snapshot) -> Config:
+    return tuple(item for root in _global_tops(known) for item in follower.expand(root))

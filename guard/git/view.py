@@ -36,6 +36,11 @@ def global_config_files() -> list[str]:
     return [*files, chosen] if os.path.isabs(chosen) and chosen not in (*files, os.devnull) else files
 
 
+def beside_global_config(name: str) -> str:
+    """Return the path of the default `ignore` or `attributes` file."""
+    return os.path.join(os.path.dirname(global_config_files()[0]), name)
+
+
 def read_config(path: str) -> Config:
     """One file's own keys. Empty if it is absent, broken or past the limits."""
     text = read_or_empty(path, MAX_TEXT_BYTES, follow=True)

@@ -6,6 +6,7 @@ A token in the workspace's git directory tells it from whatever else comes to it
 
 import json
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -39,6 +40,12 @@ class Record(NamedTuple):
     token: str = ""  # empty for a worktree that guard does not remember
     birth: str = ""  # of a clone's folder, which a confined command cannot replace
     repo_identity: Identity = Identity()  # finds the primary after a move
+    identity: Sequence[str] = ()  # the name and the address that it was given to commit under
+
+    def is_of_worktree(self, admin_dir: str) -> bool:
+        """Another worktree could copy the token, but not the folder, which stays the same through a move."""
+        checkout = locate.named_checkout(admin_dir, locate.pointer_text(f"{admin_dir}/gitdir"))
+        return checkout == self.path or birth_text(checkout) == self.birth
 
     @property
     def is_displaced(self) -> bool:
@@ -103,6 +110,7 @@ class Records:
             fields = json.loads(read_regular(file, _MAX_RECORD_BYTES))
             known = {name: fields[name] for name in Record._fields if name in fields}
             known |= {"repo": Repo(*fields["repo"]), "repo_identity": Identity(*fields["repo_identity"])}
+            known["identity"] = tuple(known.get("identity", ()))
             record = Record(**known)
         except (FileNotFoundError, NotADirectoryError):
             return None

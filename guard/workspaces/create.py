@@ -57,7 +57,7 @@ def create(
     commit, base_ref = _resolve(asked_in, base) if base else _tip_of(trunk)
     borrowed = borrowed_folder(repo) if kind == "reference" else ""
     record = Record(repo, name, kind, path, branch, commit, base_ref, read_only, borrowed, new_token())
-    record = record._replace(repo_identity=locate.identity_of(repo.git_dir))
+    record = record._replace(repo_identity=locate.identity_of(repo.git_dir), identity=name_and_address or ())
 
     with ExitStack() as undo, ExitStack() as lock:
         lock.enter_context(workspace_lock(store, repo))

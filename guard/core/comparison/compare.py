@@ -1,12 +1,14 @@
 """Compares a snapshot with the baseline and returns the findings."""
 
-import posixpath
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 
+from guard.core.comparison.global_config import GlobalFiles, KeyJudge
 from guard.core.config.keys import (
     Config,
     KeyIndex,
+    Values,
     chooses_hooks,
     index_of,
     is_include,
@@ -17,12 +19,13 @@ from guard.core.config.keys import (
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.facts import Facts, Versioning, config_of
-from guard.core.model.finding import SEVERITIES, Finding, Risk, change_between, worst
-from guard.core.model.reach import ALL_OPERATIONS, Reach, operations_of_file, operations_of_key
+from guard.core.model.finding import SEVERITIES, Finding, Risk, change_between
+from guard.core.model.reach import Reach, operations_of_file, operations_of_key
 from guard.core.model.snapshot import (
     CONFIG_ROLES,
     MAX_CHANGED_BYTES,
     MAX_CHANGED_VALUES,
+    SMALL_FILE_BYTES,
     Entry,
     Role,
     Snapshot,
@@ -38,7 +41,14 @@ from guard.core.rules.config_change import (
     ValuesByKey,
     bad_effect_of,
 )
-from guard.core.rules.config_risks import BREAKS_WORKTREES, MOVED_INCLUDE, SWITCHES_INCLUDE_ON, is_same_boolean, risk_of
+from guard.core.rules.config_risks import (
+    BREAKS_WORKTREES,
+    MOVED_INCLUDE,
+    NEWER_RULES,
+    SWITCHES_INCLUDE_ON,
+    is_same_boolean,
+    risk_of,
+)
 from guard.core.rules.file_rules import FileChange
 
 # They steer a plain push of one branch, so they reach the checkouts that are on it.
@@ -49,9 +59,13 @@ def compare(baseline: Baseline, current: Snapshot, facts: Facts) -> list[Finding
     """The findings, worst first."""
     if current.entries == baseline.snapshot.entries:
         return []
-    findings = _Comparison(baseline, current, facts).findings()
-    if baseline.repo.is_user and not baseline.policy.all_keys:
-        findings = _those_covered_by_default(findings, baseline.snapshot, current, facts)
+    comparison = _Comparison(baseline, current, facts)
+    findings = comparison.findings()
+    if baseline.repo.is_user:
+        files = GlobalFiles(baseline.snapshot, current, facts)
+        findings = files.by_their_effect(findings)
+        if not baseline.policy.all_keys:
+            findings = files.harmful(findings, comparison.risk_of_global_key)
     earlier = set(baseline.snapshot.approved_before)
     findings = [f for f in findings if not any(rule.allows(f) for rule in baseline.policy.allow)]
     if earlier:
@@ -59,35 +73,8 @@ def compare(baseline: Baseline, current: Snapshot, facts: Facts) -> list[Finding
     return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), f.path, f.key or ""))
 
 
-def _those_covered_by_default(
-    findings: list[Finding], approved: Snapshot, current: Snapshot, facts: Facts
-) -> list[Finding]:
-    """People move, link and include their global config freely. Only its effect on the covered keys counts."""
-    in_config: list[Finding] = []
-    others: list[Finding] = []
-    approved_places = {*approved.entries, *(root.path for root in approved.roots)}
-    for finding in findings:
-        entry = current.entries.get(finding.path) or approved.entries[finding.path]
-        if entry.role not in CONFIG_ROLES:
-            others.append(finding)
-        # A new include can name any file or folder of the user's. Then the include is the finding.
-        elif finding.key or finding.path in approved_places:
-            in_config.append(finding)
-    before, after = approved.covered_keys, current.covered_keys
-    changed = {key for key, _ in (before or {}).items() ^ (after or {}).items() if "identity" in approved.coverage}
-    direct = [f for f in in_config if f.key in changed]
-    is_explained = changed <= {f.key for f in direct}
-    if current.hook_choice != approved.hook_choice:
-        of_hooks = [f for f in in_config if f.key and chooses_hooks(f.key)]
-        direct, is_explained = direct + of_hooks, is_explained and bool(of_hooks)
-    indirect = [f for f in in_config if (is_include(f.key) if f.key else f.severity != "low")]
-    if is_explained:
-        inside = [f for f in direct if f.path not in approved_places]
-        ways = ways_in({f.path for f in inside}, indirect, current, facts)
-        # All that they bring in is known, so they weigh as much as that, and no more.
-        altered = tuple(op for op in ALL_OPERATIONS if any(op in f.reach.operations for f in inside))
-        indirect = [way._replace(severity=worst(f.severity for f in inside), reach=Reach(altered)) for way in ways]
-    return others + direct + [f for f in indirect if f not in direct]
+def global_key_judge(baseline: Baseline, facts: Facts) -> KeyJudge:
+    return _Comparison(baseline, baseline.snapshot, facts).risk_of_global_key
 
 
 class _Comparison:
@@ -251,21 +238,48 @@ class _Comparison:
     def _judge_keys(self, change: FileChange, old: Config, new: Config) -> Iterator[Finding]:
         old_keys, new_keys = self._keys(change.old), self._keys(change.new)
         file = self._config_file(change, old_keys, new_keys)
-        is_routine = config_routine.is_routine_globally if self.repo.is_user else config_routine.is_routine
         changed = old_keys.keys_that_differ(new_keys)
         for key in changed if self.repo.is_user else config_routine.without_plain_upstreams(changed, file):
             before, after = file.old.get(key, ()), file.new.get(key, ())
-            key_change = KeyChange(file, key, before, after)
-            bad_effect = None if self.repo.is_user else bad_effect_of(key_change)
-            if not bad_effect and (is_routine(key_change) or is_same_boolean(key, before, after)):
+            risk = self._risk_of_key(KeyChange(file, key, before, after))
+            if risk and risk in NEWER_RULES and self.facts.predates_its_rule(key, ", ".join(filter(None, after))):
+                risk = NEWER_RULES[risk]
+            if risk is None:
                 continue
-            risk = bad_effect or config_routine.risk_in_context(key_change)
             # `git submodule add` writes .gitmodules last, and `git sparse-checkout` moves core.bare last.
             is_a_step = key_shape(key) == "submodule.*.url" or file.in_new_git_dir or risk is BREAKS_WORKTREES
+            is_a_step |= key == "credential.helper" and after[-1:] == ("",)  # Git Credential Manager adds itself next
             kind = change_between(before, after)
             yield risk.finding(change.path, key, kind, before or None, after or None)._replace(unsettled=is_a_step)
         for key in moved_includes(old, new):
             yield MOVED_INCLUDE.finding(change.path, key, "moved", file.old[key], file.new[key])
+
+    def _risk_of_key(self, change: KeyChange) -> Risk | None:
+        """None for a routine change."""
+        if not self.repo.is_user and (bad_effect := bad_effect_of(change)):
+            return bad_effect
+        is_routine = config_routine.is_routine_globally if self.repo.is_user else config_routine.is_routine
+        if is_routine(change) or is_same_boolean(change.key, change.old, change.new):
+            return None
+        return config_routine.global_risk(change) if self.repo.is_user else config_routine.risk_in_context(change)
+
+    def risk_of_global_key(self, key: str, old: Values, new: Values) -> Risk | None:
+        """Judge what a key comes to over all of the user's files, as if they were one."""
+        as_one = FileChange("", None, Entry("config", "file"), self.approved, self.facts)
+        return self._risk_of_key(KeyChange(self._config_file(as_one, {key: old}, {key: new}), key, old, new))
+
+    @cached_property
+    def _hook_code(self) -> str:
+        """The approved hooks, and the commands of those that config defines, in lower case."""
+        own = (e for path, e in self.approved.entries.items() if e.role == "hook" and not path.endswith(".sample"))
+        texts = []
+        for entry in {*own, *self.facts.global_hooks()}:
+            if entry.kind == "file" and entry.size <= SMALL_FILE_BYTES:
+                with suppress(GuardError):  # a lost copy must not hide the findings, and `doctor` tells of it
+                    texts.append(self.facts.content(entry))
+        defined = (values for _, keys in self._approved_configs() for key, values in keys.items() if chooses_hooks(key))
+        commands = [value or "" for values in defined for value in values]
+        return "\n".join([b"\n".join(texts).decode(errors="replace"), *commands]).lower()
 
     def _config_file(self, change: FileChange, old: ValuesByKey, new: ValuesByKey) -> ConfigFile:
         entry = change.entry
@@ -351,6 +365,7 @@ class _Comparison:
                 includes=tuple(keys for role, keys in own if role == "include"),
                 inherited_push_default=self.approved.inherited_push_default,
                 templates=self.approved.templates,
+                hook_code=lambda: self._hook_code,
             )
         return self._approved_by_scope[scope]
 
@@ -376,36 +391,3 @@ def _file_finding(change: FileChange, risk: Risk) -> Finding:
     kind = change_between(change.old, change.new)
     unsettled = file_rules.looks_unfinished(change)
     return risk.finding(change.path, None, kind, change.old, change.new)._replace(unsettled=unsettled)
-
-
-def ways_in(paths: Collection[str], findings: Iterable[Finding], snapshot: Snapshot, facts: Facts) -> list[Finding]:
-    """Return those of the findings that lead to one of these files, directly or through each other.
-
-    Such a file is usually older than the include or link, and the owner's. So they are undone, and the file is left.
-    """
-    leading_to: dict[str, list[Finding]] = {}
-    for finding in findings:
-        for path in files_brought_in(finding, snapshot, facts):
-            leading_to.setdefault(path, []).append(finding)
-    ways: list[Finding] = []
-    waiting = list(paths)
-    while waiting:
-        for finding in leading_to.pop(waiting.pop(), ()):
-            if finding not in ways:
-                ways.append(finding)
-                waiting.append(finding.path)
-    return ways
-
-
-def files_brought_in(finding: Finding, snapshot: Snapshot, facts: Facts) -> set[str]:
-    """Return the config files that a new include or link names."""
-    if isinstance(finding.new, Entry):
-        return {finding.new.target} if finding.new.kind == "link" and finding.new.role in CONFIG_ROLES else set()
-    if finding.key is None or not is_include(finding.key) or isinstance(finding.old, Entry):
-        return set()
-    # A relative include starts from the file as it was named, which may be a link to the one that holds it.
-    names = [finding.path, *(path for path, entry in snapshot.entries.items() if entry.target == finding.path)]
-    added = [value for value in finding.new or () if value and value not in (finding.old or ())]
-    paths = {facts.named_path(posixpath.dirname(name), value) for name in names for value in added}
-    links = (snapshot.entries.get(path) for path in paths)
-    return paths | {link.target for link in links if link and link.target}

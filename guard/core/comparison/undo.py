@@ -3,7 +3,8 @@
 import posixpath
 from collections.abc import Collection, Sequence
 
-from guard.core.comparison.compare import compare, files_brought_in
+from guard.core.comparison.compare import compare
+from guard.core.comparison.ways_in import files_brought_in
 from guard.core.config import editing as config_text
 from guard.core.config.keys import index_of, key_shape, split_key
 from guard.core.model.baseline import Baseline

@@ -114,10 +114,9 @@ def is_identity(key: str) -> bool:
     return key in ("user.name", "user.email") or key.startswith(("author.", "committer."))
 
 
-def is_covered_globally(key: str) -> bool:
-    """Identity, signing and URL rewrites. With the hook keys, they are guarded in the global config by default."""
+def is_identity_or_signing(key: str) -> bool:
     signing = ("user.signingkey", "commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "push.gpgsign")
-    return is_identity(key) or key in signing or key.startswith(("gpg.", "url."))
+    return is_identity(key) or key in signing or key.startswith("gpg.")
 
 
 def moved_includes(old: Config, new: Config) -> set[str]:

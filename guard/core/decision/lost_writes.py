@@ -35,6 +35,7 @@ class Effect(NamedTuple):
     # A key's values, or a file's one text. Only where the gate needs them to tell what is affected.
     old: Sequence[str] = ()
     new: Sequence[str] = ()
+    is_global: bool = False  # of a file: the user's own, which ranks below the project's
 
     def alters(self, operation: Operation, checkout: str) -> bool:
         is_in_reach = self.reach.checkouts is None or checkout in self.reach.checkouts

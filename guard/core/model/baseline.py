@@ -46,7 +46,7 @@ class Policy(NamedTuple):
     allow: tuple[AllowRule, ...] = ()
     owner_worktrees: tuple[str, ...] = ()
     writers: Literal["one", "many"] = "many"
-    # False for the user's baseline while it covers only hooks, identity, signing and URL rewrites.
+    # False for the user's baseline while it covers only what is harmful.
     all_keys: bool = True
     rules_off: tuple[RuleGroup, ...] = ()
 

@@ -1,14 +1,26 @@
 """What the rules may ask about a repository. Answers cost a git process, so they come on demand."""
 
 from collections.abc import Iterator, Mapping
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
-from guard.core.config.keys import Config, Values
-from guard.core.model.snapshot import Entry
+from guard.core.config.keys import Config, Value, Values
+from guard.core.model.snapshot import Entry, Snapshot
 
 # committed: equal to HEAD's blob, or absent from both. modified: tracked, and `git status` shows it.
 # untracked: `git status` shows it. hidden: present, and in no `git status`. unknown: git gave no answer.
 Versioning = Literal["committed", "modified", "untracked", "hidden", "unknown"]
+
+
+# How a name or an address in a worktree's own config is known. given: by `workspace new --identity`, to this
+# worktree. approved: by the owner, anywhere. another's: given to another workspace.
+Standing = Literal["given", "approved", "another's", "unknown"]
+
+
+class Setting(NamedTuple):
+    """One value of a global key, and the conditional includes that it lies behind."""
+
+    value: Value
+    conditions: tuple[str, ...]
 
 
 class Facts(Protocol):
@@ -27,7 +39,7 @@ class Facts(Protocol):
         """How version control sees these absolute paths in the primary's working tree."""
 
     def submodule_urls(self, name: str, scope: str) -> Iterator[str]:
-        """The URLs that a `.gitmodules` of this git directory gives to a submodule."""
+        """The URLs that a committed `.gitmodules` gives to a submodule or, while there is none, any other."""
 
     def is_checked_out(self, scope: str, folder: str) -> bool:
         """Whether a submodule's git directory has a finished working tree in this folder."""
@@ -77,8 +89,32 @@ class Facts(Protocol):
     def holds_only_worktrees(self, folder: str) -> bool:
         """Whether this folder of the primary's is there, and has no file in it outside a linked worktree."""
 
-    def kind_of_folder(self, path: str) -> Literal["protected checkout", "absent", "other"]:
-        """What stands at an absolute path."""
+    def is_protected_checkout(self, path: str) -> bool:
+        """Whether an absolute path is the top of a checkout that guard protects."""
+
+    def ignored_by_the_project(self) -> bytes:
+        """The text of the primary's `.gitignore`."""
+
+    def global_settings(self, snapshot: Snapshot) -> Mapping[str, list[Setting]] | None:
+        """By key, what the global config in a snapshot sets. None if git could not read it to its end."""
+
+    def users_file(self, value: str) -> bytes:
+        """The text of the file that a global key names. Empty if there is none."""
+
+    def default_ignore_file(self) -> bytes:
+        """The text that git ignores by while `core.excludesFile` is not set."""
+
+    def holds_programs(self, folder: str) -> bool:
+        """Whether programs are installed there. Whoever can write to such a folder can replace git itself."""
+
+    def global_hooks(self) -> list[Entry]:
+        """The approved hook files that serve every repository."""
+
+    def predates_its_rule(self, name: str, value: str) -> bool:
+        """Whether a state that earlier releases let pass was taken in after the upgrade, or is still to be."""
+
+    def standing_of(self, value: str, git_dir: str) -> Standing:
+        """Of a name or an address in the config of the worktree with this git directory."""
 
 
 def config_of(entry: Entry | None, facts: Facts) -> Config | None:

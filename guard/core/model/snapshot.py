@@ -21,13 +21,17 @@ Role = Literal[
 CONFIG_ROLES = frozenset({"config", "worktree-config", "include"})
 # An agent's settings under the name that it looks for, and the file that an approved link of that name leads to.
 AGENT_ROLES = frozenset({"agent-settings", "agent-target"})
+PATTERN_ROLES = frozenset({"exclude", "attributes"})
 
 # What the user's baseline has come to cover since the first release, and the words for it. An older baseline lacks
 # some, and goes on without them until a person's `install` or `protect` has shown and taken in what is there.
 # To add one: add it here, read its places only if a snapshot's `coverage` has it, and list them in `newly_covered`.
-Cover = Literal["identity", "agents"]
+Cover = Literal["identity", "harmful keys", "git files", "newer rules", "agents"]
 COVERS: dict[Cover, str] = {
     "identity": "your global identity, signing and URL rewrites",
+    "harmful keys": "the other harmful keys of your global git config",
+    "git files": "your global ignore and attributes files, and your template folder",
+    "newer rules": "worktrees' own identities, and some other settings in your repositories",
     "agents": "what agents' settings run",
 }
 FULL_COVERAGE = frozenset(COVERS)
@@ -177,9 +181,8 @@ class Snapshot(NamedTuple):
     checkouts: Mapping[str, Worktree] = {}  # by scope: a submodule's or a detached primary's `.git` file
     hidden: frozenset[str] = frozenset()  # in the primary's working tree, yet in no `git status`
     templates: frozenset[str] = frozenset()  # digests of the files, links and keys in the user's template folder
-    hook_choice: str = ""  # digest of the global keys that choose hooks, includes expanded
-    covered_keys: Mapping[str, str] | None = None  # a digest of what each other covered global key comes to
     coverage: frozenset[Cover] = FULL_COVERAGE  # of these, a repository has only `agents` to lack
+    taken_in: tuple[str, ...] = ()  # in the user's: digests of what the newer rules found in repositories at first
     approved_before: tuple[str, ...] = ()  # fingerprints of the states that later approvals replaced
     inherited_push_default: str | None = None  # from the global config; None in an earlier release's baseline
 
@@ -198,8 +201,7 @@ class Snapshot(NamedTuple):
             "checkouts": {scope: tree.to_json() for scope, tree in self.checkouts.items()},
             "hidden": sorted(self.hidden),
             "templates": sorted(self.templates),
-            "hook_choice": self.hook_choice,
-            "covered_keys": self.covered_keys,
+            "taken_in": list(self.taken_in),
             "coverage": sorted(self.coverage),
             "approved_before": list(self.approved_before),
             "inherited_push_default": self.inherited_push_default,
@@ -216,8 +218,7 @@ class Snapshot(NamedTuple):
             checkouts={scope: Worktree.from_json(row) for scope, row in data["checkouts"].items()},
             hidden=one_copy_of(frozenset(data["hidden"])),
             templates=one_copy_of(frozenset(data["templates"])),
-            hook_choice=data["hook_choice"],
-            covered_keys=data.get("covered_keys"),
+            taken_in=tuple(data.get("taken_in", ())),
             coverage=one_copy_of(frozenset(data.get("coverage", released_coverage))),
             approved_before=tuple(data.get("approved_before", ())),
             inherited_push_default=data.get("inherited_push_default"),

@@ -1,15 +1,24 @@
 """A change to one config key: what its rules need to know of the file and the baseline, and what effect it has."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from guard.core.config.keys import Value, Values, is_covered_globally, key_shape, split_key, truth
+from guard.core.config.keys import Value, Values, is_identity_or_signing, key_shape, split_key, truth
 from guard.core.model.facts import Facts
 from guard.core.model.finding import Risk
 from guard.core.model.snapshot import Role
-from guard.core.rules.config_risks import BREAKS_WORKTREES, PUSHES_NOWHERE, PUSHES_TO_DEFAULT, is_note, is_same_boolean
+from guard.core.rules.config_risks import (
+    BREAKS_WORKTREES,
+    DEFAULT_UPSTREAM,
+    PRUNES_TAGS,
+    PUSHES_NOWHERE,
+    PUSHES_TO_DEFAULT,
+    is_note,
+    is_same_boolean,
+)
 
 # What editors and gh write about a branch.
 BRANCH_NOTES = (
@@ -32,6 +41,7 @@ class ApprovedConfig(NamedTuple):
     includes: tuple[ValuesByKey, ...]
     inherited_push_default: str | None
     templates: frozenset[str]
+    hook_code: Callable[[], str]  # in lower case; read only when a rule asks
 
 
 class Submodule(NamedTuple):
@@ -180,6 +190,23 @@ _LAST_VALUE_WINS = frozenset({
 })  # fmt: skip
 
 
+def last_value_wins(key: str) -> bool:
+    return key in _LAST_VALUE_WINS or is_identity_or_signing(key)
+
+
+def is_read_by_a_hook(change: KeyChange) -> bool:
+    """By its name, by a name that the hook puts together, or with all of its section."""
+    section, subsection, name = split_key(change.key)
+    code = change.file.approved.hook_code()
+    if section not in code:
+        return False
+    start = rf"(?<![\w./-]){re.escape(section)}"
+    spellings = [rf"{start}\.(?:\S{{1,200}}\.)?{re.escape(name)}(?![\w-])"]
+    if not (subsection and section in ("branch", "remote")):  # hooks read git's own keys there in these ways too
+        spellings += [rf"""{start}\.["']?[$%{{]""", rf"-regexp\W{{1,9}}{re.escape(section)}\b"]
+    return re.search("|".join(spellings), code) is not None
+
+
 def has_no_effect(change: KeyChange) -> bool:
     """Whether each checkout resolves the key to what it did in the approved state."""
     key, file = change.key, change.file
@@ -187,7 +214,7 @@ def has_no_effect(change: KeyChange) -> bool:
         return _names_its_own_checkout(change)
     if key == "core.bare":
         return file.role == "worktree-config" and file.place.is_linked and not any(map(truth, change.old + change.new))
-    if key not in _LAST_VALUE_WINS and (not is_covered_globally(key) or key.startswith("url.")):
+    if not last_value_wins(key):
         return False
     below = file.approved.shared.get(key) if file.role != "config" else None
     below = below or file.facts.inherited(key, file.scope)
@@ -239,7 +266,41 @@ def bad_effect_of(change: KeyChange) -> Risk | None:
         return PUSHES_TO_DEFAULT
     if shape == "branch.*.remote" and change.new[-1:] == (".",) and _was_meant_for_a_remote(change):
         return PUSHES_NOWHERE
+    if shape in ("branch.*.remote", "branch.*.merge") and _moves_the_default_branchs_upstream(change):
+        return DEFAULT_UPSTREAM
+    if shape in ("fetch.prune", "remote.*.prune") and _is_on(change.new) and _would_prune_tags(change):
+        return PRUNES_TAGS
     return None
+
+
+def _moves_the_default_branchs_upstream(change: KeyChange) -> bool:
+    file, (_, branch, name) = change.file, split_key(change.key)
+    if file.scope or not change.new or branch not in (defaults := file.facts.default_branches()):
+        return False
+    # As after `git branch -m master main`.
+    renamed = (file.old.get(f"branch.{other}.{name}", ()) for other in defaults if other not in file.new_branches)
+    before = change.old or tuple(value for values in renamed for value in values)
+    if set(change.new) <= set(before):
+        return False
+    if name == "merge":
+        usual = {branch} if before else defaults
+        return not set(change.new) <= {f"refs/heads/{each}" for each in usual}
+    # Without an upstream, git goes to `origin`. A remote that is not approved is a finding by other rules.
+    had_another = bool(before) or ("origin" in file.approved.remotes and change.new != ("origin",))
+    return had_another and file.are_remotes(change.new)
+
+
+def _would_prune_tags(change: KeyChange) -> bool:
+    """Whether pruning is new, and meets an approved setting that extends it to tags."""
+    file = change.file
+    if _is_on(change.old) or truth(file.approved_value("fetch.prune")):
+        return False
+    for remote in [change.subsection] if change.subsection else file.approved.remotes:
+        refspecs = file.approved.shared.get(f"remote.{remote}.fetch", ())
+        switches = (file.approved_value(key) for key in ("fetch.prunetags", f"remote.{remote}.prunetags"))
+        if any(map(truth, switches)) or any(re.search(r":refs/tags/.*\*", each or "") for each in refspecs):
+            return True
+    return False
 
 
 def _pushes_to_the_default_branch(change: KeyChange) -> bool:

@@ -93,6 +93,9 @@ _TABLE: tuple[tuple[str, Severity, str, str], ...] = (
      "Can make git discard work that could otherwise be recovered.",
      "core.logallrefupdates gc.*expire* gc.repackfilter* clean.requireforce core.fsync fetch.prunetags "
      "remote.*.prunetags"),
+    ("config/lfs-content", "high",
+     "Can leave pointers in place of large files, here or on the remote.",
+     "lfs.fetchexclude lfs.fetchinclude lfs.skipdownloaderrors lfs.allowincompletepush lfs.storage"),
     ("config/other-file", "high",
      "Makes git read or write another file.",
      "commit.template format.signaturefile format.outputdirectory diff.orderfile help.htmlpath trace2.*"),
@@ -142,7 +145,8 @@ _TABLE: tuple[tuple[str, Severity, str, str], ...] = (
      "rebase.maxlabellength rebase.missingcommitscheck rebase.rebasemerges rebase.reschedulefailedexec rebase.stat "
      "rebase.updaterefs remote.*.followremotehead remote.*.negotiation* remote.*.prune remote.*.skip* "
      "remote.*.tagopt submodule.fetchjobs submodule.*.fetchrecursesubmodules tag.sort tar.umask "
-     "transfer.advertise* transfer.unpacklimit"),
+     "transfer.advertise* transfer.unpacklimit "
+     "core.fscache core.configwritelocktimeoutms credential.validate receive.autogc"),
     ("config/rebase-commands", "high",
      "Can add commands to the list that a rebase works through.",
      "rebase.instructionformat"),
@@ -175,11 +179,27 @@ SWITCHES_INCLUDE_ON = Risk(
     "config/conditional-include", "high", "A remote at this address switches on an include of your global config."
 )
 FETCHED_BRANCHES = Risk("config/fetched-branches", "low", "Changes only which of the remote's branches are fetched.")
-OWN_IDENTITY = Risk("config/own-identity", "low", "Changes who commits in that one worktree.")
+OWN_IDENTITY = Risk("config/own-identity", "low", "Changes who commits in that one worktree, to a known identity.")
 WORKTREE_IDENTITY = Risk(
     "config/worktree-identity", "high", "Changes who commits, or how commits are signed, in that worktree."
 )
-ABSENT_SAFE_FOLDER = Risk("config/absent-safe-directory", "low", "Trusts a folder that is not there.")
+ONE_SAFE_FOLDER = Risk("config/one-safe-directory", "low", "Trusts one folder, as editors and CI jobs do.")
+SHORT_NAME = Risk("config/short-name", "low", "Only a shorter name for a command of git's own.")
+READ_BY_A_HOOK = Risk("config/read-by-hook", "high", "An approved hook reads this key, so it can switch a check off.")
+DEFAULT_UPSTREAM = Risk(
+    "config/default-upstream", "high", "Changes where the default branch is pulled from, and where it is pushed to."
+)
+PRUNES_TAGS = Risk("config/prunes-tags", "high", "Lets a fetch delete or overwrite tags that exist only here.")
+UNKNOWN_IDENTITY = Risk(
+    "config/worktree-identity", "high", "Makes that worktree commit under a name or an address that nobody approved."
+)
+LFS_SKIPPED = Risk("config/lfs-skipped", "high", "Leaves pointers in place of large files, in every checkout.")
+SECRET_NOTE = Risk("config/secret", "high", "Named like a secret, which a tool may log in with.")
+# Earlier releases let these pass, with this risk or none. That holds for what was there at the upgrade.
+NEWER_RULES: dict[Risk, Risk | None] = {
+    **dict.fromkeys((READ_BY_A_HOOK, DEFAULT_UPSTREAM, PRUNES_TAGS, LFS_SKIPPED, SECRET_NOTE)),
+    UNKNOWN_IDENTITY: OWN_IDENTITY,
+}
 FORCED_COLOUR = Risk(
     "config/forced-color", "high", "Puts colour codes into output that programs read, which corrupts patches."
 )
@@ -299,6 +319,10 @@ _NAME_RUNS_SOMETHING = (
     r"|(?:^|-)(?:run|runner|sh|on|pre|post|before|after|ssh|gpg)(?:-|$)|(?:bin|exe|tool|args|opts|options|env)$"
 )
 _NAME_SWITCHES_A_CHECK = r"verif|insecure|ssl|tls|bypass|skip-?(?:check|lint|test|scan)"
+_NAME_OF_A_SECRET = (
+    r"(?:token|secret|pass(?:word|wd|phrase)|credential|cookie|(?:api|access|private|secret|license)-?key)s?$"
+    r"|(?:^|-)(?:pass|pat|auth)$"
+)
 _NAME_OF_AN_ADDRESS = r"(?:url|uri|host|hostname|server|endpoint|proxy)s?$"
 _NAME_OF_A_FOLDER = r"(?:dir|directory|folder|root|worktree|workspace|checkout|cwd)(?:-?path)?$"
 _NAME_OF_PROSE = r"description|notes?$|comment|title|message|summary|label|marker|subject|prompt|task$"
@@ -327,6 +351,10 @@ def is_note(key: str, *sides: Values) -> bool:
     if any(re.fullmatch(_SECTION_OF_CHECKS, group) for group in groups) or _name_says_it_acts(name):
         return False
     return all(truth(value) is not None or _is_plain(name, value or "") for values in sides for value in values)
+
+
+def holds_a_secret(key: str, values: Values) -> bool:
+    return bool(re.search(_NAME_OF_A_SECRET, split_key(key)[2])) and None in map(truth, values)
 
 
 def _name_says_it_acts(name: str) -> bool:

@@ -9,24 +9,41 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
-from guard.core.config.keys import DISPATCHER, Values, is_identity, key_shape, split_key, truth
+from guard.core.config.keys import DISPATCHER, Value, Values, is_identity, key_shape, split_key, truth
+from guard.core.model.facts import Standing
 from guard.core.model.finding import Risk
 from guard.core.model.snapshot import template_digest
-from guard.core.rules.config_change import BRANCH_NOTES, ConfigFile, KeyChange, Submodule, has_no_effect
+from guard.core.rules.config_change import (
+    BRANCH_NOTES,
+    ConfigFile,
+    KeyChange,
+    Submodule,
+    has_no_effect,
+    is_read_by_a_hook,
+)
 from guard.core.rules.config_risks import (
-    ABSENT_SAFE_FOLDER,
     FETCHED_BRANCHES,
+    LFS_SKIPPED,
     MADE_ABSOLUTE,
+    ONE_SAFE_FOLDER,
     OWN_IDENTITY,
+    PRUNES_TAGS,
+    READ_BY_A_HOOK,
+    SECRET_NOTE,
+    SHORT_NAME,
     SWITCHES_INCLUDE_ON,
     UNAPPROVED_UPSTREAM,
+    UNKNOWN_IDENTITY,
+    UNKNOWN_KEY,
     UNUSED_REMOTE,
     UNUSED_SUBMODULE,
     WORKTREE_IDENTITY,
+    holds_a_secret,
     is_note,
     risk_of,
     runs_helper,
 )
+from guard.core.rules.config_tools import is_lfs_filter, is_scalars, is_stock_globally, skips_lfs_files
 from guard.core.rules.dispatcher import include_items
 from guard.core.rules.gate import config_items
 from guard.core.rules.hooks import HOOK_NAMES
@@ -174,9 +191,10 @@ def _moved_to_worktree_config(change: KeyChange) -> bool:
 
 
 def _fetches_into_own_namespace(change: KeyChange, remote: str = "") -> bool:
-    """Each branch or tag arrives under its own name."""
-    own = rf"\+?refs/(?:heads/([^:]+):refs/remotes/{re.escape(remote or change.subsection)}/\1|(tags/[^:]+):refs/\2)"
-    return all(re.fullmatch(own, text) for text in change.texts)
+    """Each branch arrives under its own name. So may one tag, but only a new clone may force it."""
+    branches = rf"\+?refs/heads/([^:]+):refs/remotes/{re.escape(remote or change.subsection)}/\1"
+    one_tag = r"\+?refs/(tags/[^:*]+):refs/\2" if change.file.in_new_git_dir else r"refs/(tags/[^:*]+):refs/\2"
+    return all(re.fullmatch(f"{branches}|{one_tag}", text) for text in change.texts if text not in change.old)
 
 
 def _fetches_into_unused_namespace(change: KeyChange) -> bool:
@@ -189,19 +207,54 @@ def _fetches_into_unused_namespace(change: KeyChange) -> bool:
 
 
 def _newly_trusted(change: KeyChange) -> set[str]:
-    """The kinds of folder that `safe.directory` now names. Taking the empty value out revives those before it."""
+    """What `safe.directory` now names. Taking the empty value out revives those before it."""
     added = set(change.new) - set(change.old) if "" in change.new or "" not in change.old else set(change.new)
-    is_folder = re.compile(r"/[^*]*").fullmatch
-    return {change.file.facts.kind_of_folder(value) if value and is_folder(value) else "other" for value in added}
+    return {value for value in added if value}
+
+
+def _trusts_protected_checkouts(change: KeyChange) -> bool:
+    return all(
+        path.startswith("/") and change.file.facts.is_protected_checkout(path) for path in _newly_trusted(change)
+    )
+
+
+# How many days git keeps each by default.
+_USUAL_DAYS = {"reflogexpire": 90, "reflogexpireunreachable": 30, "pruneexpire": 14, "worktreepruneexpire": 90}
+_DAYS_IN = {"day": 1, "week": 7, "month": 30, "year": 365}
+_MOST_DAYS = 50 * 365  # a date before 1970 wraps round, and then everything has expired
+
+
+def _keeps_as_long(change: KeyChange) -> bool:
+    """As git does by default, and as it did before."""
+    _, pattern, name = split_key(change.key)
+    usual = _USUAL_DAYS[name]
+    below = change.file.approved_value(f"gc.{name}") if pattern or not change.old else ""
+    before, after = (change.old or (below,))[-1], (change.new or ("",))[-1]
+    return _days(after, usual) >= max(usual, _days(before, usual)) and all(change.new)
+
+
+def _days(expiry: Value, usual: int) -> float:
+    """0 for a form that is not understood."""
+    if not expiry:
+        return usual
+    if expiry in ("never", "false"):
+        return float("inf")
+    span = re.fullmatch(r"([1-9][0-9]{0,4})[ .]?(day|week|month|year)s?(?:[ .]ago)?", expiry.lower())
+    days = int(span[1]) * _DAYS_IN[span[2]] if span else 0
+    return days if days <= _MOST_DAYS else 0
+
+
+def _keeps_reflogs(change: KeyChange) -> bool:
+    return change.texts == ["always"] or (_switched_on(change) and "always" not in change.old)
 
 
 _EXTENSIONS_OF_FORMAT_0 = {"extensions.worktreeconfig", "extensions.partialclone", "extensions.preciousobjects"}
 
-_LFS_FILTER: dict[str, Test] = {
-    "filter.lfs.clean": _added_as("git-lfs clean -- %f"),
-    "filter.lfs.smudge": _added_as("git-lfs smudge -- %f", "git-lfs smudge --skip -- %f"),
-    "filter.lfs.process": _added_as("git-lfs filter-process", "git-lfs filter-process --skip"),
-    "filter.lfs.required": _switched_on,
+_ROUTINE_ANYWHERE: dict[str, Test] = {
+    **{f"filter.lfs.{name}": is_lfs_filter for name in ("clean", "smudge", "process", "required")},
+    **{f"gc.{name}": _keeps_as_long for name in _USUAL_DAYS},
+    **dict.fromkeys(("gc.*.reflogexpire", "gc.*.reflogexpireunreachable"), _keeps_as_long),
+    "core.logallrefupdates": _keeps_reflogs,
 }
 
 ROUTINE: dict[str, Test] = {
@@ -247,7 +300,7 @@ ROUTINE: dict[str, Test] = {
     "lfs.repositoryformatversion": _one_of("0"),
     "lfs.*.access": _one_of("basic", "negotiate", "private", "none"),
     "lfs.*.locksverify": _boolean,
-    **_LFS_FILTER,
+    **_ROUTINE_ANYWHERE,
 }
 
 # What `git clone` writes into a new submodule's git directory, besides its origin and tracking.
@@ -267,8 +320,10 @@ ROUTINE_IN_NEW_SUBMODULE: dict[str, Test] = {
 
 ROUTINE_IN_GLOBAL_CONFIG: dict[str, Test] = {
     "maintenance.repo": _anything,
-    "safe.directory": lambda change: _newly_trusted(change) <= {"protected checkout"},
-    **_LFS_FILTER,
+    "scalar.repo": _anything,
+    "safe.directory": _trusts_protected_checkouts,
+    "credential.https://dev.azure.com.usehttppath": _switched_on,  # Git Credential Manager
+    **_ROUTINE_ANYWHERE,
 }
 
 
@@ -278,9 +333,11 @@ def without_plain_upstreams(keys: Iterable[str], file: ConfigFile) -> Iterator[s
     for key in keys:
         section, branch, name = split_key(key)
         values, is_plain = file.new.get(key, ()), False
-        if section == "branch" and branch and name == "remote":
+        if section != "branch" or branch in file.facts.default_branches():
+            is_plain = False
+        elif branch and name == "remote":
             is_plain = values in remotes
-        elif section == "branch" and branch and name == "merge" and len(values) == 1:
+        elif branch and name == "merge" and len(values) == 1:
             ref = values[0] or ""
             is_plain = ref == f"refs/heads/{branch}" or (ref.startswith("refs/") and not file.pushes_to_upstream)
         if not is_plain:
@@ -297,13 +354,29 @@ def is_routine(change: KeyChange) -> bool:
         or _copied_into_new_worktree(change)
         or _is_another_prek_hook(change)
         or _only_adds_the_gate(change)
-        or is_note(change.key, change.old, change.new)
+        or _is_only_a_note(change)
         or has_no_effect(change)
+        or is_scalars(change)
+        or _identity_standings(change) == {"given"}
     )
 
 
 def is_routine_globally(change: KeyChange) -> bool:
-    return _passes(ROUTINE_IN_GLOBAL_CONFIG, change) or is_note(change.key, change.old, change.new)
+    return _passes(ROUTINE_IN_GLOBAL_CONFIG, change) or is_stock_globally(change) or _is_only_a_note(change)
+
+
+def _is_only_a_note(change: KeyChange) -> bool:
+    if not is_note(change.key, change.old, change.new) or is_read_by_a_hook(change):
+        return False
+    return not holds_a_secret(change.key, change.old + change.new)
+
+
+def _identity_standings(change: KeyChange) -> set[Standing] | None:
+    """Of the new values. None unless this is who commits in one linked worktree."""
+    file = change.file
+    if not is_identity(change.key) or file.role != "worktree-config" or not file.place.is_linked:
+        return None
+    return {file.facts.standing_of(text, file.place.git_dir) for text in change.texts}
 
 
 def _passes(table: Mapping[str, Test], change: KeyChange) -> bool:
@@ -365,19 +438,51 @@ def _only_adds_the_gate(change: KeyChange) -> bool:
     return (change.key, change.new[0]) in (*includes, *config_items())
 
 
+# Git reads no other keys in these sections. Git Credential Manager and others keep their own there.
+_GITS_OWN_NAMES = {
+    "user": ("name", "email", "signingkey", "useconfigonly"),
+    "credential": ("helper", "username", "usehttppath", "protectprotocol", "sanitizeprompt"),
+}
+# No option that runs a program, writes a file or skips a hook.
+_SHORT_NAME = (
+    r"add|branch|checkout|cherry-pick|commit|fetch|merge|pull|push|rebase|restore|stash|switch"
+    r"|(?:status|log|diff|show)(?: (?:-[0-9bsp]+|--(?:short|oneline|graph|decorate|all|cached|staged|stat)|HEAD))*"
+)
+
+
+def global_risk(change: KeyChange) -> Risk:
+    section, _, name = split_key(change.key)
+    if section == "alias" and all(re.fullmatch(_SHORT_NAME, value or "") for value in change.old + change.new):
+        return SHORT_NAME
+    is_a_tools = name not in _GITS_OWN_NAMES.get(section, (name,)) or change.key.startswith("credential.azrepos:")
+    # With some of its keys, Git Credential Manager sends a login elsewhere, or writes it to a plain file.
+    if is_a_tools and not re.search("helper|endpoint", name) and "plaintext" not in change.texts:
+        return UNKNOWN_KEY
+    if change.key == "safe.directory" and not any("*" in path or path == "." for path in _newly_trusted(change)):
+        return ONE_SAFE_FOLDER
+    risk = LFS_SKIPPED if skips_lfs_files(change) else risk_of(change.key, change.old, change.new)
+    return READ_BY_A_HOOK if risk == UNKNOWN_KEY and is_read_by_a_hook(change) else risk
+
+
 def risk_in_context(change: KeyChange) -> Risk:
+    if is_note(change.key, change.old, change.new):
+        return READ_BY_A_HOOK if is_read_by_a_hook(change) else SECRET_NOTE
+    if skips_lfs_files(change):
+        return LFS_SKIPPED
     risk = risk_of(change.key, change.old, change.new)
     file, name, shape = change.file, change.subsection, key_shape(change.key)
-    if is_identity(change.key) and file.role == "worktree-config" and file.place.is_linked:
-        return OWN_IDENTITY
+    if (standings := _identity_standings(change)) is not None:
+        # `git worktree add` copies the config of the workspace that it is run in.
+        doubtful = {"unknown"} if file.in_new_git_dir else {"unknown", "another's"}
+        return UNKNOWN_IDENTITY if standings & doubtful else OWN_IDENTITY
     if risk.rule == "config/identity" and file.role == "worktree-config":
         return WORKTREE_IDENTITY
     if shape == "core.hookspath" and file.role == "config" and _only_turns_absolute(change):
         return MADE_ABSOLUTE
-    if shape == "safe.directory" and "other" not in _newly_trusted(change):
-        return ABSENT_SAFE_FOLDER
     if shape == "remote.*.fetch" and change.old and change.new and _fetches_into_own_namespace(change):
         return FETCHED_BRANCHES
+    if shape == "remote.*.fetch" and _only_adds_tags(change):
+        return PRUNES_TAGS
     remotes = change.new if shape == "branch.*.remote" and risk.severity == "high" else ()
     if remotes and all(f"remote.{remote}.url" in file.new for remote in remotes):
         return UNAPPROVED_UPSTREAM
@@ -391,6 +496,12 @@ def risk_in_context(change: KeyChange) -> Risk:
     unused = name not in file.approved.remotes and name not in file.remotes_in_use and re.fullmatch(r"\w[\w-]*", name)
     is_plain = shape == "remote.*.url" or (shape == "remote.*.fetch" and _fetches_into_unused_namespace(change))
     return UNUSED_REMOTE if unused and is_plain else risk
+
+
+def _only_adds_tags(change: KeyChange) -> bool:
+    """Whether refspecs for tags are all that keeps a remote's fetches from being plain."""
+    others = tuple(text for text in change.texts if not re.fullmatch(r"\+?refs/(tags/[^:]+):refs/\1", text))
+    return not _fetches_into_own_namespace(change) and _fetches_into_own_namespace(change._replace(new=others))
 
 
 def _meets_a_new_condition(change: KeyChange) -> bool:

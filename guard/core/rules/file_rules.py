@@ -79,19 +79,20 @@ def _folder_came_or_went(change: FileChange) -> bool:
     return change.new is None or not takes_a_files_place
 
 
-def _has_same_patterns(change: FileChange) -> bool:
+def has_same_patterns(change: FileChange) -> bool:
     """But for excludes that hide no work."""
     if change.entry.role not in ("exclude", "attributes") or not change.is_between_files:
         return False
     old, new = change.text(change.old), change.text(change.new)
     if change.entry.role == "attributes":
         return patterns.attribute_lines(old) == patterns.attribute_lines(new)
-    harmless = set() if change.entry.scope else patterns.changes_that_hide_no_work(old, new, change.facts)
-    return patterns.exclude_patterns(old, harmless) == patterns.exclude_patterns(new, harmless)
+    if change.entry.scope:
+        return patterns.exclude_patterns(old) == patterns.exclude_patterns(new)
+    return patterns.hide_the_same(old, new, change.facts)
 
 
 def _respelled(change: FileChange) -> bool:
-    return not (change.old and change.new and change.old.mode != change.new.mode) and _has_same_patterns(change)
+    return not (change.old and change.new and change.old.mode != change.new.mode) and has_same_patterns(change)
 
 
 def _template_file(change: FileChange) -> bool:
@@ -311,6 +312,7 @@ _HOOK_OFF = Risk("hook/switched-off", "critical", "This hook no longer runs, so 
 _HOOK_ON = Risk("hook/switched-on", "critical", "This hook was dormant, and now runs in every worktree.")
 _HOOKS_FOLDER = Risk("hook/folder", "critical", "Changes which hooks git finds, in every worktree.")
 _DORMANT = Risk("hook/dormant", "high", "Git does not run this file as it is, but a hook or a chmod could.")
+_TEMPLATE = Risk("info/template", "high", "Git copies this into each new repository, or reads it through a link.")
 _SAMPLE = Risk("hook/sample", "low", "A sample hook, which git never runs.")
 _OPENED_UP = Risk("file/opened-up", "high", "Other users can now change this.")
 _PERMISSIONS = Risk("file/permissions", "low", "Only the permissions changed, and git behaves as before.")
@@ -319,11 +321,13 @@ _PERMISSIONS = Risk("file/permissions", "low", "Only the permissions changed, an
 def risk_of(change: FileChange) -> Risk:
     old, new, entry = change.old, change.new, change.entry
     by_role = _BY_NAME.get((entry.role, change.name)) or _BY_ROLE[entry.role]
+    if entry.role == "info" and change.path.startswith("/"):
+        by_role = _TEMPLATE
     if new and new.kind == "oversize" and entry.role in CONFIG_ROLES:
         return _OVERSIZE_CONFIG
     if new and new.kind in _BY_KIND:
         return Risk(f"file/{new.kind}", by_role.severity, _BY_KIND[new.kind])
-    if old and new and (old._replace(mode=new.mode).state == new.state or _has_same_patterns(change)):
+    if old and new and (old._replace(mode=new.mode).state == new.state or has_same_patterns(change)):
         if new.mode & ~old.mode & 0o022:
             return _OPENED_UP
         if entry.role in CONFIG_ROLES or not (old.mode ^ new.mode) & 0o500:

@@ -25,6 +25,16 @@ _ONE_FOLDER = r"(?:\*\*/|/)?(?P<folder>[\w.+-]+(?:/[\w.+-]+)*)(?P<slash>/\*{0,2}
 _NAMED_FOR_WORKTREES = r"(?i)(?:^|/)(?:[\w.-]*worktrees?|\.trees|\.wt)(?:/[^/]+)?$"
 # Without a slash, a pattern hides a file of that name too.
 _DOT_FILE = r"^\.env|^\..+\.|(?:rc|ignore|config|attributes|modules|version|history|keep)$"
+# Projects commit these, so to hide one hides the first file that somebody puts there.
+_COMMITTED_FOLDER = r"""(?ix) \. (?: github | gitlab | gitea | forgejo | circleci | buildkite | woodpecker | teamcity
+    | tekton | semaphore | azure-?pipelines | azuredevops | ci | husky | githooks | hooks | lefthook | devcontainer
+    | changeset | config | cargo | mvn | yarn | storybook | well-known | ebextensions | platform | reuse )"""
+# One person's settings, what an editor or a system leaves behind, and what a package manager fetches.
+_PERSONAL = r"""(?x) (?:\*\*/|/)? (?:
+    \.mcp\.json | \.envrc | \.env | \.env(?:\.[\w*]+)?\.local | (?:CLAUDE|AGENTS|GEMINI)\.(?:local|override)\.md
+  | \.?mise\.local\.toml | \.dir-locals-2\.el | \.(?:cursor|vscode)/mcp\.json
+  | \.DS_Store | Thumbs\.db | \*~ | \.?\*\.sw[op] | \*\.iml | \*\.pyc | (?:node_modules|__pycache__|venv)/?
+)"""
 _MOST_PATTERNS_WEIGHED = 500
 
 
@@ -48,7 +58,7 @@ def is_agent_runtime(pattern: bytes) -> bool:
 
 
 def changes_that_hide_no_work(old: bytes, new: bytes, facts: Facts) -> set[bytes]:
-    """Of the patterns that came or went, those that name a tool's own dot folder, or a folder of worktrees."""
+    """Of the patterns that came or went, those that name personal files, a tool's own folder, or one of worktrees."""
     before, after = ({meaning(line) for line in lines_of(text)} for text in (old, new))
     changed = [pattern for pattern in before ^ after if pattern and not is_agent_runtime(pattern)]
     if len(changed) > _MOST_PATTERNS_WEIGHED:
@@ -56,17 +66,32 @@ def changes_that_hide_no_work(old: bytes, new: bytes, facts: Facts) -> set[bytes
     return {pattern for pattern in changed if _hides_no_work(pattern, facts, is_added=pattern in after)}
 
 
+def hide_the_same(old: bytes, new: bytes, facts: Facts) -> bool:
+    """But for patterns that hide no work."""
+    harmless = changes_that_hide_no_work(old, new, facts)
+    return exclude_patterns(old, harmless) == exclude_patterns(new, harmless)
+
+
 def _hides_no_work(pattern: bytes, facts: Facts, *, is_added: bool) -> bool:
-    named = re.fullmatch(_ONE_FOLDER, pattern.decode(errors="surrogateescape"))
+    text = pattern.decode(errors="surrogateescape")
+    if is_added and re.fullmatch(_PERSONAL, text):
+        return True
+    named = re.fullmatch(_ONE_FOLDER, text)
     if named is None or {".", "..", ".git"} & set(named["folder"].split("/")):
         return False
     folder = named["folder"]
+    # Tools link such a folder into a worktree, and the project's `name/` does not match a link.
+    as_folder = {f"{start}{folder}/".encode(errors="surrogateescape") for start in ("", "/", "**/")}
+    if is_added and as_folder.intersection(map(meaning, lines_of(facts.ignored_by_the_project()))):
+        return not facts.tracks_files_in(folder)
     # A tool excludes such a folder before its first worktree, and leaves the line after the last.
     is_of_worktrees = bool(re.search(_NAMED_FOR_WORKTREES, folder)) or facts.holds_only_worktrees(folder)
     is_dot_folder = is_added and folder.startswith(".") and "/" not in folder
     if not named["slash"] and not is_of_worktrees:
         is_dot_folder = is_dot_folder and not re.search(_DOT_FILE, folder) and not facts.is_file_in_a_checkout(folder)
-    return (is_of_worktrees or is_dot_folder) and not facts.tracks_files_in(folder)
+    if not (is_of_worktrees or is_dot_folder) or facts.tracks_files_in(folder):
+        return False
+    return not re.fullmatch(_COMMITTED_FOLDER, folder) or facts.predates_its_rule("info/exclude", text)
 
 
 def _is_routine(pattern: bytes, harmless: Collection[bytes]) -> bool:

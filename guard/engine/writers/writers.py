@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from guard.core.comparison.compare import ways_in
+from guard.core.comparison.ways_in import ways_in
 from guard.core.config.keys import Values, by_key
 from guard.core.decision.burst import Written, completes_an_undone_install, writer_of_burst
 from guard.core.model.baseline import Baseline
