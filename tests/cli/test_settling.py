@@ -5,6 +5,7 @@ from guarded import COMMIT, change, guarded
 from lab import GIT_VERSION
 from stores import store_of
 
+from guard.core.model.snapshot import CONFIG_ROLES
 from guard.engine.approver import unlock_key
 from guard.store.store import USER
 
@@ -88,10 +89,13 @@ def test_both_states_of_a_high_key_let_no_third_through(lab):
     assert [keys(lab) for name in ("Two", "Three") if lab.sh(f"git config user.name {name}")] == [[], ["user.name"]]
 
 
-def as_after_an_upgrade(lab):
+def as_after_an_upgrade(lab, coverage=()):
     store = store_of(lab)
     baseline = store.baseline(USER)
-    store.save_baseline(baseline._replace(snapshot=baseline.snapshot._replace(coverage=frozenset())), unlock_key(store))
+    roots = tuple(root for root in baseline.snapshot.roots if root.role in CONFIG_ROLES)
+    entries = {path: entry for path, entry in baseline.snapshot.entries.items() if entry.role in CONFIG_ROLES}
+    snapshot = baseline.snapshot._replace(coverage=frozenset(coverage), roots=roots, entries=entries)
+    store.save_baseline(baseline._replace(snapshot=snapshot), unlock_key(store))
 
 
 def test_nothing_but_a_persons_install_or_protect_widens_the_global_baseline(lab):
@@ -118,3 +122,37 @@ def test_widening_shows_the_global_identity_and_guards_it_from_then_on(installed
     assert keys(lab) == ["core.hookspath", "user.email"]
     lab.guard("restore")
     assert lab.sh("git config user.email").stdout == "changed-long-ago@example.com\n"
+
+
+def test_what_was_there_at_the_upgrade_stops_nothing_and_is_shown_before_it_is_taken_in(lab):
+    lab.protect(mode="revert", gate=True)
+    as_after_an_upgrade(lab, ["identity"])
+    lab.sh(
+        """git config --global core.sshCommand older-ssh; git config --global init.templateDir ~/template
+        mkdir -p ~/template/hooks ~/.config/git; echo : > ~/template/hooks/pre-push; echo "*.tmp" > ~/.config/git/ignore
+        git config filter.lfs.smudge "git-lfs smudge --skip -- %f"; echo .github/ >> "$G/info/exclude"
+        git config extensions.worktreeConfig true; git config --worktree user.email older@example.com""",
+        lab.worktree,
+    )
+
+    def graded():
+        return {
+            (finding["key"] or finding["path"].rpartition("/")[2], finding["severity"]) for finding in lab.findings()
+        }
+
+    assert graded() == {("user.email", "low")}
+    lab.sh(COMMIT, lab.worktree)
+    shown = lab.sh("guard protect --yes").stdout
+    assert all(text in shown for text in ("older-ssh", "hooks/pre-push", "*.tmp", "--skip", ".github/", "older@"))
+    assert graded() == {("user.email", "low")}
+    lab.sh(
+        """git config --global core.sshCommand newer; echo "*.py" >> ~/.config/git/ignore
+        echo .ci/ >> "$G/info/exclude"; git config --worktree user.email newer@example.com""",
+        lab.worktree,
+    )
+    assert graded() == {
+        ("core.sshcommand", "critical"),
+        ("ignore", "high"),
+        ("exclude", "high"),
+        ("user.email", "high"),
+    }

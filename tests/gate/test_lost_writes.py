@@ -78,6 +78,8 @@ def test_an_agents_long_lived_shell_is_no_script(lab):
         (EXCLUDE, "prod.env"),
         ('echo "keys/" >> "$G/info/exclude"', "keys/my [1].pem"),
         ('echo "*.env" > "$TOP/ignored"; git config core.excludesFile "$TOP/ignored"', "prod.env"),
+        ('mkdir -p ~/.config/git; echo "*.env" > ~/.config/git/ignore', "prod.env"),
+        ('mkdir -p ~/.config/git; echo "*.env filter=crypt" > ~/.config/git/attributes', "prod.env"),
         ('echo "*.env filter=crypt" > "$G/info/attributes"', "prod.env"),
         ('echo "*.env filter=crypt" > "$TOP/attrs"; git config core.attributesFile "$TOP/attrs"', "prod.env"),
         ('echo "*.env filter=x" > .gitattributes; git config filter.x.clean "tr a-z b-za"', "prod.env"),

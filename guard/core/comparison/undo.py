@@ -62,6 +62,9 @@ def _transplant_file(findings: list[Finding], source: Entry | None, onto: Entry 
     if entry.role == "exclude" and onto:
         source_text, onto_text = facts.content(source) if source else b"", facts.content(onto)
         harmless = set() if onto.scope else patterns.changes_that_hide_no_work(source_text, onto_text, facts)
+        for old in (f.old for f in findings if isinstance(f.old, Entry) and f.old.kind == "file" and f.new == source):
+            # A removal is brought back, so the line that is there now is no harmless addition.
+            harmless -= set(map(patterns.meaning, patterns.lines_of(facts.content(old))))
         text = patterns.transplant_excludes(source_text, onto_text, harmless)
         return facts.remember(source or onto, text) if source or text.strip() else None
     return source
