@@ -97,12 +97,12 @@ def test_repository_restored_from_a_backup_is_the_same_one(lab):
 
 def test_user_widens_the_global_baseline_and_unprotect_narrows_it_again(lab):
     lab.protect()
-    lab.sh("git config --global core.editor vi")
+    lab.sh("git config --global color.ui auto")
     assert lab.findings() == []
     lab.guard("protect", "--user", "--yes", cwd=lab.top)
     lab.guard("verify", cwd=lab.top)
-    lab.sh("git config --global core.sshCommand evil")
-    assert [finding["key"] for finding in lab.findings()] == ["core.sshcommand"]
+    lab.sh("git config --global pull.rebase true")
+    assert [finding["key"] for finding in lab.findings()] == ["pull.rebase"]
     lab.guard("unprotect", "--user", "--yes")
     assert lab.findings() == []
     lab.sh("git config --global core.hooksPath /dev/null")

@@ -59,7 +59,7 @@ def test_many_versions_of_gitmodules(lab, direct):
 def test_a_low_finding_that_has_stood_for_a_while_is_not_waited_for(lab, direct, monkeypatch):
     lab.sh("git config extensions.worktreeConfig true")
     direct.protect()
-    lab.sh('git worktree add -q "$TOP/new"; git -C "$TOP/new" config --worktree user.email me@example.com')
+    lab.sh('git worktree add -q "$TOP/new"; git -C "$TOP/new" config --worktree pull.rebase true')
     monkeypatch.setattr(inspection, "_SECOND_LOOK_SECONDS", 0.3)
     later = time.time_ns() + 60 * 10**9
     baseline = inspection.baseline_at(direct.store, os.fspath(lab.main))

@@ -71,10 +71,15 @@ def test_an_identity_holds_in_that_workspace_alone(lab, setup):
     assert "Name <address>" in lab.guard("workspace", "new", "x", "--identity", "ada@example.com", status=2).stderr
 
 
-@pytest.mark.parametrize(("options", "is_a_change"), [((), True), (("--clone", "full"), False)])
-def test_new_says_when_an_identity_shows_as_a_change(protected, options, is_a_change):
-    said = protected.guard("workspace", "new", "job", "--identity", "Bot <bot@example.com>", *options).stderr
-    assert ("guard accept" in said) == bool(protected.findings()) == is_a_change
+def test_an_identity_is_silent_only_in_the_workspace_that_it_was_given_to(protected):
+    lab = protected
+    place = lab.guard("workspace", "new", "job", "--identity", "Bot <bot@example.com>").stdout.strip()
+    lab.sh(f'git worktree move "{place}" "$TOP/moved"')
+    assert lab.findings() == []
+    lab.sh('cp "$G/worktrees/app-job/guard-workspace" "$G/worktrees/app-task/"')
+    lab.sh("git config --worktree user.email bot@example.com", lab.worktree)
+    lab.sh('git -C "$TOP/moved" config --worktree user.name Other')
+    assert sorted((f["key"], f["severity"]) for f in lab.findings()) == [("user.email", "high"), ("user.name", "high")]
 
 
 def test_new_and_doctor_say_where_the_approved_hooks_will_not_run(lab):
