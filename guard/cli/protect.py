@@ -62,7 +62,7 @@ from guard.system.terminal import has_terminal
 @click.option(
     "--user",
     is_flag=True,
-    help="Guard all of your global git config, not only hooks, identity, signing and URL rewrites.",
+    help="Guard all of your global git config, not only the harmful settings.",
 )
 @click.option(
     "--rules-off",

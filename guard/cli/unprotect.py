@@ -14,7 +14,7 @@ from guard.gate.install import has_gate_on_disk
 from guard.gate.placement import without_gate
 from guard.store.store import USER, Store
 
-_ONLY_HOOK_KEYS = "Of your global git config, only hooks, identity, signing and URL rewrites are guarded."
+_ONLY_HARMFUL = "Of your global git config, only the harmful settings are guarded."
 
 
 @click.command("unprotect", short_help="Stop protecting a repository.")
@@ -46,7 +46,7 @@ def command(paths: tuple[str, ...], user: bool, everything: bool, yes: bool) -> 
     guards_all_keys = bool(global_baseline and global_baseline.policy.all_keys)
     if user and not everything and not guards_all_keys:
         damage = next((damaged.error for damaged in selection.damaged if damaged.repo_id == USER), None)
-        raise damage or NotProtectedError(_ONLY_HOOK_KEYS, "See: guard status")
+        raise damage or NotProtectedError(_ONLY_HARMFUL, "See: guard status")
     retires_global = is_last and (everything or user or (global_baseline is not None and not guards_all_keys))
     if not (repos or retires_global or user):
         return report_errors(errors)
@@ -72,7 +72,7 @@ def command(paths: tuple[str, ...], user: bool, everything: bool, yes: bool) -> 
     if user and global_baseline and not retires_global:
         plan = Planner(store, global_baseline.policy, {"all_keys": False}).plan(global_baseline.repo)
         approve(approver, Request("unprotect --user", [plan.proposal], is_answered=True))
-        out.say("Of your global git config, only hooks, identity, signing and URL rewrites stay guarded.")
+        out.say("Of your global git config, only the harmful settings stay guarded.")
     return report_errors(errors)
 
 
