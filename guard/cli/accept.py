@@ -92,16 +92,16 @@ def command(
         )
     elif entries:
         for entry in refused:
-            _accept_refused(approver, entry, always, everywhere=everywhere)
+            accept_refused(approver, entry, always, everywhere=everywhere)
         for incident in incidents:
-            _accept_incident(store, approver, incident, always, everywhere=everywhere, both=both)
+            accept_incident(store, approver, incident, always, everywhere=everywhere, both=both)
     else:
         baselines = baselines_at(store, target, or_global="if it has findings")
         proposals = [propose(store, baseline, lambda finding: True) for baseline in baselines]
         review_and_approve(approver, proposals, always, everywhere=everywhere, both=both)
 
 
-def _accept_refused(approver: Approver, entry: JournalEntry, always: tuple[str, ...], *, everywhere: bool) -> None:
+def accept_refused(approver: Approver, entry: JournalEntry, always: tuple[str, ...], *, everywhere: bool) -> None:
     store, once = approver.store, f"guard accept {entry['id']}"
     baseline = store.baseline(entry["repo_id"])
     if baseline is None:
@@ -122,7 +122,7 @@ def _accept_refused(approver: Approver, entry: JournalEntry, always: tuple[str, 
     store.journal.mark_reviewed([entry["id"]])
 
 
-def _accept_incident(
+def accept_incident(
     store: Store, approver: Approver, incident: Incident, globs: tuple[str, ...], *, everywhere: bool, both: bool
 ) -> None:
     proposal = propose_bringing_back(store, incident)

@@ -6,6 +6,7 @@ import click
 from guard.cli.common import is_incident_id, name_of, out, path_suffix, report_errors
 from guard.core.errors import GuardError, UsageError
 from guard.core.model.writer import Writer
+from guard.core.records.journal_entry import JournalEntry
 from guard.core.records.journal_text import count
 from guard.core.text.redact import safe_text
 from guard.engine.aftermath import aftermath_of
@@ -15,7 +16,7 @@ from guard.engine.inspection import look_again_if_unsettled
 from guard.engine.selection import select
 from guard.engine.showing import show_findings
 from guard.git.facts import RepoFacts
-from guard.store.incidents import Incident, describe_failure, evidence_for, load_incident
+from guard.store.incidents import Incident, describe_failure, evidence_for, find_incident, load_incident
 from guard.store.repeats import start_counting
 from guard.store.store import Store
 
@@ -39,7 +40,12 @@ def command(targets: tuple[str, ...]) -> int:
     store = Store()
     if targets and all(map(is_incident_id, targets)):
         for id_prefix in targets:
-            _show_incident(store, load_incident(store, id_prefix))
+            entry = find_incident(store, id_prefix)
+            if entry.get("rule") and not entry.get("snapshot"):
+                _show_refused(entry)
+            else:
+                _show_incident(store, load_incident(store, id_prefix))
+            _note_as_seen(store, entry)
         return 0
     if len(targets) > 1:
         raise UsageError("diff takes one path, or any number of incident ids.", "See: guard diff --help")
@@ -57,6 +63,15 @@ def command(targets: tuple[str, ...]) -> int:
     elif not errors:
         out.say("No findings.")
     return report_errors(errors) or int(bool(tampered))
+
+
+def _show_refused(entry: JournalEntry) -> None:
+    out.say(f"Incident {entry['id']}, {entry['time']}: refused before it ran in {entry['repo']}")
+    out.say(f"By {Writer.from_json(entry['writer']).describe()}")
+    for finding in entry["findings"]:
+        out.say(f"  {finding.get('reason')}")
+    if "command_id" in entry:
+        out.say(f"Allow it once: guard accept {entry['id']}")
 
 
 def _show_incident(store: Store, incident: Incident) -> None:
@@ -77,6 +92,9 @@ def _show_incident(store: Store, incident: Incident) -> None:
         out.say(f"{'Bring it back' if entry['action'] == 'reverted' else 'Apply it'}: guard accept {entry['id']}")
     else:
         out.say(f"Undo it: guard restore {entry['id']}   Keep it: guard accept {entry['id']}")
+
+
+def _note_as_seen(store: Store, entry: JournalEntry) -> None:
     with suppress(GuardError, OSError):  # showing works with a read-only store
         if not agent_calling(store):
             store.journal.mark_reviewed([entry["id"]])

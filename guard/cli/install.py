@@ -8,7 +8,15 @@ from guard.alerts.destinations import SettingsDocument, targets_of
 from guard.alerts.settings_edit import with_setting, with_table
 from guard.cli.common import err, out, report_errors, yes_option
 from guard.cli.install_questions import NONE, Answers, ask_the_rest, is_first_time
-from guard.cli.protect_review import needs_a_person, plan_protection, request_for, show_plan, show_result, with_progress
+from guard.cli.protect_review import (
+    needs_a_person,
+    plan_protection,
+    remember_folder,
+    request_for,
+    show_plan,
+    show_result,
+    with_progress,
+)
 from guard.cli.settings_review import approved_settings_file
 from guard.core.errors import RefusedError, UsageError
 from guard.core.model.baseline import MODES
@@ -123,7 +131,7 @@ def command(
     done = _set_up(approver, manager, wishes, is_guided=is_guided)
     for folder in answers.folders or ():
         os.makedirs(folder, exist_ok=True)
-        Scans(store).remember(folder, changes, repos)
+        remember_folder(store, folder, changes, repos)
     _start_watcher(store, manager, done.changes_service, service=answers.service)
     if settings and answers.alerts_url not in (None, NONE):
         _try_destination(store, settings.document)

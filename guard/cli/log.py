@@ -32,7 +32,7 @@ _DAYS_AGO = {"today": 0, "yesterday": 1}
 @click.option("--limit", "-n", type=click.IntRange(min=1), help="Only the latest N entries.", metavar="N")
 @click.option("--check", is_flag=True, help="Verify that nobody has changed or shortened the log.")
 @click.option(
-    "--unreviewed", is_flag=True, help="Only what waits in `guard review`, and what `restore` took away unseen."
+    "--unreviewed", is_flag=True, help="Only incidents that wait in review, or that restore took away unseen."
 )
 @click.option(
     "--since", metavar="WHEN", help="Only entries of the last 2h or 3d, or from yesterday or 2025-06-30 14:00 on."
@@ -76,7 +76,7 @@ def _entries(store: Store, path: str | None, limit: int | None, unreviewed: bool
     if unreviewed:
         inbox, errors = check_inbox(store)
         report_errors(errors)
-        unseen = (*(item.entry for item in inbox.items), *unreviewed_restores(store))
+        unseen = [item.entry for item in inbox.items if item.entry["kind"] == "change"] + unreviewed_restores(store)
         return sorted(filter(is_wanted, unseen), key=lambda entry: entry["time"])[-(limit or 0) :]
     entries = filter(is_wanted, store.journal.entries(newest_first=bool(limit)))
     return reversed(list(islice(entries, min(limit, sys.maxsize)))) if limit else entries

@@ -4,7 +4,15 @@ from typing import Any
 import click
 
 from guard.cli.common import mention_unapproved_settings, out, report_errors, yes_option
-from guard.cli.protect_review import needs_a_person, plan_protection, request_for, show_plan, show_result, with_progress
+from guard.cli.protect_review import (
+    needs_a_person,
+    plan_protection,
+    remember_folder,
+    request_for,
+    show_plan,
+    show_result,
+    with_progress,
+)
 from guard.core.errors import GuardError, UsageError
 from guard.core.model.baseline import MODES, RULE_GROUPS
 from guard.core.model.snapshot import Repo
@@ -130,7 +138,7 @@ def command(
     if plans:
         _protect(store, plans, yes)
     for folder in scans if plans else ():
-        remembered.remember(folder, changes, repos)
+        remember_folder(store, folder, changes, repos)
     return report_errors(errors)
 
 

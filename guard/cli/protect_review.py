@@ -11,6 +11,7 @@ from guard.core.errors import GuardError
 from guard.core.model.baseline import DEFAULT_MODE, Policy
 from guard.core.model.snapshot import Repo
 from guard.core.records.journal_text import count
+from guard.core.text.shell import quote
 from guard.engine.accept_settings import start_store
 from guard.engine.approve import Request
 from guard.engine.approver import could_approve
@@ -137,6 +138,13 @@ def request_for(store: Store, plans: list[Protection], command: str) -> Request:
 
     proposals = [described(plan) for plan in plans if plan.case != "unchanged"]
     return Request(command, proposals, make_keys=start_store, with_gates=with_gates)
+
+
+def remember_folder(store: Store, folder: str, changes: Mapping[str, Any], repos: list[Repo]) -> None:
+    remembered = Scans(store)
+    remembered.remember(folder, changes, repos)
+    if not remembered.is_approved(folder):
+        out.say(f"New clones there protect themselves once a person has run: guard protect --scan {quote(folder)}")
 
 
 def needs_a_person(plans: list[Protection]) -> bool:

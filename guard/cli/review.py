@@ -145,7 +145,7 @@ class _Session:
         incident = load_incident(store, item.entry["id"])
         seen = [] if later_edits(store, incident).findings else findings
         approver = self._approver_for(propose_bringing_back(store, incident), seen)
-        accept._accept_incident(store, approver, incident, globs, everywhere=False, both=False)
+        accept.accept_incident(store, approver, incident, globs, everywhere=False, both=False)
 
     def _approver_for(self, proposal: Proposal, seen: list[Finding]) -> Approver:
         """The key is the answer only for what was on the screen. Anything more is shown, and asked about."""
@@ -156,4 +156,4 @@ class _Session:
         return Approver(self._store, "review", yes=False)
 
     def _let_through(self, item: Item, always: tuple[str, ...]) -> None:
-        click.get_current_context().invoke(accept.command, targets=(item.entry["id"],), yes=True, always=always)
+        accept.accept_refused(self._approver, item.entry, always, everywhere=False)

@@ -27,8 +27,8 @@ from guard.store.open_findings import load_open_findings
 from guard.store.repeats import start_counting
 from guard.store.store import Store
 
-# Of a notice that leaves nothing on disk to go by.
-_NEWS_SECONDS = 86_400
+# Colliding agents leave nothing on disk to go by, and nothing to mend.
+_ACTIVITY_SECONDS = 86_400
 
 Standing = dict[Repo, list[Finding]]  # the findings of each protected repository that could be checked
 
@@ -142,7 +142,7 @@ def _was_undone_unasked(entry: JournalEntry) -> bool:
 def _lasts(store: Store, repo: Repo, notice: JournalEntry) -> bool:
     event = notice.get("event")
     if event not in get_args(NoticeEvent):
-        return event == CLONE_UNPROTECTED or time.time() - seconds_of(notice["time"]) < _NEWS_SECONDS
+        return notice["kind"] == "notice" or time.time() - seconds_of(notice["time"]) < _ACTIVITY_SECONDS
     with suppress(GuardError, OSError):  # in doubt, it stays
         state = read_shared_state(repo)
         return any(each.event == event and each.lasts(repo, state) for each in load_noticed(store, repo).notices)

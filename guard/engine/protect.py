@@ -11,11 +11,10 @@ from guard.core.config.keys import by_key, is_include
 from guard.core.errors import DamagedStoreError, GuardError, RepositoryGoneError, RepositoryReplacedError
 from guard.core.model.baseline import Baseline, Policy
 from guard.core.model.facts import config_of
-from guard.core.model.snapshot import CONFIG_ROLES, PATTERN_ROLES, SMALL_FILE_BYTES, Entry, Repo, Snapshot, is_within
+from guard.core.model.snapshot import CONFIG_ROLES, PATTERN_ROLES, Entry, Repo, Snapshot, is_within
 from guard.core.rules.agent_settings import parts_of
 from guard.core.rules.config_risks import risk_of
-from guard.core.rules.dispatcher import SHIM
-from guard.core.rules.gate import chaining_hook, is_gates_item, own_hook
+from guard.core.rules.gate import is_gates_item
 from guard.core.rules.patterns import lines_of, meaning
 from guard.core.text.redact import escape, safe_key, safe_text, safe_value
 from guard.engine.disarm import is_hook_name
@@ -118,16 +117,14 @@ def _relocated(snapshot: Snapshot, old: str, new: str) -> Snapshot:
 
 
 def what_runs_code(proposal: Proposal) -> Iterator[str]:
-    """Yield one safe line for each hook and critical key that the proposal would approve, but for the gate."""
+    """Yield one safe line for each hook and critical key that the global config's proposal would approve."""
     candidate, facts = proposal.candidate, proposal.facts
     judge = global_key_judge(candidate, facts)
     for path, entry in sorted(candidate.snapshot.entries.items()):
-        if entry.role == "hook" and entry.runnable and is_hook_name(path) and not _is_only_the_gate(path, entry, facts):
+        if entry.role == "hook" and entry.runnable and is_hook_name(path):
             yield safe_text(path + (f" -> {entry.target}" if entry.kind == "link" else ""))
         elif entry.role == "agent-settings":
             yield from _names_of_parts(path, entry, facts)
-        elif entry.role == "pointer":
-            yield safe_text(f"{path} does not point where it should; `git worktree repair` mends that")
         elif entry.role in CONFIG_ROLES:
             others = (item for item in config_of(entry, facts) or () if not is_gates_item(item))
             for key, values in by_key(others).items():
@@ -161,9 +158,3 @@ def newly_covered(proposal: Proposal) -> Iterator[str]:
 def _names_of_parts(path: str, entry: Entry, facts: RepoFacts) -> Iterator[str]:
     if names := sorted({part.name for part in parts_of(entry, facts) if not part.calls_guard}):
         yield safe_text(f"{path}: {', '.join(names)}")
-
-
-def _is_only_the_gate(path: str, entry: Entry, facts: RepoFacts) -> bool:
-    event = os.path.basename(path).removesuffix(".legacy")
-    is_small_file = entry.kind == "file" and entry.size <= SMALL_FILE_BYTES
-    return is_small_file and facts.content(entry) in (own_hook(event), chaining_hook(event), SHIM)

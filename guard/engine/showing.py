@@ -7,8 +7,10 @@ from itertools import islice
 from guard.core.comparison.fresh_clone import shim_text
 from guard.core.model.facts import Facts
 from guard.core.model.finding import Finding, worst
+from guard.core.model.snapshot import Entry
 from guard.core.model.writer import Writer
 from guard.core.records.journal_text import count, finding_title, why_for_a_person
+from guard.core.rules.agent_settings import parts_of
 from guard.core.rules.hooks import manager_of, renamed_shim
 from guard.core.text.redact import safe_text
 from guard.system.terminal import Screen
@@ -57,7 +59,7 @@ def show_audit(screen: Screen, findings: Sequence[Finding], facts: Facts, *, is_
         names = safe_text(", ".join(os.path.basename(finding.path) for finding in group))
         listed = names if len(group) <= _MOST_SHIMS_NAMED else count(len(group), "file")
         rows.append((worst(f.severity for f in group), f"{manager}'s shims in {safe_text(folder)}: {listed}", ""))
-    rows += [(f.severity, _with_value(f), safe_text(f.reason)) for f in findings if f.path not in grouped]
+    rows += [(f.severity, _with_value(f, facts), safe_text(f.reason)) for f in findings if f.path not in grouped]
     for severity, title, reason in rows:
         screen.say(f"  {screen.paint(f'{severity:<8}', SEVERITY_STYLES[severity])}  {title}")
         if not is_brief:
@@ -79,8 +81,11 @@ def _shims_by_manager(findings: Sequence[Finding], facts: Facts) -> dict[tuple[s
     return groups
 
 
-def _with_value(finding: Finding) -> str:
+def _with_value(finding: Finding, facts: Facts) -> str:
     shown = finding.to_json(with_removed_values=True)
+    if isinstance(finding.new, Entry) and finding.new.role == "agent-settings":
+        names = sorted({part.name for part in parts_of(finding.new, facts) if not part.calls_guard})
+        return safe_text(f"{finding.path}: {', '.join(names)}")
     if not finding.key:
         link = (shown["new"] or {}).get("link")
         return f"{shown['path']} -> {link}" if link else str(shown["path"])

@@ -171,6 +171,11 @@ def identity_of(git_dir: str) -> Identity:
     return Identity(pointer_text(f"{git_dir}/{_TOKEN_FILE}").strip(), f"{inode}:{generation}" if generation else "")
 
 
+def has_token(git_dir: str) -> bool:
+    """Whether it was protected once, here or elsewhere."""
+    return os.path.lexists(f"{git_dir}/{_TOKEN_FILE}")
+
+
 def give_identity(git_dir: str) -> Identity:
     """A repository that cannot be written to goes by its folder alone."""
     if not identity_of(git_dir).token:

@@ -11,10 +11,12 @@ from contextlib import suppress
 from functools import partial
 
 from guard.core.errors import GuardError
+from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import Repo, digest_of
-from guard.engine.new_clone import protect_new_clone
+from guard.engine.new_clone import may_take_the_place_of, protect_new_clone
 from guard.engine.scans import CLONE_UNPROTECTED, Scans
 from guard.gate.install import has_gate_on_disk, with_new_gate
+from guard.gate.placement import without_gate
 from guard.git import locate
 from guard.git.clones import folders_of_running_clones, is_clone
 from guard.store.incidents import describe_failure
@@ -40,8 +42,9 @@ class NewClones:
         self._shared, self._store = shared, shared.store
         self._watches = Watches(shared.source, self)
         self._complete_since: dict[Repo, float] = {}
-        self._failed: set[str] = set()  # each is tried once, or a full disk would fill the journal
+        self._failed: set[str] = set()  # each is tried once, and then left to a person
         self._search_cost = 0.0
+        self._protected: dict[str, Baseline] = {}  # by path
 
     def on_event(self, event: Event) -> None:
         name = os.path.basename(event.path)
@@ -53,11 +56,11 @@ class NewClones:
         started, scans = time.thread_time(), Scans(self._store)
         with suppress(GuardError, OSError):  # until the store takes the list, no folder of a release's counts
             scans.note_older_clones()
-        protected = {baseline.repo.path for baseline in self._shared.approved() if not baseline.repo.is_user}
+        self._protected = {each.repo.path: each for each in self._shared.approved() if not each.repo.is_user}
         self._watches.begin()
         self._watches.name_in_folder(scans.path)
         self._watches.whole_folder(self._store.keys.folder)  # the key may be unlocked
-        found = {repo for top in scans.approved_folders for repo in self._search(top, scans.depth_of(top), protected)}
+        found = {repo for top in scans.approved_folders for repo in self._search(top, scans.depth_of(top))}
         complete = [repo for repo in sorted(found) if self._is_wanted(scans, repo) and self._is_complete(repo)]
         self._watches.end()
         self._search_cost = time.thread_time() - started
@@ -74,7 +77,7 @@ class NewClones:
             return _SETTLING_SECONDS
         return max(_POLL_SECONDS if self._watches.problem else _IDLE_SECONDS, self._search_cost / _IDLE_SHARE)
 
-    def _search(self, top: str, depth: int, protected: set[str]) -> Iterator[Repo]:
+    def _search(self, top: str, depth: int) -> Iterator[Repo]:
         """Yield the unprotected repositories, and watch each folder before it is read.
 
         It enters no checkout, but for a home that is one, and no hidden folder, where tools keep their own clones.
@@ -84,7 +87,8 @@ class NewClones:
         waiting, watched = deque([(top, 0)]), 0
         while waiting:
             folder, level = waiting.popleft()
-            if folder in protected and folder != home:
+            known = self._protected.get(folder)
+            if known and folder != home and locate.has_token(known.repo.git_dir):
                 continue
             if folder != home and os.path.lexists(f"{folder}/.git"):
                 yield Repo(f"{folder}/.git", folder)
@@ -99,9 +103,14 @@ class NewClones:
 
     def _is_wanted(self, scans: Scans, repo: Repo) -> bool:
         """A protected repository that was moved or copied here needs a person, as does a worktree's `.git` file."""
-        if os.path.islink(repo.git_dir) or not os.path.isdir(repo.git_dir) or not scans.protects_by_itself(repo):
+        if os.path.islink(repo.git_dir) or not os.path.isdir(repo.git_dir):
             return False
-        return not (has_gate_on_disk(repo) or locate.identity_of(repo.git_dir).token)
+        if has_gate_on_disk(repo) or locate.has_token(repo.git_dir):
+            return False
+        earlier = self._protected.get(repo.path)
+        if earlier is None:
+            return scans.protects_by_itself(repo)
+        return earlier.repo == repo and scans.is_approved(repo.path)
 
     def _is_complete(self, repo: Repo) -> bool:
         """One that is not may be a `git init` or a killed clone, and stay so. It is watched, and never polled."""
@@ -117,12 +126,18 @@ class NewClones:
         if clone in self._failed:
             return
         try:
+            earlier = self._store.baseline(repo.id)
+            # The watch on the earlier one tells the owner that another has taken its place.
+            if earlier and not may_take_the_place_of(self._store, earlier, without_gate):
+                self._failed.add(clone)
+                return
             if self._store.keys.is_locked():
                 self._tell_unprotected(repo, clone, "the approval key is locked, so only you can sign it")
                 return
             self.signing = repo.id
             gate = partial(with_new_gate, self._store)
-            self._shared.recorder.record(protect_new_clone(self._store, repo, scans.first_policy(repo), gate))
+            policy, replaces = (earlier.policy, earlier.digest) if earlier else (scans.first_policy(repo), "")
+            self._shared.recorder.record(protect_new_clone(self._store, repo, policy, gate, replaces))
         except (GuardError, OSError) as error:
             if locate.is_git_dir(repo.git_dir):
                 self._failed.add(clone)

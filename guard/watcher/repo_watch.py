@@ -214,7 +214,7 @@ class RepoWatch:
         self._responder.save_seen(now=True)
 
     def _take_over(self, baseline: Baseline | None) -> None:
-        is_start, self._baseline = self._baseline is None, baseline
+        earlier, self._baseline = self._baseline, baseline
         self._disarmer.aim(None)
         self._store.contents.hold(self.repo.id, baseline.snapshot.entries.values() if baseline else (), {})
         self._responder.take_over(baseline)
@@ -223,7 +223,7 @@ class RepoWatch:
             self._stand_down()
             for subject in ("repository", "contents"):
                 self._shared.recorder.mended(f"{subject} {self.repo.id}")
-        elif is_start:
+        elif earlier is None or earlier.identity != baseline.identity:  # a clone may have been made again
             self._responder.start()
             # The next command or start clears up instead.
             with suppress(OSError, GuardError), self._store.locks.hold(self.repo.id, patience=0):

@@ -120,7 +120,7 @@ def test_a_refusal_is_journalled_each_time_and_alerts_once(lab):
     assert [(e["action"], e["alert"]) for e in entries] == [("prevented", alert) for alert in (True, False, True)]
     assert (first["writer"]["agent"], first["writer"]["worktree"]) == ("claude", str(lab.worktree))
     assert again["rule"] == "checks/no-verify" and "s3cr3t" not in json.dumps(entries)
-    assert "refused before it ran" in lab.guard("diff", first["id"], status=2).stderr
+    assert "refused before it ran" in lab.guard("diff", first["id"]).stdout
     assert lab.findings() == []
     lab.guard("accept", write["id"], "--yes")
     assert lab.sh("git config core.hooksPath").stdout == "mine\n"

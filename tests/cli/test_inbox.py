@@ -9,10 +9,7 @@ from stores import second_repository, store_of
 from terminal import Terminal
 from watching import status, subjects, wait_until_unset
 
-from guard.agents.refusal import Refusal, journal_refusal
-from guard.core.model.snapshot import Repo
-from guard.core.model.writer import Writer
-
+SKIP_CHECKS = "fake-agent git commit -q --allow-empty --no-verify -m work"
 KEYS = r"\[q\]uit $"
 
 
@@ -27,27 +24,21 @@ def names(lab):
     return [" ".join(subjects(entry)) if entry["kind"] == "change" else entry["event"] for entry in waiting(lab)]
 
 
-def refuse_a_call(lab):
-    refusal = Refusal(
-        "checks", "skip", "It skips a check.", "", Repo(str(lab.git_dir), str(lab.main)), ("x", "skipped")
-    )
-    journal_refusal(store_of(lab), refusal, Writer("agent", "reported", agent="fake-agent"))
-
-
 @pytest.mark.quick
 def test_whatever_is_settled_or_has_gone_leaves_the_inbox(lab):
     assert "Nothing waits" in lab.guard("review").stdout
-    lab.protect(lab.main, other := second_repository(lab))
+    lab.protect(lab.main, other := second_repository(lab), gate=True)
+    for _ in range(3):
+        assert not lab.holds(SKIP_CHECKS)
+    (refused,) = names(lab)
     lab.sh("git config core.pager 'planted'; git config pull.rebase true")
-    assert lab.guard("status").stdout.startswith("1 item waits for you")
+    assert lab.guard("status").stdout.startswith("2 items wait for you")
     for key in ("core.editor", "core.sshcommand", "core.askpass"):
         lab.sh(f"guard verify || git config {key} planted")
     lab.guard("verify", status=1)
     lab.sh("git config core.editor planted", other)
-    for _ in range(3):
-        refuse_a_call(lab)
-    assert names(lab) == ["core.pager", "core.editor", "core.sshcommand", "core.askpass", "x", "core.editor"]
-    pager, editor, ssh, *_ = entries = waiting(lab)
+    assert names(lab) == [refused, "core.pager", "core.editor", "core.sshcommand", "core.askpass", "core.editor"]
+    _, pager, editor, ssh, *_ = entries = waiting(lab)
     assert all(entry in lab.journal() for entry in entries) and waiting(lab, "log", "--unreviewed") == entries
     assert [item["id"] for item in status(lab)["waiting"]] == [entry["id"] for entry in entries]
     assert "(3 times)" in lab.guard("review", status=1).stdout
@@ -55,9 +46,16 @@ def test_whatever_is_settled_or_has_gone_leaves_the_inbox(lab):
     lab.guard("accept", "--yes", pager["id"], editor["id"])
     lab.guard("restore", ssh["id"])
     lab.sh("git config --unset core.askpass")
-    assert names(lab) == ["x", "core.editor"]
+    assert names(lab) == [refused, "core.editor"]
     lab.guard("unprotect", "--yes", other)
-    assert names(lab) == ["x"]
+    assert names(lab) == [refused]
+    with Terminal(lab) as owner:
+        owner.send("guard review\n")
+        assert "--no-verify" in owner.expect(KEYS)
+        assert "Nothing waits" in owner.type("k")
+    assert lab.holds(SKIP_CHECKS) and not lab.holds(SKIP_CHECKS) and names(lab) == [refused]
+    lab.guard("diff", waiting(lab)[0]["id"])
+    assert names(lab) == []
 
 
 def test_each_key_at_a_terminal(lab):

@@ -4,11 +4,12 @@ import json
 
 import pytest
 from installs import trace
-from lab import tool, wait_for, write_script
+from lab import PATIENCE, tool, wait_for, write_script
 from stores import second_repository, store_of
 from terminal import Terminal
 from watching import frozen, status, subjects, wait_until_unset
 
+from guard.core.model.snapshot import Repo
 from guard.store.documents import Documents
 
 CLONE = 'git clone -q "$TOP/origin.git"'
@@ -27,7 +28,9 @@ def protected(lab):
 def wait_until_protected(lab, *names):
     for name in names:
         wait_for((lab.top / "src" / name / ".git/guard-gate").exists, f"the gate in {name}")
-    return wait_for(lambda: (found := protected(lab)) and not any(found[name]["gate_gaps"] for name in names) and found)
+        signing = Repo(f"{lab.top}/src/{name}/.git").id
+        assert not store_of(lab).locks.is_held(signing, patience=PATIENCE)
+    return protected(lab)
 
 
 def test_only_complete_clones_of_the_owners_folders_protect_themselves(lab, src):
@@ -68,19 +71,33 @@ def test_what_else_is_there_is_held_and_a_first_install_is_not_undone(lab, src):
                 f"{CLONE} second; cd second; git config user.email bot@example.com; git config pull.rebase true", src
             )
             lab.sh('git remote set-url origin /elsewhere; cp "$PLANT" .git/hooks/pre-push', clone)
+            lab.sh("git config core.hooksPath older", clone)
         wait_until_protected(lab, "second")
-        older = {"user.email", "pull.rebase", "remote.origin.url", "hooks/pre-push"}
+        older = {"user.email", "pull.rebase", "remote.origin.url", "hooks/pre-push", "core.hookspath"}
         assert {name for incident in lab.wait_for_incidents() for name in subjects(incident)} == older
-        lab.sh("pre-commit install; git config core.hooksPath .husky/_", clone)
-        wait_for(lambda: {"core.hookspath", "hooks/pre-commit"} <= {n for i in lab.incidents() for n in subjects(i)})
+        lab.sh("git config --unset core.hooksPath; pre-commit install; git config core.hooksPath .husky/_", clone)
+        wait_for(lambda: len([name for incident in lab.incidents() for name in subjects(incident)]) == len(older) + 2)
         assert {incident["action"] for incident in lab.incidents()} == {"held"}
     with lab.watching():
         lab.sh("git config core.pager planted", clone)
         wait_until_unset(lab, "planted", clone / ".git")
-        assert {f["key"] or f["path"] for f in lab.findings(clone)} == {*older, "core.hookspath", "hooks/pre-commit"}
+        assert {f["key"] or f["path"] for f in lab.findings(clone)} == {*older, "hooks/pre-commit"}
         assert lab.holds("test -x .git/hooks/pre-commit -a -x .git/hooks/pre-push", clone)
         lab.guard("accept", "--yes", cwd=clone)
         assert lab.findings(clone) == [] and lab.guard("review", "--json", status=1).stdout.count("\n") == 1
+
+
+def test_a_clone_that_is_made_again_protects_itself_unless_an_approval_would_be_lost(lab, src):
+    lab.sh(f"{CLONE} special; git -C special config user.email me@example.com", src)
+    lab.guard("protect", "--scan", src)
+    with lab.watching() as watcher:
+        with frozen(watcher):
+            lab.sh(f"rm -rf first special; {CLONE} special; {CLONE} first; git -C first config core.pager older", src)
+        found = wait_until_protected(lab, "first")
+        assert (found["first"]["findings"], found["special"]["state"]) == (1, "unchecked")
+        lab.sh("git config core.editor planted", src / "first")
+        wait_until_unset(lab, "planted", src / "first/.git")
+        assert [finding["key"] for finding in lab.findings(src / "first")] == ["core.pager"]
 
 
 def test_with_a_locked_key_the_clone_waits_for_the_owner_and_says_so(lab, src):

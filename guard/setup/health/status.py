@@ -99,7 +99,9 @@ def _repository(
         unchecked = examined.unchecked_checkouts
         if unchecked and state == "clean":
             state = "hooks missing"
-        problems += _once_each(gaps)[:_MOST_GAPS]
+        # Settling a change of the hooks folder, either way, puts the gate back.
+        if not any(finding.key == "core.hookspath" for finding in examined.findings):
+            problems += _once_each(gaps)[:_MOST_GAPS]
         problems += [f"{each.cause} {each.fix}" for each in unchecked[:_MOST_GAPS]]
     except GuardError as error:
         state = "gone" if isinstance(error, RepositoryGoneError) else "unchecked"
