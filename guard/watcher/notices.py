@@ -242,7 +242,7 @@ class NoticeWatch:
         for identity, command in suspects.items():
             if identity not in weighed:
                 (writer,) = self._writers_of(baseline, [command])
-                if writer.agent and (unchecked := unchecked_by(command.trace, repo, recent)):
+                if writer.agent and (unchecked := unchecked_by(command.trace, baseline, recent)):
                     self._tell_of_unchecked(unchecked, writer)
 
     def _tell_of_unchecked(self, unchecked: Unchecked, writer: Writer) -> None:

@@ -1,13 +1,17 @@
 """Finds the commits that a git made or pushed past the project's checks, where the gate was not asked."""
 
+import os
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from guard.core.config.keys import by_key
+from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import Repo
+from guard.core.rules.agents_commit import checking_hooks
 from guard.core.rules.git_command import CommandLine
 from guard.core.rules.ref_writes import BRANCHES, ref_writes
+from guard.engine.gate_coverage import Checkout, why_gate_does_not_run
 from guard.engine.writers.traces import Trace
 from guard.git import locate
 from guard.git.effective import hook_settings, settings_from
@@ -60,11 +64,11 @@ def _was_running(trace: Trace, second: int) -> bool:
     return int(trace.started) <= second <= (trace.ended or trace.started)
 
 
-def unchecked_by(trace: Trace, repo: Repo, recent: Sequence[Trace]) -> Unchecked | None:
+def unchecked_by(trace: Trace, baseline: Baseline, recent: Sequence[Trace]) -> Unchecked | None:
     """`recent` are the traces of this repository's latest commands."""
     from guard.engine.unchecked import COMMIT_CHECKS, PUSH_CHECKS, checks_among  # most watchers never need these
 
-    checkout, line = trace.process.folder, _line_of(trace)
+    repo, checkout, line = baseline.repo, trace.process.folder, _line_of(trace)
     git_dirs = {repo.primary: repo.git_dir} | {path: own for own, path in locate.linked_worktrees(repo.git_dir).items()}
     how, git_dir = _way_past(line), git_dirs.get(checkout)  # a submodule has none, and its checks are its own
     plumbing = [each for each in recent if each.command == "commit-tree"]
@@ -72,8 +76,11 @@ def unchecked_by(trace: Trace, repo: Repo, recent: Sequence[Trace]) -> Unchecked
         return None
     if how == "core.hooksPath" and _names_the_usual_hooks(line, repo, checkout, git_dir):
         return None
+    if how and line.command in ("commit", "merge", "pull") and _was_seen_by_gate(how, baseline, checkout, git_dir):
+        return None  # the gate let it through, as for a pass
     is_push = bool(how) and line.command in ("push", "send-pack")
-    hooks = checks_among(PUSH_CHECKS if is_push else COMMIT_CHECKS, repo, checkout, git_dir)
+    names = checking_hooks(line) if how and line.command == "am" else COMMIT_CHECKS
+    hooks = checks_among(PUSH_CHECKS if is_push else names, repo, checkout, git_dir)
     if not hooks:
         return None
     with probe_of(repo.git_dir, admin_dir=git_dir) as probe:
@@ -87,6 +94,13 @@ def unchecked_by(trace: Trace, repo: Repo, recent: Sequence[Trace]) -> Unchecked
         else:
             commits = _plumbed(probe, line, plumbing)
     return Unchecked(how or "commit-tree", hooks, commits, is_push) if commits else None
+
+
+def _was_seen_by_gate(how: str, baseline: Baseline, checkout: str, git_dir: str) -> bool:
+    hooks = hook_settings(baseline.repo, checkout, git_dir)
+    if how == "core.hooksPath":
+        hooks = hooks._replace(folder=os.devnull, is_chosen=True, is_dispatched=False)
+    return baseline.policy.gate == "refuse" and not why_gate_does_not_run(baseline.repo, Checkout(checkout, hooks))
 
 
 def _names_the_usual_hooks(line: CommandLine, repo: Repo, checkout: str, git_dir: str) -> bool:
