@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from guard.core.config.keys import by_key
@@ -10,7 +11,7 @@ from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import Repo
 from guard.core.rules.agents_commit import checking_hooks
 from guard.core.rules.git_command import CommandLine
-from guard.core.rules.ref_writes import BRANCHES, ref_writes
+from guard.core.rules.ref_writes import BRANCHES, RefWrite, ref_writes
 from guard.engine.gate_coverage import Checkout, why_gate_does_not_run
 from guard.engine.writers.traces import Trace
 from guard.git import locate
@@ -134,18 +135,31 @@ def _plumbed(probe: Probe, line: CommandLine, plumbing: Sequence[Trace]) -> list
 
 
 def _pushed(repo: Repo, probe: Probe, trace: Trace, recent: Sequence[Trace]) -> list[Commit]:
-    """Return what no remote was known to have. A push to an address is in no reflog, so its words must tell."""
+    """Return what no remote was known to have."""
     known, writes = probe.refs("refs/remotes"), ref_writes(_line_of(trace))
     had = {name: commit for name, commit in known.ids.items() if name not in known.symbolic}
-    branches = [write.ref.removeprefix(BRANCHES) for write in writes] or ["HEAD"]
-    endings = tuple(f"/{probe.branch() if branch == 'HEAD' else branch}" for branch in branches)
+    tracking = [name for name in had if _may_track(name, writes, probe.branch())] if trace.command == "push" else []
     tips = []
     with probe_of(repo.git_dir) as shared:  # a worktree's probe has only its own reflog
-        for name in [name for name in had if name.endswith(endings) and trace.command == "push"]:
-            updates = shared.updates(name, most=_MOST_UPDATES)
+        logged = shared.updates("--remotes", most=_MOST_UPDATES)
+        for name in tracking:
+            reflog = repo.absolute(f"logs/{name}")
+            updates = [each for each in logged if each.ref in (name, name.removeprefix("refs/remotes/"))]
             pushes = [each for each in updates if each.reason == "update by push"]
-            for push in _logged_by(trace, pushes, repo.absolute(f"logs/{name}"), recent)[:1]:
+            for push in _logged_by(trace, pushes, reflog, recent)[:1]:
                 tips.append(push.commit)
-                had[name] = next((each.commit for each in updates[updates.index(push) + 1 :]), "")
-    tips = tips or [probe.commit_of(source) for source in [write.source for write in writes] or ["HEAD"] if source]
-    return probe.commits(*filter(None, tips), *(f"^{commit}" for commit in set(had.values()) - {""}), most=MOST_COMMITS)
+                history = shared.updates(name, most=_MOST_UPDATES)[updates.index(push) + 1 :]
+                had[name] = history[0].commit if history else ""
+    if not tracking:  # a push to an address is in no reflog, so its words must tell
+        tips = [probe.commit_of(source) for source in [write.source for write in writes] or ["HEAD"] if source]
+    revisions = (*filter(None, tips), *(f"^{commit}" for commit in set(had.values()) - {""}))
+    return probe.commits(f"--min-age={int(trace.ended or trace.started)}", *revisions, most=MOST_COMMITS)
+
+
+def _may_track(name: str, writes: Sequence[RefWrite], checked_out: str) -> bool:
+    """Whether a push would update this ref. Without a refspec it is the config that decides, so any may be."""
+    for write in writes:
+        branch = checked_out if write.ref == "HEAD" else write.ref.removeprefix(BRANCHES)
+        if fnmatchcase(name, f"refs/remotes/{write.remote}/{branch}"):
+            return True
+    return not writes

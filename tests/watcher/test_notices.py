@@ -51,6 +51,7 @@ def test_an_agents_commits_that_got_past_the_checks_are_named(lab):
         (f"{COMMIT}; {COMMIT}; git push -q --no-verify origin task", 2),
         (f'{COMMIT}; git send-pack "$TOP/origin.git" task', 1),
         (f"git update-ref refs/heads/task {plumbed}", 1),
+        (f"git push -qu origin task; {COMMIT}; git push -q --no-verify", 1),
     ]
     if GIT_VERSION < (2, 54):
         acts.append(("git -c core.hooksPath=/dev/null commit -q --allow-empty -m unhooked", 1))
@@ -63,7 +64,7 @@ def test_an_agents_commits_that_got_past_the_checks_are_named(lab):
             assert notice["commits"] == lab.sh(f"git rev-list -{count} task").stdout.split(), notice
             assert (notice["event"], notice["writer"]["agent"]) == ("unchecked", "claude")
         lab.settle()
-    assert [notice["alert"] for notice in lab.journal("notice")] == [True, False, True, False][: len(acts)]
+    assert [notice["alert"] for notice in lab.journal("notice")] == [True, False, True, False, False][: len(acts)]
 
 
 def test_the_owners_doing_and_ones_own_stash_are_no_notice(lab):
