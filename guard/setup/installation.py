@@ -21,6 +21,9 @@ from guard.setup.user_files import Files, Originals, differing, edit_by_hand, is
 from guard.store.store import Store
 from guard.system.interpreter import interpreter_folders
 
+# What `guard demo` installs is gone before any worktree is.
+DEMO_VARIABLE = "GUARD_DEMO"
+
 _TRACING = "git's reports to guard"
 _SERVICE = "the service"
 _HOOK_SCRIPT = "the script that agents' hooks call"
@@ -73,6 +76,8 @@ class SetupPlan:
 
 
 def require_lasting_interpreter() -> None:
+    if DEMO_VARIABLE in os.environ:
+        return
     for folder in interpreter_folders():
         if (found := locate(folder)) and found.linked:
             raise RefusedError(

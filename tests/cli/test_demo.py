@@ -8,11 +8,10 @@ def test_demo_tells_the_story_and_touches_nothing_of_the_users(lab):
 
     before = everything()
     story = lab.guard("demo").stdout
-    assert story.count("reverted  ") == 2
-    assert "by demo-agent in worktree ~/app-task (reported" in story
+    inbox = story.rpartition("$ guard review")[2].partition("# Nothing is lost")[0]
+    assert "--no-verify" in inbox and "by other-agent in worktree ~/app-task" in inbox
     assert "Only a person may approve" in story
-    assert "core.hookspath added" in story
-    assert ("Kept out what git wrote: user.email added" in story) == (not why_no_fence_here())
+    assert ("Kept out what git wrote: core.hookspath added" in story) == (not why_no_fence_here())
     assert story.rstrip().splitlines()[-3] == "~/app is clean."
     assert everything() == before
 
