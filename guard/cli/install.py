@@ -1,5 +1,6 @@
 import os
 import sys
+import textwrap
 from collections.abc import Iterable
 
 import click
@@ -41,6 +42,8 @@ from guard.setup.user_files import from_home, write_files
 from guard.store.approval_entry import journalled_approval
 from guard.store.store import Store
 from guard.system.terminal import has_terminal
+
+_COLUMNS = 79
 
 
 @click.command("install", short_help="Set everything up: the watcher, agents' hooks, repositories and alerts.")
@@ -149,10 +152,11 @@ def _say_how_things_stand(store: Store, *, is_complete: bool) -> None:
     if problems:
         more = f" For this and {len(problems) - 1} more, run: guard doctor" if problems[1:] else f" {problems[0].fix}"
         out.say(problems[0].cause + more, "yellow")
-    protected = count(len(selection.repos), "repository", "repositories")
+    protected = [count(len(selection.repos), "repository", "repositories")] if selection.repos else []
     if folders := Scans(store).folders:
-        protected += f" now, and each new clone in {_listed(folders)}"
-    out.say(f"{'Done.' if is_complete else 'The rest is done.'} guard protects {protected}.", "green")
+        protected.append(f"each new clone in {_listed(folders)}")
+    done = "Done." if is_complete else "The rest is done."
+    out.say(f"{done} guard protects {' and '.join(protected)}." if protected else done, "green")
 
 
 def _say_what_next(store: Store, done: SetupPlan, wishes: Wishes, *, fence: bool | None) -> None:
@@ -216,7 +220,7 @@ def _ask_to_go_ahead(store: Store, plan: SetupPlan, to_sign: list[Protection], s
     """List all that guard will do. Enter is a yes only for a first set-up, which overrules no earlier approval."""
     lines = []
     if protected := [each for each in to_sign if not each.proposal.candidate.repo.is_user]:
-        lines.append(f"take {count(len(protected), 'repository', 'repositories')} as they stand, and protect them")
+        lines.append(f"approve what is now in {count(len(protected), 'repository', 'repositories')}")
     if users_files := [path for path in plan.files if not store.folders.holds(path)]:
         lines.append(f"edit {_listed(users_files)}")
     if propose_repointing(store)[0] or any(step.replaces for step in plan.steps):
@@ -226,7 +230,7 @@ def _ask_to_go_ahead(store: Store, plan: SetupPlan, to_sign: list[Protection], s
     if not (lines or to_sign or plan.steps):
         return
     for line in lines:
-        out.say(f"guard will {line}.")
+        out.say(textwrap.fill(f"guard will {line}.", _COLUMNS, break_long_words=False, break_on_hyphens=False))
     if not click.confirm("Go ahead?", default=is_first_time(store) and not needs_a_person(to_sign)):
         raise RefusedError("Nothing was changed.")
 

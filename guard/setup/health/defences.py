@@ -26,13 +26,15 @@ class Defences(NamedTuple):
 
 def lines_of_defence(store: Store, states: Sequence[AgentState], *, has_gates: bool) -> list[Defences]:
     """`has_gates` is whether the repositories that were examined all have a gate that works."""
+    folders = store.folders
     hooked = {each.agent for each in states if each.state == "working"}
-    on_path = launchers.agents_on_path(store.folders)
-    fenceable = on_path if on_path and not why_no_fence() else []
+    # Cursor's program is cursor-agent, and Kimi Code's may be kimi-code.
+    programs = {name.removesuffix("-agent").removesuffix("-code"): name for name in launchers.agents_on_path(folders)}
+    fenceable = programs if programs and not why_no_fence() else {}
     is_watched = store.watcher_is_running()
     defences = []
-    for agent in dict.fromkeys((*(each.agent for each in states), *on_path)):
-        no_fence = _why_typing_gives_no_fence(store, agent) if agent in fenceable else None
+    for agent in dict.fromkeys((*(each.agent for each in states), *programs)):
+        no_fence = _why_typing_gives_no_fence(store, fenceable[agent]) if agent in fenceable else None
         is_fenced = agent in fenceable and not no_fence
         lines = {"hooks": agent in hooked, "fence": is_fenced, "watcher": is_watched, "gate": has_gates}
         defences.append(Defences(agent, lines, no_fence))
