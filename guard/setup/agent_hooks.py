@@ -211,19 +211,13 @@ class AgentHooks:
             text = b'{\n  "version": 1\n}\n' if self.agent.layout == "cursor" else b""
         try:
             agent_parts.parse(named, text)
-            if entries:
-                self._require_no_stray_comments(text)
+            if agent_parts.has_stray_comments(self.agent, text):
+                raise ValueError("it has comments, with which no hook in it runs")
             new = with_parts(named, text, agent_parts.without_guard(agent_parts.parts_in(named, text)) | entries)
         except ValueError as error:
             cause = f"{escape(path)} is not valid for {self.title}: {safe_text(str(error))}."
             raise GuardError(cause, "Correct it, then run the command again.") from None
         return {} if new == text else {path: new}
-
-    def _require_no_stray_comments(self, text: bytes) -> None:
-        source = os.fsdecode(text)
-        is_strict = self.agent.file.endswith(".json") and not self.agent.reads_comments
-        if is_strict and agent_parts.without_comments(source) != source:
-            raise ValueError("it has comments, with which no hook in it would run")
 
 
 AGENTS = tuple(map(AgentHooks, KNOWN_AGENTS.values()))

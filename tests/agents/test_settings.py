@@ -157,6 +157,8 @@ def test_what_was_there_before_an_agents_hooks_or_an_upgrade_is_taken_in(install
     save(lab.worktree / LOCAL, PLANTED)
     assert rules(lab) == [] and "not guarded yet" in lab.guard("doctor", status=1).stdout
     assert "hooks.SessionStart" in lab.sh("guard install --no-service --yes").stdout and rules(lab) == []
+    lab.sh("sed -i '1a // Claude Code now ignores this file' ~/.claude/settings.json")
+    assert rules(lab) == ["agent/unreadable"]
     save(lab.home / ".claude/settings.json", MINE)
     save(lab.worktree / LOCAL, {**PLANTED, "apiKeyHelper": "x"})
     assert sorted(rules(lab)) == ["agent/program", "guard/agent-hook"]

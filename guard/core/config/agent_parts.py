@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple
 
-from guard.core.rules.agent_table import OWN_FILE
+from guard.core.rules.agent_table import KNOWN_AGENTS, OWN_FILE, KnownAgent
 
 MAX_SETTINGS_BYTES = 1 << 20
 MAX_PARTS = 1000
@@ -83,7 +83,7 @@ def parse(path: str, text: bytes) -> dict[str, Any]:
             import tomllib
 
             return tomllib.loads(source)
-        settings = json.loads(without_comments(source).strip() or "{}")
+        settings = json.loads(_without_comments(source).strip() or "{}")
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if not isinstance(settings, dict):
@@ -91,7 +91,7 @@ def parse(path: str, text: bytes) -> dict[str, Any]:
     return settings
 
 
-def without_comments(source: str) -> str:
+def _without_comments(source: str) -> str:
     """Line ends stay, so that an error names the right line."""
     return re.sub(_STRING_OR_COMMENT, lambda found: found[1] or " " + "\n" * found[0].count("\n"), source)
 
@@ -106,7 +106,22 @@ def parts_in(path: str, text: bytes) -> Parts:
         parts = frozenset(_parts_of(parse(path, text), has_events_at_the_top=path.endswith("/hooks.json")))
     except (ValueError, RecursionError):
         return frozenset({UNREADABLE if re.search(_TELLING_WORDS, text) else UNREADABLE_BUT_PLAIN})
-    return parts if len(parts) <= MAX_PARTS else frozenset({UNREADABLE})
+    if len(parts) > MAX_PARTS or _is_switched_off_by_a_comment(path, text, parts):
+        return frozenset({UNREADABLE})
+    return parts
+
+
+def has_stray_comments(agent: KnownAgent, text: bytes) -> bool:
+    """Claude Code, for one, then passes over the whole file."""
+    source = text.decode(errors="replace")
+    return agent.file.endswith(".json") and not agent.reads_comments and _without_comments(source) != source
+
+
+def _is_switched_off_by_a_comment(path: str, text: bytes, parts: Parts) -> bool:
+    """The file's folder can have any name, so guard's hooks in it tell whose it is."""
+    names = {name for part in parts for name in re.findall(r"/guard-agent-hook'? (\w+)", part.value)}
+    agents = (KNOWN_AGENTS[name] for name in names & KNOWN_AGENTS.keys())
+    return any(path.endswith(agent.file) and has_stray_comments(agent, text) for agent in agents)
 
 
 def _parts_of(settings: dict[str, Any], *, has_events_at_the_top: bool) -> Iterator[Part]:
