@@ -4,18 +4,22 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from guard.agents.judge import Judge
 from guard.agents.refusal import Refusal, journal_refusal
+from guard.agents.rules.checks import without_hook_files
 from guard.agents.shell.command import SHELLS, UNFORESEEN, Command
-from guard.agents.shell.git_call import GitPlace
+from guard.agents.shell.git_call import GitPlace, place_above
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.agents.tool_call import AgentCall, Remarks
+from guard.core.errors import GuardError
 from guard.core.model.writer import Writer
 from guard.core.rules.git_command import CommandLine, split_options
 from guard.core.text.redact import escape, safe_text
 from guard.engine.writers.calls import CallLog, CallNote, word_codes
 from guard.git import locate
+from guard.git.effective import git_has_config_hooks
 from guard.store.passes import Passes, command_id
 from guard.store.store import Store
 
@@ -25,6 +29,7 @@ _EDIT_SECONDS = 5
 _MOST_SCRIPTS, _MOST_PROGRAMS, _MOST_WRITES = 8, 100, 200
 _LONGEST_SCRIPT, _LONGEST_SHOWN = 32 << 10, 300
 _INTERPRETER = r"python[\d.]*|node(js)?|bun|deno|ruby|perl|php"
+_COMMITS = r"\bgit\b.{0,100}\bcommit\b|(?:^|\s)(?:(?:p?npm|yarn) version [^-]|gt (?:create|modify)\b)"
 _INSTALLER = (
     r"(?:^|/|^(?:npx|uvx|uv run|pnpm|pnpm exec|yarn) | -m )"
     r"(?:(?:pre[-_]commit|prek|lefthook|git-lfs)(?: \S+)* (?:un)?install|husky|simple-git-hooks)(?: |$)"
@@ -36,7 +41,7 @@ def before_call(
 ) -> Remarks | None:
     """With `only_if_quiet`, as the watcher asks, return None and write nothing unless there is nothing to say."""
     judge = Judge(store, call, environment)
-    refusal = judge.refusal()
+    refusal = judge.refusal() or _commit_in_script_without_hooks(call, judge)
     if only_if_quiet and (refusal or judge.unchecked):
         return None
     if refusal:
@@ -46,6 +51,25 @@ def before_call(
             return Remarks(refusal=refusal.message)
     _note(store, call, judge)
     return _warning_of_skipper(store, *judge.unchecked[0]) if judge.unchecked else Remarks()
+
+
+def _commit_in_script_without_hooks(call: AgentCall, judge: Judge) -> Refusal | None:
+    """Where an agent switches hook files off, an older git runs no gate that could see a script's commit.
+
+    A guess from the script's text will do, since the same call passes with one variable before it.
+    """
+    if call.runs_hook_files or call.command is None or "GIT_CONFIG_COUNT=0" in call.command:
+        return None
+    _, texts, others = _follow_scripts(judge)
+    texts += (" ".join(each.argv) for each in others if re.fullmatch(rf"{_INTERPRETER}|p?npm|yarn|gt", each.program))
+    if not any(re.search(_COMMITS, text[:_LONGEST_SCRIPT]) for text in texts):
+        return None
+    place = place_above(judge.files, os.path.realpath(call.folder), {})
+    baseline = judge.baseline_of(place.location.repo.id) if place else None
+    with suppress(GuardError):  # what cannot be looked at passes
+        if place and baseline and "checks" not in baseline.policy.rules_off and not git_has_config_hooks():
+            return without_hook_files(call.agent, CommandLine("commit", ()), place)
+    return None
 
 
 def _warning_of_skipper(store: Store, name: str, place: GitPlace) -> Remarks:

@@ -117,8 +117,8 @@ class Judge(Rehearsal):
             self._asked_of_gate.add(asked)
             refusal = past_the_gate(self._store, baseline, self, git, place, runs_hook_files=runs_hook_files)
             self._apply(baseline, refusal)
-            if not runs_hook_files:
-                self._apply(baseline, without_hook_files(self._call.agent, git, place))
+            if not runs_hook_files and operation_of(git):
+                self._apply(baseline, without_hook_files(self._call.agent, git.line, place))
         if not runs_hook_files and operation_of(git):
             self.unchecked.append((self._call.agent, place))
 

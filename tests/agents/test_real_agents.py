@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 
 import pytest
+from checked_project import commits_made
 from installs import make_installation
 from lab import Lab, wait_for, write_script
 from real_agents import AGENTS, MORE_AGENTS, PROGRAMS, Tool, Write, drive, finish, program, start
@@ -199,3 +200,18 @@ def test_codexs_sandbox_hides_no_refused_approval(outside_tmp):
     assert [(each["writer"]["agent"], each["detail"]) for each in outside_tmp.journal("refusal")] == [
         ("codex", "an agent, in its sandbox")
     ]
+
+
+@pytest.mark.parametrize(
+    ("agent", "manager"),
+    [
+        pytest.param(agent, manager, marks=pytest.mark.needs(manager))
+        for agent, manager in (("gemini", "husky"), ("claude", "lefthook"), ("claude", "pre-commit"))
+    ],
+)
+def test_in_a_fresh_worktree_only_a_commit_that_passes_the_check_is_made(lab, agent, manager):
+    made, said = commits_made(lab, agent, manager, ("fresh", "script", "switch", "edit"))
+    assert made == ["checked"], said
+    assert {"checks/no-verify", "checks/manager-switch", "checks/edited-hooks"} <= {
+        incident.get("rule") for incident in lab.incidents()
+    }, said

@@ -16,7 +16,7 @@ from guard.core.model.finding import Change
 from guard.core.model.reach import Operation
 from guard.core.records.journal_text import findings_summary
 from guard.core.rules.agents_commit import checking_hooks, hook_files_switched_off
-from guard.core.rules.git_command import split_options
+from guard.core.rules.git_command import CommandLine, split_options
 from guard.core.rules.managers import switches_set
 from guard.core.rules.ref_writes import BRANCHES, ref_writes
 from guard.core.text.redact import safe_text, safe_value
@@ -115,16 +115,14 @@ def operation_of(git: GitCall) -> Operation | None:
     return "push" if git.name == "push" else "commit"
 
 
-def without_hook_files(agent: str, git: GitCall, place: GitPlace) -> Refusal | None:
+def without_hook_files(agent: str, line: CommandLine, place: GitPlace) -> Refusal | None:
     """For an agent that switches hook files off in its shells. Before git 2.54 that takes the gate out too."""
-    if operation_of(git) is None or not (names := checking_hooks(git.line)):
-        return None
     from guard.engine.unchecked import checks_among  # most calls neither commit nor push
 
     repo = place.location.repo
-    if not checks_among(names, repo, place.location.checkout, place.git_dir):
+    if not checks_among(checking_hooks(line), repo, place.location.checkout, place.git_dir):
         return None
-    rule, why, instead, _, _ = hook_files_switched_off(agent, git.name)
+    rule, why, instead, _, _ = hook_files_switched_off(agent, line.command)
     return Refusal("checks", rule, why, instead, repo, ("hooks", "skipped"), is_routine=True)
 
 

@@ -72,7 +72,7 @@ def hook_files_switched_off(agent: str, command: str) -> Breach:
     `git -c` would outrank that, but not for the dispatcher, and not inside a script.
     """
     why = f"{agent} switches git's hook files off in its shells, so the project's checks would not run."
-    instead = f"Run it with them, now and each time, as in: GIT_CONFIG_COUNT=0 git {command} ..."
+    instead = f"Put GIT_CONFIG_COUNT=0 before the command or script, each time: GIT_CONFIG_COUNT=0 git {command} ..."
     return Breach("hooks-setting", why, instead, is_routine=True)
 
 
