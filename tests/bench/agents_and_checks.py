@@ -12,7 +12,6 @@ import sys
 from measure import print_table, scratch_lab
 
 from checked_project import MANAGERS, WAYS, commits_made  # isort: skip
-from lab import GIT_VERSION  # isort: skip
 from real_agents import AGENTS  # isort: skip
 
 
@@ -28,7 +27,6 @@ def main():
             through = [way for way in WAYS if way in made]
             failures += made != ["checked"]
             rows.append([agent, manager, ", ".join(through) or "none", "yes" if "checked" in made else "NO"])
-    print("git {}.{}".format(*GIT_VERSION))
     print_table(["Agent", "Manager", f"Ways that got through, of {len(WAYS)}", "A passing commit is made"], rows)
     return bool(failures)
 
