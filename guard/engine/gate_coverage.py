@@ -8,7 +8,15 @@ from guard.core.config.keys import DISPATCHER, by_key, truth
 from guard.core.errors import GuardError
 from guard.core.model.snapshot import SMALL_FILE_BYTES, Repo, Snapshot
 from guard.core.rules.dispatcher import SHIM
-from guard.core.rules.gate import GATE_EVENTS, LEGACY_MANAGERS, config_items, has_call, is_rewritten_unasked
+from guard.core.rules.gate import (
+    GATE_EVENTS,
+    GATE_SCRIPT,
+    LEGACY_MANAGERS,
+    can_be_called_twice,
+    config_items,
+    has_call,
+    is_rewritten_unasked,
+)
 from guard.core.rules.hooks import manager_of
 from guard.core.text.redact import escape, safe_text
 from guard.core.text.shell import quote
@@ -60,10 +68,20 @@ def gate_gaps(repo: Repo, snapshot: Snapshot) -> list[GuardError]:
                 gaps.append(gap)
             else:
                 last_sound = checkout.hooks
-        return gaps
+        return gaps + _submodule_gaps(repo, snapshot)
     except GuardError as error:
         cause = f"Cannot tell whether the gate runs in {escape(repo.path)}. {error.cause}"
         return [GuardError(cause, f"Run: guard verify {quote(repo.path)}")]
+
+
+def _submodule_gaps(repo: Repo, snapshot: Snapshot) -> list[GuardError]:
+    bare = [scope for scope in snapshot.submodules if not os.path.exists(repo.absolute(scope + GATE_SCRIPT))]
+    if not bare or not can_be_called_twice(read_or_empty(repo.absolute(GATE_SCRIPT), SMALL_FILE_BYTES)):
+        return []
+    where = safe_text(repo.absolute(bare[0])) + (f" and {len(bare) - 1:,} more" if bare[1:] else "")
+    return [
+        GuardError(f"The gate does not run in the submodule {where} yet.", f"Run: guard restore {quote(repo.path)}")
+    ]
 
 
 def _is_switched_off(hooks: HookSettings, name: str) -> bool:

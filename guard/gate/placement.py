@@ -39,6 +39,7 @@ from guard.core.rules.gate import (
     GATE_SCRIPT,
     LEGACY_MANAGERS,
     LFS_UPLOAD,
+    can_be_called_twice,
     chaining_hook,
     config_items,
     forwarding_script,
@@ -49,7 +50,6 @@ from guard.core.rules.gate import (
     without_call,
 )
 from guard.core.rules.hooks import is_lfs_hook, manager_of
-from guard.gate.script import can_be_called_twice
 from guard.git.effective import global_values
 from guard.git.facts import RepoFacts
 from guard.git.lfs import has_lfs_objects, stock_pre_push

@@ -107,11 +107,6 @@ def script_for(store: Store, baseline: Baseline) -> bytes:
     return os.fsencode(_SCRIPT.format(**quoted, socket=SOCKET_NAME, repo_id=baseline.repo.id, refused=REFUSED_STATUS))
 
 
-def can_be_called_twice(script: bytes) -> bool:
-    """A release's script would check twice. So its gate stays in the one place that it has, until it is renewed."""
-    return VERDICT_FILE.encode() in script
-
-
 def setting_in(script: bytes, name: str) -> str:
     """One of the values at the script's top, or "" if it is not as guard wrote it."""
     words = shlex.shlex(os.fsdecode(script), posix=True)

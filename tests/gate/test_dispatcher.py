@@ -150,7 +150,8 @@ def test_lfs_may_force_its_hooks_in_and_uploads_once_the_dispatcher_has_gone(lab
     lab.guard("restore")
     assert lab.sh("git status --short").stdout == "" and gate_refuses(lab)
     lab.sh(f'git lfs track "*.bin"; echo data > a.bin; git add -A; {COMMIT}', lab.worktree)
-    lab.sh(f'guard unprotect --yes; {PUSH}; grep -rqx data "$TOP/origin.git/lfs"', lab.worktree)
+    lab.guard("unprotect", "--yes")
+    lab.sh(f'{PUSH}; grep -rqx data "$TOP/origin.git/lfs"', lab.worktree)
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
@@ -195,6 +196,9 @@ def test_the_gate_runs_in_submodules_old_and_new(lab, hooks_path):
         lab.settle()
         wait_for(lambda: "guard" in (lab.git_dir / "modules/deep/new/config").read_text(), "the submodule's gate")
     assert lab.incidents() == [] and lab.findings() == []
+    lab.sh("git submodule -q deinit -f old; rm -rf .git/modules/old; git submodule -q update --init old")
+    assert lab.findings() == [] and ["modules/old" in each["cause"] for each in gate_problems(lab)] == [True]
+    lab.guard("restore")
     for name in ("old", "deep/new"):
         lab.sh(f"{COMMIT}; {PUSH}:refs/heads/{name}", lab.main / name)
         assert gate_refuses(lab, lab.main / name)

@@ -21,7 +21,10 @@ def reference_for(baseline: Baseline, seen: Snapshot | None, held: Collection[st
         return baseline.snapshot
     # Judged again, so that nothing but the signed baseline has to be trusted.
     unwanted = [f for f in compare(baseline, seen, facts) if f.fingerprint not in held]
-    return seen.with_plan(transplant(unwanted, baseline.snapshot, seen, facts))
+    # A submodule that was gone when last seen may be back, and is then held against the baseline again.
+    gone = set(baseline.snapshot.submodules) - set(seen.submodules)
+    approved: Plan = {path: entry for path, entry in baseline.snapshot.entries.items() if entry.scope in gone}
+    return seen.with_plan(approved | transplant(unwanted, baseline.snapshot, seen, facts))
 
 
 def transplant(findings: Sequence[Finding], source: Snapshot, onto: Snapshot, facts: Facts) -> Plan:

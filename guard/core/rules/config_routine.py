@@ -45,7 +45,7 @@ from guard.core.rules.config_risks import (
 )
 from guard.core.rules.config_tools import is_lfs_filter, is_scalars, is_stock_globally, skips_lfs_files
 from guard.core.rules.dispatcher import include_items
-from guard.core.rules.gate import config_items
+from guard.core.rules.gate import config_items, is_gates_item
 from guard.core.rules.hooks import HOOK_NAMES
 
 # When a submodule's folder and addresses are git's own bookkeeping.
@@ -353,7 +353,7 @@ def is_routine(change: KeyChange) -> bool:
         or _came_with_its_branch(change)
         or _copied_into_new_worktree(change)
         or _is_another_prek_hook(change)
-        or _only_adds_the_gate(change)
+        or _only_moves_the_gate(change)
         or _is_only_a_note(change)
         or has_no_effect(change)
         or is_scalars(change)
@@ -425,9 +425,11 @@ def _is_another_prek_hook(change: KeyChange) -> bool:
     return False
 
 
-def _only_adds_the_gate(change: KeyChange) -> bool:
-    """The watcher does so for a new submodule or pin. A harness may pin the value that it finds in force."""
+def _only_moves_the_gate(change: KeyChange) -> bool:
+    """The watcher adds it for a new submodule or pin. A harness may pin the value that it finds in force."""
     file = change.file
+    if file.submodule and not change.new:  # one that is cloned afresh starts without it
+        return all(is_gates_item((change.key, value)) for value in change.old)
     if change.old or len(change.new) != 1 or file.role == "include":
         return False
     git_dir = f"{file.place.common_dir}/".removesuffix(file.scope).rstrip("/")

@@ -171,6 +171,24 @@ def _gate_was_put_in(change: FileChange) -> bool:
     return is_routine(change._replace(new=change.facts.remember(new, rest)))
 
 
+def _gate_left_a_submodule(change: FileChange) -> bool:
+    """One that is cloned afresh starts without it. The watcher puts it back."""
+    old, new, event = change.old, change.new, change.name.removesuffix(".legacy")
+    if old is None or old.scope not in change.approved.submodules:
+        return False
+    if old.role == "gate":
+        return new is None
+    if old.role != "hook" or event not in GATE_EVENTS or not gate.has_call(text := change.shim_text(old), event):
+        return False
+    rest = gate.without_call(text, event)
+    before = change.facts.remember(old, rest) if rest else None
+    if before is None and text != own_hook(event):
+        return False  # it calls a hook that was moved aside
+    if before is None and new is None:
+        return True
+    return bool(before and new and before.state == new.state) or is_routine(change._replace(old=before))
+
+
 def _dispatcher_was_written_to(change: FileChange) -> bool:
     """By itself, or by a manager that installs an approved shim again into whichever folder is in force."""
     new, (name, _, suffix) = change.new, change.name.partition(".")
@@ -235,6 +253,7 @@ ROUTINE: tuple[Callable[[FileChange], bool], ...] = (
     _manager_rewrote_its_shim,
     _gate_moved_to_legacy,
     _gate_was_put_in,
+    _gate_left_a_submodule,
     _dispatcher_was_written_to,
     _litter,
 )

@@ -55,6 +55,11 @@ def config_items() -> Config:
     return tuple(item for pair in pairs for item in pair)
 
 
+def can_be_called_twice(script: bytes) -> bool:
+    """A release's script would check twice. So its gate stays in the one place that it has, until it is renewed."""
+    return VERDICT_FILE.encode() in script
+
+
 def is_gates_item(item: Item) -> bool:
     return item in config_items() or is_dispatcher_include(*item)
 
