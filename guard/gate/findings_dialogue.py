@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 from guard.alerts.outbox import send_soon
 from guard.core.config.keys import is_identity
@@ -24,7 +25,7 @@ from guard.engine.restore import restore
 from guard.engine.selection import select_ids
 from guard.engine.showing import show_findings
 from guard.engine.verify import after_the_watcher, verify
-from guard.gate.install import with_same_gate
+from guard.gate.install import with_gates_that_follow, with_same_gate
 from guard.gate.terminal import ask, open_terminal, screen
 from guard.store.clock import seconds_of
 from guard.store.incidents import alerted_incidents
@@ -142,7 +143,8 @@ def _ask(report: Report, action: str) -> bool:
             # Only what was shown: anything that came during the question stays a finding.
             proposal = propose(store, inspection.baseline, lambda finding: finding.fingerprint in chosen)
             proposals.append(with_same_gate(store, proposal).journalled_with(detail="at the gate"))
-        approve(approver, Request("accept", proposals, is_answered=True), screen)
+        with_gates = partial(with_gates_that_follow, store)
+        approve(approver, Request("accept", proposals, is_answered=True, with_gates=with_gates), screen)
         screen.say("Kept. guard will not ask about it again.", "green")
     elif answer in ("u", "undo", "r", "restore"):
         results = (restore(store, i.baseline, is_wanted=lambda f: f.fingerprint in chosen) for i in tampered)
