@@ -92,6 +92,8 @@ def _checkouts_committed_in(call: AgentCall, refusal: Refusal) -> Iterator[str]:
 
 
 def _note(store: Store, call: AgentCall, judge: Judge) -> None:
+    for worktree in judge.new_worktrees if call.session else ():
+        store.notes("own-worktrees").save(judge.name_of_making(worktree))
     if call.command is not None or judge.touches_surface:
         note = note_of(call, judge)
         ended = None if call.command is not None else note.started + _EDIT_SECONDS

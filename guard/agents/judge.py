@@ -26,6 +26,7 @@ from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import Repo
 from guard.git import locate
 from guard.git.overlay import Writes
+from guard.store.notes import note_name
 from guard.store.store import USER, Store
 
 # Files that are sourced to choose a toolchain or to load variables, and that leave the shell where it is.
@@ -48,7 +49,7 @@ class Judge(Rehearsal):
         self._store, self._call = store, call
         self._caller = locate.locate(call.folder)
         self._shared = SharedRules(self, self._caller)
-        self._others = OtherCheckouts(self, self._caller)
+        self._others = OtherCheckouts(self, self._caller, self._has_made)
         self._baselines: dict[str, Baseline | None] = {}
         self._judged_version = 0
         self._asked_of_gate: set[object] = set()  # a run of commits needs one look at the disk
@@ -70,6 +71,13 @@ class Judge(Rehearsal):
             with suppress(GuardError):  # with a damaged baseline nothing can be judged, and the gate says so
                 self._baselines[repo_id] = self._store.baseline(repo_id)
         return self._baselines[repo_id]
+
+    def name_of_making(self, worktree: str) -> str:
+        """Return the name of the note that this agent made a worktree. Subagents share a session, not a checkout."""
+        return note_name(repr((self._call.agent, self._call.session, self._caller and self._caller.checkout, worktree)))
+
+    def _has_made(self, worktree: str) -> bool:
+        return self._store.notes("own-worktrees").written_at(self.name_of_making(worktree)) is not None
 
     def may_move_the_shell(self, sourced: str) -> bool:
         return not re.fullmatch(_SETS_UP_TOOLS, os.path.basename(sourced))

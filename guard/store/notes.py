@@ -30,6 +30,7 @@ Topic = Literal[
     "lost-writes",
     "lost-writes-told",
     "new-clones",
+    "own-worktrees",
     "refused-keys",
     "repeats",
     "restores",
@@ -55,6 +56,7 @@ _TERMS: dict[Topic, _Terms] = {
     "lost-writes": _Terms(7 * _DAY, most=500),  # long enough for work that is left over a weekend
     "lost-writes-told": _Terms(7 * _DAY),
     "new-clones": _Terms(15 * _MINUTE, is_signed=True),  # long enough for a first `npm install`
+    "own-worktrees": _Terms(30 * _DAY),
     "refused-keys": _Terms(90 * _DAY),
     "repeats": _Terms(90 * _DAY, is_signed=True),
     "restores": _Terms(_DAY),

@@ -141,6 +141,16 @@ def test_nothing_may_stop_the_watcher(lab):
     assert rule_for(lab, refused[0]) == "passes"
 
 
+def test_a_worktree_that_an_agent_made_stays_its_own(lab):
+    lab.protect()
+    making, discarding = "git worktree add -q ../made", "git -C ../made reset --hard"
+    assert ask(lab, "PreToolUse", making, cwd=lab.main) == ""
+    lab.sh(f"{making}; echo work >> ../made/file")
+    assert ask(lab, "PreToolUse", discarding, cwd=lab.main) == ""
+    assert "not your checkout" in ask(lab, "PreToolUse", discarding, cwd=lab.main, session_id="another")
+    assert "not your checkout" in ask(lab, "PreToolUse", discarding, cwd=lab.worktree)
+
+
 def test_jj_is_told_of_once(lab):
     lab.protect()
     said = [ask(lab, "PreToolUse", command) for command in ("jj log", "jj commit -m x", "jj git push")]

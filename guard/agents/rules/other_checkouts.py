@@ -1,6 +1,7 @@
 """A git command that would destroy work in a checkout that is not the agent's, or move or hide a branch of others."""
 
 import os
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -110,9 +111,13 @@ def branch_of(rehearsal: Rehearsal, git_dir: str) -> str:
 
 
 class OtherCheckouts:
-    """Judges the git commands of one call, in their order. The agent's own checkout is where the call starts."""
+    """Judges the git commands of one call, in their order.
 
-    def __init__(self, rehearsal: Rehearsal, caller: Location | None) -> None:
+    The agent's own checkouts are the one where the call starts, and those that `has_made` says it made.
+    """
+
+    def __init__(self, rehearsal: Rehearsal, caller: Location | None, has_made: Callable[[str], bool]) -> None:
+        self._has_made = has_made
         self._rehearsal, self._budget, self._caller = rehearsal, rehearsal.budget, caller
         # The disk no longer tells how these checkouts will stand, so they get the benefit of the doubt.
         self._committed_in: set[str] = set()
@@ -138,7 +143,7 @@ class OtherCheckouts:
             return False
         # An agent that was started above a repository works in all of it.
         is_started_above = caller.repo != repo and is_within(checkout, caller.checkout)
-        return not is_started_above and self._rehearsal.files.is_folder(checkout)
+        return not is_started_above and self._rehearsal.files.is_folder(checkout) and not self._has_made(checkout)
 
     # Uncommitted work
 
