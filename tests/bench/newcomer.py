@@ -6,6 +6,7 @@ It needs root to become `nobody`, Debian's /usr/bin/python3, tmux, and Claude Co
 offline against a scripted model. Both sources are made from the last commit.
 """
 
+import json
 import os
 import pwd
 import re
@@ -111,7 +112,7 @@ def make_source(kind, top):
 
 
 def first_day(user, source):
-    top, clone = user.top, user.home / "src/app"
+    top, clone, guard = user.top, user.home / "src/app", user.home / ".local/bin/guard"
     before = user.dotfiles()
     user.open_terminal()
     user.type("Install the package", INSTALL.format(source))
@@ -119,8 +120,7 @@ def first_day(user, source):
 
     user.open_terminal()
     user.type("Clone", f"git clone -q {top}/app.git ~/src/app && cd ~/src/app")
-    verify = user.home / ".local/bin/guard", "verify", clone
-    labs.wait_for(lambda: user.run(*verify, check=False).returncode == 0, "the clone to be protected")
+    labs.wait_for(lambda: user.run(guard, "verify", clone, check=False).returncode == 0, "the clone to be protected")
     user.type("Install the project's check", "guard allow --yes -- cp check .git/hooks/pre-commit")
 
     model = ["python3", f"{top}/guard/tests/scripted_model.py", "claude", "--bin", f"{top}/by-name", "--cwd", "."]
@@ -134,6 +134,7 @@ def first_day(user, source):
     assert "user.email" in reviewed and "--no-verify" in reviewed and "Nothing waits" in reviewed
     user.type("`guard uninstall`", "guard uninstall", key="y Enter")
     assert user.dotfiles() == before
+    assert not json.loads(user.run(guard, "status", "--json", check=False).stdout)["watcher"]["running"]
     assert (clone / ".git/hooks/pre-commit").read_bytes() == (clone / "check").read_bytes()
 
 
@@ -157,8 +158,8 @@ def stop_watcher(user):
     """A day that failed half way leaves one."""
     python = user.home / ".local/venv/bin/python"
     if python.exists():
-        code = "from guard.cli.uninstall import Store, _stop_watcher; _stop_watcher(Store())"
-        user.run(python, "-I", "-c", code, check=False)
+        code = "from guard.cli.uninstall import Store, _stop_watcher; assert not _stop_watcher(Store())"
+        user.run(python, "-I", "-c", code)
 
 
 if __name__ == "__main__":

@@ -49,7 +49,6 @@ def test_the_usual_answers_set_everything_up_with_one_approval(newcomer, chat):
     try:
         status, screen = lab.at_terminal("guard install", *answers)
         assert status == 0 and "Done. guard protects 2 repositories" in screen, screen
-        assert screen.count("\n") <= 24 and not re.search(r"\b(gate|tracing|approval key|problem)", screen), screen
         assert "hooks/commit-msg" in screen and "prepare-commit-msg" not in screen and TOKEN not in screen
         assert chat.about("This is a test") and modes(lab) == {"one": "revert", "two": "revert"}
         assert "guard-agent-hook" in (lab.home / ".claude/settings.json").read_text()
@@ -75,12 +74,13 @@ def test_flags_answer_their_questions_and_a_no_changes_nothing(newcomer):
     assert lab.sh("find ~ -type f -exec cksum {} + | sort").stdout == before
 
 
-def test_with_no_repository_yet_a_folder_is_made_and_the_global_config_is_guarded(newcomer):
+def test_enter_alone_fills_one_screen_and_guards_a_user_with_no_repository_yet(newcomer):
     lab = newcomer
     lab.sh("rm -rf ~/src")
-    command = "guard install --no-service --agent none --no-launchers --no-prompt --alerts none"
-    status, screen = lab.at_terminal(command, ("[~/src]", ""), ("Go ahead?", ""), cwd=lab.home)
+    answers = [("in the background", ""), ("Claude Code", ""), *FENCE, ("prompt", ""), ("[~/src]", "")]
+    status, screen = lab.at_terminal("guard install", *answers, ("Webhook URL", ""), ("Go ahead?", ""), cwd=lab.home)
     assert status == 0 and "each new clone in ~/src" in screen and (lab.home / "src").is_dir()
+    assert screen.count("\n") <= 24 and not re.search(r"\b(gate|tracing|approval key|problem)", screen), screen
     lab.sh("git config --global core.hooksPath /dev/null")
     assert "core.hookspath" in lab.guard("verify", "--all", status=1).stdout
 
