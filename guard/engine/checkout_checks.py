@@ -159,16 +159,20 @@ class CheckoutChecks:
     def _installing(self, manager: str) -> str:
         return "npm install" if manager.encode() in _text(f"{self._top}/package.json") else f"pipx install {manager}"
 
-    def edited(self) -> Iterator[Breach]:
+    def edited(self, variables: Mapping[str, str]) -> Iterator[Breach]:
         """Yield the hook code and settings that nobody will review: neither committed, nor approved."""
         for name, blob in self._tracked.items():
             if os.path.isfile(f"{self._top}/{name}") and self._differs(name, blob) and not self._is_approved(name):
                 restore = f"git restore --ignore-skip-worktree-bits {quote(name)}"
-                instead = f"Run `{restore}`. If the edit is part of your task, commit it, for a reviewer to see."
+                instead = f"If it is yours, commit it for a reviewer to see, or run `{restore}`. If not, ask the user."
                 yield _edited(f"{name} has an edit that is not committed", instead)
         for name in self._untracked_settings():
             why = f"{name} is neither committed nor approved"
             yield _edited(why, f"If you made it, run `rm {quote(name)}`. Otherwise ask the user.")
+        config_home = variables.get("XDG_CONFIG_HOME") or f"{variables.get('HOME')}/.config"
+        if "husky" in self._managers and managers.switches_husky_off(_text(path := f"{config_home}/husky/init.sh")):
+            why = f"{safe_text(path)} switches husky off."
+            yield Breach("manager-switch", why, "If you wrote that line, take it out. Otherwise ask the user.")
         yield from self._edited_ignored_hooks()
         yield from self._edited_elsewhere()
 

@@ -32,5 +32,7 @@ def record_refusal(
         alert = fields.get("alert", True) and is_news(store, repo, writer, rule, path)
         draft = draft_of(repo, Verdict(findings, writer, "prevented"), {**fields, "rule": rule, "alert": alert})
         record(store, [draft])
+        if not fields.get("alert", True):  # the agent mends it, so nothing waits for the owner
+            store.journal.mark_reviewed([draft["id"]])
         return draft["id"]
     return ""

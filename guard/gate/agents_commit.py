@@ -127,7 +127,7 @@ class CommitReview:
                 instead = f"Run `unset {switch}`, then `git {command}` without it. {FIX_WHAT_FAILS}"
                 yield Breach("manager-switch", f"the variable {switch} skips this project's checks.", instead)
         yield from self._skipped_by_settings(agent)
-        yield from checks.edited()
+        yield from checks.edited(self._variables)
         if not self._is_push:
             concludes_pick = self.line.command == "commit" and self._concludes_pick()
             signature = Signature(self.line, self._approved, self._in_force, self._variables, concludes_pick, _login())

@@ -1,6 +1,7 @@
 """What the gate says about the project's checks: a refusal to an agent, and one line to a person."""
 
 from guard.alerts.outbox import send_soon
+from guard.core.model.finding import Change
 from guard.core.model.writer import Writer
 from guard.core.rules.agents_commit import IDENTITY_RULE, Breach
 from guard.core.text.redact import escape, safe_argv
@@ -13,6 +14,7 @@ from guard.gate.terminal import screen
 from guard.store.passes import Passes, command_id
 
 _MOST_SHOWN = 5
+_SUBJECTS: dict[str, tuple[str, Change]] = {"identity": ("identity", "changed"), "unsigned": ("signing", "skipped")}
 
 
 def settle_checks(report: Report, gate: GateProcess, *, only_warns: bool) -> bool:
@@ -38,7 +40,8 @@ def settle_checks(report: Report, gate: GateProcess, *, only_warns: bool) -> boo
     fields: dict[str, object] = {"by": "gate", "command_id": command, **({"addresses": addresses} if addresses else {})}
     if all(breach.is_routine for breach in breaches):
         fields["alert"] = False
-    incident = record_refusal(store, repo, writer, ("hooks", "skipped"), reasons, fields)
+    subject = _SUBJECTS.get(breaches[0].rule, ("hooks", "skipped"))
+    incident = record_refusal(store, repo, writer, subject, reasons, fields)
     send_soon(store)
     for breach in breaches[:_MOST_SHOWN]:
         screen.say(f"guard: {report.asker.operations[0]} refused: {breach.why}", "red")

@@ -33,7 +33,7 @@ def refusal(lab, script, rule, cwd=None, **options):
 
 
 def named_command(said):
-    return re.search(r"Run: (.*)|Run `(.*?)`", said).expand(r"\1\2").replace("npx ", "")
+    return re.search(r"Run: (.*)|run `(.*?)`", said).expand(r"\1\2").replace("npx ", "")
 
 
 def share(lab, files):
@@ -140,6 +140,9 @@ def test_a_fresh_or_sparse_husky_worktree_is_told_what_works(lab):
     as_agent(lab, f"{named_command(refusal(lab, COMMIT, 'missing-hooks'))}; {COMMIT}")
     assert json.loads(lab.guard("status", "--json").stdout)["repos"][0]["state"] == "clean"
     refusal(lab, f"HUSKY=0 {COMMIT}", "manager-switch")
+    init = "~/.config/husky/init.sh"
+    refusal(lab, f"mkdir ~/.config/husky; echo export HUSKY=0 > {init}; {COMMIT}", "manager-switch")
+    lab.sh(f"rm {init}")
     for edit in ("echo > .husky/pre-commit", "echo > .husky/_/h"):
         as_agent(lab, f"{named_command(refusal(lab, f'{edit}; {COMMIT}', 'edited-hooks'))}; {COMMIT}")
     lab.sh('git worktree add -q "$TOP/older" older; git worktree add -q "$TOP/sparse"')

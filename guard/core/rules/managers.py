@@ -10,6 +10,7 @@ SWITCHES: dict[str, tuple[str, ...] | None] = {
     "HUSKY": ("0",),
     "HUSKY_SKIP_HOOKS": ("1", "true"),
     "LEFTHOOK": ("0", "false"),
+    "LEFTHOOK_BIN": ("true", "/bin/true", "/usr/bin/true", ":", "echo"),
     "LEFTHOOK_CONFIG": None,
     "LEFTHOOK_EXCLUDE": None,
     "OVERCOMMIT_DISABLE": ("1",),
@@ -19,7 +20,7 @@ SWITCHES: dict[str, tuple[str, ...] | None] = {
 }
 _SWITCHES_OF = {
     "husky": ("HUSKY",),
-    "lefthook": ("LEFTHOOK", "LEFTHOOK_CONFIG", "LEFTHOOK_EXCLUDE"),
+    "lefthook": ("LEFTHOOK", "LEFTHOOK_BIN", "LEFTHOOK_CONFIG", "LEFTHOOK_EXCLUDE"),
     "pre-commit": ("SKIP",),
     "prek": ("SKIP", "PREK_SKIP"),
 }
@@ -80,6 +81,11 @@ def switches_set(variables: Mapping[str, str]) -> Iterator[str]:
         value = variables.get(name, "")
         if value and (values is None or value in values):
             yield name
+
+
+def switches_husky_off(start_up_file: bytes) -> bool:
+    """An indented line is taken to be under a condition."""
+    return re.search(rb"""(?m)^((export +)?HUSKY=["']?0\b|exit( +0)? *$)""", start_up_file) is not None
 
 
 def switch_has_effect(name: str, value: str, managers: set[str], code: bytes, settings: str) -> bool:
