@@ -1,3 +1,4 @@
+from collections.abc import Collection
 from functools import partial
 
 import click
@@ -123,7 +124,14 @@ def accept_refused(approver: Approver, entry: JournalEntry, always: tuple[str, .
 
 
 def accept_incident(
-    store: Store, approver: Approver, incident: Incident, globs: tuple[str, ...], *, everywhere: bool, both: bool
+    store: Store,
+    approver: Approver,
+    incident: Incident,
+    globs: tuple[str, ...],
+    *,
+    everywhere: bool,
+    both: bool,
+    seen: Collection[str] = (),
 ) -> None:
     proposal = propose_bringing_back(store, incident)
     for error in left_behind(incident):
@@ -132,7 +140,7 @@ def accept_incident(
         out.say("These later edits would be replaced, and kept as an incident of their own:", "yellow")
         show_findings(out, later.findings, diffs_from=later.facts)
 
-    review_and_approve(approver, [proposal], globs, everywhere=everywhere, both=both, incident=incident)
+    review_and_approve(approver, [proposal], globs, everywhere=everywhere, both=both, incident=incident, seen=seen)
     store.journal.mark_reviewed([incident.entry["id"]])
 
 
@@ -145,7 +153,9 @@ def review_and_approve(
     everywhere: bool = False,
     both: bool = False,
     incident: Incident | None = None,
+    seen: Collection[str] = (),
 ) -> None:
+    """`seen` are the fingerprints of findings that the caller has shown already."""
     store = approver.store
     if everywhere:
         proposals = proposals + _for_the_other_repositories(store, proposals)
@@ -159,7 +169,8 @@ def review_and_approve(
         out.say(f"{name_of(proposal.candidate.repo)}:")
         known = load_open_findings(store, proposal.candidate.repo)
         writers = {fingerprint: finding.writer for fingerprint, finding in known.items()}
-        show_findings(out, proposal.shown, writers, diffs_from=proposal.facts)
+        unseen = [finding for finding in proposal.shown if finding.fingerprint not in seen]
+        show_findings(out, unseen, writers, diffs_from=proposal.facts)
         for rule in _new_rules(store, proposal):
             if rule.startswith(IDENTITY_RULE):
                 out.say(f"  From now on, agents may commit as <{rule.removeprefix(IDENTITY_RULE)}>.")

@@ -75,6 +75,7 @@ class _Session:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._approver = Approver(store, "review", yes=True)
+        self._asking_approver = Approver(store, "review", yes=False)
 
     def go_through(self, items: list[Item]) -> None:
         has_changed = False
@@ -133,27 +134,28 @@ class _Session:
         return {"keep": partial(keep, ()), "always allow": partial(keep, globs)}
 
     def _keep(self, item: Item, findings: list[Finding], globs: tuple[str, ...]) -> None:
-        store = self._store
+        store, seen = self._store, {finding.fingerprint for finding in findings[:_MOST_SHOWN]}
         if item.standing:
             baseline = store.baseline(item.repo.id)
             if baseline is None:
                 raise not_protected(store, item.repo)
             chosen = {finding.fingerprint for finding in findings}
             proposal = propose(store, baseline, lambda finding: finding.fingerprint in chosen)
-            accept.review_and_approve(self._approver_for(proposal, findings), [proposal], globs, command="review")
+            approver = self._approver_for(proposal, seen)
+            accept.review_and_approve(approver, [proposal], globs, command="review", seen=seen)
             return
         incident = load_incident(store, item.entry["id"])
-        seen = [] if later_edits(store, incident).findings else findings
         approver = self._approver_for(propose_bringing_back(store, incident), seen)
-        accept.accept_incident(store, approver, incident, globs, everywhere=False, both=False)
+        if later_edits(store, incident).findings:
+            approver = self._asking_approver
+        accept.accept_incident(store, approver, incident, globs, everywhere=False, both=False, seen=seen)
 
-    def _approver_for(self, proposal: Proposal, seen: list[Finding]) -> Approver:
+    def _approver_for(self, proposal: Proposal, seen: set[str]) -> Approver:
         """The key is the answer only for what was on the screen. Anything more is shown, and asked about."""
-        on_screen = {finding.fingerprint for finding in seen[:_MOST_SHOWN]}
-        is_all = all(finding.fingerprint in on_screen for finding in proposal.shown)
+        is_all = all(finding.fingerprint in seen for finding in proposal.shown)
         if is_all and not warn_of_broken_checks(self._store, Screen(io.StringIO()), [proposal]):
             return self._approver
-        return Approver(self._store, "review", yes=False)
+        return self._asking_approver
 
     def _let_through(self, item: Item, always: tuple[str, ...]) -> None:
         accept.accept_refused(self._approver, item.entry, always, everywhere=False)

@@ -94,6 +94,13 @@ def test_each_key_at_a_terminal(lab):
         assert names(lab) == []
 
 
+def test_status_says_once_what_holds_for_every_worktree(lab):
+    lab.sh('git worktree add -q "$TOP/third"; guard protect; rm "$G/hooks/pre-push"')
+    lab.sh("git config --remove-section hook.guard-pre-push")
+    shown = lab.guard("status").stdout
+    assert shown.count("The gate does not run") == 1 and "lists 2 more" in shown
+
+
 def test_log_since(lab):
     lab.protect()
     store_of(lab).journal.append("store", detail="old", time="2020-06-30T12:00:00.000Z")

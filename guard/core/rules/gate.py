@@ -133,7 +133,8 @@ def is_managers_rewrite(path: str, new: Entry | None, approved: Mapping[str, Ent
     if new is None:
         # simple-git-hooks deletes each hook that it has no command for.
         others = (approved.get(f"{folder}/{other}") for other in HOOK_NAMES)
-        return old_text == own_hook(name) and any(is_simple_git_hook(text_of(entry)) for entry in others)
+        was_guards = name in GATE_EVENTS and old_text == own_hook(name)
+        return was_guards and any(is_simple_git_hook(text_of(entry)) for entry in others)
     shim = without_call(text, name) if name in GATE_EVENTS else text
     if not new.runnable or not is_rewritten_unasked(shim):
         return False
