@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from guard.core.comparison.ways_in import ways_in
 from guard.core.config.keys import Values, chooses_hooks, is_identity_or_signing, is_include
 from guard.core.model.facts import Facts, Setting
-from guard.core.model.finding import Finding, Risk, worst
+from guard.core.model.finding import Finding, Risk, change_between, worst
 from guard.core.model.reach import ALL_OPERATIONS, Reach
 from guard.core.model.snapshot import CONFIG_ROLES, PATTERN_ROLES, Entry, Snapshot, is_within
 from guard.core.rules import file_rules
@@ -29,10 +29,24 @@ class GlobalFiles:
     def by_their_effect(self, findings: Iterable[Finding]) -> list[Finding]:
         """Leave out the ignore and attributes files that have only moved, and let no template stop a commit."""
         kept = [finding for finding in findings if not self._has_only_moved(finding)]
+        kept += [behind for finding in kept if (behind := self._behind_a_new_link(finding))]
         return [f._replace(reach=Reach(())) if self._is_only_a_template(f) else f for f in kept]
 
     def _entry(self, finding: Finding) -> Entry:
+        side = finding.new or finding.old
+        if isinstance(side, Entry):
+            return side
         return self._current.entries.get(finding.path) or self._approved.entries[finding.path]
+
+    def _behind_a_new_link(self, link: Finding) -> Finding | None:
+        """The link may have been harmless until its target changed. Then the target is what a revert has to mend."""
+        entry = self._entry(link)
+        if entry.role not in PATTERN_ROLES or entry is not link.new or entry.kind != "link" or not entry.target:
+            return None
+        old, new = _behind_link(link.path, self._approved), self._current.entries.get(entry.target)
+        if entry.target in self._approved_places or (new and new.kind != "file") or not (old or new):
+            return None
+        return link._replace(path=entry.target, change=change_between(old, new), old=old, new=new)
 
     def _has_only_moved(self, finding: Finding) -> bool:
         path = finding.path

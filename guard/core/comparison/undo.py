@@ -10,7 +10,7 @@ from guard.core.config.keys import index_of, key_shape, split_key
 from guard.core.model.baseline import Baseline
 from guard.core.model.facts import Facts, config_of
 from guard.core.model.finding import Finding
-from guard.core.model.snapshot import CONFIG_ROLES, Entry, Plan, Snapshot
+from guard.core.model.snapshot import CONFIG_ROLES, PATTERN_ROLES, Entry, Plan, Snapshot
 from guard.core.rules import agent_settings, patterns
 from guard.core.rules.file_rules import TOO_MANY_CHANGES
 
@@ -48,7 +48,10 @@ def _only_brought_into_view(findings: Sequence[Finding], source: Snapshot, onto:
     for finding in findings:
         for side, other in ((source, onto), (onto, source)):
             paths |= (files_brought_in(finding, side, facts) & side.entries.keys()) - other.entries.keys()
-    return paths
+    # The link to an ignore or attributes file may be another writer's, and so no part of this plan.
+    linked_to = {entry.target for entry in onto.entries.values() if entry.role in PATTERN_ROLES}
+    known = {*source.entries, *(root.path for root in source.roots)}
+    return paths | {f.path for f in findings if f.new and f.path in linked_to and f.path not in known}
 
 
 def _transplant_file(findings: list[Finding], source: Entry | None, onto: Entry | None, facts: Facts) -> Entry | None:

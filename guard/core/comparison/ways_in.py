@@ -1,4 +1,4 @@
-"""The new includes and links through which a config file has come into view."""
+"""The new includes and links through which a file of the user's has come into view."""
 
 import posixpath
 from collections.abc import Collection, Iterable
@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from guard.core.config.keys import is_include
 from guard.core.model.facts import Facts
 from guard.core.model.finding import Finding
-from guard.core.model.snapshot import CONFIG_ROLES, Entry, Snapshot
+from guard.core.model.snapshot import CONFIG_ROLES, PATTERN_ROLES, Entry, Snapshot
 
 
 def ways_in(paths: Collection[str], findings: Iterable[Finding], snapshot: Snapshot, facts: Facts) -> list[Finding]:
@@ -29,9 +29,10 @@ def ways_in(paths: Collection[str], findings: Iterable[Finding], snapshot: Snaps
 
 
 def files_brought_in(finding: Finding, snapshot: Snapshot, facts: Facts) -> set[str]:
-    """Return the config files that a new include or link names."""
+    """Return the files that a new include or link names."""
     if isinstance(finding.new, Entry):
-        return {finding.new.target} if finding.new.kind == "link" and finding.new.role in CONFIG_ROLES else set()
+        is_followed = finding.new.kind == "link" and finding.new.role in CONFIG_ROLES | PATTERN_ROLES
+        return {finding.new.target} if is_followed else set()
     if finding.key is None or not is_include(finding.key) or isinstance(finding.old, Entry):
         return set()
     # A relative include starts from the file as it was named, which may be a link to the one that holds it.

@@ -129,3 +129,17 @@ def test_a_command_in_another_unprotected_repository_approves_nothing_global(lab
     assert "is not protected" in lab.guard("accept", "--yes", cwd=lab.top / "other", status=3).stderr
     (lab.top / "plain").mkdir()
     lab.guard("accept", "--yes", lab.top / "plain", status=3)
+
+
+def test_an_ignore_file_that_has_moved_behind_a_link_is_mended_where_it_now_is(lab):
+    lab.sh("mkdir -p .config/git one two; echo '*.o' | tee one/ignore > two/ignore", lab.home)
+    lab.sh("ln -s ~/one/ignore ~/.config/git/ignore")
+    lab.protect(mode="revert")
+    lab.sh("ln -sf ~/two/ignore ~/.config/git/ignore; rm -r ~/one")
+    assert lab.findings() == []
+    with lab.watching():
+        for write in ("echo src >> ~/two/ignore", "echo > ~/two/ignore"):
+            lab.settle()
+            lab.sh(f"fake-agent sh -c '{write}'", lab.worktree)
+            wait_for(lambda: (lab.home / "two/ignore").read_text() == "*.o\n", "the revert")
+    assert lab.findings() == [] and (lab.home / ".config/git/ignore").resolve() == lab.home / "two/ignore"
