@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -79,11 +80,13 @@ def _once_each(gaps: list[Complaint]) -> list[str]:
     by_fix: dict[str, list[Complaint]] = {}
     for gap in gaps:
         by_fix.setdefault(gap.fix, []).append(gap)
-    lines = []
-    for first, *others in by_fix.values():
-        more = f" `guard doctor` lists {len(others):,} more of this kind." if others else ""
-        lines.append(f"{first.cause}{more} {first.fix}")
-    return lines
+    return [_first_of(alike) for alike in by_fix.values()]
+
+
+def _first_of(alike: Sequence[Complaint | GuardError]) -> str:
+    first, *others = alike
+    more = f" `guard doctor` lists {len(others):,} more of this kind." if others else ""
+    return f"{first.cause}{more} {first.fix}"
 
 
 def _repository(
@@ -102,7 +105,8 @@ def _repository(
         # Settling a change of the hooks folder, either way, puts the gate back.
         if not any(finding.key == "core.hookspath" for finding in examined.findings):
             problems += _once_each(gaps)[:_MOST_GAPS]
-        problems += [f"{each.cause} {each.fix}" for each in unchecked[:_MOST_GAPS]]
+        if unchecked:
+            problems.append(_first_of(unchecked))
     except GuardError as error:
         state = "gone" if isinstance(error, RepositoryGoneError) else "unchecked"
         problems.append(f"{error.cause} {error.fix}")
