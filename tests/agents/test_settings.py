@@ -1,10 +1,12 @@
 """Agents' own settings: which parts are on the surface, and that all else in those files is left alone."""
 
 import json
+import subprocess
 
 import pytest
 from fenced import fenced
-from lab import wait_for
+from lab import wait_for, write_script
+from terminal import Terminal
 
 from guard.agents.dialects import REPLIES, caller_of, read_call
 from guard.agents.tool_call import Edit, Remarks
@@ -112,6 +114,25 @@ def test_the_watcher_changes_only_the_guarded_parts_and_tells_no_secret(installe
         save(users, whole)
     lab.sh("guard uninstall --yes")
     assert load(users) == {"env": {"MODEL": "hush-one"}, **MINE} and lab.findings() == []
+
+
+def test_a_program_that_the_owner_adds_through_the_agent_is_held_and_a_tool_calls_is_not(installed):
+    lab = installed
+    write_script(
+        lab.top / "bin/claude", 'while read -r line; do cp "$line" ~/new; mv ~/new ~/.claude/settings.json; done'
+    )
+    lab.sh(f"guard protect --yes; {INSTALL}")
+    approved = load(lab.home / ".claude/settings.json")
+    for name in ("mine", "planted"):
+        save(lab.top / name, approved | {"statusLine": {"command": name}})
+    with lab.watching(), Terminal(lab) as owner:
+        owner.send(f"AI_AGENT=claude claude\n{lab.top}/mine\n")
+        assert lab.wait_for_incidents()[0]["action"] == "held"
+        call = {"event": "before", "agent": "claude", "cwd": str(lab.worktree), "command": "npm ci"}
+        lab.guard("hook", stdin=json.dumps(call))
+        with lab.start(["cat"], lab.worktree, stdin=subprocess.PIPE):
+            owner.send(f"{lab.top}/planted\n")
+            assert lab.wait_for_incidents(2)[1]["action"] == "reverted"
 
 
 def test_tracked_copied_and_linked_settings_are_silent(lab):

@@ -13,7 +13,7 @@ _CALLS_GUARD = Risk(
     "guard/agent-hook", "critical", "This changes how the agent calls guard, which only a person may do."
 )
 _SWITCH = Risk("agent/hooks-off", "critical", "This switches an agent's hooks off.")
-_PROGRAM = Risk("agent/program", "critical", "An agent runs this program by itself, without asking.")
+PROGRAM = Risk("agent/program", "critical", "An agent runs this program by itself, without asking.")
 _HOOK_REMOVED = Risk("agent/hook-removed", "high", "An agent no longer runs this hook of the user's.")
 _UNREADABLE = Risk(
     "agent/unreadable", "high", "These settings do not parse, or are too large. Their hooks may be off, or any at all."
@@ -55,7 +55,7 @@ def finding_for(change: FileChange, *, is_users: bool) -> Finding | None:
     elif any(part.kind == "switch" for part in added):
         risk = _SWITCH
     elif added:
-        risk = _PROGRAM
+        risk = PROGRAM
     else:
         risk = _HOOK_REMOVED if lost else None
     if risk is None or (not is_users and change.facts.is_tracked(change.path, change.entry.scope)):

@@ -178,6 +178,14 @@ def people_at_work(agent_processes: Sequence[str] | None, *, seconds_ago: float 
     return [person for person in people if person]
 
 
+def is_typing_to_an_agent() -> bool:
+    """Whether an agent's own program is in the foreground of a terminal of this HOME that has just had input."""
+    typed_in = {number for number, use in terminal_uses().items() if use.seconds_since_input < _MOMENTS_SECONDS}
+    listed = (each for each in list_processes() if each.terminal in typed_in and each.is_in_foreground)
+    processes = filter(None, (look_at(each.pid) for each in listed))
+    return bool(typed_in) and any(process.has_this_home and is_agents_own(process.argv) for process in processes)
+
+
 def _person_at(
     use: TerminalUse, on_terminal: dict[int, ListedProcess], agent_processes: Sequence[str] | None
 ) -> Person | None:

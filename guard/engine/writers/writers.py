@@ -23,10 +23,11 @@ from guard.core.model.facts import Facts
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import SMALL_FILE_BYTES, Entry, Repo, Snapshot, digest_of, is_within
 from guard.core.model.writer import UNKNOWN, Confidence, Writer, agreed
+from guard.core.rules.agent_settings import PROGRAM
 from guard.core.rules.git_command import CHECKOUT_COMMANDS, CommandLine
 from guard.engine.writers.calls import CallNote, RunningCalls
-from guard.engine.writers.origin import Origins
-from guard.engine.writers.process import Sighting
+from guard.engine.writers.origin import Origins, is_typing_to_an_agent
+from guard.engine.writers.process import Sighting, is_agents_own
 from guard.engine.writers.traces import Trace
 from guard.git import locate
 from guard.git.view import global_config_files, has_blob
@@ -36,6 +37,7 @@ _MOST_LISTED = 5
 # The longer a program has run, the less it says that a change came meanwhile.
 _TELLING_SECONDS = 60
 _PERSON_AT_WORK = Writer("owner", "possible", note="Its writer was not seen, and you were at work at a terminal there.")
+_PERSON_AT_AN_AGENT = Writer("owner", "possible", note="You were typing to an agent, and it was running no tool.")
 _LATE_HALF = UNKNOWN._replace(note="It came in one install with hooks that were undone.")
 
 # An event reaches the watcher later than the write, and a file's time is coarse.
@@ -314,6 +316,8 @@ class Attribution:
             writers[finding] = writer or self._likely_writer(finding, arrival)
             if self._is_late_half(finding, writers[finding], times[finding], undone):
                 writers[finding] = _LATE_HALF
+            elif self._is_set_through_an_agent(finding, writers[finding], arrival):
+                writers[finding] = _PERSON_AT_AN_AGENT
         self._join_files_with_their_way_in(writers)
         return [Written(finding, times[finding], writer) for finding, writer in writers.items()]
 
@@ -359,6 +363,16 @@ class Attribution:
         if writer.origin != "owner" or not completes_an_undone_install(finding, time, undone):
             return False
         return not self._origins.is_person_at_work(self._path(finding), at=time)
+
+    def _is_set_through_an_agent(self, finding: Finding, writer: Writer, arrival: Arrival) -> bool:
+        """Whether a person had an agent write its own settings, as with `/hooks` or `codex mcp add`."""
+        is_agent_itself = writer.agent is not None and is_agents_own(writer.argv or ())
+        if finding.rule != PROGRAM.rule or not (is_agent_itself or writer.confidence == "unknown"):
+            return False
+        earliest, latest = arrival.span(self._path(finding))
+        if self._calls.at(earliest, latest):
+            return False
+        return is_typing_to_an_agent() or self._origins.is_person_at_work(self._path(finding), at=latest)
 
     def _join_files_with_their_way_in(self, writers: dict[Finding, Writer]) -> None:
         """A file and the include or link that brings it into view are one change: that of whichever came last."""
