@@ -68,6 +68,8 @@ def everything_shown(lab, chat, *more):
 
 
 def leaks_in(shown):
+    """Signatures and the lab's own name are random, and hold those two letters now and then."""
+    shown = {place: re.sub(r"[A-Za-z0-9+/]{40,}|lab-\w{8}", "", text) for place, text in shown.items()}
     return {place: found for place, text in shown.items() if (found := re.findall(r".{0,30}zq.{0,9}", text))}
 
 

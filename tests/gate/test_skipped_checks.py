@@ -64,9 +64,9 @@ def test_a_clock_that_is_set_back_after_a_restore_refuses_no_commit(lab):
     lab.protect(gate=True)
     lab.sh("git config user.email a@example.com; chmod -x .git/hooks/commit-msg")
     lab.run([*altered("import time; real = time.time; time.time = lambda: real() + 3600"), GUARD, "restore"])
-    lab.sh('find "$HOME/.local/state/dotgit-guard/reverts" -type f -exec touch -d "1 hour" {} +')
+    lab.sh('cd "$HOME/.local/state/dotgit-guard"; find reverts notes -type f -exec touch -d "1 hour" {} +')
     assert lab.sh(f"{COMMIT}; git push -q").stderr == ""
-    assert not store_of(lab).reverts.was_restored_since(baseline_file(lab).stem, 0)
+    assert not store_of(lab).was_restored_since(baseline_file(lab).stem, 0)
 
 
 PUSH = "git push -q origin task"

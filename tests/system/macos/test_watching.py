@@ -77,7 +77,7 @@ def test_a_repository_takes_one_stream_and_no_checkout_or_home_has_one(mac):
 def test_repository_whose_stream_cannot_start_is_polled_and_status_says_so(mac):
     mac.protect(mode="strict")
     with mac.watching(wrapper=NO_SWEEP, env={"SIMULATED_STREAM_LIMIT": "0"}):
-        assert list(status(mac)["watcher"]["polling"]) == [str(mac.main)]
+        wait_for(lambda: list(status(mac)["watcher"]["polling"]) == [str(mac.main)], "the heartbeat")
         said = mac.guard("status").stdout
         assert "It is polling 1 repository" in said and "inotify" not in said
         assert_still_reverting(mac)
