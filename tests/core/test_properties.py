@@ -11,7 +11,7 @@ from guard.core.config.keys import by_key
 from guard.core.rules import patterns
 from guard.git.run import _RecentConfigs, listed_config, parse_config
 
-branches = st.sampled_from(["main", "task", "a.b", 'q"x\\', "ü/n", "Main"])
+branches = st.sampled_from(["next", "task", "a.b", 'q"x\\', "ü/n", "Next"])
 words = st.text('ab #;"\\=\n[]é', max_size=6)
 routine_edits = st.one_of(
     st.tuples(branches.map("branch.{}.remote".format), st.sampled_from(["origin", None])),
@@ -43,9 +43,9 @@ APPROVED = """\
 [remote "origin"]
 \turl = https://example.com/app.git
 
-[branch "main"]
+[branch "next"]
 \tremote = origin
-\tmerge = refs/heads/main
+\tmerge = refs/heads/next
 [CORE]
 \tabbrev = 12"""
 

@@ -48,7 +48,7 @@ def test_a_harmful_change_is_found_undone_and_brought_back(lab, direct, harmful)
             assert files_of(lab) == restored
         assert direct.severities() == {}
         return
-    for incident in incidents:
+    for incident in reversed(incidents):  # the user's files first, since a repository may link to them
         direct.accept(incident)
     accepted = files_of(lab)
     if "remains" in harmful:

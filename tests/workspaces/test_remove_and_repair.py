@@ -71,8 +71,8 @@ def test_an_identity_holds_in_that_workspace_alone(lab, setup):
     assert "Name <address>" in lab.guard("workspace", "new", "x", "--identity", "ada@example.com", status=2).stderr
 
 
-def test_an_identity_is_silent_only_in_the_workspace_that_it_was_given_to(protected):
-    lab = protected
+def test_an_identity_is_silent_only_in_the_workspace_that_it_was_given_to(lab):
+    lab.protect()
     place = lab.guard("workspace", "new", "job", "--identity", "Bot <bot@example.com>").stdout.strip()
     lab.sh(f'git worktree move "{place}" "$TOP/moved"')
     assert lab.findings() == []
