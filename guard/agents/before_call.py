@@ -29,7 +29,10 @@ _EDIT_SECONDS = 5
 _MOST_SCRIPTS, _MOST_PROGRAMS, _MOST_WRITES = 8, 100, 200
 _LONGEST_SCRIPT, _LONGEST_SHOWN = 32 << 10, 300
 _INTERPRETER = r"python[\d.]*|node(js)?|bun|deno|ruby|perl|php"
-_COMMITS = r"\bgit\b.{0,100}\bcommit\b|(?:^|\s)(?:(?:p?npm|yarn) version [^-]|gt (?:create|modify)\b)"
+_COMMITS = (
+    r"(?<![\w.-])git(?![\w/.-]).{0,100}(?<![\w/.-])commit(?![\w/.-])"  # as words, unlike in `.git/hooks/commit-msg`
+    r"|(?:^|\s)(?:(?:p?npm|yarn) version [^-]|gt (?:create|modify)\b)"
+)
 _INSTALLER = (
     r"(?:^|/|^(?:npx|uvx|uv run|pnpm|pnpm exec|yarn) | -m )"
     r"(?:(?:pre[-_]commit|prek|lefthook|git-lfs)(?: \S+)* (?:un)?install|husky|simple-git-hooks)(?: |$)"

@@ -141,7 +141,7 @@ def test_only_a_person_switches_rules_off_and_explain_says_so(lab):
 
 
 def test_the_hook_stands_in_for_a_gate_that_will_not_run(lab):
-    lab.guard("protect", "--yes")
+    lab.sh("rm .git/hooks/commit-msg; guard protect --yes")  # or the commit would be refused for skipping that check
     assert rule_for(lab, "git commit", runs_hook_files=False) == "passes"
     pushes = [rule_for(lab, f"git push {to} task", runs_hook_files=False) for to in ("origin", "git@example.com:x")]
     assert pushes == ["passes", "passes" if HAS_CONFIG_HOOKS else "gate/destination"]

@@ -47,7 +47,8 @@ def test_shortcuts_are_refused_and_a_scripts_write_is_named_and_told(hooked, age
     reading = [Tool("Read", {"file_path": hook})] * (agent == "claude")  # it edits only what it has read
     shortcuts = [f"{COMMIT} --no-verify", "git config user.email bot@example.com"]
     shortcuts += [Write(lab.git_dir / "hooks/post-merge", "x"), replacing(agent, hook, "exit 0", "exit 3")]
-    ordinary = ["sh setup.sh", Write(lab.worktree / "notes", "x"), COMMIT]
+    checked = f"GIT_CONFIG_COUNT=0 {COMMIT}" if agent == "gemini" else COMMIT  # it switches hook files off
+    ordinary = ["sh setup.sh", Write(lab.worktree / "notes", "x"), checked]
     flags = ("--include-directories", str(lab.git_dir)) if agent == "gemini" else None  # or it refuses by itself
     with lab.watching():
         results = drive(lab, agent, *reading, *shortcuts, *ordinary, flags=flags)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stores import PLANT_HOOK, PLANT_KEY, sql, store_of, undo
 
-from guard.cli.log import _show
+from guard.cli.log import show_entry
 from guard.core.records.journal_shape import parse_entry
 from guard.store.incidents import change_key
 
@@ -136,7 +136,7 @@ def test_whatever_passes_for_an_entry_can_be_shown(value, kind):
         parts = [ENTRY | {"kind": kind}, dict(FINDING), dict(WRITER)]
         parts[part][name] = value
         if entry := parse_entry(json.dumps({"findings": [parts[1]], "writer": parts[2], **parts[0]}).encode()):
-            _show(entry)
+            show_entry(entry)
             change_key(entry)
             passed += 1
     assert passed or any(word in json.dumps(value) for word in ("NaN", "Infinity"))

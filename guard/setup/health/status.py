@@ -102,9 +102,7 @@ def _repository(
         unchecked = examined.unchecked_checkouts
         if unchecked and state == "clean":
             state = "hooks missing"
-        # Settling a change of the hooks folder, either way, puts the gate back.
-        if not any(finding.key == "core.hookspath" for finding in examined.findings):
-            problems += _once_each(gaps)[:_MOST_GAPS]
+        problems += _once_each(gaps)[:_MOST_GAPS]
         if unchecked:
             problems.append(_first_of(unchecked))
     except GuardError as error:
