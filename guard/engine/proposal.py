@@ -153,7 +153,7 @@ def _on_disk(repo: Repo, paths: frozenset[str]) -> set[str]:
 def _checked(store: Store, proposal: Proposal) -> Proposal:
     repo, snapshot, facts = proposal.candidate.repo, proposal.candidate.snapshot, proposal.facts
     for path, entry in snapshot.entries.items():
-        if reason := _why_not_approvable(repo, path, entry, snapshot, facts):
+        if reason := _why_not_approvable(path, entry, snapshot, facts):
             fix = "Remove or repair it by hand" + (", or undo it with: guard restore" if proposal.replaces else ".")
             raise GuardError(f"{safe_text(repo.absolute(path))} cannot be approved. {reason}", fix)
         if entry.kind == "file" and entry.size > SMALL_FILE_BYTES:
@@ -161,7 +161,7 @@ def _checked(store: Store, proposal: Proposal) -> Proposal:
     return proposal
 
 
-def _why_not_approvable(repo: Repo, path: str, entry: Entry, snapshot: Snapshot, facts: RepoFacts) -> str:
+def _why_not_approvable(path: str, entry: Entry, snapshot: Snapshot, facts: RepoFacts) -> str:
     """Return why this entry would leave a blind spot in every later check, if it would."""
     is_blind = entry.kind in ("special", "unreadable", "oversize") or entry.role == "layout"
     if is_blind or (entry.role == "pointer" and path.endswith("commondir")):

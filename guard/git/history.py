@@ -132,11 +132,6 @@ class History:
         merged = self._output("merge-tree", "--write-tree", onto, tip, accept=(0, 1, 128))
         return merged == self._output("rev-parse", onto + "^{tree}")
 
-    def bundle(self, path: str, refs: Mapping[str, str], others: Iterable[str]) -> None:
-        """Writes what `refs` reach and `others` do not, which must be something."""
-        _write_refs(self._scratch, refs)
-        self._output("bundle", "create", path, "--stdin", lines=[*refs, *(f"^{other}" for other in others)])
-
 
 def bare_config_like(git_dir: str) -> Config:
     algorithm = by_key(read_config(f"{git_dir}/config")).get("extensions.objectformat", ("sha1",))[-1]

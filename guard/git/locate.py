@@ -7,11 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from guard.core.config.keys import by_key, truth
 from guard.core.model.baseline import Identity
 from guard.core.model.snapshot import Repo
 from guard.core.rules.hooks import HOOK_NAMES
-from guard.git.view import read_config
 from guard.system.files import birth_of, names_in, read_or_empty, remove_if_there
 from guard.system.paths import as_stored
 
@@ -142,10 +140,6 @@ def _repo_of(git_dir: str) -> Repo:
     above, name = os.path.split(git_dir)
     is_primary = name == ".git" or dot_git_target(above, pointer_text(f"{above}/.git")) == git_dir
     return Repo(git_dir, above if is_primary else "")
-
-
-def is_bare(repo: Repo) -> bool:
-    return not repo.primary or bool(truth(by_key(read_config(f"{repo.git_dir}/config")).get("core.bare", ("0",))[-1]))
 
 
 def repositories_below(top: str, *, depth: int | None = None) -> Iterator[Repo]:

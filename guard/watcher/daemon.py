@@ -185,7 +185,7 @@ class Watcher:
             self.recorder.trouble("keys", "store", describe_failure(error), fix=_STORE_FIX)
             return
         self.recorder.mended("keys")
-        self.recorder.configure(self.settings)
+        self.recorder.configure()
         self.helper.take_leases(self.settings.leases)
         if note:
             self.recorder.trouble("settings", "settings", note, severity="high")

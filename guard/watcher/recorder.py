@@ -11,7 +11,6 @@ from guard.alerts.dispatcher import Dispatcher
 from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.records.journal_entry import JournalEntry, with_fields
 from guard.core.records.journal_text import safe_json, summary
-from guard.core.records.settings import Settings
 from guard.store.clock import timestamp
 from guard.store.incidents import describe_failure, record
 from guard.store.journal import waiting_at_most
@@ -42,7 +41,7 @@ class Recorder:
         self._logged_through: int | None = None
         self._logged_ahead: set[str] = set()  # ids
 
-    def configure(self, settings: Settings) -> None:
+    def configure(self) -> None:
         """Called once the watcher holds its lock, and whenever the store changes."""
         self._store.conceal_destinations()
         self._watches.begin()

@@ -280,7 +280,7 @@ _BY_ROLE: dict[Role, Risk] = {
     "attributes": Risk(
         "info/attributes", "high", "Can hide diffs and choose filters for every worktree, over .gitattributes."
     ),
-    "info": Risk("info/other", "high", "Git and its tools read this folder for every worktree."),
+    "info": Risk("info/other", "high", "Git and its tools read this for every worktree."),
     "legacy-remote": Risk("repo/legacy-remote", "high", "Defines a remote that `git remote` does not list."),
     "alternates": Risk("repo/alternates", "high", "Makes git take objects from another repository."),
     "pointer": Risk("repo/pointer", "critical", "Points git at another repository's hooks and config."),
