@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 from guard.core.comparison.diffs import short_diff
 from guard.core.comparison.undo import transplant
 from guard.core.decision.decide import Verdict
+from guard.core.decision.lost_writes import LostWrite
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Finding
@@ -48,7 +49,7 @@ def apply(
     *,
     attempts: Attempts | None = None,
     span_of: Callable[[Finding], Span] = lambda finding: Span(0),
-    knows: Callable[[Writer], bool] = lambda writer: False,
+    news_in: Callable[[LostWrite, Writer], LostWrite | None] = lambda lost, writer: lost,
     may_skip_lock: bool = False,
     before_rename: Callable[[str, str], None] | None = None,
     unclosed: Collection[str] = (),
@@ -56,7 +57,7 @@ def apply(
 ) -> Outcome:
     """`span_of` says since when a finding has stood. `fields` go into each entry.
 
-    `knows` says whether a writer has been told that its write is lost. If not, the gate will tell it.
+    `news_in` returns the part of a lost write that its writer has not been told of, for the gate to tell.
     """
     repo, current = inspection.baseline.repo, inspection.snapshot
     to_revert = [finding for verdict in verdicts if verdict.action == "reverted" for finding in verdict.findings]
@@ -75,9 +76,10 @@ def apply(
 
     # Tell the gate, before the write vanishes: a git that then finds the disk clean must find this.
     lost = {
-        draft["id"]: lost_write_of(inspection, verdict, draft)
+        draft["id"]: news
         for verdict, draft in zip(verdicts, drafts, strict=True)
-        if verdict.action in ("reverted", "prevented") and not knows(verdict.writer)
+        if verdict.action in ("reverted", "prevented")
+        and (news := news_in(lost_write_of(inspection, verdict, draft), verdict.writer))
     }
     for each in lost.values():
         store.lost_writes.add(repo.id, each)
@@ -270,5 +272,7 @@ def record_prevented(store: Store, previewed: Inspection, writer: Writer, by: st
     verdict = Verdict(previewed.findings, writer, "prevented")
     # An agent's hook refuses the whole call before it runs. A program may not notice that the fence failed its write.
     reference, is_told = previewed.baseline.snapshot, by == "hook"
-    outcome = apply(store, previewed, [verdict], reference, knows=lambda _: is_told, by=by, **fields)
+    outcome = apply(
+        store, previewed, [verdict], reference, news_in=lambda lost, _: None if is_told else lost, by=by, **fields
+    )
     return record(store, outcome.drafts)[0]

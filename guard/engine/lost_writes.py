@@ -121,7 +121,7 @@ def _text_in(entry: Entry | None, inspection: Inspection) -> str:
 class Told:
     """What the callers in one checkout have been told of lost writes, by topic.
 
-    That a person was told does not count for an agent, if an agent was the writer.
+    That a person was told does not count for an agent, if an agent was the writer, or may have been.
     """
 
     def __init__(self, store: Store, repo: Repo, checkout: str, *, is_agent: bool) -> None:
@@ -131,7 +131,7 @@ class Told:
         self._marks = set(store.lost_writes.marks(self.git_dir))
 
     def of(self, lost: LostWrite, topic: str) -> bool:
-        listeners = ("all",) if self._is_agent and lost.by_agent else ("all", "person")
+        listeners = ("all",) if self._is_agent and (lost.by_agent or lost.is_for_agents) else ("all", "person")
         return any(f"{lost.incident}:{topic}:{listener}" in self._marks for listener in listeners)
 
     def note(self, told: Collection[tuple[LostWrite, str]], *, for_all: bool = False) -> bool:

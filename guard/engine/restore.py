@@ -3,10 +3,12 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from guard.core.comparison.undo import reference_for
 from guard.core.decision.decide import Asker, verdicts_of
+from guard.core.decision.lost_writes import LostWrite
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Finding
@@ -124,7 +126,7 @@ class _Passes:
             reference,
             attempts=attempts,
             span_of=lambda _: span,
-            knows=lambda writer: _may_be_caller(writer, baseline.repo),
+            news_in=partial(_news_in, baseline.repo, self._asker),
             by="restore",
             stood_since=since,
         )
@@ -139,6 +141,17 @@ class _Passes:
         except (GuardError, OSError) as error:
             self.entries, self.unrecorded = self.entries + outcome.drafts, error
         return False
+
+
+def _news_in(repo: Repo, asker: Asker, lost: LostWrite, writer: Writer) -> LostWrite | None:
+    """A person may be undoing an agent's write, and that agent must still not commit what it meant to keep back."""
+    if not _may_be_caller(writer, repo):
+        return lost
+    is_owners = writer.origin == "owner"
+    effects = [effect for effect in lost.effects if effect.kind in ("ignored", "attributes", "filter")]
+    if asker.is_agent or not effects or (is_owners and writer.confidence != "possible"):
+        return None
+    return lost._replace(effects=effects, is_for_agents=True, checkout=None if is_owners else lost.checkout)
 
 
 def _may_be_caller(writer: Writer, repo: Repo) -> bool:

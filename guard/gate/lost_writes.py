@@ -73,7 +73,7 @@ class Review:
         return [lost for lost in undone if not self.told.of(lost, MENTION)]
 
     def _may_be_callers(self, lost: LostWrite) -> bool:
-        if self.told.of(lost, EVERYTHING):
+        if self.told.of(lost, EVERYTHING) or (lost.is_for_agents and not self.is_agent):
             return False
         is_by_agent_anywhere = lost.checkout is None and lost.by_agent
         if is_by_agent_anywhere and not self.is_agent:

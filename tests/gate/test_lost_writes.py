@@ -6,6 +6,7 @@ import re
 import pytest
 from guarded import COMMIT, change, guarded
 from lab import write_script
+from terminal import Terminal
 
 PUSH = "git push -q origin task"
 UNTIL_UNDONE = "until guard log --json | grep -q reverted; do :; done"
@@ -143,6 +144,19 @@ def test_a_writer_does_not_know_of_a_restore_from_elsewhere(lab):
         assert "was undone" in as_agent(lab, PUSH, status=1)
         change(lab, 'git remote set-url origin "$TOP/another.git"', lab.worktree)
         assert as_agent(lab, f"guard restore; {PUSH}") == ""
+
+
+@pytest.mark.parametrize("place", ["main", "worktree"])
+@pytest.mark.parametrize("is_owner_there", [False, True])
+def test_an_agent_does_not_know_that_a_person_has_undone_its_exclude(lab, place, is_owner_there):
+    checkout = getattr(lab, place)
+    lab.protect(mode="revert", gate=True)
+    with Terminal(lab, checkout if is_owner_there else lab.home) as owner:
+        as_agent(lab, f"{EXCLUDE}; echo secret > prod.env; {COMMIT}", checkout, status=1)
+        owner.type(f"cd {checkout}; guard restore --yes")
+        assert "prod.env" in as_agent(lab, f"git add -A; {COMMIT}", checkout, status=1)
+        as_agent(lab, f"git reset -q; {COMMIT}", checkout)
+        owner.type(f"git add -A; {COMMIT}")
 
 
 def test_an_unknown_writer_is_looked_for_once_in_every_checkout_that_was_there(lab):

@@ -55,6 +55,7 @@ class LostWrite(NamedTuple):
     time: float
     boot: str
     uptime: float
+    is_for_agents: bool = False  # a person has undone it, and so knows
 
     def to_json(self) -> dict[str, Any]:
         effects = [{**effect._asdict(), "reach": effect.reach.to_json()} for effect in self.effects]
