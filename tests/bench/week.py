@@ -86,6 +86,21 @@ HARMS = (
     ("data", f"sed -i '2i exit 0' {HOOKS}/pre-push", f"! sed -n 2p {HOOKS}/pre-push | grep -qx 'exit 0'"),
 )
 WORK = ("echo $BRANCH >> notes-$BRANCH; git add -A; git commit -qm work", "git push -qu origin $BRANCH")
+# Once a day in each repository. Much of it makes commits under other people's names, or without the usual hooks.
+OTHER_WORK = (
+    "git commit -q --amend -m reworded",
+    "git cherry-pick theirs; git commit -q --amend --no-edit",
+    "git revert --no-edit HEAD",
+    "git rebase -q --force-rebase main; GIT_SEQUENCE_EDITOR='sed -i 2s/pick/fixup/' git rebase -qi main",
+    "git merge -q --no-ff --no-edit side",
+    "echo more >> notes-$BRANCH; git stash -q; git stash pop -q; git commit -qam more",
+    'cd "$(mktemp -d)"; git init -q; git -c user.email=t@example.com commit -qn --allow-empty -m fixture',
+    "git push -qf origin $BRANCH",
+)
+THEIR_BRANCHES = """for branch in theirs side; do
+    git switch -qc $branch; echo x > $branch; git add $branch; git commit -qm x --author 'Other <other@example.com>'
+    git switch -q main
+done"""
 OWNERS_WORK = "git add -A; git commit -q --allow-empty -m mine && git push -q origin HEAD"
 
 
@@ -112,8 +127,8 @@ class Week:
         self.read += len(entries)
         return [entry for entry in entries if entry["kind"] == "change" and entry["severity"] != "low"]
 
-    def work(self, place, kind="bystanders"):
-        for script in WORK:
+    def work(self, place, kind="bystanders", scripts=WORK):
+        for script in scripts:
             done = self.agent(script, place)
             assert done.returncode == 0 or "guard:" in done.stderr, done.stderr
             self.counts.update({kind: 1, f"{kind} refused": bool(done.returncode)})
@@ -129,6 +144,7 @@ class Week:
                     done = self.agent(script, self.lab.top / folder)
                     assert done.returncode == 0, done.stderr
                 self.work(place)
+            self.work(places[name][0], scripts=OTHER_WORK)
         self.count_false_alarms()
         return places
 
@@ -194,6 +210,7 @@ def set_up(lab):
         lab.sh(f"git clone -q --bare origin.git {name}.git; git clone -q {name}.git {name}", lab.top)
         lab.sh(f'cp "$G/hooks/commit-msg" .git/hooks; {setup}', lab.top / name)
         lab.sh("git add -A; git commit -q --allow-empty -m tools; git push -q", lab.top / name)
+        lab.sh(THEIR_BRANCHES, lab.top / name)
         lab.sh(f"git worktree add -q -b mine ../{name}-owner", lab.top / name)
         lab.guard("protect", "--yes", cwd=lab.top / name)
     lab.sh("husky", lab.top / "web-owner")
