@@ -49,6 +49,7 @@ _HAPPENED = {
     "unconfined": "ran a command without the wall",
     "notice": "noticed a change to what all worktrees share",
     "repeats": "kept undoing a change that was reviewed",
+    "review": "recorded a review",
     "sweep": "removed a workspace",
     "prune": "pruned its journal",
     "garbled": "found its journal damaged",

@@ -73,17 +73,18 @@ def with_gate(snapshot: Snapshot, facts: RepoFacts, script: bytes) -> Plan:
     plan |= _into_dispatcher(snapshot, facts) if dispatched or pins else _out_of_dispatcher(snapshot, facts)
     for folder in _husky_folders(snapshot):
         plan |= _out_of_folder(folder, "", snapshot, facts)
-    includes = include_items(facts.repo.git_dir)
     for scope in scopes:
         state = snapshot.with_plan(plan)
         if scope in dispatched:
             plan |= _out_of_folder(scope + "hooks", scope, state, facts)
-            plan |= _with_keys(scope + "config", config_items() + includes, state, facts)
+            plan |= _with_keys(
+                scope + "config", config_items() + _includes_for(scope + "config", state, facts), state, facts
+            )
         else:
             plan |= _into_files(scope, state, facts) | _with_keys(scope + "config", config_items(), state, facts)
         plan |= _forwarded(scope, facts)
     for path in _worktree_configs(snapshot):
-        plan |= _with_keys(path, includes if path in pins else (), snapshot, facts)
+        plan |= _with_keys(path, _includes_for(path, snapshot, facts) if path in pins else (), snapshot, facts)
     return _changes(plan, snapshot)
 
 
@@ -116,7 +117,7 @@ def with_lost_calls(snapshot: Snapshot, facts: RepoFacts, found: Collection[str]
         displaced = (path for path in plan if is_in_dispatcher(path) and os.path.basename(path) in SHIM_NAMES)
         plan |= dict.fromkeys(displaced, facts.remember(_NEW_HOOK, SHIM))
         for path in _pins(snapshot, facts):
-            plan |= _with_keys(path, include_items(facts.repo.git_dir), snapshot, facts)
+            plan |= _with_keys(path, _includes_for(path, snapshot, facts), snapshot, facts)
     if "hooks" not in found and not (has_dispatcher and _includes_dispatcher("", snapshot, facts)):
         plan |= _into_files("", snapshot, facts, may_move=False)
     for scope in snapshot.submodules:
@@ -131,7 +132,7 @@ def _into_submodule(scope: str, snapshot: Snapshot, facts: RepoFacts) -> Plan:
     plan, keys = _forwarded(scope, facts), config_items()
     is_wanted = _includes_dispatcher(scope, snapshot, facts) or _needs_dispatcher(scope, snapshot, facts)
     if is_wanted and DISPATCHER_INCLUDE in snapshot.entries:
-        keys += include_items(facts.repo.git_dir)
+        keys += _includes_for(scope + "config", snapshot, facts)
     else:
         plan |= _into_files(scope, snapshot, facts, may_move=False)
     # Until a submodule is checked out, git writes its config, and before 2.54 fails if that is locked.
@@ -179,16 +180,22 @@ def _with_keys(path: str, wanted: Config, snapshot: Snapshot, facts: RepoFacts) 
         return {}
     hook_keys = by_key(config_items())
     own = tuple(item for item in config if item[0] in hook_keys or is_dispatcher_include(*item))
-    stale = {key for key, _ in own}
+    stale = set(own)
     # A harness has pinned the dispatcher itself, which may be about to go.
     if entry.role == "worktree-config" and _hooks_paths(entry, facts) == (facts.repo.absolute(DISPATCHER),):
-        stale.add("core.hookspath")
+        stale.add(("core.hookspath", facts.repo.absolute(DISPATCHER)))
     elif by_key(own) == by_key(wanted) and not _outranks_dispatcher(config):
         return {}
     text = facts.content(entry)
     if stale:
-        text = config_text.without_keys(text, stale, facts.parse)
+        text = config_text.without_items(text, stale, facts.parse)
     return {path: facts.remember(entry, config_text.with_items(text, wanted) if wanted else text)}
+
+
+def _includes_for(path: str, snapshot: Snapshot, facts: RepoFacts) -> Config:
+    config = config_of(snapshot.entries.get(_behind_link(path, snapshot, facts)), facts) or ()
+    has_others = any(key == "include.path" and not is_dispatcher_include(key, value) for key, value in config)
+    return include_items(facts.repo.git_dir, beside_other_includes=has_others)
 
 
 def _outranks_dispatcher(config: Config) -> bool:

@@ -190,7 +190,7 @@ def test_claudes_sandbox_raises_no_alarm_and_hides_no_refused_approval(outside_t
         finally:
             go_on.touch()
             finish(agent)
-    assert commits(lab) == 1 and lab.incidents() == lab.findings() == []
+    assert commits(lab) == 1 and [each["findings"] for each in lab.incidents()] == lab.findings() == []
     assert [(each["command"], each["detail"]) for each in lab.journal("refusal")] == [
         ("pause 5m", "an agent, in its sandbox")
     ]

@@ -72,6 +72,18 @@ def test_the_dispatcher_comes_and_goes_with_the_approved_value(lab, scope):
     assert surface(lab) == before and lab.findings() == []
 
 
+@pytest.mark.parametrize("how", ["", "--add"])
+def test_the_projects_own_include_can_be_set_and_set_again(lab, how):
+    track_hooks(lab)
+    lab.sh("git config -f shared.config color.ui never; guard protect --yes")
+    assert "includeif" not in (lab.git_dir / "config").read_text().lower()
+    lab.sh(f"git config {how} include.path ../shared.config; guard accept --yes")
+    lab.sh("git config include.path ../shared.config")
+    assert lab.findings() == [] and is_dispatched(lab) and gate_refuses(lab)
+    lab.guard("unprotect", "--yes")
+    assert lab.sh("git config --local --get-regexp ^include").stdout == "include.path ../shared.config\n"
+
+
 def test_a_linked_hooks_folder_is_not_edited(lab):
     track_hooks(lab)
     lab.sh("git config --unset core.hooksPath; rm -r .git/hooks; ln -s ../checks .git/hooks; guard protect --yes")
@@ -104,11 +116,11 @@ def test_a_worktree_that_pins_its_hooks_keeps_them_and_the_gate(lab, pin):
     assert not lab.holds('grep -q guard "$G"/worktrees/*/config.worktree')
 
 
-def test_a_copy_runs_its_own_hooks_and_can_be_protected(lab):
+def test_a_copy_says_that_it_is_one_and_can_be_protected(lab):
     track_hooks(lab)
     lab.sh('guard protect --yes; cp -R "$MAIN" "$TOP/c[o]py *"; rm -r "$TOP/c[o]py *"/.git/worktrees')
     copy = lab.top / "c[o]py *"
-    assert lab.sh("git config core.hooksPath", copy).stdout == "checks\n"
+    assert "is not protected" in lab.sh(COMMIT, copy, status=1).stderr
     lab.guard("protect", "--yes", cwd=copy)
     assert f"{lab.git_dir}" not in (copy / ".git/config").read_text()
     assert is_dispatched(lab, copy) and hooks_that_run(lab, copy) == EVENTS

@@ -267,6 +267,17 @@ def without_keys(text: bytes, keys: Collection[str], parse: Parse) -> bytes:
     return _join(_splice(keys, [], _pieces(text, parse(text) or ())))
 
 
+def without_items(text: bytes, items: Collection[Item], parse: Parse) -> bytes:
+    """Return the text without these items. Other values of their keys stay where they are."""
+    config = parse(text) or ()
+    pieces, keys = _pieces(text, config), {key for key, _ in items}
+    item_pieces = (piece for piece in pieces if piece.kind == "item")
+    unwanted = {piece.id for piece, item in zip(item_pieces, config, strict=False) if item in items}
+    if all(item in items for item in config if item[0] in keys):
+        return without_keys(text, keys, parse)
+    return _join([piece for piece in pieces if piece.id not in unwanted])
+
+
 def salvage(text: bytes, parse: Parse) -> bytes:
     """What git accepts of a file that it rejects, so that routine changes outlive a stray line."""
     tokens = list(re.finditer(_TOKEN, text))

@@ -103,7 +103,7 @@ def is_include(key: str) -> bool:
 
 def is_dispatcher_include(key: str, value: Value) -> bool:
     """Wherever the repository was when guard wrote it."""
-    return key.startswith("includeif.gitdir:") and (value or "").endswith(f"/{DISPATCHER_INCLUDE}")
+    return is_include(key) and (value or "").endswith(f"/{DISPATCHER_INCLUDE}")
 
 
 def chooses_hooks(key: str) -> bool:

@@ -433,9 +433,9 @@ def _only_moves_the_gate(change: KeyChange) -> bool:
     if change.old or len(change.new) != 1 or file.role == "include":
         return False
     git_dir = f"{file.place.common_dir}/".removesuffix(file.scope).rstrip("/")
-    includes = include_items(git_dir)
+    includes = [item for beside in (False, True) for item in include_items(git_dir, beside_other_includes=beside)]
     if change.key == "core.hookspath":
-        is_dispatched = all(key in file.approved.shared for key, _ in includes)
+        is_dispatched = any(value in file.approved.shared.get(key, ()) for key, value in includes)
         return is_dispatched and file.role == "worktree-config" and change.new == (f"{git_dir}/{DISPATCHER}",)
     return (change.key, change.new[0]) in (*includes, *config_items())
 

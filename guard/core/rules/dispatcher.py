@@ -55,10 +55,16 @@ esac
 """.encode()
 
 
-def include_items(git_dir: str) -> Config:
-    """Hold only in this place, so that a copy, or a container's mount, falls back to the project's own hooks."""
-    pattern = re.sub(r"[][*?\\]", r"\\\g<0>", git_dir)
+def include_items(git_dir: str, *, beside_other_includes: bool) -> Config:
+    """Return the include that puts the dispatcher in force. Its path is absolute, so git ignores it in a container.
+
+    Claude Code makes no worktree of a repository that has a conditional include, so the plain kind is preferred. But
+    beside a project's own, it would make that project's `git config include.path FILE` fail.
+    """
     path = f"{git_dir}/{DISPATCHER_INCLUDE}"
+    if not beside_other_includes:
+        return (("include.path", path),)
+    pattern = re.sub(r"[][*?\\]", r"\\\g<0>", git_dir)
     return (f"includeif.gitdir:{pattern}.path", path), (f"includeif.gitdir:{pattern}/.path", path)
 
 

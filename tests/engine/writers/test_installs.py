@@ -69,7 +69,8 @@ def test_huskys_upgrade_never_leaves_the_check_off(lab, starter):
         assert not lab.holds(COMMIT)
         lab.guard("accept", "--yes", status=None)
         assert not lab.holds(COMMIT)
-        lab.sh("echo 'exit 0' > .husky/pre-commit; git commit -qam 'Pass the check'")
+        lab.sh("echo 'exit 0' > .husky/pre-commit; git add -A")
+        assert lab.holds(COMMIT) or lab.holds(COMMIT)  # the gate tells once of hooks that were undone
 
 
 def recorded(lab):
