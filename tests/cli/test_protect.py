@@ -60,7 +60,7 @@ def test_scan_finds_nested_and_bare_repositories_and_goes_on_past_a_bad_one(lab)
 def test_scan_shows_progress_only_on_a_terminal(lab):
     for n in range(5):
         second_repository(lab, f"src/{n}")
-    assert "Reading" in lab.at_terminal('guard protect --no-gate --scan "$TOP/src"', env={"TERM": "xterm"})[1]
+    assert "Reading" in lab.at_terminal('guard protect -y --no-gate --scan "$TOP/src"', env={"TERM": "xterm"})[1]
     assert lab.guard("protect", "--no-gate", "--scan", lab.top / "src").stderr == ""
 
 

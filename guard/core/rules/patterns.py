@@ -15,7 +15,7 @@ _LONGEST_ATTRIBUTE_LINE = 2047
 _AGENT_RUNTIME = rb"""(?x) (?:\*\*/|/)? (?:
     \.claude/ (?: worktrees | checkpoints | mailbox | routines/\.state | agent-memory-local | first-run
                 | scheduled_tasks\.(?:lock|json) | agent-registry\.json | assistant-daemon-state\.json
-                | settings\.local\.json )
+                | settings\.local\.json | \.[\w-]+ )
   | \.(?:gemini|codex|cursor|opencode)/worktrees
   | \.aider (?: \* | \.(?:chat\.history\.md|input\.history|tags\.cache\.v[0-9*]) )
 ) (?:/\*{0,2})?"""
