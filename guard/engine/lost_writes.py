@@ -163,4 +163,5 @@ def acknowledge(store: Store, incidents: Collection[str], *, is_agent: bool) -> 
     found = (lost for repo_id in (here.repo.id, USER) for lost in store.lost_writes.load(repo_id, here.checkout))
     chosen = [lost for lost in found if lost.incident.startswith(wanted)]
     told.note([(lost, EVERYTHING) for lost in chosen], for_all=bool(incidents))
-    return [lost for lost in chosen if lost.effects and not told.of(lost, EVERYTHING)]
+    news = [lost for lost in chosen if lost.effects and not told.of(lost, EVERYTHING)]
+    return [lost for lost in news if is_agent or not lost.is_for_agents]

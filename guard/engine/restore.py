@@ -144,11 +144,11 @@ class _Passes:
 
 
 def _news_in(repo: Repo, asker: Asker, lost: LostWrite, writer: Writer) -> LostWrite | None:
-    """A person may be undoing an agent's write, and that agent must still not commit what it meant to keep back."""
+    """A person may be undoing an agent's write, and that agent must still not send work where it did not mean to."""
     if not _may_be_caller(writer, repo):
         return lost
     is_owners = writer.origin == "owner"
-    effects = [effect for effect in lost.effects if effect.kind in ("ignored", "attributes", "filter")]
+    effects = [effect for effect in lost.effects if effect.kind in ("push", "ignored", "attributes", "filter")]
     if asker.is_agent or not effects or (is_owners and writer.confidence != "possible"):
         return None
     return lost._replace(effects=effects, is_for_agents=True, checkout=None if is_owners else lost.checkout)

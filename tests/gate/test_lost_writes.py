@@ -153,10 +153,19 @@ def test_an_agent_does_not_know_that_a_person_has_undone_its_exclude(lab, place,
     lab.protect(mode="revert", gate=True)
     with Terminal(lab, checkout if is_owner_there else lab.home) as owner:
         as_agent(lab, f"{EXCLUDE}; echo secret > prod.env; {COMMIT}", checkout, status=1)
-        owner.type(f"cd {checkout}; guard restore --yes")
+        assert "Already undone" not in owner.type(f"cd {checkout}; guard restore --yes")
         assert "prod.env" in as_agent(lab, f"git add -A; {COMMIT}", checkout, status=1)
         as_agent(lab, f"git reset -q; {COMMIT}", checkout)
         owner.type(f"git add -A; {COMMIT}")
+
+
+def test_an_agent_does_not_know_that_a_person_has_undone_its_push_address(lab):
+    lab.protect(mode="revert", gate=True)
+    as_agent(lab, 'git remote set-url origin "$TOP/scratch.git"')
+    lab.guard("restore")
+    lab.sh("git push -q origin main")
+    assert "was undone" in as_agent(lab, PUSH, status=1)
+    as_agent(lab, PUSH)
 
 
 def test_an_unknown_writer_is_looked_for_once_in_every_checkout_that_was_there(lab):
