@@ -95,7 +95,9 @@ def _sets_up_a_stock_helper(change: KeyChange) -> bool:
         return program is not None and (not program["folder"] or change.file.facts.holds_programs(program["folder"]))
 
     is_for_one_host = bool(split_key(change.key)[1])
-    if not change.new or not (is_for_one_host or change.new[-1]):
+    # Git Credential Manager adds the empty value with one command, and itself with the next.
+    is_first_step = change.new == (*change.old, "")
+    if not change.new or not (is_for_one_host or change.new[-1] or is_first_step):
         return False
     # Taking the empty value out brings an older helper back to life.
     revived = set(_since_the_last_reset(change.new)) - set(_since_the_last_reset(change.old))
