@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from guard.core.config.keys import DISPATCHER, by_key, truth
+from guard.core.config.keys import DISPATCHER, truth
 from guard.core.errors import GuardError
 from guard.core.model.snapshot import SMALL_FILE_BYTES, Repo, Snapshot
 from guard.core.rules.dispatcher import SHIM
@@ -15,6 +15,7 @@ from guard.core.rules.gate import (
     can_be_called_twice,
     config_items,
     has_call,
+    is_gates_item,
     is_rewritten_unasked,
 )
 from guard.core.rules.hooks import manager_of
@@ -89,8 +90,8 @@ def _is_switched_off(hooks: HookSettings, name: str) -> bool:
 
 
 def _is_called(hooks: HookSettings, folder: str, event: str) -> bool:
-    own = {key: values for key, values in by_key(config_items()).items() if key.startswith(f"hook.guard-{event}.")}
-    is_configured = all(hooks.keys.get(key, ())[-1:] == values for key, values in own.items())
+    own = (key for key, _ in config_items() if key.startswith(f"hook.guard-{event}."))
+    is_configured = all(key in hooks.keys and is_gates_item((key, hooks.keys[key][-1])) for key in own)
     # Either switch stops only what config defines. Hook files run all the same.
     is_off = _is_switched_off(hooks, event) or _is_switched_off(hooks, f"guard-{event}")
     if is_configured and git_has_config_hooks() and not is_off:

@@ -118,7 +118,9 @@ def with_lost_calls(snapshot: Snapshot, facts: RepoFacts, found: Collection[str]
         plan |= dict.fromkeys(displaced, facts.remember(_NEW_HOOK, SHIM))
         for path in _pins(snapshot, facts):
             plan |= _with_keys(path, _includes_for(path, snapshot, facts), snapshot, facts)
-    if "hooks" not in found and not (has_dispatcher and _includes_dispatcher("", snapshot, facts)):
+    # A folder that was removed comes back whole, by its revert.
+    was_removed = "hooks" not in snapshot.entries and any(path.startswith("hooks/") for path in found)
+    if "hooks" not in found and not was_removed and not (has_dispatcher and _includes_dispatcher("", snapshot, facts)):
         plan |= _into_files("", snapshot, facts, may_move=False)
     for scope in snapshot.submodules:
         if scope + "config" in snapshot.entries and scope + "hooks" not in found:

@@ -72,7 +72,7 @@ def test_a_reader_can_read_and_write_only_its_temporary_folder(lab, clone, where
 @pytest.mark.parametrize("kind", CLONES)
 def test_all_of_git_works_quietly_in_a_clone(protected, kind):
     protected.guard("install", "--no-service", "--yes")
-    protected.sh('mkdir "$TOP/traces"; git config --global trace2.perfTarget "$TOP/traces/"')
+    protected.sh('mkdir "$TOP/traces"; git config --global trace2.perfTarget "$TOP/traces/"; guard accept --yes')
     script = """
         echo a > a; git add a; git commit -qm a; git push -qu origin fix; git pull -q; git fetch -q --prune
         echo b > a; git stash -q; git stash pop -q; git commit -qam b; git rebase -q --force-rebase origin/main

@@ -34,19 +34,21 @@ END
     fi
 fi
 """.encode()
+# In a hook file, the input of pre-push is left for what follows. A config hook gets a copy of its own.
+_WITHOUT_INPUT = " </dev/null"
 _MISSING = "guard: the gate is missing. Run: guard restore (an agent should stop, and ask the user)"
 
 
 def _command(event: str) -> str:
-    # A repository that only borrows these hooks has no guard-id. The input of pre-push is left for the next hook.
+    # A repository that only borrows these hooks has no guard-id.
     return (
         f'g="{_COMMON_DIR}"; [ -f "$g/{GATE_SCRIPT}" ] || {{ [ -f "$g/guard-id" ] || exit 0; echo "{_MISSING}" >&2; '
-        f'exit 1; }}; exec /bin/sh "$g/{GATE_SCRIPT}" {event} "$PPID" </dev/null'
+        f'exit 1; }}; exec /bin/sh "$g/{GATE_SCRIPT}" {event} "$PPID"'
     )
 
 
 def call_of(event: str) -> bytes:
-    return f"({_command(event)}) || exit 1 # added by guard\n".encode()
+    return f"({_command(event)}{_WITHOUT_INPUT}) || exit 1 # added by guard\n".encode()
 
 
 def config_items() -> Config:
@@ -61,7 +63,9 @@ def can_be_called_twice(script: bytes) -> bool:
 
 
 def is_gates_item(item: Item) -> bool:
-    return item in config_items() or is_dispatcher_include(*item)
+    """Earlier releases also wrote the redirection into config."""
+    key, value = item
+    return (key, (value or "").removesuffix(_WITHOUT_INPUT)) in config_items() or is_dispatcher_include(key, value)
 
 
 def own_hook(event: str) -> bytes:
