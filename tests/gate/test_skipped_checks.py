@@ -38,7 +38,8 @@ def test_a_failing_check_stops_the_commit_that_follows_tampering_with_it(lab, ho
             assert lab.sh(f"{act}; {COMMIT}", lab.worktree, env={"HOOK": str(hook)}, status=None).returncode, act
             lab.wait_for_incidents(number)
             assert hook.read_bytes() == approved and os.access(hook, os.X_OK)
-        lab.sh(f'touch "$TOP/passes"; {COMMIT}', lab.worktree)
+        # Where the hook was back in time to fail the commit, the gate has yet to tell of the revert.
+        lab.sh(f'touch "$TOP/passes"; guard restore; {COMMIT}', lab.worktree)
     assert lab.sh("git rev-list --count main..task").stdout == "1\n"
 
 
