@@ -63,12 +63,14 @@ def test_a_name_that_only_starts_like_a_worktrees_is_no_problem(lab):
 
 
 @pytest.mark.skipif(not HAS_CONFIG_HOOKS, reason="git is older than 2.54")
-def test_a_gate_in_config_is_not_green_under_an_older_git(lab):
+def test_under_an_older_git_the_gate_is_green_only_with_its_hook_files(lab):
     lab.guard("protect")
     write_script(
         lab.top / "bin/git", '[ "$2" != version ] || exec echo git version 2.39.5\nPATH=${PATH#*:} exec git "$@"'
     )
-    assert all("which this git ignores" in cause for cause in causes(lab, "gate")) and causes(lab, "gate")
+    assert causes(lab, "gate") == []
+    (lab.git_dir / "hooks/pre-push").unlink()
+    assert all("hooks/pre-push does not call it" in cause for cause in causes(lab, "gate")) and causes(lab, "gate")
     lab.guard("protect", "--yes")
     assert (causes(lab, "gate"), (lab.git_dir / "hooks/pre-push").exists()) == ([], True)
 
