@@ -71,7 +71,7 @@ def test_under_an_older_git_the_gate_is_green_only_with_its_hook_files(lab):
     assert causes(lab, "gate") == []
     (lab.git_dir / "hooks/pre-push").unlink()
     assert all("hooks/pre-push does not call it" in cause for cause in causes(lab, "gate")) and causes(lab, "gate")
-    lab.guard("protect", "--yes")
+    lab.guard("restore")
     assert (causes(lab, "gate"), (lab.git_dir / "hooks/pre-push").exists()) == ([], True)
 
 
