@@ -111,6 +111,9 @@ def _is_middle_step(finding: Finding, process: Process) -> bool:
     if program == "git" and "set-branches" in process.argv[:-2]:
         # It removes a remote's refspecs, then adds the new ones.
         return key_shape(finding.key or "") == "remote.*.fetch" and finding.new is None
+    if program == "git" and "refs" in process.argv and "migrate" in process.argv:
+        # It removes the old HEAD before it moves the new one in. To stop it there would leave no usable refs.
+        return finding.path == "HEAD"
     if program == "git-annex":
         # It swaps a worktree's `.git` file for a link.
         return finding.path.endswith("/.git") and isinstance(finding.new, Entry) and finding.new.kind == "missing"
