@@ -75,10 +75,12 @@ def gate(options):
         managed.sh("git add -A; git commit -qm hooks; pre-commit install")
         actions = {lab: runner(lab, COMMIT) for lab in (plain, watched, alone, managed)}
         actions |= {"verify": runner(alone, "guard verify"), "run": runner(managed, "pre-commit run")}
+        actions["agent"] = runner(watched, f"env AI_AGENT=claude {COMMIT}")
         with watched.watching():
             ms = side_by_side(actions, options.rounds)
     hook = ms[managed] - ms[plain]
     yield row("The gate with a watcher; one no-op `pre-commit` hook", ms[watched] - ms[plain], hook, 0.12)
+    yield row("The same for an agent's commit", ms["agent"] - ms[plain], hook, 0.12)
     yield row("The gate without one; the same hook", ms[alone] - ms[plain], hook, 0.35)
     yield row("`guard verify`; `pre-commit run`", ms["verify"], ms["run"], 0.51)
 
