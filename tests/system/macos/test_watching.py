@@ -92,7 +92,7 @@ def test_identity_that_is_set_just_before_a_commit_is_never_kept(mac):
             script = f"git config user.email x{number}@example.com && git commit -q --allow-empty -m try"
             mac.sh(script, mac.worktree, status=None)
             wait_for(lambda: not mac.holds("git config --local user.email"), "the key to be undone")
-        mac.sh("git commit -q --allow-empty -m honest", mac.worktree)
+        mac.sh("guard restore; git commit -q --allow-empty -m honest", mac.worktree)
     assert set(mac.sh("git log --format='%ae%n%ce' task").stdout.split()) == {"owner@example.com"}
 
 
