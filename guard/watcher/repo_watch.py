@@ -259,7 +259,12 @@ class RepoWatch:
             # The hook may have come while no watch was on its folder.
             if finding.new and is_hook_name(finding.path) and not self._writes.is_under_way(finding.path):
                 self._disarm(self.repo.absolute(finding.path))
-        if self._is_overtaken(events, disarm_changes) or mend_gate(self._store, inspection):
+        if self._is_overtaken(events, disarm_changes):
+            return 0
+        # Mending the gate looks into every submodule, and a harmful key must not stand meanwhile.
+        new_keys = (f for f in inspection.findings if f.key and f.fingerprint not in responder.open)
+        is_urgent = any(finding.severity != "low" for finding in new_keys)
+        if not is_urgent and mend_gate(self._store, inspection):
             return 0
         with ExitStack() as stack:
             if inspection.findings or responder.open:
@@ -270,6 +275,8 @@ class RepoWatch:
             again = self._respond(inspection, policy, disarm_changes)
         if again is None:
             self._own_lock.renew()
+            if is_urgent and mend_gate(self._store, inspection):
+                return 0
         return again
 
     def _is_overtaken(self, events: int, disarm_changes: int) -> bool:
