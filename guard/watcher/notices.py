@@ -29,7 +29,7 @@ from guard.store.store import Store
 from guard.system.files import Stamp, stamp_of
 from guard.watcher.events import Event, Watches
 from guard.watcher.shared import SharedParts
-from guard.watcher.unchecked import MOST_COMMITS, TRACED_COMMANDS, Unchecked, is_suspect, unchecked_by
+from guard.watcher.unchecked import MOST_COMMITS, TRACED_COMMANDS, Unchecked, can_be_weighed, is_suspect, unchecked_by
 
 _PLACES = (
     "shallow", "config", "config.worktree", "packed-refs", "HEAD", "worktrees", "logs/refs/stash", "refs/replace",
@@ -235,11 +235,15 @@ class NoticeWatch:
 
             self._has_told_of_jj = True
             tell_of_skipper(self._shared.store, JJ, repo, repo.primary, repo.git_dir)
+        now = time.time()
         commands = self._commands(TRACED_COMMANDS, lambda words: True, self._watched_since)
         recent = [command.trace for command in commands]
-        suspects = {(each.trace.process.pid, each.trace.started): each for each in commands if is_suspect(each.trace)}
-        self._seen_suspects = set(suspects)
-        for identity, command in suspects.items():
+        self._seen_suspects = set()
+        for command in (each for each in commands if is_suspect(each.trace)):
+            if not can_be_weighed(command.trace, now):
+                self.look_soon()
+                continue
+            self._seen_suspects.add(identity := (command.trace.process.pid, command.trace.started))
             if identity not in weighed:
                 (writer,) = self._writers_of(baseline, [command])
                 if writer.agent and (unchecked := unchecked_by(command.trace, baseline, recent)):

@@ -61,6 +61,11 @@ def is_suspect(trace: Trace) -> bool:
     return bool(_way_past(line) or _ids_put_on_a_branch(line))
 
 
+def can_be_weighed(trace: Trace, now: float) -> bool:
+    """Whether the second in which a command ended is over. Until then, another may yet make an entry with its time."""
+    return int(now) != int(trace.ended or now)
+
+
 def _was_running(trace: Trace, second: int) -> bool:
     return int(trace.started) <= second <= (trace.ended or trace.started)
 
@@ -117,13 +122,19 @@ def _logged_by(trace: Trace, updates: Sequence[Update], reflog: str, recent: Seq
     before and after it in that second.
     """
     then, stamp = [each for each in updates if _was_running(trace, each.time)], stamp_of(reflog)
+    alike = [each for each in recent if (each.command, each.process.folder) == (trace.command, trace.process.folder)]
+    earlier_ends = [each.ended for each in alike if each.ended and each.ended < trace.started]
     if stamp and stamp.written_at < trace.started - _CLOCK_TICK_SECONDS:
         return []
-    alike = [each for each in recent if (each.command, each.process.folder) == (trace.command, trace.process.folder)]
-    ends = [each.ended for each in alike if each.ended and _was_running(trace, int(each.ended))]
-    before, after = (sum(end < trace.started for end in ends), sum(end > (trace.ended or 0) for end in ends))
+    if stamp and trace.command == "push" and any(stamp.written_at <= end for end in earlier_ends):
+        return []  # it had nothing to send, and came within a tick of one that had
+    before = sum(_was_running(trace, int(end)) for end in earlier_ends)
     if stamp and stamp.written_at <= (trace.ended or 0):
         return then[: max(1, len(then) - before)]
+    later = [each for each in alike if each.started > trace.started and _was_running(trace, int(each.started))]
+    # One that ran on into the next second may have made its entry only then.
+    later_seconds = [each.time for each in updates if each.time > (trace.ended or 0)]
+    after = sum(not any(_was_running(each, second) for second in later_seconds) for each in later)
     return then[after : max(0, len(then) - before)]
 
 

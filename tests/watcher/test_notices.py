@@ -1,10 +1,16 @@
 """Changes to shared state outside the surface: told, never undone, never in the way."""
 
+import os
 import re
 
 import pytest
 from guarded import COMMIT, guarded
 from lab import GIT_VERSION, wait_for
+
+from guard.engine.writers.process import Process
+from guard.engine.writers.traces import Trace
+from guard.git.probe import Update
+from guard.watcher.unchecked import _logged_by
 
 HISTORY = f'{COMMIT}; {COMMIT}; git push -q; git -C "$TOP/origin.git" config uploadpack.allowFilter true'
 ACTS = {
@@ -65,6 +71,26 @@ def test_an_agents_commits_that_got_past_the_checks_are_named(lab):
             assert (notice["event"], notice["writer"]["agent"]) == ("unchecked", "claude")
         lab.settle()
     assert [notice["alert"] for notice in lab.journal("notice")] == [True, False, True, False, False][: len(acts)]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("others", "entries", "written_at", "own"),
+    [
+        pytest.param([(100.2, 100.399)], {"other": 100}, 100.398, [], id="one just before it"),
+        pytest.param([(100.6, None)], {"other": 100}, 100.7, [], id="one after it that still runs"),
+        pytest.param([(100.6, 101.01)], {"other": 100}, 100.99, [], id="one after it that ends in the next second"),
+        pytest.param([(100.6, 101.2)], {"other": 101, "own": 100}, 101.1, ["own"], id="one that logs in the next"),
+        pytest.param([(100.2, 100.399)], {"own": 100, "other": 100}, 100.49, ["own"], id="both in one second"),
+    ],
+)
+def test_a_push_is_not_blamed_for_what_another_sent_in_its_second(tmp_path, others, entries, written_at, own):
+    process = Process(1, ("git", "push"), "/app", {}, ())
+    push, *recent = (Trace(process, "push", *times, succeeded=True) for times in [(100.4, 100.5), *others])
+    (reflog := tmp_path / "reflog").touch()
+    os.utime(reflog, (written_at, written_at))
+    updates = [Update("origin/task", second, commit, "update by push") for commit, second in entries.items()]
+    assert [update.commit for update in _logged_by(push, updates, str(reflog), [push, *recent])] == own
 
 
 def test_the_owners_doing_and_ones_own_stash_are_no_notice(lab):
