@@ -97,7 +97,7 @@ def left_behind(incident: Incident) -> list[GuardError]:
 
 
 def with_allow_rule(proposal: Proposal, glob: str, also_pinned: Iterable[Finding] = ()) -> Proposal:
-    """For a critical finding, the rule lets through only the value or content that it has now."""
+    """Add an allow rule. For a critical finding, it lets through only the value or content that it has now."""
     if not glob.strip():
         raise UsageError("An allow rule needs a key or a path.", "For example: guard accept --always 'pull.*'")
     named = filter(AllowRule(glob).names, (*proposal.shown, *also_pinned))

@@ -24,7 +24,7 @@ class Aftermath(NamedTuple):
 
 
 def aftermath_of(store: Store, incident: Incident) -> list[Aftermath]:
-    """Of each repository in which there was any. A change to the global config concerns them all."""
+    """Return the aftermath in each repository that has one. A change to the global config concerns them all."""
     entry = incident.entry
     if entry["action"] == "prevented":
         return []
@@ -36,12 +36,13 @@ def aftermath_of(store: Store, incident: Incident) -> list[Aftermath]:
     for repo in (repo for repo in repos if locate.is_git_dir(repo.git_dir)):
         commits, pushes, recent = work_between(repo.git_dir, start, end)
         with_identity = [commit for commit in recent if planted.intersection(commit.identities)]
-        found += [Aftermath(repo, commits, pushes, with_identity)] * bool(commits or pushes or with_identity)
+        if commits or pushes or with_identity:
+            found.append(Aftermath(repo, commits, pushes, with_identity))
     return found
 
 
 def _end_of(store: Store, incident: Incident) -> float:
-    """When it was undone or approved. Now, if it stands, or went without a word."""
+    """Return when the incident was undone or approved. That is now if it stands, or went without a word."""
     entry, baseline = incident.entry, store.baseline(incident.repo.id)
     if entry["action"] == "reverted" or entry.get("superseded"):
         return seconds_of(entry["time"])

@@ -55,7 +55,7 @@ def apply(
     unclosed: Collection[str] = (),
     **fields: Any,
 ) -> Outcome:
-    """`span_of` says since when a finding has stood. `fields` go into each entry.
+    """Carry out the verdicts. `span_of` says since when a finding has stood. `fields` go into each entry.
 
     `news_in` returns the part of a lost write that its writer has not been told of, for the gate to tell.
     """
@@ -137,7 +137,7 @@ def _confirm(
 
 
 def spans_for_the_gate(findings: Iterable[Finding], span_of: Callable[[Finding], Span]) -> list[Span]:
-    """Of the findings that a git could have met before it called the gate."""
+    """Return the spans of the findings that a git could have met before it called the gate."""
     spans: dict[tuple[object, ...], Span] = {}
     for finding in findings:
         entry = next((side for side in (finding.new, finding.old) if isinstance(side, Entry)), None)
@@ -215,7 +215,7 @@ def write_plan(
 def repeat_until_done(
     store: Store, baseline: Baseline, attempt: Callable[[Inspection, Attempts], bool], seen: Snapshot | None = None
 ) -> bool:
-    """How a command writes: each attempt gets a fresh look, and says whether it is done. False if time ran out."""
+    """Give `attempt` a fresh look until it says that it is done. Return False if time ran out."""
     attempts, deadline = Attempts(baseline.repo), time.monotonic() + _LONGEST_SECONDS
     while time.monotonic() < deadline:
         with attempts.holding_locks():
@@ -249,7 +249,7 @@ def save_snapshot(
 
 
 def _signed_row(finding: Finding) -> list[object]:
-    """A file's two states are in the snapshots beside it."""
+    # A file's two states are in the snapshots beside it.
     values = [finding.old, finding.new] if finding.key else []
     return [finding.path, finding.key, finding.change, finding.severity, finding.explanation, *values]
 

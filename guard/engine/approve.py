@@ -195,7 +195,7 @@ def _remembering_what_it_replaces(candidate: Baseline, shown: list[Finding]) -> 
 
 
 def _weight_of_the_news(store: Store, proposal: Proposal, incident: str | None) -> dict[str, Any]:
-    """An approval of findings matters as much as they do, and needs only a line if an alert has told of them."""
+    """Return an approval's severity, which is that of its findings, and the alerted incidents that it settles."""
     is_alerted = incident and was_alerted(store, incident)
     settles = [incident] if is_alerted else alerted_incidents(store, proposal.candidate.repo, proposal.shown)
     return {"severity": worst(f.severity for f in proposal.shown), **({"settles": settles} if settles else {})}
@@ -260,7 +260,7 @@ def edit_unsigned(approver: Approver, repo: Repo, edit: Edit) -> None:
 
 
 def unprotect_global_config(approver: Approver, *, is_asked_for: bool) -> None:
-    """Unless it is asked for, this is a part of unprotecting the last repository, whose entry is the alert."""
+    """Retire the user's baseline. Unasked, that is part of unprotecting the last repository, which has the alert."""
     store, key = approver.store, approver.key()
     if is_asked_for:
         entry = journalled_approval(store, "unprotect --user")

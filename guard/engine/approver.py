@@ -12,8 +12,8 @@ from guard.core.model.writer import Origin, Writer
 from guard.core.records.settings import Settings, parse_settings
 from guard.core.rules.agents import Agent
 from guard.core.text.redact import escape, safe_argv
+from guard.engine.inspection import current_location
 from guard.engine.writers.process import calling_agent
-from guard.git import locate
 from guard.store.store import Store
 from guard.system.terminal import Screen, ask, ask_secret, has_terminal
 
@@ -38,10 +38,8 @@ def agent_calling(store: Store) -> Agent | None:
 
 def calling_worktree() -> str:
     """The linked worktree that this command was started from, if any."""
-    with suppress(FileNotFoundError):  # the current folder has been deleted
-        if (here := locate.locate(".")) and here.linked:
-            return here.checkout
-    return ""
+    here = current_location()
+    return here.checkout if here and here.linked else ""
 
 
 def caller_as_writer(agent: Agent | None) -> Writer:
@@ -90,7 +88,7 @@ class Approver:
         self._is_person = True
 
     def _require_passphrase(self, agent: Agent) -> None:
-        """No evidence of an agent is certain, so the owner must have a way past it."""
+        # No evidence of an agent is certain, so the owner must have a way past it.
         cause = f"Only a person may approve, and an agent ({agent.name}) ran `guard {self._command}`: {agent.evidence}."
         self._report_refusal()  # first, since an agent may be killed while it waits at the question
         with suppress(GuardError):  # a wrong passphrase ends in the refusal below
@@ -116,7 +114,7 @@ class Approver:
 
     def _report_refusal(self) -> None:
         with suppress(GuardError, OSError):  # the refusal stands, whatever the state of the store
-            here = locate.locate(".")
+            here = current_location()
             self.store.journal.append(
                 "refusal",
                 repo=here and here.repo,

@@ -34,14 +34,14 @@ def decisions_on(store: Store, inspection: Inspection, asker: Asker) -> list[Dec
 
 
 def last_known_clean(store: Store, repo_id: str) -> float:
-    """Git commands that ended before this explain nothing that is on disk now."""
+    """Return the time before which no git command can explain what is on disk now."""
     stamps = map(stamp_of, (store.baselines.path(repo_id), store.reverts.path(repo_id)))
     # A time in the future was written before the clock was set back.
     return max((written for stamp in stamps if stamp and (written := stamp.written_at) <= time.time()), default=0)
 
 
 def _writers_of(store: Store, inspection: Inspection, known: OpenFindings) -> dict[str, Writer]:
-    """By fingerprint. With no watcher to have seen a change, agents' calls or a person at work may still tell."""
+    """Return each finding's writer, by fingerprint. With no watcher, calls or a person at work may still tell."""
     baseline, snapshot, findings, facts = inspection
     by_incident = {found.incident: found.writer for found in known.values()}
     writers = dict.fromkeys((finding.fingerprint for finding in findings), UNKNOWN)
@@ -67,7 +67,7 @@ def forget_closed(store: Store, inspection: Inspection) -> OpenFindings:
 
 
 def journal_unwatched(store: Store, inspection: Inspection) -> None:
-    """With no watcher running, journals each finding once. A read-only store is left as it is."""
+    """Journal each finding once, for when no watcher runs. A read-only store is left as it is."""
     baseline = inspection.baseline
     # The finding is reported all the same, and the next check journals it.
     with suppress(OSError, GuardError), store.locks.hold(baseline.repo.id, patience=1):

@@ -4,10 +4,9 @@ The gate and commands call it on the disk. An agent's hook and the fence call it
 `verify.py` wraps it for callers that may wait and write, and `apply.py` carries out what was decided.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from functools import cached_property, partial
 
-from guard.core.comparison.compare import compare
 from guard.core.decision.decide import Asker, Case, Decision, decide
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
@@ -15,31 +14,21 @@ from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Entry, Role, is_within
 from guard.core.model.writer import Writer
 from guard.core.rules.file_rules import UNCOMMITTED_RULES
-from guard.engine.elsewhere import KnownElsewhere
-from guard.engine.inspection import Inspection, inspect, require_present
-from guard.engine.selection import Selection, error_in
-from guard.git.facts import RepoFacts
+from guard.engine.inspection import Inspection, inspect, inspect_only
+from guard.engine.selection import Selection
 from guard.git.overlay import Overlay, Writes
 from guard.store.store import Store
 
 # For a caller that only wants to know what stands, and is about to do nothing.
 ONLOOKER = Asker("check")
+# The shared config, and the file that git moves its keys to.
+_CONFIG_FILES: dict[str, Role] = {"config": "config", "config.worktree": "worktree-config"}
 
 
 class Report:
     """What one check found in a repository and in the global config, and what that means for its asker."""
 
-    def __init__(
-        self,
-        store: Store,
-        asker: Asker,
-        inspections: list[Inspection],
-        damage: list[GuardError],
-        *,
-        cases: Mapping[str, list[Case]] | None = None,
-    ) -> None:
-        """The watcher saw each finding come, so it brings `cases`, by repository id, and the policy in force."""
-        self._cases = cases or {}
+    def __init__(self, store: Store, asker: Asker, inspections: list[Inspection], damage: list[GuardError]) -> None:
         self.store, self.asker, self.inspections = store, asker, inspections
         self.damage = damage  # why some baselines have no inspection
         self._decisions: dict[str, list[Decision]] = {}  # by repository id
@@ -59,7 +48,7 @@ class Report:
         return not self.damage and not any(may_stop)
 
     def require_sound(self) -> "Report":
-        """For a caller that must not go on with only a part."""
+        """Raise the first damage, for a caller that must not go on with only a part."""
         if self.damage:
             raise self.damage[0]
         return self
@@ -67,7 +56,7 @@ class Report:
     def decisions_on(self, inspection: Inspection) -> list[Decision]:
         repo_id = inspection.baseline.repo.id
         if repo_id not in self._decisions:
-            self._decisions[repo_id] = _decide(self.store, inspection, self.asker, self._cases.get(repo_id))
+            self._decisions[repo_id] = _decide(self.store, inspection, self.asker)
         return self._decisions[repo_id]
 
     @cached_property
@@ -81,39 +70,25 @@ class Report:
         return [] if self.is_harmless else [decision for decision in self.decisions if decision.stops]
 
     def writers_in(self, inspection: Inspection) -> dict[str, Writer]:
-        """By fingerprint."""
+        """Return each finding's writer, by fingerprint."""
         return {decision.finding.fingerprint: decision.writer for decision in self.decisions_on(inspection)}
 
     def with_each(self, step: Callable[[Inspection], Inspection]) -> "Report":
         """Return the report after a further step, such as a second look. A step that fails is damage."""
-        steps = ((inspection.baseline, partial(step, inspection)) for inspection in self.inspections)
-        inspections, damage = _attempt(steps)
+        earlier = {inspection.baseline.repo: inspection for inspection in self.inspections}
+        selection = Selection.of(*(inspection.baseline for inspection in self.inspections))
+        inspections, damage = selection.apply(lambda baseline: step(earlier[baseline.repo]))
         return Report(self.store, self.asker, inspections, self.damage + damage)
 
 
 def check(store: Store, selection: Selection, asker: Asker = ONLOOKER, writes: Writes | None = None) -> Report:
-    """With `writes`, the findings are those that the writes would bring about, and must not."""
-    look: Callable[[Store, Baseline], Inspection] = inspect
-    if writes is not None:
-        look, asker = partial(preview, writes=writes), asker._replace(role="preview")
-    inspections, damage = _attempt((baseline, partial(look, store, baseline)) for baseline in selection.baselines)
-    return Report(store, asker, inspections, selection.errors + damage)
+    """Check the selection. With `writes`, the findings are those that the writes would bring about, and must not."""
+    if writes is None:
+        return Report(store, asker, *selection.apply(partial(inspect, store)))
+    return Report(store, asker._replace(role="preview"), *selection.apply(partial(preview, store, writes=writes)))
 
 
-def _attempt(looks: Iterable[tuple[Baseline, Callable[[], Inspection]]]) -> tuple[list[Inspection], list[GuardError]]:
-    """One repository's error stops no other's look."""
-    inspections, damage = [], []
-    for baseline, look in looks:
-        try:
-            inspections.append(look())
-        except (GuardError, OSError) as error:
-            damage.append(error_in(baseline.repo, error))
-    return inspections, damage
-
-
-def _decide(store: Store, inspection: Inspection, asker: Asker, cases: list[Case] | None) -> list[Decision]:
-    if cases is not None:
-        return decide(cases, inspection.baseline.policy, store.pauses.active(inspection.baseline.repo.id), asker)
+def _decide(store: Store, inspection: Inspection, asker: Asker) -> list[Decision]:
     if asker.role == "preview" or not inspection.findings:
         return decide(map(Case, inspection.findings), inspection.baseline.policy, None, asker)
     from guard.engine.cases import decisions_on  # a clean check stays light
@@ -132,9 +107,10 @@ def preview(store: Store, baseline: Baseline, writes: Writes) -> Inspection:
 
     if writes.keys() == {baseline.repo.absolute("config")} and not baseline.repo.is_user:
         # Git writes it at each `push -u`, and a look at all the rest takes longer with each worktree.
-        after = _inspect_only_config(store, baseline, writes)
+        only_config = partial(inspect_only, _CONFIG_FILES, store, baseline, baseline.snapshot)
+        after = only_config(Overlay(writes))
         findings = _to_prevent(after)
-        standing = _fingerprints(_inspect_only_config(store, baseline, {})) if findings else set()
+        standing = _fingerprints(only_config(Overlay())) if findings else set()
         if all(finding.fingerprint in standing for finding in findings):
             return after._replace(findings=[])
 
@@ -150,18 +126,6 @@ def preview(store: Store, baseline: Baseline, writes: Writes) -> Inspection:
         lasting = _fingerprints(inspect(store, baseline, overlay=Overlay(writes)))
         findings = [finding for finding in findings if finding.fingerprint in lasting]
     return after._replace(findings=findings)
-
-
-def _inspect_only_config(store: Store, baseline: Baseline, writes: Writes) -> Inspection:
-    """Takes everything but the shared config, and the file that git moves its keys to, to be as approved."""
-    require_present(baseline)
-    facts = RepoFacts(baseline.repo, store.contents.read, KnownElsewhere(store, baseline.repo), Overlay(writes))
-    roles: dict[str, Role] = {"config": "config", "config.worktree": "worktree-config"}
-    plan = {
-        name: facts.overlay.entry(baseline.repo.absolute(name), role, "", facts.fresh) for name, role in roles.items()
-    }
-    snapshot = baseline.snapshot.with_plan(plan)
-    return Inspection(baseline, snapshot, compare(baseline, snapshot, facts), facts)
 
 
 def _to_prevent(inspection: Inspection) -> list[Finding]:

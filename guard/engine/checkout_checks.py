@@ -205,7 +205,7 @@ class CheckoutChecks:
                 yield name
 
     def _edited_ignored_hooks(self) -> Iterator[Breach]:
-        """In the primary, the surface covers them."""
+        """Yield the edits to a worktree's ignored hooks. In the primary, the surface covers them."""
         if self._top == self._repo.primary or not self.in_files:
             return
         hooks = [*(check.name for check in self.in_files), *(["h"] if self._is_husky else [])]
@@ -222,7 +222,7 @@ class CheckoutChecks:
                 yield _edited(f"{name} is not the approved one", f"Run: {copy}")
 
     def _edited_elsewhere(self) -> Iterator[Breach]:
-        """Through a link or an absolute `core.hooksPath`, a worktree runs the primary's working files."""
+        """Yield the edits to the primary's hook code, which a worktree runs through a link or an absolute path."""
         for finding in self._inspection.findings:
             is_run = finding.path in self._hook_files or self._is_helper(finding.path)
             if finding.rule in file_rules.UNCOMMITTED_RULES and is_run and not self._name_of(finding.path):

@@ -13,7 +13,7 @@ _ADDRESS_SHAPES = ("remote.*.url", "remote.*.pushurl", "branch.*.remote", "branc
 
 
 def is_unapproved_destination(inspection: Inspection, name: str, url: str, checkout: str) -> bool:
-    """`name` is what the push was given: a remote, or an address."""
+    """Whether nobody has approved the place. `name` is what the push was given: a remote, or an address."""
     is_address = name == url or "/" in name or ":" in name
     is_in_question = bool(url) and (is_new_remote(inspection, name) or is_address)
     return is_in_question and not _is_approved(inspection, name, url, checkout)

@@ -55,7 +55,7 @@ class _HiddenFromGit(RepoFacts):
 
 
 def is_hook_name(path: str) -> bool:
-    """In any letter case, since git on a Mac runs `Pre-Commit` too."""
+    """Whether git would run a file of this name. Letter case is ignored, since git on a Mac runs `Pre-Commit`."""
     return folded(os.path.basename(path)).removesuffix(".legacy") in HOOK_NAMES
 
 
@@ -64,7 +64,7 @@ def _aside_name(path: str) -> str:
 
 
 def _calls_the_gate(path: str) -> bool:
-    """To disarm such a hook would switch the gate off, which stands at its top and refuses."""
+    """Whether the hook holds the gate, which disarming it would switch off."""
     event = os.path.basename(path).removesuffix(".legacy")
     if event not in GATE_EVENTS:
         return False
@@ -109,14 +109,14 @@ class Disarmer:
                 remove_if_there(self._note)
 
     def span_of(self, path: str, *, is_new: bool) -> Span | None:
-        """A new hook could run until it was disarmed. An approved one is skipped until it is put back."""
+        """Return when a hook did harm: a new one until it was disarmed, an approved one until it is put back."""
         hook = self._disarmed.get(path)
         if hook is None:
             return None
         return Span(hook.since, hook.at if is_new else None)
 
     def aim(self, baseline: Baseline | None, tolerated: Collection[str] = ()) -> None:
-        """None switches it off. `tolerated` are the fingerprints of held findings."""
+        """Set the baseline to disarm by, or None for none. `tolerated` are the fingerprints of held findings."""
         with self._lock:
             if baseline and baseline is not self._baseline:
                 self._folders = Surface(baseline).own_hook_folders()

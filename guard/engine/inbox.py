@@ -107,7 +107,7 @@ class _Settled:
         return incident in self.dismissed or incident in self.reviewed or incident in self._approved
 
     def was_approved_since(self, entry: JournalEntry, ids: Sequence[str]) -> bool:
-        """By the id of any repeat, or because the same change was made again and then accepted."""
+        """Whether it was approved by the id of any repeat, or made again and then accepted."""
 
         def is_later(subject: object) -> bool:
             return self._approved.get(subject, 0) > entry["sequence"]

@@ -2,13 +2,14 @@
 
 import os
 import time
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from guard.core.comparison.compare import compare
 from guard.core.errors import NotProtectedError, RepositoryGoneError, RepositoryReplacedError, UsageError
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Finding
-from guard.core.model.snapshot import Repo, Snapshot, is_within
+from guard.core.model.snapshot import Repo, Role, Snapshot, is_within
 from guard.core.text.redact import escape
 from guard.core.text.shell import quote
 from guard.engine.elsewhere import KnownElsewhere
@@ -55,6 +56,10 @@ def require_present(baseline: Baseline) -> None:
         )
 
 
+def facts_of(store: Store, repo: Repo, overlay: Overlay | None = None) -> RepoFacts:
+    return RepoFacts(repo, store.contents.read, KnownElsewhere(store, repo), overlay)
+
+
 def inspect(
     store: Store,
     baseline: Baseline,
@@ -64,9 +69,9 @@ def inspect(
     lookout: Lookout | None = None,
     cache: DigestCache | None = None,
 ) -> Inspection:
-    """`seen` adds the worktrees that the watcher has seen valid since the approval."""
+    """Read and compare. `seen` adds the worktrees that the watcher has seen valid since the approval."""
     require_present(baseline)
-    facts = RepoFacts(baseline.repo, store.contents.read, KnownElsewhere(store, baseline.repo), overlay)
+    facts = facts_of(store, baseline.repo, overlay)
     seen_valid = {scope: tree for scope, tree in seen.worktrees.items() if tree.root} if seen else {}
     known = baseline.snapshot._replace(worktrees={**baseline.snapshot.worktrees, **seen_valid})
     places = Places(facts, known, lookout=lookout, cache=cache)
@@ -77,17 +82,14 @@ def inspect(
     return Inspection(baseline, snapshot, findings, facts)
 
 
-def inspect_config_again(store: Store, last: Inspection) -> Inspection:
-    """For a caller that knows that nothing but the shared config has been written since `last`."""
-    baseline = last.baseline
+def inspect_only(
+    files: Mapping[str, Role], store: Store, baseline: Baseline, rest: Snapshot, overlay: Overlay
+) -> Inspection:
+    """Read these files of the git directory, and take everything else to be as in `rest`."""
     require_present(baseline)
-    facts = RepoFacts(baseline.repo, store.contents.read, KnownElsewhere(store, baseline.repo))
-    facts.fresh |= last.facts.fresh
-    if before := last.snapshot.entries.get("config"):
-        copies = sum(entry.digest == before.digest for entry in last.snapshot.entries.values())
-        facts.fresh.pop(before.digest if copies == 1 else "", None)
-    entry = facts.overlay.entry(baseline.repo.absolute("config"), "config", "", facts.fresh)
-    snapshot = last.snapshot.with_plan({"config": entry})
+    facts = facts_of(store, baseline.repo, overlay)
+    plan = {name: overlay.entry(baseline.repo.absolute(name), role, "", facts.fresh) for name, role in files.items()}
+    snapshot = rest.with_plan(plan)
     return Inspection(baseline, snapshot, compare(baseline, snapshot, facts), facts)
 
 
@@ -115,13 +117,20 @@ def look_again_if_unsettled(store: Store, inspection: Inspection, seen: Snapshot
 
 
 def _may_be_in_progress(finding: Finding, inspection: Inspection) -> bool:
-    """A `low` finding may stand for months, and must not slow every commit."""
+    # A `low` finding may stand for months, and must not slow every commit.
     path = inspection.baseline.repo.absolute(finding.path)
     return finding.unsettled and (finding.severity != "low" or inspection.facts.may_be_in_checkout(path))
 
 
 def user_baseline(store: Store) -> Baseline | None:
     return store.baseline(USER)
+
+
+def current_location() -> Location | None:
+    try:
+        return locate.locate(".")
+    except FileNotFoundError:  # the current folder has been deleted
+        return None
 
 
 def locate_or_fail(store: Store, path: str) -> Location:
@@ -155,7 +164,7 @@ def _claimed_by_protected_repository(store: Store, path: str, found: Location | 
 
 
 def require_store_in_sight(store: Store) -> None:
-    """Behind the wall the store looks empty, which says nothing about what is protected."""
+    # Behind the wall the store looks empty, which says nothing about what is protected.
     if os.environ.get(HIDDEN_STORE_VARIABLE) == store.folders.data and not store.keys.exist():
         raise NotProtectedError(
             "This is inside `guard run`, which hides guard's store and watcher, so nothing can be checked from here.",

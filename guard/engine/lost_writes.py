@@ -16,7 +16,7 @@ from guard.core.model.writer import Writer
 from guard.core.records.journal_entry import JournalEntry
 from guard.core.records.journal_text import findings_summary, is_restore
 from guard.core.text.redact import escape
-from guard.engine.inspection import Inspection
+from guard.engine.inspection import Inspection, current_location
 from guard.git import locate
 from guard.git.view import read_config_with_includes
 from guard.store.store import USER, Store
@@ -30,7 +30,7 @@ MENTION = "mention"
 
 
 def lost_write_of(inspection: Inspection, verdict: Verdict, draft: JournalEntry) -> LostWrite:
-    """To be called while the write is still on disk, since it may name other files."""
+    """Work out a verdict's lost write. The write must still be on disk, since it may name other files."""
     effects = [effect for finding in verdict.findings for effect in _effects_of(finding, inspection)]
     if is_restore(draft):
         effects = [effect for effect in effects if effect.kind != "checks"]  # that question has just been answered
@@ -49,7 +49,7 @@ def lost_write_of(inspection: Inspection, verdict: Verdict, draft: JournalEntry)
 
 
 def checkout_of(writer: Writer, repo: Repo) -> str | None:
-    """Escaped. None if it is not known, as for the global config unless a linked worktree wrote it."""
+    """Return the writer's checkout, escaped, or None if it is not known, as mostly for the global config."""
     if writer.worktree:
         return writer.worktree
     if writer.origin == "unknown" or repo.is_user or not repo.primary:
@@ -141,15 +141,8 @@ class Told:
         return not told or self._store.lost_writes.add_marks(self.git_dir, marks)
 
 
-def current_location() -> locate.Location | None:
-    try:
-        return locate.locate(".")
-    except FileNotFoundError:  # the current folder has been deleted
-        return None
-
-
 def acknowledge(store: Store, incidents: Collection[str], *, is_agent: bool) -> list[LostWrite]:
-    """Whoever asks to undo what is undone already now knows. Returns what was news in the current checkout.
+    """Note that the caller knows of these lost writes. Return those that were news in the current checkout.
 
     `incidents` are ids or their beginnings. Without any, it is all that was lost from there.
     """

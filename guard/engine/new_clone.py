@@ -15,8 +15,7 @@ from guard.engine.approve import Request, approve
 from guard.engine.approver import Approver
 from guard.engine.audit import beside_a_fresh_clone
 from guard.engine.cases import decisions_on
-from guard.engine.elsewhere import KnownElsewhere
-from guard.engine.inspection import Inspection
+from guard.engine.inspection import Inspection, facts_of
 from guard.engine.proposal import Edit, Proposal, no_edit, propose_as_inspected
 from guard.engine.protect import is_gone
 from guard.git.facts import RepoFacts
@@ -38,7 +37,7 @@ def protect_new_clone(
     store: Store, repo: Repo, policy: Policy, with_gate: Callable[[Proposal], Proposal], replaces: str = ""
 ) -> list[JournalEntry]:
     """Return the incidents, for the journal, of whatever else was there already."""
-    facts = RepoFacts(repo, store.contents.read, KnownElsewhere(store, repo))
+    facts = facts_of(store, repo)
     audited = beside_a_fresh_clone(capture_for_approval(Places(facts, Snapshot({}))), facts)
     audited = audited._replace(baseline=audited.baseline._replace(policy=policy, digest=replaces))
     fresh = propose_as_inspected(store, audited, lambda finding: False)

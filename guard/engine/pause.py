@@ -63,7 +63,7 @@ def end_pause(store: Store, baseline: Baseline) -> Inspection | None:
 def paused_for_command(
     store: Store, baselines: Sequence[Baseline], key: Ed25519PrivateKey, command: str
 ) -> Iterator[Pause]:
-    """This pause lasts while its lock is held, so it also ends if guard is killed."""
+    """Pause for as long as a lock is held, so that the pause also ends if guard is killed."""
     lock = f"allow-{os.urandom(4).hex()}"
     with store.locks.hold(lock):
         try:

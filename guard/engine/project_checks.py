@@ -32,7 +32,7 @@ class HookReader:
         self._folders: dict[str, Checks] = {}
 
     def assume(self, side: Literal["old", "new"], owner: Repo, findings: Iterable[Finding], facts: Facts) -> None:
-        """`owner` is the repository, or the global config, that the findings are in."""
+        """Take one side of the findings for what is on disk. `owner` is where they were found."""
         for finding in findings:
             state = finding.old if side == "old" else finding.new
             if finding.key is None:
@@ -41,7 +41,7 @@ class HookReader:
                 self._keys.append((finding, side))
 
     def checks(self, checkout: Checkout, primary: Checkout) -> list[Check]:
-        """Every check that the checkout has or should have, each with its fault."""
+        """Return every check that the checkout has or should have, each with its fault."""
         default = self._in_folder(self.repo.absolute("hooks"))
         return checks_of_checkout(self.in_reach(checkout), self.in_reach(primary), default)
 
@@ -51,7 +51,7 @@ class HookReader:
         return {**configured, **self._in_folder(hooks.folder)}
 
     def seen_from(self, checkout: Checkout) -> Checkout:
-        """A finding's key counts in a checkout where git now reads the value of its other side."""
+        """Return the checkout with the assumed keys, where git now reads the value of their other side."""
         keys = dict(checkout.hooks.keys)
         for finding, side in self._keys:
             old, new = (() if isinstance(values, Entry) else values or () for values in (finding.old, finding.new))
@@ -65,7 +65,7 @@ class HookReader:
         return self.entry(path) is not None if path in self._files else os.path.lexists(path)
 
     def entry(self, path: str) -> Entry | None:
-        """Only for a file that a finding is about."""
+        """Return the assumed state of a file that a finding is about."""
         return self._files[path][0] if path in self._files else None
 
     def checks_named(self, folder: str, names: Iterable[str]) -> list[Check]:
@@ -134,7 +134,7 @@ class HookReader:
 def broken_checks(
     checkouts: Sequence[Checkout], now: HookReader, before: HookReader | None = None
 ) -> Iterator[tuple[Check, list[Checkout]]]:
-    """Each check that cannot run, with the checkouts that share its folder and its fault. The primary comes first."""
+    """Return each check that cannot run, with the checkouts that share its fault. `checkouts[0]` is the primary."""
     broken: dict[tuple[Check, str], list[Checkout]] = {}
     for checkout in checkouts:
         checks = now.checks(checkout, checkouts[0])
@@ -149,7 +149,7 @@ def broken_checks(
 
 
 def explain(check: Check, where: Sequence[Checkout], now: HookReader, put_back: str = "") -> GuardError:
-    """`put_back` is a command that writes a removed hook again."""
+    """Say why a check cannot run, and how to mend it. `put_back` is a command that writes a removed hook again."""
     places = ", ".join(escape(checkout.path) for checkout in where[:_MOST_CHECKOUTS_NAMED])
     if len(where) > _MOST_CHECKOUTS_NAMED:
         places += f" and {len(where) - _MOST_CHECKOUTS_NAMED:,} more"

@@ -68,7 +68,7 @@ class Planner:
         return Protection(proposal, "policy" if policy != baseline.policy else "unchanged")
 
     def _with_what_newer_rules_find(self, proposal: Proposal) -> Proposal:
-        """Earlier releases let some changes pass, so they may stand in any repository, and in no baseline."""
+        """Take in the changes that earlier releases let pass. They may stand in any repository, and in no baseline."""
         if "newer rules" not in proposal.widens:
             return proposal
         found: dict[str, str] = {}
@@ -84,7 +84,7 @@ class Planner:
         return proposal._replace(candidate=candidate, taken_in=sorted(found.values()))
 
     def _adopt(self, repo: Repo) -> Protection | None:
-        """A protected repository that has moved here keeps its policy, and its findings are shown."""
+        """Plan for a protected repository that has moved here. It keeps its policy, and its findings are shown."""
         if repo.is_user:
             return None
         if self._gone is None:

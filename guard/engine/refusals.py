@@ -13,7 +13,7 @@ from guard.store.store import Store
 
 
 def is_news(store: Store, repo: Repo, writer: Writer, rule: str, path: str) -> bool:
-    """Every refusal is an incident, but one agent's repeats make one alert a day."""
+    """Whether a refusal raises an alert. One agent's repeats make one a day."""
     return store.notes("agent-alerts").is_first_time(repr((repo.id, rule, path, writer.agent, writer.worktree)))
 
 

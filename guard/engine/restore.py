@@ -19,8 +19,8 @@ from guard.core.text.redact import escape
 from guard.engine.apply import apply, record_interrupted, repeat_until_done
 from guard.engine.cases import decisions_on, forget_closed, last_known_clean
 from guard.engine.disarm import Disarmer
-from guard.engine.inspection import Inspection, inspect, inspect_settled
-from guard.engine.lost_writes import checkout_of, current_location
+from guard.engine.inspection import Inspection, current_location, inspect, inspect_settled
+from guard.engine.lost_writes import checkout_of
 from guard.engine.selection import Selection
 from guard.engine.verify import after_the_watcher, verify
 from guard.git.config_lock import Attempts, clear_own_lock
@@ -144,7 +144,7 @@ class _Passes:
 
 
 def _news_in(repo: Repo, asker: Asker, lost: LostWrite, writer: Writer) -> LostWrite | None:
-    """A person may be undoing an agent's write, and that agent must still not send work where it did not mean to."""
+    """Return what the gate has to tell after a restore. The writer may be an agent that has not heard of it."""
     if not _may_be_caller(writer, repo):
         return lost
     is_owners = writer.origin == "owner"
@@ -155,11 +155,11 @@ def _news_in(repo: Repo, asker: Asker, lost: LostWrite, writer: Writer) -> LostW
 
 
 def _may_be_caller(writer: Writer, repo: Repo) -> bool:
-    """A writer in another checkout does not learn of this restore."""
+    # A writer in another checkout does not learn of this restore.
     checkout, here = checkout_of(writer, repo), current_location()
     return checkout is None or writer.origin == "owner" or (here is not None and checkout == escape(here.checkout))
 
 
 def _calling_shell() -> int:
-    """In `guard restore; git commit` it may become that git, which then seems older than the restore."""
+    """Return the shell's pid. In `guard restore; git commit` it becomes that git, which seems older than it is."""
     return next((each.pid for each in ancestors() if each.pid == os.getppid() and each.name != "git"), 0)

@@ -87,7 +87,7 @@ class Scans:
         self._save()
 
     def forget(self, folder: str) -> None:
-        """A folder or a clone inside a remembered one is left out of it."""
+        """Forget a folder. One that lies inside a remembered folder is left out of that."""
         folder = as_stored(os.path.realpath(folder))
         within = [each for each in self._scans if is_within(each, folder)]
         for each in within:
@@ -113,7 +113,7 @@ class Scans:
         return not is_older and self._scan_holding(repo.path).is_approved and self.is_new(repo)
 
     def is_new(self, repo: Repo) -> bool:
-        """One that somebody has unprotected is not new, and a workspace's clone is its agent's."""
+        """Whether a clone is new. One that somebody has unprotected is not, and a workspace's clone is its agent's."""
         if not self._scan_holding(repo.path).depth or os.path.lexists(self._store.baselines.path(repo.id)):
             return False
         from guard.store.workspace_records import Records  # a shell's prompt stays quick

@@ -41,12 +41,12 @@ class Selection(NamedTuple):
 
     @property
     def repos(self) -> list[Repo]:
-        """Also those whose baseline is damaged, but not the global config."""
+        """The repositories, also those whose baseline is damaged. The global config is none."""
         repos = (each.repo for each in self.baselines), (each.repo for each in self.damaged)
         return [repo for group in repos for repo in group if repo and not repo.is_user]
 
     def require_sound(self) -> list[Baseline]:
-        """For a command that must not go on with only some of them."""
+        """Return the baselines, or raise the first damage."""
         if self.damaged:
             raise self.damaged[0].error
         return self.baselines
@@ -63,7 +63,7 @@ class Selection(NamedTuple):
 
 
 def select(store: Store, path: str = ".", *, everything: bool = False, or_global: OrGlobal = "never") -> Selection:
-    """For a command that takes PATH or `--all`. Raises NotProtectedError where it would be empty."""
+    """Select by a command's PATH or `--all`. Raise NotProtectedError where the selection would be empty."""
     if not everything:
         try:
             return _select_at(store, path)
@@ -82,7 +82,7 @@ def select(store: Store, path: str = ".", *, everything: bool = False, or_global
 
 
 def select_all(store: Store) -> Selection:
-    """It may be empty."""
+    """Select every baseline, of which there may be none."""
     return select_ids(store, [*(name for name in store.baselines.names() if name != USER), USER])
 
 
@@ -92,7 +92,7 @@ def baselines_at(store: Store, path: str, or_global: OrGlobal = "never") -> list
 
 
 def _is_meant(store: Store, user: Baseline, path: str, or_global: OrGlobal) -> bool:
-    """In any other repository, or for any other folder that was named, a command is meant for that place."""
+    """Whether the command is meant for the global config, and not for another repository or a named folder."""
     here = locate.locate(path)
     folder = here.checkout if here else os.path.realpath(path)
     is_meant = (here is None and path == ".") or any(is_within(file, folder) for file in user.snapshot.entries)
@@ -125,7 +125,7 @@ def select_ids(store: Store, repo_ids: Iterable[str]) -> Selection:
 
 
 def _repo_named_in_head(store: Store, repo_id: str) -> Repo | None:
-    """A head is not signed, but an id is the digest of its git directory, so a wrong path cannot match."""
+    # A head is not signed, but an id is the digest of its git directory, so a wrong path cannot match.
     if repo_id == USER:
         return Repo("", os.path.realpath(os.path.expanduser("~")))
     head = store.baselines.head(repo_id)
@@ -138,7 +138,7 @@ def _repo_named_in_head(store: Store, repo_id: str) -> Repo | None:
 
 
 def error_in(repo: Repo, error: GuardError | OSError) -> GuardError:
-    """An error of the system's becomes one that says which repository it was about."""
+    """Return the error as one of guard's, which says what repository it was about."""
     if isinstance(error, GuardError):
         return error
     file = f"{error.filename}: " if error.filename else ""

@@ -31,7 +31,7 @@ def show_findings(
     most: int | None = None,
     names_unknown: bool = False,
 ) -> None:
-    """`writers` is by fingerprint. With `diffs_from`, each finding is followed by its diff."""
+    """Show each finding with its writer, from `writers` by fingerprint. With `diffs_from`, its diff follows."""
     for finding in islice(findings, most):
         shown = finding.to_json()
         severity = screen.paint(f"{finding.severity:<8}", SEVERITY_STYLES[finding.severity])
@@ -67,7 +67,7 @@ def show_audit(screen: Screen, findings: Sequence[Finding], facts: Facts, *, is_
 
 
 def _shims_by_manager(findings: Sequence[Finding], facts: Facts) -> dict[tuple[str, str, bytes | None], list[Finding]]:
-    """By manager, folder and text, so that a shim which somebody has added to stands apart."""
+    """Group the shims by manager, folder and text, so that one which somebody has added to stands apart."""
     groups: dict[tuple[str, str, bytes | None], list[Finding]] = {}
     for finding in findings:
         text = shim_text(finding, facts)

@@ -74,7 +74,7 @@ def _await_verdicts(store: Store, matters: Callable[[Finding], bool], inspection
 
 
 def pruned_worktree_at(path: str) -> GuardError | None:
-    """Git has forgotten such a worktree, so it has no hooks or config to compare."""
+    """Return the error for a worktree that git has forgotten, and that so has no hooks or config to compare."""
     here = locate.locate(path)
     if not (here and here.linked and locate.is_pruned(here.repo, here.checkout)):
         return None

@@ -10,7 +10,7 @@ from itertools import dropwhile
 from guard.core.config.keys import Config, by_key, split_key
 from guard.core.model.snapshot import Repo
 from guard.core.rules import agents_commit as rules
-from guard.core.rules.agents import Agent, agent_of
+from guard.core.rules.agents import Agent
 from guard.core.rules.agents_commit import FIX_WHAT_FAILS, Breach, Keys, Signature
 from guard.core.rules.checks import configured_checks
 from guard.core.rules.git_command import CommandLine
@@ -50,12 +50,7 @@ class CommitReview:
 
     @cached_property
     def agent(self) -> Agent | None:
-        if marked := agent_of(self._variables, (), ()):
-            return marked
-        from guard.engine.writers.process import look_at  # a clean commit does not ask
-
-        process = look_at(self._gate.pid)
-        return agent_of({}, process.names if process else (), self._report.store.settings().agent_processes)
+        return self._gate.agent(self._report.store)
 
     @cached_property
     def argv(self) -> list[str]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from guard.core.model.reach import Operation
 from guard.core.model.snapshot import Repo
+from guard.core.rules.agents import Agent, agent_of
 from guard.store.reverts import Span
 from guard.store.store import Store
 from guard.system.processes import Ancestor, ancestors, arguments_of, this_moment, uptime, uptime_at
@@ -30,6 +31,15 @@ class GateProcess(NamedTuple):
     def this_one(cls) -> "GateProcess":
         return cls(os.getpid(), os.getcwd(), os.environ)  # git runs its hooks at the top of the working tree
 
+    def agent(self, store: Store) -> Agent | None:
+        """Return the agent whose git this is, if it is one's."""
+        if marked := agent_of(self.environment, (), ()):
+            return marked
+        from guard.engine.writers.process import look_at  # a clean commit does not ask
+
+        process = look_at(self.pid)
+        return agent_of({}, process.names if process else (), store.settings().agent_processes)
+
 
 class _CallingGit:
     """The git that has called the gate. Times are seconds of uptime."""
@@ -50,40 +60,31 @@ class _CallingGit:
         return span.since <= last_read and not ended_before and span.exempt_pid != self.process.pid
 
 
-def may_have_met_change(store: Store, repo: Repo, operation: Operation, gate: GateProcess) -> bool:
-    """If not, `change_met_by_git` finds none either. This one waits for no revert."""
+def spans_met(store: Store, repo: Repo, operation: Operation, gate: GateProcess) -> list[Span]:
+    """Return the reverted changes that the calling git may have met. A revert that is under way is not waited for."""
     spans = [span for span in store.reverts.load(repo.id) if span.reach.alters(operation, gate.checkout)]
     git = _calling_git(gate) if spans else None
-    return git is not None and any(git.has_met(span, operation) for span in spans)
+    return [span for span in spans if git and git.has_met(span, operation)]
 
 
 def change_met_by_git(store: Store, repo: Repo, operation: Operation, gate: GateProcess) -> Span | None:
-    """A change that is gone from the disk, but altered what the git that called this hook has done so far."""
-    if not store.reverts.load(repo.id) or (git := _calling_git(gate)) is None:
-        return None
-    deadline, checkout = time.monotonic() + _LONGEST_REVERT_SECONDS, gate.checkout
-    while True:
-        spans = (span for span in store.reverts.load(repo.id) if span.reach.alters(operation, checkout))
-        met = [span for span in spans if git.has_met(span, operation)]
-        if not met or any(span.until for span in met):
-            return next((span for span in met if span.until), None)
+    """Return a change that is gone from the disk, but altered what the git that called this hook has done so far."""
+    deadline = time.monotonic() + _LONGEST_REVERT_SECONDS
+    while (met := spans_met(store, repo, operation, gate)) and not any(span.until for span in met):
         if time.monotonic() > deadline or not store.locks.is_held(repo.id):
-            return _after_a_kill(store, repo, operation, checkout, git)
+            # Its revert was killed, so nobody will end it. It ends now, and a second try passes.
+            store.reverts.add(repo.id, [], ending=this_moment())
+            met = spans_met(store, repo, operation, gate)
+            break
         time.sleep(0.005)
+    return next((span for span in met if span.until), None)
 
 
 def named_destination(gate_pid: int) -> Sequence[str]:
-    """A push's remote and URL. The line that calls the gate does not pass them on, but git's own child has them."""
+    """Return a push's remote and URL. The gate's line does not pass them on, but git's own child has them."""
     hooks = (child for child, parent in pairwise(ancestors(gate_pid)) if parent.name == "git")
     arguments = next((arguments_of(hook.pid) for hook in hooks), [])
     return arguments[-2:] if len(arguments) > 2 else ("", "")
-
-
-def _after_a_kill(store: Store, repo: Repo, operation: Operation, checkout: str, git: _CallingGit) -> Span | None:
-    """Nobody will end the span. What it was about is gone, so it ends now, and a second try passes."""
-    store.reverts.add(repo.id, [], ending=this_moment())
-    spans = (span for span in store.reverts.load(repo.id) if span.until and span.reach.alters(operation, checkout))
-    return next((span for span in spans if git.has_met(span, operation)), None)
 
 
 def _calling_git(gate: GateProcess) -> _CallingGit | None:

@@ -17,7 +17,7 @@ from guard.engine.selection import select_ids
 from guard.engine.verify import settled
 from guard.engine.writers.spool_folder import remove_unread_spool
 from guard.gate.agents_commit import CommitReview
-from guard.gate.calling_git import GateProcess, may_have_met_change, named_destination
+from guard.gate.calling_git import GateProcess, named_destination, spans_met
 from guard.store.folders import Folders
 from guard.store.store import USER, Store
 from guard.system.files import stamp_of
@@ -38,8 +38,8 @@ def check_at_gate(store: Store, git_dir: str, event: str, gate: GateProcess) -> 
         )
     report = check(store, selection).require_sound()
     is_linked = gate.checkout != own[0].repo.primary and report.inspections[0].snapshot.worktree_holding(gate.checkout)
-    asker = Asker("check", False, (_operation_at(event),), gate.checkout, bool(is_linked))
-    return Report(store, asker, report.inspections, report.damage)
+    report.asker = Asker("check", False, (_operation_at(event),), gate.checkout, bool(is_linked))
+    return report
 
 
 def passes_quietly(report: Report, gate: GateProcess) -> bool:
@@ -64,7 +64,7 @@ def passes_quietly(report: Report, gate: GateProcess) -> bool:
         name, url = named_destination(gate.pid)
         if is_unapproved_destination(report.inspections[0], name, url, gate.checkout):
             return False
-    return not any(may_have_met_change(store, repo, operation, gate) for repo in repos)
+    return not any(spans_met(store, repo, operation, gate) for repo in repos)
 
 
 def _repo_at(git_dir: str) -> Repo:

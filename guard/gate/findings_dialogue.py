@@ -124,7 +124,7 @@ def _tell_agent(report: Report, agent: Agent) -> None:
 
 
 def _ask(report: Report, action: str) -> bool:
-    """Only about the installs that stand in the way: one answer must not settle other people's changes."""
+    """Ask about the installs that stand in the way. One answer must not settle other people's changes."""
     store, chosen = report.store, _blocking_installs(report)
     writers = {decision.finding.fingerprint: decision.writer for decision in report.decisions}
     tampered = [i._replace(findings=[f for f in i.findings if f.fingerprint in chosen]) for i in report.inspections]

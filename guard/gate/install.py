@@ -28,7 +28,7 @@ def script_on_disk(repo: Repo) -> bytes:
 
 
 def has_foreign_gate(store: Store, repo: Repo) -> bool:
-    """Of an unprotected repository. Only the gate in a copy of one of this store's repositories is nobody's."""
+    """Whether an unprotected repository has another store's gate. That in a copy of one of ours is nobody's."""
     script = script_on_disk(repo)
     is_copied = setting_in(script, "data") == store.folders.data and repo.id.encode() not in script
     return bool(script) and not (is_copied and trusts_key_of(store, script))
@@ -63,7 +63,7 @@ def require_interpreter_outside(candidate: Baseline) -> None:
 
 
 def with_new_gate(store: Store, proposal: Proposal) -> Proposal:
-    """For this guard."""
+    """Add the gate that the proposal's policy wants, calling this copy of guard."""
     candidate = proposal.candidate
     if candidate.repo.is_user:
         return proposal
@@ -95,7 +95,7 @@ def with_gates_that_follow(store: Store, proposals: Sequence[Proposal]) -> Itera
 
 
 def propose_repointing(store: Store) -> tuple[list[Proposal], list[GuardError]]:
-    """For every gate that names another interpreter or key, or that `uninstall` took out. It approves no finding."""
+    """Propose a new script for each gate that names another interpreter or key, or that `uninstall` took out."""
 
     def repointed(baseline: Baseline) -> Proposal | None:
         entry = baseline.snapshot.entries.get(GATE_SCRIPT)

@@ -79,7 +79,7 @@ def _explain(objection: Objection) -> None:
 
 
 def _pathspec(path: str) -> str:
-    """From the top of the checkout, wherever the caller stands, and never read as a pattern."""
+    """Return a pathspec that counts from the top of the checkout, and is never read as a pattern."""
     return f":(top,literal){path}" if set(path) & set("*?[\\") or path.startswith((":", "!", "^")) else f":/{path}"
 
 

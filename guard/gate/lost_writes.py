@@ -17,7 +17,7 @@ from guard.core.decision.lost_writes import Effect, Kind, LostWrite, Push, would
 from guard.core.errors import GuardError
 from guard.core.model.reach import Operation
 from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo, is_within
-from guard.core.rules.agents import Agent, agent_of
+from guard.core.rules.agents import agent_of
 from guard.core.text.redact import safe_text
 from guard.engine.lost_writes import EVERYTHING, MENTION, Told
 from guard.engine.writers.calls import CallLog
@@ -116,7 +116,7 @@ class Review:
         return objections
 
     def _with_paths(self, objection: Objection, effects: list[Effect], *, is_due: bool) -> Objection:
-        """A file that was to be ignored or filtered may be a secret, so a second try does not pass either."""
+        """Add the staged paths. One that was to be ignored or filtered may be a secret, so no second try passes."""
         kept_back = {path for effect in effects for path in self._kept_back_by(effect)}
         if kept_back:
             return objection._replace(paths=sorted(kept_back), is_lasting=True)
@@ -143,7 +143,7 @@ class Review:
         return self._staged.with_carriage_returns() if effect.kind == "line ends" else set()
 
     def _texts_of(self, effect: Effect) -> tuple[str, str]:
-        """A key names a file, which its writer may have filled in since."""
+        """Return a file's old and new text. A key names a file, which its writer may have filled in since."""
         if effect.key:
             return self._text_named(effect.old), self._text_named(effect.new)
         return effect.old[0], effect.new[0]
@@ -192,11 +192,7 @@ class Caller:
     def __init__(self, store: Store, repo: Repo, gate: GateProcess) -> None:
         self._store, self._repo, self._gate = store, repo, gate
         self._agent_processes = store.settings().agent_processes
-
-    @cached_property
-    def agent(self) -> Agent | None:
-        process = look_at(self._gate.pid)
-        return agent_of(self._gate.environment, process.names if process else (), self._agent_processes)
+        self.agent = gate.agent(store)
 
     def running_since(self, lost: LostWrite) -> str:
         """Names the script or tool call that this git belongs to, if that may have made the write."""
@@ -208,7 +204,7 @@ class Caller:
         return "the tool call" if self.agent and self._is_in_call_since(lost.time) else ""
 
     def _is_in_call_since(self, written: float) -> bool:
-        """For an agent that types each call into one long-lived shell. This git is of the latest call there."""
+        """Whether the latest call here was running then. Some agents type each call into one long-lived shell."""
         calls = CallLog(self._store).running_calls(self._repo).at(written, time.time())
         here = [call for call in calls if is_within(call.folder, self._gate.checkout)]
         latest = max(here, key=lambda call: call.started, default=None)
@@ -222,7 +218,7 @@ class Caller:
         return scripts
 
     def _find_scripts(self) -> Iterator[Ancestor]:
-        """From git upwards, to whatever takes commands for longer: a person's shell, an agent or its shell."""
+        """Yield the scripts from git upwards, as far as a person's shell, an agent or the agent's shell."""
         line = list(dropwhile(lambda each: each.name != "git", ancestors(self._gate.pid)))
         yield from line[:1]  # a shell becomes its script's last command
         for child, parent in pairwise(line):
@@ -251,7 +247,7 @@ class Caller:
 
 
 def _program(argv: Sequence[str]) -> str:
-    """A script's process is named after the script, but its command line starts with the interpreter."""
+    # A script's process is named after the script, but its command line starts with the interpreter.
     return os.path.basename(argv[0]).removeprefix("-") if argv else ""
 
 
@@ -264,7 +260,7 @@ def _is_script_runner(argv: Sequence[str]) -> bool:
 
 
 def _was_given_a_script(argv: Sequence[str]) -> bool:
-    """As a file or with `-c`. Otherwise the shell reads its commands from its input."""
+    """Whether a shell was given a file or `-c`. Otherwise it reads its commands from its input."""
     words = iter(argv[1:])
     for word in words:
         if word in ("--rcfile", "--init-file") or re.fullmatch(r"[-+][a-z]*[oO]", word):

@@ -216,7 +216,7 @@ def _hooks_paths(entry: Entry | None, facts: RepoFacts) -> Values:
 
 
 def _chosen_in(scope: str, snapshot: Snapshot, facts: RepoFacts) -> list[str]:
-    """Each `core.hooksPath` in one git directory's config, or in a file that it may include."""
+    """Return each `core.hooksPath` in one git directory's config, or in a file that it may include."""
     files = (e for e in snapshot.entries.values() if e.role in ("config", "include") and e.scope == scope)
     values = (value or "/" for entry in files for value in _hooks_paths(entry, facts))
     return [value for value in values if os.path.basename(value) != DISPATCHER]
@@ -303,7 +303,7 @@ def _handed_to_the_project(snapshot: Snapshot, facts: RepoFacts) -> Plan:
 
 
 def _projects_folder(checkout: str, snapshot: Snapshot, facts: RepoFacts) -> str:
-    """A checkout's own hooks folder, by the snapshot's name for it."""
+    """Return a checkout's own hooks folder, by the snapshot's name for it."""
     chosen = _chosen_in("", snapshot, facts) or global_values(facts.repo.git_dir, "core.hookspath")
     if not chosen:
         return _behind_link("hooks", snapshot, facts)
@@ -315,7 +315,7 @@ def _projects_folder(checkout: str, snapshot: Snapshot, facts: RepoFacts) -> str
 
 
 def _husky_folders(snapshot: Snapshot) -> Iterator[str]:
-    """A release put its line into husky's ignored shims."""
+    """Yield the folders of husky's ignored shims, into which a release put its line."""
     for root in snapshot.roots:
         if root.role == "hook" and not root.scope and f"{root.path}/h" in snapshot.hidden:
             yield root.path
@@ -358,7 +358,7 @@ def _into_files(scope: str, snapshot: Snapshot, facts: RepoFacts, *, may_move: b
 
 
 def _is_moved_hook(entry: Entry | None, name: str) -> bool:
-    """As opposed to a link to a neighbour."""
+    """Whether an entry among the chained hooks is a hook, and not a link to a neighbour."""
     return entry is not None and entry.kind != "folder" and entry.link != f"../hooks/{name}"
 
 
@@ -401,7 +401,7 @@ def _out_of_folder(folder: str, scope: str, snapshot: Snapshot, facts: RepoFacts
 
 
 def _without_call(text: bytes, event: str, git_dir: str) -> bytes:
-    """Where guard's file kept git-lfs from installing its hook, the next push must still upload."""
+    """Take the gate out of a hook. Where it kept git-lfs from installing its own, the next push must still upload."""
     rest = without_call(text, event)
     if not (text.startswith(own_hook(event)) and LFS_UPLOAD in text and has_lfs_objects(Repo(git_dir))):
         return rest

@@ -14,7 +14,7 @@ screen = Screen(sys.stderr)
 
 
 def open_terminal() -> bool:
-    """Git gives a hook no input. A job in the background would be stopped for reading the terminal."""
+    """Read from the terminal, since git gives a hook no input. Return False without one, or in the background."""
     with suppress(OSError):
         if sys.stderr.isatty() and os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp():
             sys.stdin = open("/dev/tty")  # noqa: SIM115

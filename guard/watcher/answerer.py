@@ -55,7 +55,7 @@ class Answerer:
         self._git, self._gits_copy = _git_on(os.get_exec_path()), _git_on([own_folder])
 
     def is_outdated(self) -> bool:
-        """After an upgrade of guard or of git."""
+        """Whether guard or git has been upgraded since this process started."""
         try:
             return self._installation != installation() or self._git != _git_on(os.get_exec_path())
         except FileNotFoundError:  # the upgrade is under way

@@ -169,7 +169,7 @@ class Watcher:
         try:
             names = self.store.baselines.names()
         except OSError as error:
-            cause = f"The baselines in {error.filename} cannot be listed. {describe_failure(error)}"
+            cause = f"The approved states in {error.filename} cannot be listed. {describe_failure(error)}"
             self.recorder.trouble("baselines", "store", cause, fix=_STORE_FIX)
             return []
         self.recorder.mended("baselines")
@@ -253,7 +253,7 @@ class Watcher:
                 self._tick()
 
     def _keep_lock(self, locks: ExitStack) -> None:
-        """Once its file is deleted, the lock no longer tells commands or a second watcher that one runs."""
+        """Take the lock again if its file was deleted, or commands and a second watcher would think that none runs."""
         if not self.store.watcher_is_running():
             with suppress(OSError, BusyError):  # it is tried again at the next tick
                 locks.enter_context(self.store.locks.hold(WATCHER_LOCK, patience=0))
@@ -308,7 +308,7 @@ class Watcher:
         self._sweep()
 
     def _sweep(self) -> None:
-        """Some writes raise no event, so everything is read again now and then."""
+        """Have the next few repositories read again when that is due, since some writes raise no event."""
         now = time.monotonic()
         if now < self._next_sweep:
             return

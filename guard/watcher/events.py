@@ -104,13 +104,13 @@ class Watches:
             self.name_in_folder(path)
 
     def follow_replaced(self, path: str) -> None:
-        """Between two scans, for a file that the last one watched."""
+        """Watch the new file at a path that the last scan watched, without a further scan."""
         if path in self._subscriptions:
             self._renew(path, None, is_folder=False)
             self._renewed = {}
 
     def _renew(self, path: str, name: str | None, *, is_folder: bool) -> bool:
-        """False if nothing of that type is there."""
+        """Set or keep one watch. Return False if nothing of that type is there."""
         subscription = self._subscriptions.get(path) or Interest(self._listener, path, is_folder=is_folder)
         if name is None:
             subscription.names = None

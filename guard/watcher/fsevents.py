@@ -35,7 +35,7 @@ class _PathEmitter(FSEventsEmitter):
 
 
 def fsevents_observer(is_wanted: Callable[[str], bool]) -> BaseObserver:
-    """`is_wanted` picks the files to report. Most of what git writes is objects and refs."""
+    """Return an observer of the files that `is_wanted` picks. Most of what git writes is objects and refs."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _DESCRIPTORS:
         with suppress(ValueError, OSError):  # repositories are polled once the descriptors run out

@@ -79,7 +79,7 @@ class Leases:
         return len(self._held) + len(self._wanted) < self._most
 
     def adopt(self, path: str, fd: int) -> None:
-        """A lease that the watcher took. Its signal may have come before it did."""
+        """Take over a lease that the watcher took. Its signal may have come before it did."""
         self.drop(path)
         if not self._has_room():
             os.close(fd)
@@ -140,7 +140,7 @@ class Leases:
 
 
 def _waiting_writers() -> dict[int, set[int]]:
-    """By inode. Each is listed on a line of its own below the lease that it waits for."""
+    """Return the waiting pids by inode. The kernel lists each on a line below the lease that it waits for."""
     with open("/proc/locks") as file:
         table = file.read()
     waiting: dict[int, set[int]] = {}

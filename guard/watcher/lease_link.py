@@ -60,7 +60,7 @@ class LeaseLink:
             self._receive()
 
     def renew(self, path: str) -> None:
-        """A lease belongs to an inode, and the path may have a new one."""
+        """Have the path leased again. A lease belongs to an inode, and the path may have a new one."""
         if self._takes_leases and path in self._holders and not self._send("keep", path):
             with self._lock:
                 self._unsent[path] = None

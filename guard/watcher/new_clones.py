@@ -102,7 +102,7 @@ class NewClones:
                 waiting += ((inner, level + 1) for inner in _visible_subfolders(folder))
 
     def _is_wanted(self, scans: Scans, repo: Repo) -> bool:
-        """A protected repository that was moved or copied here needs a person, as does a worktree's `.git` file."""
+        # A protected repository that was moved or copied here needs a person, as does a worktree's `.git` file.
         if os.path.islink(repo.git_dir) or not os.path.isdir(repo.git_dir):
             return False
         if has_gate_on_disk(repo) or locate.has_token(repo.git_dir):
@@ -113,7 +113,7 @@ class NewClones:
         return earlier.repo == repo and scans.is_approved(repo.path)
 
     def _is_complete(self, repo: Repo) -> bool:
-        """One that is not may be a `git init` or a killed clone, and stay so. It is watched, and never polled."""
+        """Whether a clone has ended. A `git init` or a killed clone never does, so it is watched and not polled."""
         for name in _MARKS_OF_PROGRESS:
             self._watches.name_in_folder(repo.absolute(name))
         if not (locate.is_git_dir(repo.git_dir) and is_clone(repo)):

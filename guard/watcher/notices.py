@@ -83,7 +83,7 @@ class NoticeWatch:
         self._has_told_of_jj = False
 
     def follow(self, baseline: Baseline | None) -> None:
-        """None stops it. The first step only learns how things stand."""
+        """Go by this baseline from now on, or stop for None. The first step only learns how things stand."""
         self._baseline = None if self._repo.is_user else baseline
         if self._baseline and self._state is None:
             self.step()
@@ -161,7 +161,7 @@ class NoticeWatch:
     def _tell_of_activity(
         self, event: str, who: list[str], detail: str, fix: str, writer: Writer | None = None
     ) -> None:
-        """Activity goes on, so the same is not told again for a while."""
+        # Activity goes on, so the same is not told again for a while.
         if self._shared.store.notes("activity").is_first_time(repr((self._repo.id, event, who))):
             self._tell("activity", event, detail, fix, writer)
 
@@ -250,7 +250,7 @@ class NoticeWatch:
                     self._tell_of_unchecked(unchecked, writer)
 
     def _tell_of_unchecked(self, unchecked: Unchecked, writer: Writer) -> None:
-        """Each is journalled, but one agent's repeats make one alert a day."""
+        # Each is journalled, but one agent's repeats make one alert a day.
         commits, done = unchecked.commits, "pushed" if unchecked.is_push else "committed"
         listed = ", ".join(f'{each.id[:10]} "{safe_text(each.subject)[:60]}"' for each in commits[:_MOST_NAMED])
         if len(commits) > _MOST_NAMED:

@@ -47,7 +47,7 @@ def _digest_on_disk() -> bytes:
 
 
 def files_of_module(name: str) -> tuple[str, str]:
-    """Where a module of guard's would lie, as a package and as a single file."""
+    """Return where a module of guard's would lie, as a package and as a single file."""
     stem = os.path.join(os.path.dirname(PACKAGE_FOLDER), *name.split("."))
     return f"{stem}/__init__.py", f"{stem}.py"
 

@@ -103,7 +103,7 @@ class ObserverSource(FileSystemEventHandler):
                 del self._streams[stream.root]
 
     def _join(self, interest: Interest) -> _Stream | None:
-        """None if the place is to be polled."""
+        """Add the interest to its stream. Return None if the place is to be polled."""
         root = self._root_for(interest)
         if not root or is_within(self._home, folded(root)):
             return None
@@ -164,7 +164,7 @@ class ObserverSource(FileSystemEventHandler):
                         self._deliver(interest, "")
 
     def _deliver(self, interest: Interest, name: str) -> None:
-        """Without a name, it is about the folder itself."""
+        """Tell of a change to a name, or with none, to the folder itself."""
         what: Happening = "gone"
         if os.path.lexists(os.path.join(interest.path, name)):
             what = "replaced" if name else "touched"

@@ -222,7 +222,7 @@ class Tracker:
 def _seconds_until_settled(
     finding: Finding, age: float, quiet: float | None, is_busy: Callable[[Finding], bool]
 ) -> float:
-    """`quiet` is the seconds since the last write to its file, if that is still open."""
+    """Return how long a finding has to wait. `quiet` is the seconds since the last write to a file still open."""
     if age > _LONGEST_WAIT_SECONDS:
         return 0
     if quiet is not None and _is_new_and_cannot_run(finding):

@@ -42,7 +42,7 @@ class Recorder:
         self._logged_ahead: set[str] = set()  # ids
 
     def configure(self) -> None:
-        """Called once the watcher holds its lock, and whenever the store changes."""
+        """Take up the store as it is now. Called once the watcher holds its lock, and at each change."""
         self._store.conceal_destinations()
         self._watches.begin()
         self._watches.name_in_folder(self._head_file)
@@ -52,7 +52,7 @@ class Recorder:
             make_private_folder(self._spool.folder)
 
     def on_event(self, event: Event) -> None:
-        """Some process has appended to the journal."""
+        # Some process has appended to the journal.
         self._dispatcher.wake()
 
     def close(self) -> None:

@@ -18,10 +18,10 @@ from guard.core.rules.hooks import HOOK_NAMES
 from guard.core.text.redact import escape
 from guard.engine.cases import last_known_clean
 from guard.engine.disarm import Disarmer, is_hook_name
-from guard.engine.inspection import Inspection, inspect, inspect_config_again
+from guard.engine.inspection import Inspection, inspect, inspect_only
 from guard.engine.restore import finish_interrupted_work
 from guard.gate.install import mend_gate
-from guard.git.overlay import DigestCache, is_file_or_absent
+from guard.git.overlay import DigestCache, Overlay, is_file_or_absent
 from guard.git.run import GitError
 from guard.store.incidents import describe_failure
 from guard.store.locks import BusyError
@@ -70,7 +70,7 @@ class Scanner:
         state, watches = (self._other_events, self._disarmer.changes), self._watches
         if last and last.baseline is baseline and self._state_at_last == state and not (is_sweep or watches.problem):
             watches.follow_replaced(baseline.repo.absolute("config"))
-            inspection = inspect_config_again(self._store, last)
+            inspection = inspect_only({"config": "config"}, self._store, baseline, last.snapshot, _contents_of(last))
         else:
             overlay = self._disarmer.overlay()
             watches.begin()
@@ -81,8 +81,18 @@ class Scanner:
         return inspection
 
 
+def _contents_of(last: Inspection) -> Overlay:
+    """Return the disk, with the contents that the last look read. That of the config alone is left behind."""
+    overlay = Overlay()
+    overlay.contents |= last.facts.fresh
+    digest = last.snapshot.entries["config"].digest
+    if sum(entry.digest == digest for entry in last.snapshot.entries.values()) == 1:
+        overlay.contents.pop(digest, None)
+    return overlay
+
+
 def _is_worth_keeping(inspection: Inspection) -> bool:
-    """A finding in another file may pass with time, as when a checkout ends, and so needs a whole look."""
+    # A finding in another file may pass with time, as when a checkout ends, and so needs a whole look.
     snapshot = inspection.snapshot
     is_large = len(snapshot.entries) + 3 * len(snapshot.worktrees) > _MANY_PLACES
     return is_large and "config" in snapshot.entries and all(f.key for f in inspection.findings)
@@ -207,7 +217,7 @@ class RepoWatch:
         return min((delay for delay in (again, polling) if delay is not None), default=None)
 
     def finish(self) -> None:
-        """Before the watcher stops, so that no hook is left disarmed and undecided."""
+        """Decide on the disarmed hooks and save what was seen, before the watcher stops."""
         deadline = time.monotonic() + 0.5
         while self._disarmer and self._baseline and not self._is_outdated() and time.monotonic() < deadline:
             time.sleep(min(self.step() or 0, 0.1))
@@ -309,7 +319,7 @@ class RepoWatch:
         return response.again
 
     def _wants_lease(self, approved: Snapshot, path: str) -> bool:
-        """Of the working files, which every tool may write, only on the hooks: who edits one decides its severity."""
+        """Whether to lease a file. Of the working files only hooks are, since who edits one decides its severity."""
         is_working_file = is_within(path, self.repo.primary) and not is_within(path, self.repo.git_dir)
         if self.repo.is_user or not is_working_file:
             return True

@@ -17,7 +17,6 @@ from guard.core.model.snapshot import Repo, Snapshot
 from guard.core.model.writer import UNKNOWN
 from guard.core.records.journal_entry import JournalEntry
 from guard.engine.apply import Outcome, apply, spans_for_the_gate
-from guard.engine.check import Report
 from guard.engine.disarm import Disarmer, is_hook_name
 from guard.engine.inspection import Inspection
 from guard.engine.writers.calls import CallLog
@@ -201,11 +200,9 @@ class Responder:
 
     def _verdicts(self, inspection: Inspection, findings: list[Progress], policy: Policy) -> list[Verdict]:
         """Return what the engine decides, given what only the watcher knows of these findings."""
-        baseline = inspection.baseline._replace(policy=policy)
-        part = inspection._replace(baseline=baseline, findings=[each.finding for each in findings])
         needs_traces = any(each.arrival and may_be_gits(each.finding) for each in findings)
         attribution = Attribution(
-            baseline,
+            inspection.baseline._replace(policy=policy),
             inspection.snapshot,
             inspection.facts,
             self._shared.settings.agent_processes,
@@ -214,8 +211,8 @@ class Responder:
             self._shared.helper.sightings(),
         )
         self._tracker.find_writers(findings, attribution)
-        cases = {self._repo.id: [self._case_of(each, inspection) for each in findings]}
-        return verdicts_of(Report(self._store, _WATCHER, [part], [], cases=cases).decisions)
+        cases = [self._case_of(each, inspection) for each in findings]
+        return verdicts_of(decide(cases, policy, self._store.pauses.active(self._repo.id), _WATCHER))
 
     def _case_of(self, progress: Progress, inspection: Inspection) -> Case:
         case = Case(progress.finding, progress.written.writer if progress.written else UNKNOWN)

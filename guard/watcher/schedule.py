@@ -69,7 +69,7 @@ class Schedule:
             return not self._background and self._in_background is None
 
     def is_making_progress(self, patience: float) -> bool:
-        """False once a thread has died, or all are stuck. One stuck repository is not enough."""
+        """Whether every thread lives, and not all are stuck. One stuck repository is no failure."""
         with self._changed:
             stuck = sum(time.monotonic() - started > patience for started in self._running.values())
         return stuck < len(self._threads) and all(thread.is_alive() for thread in self._threads)

@@ -82,7 +82,7 @@ class SpoolFolder:
             os.symlink(self._folder, self.path)
 
     def leave_open(self) -> None:
-        """For a watcher that is about to be replaced by one that takes the folder over."""
+        """Let the folder outlive this watcher, for a successor that takes it over."""
         if cleaner := self._cleaner:
             self._cleaner = None
             cleaner.kill()

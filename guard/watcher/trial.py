@@ -30,7 +30,7 @@ def _require_every_module() -> None:
 
 
 def _start_a_watcher() -> None:
-    """On an empty store, since the real one has its watcher."""
+    # On an empty store, since the real one has its watcher.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as top:
         watcher = Watcher(Store(Folders(f"{top}/data", f"{top}/state", f"{top}/config")))
         watcher.run(on_ready=watcher.stopping.set, on_progress=lambda: None)

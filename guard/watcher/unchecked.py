@@ -71,7 +71,7 @@ def _was_running(trace: Trace, second: int) -> bool:
 
 
 def unchecked_by(trace: Trace, baseline: Baseline, recent: Sequence[Trace]) -> Unchecked | None:
-    """`recent` are the traces of this repository's latest commands."""
+    """Return what a command got past, if anything. `recent` are the traces of the repository's latest commands."""
     from guard.engine.unchecked import COMMIT_CHECKS, PUSH_CHECKS, checks_among  # most watchers never need these
 
     repo, checkout, line = baseline.repo, trace.process.folder, _line_of(trace)
@@ -139,7 +139,7 @@ def _logged_by(trace: Trace, updates: Sequence[Update], reflog: str, recent: Seq
 
 
 def _plumbed(probe: Probe, line: CommandLine, plumbing: Sequence[Trace]) -> list[Commit]:
-    """A trace does not show what `commit-tree` printed, so its commits are known by their time."""
+    # A trace does not show what `commit-tree` printed, so its commits are known by their time.
     named = probe.commits("--no-walk", *_ids_put_on_a_branch(line), most=MOST_COMMITS)
     checked = {each.commit for each in probe.updates("HEAD", most=_MOST_UPDATES) if each.reason.startswith("commit")}
     return [each for each in named if each.id not in checked and any(_was_running(run, each.time) for run in plumbing)]

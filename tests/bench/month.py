@@ -23,7 +23,7 @@ PROTECTIONS = {
         "_usual = _by_policy\n_by_policy = lambda *a: _usual(*a).replace('held', 'reverted')",
     ),
     2: ("refusing a push after a lost write", "core/decision/lost_writes.py", "would_steer = lambda *_: False"),
-    3: ("the gate's look at an agent's commit", "gate/checks_dialogue.py", "settle_checks = lambda *_, **__: True"),
+    3: ("the gate's look at an agent's commit", "gate/dialogue.py", "settle_checks = lambda *_, **__: True"),
     4: ("masking command lines", "core/text/redact.py", "safe_argv = list"),
     5: (
         "comparing the global config",

@@ -65,7 +65,7 @@ class CallNote(NamedTuple):
 
 
 def word_codes(text: str) -> list[int]:
-    """Checksums, so that no secret in a script is copied to disk."""
+    """Return a checksum of each word, so that no secret in a script is copied to disk."""
     words = list(dict.fromkeys(re.findall(r"[a-z0-9][a-z0-9_-]*", text.lower())))[:_MOST_WORDS]
     return [zlib.crc32(word.encode()) for word in words]
 

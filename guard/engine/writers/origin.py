@@ -51,7 +51,7 @@ class Origins:
         self._people_by_minutes: dict[int, list[Person]] = {}
 
     def writer(self, process: Process, confidence: Confidence, *, called_from: str | None = None) -> Writer:
-        """`called_from` is the caller's folder where the process was sent elsewhere, as by `git -C`."""
+        """Place a process. `called_from` is the caller's folder where it was sent elsewhere, as by `git -C`."""
         agent = agent_of(process.variables, process.names, self._agent_processes)
         folder = process.folder if called_from is None else called_from
         by_git_dir = self._worktree_of_git_dir(process.variables.get("GIT_DIR", ""))
@@ -80,7 +80,7 @@ class Origins:
         return Writer(origin, confidence, process.pid, argv, shown, agents_name, _LEAK if has_leaked else None)
 
     def _people(self, seconds_ago: float = 0) -> list[Person]:
-        """One look at the terminals serves all changes of the same minute."""
+        # One look at the terminals serves all changes of the same minute.
         minutes = max(0, round(seconds_ago / 60))
         if minutes not in self._people_by_minutes:
             self._people_by_minutes[minutes] = people_at_work(self._agent_processes, seconds_ago=minutes * 60)

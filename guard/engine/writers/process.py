@@ -51,7 +51,7 @@ def bounded(argv: Sequence[str]) -> tuple[str, ...]:
 
 
 def look_at(pid: int) -> Process | None:
-    """None if the process has gone or is not the user's."""
+    """Return what can be seen of a process, or None if it has gone or is not the user's."""
     import psutil  # slow to import, and a clean check asks about no process
 
     try:
@@ -104,7 +104,9 @@ def is_agents_own(argv: Sequence[str]) -> bool:
 
 
 def may_run_under_agent(ancestors: Sequence[str], processes: Sequence[str] | None) -> bool:
-    """Git reports only its ancestors' plain names, in which an agent that is a script shows as its interpreter.
+    """Whether a git with these ancestors may be an agent's.
+
+    Git reports only its ancestors' plain names, in which an agent that is a script shows as its interpreter.
 
     So this looks for a running agent whose own line of ancestors is the end of that one.
     """

@@ -48,7 +48,7 @@ def remove_unread_spool(store: Store) -> None:
 
 
 def folder_behind(link: str) -> str:
-    """Empty unless a watcher made the link."""
+    """Return the folder that the link leads to, or "" unless a watcher made the link."""
     try:
         folder = os.readlink(link)
     except OSError:

@@ -46,7 +46,7 @@ def named_command(content: bytes) -> str:
 
 
 def parse_trace(name: str, content: bytes) -> Trace | None:
-    """None if it is no trace."""
+    """Return the trace in a file of this name and content, or None if it is no trace."""
     named = re.fullmatch(_NAME, name, re.ASCII)
     text = os.fsdecode(content)
     try:

@@ -159,7 +159,7 @@ class Evidence:
         return agreed([self._origins.writer_of_trace(*found) for found in exact or implied])
 
     def _by_git_clean(self, finding: Finding, arrival: Arrival) -> Writer | None:
-        """`git clean -x` removes ignored hook files such as husky's. `git stash --all` calls it."""
+        """Return who removed an ignored hook file, such as husky's, with `git clean -x` or `git stash --all`."""
         writers = []
         for trace in self._traces if finding.new is None else ():
             folder, ended = trace.process.folder, trace.ended or arrival.before
@@ -171,7 +171,7 @@ class Evidence:
         return agreed(writers)
 
     def _by_checkout(self, path: str, arrival: Arrival) -> Writer | None:
-        """A git that was writing the working files of the repository that holds this part of the global config."""
+        """Return whose git was checking out the repository that holds this part of the global config."""
         entry, stamp = self._snapshot.entries.get(path), stamp_of(path)
         # The time of its content, since guard changes a hook's mode itself.
         written = stamp.written_at if stamp else 0
@@ -212,7 +212,7 @@ class Evidence:
         return path == shared or (path == own and line.command in ("sparse-checkout", "init", "init-db"))
 
     def _scope_of(self, trace: Trace, line: CommandLine) -> str | None:
-        """Which of this repository's git directories the command worked in, if any."""
+        """Return which of this repository's git directories the command worked in, if any."""
         named = line.git_dir or trace.process.variables.get("GIT_DIR", "")
         if os.path.isabs(named) or line.git_dir:
             places = _resolved(trace, line, named)
@@ -277,7 +277,7 @@ def _values(side: Entry | Values | None) -> Values:
 
 
 def _resolved(trace: Trace, line: CommandLine, path: str) -> set[str]:
-    """Where a typed path may lead. Git does not report its folder, so both PWD and the working tree are tried."""
+    """Return where a typed path may lead. Git does not report its folder, so PWD and the working tree are tried."""
     bases = (os.path.join(trace.process.variables.get("PWD", ""), line.goes_to), trace.process.folder)
     candidates = (os.path.join(base, path) for base in bases)
     return {os.path.realpath(each) for each in candidates if os.path.isabs(each)}
@@ -304,7 +304,7 @@ class Attribution:
     def writers_of(
         self, arrivals: Mapping[Finding, Arrival], decided: Sequence[Written] = (), undone: Sequence[Written] = ()
     ) -> list[Written]:
-        """`decided` is what came just before these findings, and `undone` is the part of it that was reverted."""
+        """Name the writers. `decided` came just before these findings, and `undone` is the part that was reverted."""
         seen = {finding: self._seen_writer(finding, arrival) for finding, arrival in arrivals.items()}
         times = {finding: arrival.written_at(self._path(finding)) for finding, arrival in arrivals.items()}
         known = [*decided, *(Written(finding, times[finding], writer) for finding, writer in seen.items() if writer)]
@@ -375,7 +375,7 @@ class Attribution:
         return is_typing_to_an_agent() or self._origins.is_person_at_work(self._path(finding), at=latest)
 
     def _join_files_with_their_way_in(self, writers: dict[Finding, Writer]) -> None:
-        """A file and the include or link that brings it into view are one change: that of whichever came last."""
+        """Give a file and the include or link that brings it into view one writer: that of whichever came last."""
         by_file: dict[str, list[Finding]] = {}
         for finding in writers:
             if finding.path not in self._baseline.snapshot.entries:
