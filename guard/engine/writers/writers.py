@@ -206,7 +206,9 @@ class Evidence:
             return False
         shared, own = self._snapshot.git_dir_scope(scope) + "config", scope + "config.worktree"
         if file == "--worktree":
-            return path == (own if own in self._snapshot.entries else shared)
+            # Without the extension it means the shared file. The worktree's own may be newer than the snapshot.
+            has_own = own in self._snapshot.entries or os.path.lexists(self._repo.absolute(own))
+            return path == (own if has_own else shared)
         if line.command == "submodule--helper":
             return path == shared or (path.startswith(scope + "modules/") and path.endswith("/config"))
         return path == shared or (path == own and line.command in ("sparse-checkout", "init", "init-db"))
