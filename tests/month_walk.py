@@ -11,9 +11,11 @@ import re
 from typing import NamedTuple
 
 import month_acts as acts
+import preloaded
+from chat_services import Service, configure
 from fenced import why_no_fence_here
 from installs import make_installation
-from lab import HAS_CONFIG_HOOKS, tool, wait_for, write_script
+from lab import GUARD, HAS_CONFIG_HOOKS, PATIENCE, tool, wait_for, write_script
 from terminal import PROMPT, Terminal
 
 SECRET = "ghp_" + "m0nthMadeUp" * 3 + "abc"
@@ -61,21 +63,20 @@ def month(lab, seed, alter=None):
         alter(next(lab.top.glob("venv/lib/*/site-packages/guard")))
     write_script(lab.top / "bin/guard", f'exec "{guard}" "$@"')
     lab.env["SECRET"] = SECRET
-    lab.sh(f"{acts.PROJECT}\nguard install --yes --no-service; guard protect --yes")
-    with Terminal(lab) as owner:
-        walk = Month(lab, owner, seed)
-        try:
-            walk.start_watcher()
-            yield walk
-        finally:
-            if walk.watcher:
-                walk.watcher.terminate()
-                walk.watcher.wait()
+    with contextlib.ExitStack() as stack:
+        chat = Service("webhook")
+        stack.callback(chat.stop)
+        configure(lab, chat.table())
+        lab.sh(f"{acts.PROJECT}\nguard install --yes --no-service; guard protect --yes")
+        walk = Month(lab, stack.enter_context(Terminal(lab)), chat, seed, is_altered=bool(alter))
+        stack.callback(walk.stop_watcher)
+        walk.start_watcher()
+        yield walk
 
 
 class Month:
-    def __init__(self, lab, owner, seed):
-        self.lab, self.owner, self.seed = lab, owner, seed
+    def __init__(self, lab, owner, chat, seed, *, is_altered):
+        self.lab, self.owner, self.chat, self.seed, self.is_altered = lab, owner, chat, seed, is_altered
         self.number, self.random, self.watcher = 0, random.Random(seed), None
         self.checkouts = [lab.main, lab.worktree]
         self.meant = self.answers(lab.main)  # what git should say, by all that the owner has done
@@ -124,8 +125,12 @@ class Month:
         said = self.lab.run(["sh", "-c", script], checkout).stdout.split("@@\n")
         return {name: " ".join(answer.split()) for name, answer in zip(acts.SUBJECTS, said, strict=False)}
 
-    def guard(self, *arguments, **options):
-        done = self.lab.run(["guard", *arguments], **{"status": None, **options})
+    def guard(self, *arguments, cwd=None, stdin=""):
+        if stdin or self.is_altered:
+            done = self.lab.run(["guard", *arguments], cwd, status=None, stdin=stdin)
+        else:  # the rules ask some ten times in each step
+            done = preloaded.run([GUARD, *arguments], str(cwd or self.lab.main), self.lab.env, PATIENCE * 4)
+            assert "Traceback" not in done.stderr, done.stderr
         self.said.append(done.stdout + done.stderr)
         return done
 
@@ -185,6 +190,11 @@ class Month:
         with self.lab.watch_log.open("w") as log:
             self.watcher = self.lab.start(["guard", "watch"], self.lab.top, stdout=log, stderr=log)
         wait_for(lambda: "watching " in self.lab.watch_log.read_text(), "the watcher")
+
+    def stop_watcher(self):
+        if self.watcher:
+            self.watcher.terminate()
+            self.watcher.wait()
 
     # The owner's steps.
 
@@ -468,7 +478,7 @@ class Month:
         """Rule 4, second half. Only the copies from which a change is brought back may hold the secret."""
         log = self.lab.watch_log.read_text()
         assert "Traceback" not in log, log
-        for text in (log, *self.said):
+        for text in (log, *self.said, *(message.body.decode() for message in self.chat.received)):
             require(4, SECRET not in text, f"a message holds the secret: {text}")
         self.said.clear()
 

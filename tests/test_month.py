@@ -11,4 +11,4 @@ SEED = 42996
 def test_ten_steps_of_shared_use_break_no_rule(lab):
     with month(lab, SEED) as walk:
         walk.walk(10)
-    assert walk.judged and walk.owners
+    assert walk.judged and walk.owners and walk.chat.received

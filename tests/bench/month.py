@@ -74,7 +74,10 @@ def main():
     parser.add_argument("--verbose", action="store_true", help="print every step")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the watcher is ended too
-    rows = [(seed, *run(seed, options.steps, options.without, is_verbose=options.verbose)) for seed in options.seeds]
+    rows = []
+    for seed in options.seeds:
+        rows.append((seed, *run(seed, options.steps, options.without, is_verbose=options.verbose)))
+        print("seed", *rows[-1], flush=True)
     print_table(("Seed", "Steps", "Broken"), rows)
     broken = {row[2] for row in rows} - {""}
     sys.exit(f"rule {options.without}" not in broken if options.without else bool(broken))
