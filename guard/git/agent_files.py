@@ -1,15 +1,11 @@
-"""Finds agents' settings files, and reads and writes their guarded parts."""
+"""Finds agents' settings files, and reads their guarded parts."""
 
-import errno
 import os
 from collections.abc import Iterator
 
-from guard.core.config.agent_parts import MAX_SETTINGS_BYTES, UNREADABLE, Parts, is_own_file, parts_in
-from guard.core.model.snapshot import MAX_TEXT_BYTES
+from guard.core.config.agent_parts import MAX_SETTINGS_BYTES, UNREADABLE, Parts, parts_in
 from guard.core.rules.agent_table import KNOWN_AGENTS, PROJECT_FILES, KnownAgent
-from guard.git.config_lock import RacedError
 from guard.git.overlay import Overlay
-from guard.system.files import is_open_for_writing, read_regular
 
 _PROJECT_FOLDERS = tuple(dict.fromkeys(map(os.path.dirname, PROJECT_FILES)))
 # How a path in a checkout ends if a write to it can change an agent's settings.
@@ -51,15 +47,3 @@ def read_parts(path: str, overlay: Overlay | None = None) -> Parts:
         return frozenset()
     is_read = entry.digest in contents and entry.size <= MAX_SETTINGS_BYTES
     return parts_in(path, contents[entry.digest]) if is_read else frozenset({UNREADABLE})
-
-
-def rewritten(path: str, real: str, judged: Parts, wanted: Parts) -> bytes | None:
-    """Return the file's present text with the wanted parts, or None if it is to go."""
-    from guard.core.config.agent_editing import with_parts  # its libraries are slow to import
-
-    if is_open_for_writing(real):
-        raise OSError(errno.EBUSY, "A program is still writing it")
-    text = read_regular(real, MAX_TEXT_BYTES) if os.path.lexists(real) else b""
-    if parts_in(path, text) != judged:
-        raise RacedError
-    return None if is_own_file(path) and not wanted else with_parts(path, text, wanted)

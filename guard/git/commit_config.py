@@ -5,26 +5,24 @@ import re
 from collections.abc import Mapping, Sequence
 
 from guard.core.config.keys import DISPATCHER, Config, Item
+from guard.git.effective import GLOBAL_VARIABLES, ask_config
 from guard.git.includes import with_conditions, with_includes
-from guard.git.run import listed_config, run
+from guard.git.run import TIMEOUT_SECONDS, listed_config
 from guard.git.view import read_config
 
 _KEYS = r"^(core\.hookspath|hook\..*|(user|author|committer)\.email|commit\.gpgsign|extensions\.worktreeconfig)$"
-_GLOBAL_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
-_SYSTEM_VARIABLES = ("GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
-_UNTRACED = {"GIT_TRACE2": "0", "GIT_TRACE2_EVENT": "0", "GIT_TRACE2_PERF": "0"}
 
 
 def approved_and_callers(
     common_dir: str, git_dir: str, variables: Mapping[str, str], approved_files: Sequence[str]
 ) -> tuple[Config, Config]:
-    """The two differ where the caller's variables choose other global files than the approved ones."""
+    """Return the approved config and the caller's. They differ where its variables choose other global files."""
     files = _global_files(variables)
     if not approved_files or set(files) <= set(approved_files):
-        config = _read(common_dir, git_dir, variables, files) or ask_git(git_dir, variables)
+        config = _read(common_dir, git_dir, variables, files) or _ask_git(git_dir, variables)
         return config, config
-    usual = {name: value for name, value in variables.items() if name not in _GLOBAL_VARIABLES}
-    return ask_git(git_dir, usual | _variables_choosing(approved_files)), ask_git(git_dir, variables)
+    usual = {name: value for name, value in variables.items() if name not in GLOBAL_VARIABLES}
+    return _ask_git(git_dir, usual | _variables_choosing(approved_files)), _ask_git(git_dir, variables)
 
 
 def _global_files(variables: Mapping[str, str]) -> list[str]:
@@ -64,7 +62,5 @@ def _read(common_dir: str, git_dir: str, variables: Mapping[str, str], global_fi
     return tuple(found) if "user.email" in dict(found) else None
 
 
-def ask_git(git_dir: str, variables: Mapping[str, str]) -> Config:
-    environment = {name: variables[name] for name in (*_GLOBAL_VARIABLES, *_SYSTEM_VARIABLES) if name in variables}
-    environment |= {**_UNTRACED, "GIT_DIR": git_dir}
-    return listed_config(run(["config", "-z", "--get-regexp", _KEYS], environment, accept=(0, 1)).stdout)
+def _ask_git(git_dir: str, variables: Mapping[str, str]) -> Config:
+    return listed_config(ask_config(git_dir, ["--get-regexp", _KEYS], variables, timeout=TIMEOUT_SECONDS))

@@ -1,13 +1,12 @@
 """What version control holds at a few paths of one checkout. The gate asks at each commit, so this seldom runs git."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from guard.core.model.snapshot import MAX_CONFIG_BYTES, MAX_FILE_BYTES, is_within
-from guard.git.view import view_of
+from guard.git.view import is_blob, view_of
 from guard.system.files import read_or_empty
 
 _FILE_MODES = (0o100644, 0o100755)
@@ -23,9 +22,8 @@ class Blob(NamedTuple):
     id: str
 
     def holds(self, content: bytes) -> bool:
-        algorithm = "sha1" if len(self.id) == 40 else "sha256"
-        forms = {content, content.replace(b"\r\n", b"\n")}  # git may convert line ends
-        return any(hashlib.new(algorithm, b"blob %d\0%b" % (len(f), f)).hexdigest() == self.id for f in forms)
+        # Git may convert line ends.
+        return is_blob(content, self.id) or is_blob(content.replace(b"\r\n", b"\n"), self.id)
 
 
 class Committed:

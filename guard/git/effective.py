@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
@@ -12,7 +12,8 @@ from guard.core.rules.gate import FIRST_GIT_WITH_CONFIG_HOOKS
 from guard.git.run import listed_config, run, version
 from guard.system.files import read_regular
 
-_PASSED_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+GLOBAL_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
+_PASSED_VARIABLES = (*GLOBAL_VARIABLES, "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 _UNTRACED = {"GIT_TRACE2": "0", "GIT_TRACE2_EVENT": "0", "GIT_TRACE2_PERF": "0"}
 _TIMEOUT_SECONDS = 3
 _HOOK_KEYS = r"^(core\.hookspath|hook\..*)$"
@@ -28,12 +29,12 @@ class HookSettings(NamedTuple):
 
 
 def effective_config(git_dir: str, pattern: str, *, may_be_broken: bool = False) -> dict[str, Values]:
-    """As the project and the user have set it, so without the dispatcher."""
+    """Return the matching keys as the project and the user have set them, so without the dispatcher."""
     return _without_dispatcher(_matching(git_dir, pattern, may_be_broken=may_be_broken), git_dir)
 
 
 def _matching(git_dir: str, pattern: str, *, may_be_broken: bool = False) -> dict[str, Values]:
-    return by_key(listed_config(_ask(git_dir, ["--get-regexp", pattern], may_be_broken=may_be_broken)))
+    return by_key(listed_config(ask_config(git_dir, ["--get-regexp", pattern], may_be_broken=may_be_broken)))
 
 
 def _without_dispatcher(keys: dict[str, Values], git_dir: str) -> dict[str, Values]:
@@ -47,21 +48,28 @@ def _without_dispatcher(keys: dict[str, Values], git_dir: str) -> dict[str, Valu
 
 def global_values(git_dir: str, key: str) -> Values:
     """What the user's and the system's config give a key there."""
-    fields = os.fsdecode(_ask(git_dir, ["--show-scope", "--get-all", key])).split("\0")
-    return tuple(
-        value for scope, value in zip(fields[::2], fields[1::2], strict=False) if scope in ("system", "global")
-    )
+    scoped = _pairs(ask_config(git_dir, ["--show-scope", "--get-all", key]))
+    return tuple(value for scope, value in scoped if scope in ("system", "global"))
 
 
-def _ask(git_dir: str, arguments: list[str], *, may_be_broken: bool = False) -> bytes:
+def _pairs(listing: bytes) -> Iterator[tuple[str, str]]:
+    fields = os.fsdecode(listing).split("\0")
+    return zip(fields[::2], fields[1::2], strict=False)
+
+
+def ask_config(
+    git_dir: str,
+    arguments: list[str],
+    variables: Mapping[str, str] = os.environ,
+    *,
+    timeout: float = _TIMEOUT_SECONDS,
+    may_be_broken: bool = False,
+) -> bytes:
     """`git config` runs nothing that a repository names. Only git can weigh conditional includes."""
-    environment = {name: os.environ[name] for name in _PASSED_VARIABLES if name in os.environ}
-    return run(
-        ["config", "-z", *arguments],
-        {**environment, **_UNTRACED, "GIT_DIR": git_dir},
-        timeout=_TIMEOUT_SECONDS,
-        accept=(0, 1, 128) if may_be_broken else (0, 1),
-    ).stdout
+    environment = {name: variables[name] for name in _PASSED_VARIABLES if name in variables}
+    environment |= {**_UNTRACED, "GIT_DIR": git_dir}
+    accept = (0, 1, 128) if may_be_broken else (0, 1)
+    return run(["config", "-z", *arguments], environment, timeout=timeout, accept=accept).stdout
 
 
 def hook_settings(repo: Repo, checkout: str, git_dir: str) -> HookSettings:
@@ -81,8 +89,7 @@ def hook_settings_of_all(repo: Repo, checkouts: Iterable[tuple[str, str]]) -> It
 
 
 def _has_conditional_hook_keys(git_dir: str) -> bool:
-    fields = os.fsdecode(_ask(git_dir, ["--show-origin", "--get-regexp", r"^includeif\..*\.path$"])).split("\0")
-    for origin, item in zip(fields[::2], fields[1::2], strict=False):
+    for origin, item in _pairs(ask_config(git_dir, ["--show-origin", "--get-regexp", r"^includeif\..*\.path$"])):
         folder, named = os.path.dirname(origin.removeprefix("file:")), item.partition("\n")[2]
         if named == f"{git_dir}/{DISPATCHER_INCLUDE}":
             continue  # it holds in every checkout

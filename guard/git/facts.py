@@ -1,6 +1,5 @@
 """Answers what the rules ask about one repository, for the length of one inspection."""
 
-import hashlib
 import io
 import os
 import re
@@ -38,10 +37,17 @@ from guard.git.effective import global_values
 from guard.git.includes import IncludeCycleError, with_conditions, with_includes
 from guard.git.overlay import Overlay
 from guard.git.run import parse_config, run_sealed
-from guard.git.view import beside_global_config, global_conditions_by_key, read_config, read_global_config, view_of
+from guard.git.view import (
+    beside_global_config,
+    global_conditions_by_key,
+    in_portions,
+    is_blob,
+    read_config,
+    read_global_config,
+    view_of,
+)
 from guard.system.files import names_in, read_or_empty, stamp_of
 
-_PATHS_PER_COMMAND = 500
 _ON_URL = "hasconfig:remote.*.url:"
 _CHECKOUT_NS = 2_000_000_000
 _LONGEST_CHECKOUT_SECONDS = 600
@@ -220,11 +226,8 @@ class RepoFacts:
 
     @cached_property
     def _checkouts(self) -> dict[str, str]:
-        """By git directory."""
-        if self.repo.is_user:
-            return {}
-        checkouts = {self.repo.git_dir: self.repo.primary, **locate.linked_worktrees(self.repo.git_dir)}
-        return {git_dir: checkout for git_dir, checkout in checkouts.items() if checkout}
+        """The checkouts, by git directory."""
+        return {} if self.repo.is_user else locate.checkouts_of(self.repo)
 
     @cached_property
     def _checkouts_by_head(self) -> dict[str, list[str]]:
@@ -332,10 +335,8 @@ class RepoFacts:
             by_checkout.setdefault(self._nearest_checkout(path), []).append(path)
         result: dict[str, Versioning] = {}
         for checkout, paths in by_checkout.items():
-            for start in range(0, len(paths), _PATHS_PER_COMMAND):
-                result |= self._versioning_in(
-                    checkout, {p: files[p] for p in paths[start : start + _PATHS_PER_COMMAND]}
-                )
+            for portion in in_portions(paths):
+                result |= self._versioning_in(checkout, {path: files[path] for path in portion})
         return result
 
     def _nearest_checkout(self, path: str) -> str:
@@ -387,9 +388,7 @@ class RepoFacts:
             mode = "100755" if entry.mode & 0o100 else "100644"
             content = self.fresh.get(entry.digest) or read_or_empty(path, MAX_FILE_BYTES)
         committed_mode, _, committed_id = blob
-        algorithm = "sha1" if len(committed_id) == 40 else "sha256"
-        object_id = hashlib.new(algorithm, b"blob %d\0%b" % (len(content), content)).hexdigest()
-        return (mode, object_id) == (committed_mode, committed_id)
+        return mode == committed_mode and is_blob(content, committed_id)
 
     def submodule_urls(self, name: str, scope: str) -> Iterator[str]:
         git_dir = locate.common_dir_of(self.repo.absolute(scope).rstrip("/"))

@@ -28,16 +28,12 @@ def lay_out(git_dir: str, head: str, config: Config, refs: Mapping[str, str]) ->
         os.makedirs(f"{git_dir}/{folder}", exist_ok=True)
     write_text(f"{git_dir}/HEAD", f"ref: refs/heads/{head}\n")
     write_text(f"{git_dir}/config", os.fsdecode(render(config)))
-    _write_refs(git_dir, refs)
+    write_text(f"{git_dir}/packed-refs", "".join(f"{refs[name]} {name}\n" for name in sorted(refs)))
 
 
 def write_text(path: str, text: str) -> None:
     with open(path, "wb") as file:
         file.write(os.fsencode(text))
-
-
-def _write_refs(git_dir: str, refs: Mapping[str, str]) -> None:
-    write_text(f"{git_dir}/packed-refs", "".join(f"{refs[name]} {name}\n" for name in sorted(refs)))
 
 
 def borrow_from(objects: str, lenders: Iterable[str]) -> None:

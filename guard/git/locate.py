@@ -94,6 +94,12 @@ def linked_worktrees(git_dir: str) -> dict[str, str]:
     return {admin: named_checkout(admin, pointer_text(f"{admin}/gitdir")) for admin in admin_dirs}
 
 
+def checkouts_of(repo: Repo) -> dict[str, str]:
+    """Return the primary and each linked worktree that names its checkout, by their own git directories."""
+    checkouts = {repo.git_dir: repo.primary, **linked_worktrees(repo.git_dir)}
+    return {git_dir: checkout for git_dir, checkout in checkouts.items() if checkout}
+
+
 def common_dir_of(git_dir: str) -> str:
     above, parent = os.path.split(os.path.dirname(git_dir))
     return above if parent == "worktrees" and is_git_dir(above) else git_dir

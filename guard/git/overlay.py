@@ -15,14 +15,9 @@ from guard.core.model.snapshot import (
     SMALL_FILE_BYTES,
     Entry,
     Role,
-    digest_of,
 )
 from guard.git import locate
-from guard.git.locate import real_path
 from guard.system.files import open_regular
-
-# Turns whatever stands at a path into an entry, without following links, blocking or overreading.
-
 
 # Digests of large files by path, with the stamp that they had.
 DigestCache = dict[str, tuple[tuple[int, ...], str]]
@@ -42,23 +37,23 @@ class Lookout(Protocol):
 
 
 def is_file_or_absent(path: str) -> bool:
-    try:
-        return stat.S_ISREG(os.lstat(path).st_mode)
-    except OSError:
-        return True
+    return Overlay().file_type(path) in (0, stat.S_IFREG)
 
 
 def read_entry(
     path: str, role: Role, scope: str, contents: dict[str, bytes], cache: DigestCache | None = None
 ) -> Entry | None:
-    """Adds the content of a text file or a small hook to `contents`."""
+    """Turn whatever stands at a path into an entry, without following links, blocking or overreading.
+
+    The content of a text file or a small hook is added to `contents`.
+    """
     for _ in range(3):
         mode = 0
         try:
             info = os.lstat(path)
             mode = stat.S_IMODE(info.st_mode)
             if stat.S_ISLNK(info.st_mode):
-                return Entry(role, "link", link=os.readlink(path), target=real_path(path), scope=scope)
+                return Entry(role, "link", link=os.readlink(path), target=locate.real_path(path), scope=scope)
             if stat.S_ISREG(info.st_mode):
                 return _read_file(path, Entry(role, "file", mode, scope=scope), contents, cache)
         except (FileNotFoundError, NotADirectoryError):
@@ -77,14 +72,10 @@ def _read_file(path: str, entry: Entry, contents: dict[str, bytes], cache: Diges
     with open_regular(path) as file:
         info = os.fstat(file.fileno())
         entry = entry._replace(mode=stat.S_IMODE(info.st_mode), size=info.st_size)
-        if info.st_size > (MAX_FILE_BYTES if entry.role == "hook" else MAX_TEXT_BYTES):
+        if info.st_size > _size_limit(entry.role):
             return entry._replace(kind="oversize")
         if entry.role != "hook" or info.st_size <= SMALL_FILE_BYTES:
-            content = file.read(info.st_size)
-            if entry.role in CONFIG_ROLES and not is_within_limits(content):
-                return entry._replace(kind="oversize")
-            contents[digest := digest_of(content)] = content
-            return entry._replace(digest=digest, size=len(content))
+            return _holding(entry, file.read(info.st_size), contents)
 
         stamp = (info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
         if cache is not None and path in cache and cache[path][0] == stamp:
@@ -97,6 +88,19 @@ def _read_file(path: str, entry: Entry, contents: dict[str, bytes], cache: Diges
         if cache is not None and time.time_ns() - info.st_ctime_ns > _STAMP_MARGIN_NS:
             cache[path] = stamp, hashed.hexdigest()
         return entry._replace(digest=hashed.hexdigest())
+
+
+def _size_limit(role: Role) -> int:
+    return MAX_FILE_BYTES if role == "hook" else MAX_TEXT_BYTES
+
+
+def _holding(entry: Entry, content: bytes, contents: dict[str, bytes]) -> Entry:
+    """Return the entry of a file with this content, which is added to `contents` unless it is past the limits."""
+    if len(content) > _size_limit(entry.role) or (entry.role in CONFIG_ROLES and not is_within_limits(content)):
+        return entry._replace(kind="oversize")
+    entry = entry.holding(content)
+    contents[entry.digest] = content
+    return entry
 
 
 class Write(NamedTuple):
@@ -219,9 +223,4 @@ class Overlay:
             return Entry(role, "link", link=write.link, target=self.real_path(path), scope=scope)
         if write.is_special or write.content is None:
             return Entry(role, "special" if write.is_special else "folder", write.mode, scope=scope)
-        entry = Entry(role, "file", write.mode, size=len(write.content), scope=scope)
-        is_too_large = entry.size > (MAX_FILE_BYTES if role == "hook" else MAX_TEXT_BYTES)
-        if is_too_large or (role in CONFIG_ROLES and not is_within_limits(write.content)):
-            return entry._replace(kind="oversize")
-        contents[digest := digest_of(write.content)] = write.content
-        return entry._replace(digest=digest)
+        return _holding(Entry(role, "file", write.mode, size=len(write.content), scope=scope), write.content, contents)

@@ -29,7 +29,7 @@ from guard.git.locate import real_path
 from guard.git.overlay import DigestCache, Lookout, Overlay
 from guard.git.surface import FIXED_PLACES
 from guard.git.view import view_of
-from guard.system.files import birth_of
+from guard.system.files import birth_of, stamp_of
 from guard.system.removers import is_being_emptied
 
 _IN_WORKTREES = [name for name, place in FIXED_PLACES.items() if place.stands_in == "each worktree's too"]
@@ -73,6 +73,11 @@ class Places:
     def _read(self, absolute: str, role: Role, scope: str) -> Entry | None:
         return self._overlay.entry(absolute, role, scope, self.facts.fresh, self._cache)
 
+    def _watch(self, *paths: str) -> None:
+        if self._lookout:
+            for path in paths:
+                self._lookout.name_in_folder(path)
+
     def _look(self, path: str, role: Role, scope: str) -> Entry | None:
         absolute = self.repo.absolute(path)
         if self._lookout and not path.endswith(".sample") and os.path.isfile(absolute):
@@ -80,9 +85,8 @@ class Places:
         return self._read(absolute, role, scope)
 
     def _add(self, path: str, role: Role, scope: str) -> None:
-        """A file, or a folder with all that it holds."""
-        if self._lookout:
-            self._lookout.name_in_folder(self.repo.absolute(path))
+        """Add a file, or a folder with all that it holds."""
+        self._watch(self.repo.absolute(path))
         found: dict[str, Entry] = {}
         self._bytes_left = MAX_FOLDER_BYTES
         try:
@@ -108,8 +112,8 @@ class Places:
         is_info = role == "info" and depth == 0
         children = [name for name in names if not (is_info and self._is_bookkeeping(f"{path}/{name}"))]
         # Sparse files cost nothing to make and minutes to read. One that is too large alone is not read.
-        sizes = (self._size(f"{path}/{name}") for name in children)
-        self._bytes_left -= sum(size for size in sizes if size <= MAX_FILE_BYTES)
+        stamps = (stamp_of(self.repo.absolute(f"{path}/{name}")) for name in children)
+        self._bytes_left -= sum(stamp.size for stamp in stamps if stamp and stamp.size <= MAX_FILE_BYTES)
         if self._bytes_left < 0:
             raise _TooLargeError
         # A team's hooks folder is often a clone, as lefthook's remote configs are. Its git directory is no hook.
@@ -126,14 +130,8 @@ class Places:
             return False
         return self._overlay.file_type(self.repo.absolute(path)) in (0, stat.S_IFREG)
 
-    def _size(self, path: str) -> int:
-        try:
-            return os.lstat(self.repo.absolute(path)).st_size
-        except OSError:
-            return 0
-
     def _list(self, path: str) -> list[str] | None:
-        """None if the folder may not be read."""
+        """Return the names in a folder, or None if it may not be read."""
         absolute = self.repo.absolute(path)
         if self._lookout:
             self._lookout.whole_folder(absolute)
@@ -150,7 +148,7 @@ class Places:
         return sorted(names)
 
     def add_root(self, root: Root) -> None:
-        """A place that may lie anywhere, so that a folder above it may be a link."""
+        """Add a place that may lie anywhere, so that a folder above it may be a link."""
         if root.path in self._roots or root.path in self.entries:
             return
         self._roots[root.path] = root
@@ -158,17 +156,15 @@ class Places:
             self._add_behind_links(*root)
 
     def add_agent_settings(self, *, for_approval: bool = False) -> None:
-        """The user's, or those in each checkout. Links are followed as the agents follow them."""
+        """Add the user's agent settings, or those in each checkout. Links are followed as the agents follow them."""
         if "agents" not in self.known.coverage:
             return
         scopes = self._agent_files_of_user(for_approval) if self.repo.is_user else self._agent_files_of_checkouts()
         for path, scope in scopes.items():
             real = agent_files.where_it_leads(path, self._overlay)
-            if self._lookout:
-                for each in {path, os.path.dirname(path), real}:
-                    self._lookout.name_in_folder(each)
-                if os.path.isfile(real):
-                    self._lookout.file(real, "agent-settings")
+            self._watch(*{path, os.path.dirname(path), real})
+            if self._lookout and os.path.isfile(real):
+                self._lookout.file(real, "agent-settings")
             is_judged_elsewhere = real != path and real in scopes
             parts = frozenset() if is_judged_elsewhere else agent_files.read_parts(path, self._overlay)
             if parts and not self.repo.is_user and real in map(real_path, agent_files.all_user_files()):
@@ -184,20 +180,19 @@ class Places:
                 self.add_root(target)
 
     def _agent_files_of_user(self, for_approval: bool) -> dict[str, str]:
-        """Those named at an approval hold, whatever a later caller's environment says."""
+        """Return the user's files. Those named at an approval hold, whatever a caller's environment says."""
         known = [root.path for root in self.known.roots if root.role == "agent-settings"]
         paths = dict.fromkeys((*known, *(agent_files.all_user_files() if for_approval else ())), "")
         self._roots |= {path: Root(path, "agent-settings") for path in paths}
         return paths
 
     def _agent_files_of_checkouts(self) -> dict[str, str]:
-        """Return the scope of each one whose folder is there."""
+        """Return the scope of each settings file whose folder is there."""
         linked = {scope: tree.root for scope, tree in self.worktrees.items() if scope.count("/") == 2}
         scopes: dict[str, str] = {}
         for scope, checkout in {"": self.repo.primary, **linked}.items():
             for folder, paths in agent_files.project_folders(checkout) if checkout else ():
-                if self._lookout:
-                    self._lookout.name_in_folder(folder)
+                self._watch(folder)
                 if self._overlay.exists(folder) or any(map(self._overlay.entries.get, paths)):
                     scopes |= dict.fromkeys(paths, scope)
         return scopes
@@ -214,8 +209,7 @@ class Places:
         if self._overlay.real_path(above) == above or self._overlay.entries.get(above):
             self._add(path, role, scope)
             return
-        if self._lookout:
-            self._lookout.name_in_folder(absolute)
+        self._watch(absolute)
         self.entries[path] = Entry(role, "link", target=real_path(absolute), scope=scope)
 
     def add_fixed_places(self) -> None:
@@ -246,8 +240,7 @@ class Places:
     def _subfolders(self, path: str, scope: str) -> list[str]:
         """The folders in one of git's own. A link or a closed folder there could hide a git directory."""
         absolute = self.repo.absolute(path)
-        if self._lookout:
-            self._lookout.name_in_folder(absolute)
+        self._watch(absolute)
         if not self._overlay.exists(absolute) or not self._is_open_folder(path, scope):
             return []
         names = self._list(path) or []
@@ -272,9 +265,7 @@ class Places:
         scopes = []
         for folder in self._subfolders(path, scope):
             marks = [self.repo.absolute(f"{folder}/{name}") for name in ("HEAD", "config", "commondir")]
-            if self._lookout:
-                for mark in marks:
-                    self._lookout.name_in_folder(mark)
+            self._watch(*marks)
             if any(self._overlay.exists(mark) and not os.path.isdir(mark) for mark in marks):
                 scopes.append(folder + "/")
             else:
@@ -282,20 +273,18 @@ class Places:
         return scopes
 
 
-# Checks `commondir`, `gitdir` and `.git` files against what they must be.
-#
-# A snapshot holds a pointer only while it is wrong, so worktrees come and go without approval.
-
-
 Read = Callable[[str, Role, str], Entry | None]
 
 
 class Pointers:
-    """Collects the wrong pointers of one capture."""
+    """Checks `commondir`, `gitdir` and `.git` files against what they must be, and collects the wrong ones.
 
-    def __init__(self, repo: Repo, read: Read, lookout: Lookout | None, overlay: Overlay | None = None) -> None:
+    A snapshot holds a pointer only while it is wrong, so worktrees come and go without approval.
+    """
+
+    def __init__(self, repo: Repo, read: Read, lookout: Lookout | None, overlay: Overlay) -> None:
         self.faults: dict[str, Entry] = {}
-        self._repo, self._overlay, self._read, self._lookout = repo, overlay or Overlay(), read, lookout
+        self._repo, self._overlay, self._read, self._lookout = repo, overlay, read, lookout
 
     def _text(self, path: str) -> str:
         if self._lookout:

@@ -12,7 +12,7 @@ from guard.core.errors import GuardError
 from guard.core.text.redact import safe_text
 from guard.git import locate
 from guard.git.run import GitError, run_sealed
-from guard.git.view import view_of
+from guard.git.view import View, blob_hasher, is_blob, view_of
 from guard.system.files import names_in, open_regular
 
 # A larger file counts as changed. A sparse one of terabytes would otherwise be read for hours.
@@ -76,13 +76,11 @@ class CheckoutFiles(NamedTuple):
 class Probe:
     """Git's view of one checkout, with none of that checkout's config."""
 
-    def __init__(self, stand_in: str, common_dir: str, checkout: str, index: str) -> None:
-        self.stand_in, self._checkout = stand_in, checkout
+    def __init__(self, view: View, common_dir: str, checkout: str) -> None:
+        self.stand_in, self._checkout = view.stand_in, checkout
         self._head: tuple[str, str] | None = None
-        self._variables = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
-        self._variables |= {"GIT_DIR": stand_in, "GIT_INDEX_FILE": index, "GIT_NO_REPLACE_OBJECTS": "1"}
-        if checkout:
-            self._variables["GIT_WORK_TREE"] = checkout
+        # Files with a filter are found by a pattern.
+        self._variables = view.variables | {"GIT_LITERAL_PATHSPECS": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
         # Harmless here, where no driver is defined, and it tells which files have a filter.
         if os.path.isfile(attributes := f"{common_dir}/info/attributes"):
             self._variables |= {
@@ -139,10 +137,6 @@ class Probe:
         rows = map(shape.fullmatch, self._records("log", *options, *refs, "--"))
         return [Update(row["ref"], int(row["time"]), row["commit"], row["reason"]) for row in rows if row]
 
-    def commits_since(self, time: float, *tips: str, most: int) -> list[Commit]:
-        """On any branch, or under these tips."""
-        return self.commits(f"--max-age={int(time)}", "--branches", "--remotes", *tips, most=most)
-
     def commit_of(self, name: str) -> str:
         """Empty if the name is no commit's."""
         options = ("--quiet", "--verify", "--end-of-options")
@@ -193,26 +187,22 @@ class Probe:
 
     def _holds(self, name: str, mode: str, blob: str) -> bool:
         """Whether a file is this blob, or the large file that it points to."""
-        path, algorithm = f"{self._checkout}/{name}", "sha1" if len(blob) == 40 else "sha256"
-
-        def is_blob(content: bytes) -> bool:
-            return hashlib.new(algorithm, b"blob %d\0%b" % (len(content), content)).hexdigest() == blob
-
+        path = f"{self._checkout}/{name}"
         try:
             if mode == "120000":
-                return is_blob(os.fsencode(os.readlink(path)))
+                return is_blob(os.fsencode(os.readlink(path)), blob)
             with open_regular(path) as file:
                 info = os.fstat(file.fileno())
                 if bool(info.st_mode & stat.S_IXUSR) != (mode == "100755") or info.st_size > _MAX_COMPARED_BYTES:
                     return False
-                as_blob, as_large_file = hashlib.new(algorithm, b"blob %d\0" % info.st_size), hashlib.sha256()
+                as_blob, as_large_file = blob_hasher(blob, info.st_size), hashlib.sha256()
                 while chunk := file.read(1 << 20):
                     as_blob.update(chunk)
                     as_large_file.update(chunk)
         except OSError:
             return False
         pointer = _LFS_POINTER.format(as_large_file.hexdigest(), info.st_size)
-        return as_blob.hexdigest() == blob or is_blob(pointer.encode())
+        return as_blob.hexdigest() == blob or is_blob(pointer.encode(), blob)
 
 
 @contextmanager
@@ -220,12 +210,10 @@ def probe_of(common_dir: str, checkout: str = "", admin_dir: str = "") -> Iterat
     """`admin_dir` is a linked worktree's own git directory."""
     admin_dir = admin_dir or common_dir
     with view_of(common_dir, checkout, admin_dir) as view:
-        stand_in = view.stand_in
         for name in ("logs", "refs"):
-            if os.path.isdir(f"{admin_dir}/{name}") and not os.path.lexists(f"{stand_in}/{name}"):
-                os.symlink(f"{admin_dir}/{name}", f"{stand_in}/{name}")
-        index = f"{admin_dir}/index"
-        yield Probe(stand_in, common_dir, checkout, index if os.path.isfile(index) else f"{stand_in}/no-index")
+            if os.path.isdir(f"{admin_dir}/{name}") and not os.path.lexists(f"{view.stand_in}/{name}"):
+                os.symlink(f"{admin_dir}/{name}", f"{view.stand_in}/{name}")
+        yield Probe(view, common_dir, checkout)
 
 
 # What the reflogs say: the latest moves of a HEAD, and the commits and pushes of a stretch of time.
@@ -289,14 +277,14 @@ def work_between(git_dir: str, start: float, end: float) -> RecentWork:
         for admin_dir in locate.linked_worktrees(git_dir):
             if not locate.pointer_text(f"{admin_dir}/HEAD").startswith("ref:") or _has_reftable(admin_dir):
                 updates += _updates_of_head(admin_dir)  # a detached HEAD's commits are in no branch's reflog
-        then = sorted(
-            (each for each in reversed(updates) if int(start) <= each.time <= end), key=lambda each: each.time
-        )
+        then = [each for each in reversed(updates) if int(start) <= each.time <= end]
+        then.sort(key=lambda each: each.time)
         pushes = [each for each in then if each.reason == "update by push"]
         made = (each for each in then if "remotes/" not in each.ref and each not in pushes)
         commits: dict[str, Update] = {}
         for update in (each for each in made if each.makes_a_commit):
             if update.commit not in commits or commits[update.commit].ref == "HEAD":
                 commits[update.commit] = update
-        recent = probe.commits_since(start, *list(commits)[:_MOST_OF_A_HEAD], most=_MOST_UPDATES)
+        tips = ("--branches", "--remotes", *list(commits)[:_MOST_OF_A_HEAD])
+        recent = probe.commits(f"--max-age={int(start)}", *tips, most=_MOST_UPDATES)
     return RecentWork(list(commits.values()), pushes, recent[::-1])

@@ -9,10 +9,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
-from guard.core.config.agent_parts import decode
+from guard.core.config.agent_parts import Parts, decode, is_own_file, parts_in
 from guard.core.config.editing import merge_sections
 from guard.core.model.snapshot import CONFIG_ROLES, MAX_TEXT_BYTES, Entry, Plan, Repo, Root, Snapshot, digest_of
-from guard.git import agent_files
 from guard.git.config_lock import Attempts, LockedError, RacedError, release, take_lock, temporary_name
 from guard.git.overlay import read_entry
 from guard.system.files import (
@@ -22,6 +21,7 @@ from guard.system.files import (
     make_private_folder,
     opened_parent,
     read_or_empty,
+    read_regular,
     stamp_of,
 )
 
@@ -81,7 +81,7 @@ class Repair:
             raise OSError(errno.ELOOP, "It lies behind a link that nobody has approved")
         judged, wanted = (decode(self._text_of(side) if side else b"") for side in sides)
         stamp = stamp_of(real)
-        text = agent_files.rewritten(path, real, judged, wanted)
+        text = _rewritten_settings(path, real, judged, wanted)
         if self._repo.is_user or os.path.isdir(os.path.dirname(os.path.dirname(real))):  # never a whole checkout
             os.makedirs(os.path.dirname(real), exist_ok=True)
         name = os.path.basename(real)
@@ -290,6 +290,18 @@ class Repair:
         make_private_folder(self._quarantines[0])
         self.moved[path] = shutil.move(self._repo.absolute(path), f"{self._quarantines[0]}/{unique}")
         return False
+
+
+def _rewritten_settings(path: str, real: str, judged: Parts, wanted: Parts) -> bytes | None:
+    """Return the present text of an agent's settings with the wanted parts, or None if it is to go."""
+    from guard.core.config.agent_editing import with_parts  # its libraries are slow to import
+
+    if is_open_for_writing(real):
+        raise OSError(errno.EBUSY, "A program is still writing it")
+    text = read_regular(real, MAX_TEXT_BYTES) if os.path.lexists(real) else b""
+    if parts_in(path, text) != judged:
+        raise RacedError
+    return None if is_own_file(path) and not wanted else with_parts(path, text, wanted)
 
 
 @contextmanager

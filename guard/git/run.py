@@ -16,7 +16,7 @@ from guard.core.text.redact import safe_text
 if TYPE_CHECKING:
     from subprocess import CompletedProcess
 
-_TIMEOUT_SECONDS = 20
+TIMEOUT_SECONDS = 20
 _SEALED = {
     "GIT_DIR": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -37,7 +37,7 @@ def run(
     *,
     stdin: bytes = b"",
     cwd: str = "/",
-    timeout: float | None = _TIMEOUT_SECONDS,
+    timeout: float | None = TIMEOUT_SECONDS,
     accept: Sequence[int] = (0,),
 ) -> "CompletedProcess[bytes]":
     import subprocess  # a clean check runs no git

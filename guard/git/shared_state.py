@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from guard.core.config.keys import by_key, key_shape, split_key, truth
+from guard.core.config.keys import Values, by_key, key_shape, split_key, truth
 from guard.core.model.snapshot import MAX_FILE_BYTES, MAX_TEXT_BYTES, Repo, one_copy_of
 from guard.git import locate
 from guard.git.probe import probe_of
@@ -49,14 +49,14 @@ def read_shared_state(repo: Repo) -> SharedState:
     )
 
 
-def _keys_if_named(repo: Repo, name: str, word: bytes) -> dict[str, tuple[str | None, ...]]:
-    """Most repositories are spared a git process."""
+def _keys_if_named(repo: Repo, name: str, word: bytes) -> dict[str, Values]:
+    """Return the file's keys if it has this word. Most repositories are spared a git process."""
     path = repo.absolute(name)
     return by_key(read_config(path)) if word in read_or_empty(path, MAX_TEXT_BYTES, follow=True).lower() else {}
 
 
 def read_stash_log(repo: Repo) -> dict[str, str]:
-    """Quick, and empty where the refs are in a reftable."""
+    """Return each stash's message by commit, without git. Empty where the refs are in a reftable."""
     lines = re.findall(
         rb"(?m)^\w+ (\w+) [^\t\n]*\t(.*)", read_or_empty(repo.absolute("logs/refs/stash"), MAX_TEXT_BYTES)
     )
@@ -64,11 +64,9 @@ def read_stash_log(repo: Repo) -> dict[str, str]:
 
 
 def read_checkouts(repo: Repo) -> dict[str, CheckedOut]:
-    """By git directory, the primary's too."""
-    paths = {repo.git_dir: repo.primary, **locate.linked_worktrees(repo.git_dir)}
-    heads = {git_dir: locate.pointer_text(f"{git_dir}/HEAD").strip().removeprefix("ref: ") for git_dir in paths}
-    return {
-        git_dir: CheckedOut(path, "" if heads[git_dir].endswith("/.invalid") else heads[git_dir])
-        for git_dir, path in paths.items()
-        if path
-    }
+    """Return the checkouts by git directory, the primary's too."""
+    checkouts = {}
+    for git_dir, path in locate.checkouts_of(repo).items():
+        head = locate.pointer_text(f"{git_dir}/HEAD").strip().removeprefix("ref: ")
+        checkouts[git_dir] = CheckedOut(path, "" if head.endswith("/.invalid") else head)
+    return checkouts

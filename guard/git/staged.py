@@ -1,17 +1,16 @@
 """What a commit under way has staged, and which of it a set of patterns or attributes would match."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
 from guard.git import locate
-from guard.git.view import View, view_of
+from guard.git.view import View, in_portions, view_of
 
 # A commit that concludes one of these takes files over from there.
 _OTHER_PARENTS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REBASE_HEAD")
 _CONVERTING_ATTRIBUTES = ("filter", "text", "eol", "crlf", "ident", "working-tree-encoding")
-_PATHS_AT_ONCE = 500
 
 # By path, the attributes that are set.
 Attributes = dict[str, dict[str, str]]
@@ -68,7 +67,7 @@ class Staged:
     def with_carriage_returns(self) -> set[str]:
         """The changed text files that have such line ends, in the index or on disk."""
         found = set()
-        for paths in _in_portions(self.changed):
+        for paths in in_portions(self.changed):
             for record in self._view.records("ls-files", "-z", "--eol", "--", *paths):
                 line_ends, _, path = record.partition("\t")
                 if {"i/crlf", "i/mixed", "w/crlf", "w/mixed"}.intersection(line_ends.split()):
@@ -79,11 +78,6 @@ class Staged:
         with open(path := f"{self._scratch}/{name}", "wb") as file:
             file.write(os.fsencode(text))
         return path
-
-
-def _in_portions(paths: Sequence[str]) -> Iterator[Collection[str]]:
-    for start in range(0, len(paths), _PATHS_AT_ONCE):
-        yield paths[start : start + _PATHS_AT_ONCE]
 
 
 @contextmanager

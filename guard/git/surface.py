@@ -13,7 +13,7 @@ from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import AGENT_ROLES, Role, is_within
 from guard.core.rules.gate import CHAINED_HOOKS, GATE_SCRIPT
 from guard.git.agent_files import PROJECT_ENDINGS
-from guard.git.locate import dot_git_target, linked_worktrees, pointer_text
+from guard.git.locate import checkouts_of, dot_git_target, pointer_text
 
 
 class Place(NamedTuple):
@@ -97,7 +97,7 @@ class Surface:
         """Whether it is an agent's settings file in one of the checkouts, or the folder of one."""
         if self._repo.is_user or not path.endswith(PROJECT_ENDINGS):
             return False
-        checkouts = {self._repo.primary, *linked_worktrees(self._repo.git_dir).values()}
+        checkouts = checkouts_of(self._repo).values()
         return any(path.removesuffix(ending) in checkouts for ending in PROJECT_ENDINGS if path.endswith(ending))
 
     def is_dot_git(self, path: str) -> bool:
@@ -108,7 +108,7 @@ class Surface:
         approved = (self._repo.primary, *(tree.root for tree in self._approved.worktrees.values()))
         if any(is_within(folder, checkout) for checkout in approved):
             return True
-        return any(is_within(folder, checkout) for checkout in linked_worktrees(self._repo.git_dir).values())
+        return any(is_within(folder, checkout) for checkout in checkouts_of(self._repo).values())
 
     def is_versioned(self, path: str) -> bool:
         """Whether it is a working file that `git status` shows. Hook code of that kind is the project's to edit."""

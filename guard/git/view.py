@@ -4,6 +4,7 @@
 git gets a stand-in git directory: the real objects, refs and index, with a config of guard's own.
 """
 
+import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ _CARRIED_KEYS = frozenset({
     "core.repositoryformatversion", "extensions.objectformat", "extensions.refstorage", "core.filemode",
     "core.symlinks", "core.ignorecase", "core.precomposeunicode", "core.autocrlf", "core.eol", "core.excludesfile",
 })  # fmt: skip
+_PATHS_PER_COMMAND = 500
 
 
 def global_config_files() -> list[str]:
@@ -71,13 +73,13 @@ class View:
 
     def __init__(self, stand_in: str, checkout: str, index: str) -> None:
         self.stand_in, self._checkout = stand_in, checkout or "/"
-        self._variables = {"GIT_DIR": stand_in, "GIT_INDEX_FILE": index, "GIT_LITERAL_PATHSPECS": "1"}
-        self._variables |= {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
+        self.variables = {"GIT_DIR": stand_in, "GIT_INDEX_FILE": index, "GIT_LITERAL_PATHSPECS": "1"}
+        self.variables |= {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
         if checkout:
-            self._variables["GIT_WORK_TREE"] = checkout
+            self.variables["GIT_WORK_TREE"] = checkout
 
     def run(self, *arguments: str, stdin: bytes = b"", accept: Sequence[int] = (0,)) -> "CompletedProcess[bytes]":
-        return run_sealed(*arguments, stdin=stdin, cwd=self._checkout, accept=accept, variables=self._variables)
+        return run_sealed(*arguments, stdin=stdin, cwd=self._checkout, accept=accept, variables=self.variables)
 
     def records(self, *arguments: str, accept: Sequence[int] = (0,)) -> list[str]:
         """The output of a command given `-z`."""
@@ -135,6 +137,23 @@ def view_of(common_dir: str, checkout: str = "", admin_dir: str = "", index: str
                 os.symlink(target, path)
         index = index or f"{admin_dir}/index"
         yield View(own, checkout, index if os.path.isfile(index) else f"{scratch}/no-index")
+
+
+def in_portions(paths: Sequence[str]) -> Iterator[Sequence[str]]:
+    """Yield the paths in portions that fit on a command line."""
+    for start in range(0, len(paths), _PATHS_PER_COMMAND):
+        yield paths[start : start + _PATHS_PER_COMMAND]
+
+
+def blob_hasher(blob_id: str, size: int) -> "hashlib._Hash":
+    """Return a hash of the same kind as this id, ready for a content of that size."""
+    return hashlib.new("sha1" if len(blob_id) == 40 else "sha256", b"blob %d\0" % size)
+
+
+def is_blob(content: bytes, blob_id: str) -> bool:
+    hasher = blob_hasher(blob_id, len(content))
+    hasher.update(content)
+    return hasher.hexdigest() == blob_id
 
 
 def has_blob(git_dir: str, content: bytes) -> bool:
