@@ -19,10 +19,6 @@ _MAX_HELD_OPEN = 128
 _ASIDE = ".discarded"
 
 
-class ChangedError(OSError):
-    """The file no longer has the content that was captured."""
-
-
 def _copy(source: BinaryIO, destination: BinaryIO | None) -> str:
     """Returns the digest of what was copied. Reads by offset, so that threads can share `source`."""
     hashed, offset = hashlib.sha256(), 0
@@ -107,7 +103,7 @@ class Contents:
                 return
             with open_regular(path) as source:
                 if _copy(source, destination) != entry.digest:
-                    raise ChangedError(f"{path} changed while guard was reading it")
+                    raise OSError(f"{path} changed while guard was reading it")
 
         write_durably(self.path(entry.digest), copy)
 

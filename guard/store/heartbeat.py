@@ -46,13 +46,9 @@ def read_heartbeat(folders: Folders) -> Heartbeat | None:
         return None
 
 
-def seconds_unwatched_since(last: Heartbeat) -> float:
-    """Return the seconds since the heartbeat, or since boot: a machine that is switched off needs no watcher."""
-    return max(0, time.time() - max(last.time, _boot_time()))
-
-
 def seconds_without_watcher(store: Store) -> float:
     """Return the seconds since a watcher was last heard of or, if none ever ran, since guard was first used."""
     if last := read_heartbeat(store.folders):
-        return seconds_unwatched_since(last)
+        # A machine that is switched off needs no watcher.
+        return max(0, time.time() - max(last.time, _boot_time()))
     return max(0, time.time() - seconds_of(store.keys.keyring().generations[0].time)) if store.keys.exist() else 0

@@ -203,13 +203,19 @@ class Journal:
         self._write_head((sequence, previous))
         self._spool.remove(spooled)
 
+    def _rows_where(self, condition: str, *values: object) -> list[Row]:
+        with self.database() as database:
+            return list(map(Row._make, database.execute(f"{_ROWS} WHERE {condition}", values)))
+
+    def _entries_where(self, condition: str, *values: object) -> list[JournalEntry]:
+        return [_entry_of(row, timestamp()) for row in self._rows_where(condition, *values)]
+
     def _rows(self, after: int = 0, *, newest_first: bool = False) -> Iterator[Row]:
         """Read in pages, so that a slow reader, such as a pager, never keeps the watcher from writing."""
         low, high = after, _END
-        query = f"{_ROWS} WHERE sequence > ? AND sequence < ? ORDER BY 1 {'DESC' if newest_first else 'ASC'}"
+        order = "DESC" if newest_first else "ASC"
         while True:
-            with self.database() as database:
-                rows = list(map(Row._make, database.execute(f"{query} LIMIT {_PAGE}", [low, high])))
+            rows = self._rows_where(f"sequence > ? AND sequence < ? ORDER BY 1 {order} LIMIT {_PAGE}", low, high)
             yield from rows
             if len(rows) < _PAGE:
                 return
@@ -226,14 +232,11 @@ class Journal:
 
     def find(self, id_prefix: str) -> list[JournalEntry]:
         self.take_in_spool()
-        with self.database() as database:
-            query = f"{_ROWS} WHERE id >= ?1 AND id < ?1 || 'g' AND sequence BETWEEN 1 AND {_END - 1} LIMIT 2"
-            return [_entry_of(Row(*row), timestamp()) for row in database.execute(query, [id_prefix.lower()])]
+        condition = f"id >= ?1 AND id < ?1 || 'g' AND sequence BETWEEN 1 AND {_END - 1} LIMIT 2"
+        return self._entries_where(condition, id_prefix.lower())
 
     def mentioning(self, text: str, after: int) -> list[JournalEntry]:
-        with self.database() as database:
-            query = f"{_ROWS} WHERE sequence > ? AND instr(body, ?) ORDER BY 1 LIMIT {_PAGE}"
-            return [_entry_of(Row(*row), timestamp()) for row in database.execute(query, [after, text])]
+        return self._entries_where(f"sequence > ? AND instr(body, ?) ORDER BY 1 LIMIT {_PAGE}", after, text)
 
     def summaries_since(self, time: str, *fields: str) -> list[tuple[Any, ...]]:
         """Those fields of each entry that is not a change. SQLite picks them, which is far quicker than parsing all."""
@@ -262,9 +265,7 @@ class Journal:
     def settlements(self) -> list[JournalEntry]:
         """Return the recent approvals and dismissals, oldest first."""
         kinds = """instr(body, '"kind": "approval"') OR instr(body, '"kind": "review"')"""
-        with self.database() as database:
-            rows = database.execute(f"{_ROWS} WHERE {_RECENT} AND ({kinds}) ORDER BY 1").fetchall()
-        entries = (_entry_of(Row(*row), timestamp()) for row in rows)
+        entries = self._entries_where(f"{_RECENT} AND ({kinds}) ORDER BY 1")
         return [entry for entry in entries if entry["kind"] in ("approval", "review")]
 
     def lacking(self, ids: Collection[str]) -> list[str]:
@@ -323,13 +324,9 @@ class Journal:
             return database.executemany("DELETE FROM entries WHERE sequence > ? AND sequence <= ?", ranges).rowcount
 
     def _authentic(self, sequence: int, keys: Mapping[str, bytes]) -> tuple[Row, JournalEntry] | None:
-        with self.database() as database:
-            found = database.execute(f"{_ROWS} WHERE sequence = ?", [sequence]).fetchone()
-        if found is None:
-            return None
-        row = Row(*found)
-        entry = authentic_entry(row, keys)
-        return (row, entry) if entry and entry["sequence"] == sequence else None
+        rows = self._rows_where("sequence = ?", sequence)
+        entry = authentic_entry(rows[0], keys) if rows else None
+        return (rows[0], entry) if entry and entry["sequence"] == sequence else None
 
     def check(self) -> tuple[int, str]:
         """Verifies every signature and link. Returns the number of entries and the last digest."""

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import unicodedata
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NamedTuple
@@ -86,15 +85,11 @@ class Keys:
     """Once it has read a keyring, it accepts only that keyring's descendants."""
 
     def __init__(self, folders: Folders, pinned: str = "") -> None:
-        self._folder = f"{folders.data}/keys"
-        self._keyring_file, self._pin_file = f"{self._folder}/keyring", f"{folders.state}/key"
+        self.folder = f"{folders.data}/keys"
+        self._keyring_file, self._pin_file = f"{self.folder}/keyring", f"{folders.state}/key"
         self._pinned = pinned
         self._read: tuple[object, Keyring] | None = None
         self._private: dict[bytes, Ed25519PrivateKey] = {}
-
-    @property
-    def folder(self) -> str:
-        return self._folder
 
     def exist(self) -> bool:
         return os.path.lexists(self._keyring_file) or os.path.lexists(self._pin_file)
@@ -132,7 +127,7 @@ class Keys:
         raise DamagedStoreError(f"The keyring {self._keyring_file} {problem}.", START_AFRESH)
 
     def _path(self, role: str, public_key: bytes) -> str:
-        return f"{self._folder}/{role}-{fingerprint(public_key)}.key"
+        return f"{self.folder}/{role}-{fingerprint(public_key)}.key"
 
     def is_locked(self) -> bool:
         return b'"salt"' in read_or_empty(self._path("approval", self.keyring().current.approval), 4096)
@@ -195,12 +190,14 @@ class Keys:
     def remove_retired_keys(self) -> None:
         current = self.keyring().current
         in_use = (self._path("approval", current.approval), self._path("watcher", current.watcher))
-        for name in names_in(self._folder):
-            if name.endswith((".key", ".tmp")) and f"{self._folder}/{name}" not in in_use:
-                remove_if_there(f"{self._folder}/{name}")
+        for name in names_in(self.folder):
+            if name.endswith((".key", ".tmp")) and f"{self.folder}/{name}" not in in_use:
+                remove_if_there(f"{self.folder}/{name}")
 
 
 def _apply_cipher(data: bytes, passphrase: str, salt: bytes, *, encrypt: bool) -> bytes:
+    import unicodedata  # only a passphrase needs these
+
     from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
     secret = unicodedata.normalize("NFKC", passphrase).encode(errors="surrogateescape")

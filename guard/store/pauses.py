@@ -1,6 +1,5 @@
 """Pauses. Starting one takes the approval key; anyone may end one."""
 
-import glob
 import os
 import time
 
@@ -11,7 +10,7 @@ from guard.core.errors import DamagedStoreError
 from guard.core.records.envelope import BadEnvelopeError, seal, unseal
 from guard.store.keys import Keys
 from guard.store.locks import Locks
-from guard.system.files import read_regular, remove_if_there, write_durably
+from guard.system.files import names_in, read_regular, remove_if_there, write_durably
 
 
 class Pauses:
@@ -50,7 +49,11 @@ class Pauses:
                 remove_if_there(path)
 
     def _paths(self, repo_id: str) -> list[str]:
-        return glob.glob(f"{glob.escape(self._folder)}/{repo_id}.*json")
+        try:
+            names = names_in(self._folder)
+        except OSError:  # a pause that cannot be read is no pause
+            return []
+        return [f"{self._folder}/{name}" for name in names if name.startswith(f"{repo_id}.") and name.endswith("json")]
 
     def _in_force(self, repo_id: str, path: str) -> Pause | None:
         """A forged or damaged pause is no pause."""

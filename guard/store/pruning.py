@@ -9,11 +9,11 @@ import os
 import shutil
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from guard.core.model.snapshot import Entry, Repo, Snapshot
+from guard.core.model.snapshot import Entry, Snapshot
 from guard.core.records.settings import Settings
 from guard.store.clock import seconds_of
 from guard.store.incidents import change_key, entry_in
@@ -116,12 +116,9 @@ class _Pruner:
         store = self._store
         for baseline in filter(None, map(store.baseline, store.baselines.names())):
             self._users.update(_digests(baseline.snapshot.entries.values()))
-            self._note_open_incidents(baseline.repo)
+            self._open_incidents.update(each.incident for each in load_open_findings(store, baseline.repo).values())
         for seen in filter(None, map(store.seen.load_if_sound, store.seen.names())):
             self._users.update(_digests(Snapshot.from_json(seen["snapshot"]).entries.values()))
-
-    def _note_open_incidents(self, repo: Repo) -> None:
-        self._open_incidents.update(finding.incident for finding in load_open_findings(self._store, repo).values())
 
     def _read(self, name: str) -> _Kept:
         snapshots = self._store.snapshots
@@ -228,17 +225,13 @@ def _modified(path: str) -> float:
 
 
 def _size_of(path: str) -> int:
-    """The room that it takes on disk, without following links."""
+    """Return the room that a file or folder takes on disk, without following links."""
+    paths = [path]
+    if not os.path.islink(path):
+        for folder, subfolders, files in os.walk(path):
+            paths += (f"{folder}/{name}" for name in (*subfolders, *files))
     size = 0
-    for inner in _everything_at(path):
+    for inner in paths:
         with suppress(OSError):  # it went while it was being measured
             size += os.lstat(inner).st_blocks * 512
     return size
-
-
-def _everything_at(path: str) -> Iterator[str]:
-    yield path
-    if os.path.islink(path):
-        return
-    for folder, subfolders, files in os.walk(path):
-        yield from (f"{folder}/{name}" for name in (*subfolders, *files))

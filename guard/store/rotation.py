@@ -10,7 +10,7 @@ from guard.store.store import Store
 
 
 def rotate_keys(store: Store, old_key: Ed25519PrivateKey | None, passphrase: str) -> Ed25519PrivateKey:
-    """Without the old key to vouch for the new, a running watcher and the gates will not follow."""
+    """Return the new approval key. Without the old one to vouch for it, the watcher and the gates will not follow."""
     with store.locks.hold("keys"):
         old = store.keys.keyring().current.fingerprint
         carried = set()

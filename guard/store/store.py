@@ -13,9 +13,8 @@ from guard.core.errors import DamagedStoreError, GuardError, UsageError
 from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import Repo
 from guard.core.text.redact import conceal
-from guard.store.approved import Approved
 from guard.store.contents import Contents
-from guard.store.documents import Documents
+from guard.store.documents import Approved, Documents
 from guard.store.folders import Folders
 from guard.store.keys import AroundWrite, Keys
 from guard.store.locks import Locks
