@@ -81,13 +81,21 @@ def ancestors(pid: int = 0) -> Iterator[Ancestor]:
         yield process
 
 
-def _from_proc(pid: int) -> tuple[Ancestor, int] | None:
+def _stat_of(pid: int) -> tuple[Ancestor, list[bytes]] | None:
+    """Return a process as /proc has it, and the fields that follow its name. None if it has gone."""
     name, _, rest = read_proc(f"{pid}/stat").partition(b"(")[2].rpartition(b") ")
     if not rest:
         return None
     fields, tick = rest.split(), 1 / os.sysconf("SC_CLK_TCK")
     started = int(fields[19]) * tick
-    return Ancestor(pid, os.fsdecode(name), started, started + tick), int(fields[1])
+    return Ancestor(pid, os.fsdecode(name), started, started + tick), fields
+
+
+def _from_proc(pid: int) -> tuple[Ancestor, int] | None:
+    if (found := _stat_of(pid)) is None:
+        return None
+    process, (_state, parent, *_) = found
+    return process, int(parent)
 
 
 def _from_psutil(pid: int) -> tuple[Ancestor, int] | None:
@@ -169,12 +177,12 @@ def has_terminal(pid: int) -> bool:
 
 
 def _listed_in_proc(pid: int, booted: float) -> ListedProcess | None:
-    fields = read_proc(f"{pid}/stat").rpartition(b") ")[2].split()
-    if not fields or fields[0] == b"Z":
+    if (found := _stat_of(pid)) is None:
         return None
-    parent, group, _session, terminal, foreground_group = map(int, fields[1:6])
-    started = booted + int(fields[19]) / os.sysconf("SC_CLK_TCK")
-    return ListedProcess(pid, parent, started, terminal, group == foreground_group)
+    process, (state, parent, group, _session, terminal, foreground_group, *_) = found
+    if state == b"Z":
+        return None
+    return ListedProcess(pid, int(parent), booted + process.earliest, int(terminal), group == foreground_group)
 
 
 def _listed_by_ps() -> Iterator[ListedProcess]:
