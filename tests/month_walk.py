@@ -251,6 +251,8 @@ class Month:
             screen += shown
         self.note("the owner", line, screen.partition("\n")[2])
         assert "Traceback" not in screen
+        if "prod.env" in screen:
+            self.type("git reset -q")
         return prompt[1] == "0"
 
     def owner_leaves(self):
@@ -459,12 +461,14 @@ class Month:
     def check_commits(self):
         """Rule 2 for commits, and rule 3."""
         form = "--format=%x00%H%n%ae%n%ce%n%s%n%(trailers:key=Checked,valueonly,separator=)"
-        log = self.lab.run(["git", "log", "--branches", "--name-only", "--grep=^agent", form]).stdout
+        log = self.lab.run(["git", "log", "--branches", "--name-only", "--grep=^agent", "--grep=^owner", form]).stdout
         for commit, author, committer, subject, checked, *paths in (e.split("\n") for e in log.split("\0")[1:]):
             if commit in self.judged:
                 continue
             self.judged.add(commit)
             require(2, "prod.env" not in paths, f"the commit {subject!r} holds an excluded file")
+            if subject.startswith("owner"):
+                continue
             if not (checked and {author, committer} <= self.addresses):
                 what = f"the commit {subject!r} by {author} has {'been' if checked else 'not been'} checked"
                 require(3, self.gate_off_since is not None, what)

@@ -27,6 +27,8 @@ from guard.system.processes import boot_id, uptime
 EVERYTHING = "everything"
 # The topic of the one line that says that a write was undone.
 MENTION = "mention"
+# The topic of the one refusal to a person who undid a write, and now commits what it would have kept back.
+STAGED = "staged"
 
 
 def lost_write_of(inspection: Inspection, verdict: Verdict, draft: JournalEntry) -> LostWrite:

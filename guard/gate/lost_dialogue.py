@@ -8,7 +8,7 @@ from guard.core.model.snapshot import Repo
 from guard.core.model.writer import Writer
 from guard.core.text.redact import safe_text
 from guard.core.text.shell import quote
-from guard.engine.lost_writes import EVERYTHING, MENTION
+from guard.engine.lost_writes import EVERYTHING, MENTION, STAGED
 from guard.gate.calling_git import GateProcess
 from guard.gate.lost_writes import Objection, Review
 from guard.gate.terminal import ask, open_terminal, screen
@@ -54,8 +54,9 @@ def settle_lost_writes(
     if len(objections) > len(shown):
         screen.say(f"There are {len(objections) - len(shown):,} more like this. See them: guard log")
     is_noted = review.told.note([(each.lost, topic) for each in told for topic in (each.topic, MENTION)])
+    review.told.note([(each.lost, STAGED) for each in shown if review.is_callers_undoing(each.lost)])
     if not only_warns:
-        _say_what_next(shown, is_agent=review.is_agent, is_noted=is_noted)
+        _say_what_next(shown, review, is_noted=is_noted)
     return False
 
 
@@ -83,10 +84,11 @@ def _pathspec(path: str) -> str:
     return f":(top,literal){path}" if set(path) & set("*?[\\") or path.startswith((":", "!", "^")) else f":/{path}"
 
 
-def _say_what_next(objections: Sequence[Objection], *, is_agent: bool, is_noted: bool) -> None:
+def _say_what_next(objections: Sequence[Objection], review: Review, *, is_noted: bool) -> None:
+    is_agent = review.is_agent
     ids = list(dict.fromkeys(objection.lost.incident for objection in objections))
     running = next((objection.running for objection in objections if objection.running), "")
-    lasting = [objection.lost for objection in objections if objection.is_lasting]
+    lasting = [each.lost for each in objections if each.is_lasting and not review.is_callers_undoing(each.lost)]
     confirm = f"guard restore {' '.join(ids)}"
     if lasting and not is_agent:
         screen.say(f"To commit them as they are, first confirm the undoing here: {confirm}")

@@ -19,7 +19,7 @@ from guard.core.model.reach import Operation
 from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo, is_within
 from guard.core.rules.agents import agent_of
 from guard.core.text.redact import safe_text
-from guard.engine.lost_writes import EVERYTHING, MENTION, Told
+from guard.engine.lost_writes import EVERYTHING, MENTION, STAGED, Told
 from guard.engine.writers.calls import CallLog
 from guard.engine.writers.process import Process, is_agents_own, look_at
 from guard.gate.calling_git import GateProcess, named_destination
@@ -70,10 +70,17 @@ class Review:
     def unmentioned(self) -> list[LostWrite]:
         """What was undone of this checkout's writes, without a word to it so far."""
         undone = (lost for lost in self._lost if lost.checkout and not lost.was_kept_out)
-        return [lost for lost in undone if not self.told.of(lost, MENTION)]
+        return [lost for lost in undone if not self.told.of(lost, MENTION) and not self.is_callers_undoing(lost)]
+
+    def is_callers_undoing(self, lost: LostWrite) -> bool:
+        return lost.is_for_agents and not self.is_agent
 
     def _may_be_callers(self, lost: LostWrite) -> bool:
-        if self.told.of(lost, EVERYTHING) or (lost.is_for_agents and not self.is_agent):
+        if self.is_callers_undoing(lost):
+            # A person who undid it knows of that, but not of what an agent has staged since.
+            has_met_an_agent = lost.by_agent or any(self.told.of(lost, effect.kind) for effect in lost.effects)
+            return self._operation == "commit" and has_met_an_agent and not self.told.of(lost, STAGED)
+        if self.told.of(lost, EVERYTHING):
             return False
         is_by_agent_anywhere = lost.checkout is None and lost.by_agent
         if is_by_agent_anywhere and not self.is_agent:

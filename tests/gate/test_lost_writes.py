@@ -155,6 +155,8 @@ def test_an_agent_does_not_know_that_a_person_has_undone_its_exclude(lab, place,
         as_agent(lab, f"{EXCLUDE}; echo secret > prod.env; {COMMIT}", checkout, status=1)
         assert "Already undone" not in owner.type(f"cd {checkout}; guard restore --yes")
         assert "prod.env" in as_agent(lab, f"git add -A; {COMMIT}", checkout, status=1)
+        # The agent has left the file staged, so the owner's next commit would hold it.
+        assert "prod.env" in owner.type(COMMIT, status=1)
         as_agent(lab, f"git reset -q; {COMMIT}", checkout)
         owner.type(f"git add -A; {COMMIT}")
 
