@@ -156,3 +156,8 @@ def dismiss(store: Store, item: Item) -> None:
     store.journal.append("review", detail=detail, settles=[entry["id"]], **repo_fields(entry))
     store.journal.mark_reviewed(item.ids)
     start_counting(store, entry)
+    # The gate would ask the same person whether to bring a check back, which has now been answered.
+    for lost in store.lost_writes.load(item.repo.id):
+        if lost.incident in item.ids:
+            effects = [effect for effect in lost.effects if effect.kind != "checks"]
+            store.lost_writes.add(item.repo.id, lost._replace(effects=effects))

@@ -6,7 +6,7 @@ import re
 import pytest
 from guarded import COMMIT, change, guarded
 from lab import write_script
-from terminal import Terminal
+from terminal import PROMPT, Terminal
 
 PUSH = "git push -q origin task"
 UNTIL_UNDONE = "until guard log --json | grep -q reverted; do :; done"
@@ -203,6 +203,17 @@ def test_a_person_is_asked_whether_to_bring_a_check_back(lab, answer):
         again = lab.sh(COMMIT, lab.worktree, status=int(answer == "y"))
         assert again.stderr == ("the check fails\n" if answer == "y" else "")
         assert lab.findings() == []
+
+
+def test_a_check_that_was_dismissed_in_the_inbox_is_not_asked_about_again(lab):
+    with guarded(lab, "revert"):
+        change(lab, "git config core.hooksPath /dev/null", lab.worktree)
+        with Terminal(lab, lab.worktree) as owner:
+            owner.send("guard review\n")
+            owner.expect(r"\[q\]uit $")
+            owner.send("d")
+            owner.expect(PROMPT)
+            assert "Bring it back" not in owner.type(COMMIT, answer=(r"\[S\]top\? $", "n"))
 
 
 def test_a_tool_call_in_a_long_lived_shell_is_refused_until_it_has_ended(lab):
