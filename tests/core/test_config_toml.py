@@ -80,6 +80,7 @@ def test_empty_file_gives_the_defaults():
         ("unattended_approval = yes", "line 1"),
         ("# one\nunattended_approval =\xa0true", "line 2 has a no-break or invisible space"),
         (EVERYTHING.replace("\n", "\r"), "carriage return"),
+        ("# mine\rstore.keep_days = 1\r", "line 1 has a carriage return"),
         ("[[alerts]]\ntype = \u201cslack\u201d", "curly quotes"),
         ('unattended_approval = "false"', "true or false, without quotes"),
         ("unattended = true", "`unattended` is not a setting; allowed are unattended_approval"),

@@ -89,9 +89,10 @@ _EVERY_ALERT = {
     "timeout": _SECONDS,
 }
 _PASTED = (
-    (r"\r.", "a carriage return as a line end"),
-    (r"[\xa0\u200b\u202f]", "a no-break or invisible space"),
-    (r"[\u2018\u2019\u201c\u201d]", "curly quotes"),
+    (r".*\r.", "a carriage return as a line end"),
+    # In a comment, these do no harm.
+    (r"[^#]*[\xa0\u200b\u202f]", "a no-break or invisible space"),
+    (r"[^#]*[\u2018\u2019\u201c\u201d]", "curly quotes"),
 )
 _URL_KEYS = ("url", "url_file", "url_env")
 _SECRET_KEYS = ("secret", "secret_file", "secret_env")
@@ -116,7 +117,7 @@ def _pasting_hint(content: bytes) -> str:
     lines = content.decode("utf-8-sig").split("\n")
     for pattern, name in _PASTED:
         for number, line in enumerate(lines, 1):
-            if re.search(pattern, line.partition("#")[0]):
+            if re.match(pattern, line):
                 return f"; line {number} has {name}"
     return ""
 
