@@ -313,3 +313,12 @@ def test_a_git_that_gives_no_answer_makes_no_hook_look_harmless(lab, direct):
     assert direct.severities() == {"/app/.githooks/pre-push": "critical"}
     write_script(lab.top / "bin/git", f'case "$*" in *ls-files*) exit 124;; esac; exec {tool("git")} "$@"')
     assert direct.severities() == {"/app/.githooks/pre-push": "critical"}
+
+
+def test_a_restore_in_an_ascii_locale_repeats_no_header(lab):
+    lab.protect()
+    lab.sh("git config branch.zoë.remote origin")
+    routine = (lab.git_dir / "config").read_bytes()
+    lab.sh("git config core.hooksPath elsewhere")
+    lab.guard("restore", env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
+    assert (lab.git_dir / "config").read_bytes() == routine

@@ -146,7 +146,7 @@ def _join(pieces: list[_Piece]) -> bytes:
         wanted = _section_and_name(piece.name)[0] if piece.kind == "item" else section
         if line_is_open:
             parts.append(b"\n")
-        if wanted != section:
+        if _encode(wanted) != _encode(section):  # as bytes, since git's keys are decoded by the locale
             parts.append(_header(wanted))
         section = piece.name if piece.kind == "header" else wanted
         parts.append(piece.raw)
@@ -212,7 +212,7 @@ def _transplant_past_branches(keys: Collection[str], source: bytes, onto: bytes,
 
 
 def _with_stand_ins(sections: list[bytes], untouched: Collection[bytes], runs: dict[bytes, bytes]) -> bytes:
-    """Adds the text that each one stands for to `runs`."""
+    """Return the text with a stand-in for each run of untouched sections, and add what each stands for to `runs`."""
     kept = sections[:1]
     for is_untouched, group in groupby(sections[1:], untouched.__contains__):
         kept.append(text := b"\n[".join(group))
@@ -252,15 +252,12 @@ def render(config: Config) -> bytes:
 
 
 def with_items(text: bytes, items: Config) -> bytes:
-    """The text with these items at its end."""
-    return _closed(text) + render(items)
-
-
-def _closed(text: bytes) -> bytes:
-    """Ends the last line, so that what follows is not read as a part of it."""
+    """The text with these items at its end. Its last line is ended first, so that they are not read as a part of it."""
     if text and not text.endswith(b"\n"):
         text += b"\n"
-    return text + b"\n" if text.endswith((b"\\\n", b"\\\r\n")) else text
+    if text.endswith((b"\\\n", b"\\\r\n")):
+        text += b"\n"
+    return text + render(items)
 
 
 def without_keys(text: bytes, keys: Collection[str], parse: Parse) -> bytes:
@@ -270,11 +267,12 @@ def without_keys(text: bytes, keys: Collection[str], parse: Parse) -> bytes:
 def without_items(text: bytes, items: Collection[Item], parse: Parse) -> bytes:
     """Return the text without these items. Other values of their keys stay where they are."""
     config = parse(text) or ()
-    pieces, keys = _pieces(text, config), {key for key, _ in items}
-    item_pieces = (piece for piece in pieces if piece.kind == "item")
-    unwanted = {piece.id for piece, item in zip(item_pieces, config, strict=False) if item in items}
+    keys = {key for key, _ in items}
     if all(item in items for item in config if item[0] in keys):
         return without_keys(text, keys, parse)
+    pieces = _pieces(text, config)
+    item_pieces = (piece for piece in pieces if piece.kind == "item")
+    unwanted = {piece.id for piece, item in zip(item_pieces, config, strict=False) if item in items}
     return _join([piece for piece in pieces if piece.id not in unwanted])
 
 
@@ -320,7 +318,7 @@ def merge_sections(base: bytes, edited: bytes, current: bytes) -> bytes | None:
 
 
 def _sections(text: bytes) -> dict[tuple[bytes, int], bytes]:
-    """By first line, and how many of that line came before."""
+    """Return a file's sections, by their first line and by how many with that line came before."""
     starts = [found.start() for found in re.finditer(rb"\n[ \t]*\[", b"\n" + text)]
     top, *rest = (text[start:end] for start, end in pairwise([0, *starts, len(text)]))
     sections = {_TOP: top} | {(section.partition(b"\n")[0], 0): section for section in rest}
