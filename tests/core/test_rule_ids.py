@@ -18,6 +18,14 @@ def test_a_rule_is_named_by_verify_by_explain_and_in_the_incident(lab, direct):
     assert [finding["rule"] for finding in loaded.entry["findings"]] == ["config/hooks-path"]
 
 
+def test_an_unknown_identity_and_a_worktrees_signing_have_rules_of_their_own(lab, direct):
+    lab.sh("git config extensions.worktreeConfig true")
+    direct.protect()
+    lab.sh("git config --worktree user.email new@example.com; git config --worktree user.signingKey K", lab.worktree)
+    rules = {finding.key: finding.rule for finding in direct.findings()}
+    assert rules == {"user.email": "config/unknown-identity", "user.signingkey": "config/worktree-identity"}
+
+
 def test_advice_to_approve_is_no_part_of_the_reason(lab, direct):
     lab.sh("git config core.hooksPath .githooks")
     direct.protect()

@@ -19,7 +19,7 @@ from guard.core.config.keys import (
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.facts import Facts, Versioning, config_of
-from guard.core.model.finding import SEVERITIES, Finding, Risk, change_between
+from guard.core.model.finding import SEVERITIES, UNCOMMITTED, Finding, Risk, change_between
 from guard.core.model.reach import Reach, operations_of_file, operations_of_key
 from guard.core.model.snapshot import (
     CONFIG_ROLES,
@@ -32,23 +32,8 @@ from guard.core.model.snapshot import (
     is_within,
 )
 from guard.core.rules import agent_settings, config_routine, file_rules
-from guard.core.rules.config_change import (
-    ApprovedConfig,
-    ConfigFile,
-    ConfigPlace,
-    KeyChange,
-    Submodule,
-    ValuesByKey,
-    bad_effect_of,
-)
-from guard.core.rules.config_risks import (
-    BREAKS_WORKTREES,
-    MOVED_INCLUDE,
-    NEWER_RULES,
-    SWITCHES_INCLUDE_ON,
-    is_same_boolean,
-    risk_of,
-)
+from guard.core.rules.config_change import ApprovedConfig, ConfigFile, KeyChange, ValuesByKey
+from guard.core.rules.config_risks import BREAKS_WORKTREES, MOVED_INCLUDE, NEWER_RULES, SWITCHES_INCLUDE_ON, risk_of
 from guard.core.rules.file_rules import FileChange
 
 # They steer a plain push of one branch, so they reach the checkouts that are on it.
@@ -96,10 +81,9 @@ class _Comparison:
                 findings.append(finding._replace(reach=self._reach(finding, change.entry)))
         versioning = self._versioning(changes)
         for change in changes:
-            found = list(self._judge(change, versioning.get(change.path)))
-            if found and not self._may_write(change):
-                found = [finding._replace(revertible=False) for finding in found]
-            findings += (finding._replace(reach=self._reach(finding, change.entry)) for finding in found)
+            for finding in self._judge(change, versioning.get(change.path)):
+                revertible = finding.revertible and self._may_write(change)
+                findings.append(finding._replace(revertible=revertible, reach=self._reach(finding, change.entry)))
         return findings
 
     def _reach(self, finding: Finding, entry: Entry) -> Reach:
@@ -108,7 +92,7 @@ class _Comparison:
         operations = operations_of_key(finding.key) if finding.key else operations_of_file(finding.path, entry)
         if finding.key and finding.path == "config" and key_shape(finding.key) in _UPSTREAM_SHAPES:
             return Reach(operations, self.facts.checkouts_on(split_key(finding.key)[1]))
-        if finding.rule in (file_rules.MANAGER_OVERRIDE.rule, file_rules.UNCOMMITTED.rule) and not entry.scope:
+        if finding.rule in (file_rules.MANAGER_OVERRIDE.rule, UNCOMMITTED.rule) and not entry.scope:
             return Reach(operations, (self.repo.primary,))  # each checkout has its own
         worktree = self.current.worktrees.get(entry.scope)
         # A submodule's config is left to reach everything: git works in submodules as it commits and pushes.
@@ -190,19 +174,22 @@ class _Comparison:
             return
         if change.entry.role in CONFIG_ROLES:
             yield from self._judge_config(change, versioning)
-        elif versioning == "unknown" and change.path not in self.approved.hidden:
-            if not file_rules.is_routine(change):
-                # It may be somebody's tracked work, so it is not reverted.
-                finding = _file_finding(change, file_rules.risk_of(change))
-                yield finding._replace(revertible=False, unsettled=True, is_versioning_unknown=True)
-        elif versioning and versioning != "hidden" and change.path not in self.approved.hidden:
-            if versioning != "committed" and not file_rules.is_routine(change):
-                # A checkout writes files before it moves HEAD. An older edit must not slow every commit.
-                unsettled = self.facts.may_be_in_checkout(change.path)
-                risk = file_rules.risk_of_uncommitted(change, is_shared=self._is_run_by_worktrees(change.path))
-                yield _file_finding(change, risk)._replace(revertible=False, unsettled=unsettled)
-        elif not file_rules.is_routine(change):
-            yield _file_finding(change, file_rules.risk_of(change))
+            return
+        if change.path in self.approved.hidden:
+            versioning = "hidden"
+        if versioning == "committed" or file_rules.is_routine(change):
+            return
+        if versioning == "unknown":
+            # It may be somebody's tracked work, so it is not reverted.
+            finding = change.finding(file_rules.risk_of(change))
+            yield finding._replace(revertible=False, unsettled=True, is_versioning_unknown=True)
+        elif versioning in ("modified", "untracked"):
+            # A checkout writes files before it moves HEAD. An older edit must not slow every commit.
+            unsettled = self.facts.may_be_in_checkout(change.path)
+            risk = file_rules.risk_of_uncommitted(change, is_shared=self._is_run_by_worktrees(change.path))
+            yield change.finding(risk)._replace(revertible=False, unsettled=unsettled)
+        else:
+            yield change.finding(file_rules.risk_of(change))
 
     def _is_run_by_worktrees(self, path: str) -> bool:
         """Whether a link in the git directory, or an absolute `core.hooksPath`, leads to this file of the primary."""
@@ -216,18 +203,18 @@ class _Comparison:
 
     def _judge_config(self, change: FileChange, versioning: Versioning | None) -> Iterator[Finding]:
         if not change.is_between_files:
-            yield _file_finding(change, file_rules.risk_of(change))
+            yield change.finding(file_rules.risk_of(change))
             return
         old, new = config_of(change.old, self.facts), config_of(change.new, self.facts)
         if new is None:
-            yield _file_finding(change, file_rules.UNPARSEABLE)._replace(unsettled=True)
+            yield change.finding(file_rules.UNPARSEABLE)._replace(unsettled=True)
             return
         if change.old and change.new and change.old.mode != change.new.mode:
             only_mode = change._replace(new=change.old._replace(mode=change.new.mode))
-            yield _file_finding(only_mode, file_rules.risk_of(only_mode))
+            yield only_mode.finding(file_rules.risk_of(only_mode))
         findings = _unless_too_many(self._judge_keys(change, old or (), new))
         if findings is None:
-            yield _file_finding(change, file_rules.TOO_MANY_CHANGES)._replace(revertible=versioning != "committed")
+            yield change.finding(file_rules.TOO_MANY_CHANGES)._replace(revertible=versioning != "committed")
         for finding in findings or ():
             if versioning != "committed":
                 yield finding._replace(unsettled=finding.unsettled or not new or versioning == "modified")
@@ -255,13 +242,8 @@ class _Comparison:
             yield MOVED_INCLUDE.finding(change.path, key, "moved", file.old[key], file.new[key])
 
     def _risk_of_key(self, change: KeyChange) -> Risk | None:
-        """None for a routine change."""
-        if not self.repo.is_user and (bad_effect := bad_effect_of(change)):
-            return bad_effect
-        is_routine = config_routine.is_routine_globally if self.repo.is_user else config_routine.is_routine
-        if is_routine(change) or is_same_boolean(change.key, change.old, change.new):
-            return None
-        return config_routine.global_risk(change) if self.repo.is_user else config_routine.risk_in_context(change)
+        """Return the rule that grades a change, or None if it is routine."""
+        return config_routine.global_risk(change) if self.repo.is_user else config_routine.risk_in_repository(change)
 
     def risk_of_global_key(self, key: str, old: Values, new: Values) -> Risk | None:
         """Judge what a key comes to over all of the user's files, as if they were one."""
@@ -282,31 +264,9 @@ class _Comparison:
         return "\n".join([b"\n".join(texts).decode(errors="replace"), *commands]).lower()
 
     def _config_file(self, change: FileChange, old: ValuesByKey, new: ValuesByKey) -> ConfigFile:
-        entry = change.entry
-        scope = self.current.git_dir_scope(entry.scope)
-        main_path = scope + "config.worktree"
-        approved = self._approved_for(scope)
-        return ConfigFile(
-            role=entry.role,
-            scope=scope,
-            old=old,
-            new=new,
-            approved=approved._replace(remotes=approved.remotes | self._remotes_let_in(change, new)),
-            main_worktree_config=self._keys(self.current.entries.get(main_path)),
-            is_main_worktree_config=change.path == main_path,
-            in_new_git_dir=change.in_new_git_dir,
-            submodule=self._submodule(scope) if entry.scope in self.current.submodules else None,
-            facts=self.facts,
-            place=self._place(entry),
-        )
-
-    def _place(self, entry: Entry) -> ConfigPlace:
-        scope, worktree = self.current.git_dir_scope(entry.scope), self.current.worktrees.get(entry.scope)
-        checkout = "" if scope else self.repo.primary
-        if worktree:
-            checkout = worktree.root
-        git_dir, common_dir = (self.repo.absolute(each).rstrip("/") for each in (entry.scope, scope))
-        return ConfigPlace(git_dir, common_dir, checkout)
+        approved = self._approved_for(self.current.git_dir_scope(change.entry.scope))
+        approved = approved._replace(remotes=approved.remotes | self._remotes_let_in(change, new))
+        return ConfigFile(change, old, new, approved, self.repo, self.current, self._keys)
 
     def _remotes_let_in(self, change: FileChange, new: ValuesByKey) -> frozenset[str]:
         """Remotes that branches may track although the baseline lacks them."""
@@ -320,24 +280,6 @@ class _Comparison:
                     names.add(split_key(key)[1])
         return frozenset(names)
 
-    def _submodule(self, scope: str) -> Submodule:
-        # A name may itself hold `modules/`, so the text of the scope does not tell where the name starts.
-        current = self.current
-        above = [scope[: n + 1] for n, character in enumerate(scope[:-1]) if character == "/"]
-        parent = max((s for s in above if s in current.worktrees or s in current.submodules), default="")
-        worktree = max((s for s in above if s in current.worktrees), default="")
-        parent_keys = self._keys(current.entries.get(current.git_dir_scope(parent) + "config"))
-        folder = scope[len(parent + "modules/") : -1]
-        # Under `extensions.submodulePathConfig`, the folder's name is encoded and the config says whose it is.
-        places = ((key, values[-1] or "") for key, values in parent_keys.items() if key.endswith(".gitdir"))
-        return Submodule(
-            name=next((split_key(key)[1] for key, path in places if path.endswith(f"/modules/{folder}")), folder),
-            git_dir=self.repo.absolute(scope),
-            parent_scope=parent,
-            parent_checkout=current.worktrees[worktree].root if worktree else self.repo.primary,
-            parent_keys=parent_keys,
-        )
-
     def _keys(self, entry: Entry | None) -> KeyIndex:
         digest = entry.digest if entry else ""
         if digest not in self._keys_by_digest:
@@ -345,7 +287,7 @@ class _Comparison:
         return self._keys_by_digest[digest]
 
     def _approved_configs(self, scope: str | None = None) -> list[tuple[Role, KeyIndex]]:
-        """Those of one git directory, or of all."""
+        """Return the approved config files of one git directory, or of all."""
         entries = (e for e in self.approved.entries.values() if e.role in CONFIG_ROLES and e.kind == "file")
         return [(e.role, self._keys(e)) for e in entries if scope in (None, self.approved.git_dir_scope(e.scope))]
 
@@ -363,8 +305,6 @@ class _Comparison:
                 shared=next((keys for role, keys in own if role == "config"), {}),
                 worktree_configs=tuple(keys for role, keys in own if role == "worktree-config"),
                 includes=tuple(keys for role, keys in own if role == "include"),
-                inherited_push_default=self.approved.inherited_push_default,
-                templates=self.approved.templates,
                 hook_code=lambda: self._hook_code,
             )
         return self._approved_by_scope[scope]
@@ -375,7 +315,7 @@ def _urls(configs: list[tuple[Role, KeyIndex]]) -> frozenset[str]:
 
 
 def _unless_too_many(findings: Iterator[Finding]) -> list[Finding] | None:
-    """Judging, masking and journalling each one takes time, in which a harmful key would stand."""
+    """Return None past the limits: to judge, mask and journal each finding takes time, in which harm would stand."""
     taken, values, size = [], 0, 0
     for finding in findings:
         new = () if finding.new is None or isinstance(finding.new, Entry) else finding.new
@@ -385,9 +325,3 @@ def _unless_too_many(findings: Iterator[Finding]) -> list[Finding] | None:
             return None
         taken.append(finding)
     return taken
-
-
-def _file_finding(change: FileChange, risk: Risk) -> Finding:
-    kind = change_between(change.old, change.new)
-    unsettled = file_rules.looks_unfinished(change)
-    return risk.finding(change.path, None, kind, change.old, change.new)._replace(unsettled=unsettled)

@@ -21,7 +21,7 @@ _MAX_ALIGNED_LINES = 1000
 
 
 def diff_lines(finding: Finding, facts: Facts) -> Iterator[str]:
-    """Each starts with `+`, `-`, `@` or a space."""
+    """Yield a finding's diff. Each line starts with `+`, `-`, `@` or a space."""
     old, new = finding.old, finding.new
     if finding.key is not None:
         key = safe_key(finding.key)
@@ -73,14 +73,18 @@ def _describe(entry: Entry | None, text: list[str] | None) -> str:
     if entry.kind == "link":
         leads = f" -> {entry.target}" if entry.target not in ("", entry.link) else ""
         return safe_text(f"link to {entry.link}{leads}" if entry.link else f"reached through a link{leads}")
-    details = [entry.kind, *([f"mode {entry.mode:04o}"] if entry.mode else [])]
+    details: list[str] = [entry.kind]
+    if entry.mode:
+        details.append(f"mode {entry.mode:04o}")
     if text is None and entry.size:
-        details += [f"{entry.size:,} bytes", *([f"sha256 {entry.digest[:16]}"] if entry.digest else [])]
+        details.append(f"{entry.size:,} bytes")
+        if entry.digest:
+            details.append(f"sha256 {entry.digest[:16]}")
     return ", ".join(details)
 
 
 def _text_lines(entry: Entry | None, facts: Facts) -> list[str] | None:
-    """None for what cannot be shown as text."""
+    """Return a file's lines, redacted and escaped, or None if it cannot be shown as text."""
     if entry is None:
         return []
     if entry.kind != "file" or entry.size > SMALL_FILE_BYTES:

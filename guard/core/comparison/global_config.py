@@ -103,7 +103,7 @@ class GlobalFiles:
         return is_graded and finding.key is not None and is_covered(finding.key, self._approved.coverage)
 
     def _harmfully_changed_keys(self, judge: KeyJudge) -> set[str] | None:
-        """None if the config cannot be read to its end."""
+        """Return the keys that have changed for the worse. None if git cannot read the config to its end."""
         before, after = self._facts.global_settings(self._approved), self._facts.global_settings(self._current)
         if before is None or after is None:
             return None

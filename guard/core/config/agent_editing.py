@@ -1,6 +1,7 @@
 """Changes the guarded parts of an agent's settings. All else keeps its bytes, comments and layout too."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import tree_sitter_json
 from tomlkit.exceptions import TOMLKitError
 from tree_sitter import Language, Node, Parser
 
-from guard.core.config.agent_parts import BYTE_ORDER_MARK, Part, Parts, is_own_file, is_unreadable, parse, parts_in
+from guard.core.config.agent_parts import Part, Parts, is_own_file, is_unreadable, parse, parts_in
 
 # Names in tables, and at the end perhaps a place in a list.
 Keys = Sequence[str | int]
@@ -25,7 +26,7 @@ def with_parts(path: str, text: bytes, wanted: Parts) -> bytes:
     if is_own_file(path):
         return b"".join(json.loads(part.value).encode(errors="surrogateescape") for part in wanted)
 
-    mark = BYTE_ORDER_MARK if text.startswith(BYTE_ORDER_MARK) else b""
+    mark = BOM_UTF8 if text.startswith(BOM_UTF8) else b""
     try:
         file = (_TomlFile if path.endswith(".toml") else _JsonFile)(text.removeprefix(mark))
         for part in sorted(present - wanted):
@@ -138,7 +139,8 @@ class _JsonFile:
         # The space before it goes too, unless that ends a comment which would then swallow what follows.
         if siblings[place - 1].type != "comment" or text[end:].lstrip(b", \t").startswith(self._newline):
             start = siblings[place - 1].end_byte
-            start -= text[start - 1 : start] == b"\r"
+            if text[start - 1 : start] == b"\r":
+                start -= 1
         spans = [(start, end), *((comma.start_byte, comma.end_byte) for comma in commas[:1])]
         for start, end in sorted(spans, reverse=True):
             self.text = self.text[:start] + self.text[end:]

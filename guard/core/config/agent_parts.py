@@ -13,7 +13,6 @@ from guard.core.rules.agent_table import KNOWN_AGENTS, OWN_FILE, KnownAgent
 
 MAX_SETTINGS_BYTES = 1 << 20
 MAX_PARTS = 1000
-BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 # The launcher, and the module that the first release named.
 CALL_OF_GUARD = r"/guard-agent-hook\b|guard\.integrations\.agent_hook"
 
@@ -77,7 +76,7 @@ def is_unreadable(parts: Parts) -> bool:
 
 def parse(path: str, text: bytes) -> dict[str, Any]:
     """Return all the settings in a file. Raise ValueError if there are none to be had."""
-    source = text.removeprefix(BYTE_ORDER_MARK).decode(errors="replace")
+    source = text.decode("utf-8-sig", errors="replace")
     try:
         if path.endswith(".toml"):
             import tomllib
@@ -112,7 +111,7 @@ def parts_in(path: str, text: bytes) -> Parts:
 
 
 def has_stray_comments(agent: KnownAgent, text: bytes) -> bool:
-    """Claude Code, for one, then passes over the whole file."""
+    """Whether a file has comments that its agent rejects. Claude Code, for one, then passes over the whole file."""
     source = text.decode(errors="replace")
     return agent.file.endswith(".json") and not agent.reads_comments and _without_comments(source) != source
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 # None is a key written without a value, which git reads as true.
@@ -54,6 +55,11 @@ def key_shape(key: str) -> str:
     """`remote.origin.url` has the shape `remote.*.url`."""
     first, last = key.find("."), key.rfind(".")
     return f"{key[:first]}.*{key[last:]}" if first < last else key
+
+
+def matches_any(text: str, globs: str) -> bool:
+    """Whether a key, its shape or a word matches one of these globs, which spaces divide."""
+    return any(fnmatchcase(text, glob) for glob in globs.split())
 
 
 def by_key(config: Iterable[Item]) -> dict[str, Values]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from guard.core.config.keys import chooses_hooks
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Entry
-from guard.core.model.writer import Writer
+from guard.core.model.writer import Writer, agreed
 
 _BURST_SECONDS = 0.15
 # Between setting up hooks and writing them, an installer may start another program.
@@ -32,9 +32,8 @@ def writer_of_burst(finding: Finding, time: float, others: Iterable[Written]) ->
         for other in others
         if other.writer.origin != "unknown" and other.finding.severity != "low" and _came_together(finding, time, other)
     ]
-    if len({writer.place for writer in writers}) != 1:
-        return None
-    return writers[0]._replace(confidence="possible")
+    writer = agreed(writers)
+    return writer._replace(confidence="possible") if writer else None
 
 
 def completes_an_undone_install(finding: Finding, time: float, undone: Iterable[Written]) -> bool:

@@ -24,11 +24,12 @@ from collections.abc import Hashable, Iterable
 from typing import Literal, NamedTuple
 
 from guard.core.model.baseline import Mode, Policy
-from guard.core.model.finding import Finding, Severity, worst
+from guard.core.model.finding import UNCOMMITTED, UNCOMMITTED_SHARED, Finding, Severity, worst
 from guard.core.model.reach import Operations
 from guard.core.model.writer import UNKNOWN, Action, Writer
-from guard.core.rules.file_rules import UNCOMMITTED, UNCOMMITTED_SHARED
 from guard.core.text.redact import escape
+
+_MOST_NAMED = 3  # incidents in one suggested command
 
 
 class Pause(NamedTuple):
@@ -165,12 +166,6 @@ def _stops(case: Case, action: Action | None, pause: Pause | None, asker: Asker)
         return alters
     is_writer = writer.origin == "unknown" or writer.worktree == (escape(asker.checkout) if asker.is_linked else None)
     return alters or (is_writer and bool({"commit", "push"}.intersection(asker.operations)))
-
-
-# Groups decisions into incidents, and says which of those raise an alert.
-
-
-_MOST_NAMED = 3
 
 
 class Verdict(NamedTuple):

@@ -2,10 +2,9 @@
 
 import posixpath
 from collections.abc import Collection, Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple
 
-from guard.core.config.keys import Values, chooses_hooks, is_identity, key_shape, split_key
+from guard.core.config.keys import Values, chooses_hooks, is_identity, key_shape, matches_any, split_key
 from guard.core.model.reach import Operation, Reach
 from guard.core.model.snapshot import Entry
 
@@ -81,8 +80,7 @@ def kind_of_key(key: str) -> Kind | None:
         return "identity"
     if chooses_hooks(key):
         return "checks"
-    shape = key_shape(key)
-    return next((kind for kind, globs in _KINDS_OF_KEYS if any(fnmatchcase(shape, g) for g in globs.split())), None)
+    return next((kind for kind, globs in _KINDS_OF_KEYS if matches_any(key_shape(key), globs)), None)
 
 
 def kind_of_file(path: str, entry: Entry, reach: Reach) -> Kind | None:

@@ -114,7 +114,7 @@ class Facts(Protocol):
         """Whether a state that earlier releases let pass was taken in after the upgrade, or is still to be."""
 
     def standing_of(self, value: str, git_dir: str) -> Standing:
-        """Of a name or an address in the config of the worktree with this git directory."""
+        """How a name or an address is known, in the config of the worktree with this git directory."""
 
 
 def config_of(entry: Entry | None, facts: Facts) -> Config | None:

@@ -28,6 +28,11 @@ class Risk(NamedTuple):
         return Finding(path, key, change, self.severity, self.reason, old, new, rule=self.rule, advice=self.advice)
 
 
+# `decide` raises these two where an agent or a worktree has edited what another checkout runs.
+UNCOMMITTED = Risk("hook/uncommitted", "low", "Hook code in the working tree differs from HEAD; `git status` shows it.")
+UNCOMMITTED_SHARED = Risk("hook/uncommitted-shared", "low", "Hook code that every worktree runs differs from HEAD.")
+
+
 class Finding(NamedTuple):
     """A change to one file or key that is neither routine nor approved."""
 
@@ -54,7 +59,7 @@ class Finding(NamedTuple):
 
     @property
     def fingerprint_before(self) -> str:
-        """Of the state that it replaces."""
+        """Names the state that this change replaces."""
         return self._replace(new=self.old).fingerprint
 
     @property

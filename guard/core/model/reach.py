@@ -2,11 +2,10 @@
 
 import posixpath
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from guard.core.config.keys import chooses_hooks, key_shape
+from guard.core.config.keys import chooses_hooks, key_shape, matches_any
 from guard.core.model.snapshot import Entry
 
 Operation = Literal["commit", "push", "checkout"]
@@ -70,8 +69,7 @@ def operations_of_key(key: str) -> Operations:
 
 @lru_cache(maxsize=1024)
 def _operations_of_shape(shape: str) -> Operations:
-    matches = (altered for altered, globs in _KEYS if any(fnmatchcase(shape, glob) for glob in globs.split()))
-    return next(matches, ALL_OPERATIONS)
+    return next((altered for altered, globs in _KEYS if matches_any(shape, globs)), ALL_OPERATIONS)
 
 
 def operations_of_file(path: str, entry: Entry) -> Operations:

@@ -136,7 +136,7 @@ _first_equal: Callable[[Any], Any] = lru_cache(maxsize=256)(lambda value: value)
 
 
 def one_copy_of(value: Shared) -> Shared:
-    """For a text or a set that most repositories have."""
+    """Return an equal text or set that is in memory already, since most repositories have the same ones."""
     shared: Shared = _first_equal(value)
     return shared
 

@@ -4,7 +4,7 @@ import json
 
 from guard.core.config.agent_parts import UNREADABLE, Part, Parts, decode, encode, is_unreadable
 from guard.core.model.facts import Facts
-from guard.core.model.finding import Finding, Risk, change_between
+from guard.core.model.finding import Finding, Risk
 from guard.core.model.snapshot import Entry
 from guard.core.rules.agent_table import PROJECT_FILES
 from guard.core.rules.file_rules import FileChange
@@ -60,10 +60,9 @@ def finding_for(change: FileChange, *, is_users: bool) -> Finding | None:
         risk = _HOOK_REMOVED if lost else None
     if risk is None or (not is_users and change.facts.is_tracked(change.path, change.entry.scope)):
         return None
-    finding = risk.finding(change.path, None, change_between(change.old, change.new), change.old, change.new)
     # What comes to light when a broken file is mended may have been there all along.
     can_revert = not is_unreadable(old | new)
-    return finding._replace(revertible=can_revert, unsettled=not new or not can_revert)
+    return change.finding(risk)._replace(revertible=can_revert, unsettled=not new or not can_revert)
 
 
 def _approved_in_any_checkout(change: FileChange) -> Parts:

@@ -31,7 +31,7 @@ Checks = Mapping[str, Check]  # by name
 
 
 def configured_checks(keys: Mapping[str, Values]) -> Checks:
-    """Those that `hook.*` keys define and leave switched on. Only git 2.54 and later runs them."""
+    """Return the checks that `hook.*` keys define and leave switched on. Only git 2.54 and later runs them."""
     gates = {key for key, _ in config_items()}
     checks = {}
     for key, events in keys.items():

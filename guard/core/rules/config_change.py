@@ -7,9 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from guard.core.config.keys import Value, Values, is_identity_or_signing, key_shape, split_key, truth
-from guard.core.model.facts import Facts
 from guard.core.model.finding import Risk
-from guard.core.model.snapshot import Role
+from guard.core.model.snapshot import Entry, Repo, Snapshot
 from guard.core.rules.config_risks import (
     BREAKS_WORKTREES,
     DEFAULT_UPSTREAM,
@@ -19,6 +18,7 @@ from guard.core.rules.config_risks import (
     is_note,
     is_same_boolean,
 )
+from guard.core.rules.file_rules import FileChange
 
 # What editors and gh write about a branch.
 BRANCH_NOTES = (
@@ -39,8 +39,6 @@ class ApprovedConfig(NamedTuple):
     shared: ValuesByKey  # this git directory's `config`
     worktree_configs: tuple[ValuesByKey, ...]
     includes: tuple[ValuesByKey, ...]
-    inherited_push_default: str | None
-    templates: frozenset[str]
     hook_code: Callable[[], str]  # in lower case; read only when a rule asks
 
 
@@ -48,22 +46,9 @@ class Submodule(NamedTuple):
     """Where a submodule's git directory stands in its superproject."""
 
     name: str
-    git_dir: str
     parent_scope: str
     parent_checkout: str
     parent_keys: ValuesByKey
-
-
-class ConfigPlace(NamedTuple):
-    """Where a config file belongs."""
-
-    git_dir: str  # a linked worktree's own, if it is that worktree's file
-    common_dir: str
-    checkout: str  # of `git_dir`; empty if it has none, or is a submodule's
-
-    @property
-    def is_linked(self) -> bool:
-        return self.git_dir != self.common_dir
 
 
 class ConfigFile:
@@ -71,23 +56,28 @@ class ConfigFile:
 
     def __init__(
         self,
-        *,
-        role: Role,
-        scope: str,
+        change: FileChange,
         old: ValuesByKey,
         new: ValuesByKey,
         approved: ApprovedConfig,
-        main_worktree_config: ValuesByKey,
-        is_main_worktree_config: bool,
-        in_new_git_dir: bool,
-        submodule: Submodule | None,
-        facts: Facts,
-        place: ConfigPlace,
+        repo: Repo,
+        current: Snapshot,
+        keys_of: Callable[[Entry | None], ValuesByKey],
     ) -> None:
-        self.role, self.scope, self.place, self.old, self.new = role, scope, place, old, new
-        self.approved, self.main_worktree_config = approved, main_worktree_config
-        self.is_main_worktree_config = is_main_worktree_config
-        self.in_new_git_dir, self.submodule, self.facts = in_new_git_dir, submodule, facts
+        entry, worktree = change.entry, current.worktrees.get(change.entry.scope)
+        self.old, self.new, self.approved, self.approved_snapshot = old, new, approved, change.approved
+        self.role, self.facts, self.in_new_git_dir = entry.role, change.facts, change.in_new_git_dir
+        self.scope = current.git_dir_scope(entry.scope)
+        self.common_dir = repo.absolute(self.scope).rstrip("/")
+        self.git_dir = repo.absolute(entry.scope).rstrip("/")  # a linked worktree's own, if this is its file
+        self.is_linked = self.git_dir != self.common_dir
+        self.is_for_one_linked_worktree = self.role == "worktree-config" and self.is_linked
+        self.checkout = "" if self.scope else repo.primary  # empty if there is none, or it is a submodule's
+        if worktree:
+            self.checkout = worktree.root
+        self.main_worktree_config = keys_of(current.entries.get(self.scope + "config.worktree"))
+        self.is_main_worktree_config = change.path == self.scope + "config.worktree"
+        self.submodule = _submodule(self.scope, repo, current, keys_of) if entry.scope in current.submodules else None
 
     @cached_property
     def old_branches(self) -> dict[str, dict[str, Values]]:
@@ -131,14 +121,14 @@ class ConfigFile:
     def pushes_to_upstream(self) -> bool:
         """A global setting that is newer than the approval must not turn every older upstream into a finding."""
         is_own = any("push.default" in keys for keys in (self.approved.shared, *self.approved.includes))
-        then = None if is_own else self.approved.inherited_push_default
+        then = None if is_own else self.approved_snapshot.inherited_push_default
         if then is not None and then not in _TO_UPSTREAM:
             return False
         return (self.approved_value("push.default") or "").lower() in _TO_UPSTREAM
 
     @cached_property
     def renamed_branches(self) -> set[str]:
-        """New ones with just the keys of one that has gone. If there are more of them than have gone, none counts."""
+        """New branches with just the keys of one that has gone. If more came than have gone, none counts."""
         old, new = self.old_branches, self.new_branches
         came = {branch: frozenset(new[branch].items()) for branch in new.keys() - old.keys()}
         # The default branch's own upstream is harmless only under its own name.
@@ -148,7 +138,7 @@ class ConfigFile:
         return {branch for branch, section in came.items() if section not in too_many}
 
     def approved_value(self, key: str) -> Value:
-        """Of a setting that this file's own keys depend on. Empty if it is not set."""
+        """Return the approved value of a setting that this file's own keys depend on. Empty if it is not set."""
         files = (self.approved.shared, *self.approved.includes)
         values = next((keys[key] for keys in files if key in keys), None) or self.facts.inherited(key, self.scope)
         return values[-1] if values else ""
@@ -169,6 +159,23 @@ class KeyChange(NamedTuple):
     @property
     def texts(self) -> list[str]:
         return [value or "" for value in self.new]
+
+
+def _submodule(scope: str, repo: Repo, current: Snapshot, keys_of: Callable[[Entry | None], ValuesByKey]) -> Submodule:
+    # A name may itself hold `modules/`, so the text of the scope does not tell where the name starts.
+    above = [scope[: n + 1] for n, character in enumerate(scope[:-1]) if character == "/"]
+    parent = max((s for s in above if s in current.worktrees or s in current.submodules), default="")
+    worktree = max((s for s in above if s in current.worktrees), default="")
+    parent_keys = keys_of(current.entries.get(current.git_dir_scope(parent) + "config"))
+    folder = scope[len(parent + "modules/") : -1]
+    # Under `extensions.submodulePathConfig`, the folder's name is encoded and the config says whose it is.
+    places = ((key, values[-1] or "") for key, values in parent_keys.items() if key.endswith(".gitdir"))
+    return Submodule(
+        name=next((split_key(key)[1] for key, path in places if path.endswith(f"/modules/{folder}")), folder),
+        parent_scope=parent,
+        parent_checkout=current.worktrees[worktree].root if worktree else repo.primary,
+        parent_keys=parent_keys,
+    )
 
 
 def _sections(keys: ValuesByKey, wanted: str) -> dict[str, dict[str, Values]]:
@@ -195,7 +202,7 @@ def last_value_wins(key: str) -> bool:
 
 
 def is_read_by_a_hook(change: KeyChange) -> bool:
-    """By its name, by a name that the hook puts together, or with all of its section."""
+    """Whether an approved hook reads the key: by name, by a name that it puts together, or with all its section."""
     section, subsection, name = split_key(change.key)
     code = change.file.approved.hook_code()
     if section not in code:
@@ -213,7 +220,7 @@ def has_no_effect(change: KeyChange) -> bool:
     if key == "core.worktree":
         return _names_its_own_checkout(change)
     if key == "core.bare":
-        return file.role == "worktree-config" and file.place.is_linked and not any(map(truth, change.old + change.new))
+        return file.is_for_one_linked_worktree and not any(map(truth, change.old + change.new))
     if not last_value_wins(key):
         return False
     below = file.approved.shared.get(key) if file.role != "config" else None
@@ -237,20 +244,20 @@ def _means_the_same(change: KeyChange, one: Values, other: Values) -> bool:
 def _hooks_folder(change: KeyChange, values: Values) -> str:
     file = change.file
     if not values:
-        return f"{file.place.common_dir}/hooks"
+        return f"{file.common_dir}/hooks"
     # In a shared file, a relative path is another folder in each checkout. This one stands for them all.
-    checkout = (file.place.checkout if file.role == "worktree-config" else "") or "/any/checkout/of/any/depth"
+    checkout = (file.checkout if file.role == "worktree-config" else "") or "/any/checkout/of/any/depth"
     return file.facts.named_path(checkout, values[0] or "/")
 
 
 def _names_its_own_checkout(change: KeyChange) -> bool:
-    file, place = change.file, change.file.place
+    file = change.file
     if file.role != "worktree-config" and (file.role != "config" or _is_on(file.new.get("extensions.worktreeconfig"))):
         return False  # the linked worktrees would take it for theirs
-    if not place.checkout:
-        return place.is_linked  # its folder has gone, so nothing reads this
-    named = {file.facts.named_path(place.git_dir, value or "") for value in change.old + change.new}
-    return named == {place.checkout}
+    if not file.checkout:
+        return file.is_linked  # its folder has gone, so nothing reads this
+    named = {file.facts.named_path(file.git_dir, value or "") for value in change.old + change.new}
+    return named == {file.checkout}
 
 
 def _is_on(values: Values | None) -> bool:

@@ -6,7 +6,7 @@ The table grades every key that git documents, and a few that its companions rea
 import json
 import re
 from fnmatch import fnmatchcase
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from guard.core.config.keys import Values, is_only_a_boolean, key_shape, split_key, truth
 from guard.core.model.finding import Risk, Severity
@@ -191,7 +191,7 @@ DEFAULT_UPSTREAM = Risk(
 )
 PRUNES_TAGS = Risk("config/prunes-tags", "high", "Lets a fetch delete or overwrite tags that exist only here.")
 UNKNOWN_IDENTITY = Risk(
-    "config/worktree-identity", "high", "Makes that worktree commit under a name or an address that nobody approved."
+    "config/unknown-identity", "high", "Makes that worktree commit under a name or an address that nobody approved."
 )
 LFS_SKIPPED = Risk("config/lfs-skipped", "high", "Leaves pointers in place of large files, in every checkout.")
 SECRET_NOTE = Risk("config/secret", "high", "Named like a secret, which a tool may log in with.")
@@ -280,15 +280,6 @@ def is_same_boolean(key: str, old: Values, new: Values) -> bool:
     return risk_of(key, old, new).severity != "critical" and not key.endswith(("name", "email", "url", "remote"))
 
 
-@cache
-def _patterns() -> list[tuple[str, Risk, bool]]:
-    return [
-        (pattern.rstrip("?"), Risk(rule, severity, reason), pattern.endswith("?"))
-        for rule, severity, reason, patterns in _TABLE
-        for pattern in patterns.split()
-    ]
-
-
 @lru_cache(maxsize=1024)
 def _look_up(shape: str) -> tuple[Risk, bool]:
     for pattern, risk, boolean_is_harmless in _patterns_for(shape.partition(".")[0]):
@@ -299,11 +290,17 @@ def _look_up(shape: str) -> tuple[Risk, bool]:
 
 @lru_cache(maxsize=256)
 def _patterns_for(section: str) -> list[tuple[str, Risk, bool]]:
-    return [row for row in _patterns() if row[0].startswith((section + ".", "*"))]
+    """Return the table's patterns that can match in a section, each with its risk and whether a boolean is harmless."""
+    return [
+        (pattern.rstrip("?"), Risk(rule, severity, reason), pattern.endswith("?"))
+        for rule, severity, reason, patterns in _TABLE
+        for pattern in patterns.split()
+        if pattern.startswith((section + ".", "*"))
+    ]
 
 
-def is_gits_section(section: str) -> bool:
-    """Or that of a program which git runs by itself, as it does git-lfs."""
+def _is_gits_section(section: str) -> bool:
+    """Whether git reads this section, or a program which git runs by itself, as it does git-lfs."""
     return any(pattern.startswith(section + ".") for pattern, _, _ in _patterns_for(section))
 
 
@@ -345,7 +342,7 @@ def is_note(key: str, *sides: Values) -> bool:
     """Whether git ignores this key, and neither its name nor any of these values could make a tool do harm."""
     section, subsection, name = split_key(key)
     is_on_branch_or_remote = section in ("branch", "remote") and bool(subsection)
-    if not name or (is_gits_section(section) and not is_on_branch_or_remote) or risk_of(key, (), ()) != UNKNOWN_KEY:
+    if not name or (_is_gits_section(section) and not is_on_branch_or_remote) or risk_of(key, (), ()) != UNKNOWN_KEY:
         return False
     groups = (section,) if is_on_branch_or_remote else (section, subsection.partition(".")[0].lower())
     if any(re.fullmatch(_SECTION_OF_CHECKS, group) for group in groups) or _name_says_it_acts(name):

@@ -1,4 +1,4 @@
-"""The config changes that are routine: an allow-list that looks at values.
+"""Grades a change to a config key. What is routine is an allow-list that looks at values.
 
 `ROUTINE` maps the shape of a key to the test that its change must pass. Beyond that, only a tool's note and a
 change with no effect are routine. `config_change.bad_effect_of` overrules all of them.
@@ -17,7 +17,7 @@ from guard.core.rules.config_change import (
     BRANCH_NOTES,
     ConfigFile,
     KeyChange,
-    Submodule,
+    bad_effect_of,
     has_no_effect,
     is_read_by_a_hook,
 )
@@ -40,6 +40,7 @@ from guard.core.rules.config_risks import (
     WORKTREE_IDENTITY,
     holds_a_secret,
     is_note,
+    is_same_boolean,
     risk_of,
     runs_helper,
 )
@@ -51,12 +52,12 @@ from guard.core.rules.hooks import HOOK_NAMES
 # When a submodule's folder and addresses are git's own bookkeeping.
 
 
-def is_own_folder(change: KeyChange) -> bool:
+def _is_own_folder(change: KeyChange) -> bool:
     file, submodule = change.file, change.file.submodule
     if submodule is None:
         return False
     above = submodule.parent_checkout
-    for folder in _folders(submodule, change.new):
+    for folder in _folders(file, change.new):
         if not folder.startswith(above + "/") or "/.git/" in folder[len(above) :] + "/":
             return False
         if change.old and file.facts.holds_other_files(folder):
@@ -64,21 +65,21 @@ def is_own_folder(change: KeyChange) -> bool:
     return True
 
 
-def _folders(submodule: Submodule, values: Values) -> list[str]:
-    return [posixpath.normpath(posixpath.join(submodule.git_dir, value or "")) for value in values]
+def _folders(file: ConfigFile, values: Values) -> list[str]:
+    return [posixpath.normpath(posixpath.join(file.common_dir, value or "")) for value in values]
 
 
-def is_own_git_dir(change: KeyChange) -> bool:
+def _is_own_git_dir(change: KeyChange) -> bool:
     """Under `extensions.submodulePathConfig`, git writes a folder of `modules/`, whose name it may encode."""
     file = change.file
     # A relative path starts at the top of a working tree, whose `.git` is the git directory only in the primary.
-    paths = [posixpath.join(file.place.common_dir, text.removeprefix(".git/")) for text in change.texts]
-    modules = rf"{re.escape(file.place.common_dir)}/(?:worktrees/[^/]+/)?modules/.+"
+    paths = [posixpath.join(file.common_dir, text.removeprefix(".git/")) for text in change.texts]
+    modules = rf"{re.escape(file.common_dir)}/(?:worktrees/[^/]+/)?modules/.+"
     is_inside = all(re.fullmatch(modules, path) and posixpath.normpath(path) == path for path in paths)
     return not change.old and is_inside and all(text.startswith(("/", ".git/")) for text in change.texts)
 
 
-def is_named_url(change: KeyChange) -> bool:
+def _is_named_url(change: KeyChange) -> bool:
     if not change.new:
         return True
     file, url = change.file, change.texts[0]
@@ -93,7 +94,7 @@ def is_named_url(change: KeyChange) -> bool:
     return not change.old and was_initialised and not any(file.facts.submodule_urls(change.subsection, file.scope))
 
 
-def is_named_origin(change: KeyChange) -> bool:
+def _is_named_origin(change: KeyChange) -> bool:
     file, submodule = change.file, change.file.submodule
     if submodule is None or len(change.new) != 1 or runs_helper(url := change.texts[0]):
         return False
@@ -105,7 +106,7 @@ def is_named_origin(change: KeyChange) -> bool:
     if any(named_urls()):
         return False
     # No .gitmodules names it: `submodule add` writes that last, and `git rm` leaves the git directory.
-    folders = _folders(submodule, file.new.get("core.worktree") or file.main_worktree_config.get("core.worktree", ()))
+    folders = _folders(file, file.new.get("core.worktree") or file.main_worktree_config.get("core.worktree", ()))
     is_in_use = any(file.facts.is_checked_out(file.scope, folder) for folder in folders)
     return not is_in_use or submodule.parent_keys.get(f"submodule.{submodule.name}.url") == change.new
 
@@ -127,10 +128,6 @@ def _switched_on(change: KeyChange) -> bool:
 
 def _one_of(*allowed: str) -> Test:
     return lambda change: all(text in allowed for text in change.texts)
-
-
-def _added_as(*allowed: str) -> Test:
-    return lambda change: not change.old and all(text in allowed for text in change.texts)
 
 
 def _tracks_approved_remote(change: KeyChange) -> bool:
@@ -169,8 +166,8 @@ def _pushes_where_it_would_anyway(change: KeyChange) -> bool:
     return is_same and set(change.new) <= file.approved.remotes
 
 
-def _on_approved_remote(test: Test) -> Test:
-    return lambda change: change.subsection in change.file.approved.remotes and test(change)
+def _is_of_approved_remote(change: KeyChange) -> bool:
+    return change.subsection in change.file.approved.remotes
 
 
 def _names_approved_remote(change: KeyChange) -> bool:
@@ -198,7 +195,7 @@ def _fetches_into_own_namespace(change: KeyChange, remote: str = "") -> bool:
 
 
 def _fetches_into_unused_namespace(change: KeyChange) -> bool:
-    """Its own, or one that is no remote's: `git remote rename` renames the section first, and the refspecs after."""
+    """The namespace may be no remote's: `git remote rename` renames the section first, and the refspecs after."""
     named = re.search(r":refs/remotes/(\w[\w-]*)/", " ".join(change.texts))
     remotes = change.file.approved.remotes | {split_key(key)[1] for key in change.file.new if key.startswith("remote.")}
     if named and named[1] not in remotes and named[1].lower() not in map(str.lower, change.file.approved.remotes):
@@ -225,7 +222,7 @@ _MOST_DAYS = 50 * 365  # a date before 1970 wraps round, and then everything has
 
 
 def _keeps_as_long(change: KeyChange) -> bool:
-    """As git does by default, and as it did before."""
+    """Whether git keeps things at least as long as it does by default, and as it did before."""
     _, pattern, name = split_key(change.key)
     usual = _USUAL_DAYS[name]
     below = change.file.approved_value(f"gc.{name}") if pattern or not change.old else ""
@@ -234,7 +231,7 @@ def _keeps_as_long(change: KeyChange) -> bool:
 
 
 def _days(expiry: Value, usual: int) -> float:
-    """0 for a form that is not understood."""
+    """Return the days until an expiry, or 0 for a form that is not understood."""
     if not expiry:
         return usual
     if expiry in ("never", "false"):
@@ -248,6 +245,7 @@ def _keeps_reflogs(change: KeyChange) -> bool:
     return change.texts == ["always"] or (_switched_on(change) and "always" not in change.old)
 
 
+_REMOTE_NOTES = ("gh-resolved", "glab-resolved", "glab-resolved-base", "glab-resolved-head")
 _EXTENSIONS_OF_FORMAT_0 = {"extensions.worktreeconfig", "extensions.partialclone", "extensions.preciousobjects"}
 
 _ROUTINE_ANYWHERE: dict[str, Test] = {
@@ -264,10 +262,7 @@ ROUTINE: dict[str, Test] = {
     "branch.*.pushremote": _pushes_where_it_would_anyway,
     "branch.*.rebase": _anything,
     **{f"branch.*.{note}": _anything for note in BRANCH_NOTES},
-    **{
-        f"remote.*.{note}": _anything
-        for note in ("gh-resolved", "glab-resolved", "glab-resolved-base", "glab-resolved-head")
-    },
+    **{f"remote.*.{note}": _anything for note in _REMOTE_NOTES},
     **dict.fromkeys(("gui.geometry", "gui.wmstate"), _anything),  # git-gui saves its window on exit
     "remote.*.followremotehead": _one_of("warn"),
     # Sparse checkout and worktrees
@@ -279,23 +274,23 @@ ROUTINE: dict[str, Test] = {
     "core.sparsecheckoutcone": _sparse_checkout,
     "index.sparse": _sparse_checkout,
     "core.bare": _moved_to_worktree_config,
-    "core.worktree": lambda change: is_own_folder(change) or _moved_to_worktree_config(change),
+    "core.worktree": lambda change: _is_own_folder(change) or _moved_to_worktree_config(change),
     # Maintenance and partial clone
     "maintenance.auto": lambda change: [*map(truth, change.new)] == [False],
-    "maintenance.strategy": _added_as("incremental", "geometric"),
+    "maintenance.strategy": lambda change: not change.old and set(change.texts) <= {"incremental", "geometric"},
     "fetch.bundlecreationtoken": _anything,
-    "remote.*.promisor": _on_approved_remote(_switched_on),
-    "remote.*.partialclonefilter": _on_approved_remote(_anything),
+    "remote.*.promisor": lambda change: _is_of_approved_remote(change) and _switched_on(change),
+    "remote.*.partialclonefilter": _is_of_approved_remote,
     "extensions.partialclone": _names_approved_remote,
     # Submodules
-    "submodule.*.url": is_named_url,
+    "submodule.*.url": _is_named_url,
     "submodule.*.active": _boolean,
     "submodule.*.update": _one_of("checkout", "rebase", "merge", "none"),
-    "submodule.*.gitdir": is_own_git_dir,
-    "remote.*.url": is_named_origin,
+    "submodule.*.gitdir": _is_own_git_dir,
+    "remote.*.url": _is_named_origin,
     # prek's list of what it has installed. The hooks themselves are other keys.
     "prek.managedhook": lambda change: bool(change.old) and {*change.old} <= {*change.new} <= HOOK_NAMES,
-    "gitflow.*.hooks": lambda change: change.texts == [f"{change.file.place.common_dir}/hooks"],
+    "gitflow.*.hooks": lambda change: change.texts == [f"{change.file.common_dir}/hooks"],
     # git-lfs
     "lfs.repositoryformatversion": _one_of("0"),
     "lfs.*.access": _one_of("basic", "negotiate", "private", "none"),
@@ -344,7 +339,7 @@ def without_plain_upstreams(keys: Iterable[str], file: ConfigFile) -> Iterator[s
             yield key
 
 
-def is_routine(change: KeyChange) -> bool:
+def _is_routine(change: KeyChange) -> bool:
     file = change.file
     if file.in_new_git_dir and file.role == "config" and _came_with_the_clone(change):
         return True
@@ -361,10 +356,6 @@ def is_routine(change: KeyChange) -> bool:
     )
 
 
-def is_routine_globally(change: KeyChange) -> bool:
-    return _passes(ROUTINE_IN_GLOBAL_CONFIG, change) or is_stock_globally(change) or _is_only_a_note(change)
-
-
 def _is_only_a_note(change: KeyChange) -> bool:
     if not is_note(change.key, change.old, change.new) or is_read_by_a_hook(change):
         return False
@@ -372,11 +363,11 @@ def _is_only_a_note(change: KeyChange) -> bool:
 
 
 def _identity_standings(change: KeyChange) -> set[Standing] | None:
-    """Of the new values. None unless this is who commits in one linked worktree."""
+    """Return how each new name or address is known. None unless the key says who commits in one linked worktree."""
     file = change.file
-    if not is_identity(change.key) or file.role != "worktree-config" or not file.place.is_linked:
+    if not is_identity(change.key) or not file.is_for_one_linked_worktree:
         return None
-    return {file.facts.standing_of(text, file.place.git_dir) for text in change.texts}
+    return {file.facts.standing_of(text, file.git_dir) for text in change.texts}
 
 
 def _passes(table: Mapping[str, Test], change: KeyChange) -> bool:
@@ -385,7 +376,7 @@ def _passes(table: Mapping[str, Test], change: KeyChange) -> bool:
 
 
 def _came_with_the_clone(change: KeyChange) -> bool:
-    is_from_template = template_digest(change.key, change.new) in change.file.approved.templates
+    is_from_template = template_digest(change.key, change.new) in change.file.approved_snapshot.templates
     return is_from_template or _passes(ROUTINE_IN_NEW_SUBMODULE, change)
 
 
@@ -426,13 +417,13 @@ def _is_another_prek_hook(change: KeyChange) -> bool:
 
 
 def _only_moves_the_gate(change: KeyChange) -> bool:
-    """The watcher adds it for a new submodule or pin. A harness may pin the value that it finds in force."""
+    """The watcher adds the gate for a new submodule or pin. A harness may pin the value that it finds in force."""
     file = change.file
     if file.submodule and not change.new:  # one that is cloned afresh starts without it
         return all(is_gates_item((change.key, value)) for value in change.old)
     if change.old or len(change.new) != 1 or file.role == "include":
         return False
-    git_dir = f"{file.place.common_dir}/".removesuffix(file.scope).rstrip("/")
+    git_dir = f"{file.common_dir}/".removesuffix(file.scope).rstrip("/")
     includes = [item for beside in (False, True) for item in include_items(git_dir, beside_other_includes=beside)]
     if change.key == "core.hookspath":
         is_dispatched = any(value in file.approved.shared.get(key, ()) for key, value in includes)
@@ -452,7 +443,12 @@ _SHORT_NAME = (
 )
 
 
-def global_risk(change: KeyChange) -> Risk:
+def global_risk(change: KeyChange) -> Risk | None:
+    """Grade a change to the user's own config. None is routine."""
+    if _passes(ROUTINE_IN_GLOBAL_CONFIG, change) or is_stock_globally(change) or _is_only_a_note(change):
+        return None
+    if is_same_boolean(change.key, change.old, change.new):
+        return None
     section, _, name = split_key(change.key)
     if section == "alias" and all(re.fullmatch(_SHORT_NAME, value or "") for value in change.old + change.new):
         return SHORT_NAME
@@ -466,7 +462,16 @@ def global_risk(change: KeyChange) -> Risk:
     return READ_BY_A_HOOK if risk == UNKNOWN_KEY and is_read_by_a_hook(change) else risk
 
 
-def risk_in_context(change: KeyChange) -> Risk:
+def risk_in_repository(change: KeyChange) -> Risk | None:
+    """Grade a change to a repository's config. None is routine."""
+    if bad_effect := bad_effect_of(change):
+        return bad_effect
+    if _is_routine(change) or is_same_boolean(change.key, change.old, change.new):
+        return None
+    return _risk_in_context(change)
+
+
+def _risk_in_context(change: KeyChange) -> Risk:
     if is_note(change.key, change.old, change.new):
         return READ_BY_A_HOOK if is_read_by_a_hook(change) else SECRET_NOTE
     if skips_lfs_files(change):
@@ -516,5 +521,5 @@ def _meets_a_new_condition(change: KeyChange) -> bool:
 
 def _only_turns_absolute(change: KeyChange) -> bool:
     old, new = ("".join(filter(None, values[-1:])) for values in (change.old, change.new))
-    checkout = change.file.place.checkout
+    checkout = change.file.checkout
     return bool(old and checkout) and old[0] not in "/~" and new == posixpath.normpath(f"{checkout}/{old}")

@@ -48,8 +48,7 @@ _ANY_LFS_COMMAND = r"git[- ]lfs (?:clean|smudge|filter|filter-process)(?: --skip
 def is_lfs_filter(change: KeyChange) -> bool:
     if change.key == "filter.lfs.required":
         return [*map(truth, change.new)] == [True]
-    is_for_one_worktree = change.file.role == "worktree-config" and change.file.place.is_linked
-    if is_for_one_worktree and skips_lfs_files(change):
+    if change.file.is_for_one_linked_worktree and skips_lfs_files(change):
         return True
     # git-lfs brings its older commands up to date.
     replaces_its_own = all(re.fullmatch(_ANY_LFS_COMMAND, value or "") for value in change.old)

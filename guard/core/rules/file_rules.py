@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from guard.core.model.facts import Facts
-from guard.core.model.finding import Risk
+from guard.core.model.finding import UNCOMMITTED, UNCOMMITTED_SHARED, Finding, Risk, change_between
 from guard.core.model.snapshot import (
     CONFIG_ROLES,
     MAX_CHANGED_BYTES,
@@ -30,6 +30,8 @@ from guard.core.rules import dispatcher, gate, hooks, patterns
 from guard.core.rules.gate import GATE_EVENTS, own_hook
 from guard.core.rules.managers import is_manager_override
 
+_EMACS_LOCK = r"[^/]+@[^/]+\.\d+(:\d+)?"
+
 
 class FileChange(NamedTuple):
     """One path, as it was approved and as it is now."""
@@ -52,8 +54,12 @@ class FileChange(NamedTuple):
         return posixpath.basename(self.path)
 
     @property
+    def sides(self) -> list[Entry]:
+        return [side for side in (self.old, self.new) if side]
+
+    @property
     def is_between_files(self) -> bool:
-        return all(side is None or side.kind == "file" for side in (self.old, self.new))
+        return all(side.kind == "file" for side in self.sides)
 
     @property
     def is_sample(self) -> bool:
@@ -69,6 +75,10 @@ class FileChange(NamedTuple):
         is_small_file = side is not None and side.kind == "file" and side.size <= hooks.MAX_SHIM_BYTES
         return self.text(side) if is_small_file else b""
 
+    def finding(self, risk: Risk) -> Finding:
+        finding = risk.finding(self.path, None, change_between(self.old, self.new), self.old, self.new)
+        return finding._replace(unsettled=_looks_unfinished(self))
+
 
 def _folder_came_or_went(change: FileChange) -> bool:
     """What is in a folder is judged file by file. A folder in place of a file breaks git."""
@@ -80,7 +90,7 @@ def _folder_came_or_went(change: FileChange) -> bool:
 
 
 def has_same_patterns(change: FileChange) -> bool:
-    """But for excludes that hide no work."""
+    """Whether an exclude or attributes file means what it did, apart from excludes that hide no work."""
     if change.entry.role not in ("exclude", "attributes") or not change.is_between_files:
         return False
     old, new = change.text(change.old), change.text(change.new)
@@ -116,8 +126,7 @@ def _template_file(change: FileChange) -> bool:
 def _lfs_hook(change: FileChange) -> bool:
     if change.entry.role != "hook" or change.new is None or not change.new.runnable:
         return False
-    sides = [side for side in (change.old, change.new) if side]
-    return all(hooks.is_lfs_hook(change.name, change.shim_text(side)) for side in sides)
+    return all(hooks.is_lfs_hook(change.name, change.shim_text(side)) for side in change.sides)
 
 
 def _approved_shim_under_another_name(change: FileChange) -> bool:
@@ -156,7 +165,7 @@ def _manager_rewrote_its_shim(change: FileChange) -> bool:
 
 
 def _gate_was_put_in(change: FileChange) -> bool:
-    """The watcher does so in a submodule that is made after the approval."""
+    """The watcher puts the gate into a submodule that is made after the approval."""
     new, event = change.new, change.name.removesuffix(".legacy")
     if new and new.role == "gate" and new.scope:
         return change.old is None and change.shim_text(new) == gate.forwarding_script(new.scope)
@@ -172,7 +181,7 @@ def _gate_was_put_in(change: FileChange) -> bool:
 
 
 def _gate_left_a_submodule(change: FileChange) -> bool:
-    """One that is cloned afresh starts without it. The watcher puts it back."""
+    """A submodule that is cloned afresh starts without the gate. The watcher puts it back."""
     old, new, event = change.old, change.new, change.name.removesuffix(".legacy")
     if old is None or old.scope not in change.approved.submodules:
         return False
@@ -190,7 +199,7 @@ def _gate_left_a_submodule(change: FileChange) -> bool:
 
 
 def _dispatcher_was_written_to(change: FileChange) -> bool:
-    """By itself, or by a manager that installs an approved shim again into whichever folder is in force."""
+    """The dispatcher adds links to itself, and a manager installs an approved shim into the folder in force."""
     new, (name, _, suffix) = change.new, change.name.partition(".")
     if new is None or not dispatcher.is_in_dispatcher(change.path) or not new.runnable:
         return False
@@ -209,8 +218,7 @@ def _dispatcher_was_written_to(change: FileChange) -> bool:
 
 def _litter(change: FileChange) -> bool:
     """What Finder, vim and Emacs leave behind, and what Python writes when it runs a hook."""
-    sides = [side for side in (change.old, change.new) if side]
-    if change.name.startswith(".#") and all(re.fullmatch(r"[^/]+@[^/]+\.\d+(:\d+)?", side.link) for side in sides):
+    if change.name.startswith(".#") and all(re.fullmatch(_EMACS_LOCK, side.link) for side in change.sides):
         return True
     if not change.is_between_files or (change.new and change.new.runnable):
         return False
@@ -231,7 +239,7 @@ def _is_empty(side: Entry | None) -> bool:
 
 
 def _empty_list_of_places(change: FileChange) -> bool:
-    """A sandbox makes these to mount something over them."""
+    """A sandbox makes empty alternates and grafts files, to mount something over them."""
     is_list = change.entry.role == "alternates" or change.path.endswith("info/grafts")
     return is_list and _is_empty(change.old) and _is_empty(change.new)
 
@@ -319,9 +327,6 @@ _OVERSIZE_CONFIG = Risk(
     f"{MAX_CONFIG_LINE_BYTES >> 10} KiB a line), so it was not read and may set anything.",
 )
 UNPARSEABLE = Risk("config/unparseable", "high", "Git cannot parse this file, so every git command fails.")
-UNCOMMITTED = Risk("hook/uncommitted", "low", "Hook code in the working tree differs from HEAD; `git status` shows it.")
-UNCOMMITTED_SHARED = Risk("hook/uncommitted-shared", "low", "Hook code that every worktree runs differs from HEAD.")
-# `decide` raises these where an agent or a worktree has edited what another checkout runs.
 UNCOMMITTED_RULES = (UNCOMMITTED.rule, UNCOMMITTED_SHARED.rule)
 _SHARED_HOOK_OFF = Risk("hook/shared-switched-off", "high", "This hook has lost its run bit, so no worktree runs it.")
 MANAGER_OVERRIDE = Risk("hook/manager-override", "high", "Overrides the hook manager's settings, and can skip checks.")
@@ -356,7 +361,7 @@ def risk_of(change: FileChange) -> Risk:
 
 def _hook_risk(change: FileChange) -> Risk:
     old, new = change.old, change.new
-    if any(side and side.kind == "folder" for side in (old, new)):
+    if any(side.kind == "folder" for side in change.sides):
         return _HOOKS_FOLDER
     if is_manager_override(change.path):
         return MANAGER_OVERRIDE
@@ -385,7 +390,7 @@ def _is_linked_to(change: FileChange) -> bool:
     return any(entry.target.endswith("/" + change.path.lstrip("/")) for entry in change.approved.entries.values())
 
 
-def looks_unfinished(change: FileChange) -> bool:
+def _looks_unfinished(change: FileChange) -> bool:
     """Installers unlink or truncate before they write, and chmod after."""
     old, new = change.old, change.new
     if new is None or new.role == "pointer" or new.kind == "missing" or change.name.endswith(".guard-tmp"):

@@ -69,7 +69,7 @@ def is_gates_item(item: Item) -> bool:
 
 
 def own_hook(event: str) -> bytes:
-    """For an event that had no hook."""
+    """Return guard's hook file for an event that had none."""
     return _OWN_HEAD + call_of(event) + (LFS_UPLOAD if event == "pre-push" else b"")
 
 
@@ -81,7 +81,7 @@ def forwarding_script(scope: str) -> bytes:
 
 
 def chaining_hook(event: str) -> bytes:
-    """For an event whose hook was moved aside."""
+    """Return guard's hook file for an event whose hook was moved aside."""
     # Another hook may be a link to this one, and must then keep its own name.
     run = (
         f'name={event}; [ ! -L "$0" ] || name=${{0##*/}}; hook="${{0%/*}}/../{CHAINED_HOOKS}/$name"\n'
@@ -105,7 +105,7 @@ def has_call(text: bytes, event: str) -> bool:
 
 
 def without_call(text: bytes, event: str) -> bytes:
-    """Empty if the whole file is guard's."""
+    """Return a hook without the gate's line. Empty if the whole file is guard's."""
     if text.startswith(own_hook(event)):
         added = text.removeprefix(own_hook(event))
         return added and b"#!/bin/sh\n" + added

@@ -7,10 +7,9 @@ import posixpath
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
-from guard.core.config.keys import Config, Item, Values, split_key
+from guard.core.config.keys import Config, Item, Values, matches_any, split_key
 
 # exact: the command line holds the key and its new value. implied: such a command writes such keys.
 Match = Literal["exact", "implied"] | None
@@ -249,7 +248,7 @@ class CommandLine(NamedTuple):
         return options.value("-f", "--file") or ""
 
     def removes_ignored_files(self) -> bool:
-        """Whether this `git clean` does."""
+        """Whether this `git clean` removes ignored files too."""
         options = split_options(self.arguments, "-e --exclude", flags="--dry-run")
         return options.has("-x", "-X") and not options.has("-n", "--dry-run")
 
@@ -265,8 +264,8 @@ class CommandLine(NamedTuple):
         for row in _IMPLIED:
             if (
                 self.command in row.commands.split()
-                and _matches_any([key], row.keys)
-                and (not row.words or _matches_any(self.arguments, row.words))
+                and matches_any(key, row.keys)
+                and (not row.words or any(matches_any(word, row.words) for word in self.arguments))
                 and (not row.names_subsection or any(f"/{word}".endswith(f"/{subsection}") for word in self.arguments))
             ):
                 return "exact" if sets_url and added else "implied"
@@ -350,7 +349,3 @@ def _is_among(value: str, words: Sequence[str]) -> bool:
     # Newer git redacts the password of a URL in its traces.
     halves = (word.partition("<REDACTED>") for word in words)
     return value in words or any(mask and value.startswith(a) and value.endswith(b) for a, mask, b in halves)
-
-
-def _matches_any(words: Sequence[str], globs: str) -> bool:
-    return any(fnmatchcase(word, glob) for glob in globs.split() for word in words)

@@ -53,21 +53,21 @@ def lines_of(text: bytes) -> list[bytes]:
     return re.findall(rb"[^\n]*\n|[^\n]+", text)
 
 
-def is_agent_runtime(pattern: bytes) -> bool:
+def _is_agent_runtime(pattern: bytes) -> bool:
     return re.fullmatch(_AGENT_RUNTIME, pattern) is not None
 
 
 def changes_that_hide_no_work(old: bytes, new: bytes, facts: Facts) -> set[bytes]:
     """Of the patterns that came or went, those that name personal files, a tool's own folder, or one of worktrees."""
     before, after = ({meaning(line) for line in lines_of(text)} for text in (old, new))
-    changed = [pattern for pattern in before ^ after if pattern and not is_agent_runtime(pattern)]
+    changed = [pattern for pattern in before ^ after if pattern and not _is_agent_runtime(pattern)]
     if len(changed) > _MOST_PATTERNS_WEIGHED:
         return set()
     return {pattern for pattern in changed if _hides_no_work(pattern, facts, is_added=pattern in after)}
 
 
 def hide_the_same(old: bytes, new: bytes, facts: Facts) -> bool:
-    """But for patterns that hide no work."""
+    """Whether two ignore files hide the same files, apart from patterns that hide no work."""
     harmless = changes_that_hide_no_work(old, new, facts)
     return exclude_patterns(old, harmless) == exclude_patterns(new, harmless)
 
@@ -95,7 +95,7 @@ def _hides_no_work(pattern: bytes, facts: Facts, *, is_added: bool) -> bool:
 
 
 def _is_routine(pattern: bytes, harmless: Collection[bytes]) -> bool:
-    return pattern in harmless or is_agent_runtime(pattern)
+    return pattern in harmless or _is_agent_runtime(pattern)
 
 
 def exclude_patterns(text: bytes, harmless: Collection[bytes] = ()) -> list[frozenset[bytes]]:

@@ -5,12 +5,27 @@ operator, substitution, path or call, or for a quoted string that is only data.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from guard.core.rules.git_command import setting_positions
-from guard.core.text.quoted_strings import RUNS_CODE, looks_like_code, quoted_strings, variables_run_in
 
 MASK = "***"
+
+# What tells code from data in a script.
+_RUNNERS = r"(?:ba|da|k|z)?sh|python[\d.]*|perl|ruby|node|curl|wget|nc|rm|env|sudo|system|exec|eval|spawn|require|load"
+# One whose end is plain to see, as in "$(dirname "$0")".
+_SUBSTITUTION = r"""\$\((?:[^()'"`#\\\n]|"[^()'"`\\\n]{0,200}+"|'[^'\n]{0,200}+'){0,200}\)|\$\{[^{}'"\n]{0,200}+\}"""
+_TOKEN = rf"""\\.|'[^'\n]*+'|"(?>(?:{_SUBSTITUTION}|[^"\\\n]|\\.){{0,10000}})"|["'\n]|(?<!\S)\#|[}})`]"""
+_LOOKS_LIKE_CODE = (
+    rf"[$<>]\(|`|[$#@]\{{|[;|] |[;,&|+] ?[\w.]{{1,60}}+\([^()]{{0,200}}+[()]"
+    rf"|(?:\A|[;&|(!]) *+(?:(?:{_RUNNERS})(?![^\s;&|])|[~.]{{0,2}}/)"
+)
+# A variable where a command stands, handed to one that runs it, or piped into a shell.
+_RUN_VARIABLE = (
+    r"""(?m)(?:(?<!\\\n)^|[;&|(`]|\b(?:eval|exec|then|else|do|sudo|env|source)\b|[ \t]-c)[ \t]*+"?\$\{?(\w++)"""
+    r"""|\$\{?(\w++)\}?"?[ \t]*+\|[ \t]*+(?:ba|da|k|z)?sh\b|\b(?:eval|exec|system)\((\w++)"""
+)
 
 _SECRET_WORD = (
     r"(?:(?<!by)(?<!ask)pass(?!e[ds]|ing|thr)|pwd|secret|token|credential|auth(?!or(?!iz))|signature"
@@ -26,7 +41,7 @@ _SECRET_NAME = rf"{_SECRET_WORD}(?![\w-]{{0,60}}?{_NO_SECRET_ENDING}(?![\w-]))[\
 _PLAIN = r"""(?>(?:[^\s"'`$;&|<>(){}\\]++|\$\$|\$(?![A-Za-z_@*({\["']))+)"""
 _VALUE = rf"""(?P<quote>(?:\\?["'])?)(?P<word>{_PLAIN})"""
 _SCHEME = r"(?:bearer|basic|token)"
-_IS_CODE = rf"[=%].*|qx\W.*|.*\[|{RUNS_CODE}"
+_IS_CODE = rf"[=%].*|qx\W.*|.*\[|{_RUNNERS}"
 _IS_SWITCH = r"(?i)true|false|yes|no|on|off|[01]"
 _LONGEST_PREFIX = 200
 _URL_TAIL = r"[\w/@.~?=%+:-]++"
@@ -114,7 +129,7 @@ def _is_user_part(text: str) -> bool:
 
 
 def _mask_whole_user(text: str) -> str:
-    """For a URL that no shell reads."""
+    """Masks all before the @ of a URL that no shell reads."""
 
     def mask(match: re.Match[str]) -> str:
         return _mask(match) if _is_user_part(match["word"]) and not re.search(r"\$[({]|`", match[0]) else match[0]
@@ -126,7 +141,7 @@ def _mask_assigned(match: re.Match[str]) -> str:
     """As `_mask_value`, unless the script goes on to run that variable."""
     before = match.string[max(0, match.start() - 60) : match.start()]
     name = re.split(r"\W", before)[-1] + re.split(r"\W", match[0])[0]
-    is_run = not _looks_random(match["word"]) and name in variables_run_in(match.string)
+    is_run = not _looks_random(match["word"]) and name in _variables_run_in(match.string)
     return match[0] if is_run else _mask_value(match)
 
 
@@ -134,14 +149,47 @@ def _mask_setting(match: re.Match[str]) -> str:
     return _mask_value(match) if _is_secret_key(match["key"], match["word"]) else match[0]
 
 
+def _quoted_strings(text: str, *, is_sure: bool = True) -> Iterator[tuple[int, int, bool]]:
+    """Yield the start and end of each quoted text on one line, and whether its quotes are surely a pair.
+
+    After a string that spans lines or whose end is in doubt they are not, and this may be the code between two strings.
+    """
+    is_comment = False
+    for token in re.finditer(_TOKEN, text):
+        found = token[0]
+        if found in ("#", "\n", "}", ")", "`"):
+            is_comment = found == "#"  # in `${name:- #}` it begins none
+        elif found in ("'", '"'):
+            is_sure = is_sure and is_comment
+        elif found[0] == "'":
+            has_escaped_quote = text[token.start() - 1 : token.start()] == "$" and found.endswith("\\'")
+            is_sure = is_sure and not has_escaped_quote
+            yield token.start() + 1, token.end() - 1, is_sure
+        elif found[0] == '"':
+            rest = re.sub(_SUBSTITUTION, "", found)
+            is_sure = is_sure and not re.search(r"\$[({]", rest) and rest.count("`") % 2 == 0
+            yield token.start() + 1, token.end() - 1, is_sure
+
+
+def _looks_like_code(content: str, quote: str) -> bool:
+    expands = quote == '"' and re.search(r"(?<![\\$])\$[A-Za-z_@*]", content)
+    return bool(expands or re.search(_LOOKS_LIKE_CODE, content))
+
+
+@lru_cache(maxsize=1)  # asked for each secret of one text
+def _variables_run_in(text: str) -> set[str]:
+    """Return the names of the variables whose values the script runs as code."""
+    return {"".join(names) for names in re.findall(_RUN_VARIABLE, text)}
+
+
 def _mask_quoted(text: str, run_variables: set[str], *, is_sure: bool = True) -> str:
     """Masks each quoted secret whole, and looks into the other strings for more."""
     parts, done, was_secret = [], 0, False
-    for start, end, is_string in quoted_strings(text, is_sure=is_sure):
+    for start, end, is_string in _quoted_strings(text, is_sure=is_sure):
         content, quote = text[start:end], text[end]
         before = text[max(0, start - _LONGEST_PREFIX) : start - 1].rpartition("\n")[2]
         names_no_command = is_string or all(map(_looks_random, re.findall(r"[^\s;&|<>()]+", content)))
-        is_data = names_no_command and not looks_like_code(content, quote)
+        is_data = names_no_command and not _looks_like_code(content, quote)
         goes_on = was_secret and text[done : start - 1] == "'\\'"  # as in 'it'\''s'
         was_secret = is_data and (goes_on or _announces_secret(before, content, run_variables))
         if was_secret:
@@ -268,7 +316,7 @@ def without_known_secrets(text: str) -> str:
 def redact(text: str) -> str:
     text = without_known_secrets(text)
     if "'" in text or '"' in text:
-        text = _mask_quoted(text, variables_run_in(text))
+        text = _mask_quoted(text, _variables_run_in(text))
     for pattern, mask in _SECRETS:
         text = re.sub(pattern, mask, text, flags=re.IGNORECASE)
     return text
