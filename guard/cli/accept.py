@@ -3,7 +3,7 @@ from functools import partial
 
 import click
 
-from guard.cli.common import is_incident_id, name_of, out, path_suffix, report_errors, yes_option
+from guard.cli.common import name_of, out, path_or_incidents, path_suffix, report_errors, targets_argument, yes_option
 from guard.cli.settings_review import accept_settings
 from guard.core.errors import NotProtectedError, UsageError
 from guard.core.model.baseline import AllowRule, Baseline
@@ -35,7 +35,7 @@ from guard.store.store import USER, Store
 
 
 @click.command("accept", short_help="Approve what has changed, or bring a reverted change back.")
-@click.argument("targets", metavar="[PATH or ID...]", nargs=-1, type=click.Path())
+@targets_argument
 @yes_option
 @click.option(
     "--always",
@@ -70,34 +70,30 @@ def command(
       guard accept 3fa9c01b7e
       guard accept --always 'pull.*' --everywhere
     """
-    if len(targets) > 1 and (forget or not all(map(is_incident_id, targets))):
-        raise UsageError("accept takes one path, or any number of incident ids.", "See: guard accept --help")
-    target = targets[0] if targets else "."
-    if (settings and (always or forget or target != ".")) or (forget and always):
+    path, ids = path_or_incidents("accept", targets)
+    if (settings and (always or forget or ids or path != ".")) or (forget and (always or ids)):
         raise UsageError("--settings and --forget each stand alone.", "See: guard accept --help")
     if everywhere and not (always or forget):
         raise UsageError(
             "--everywhere goes with --always or --forget.", "As in: guard accept --always KEY --everywhere"
         )
     store = Store()
-    entries = [find_incident(store, each) for each in dict.fromkeys(targets) if is_incident_id(each)]
+    entries = [find_incident(store, each) for each in dict.fromkeys(ids)]
     refused = [entry for entry in entries if "command_id" in entry]
     incidents = [load_incident(store, entry["id"]) for entry in entries if entry not in refused]
     typed = "accept --settings" if settings else "accept" + "".join(map(path_suffix, targets))
     approver = Approver(store, typed, yes=yes)
     if settings:
-        accept_settings(store, approver)
+        accept_settings(approver)
     elif forget:
-        _forget_rule(
-            store, approver, select_all(store).baselines if everywhere else baselines_at(store, target), forget
-        )
+        _forget_rule(approver, select_all(store).baselines if everywhere else baselines_at(store, path), forget)
     elif entries:
         for entry in refused:
             accept_refused(approver, entry, always, everywhere=everywhere)
         for incident in incidents:
-            accept_incident(store, approver, incident, always, everywhere=everywhere, both=both)
+            accept_incident(approver, incident, always, everywhere=everywhere, both=both)
     else:
-        baselines = baselines_at(store, target, or_global="if it has findings")
+        baselines = baselines_at(store, path, or_global="if it has findings")
         proposals = [propose(store, baseline, lambda finding: True) for baseline in baselines]
         review_and_approve(approver, proposals, always, everywhere=everywhere, both=both)
 
@@ -124,15 +120,15 @@ def accept_refused(approver: Approver, entry: JournalEntry, always: tuple[str, .
 
 
 def accept_incident(
-    store: Store,
     approver: Approver,
     incident: Incident,
     globs: tuple[str, ...],
     *,
-    everywhere: bool,
-    both: bool,
+    everywhere: bool = False,
+    both: bool = False,
     seen: Collection[str] = (),
 ) -> None:
+    store = approver.store
     proposal = propose_bringing_back(store, incident)
     for error in left_behind(incident):
         out.say(f"{error.cause} {error.fix}", "yellow")
@@ -176,7 +172,7 @@ def review_and_approve(
                 out.say(f"  From now on, agents may commit as <{rule.removeprefix(IDENTITY_RULE)}>.")
             else:
                 out.say(f"  From now on, changes to {rule} pass in silence; critical ones only as they are now.")
-    chosen = _offer_both(store, approver, chosen, is_asked_for=both)
+    chosen = _offer_both(approver, chosen, is_asked_for=both)
     with_gates = [with_same_gate(store, proposal) for proposal in chosen]
     if with_gates != chosen:
         out.say("The gate will be put back in its place. To do without it: guard protect --no-gate")
@@ -216,8 +212,8 @@ def _new_rules(store: Store, proposal: Proposal) -> list[str]:
     return [escape(rule.glob) for rule in rules]
 
 
-def _offer_both(store: Store, approver: Approver, proposals: list[Proposal], *, is_asked_for: bool) -> list[Proposal]:
-    returning = [going_back(store, proposal) for proposal in proposals]
+def _offer_both(approver: Approver, proposals: list[Proposal], *, is_asked_for: bool) -> list[Proposal]:
+    returning = [going_back(approver.store, proposal) for proposal in proposals]
     if not any(returning):
         if is_asked_for:
             out.say("--both does not apply: nothing here goes back to an approved state with the same hook folders.")
@@ -252,13 +248,11 @@ def _show_result(proposals: list[Proposal], rules: list[list[str]]) -> None:
         out.say(f"{what} allowed from now on, in {places}. To take that back: guard accept --forget {quote(rule)}")
 
 
-def _forget_rule(store: Store, approver: Approver, baselines: list[Baseline], glob: str) -> None:
+def _forget_rule(approver: Approver, baselines: list[Baseline], glob: str) -> None:
     baselines = [b for b in baselines if any(rule.glob == glob for rule in b.policy.allow)]
     if not baselines:
         raise UsageError(f"There is no allow rule {escape(glob)} here.", "List the rules with: guard status")
-    proposals = [
-        propose_without_allow_rule(store, baseline, glob).journalled_with(detail=f"no longer allow {escape(glob)}")
-        for baseline in baselines
-    ]
+    proposals = [propose_without_allow_rule(approver.store, baseline, glob) for baseline in baselines]
+    proposals = [proposal.journalled_with(detail=f"no longer allow {escape(glob)}") for proposal in proposals]
     approve(approver, Request("accept", proposals, question=f"Remove the allow rule {escape(glob)}?"))
     out.say(f"Removed the allow rule {escape(glob)}.")

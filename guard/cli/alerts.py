@@ -1,5 +1,4 @@
 import os
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,17 +6,25 @@ import click
 
 from guard.alerts.destinations import DEFAULT_DESKTOP, Target, covers, is_on_by_default, load_document, targets_of
 from guard.alerts.settings_edit import with_table, without_table
-from guard.cli.common import err, json_option, mention_unapproved_settings, out, print_json, yes_option
-from guard.cli.settings_review import approved_settings_file, show_settings_edit
+from guard.cli.common import (
+    err,
+    hide_urls_in_command_line,
+    json_option,
+    mention_unapproved_settings,
+    out,
+    print_json,
+    yes_option,
+)
+from guard.cli.settings_review import approved_settings_file, review_settings
 from guard.core.errors import GuardError, UsageError
 from guard.core.model.finding import SEVERITIES
 from guard.core.records.settings import ALERT_TYPES, SettingError, destination_from
-from guard.core.text.redact import MASK, escape
+from guard.core.text.redact import escape
 from guard.engine.accept_settings import SettingsEdit, propose_settings
-from guard.engine.approve import Request, approve
 from guard.engine.approver import Approver
 from guard.engine.selection import select_all
 from guard.git.locate import locate
+from guard.store.clock import timestamp
 from guard.store.store import Store
 from guard.system.terminal import ask_secret, has_terminal
 
@@ -66,8 +73,7 @@ def add(kind: str, words: tuple[str, ...], yes: bool, **options: Any) -> None:
       guard alerts add webhook https://example.com/guard --secret-env GUARD_SECRET
       guard alerts add command -- logger -t guard
     """
-    # A refusal journals the command line and sends it on, and a webhook's URL is a secret.
-    sys.argv[1:] = [MASK if "://" in word or (word in words and kind != "command") else word for word in sys.argv[1:]]
+    hide_urls_in_command_line(*(() if kind == "command" else words))
     store = Store()
     approver = Approver(store, "alerts add", yes=yes)
     before, settings = approved_settings_file(store)
@@ -81,13 +87,11 @@ def add(kind: str, words: tuple[str, ...], yes: bool, **options: Any) -> None:
         out.say("That destination is there already. Try it with: guard alerts test")
         return
     document = propose_settings(store, with_table(before, table, store.folders.settings_file), reread_sources=False)
-    show_settings_edit(store, document)
     added = targets_of(store, document)[-1]
     _mention_idle_filters(store, added)
     if added.destination.url.lower().startswith("http://"):
         err.say("guard: with http://, the alerts and the URL itself travel unencrypted.", "yellow")
-    edit = SettingsEdit(document, replaces=before)
-    approve(approver, Request("alerts add", settings=edit, question="Add this destination?"))
+    review_settings(approver, "alerts add", SettingsEdit(document, replaces=before), "Add this destination?")
     out.say("Added it. Try it with: guard alerts test", "green")
 
 
@@ -145,7 +149,7 @@ def remove(name: str, yes: bool) -> None:
 
     The destination is told of its removal. `guard alerts list` shows the names.
     """
-    sys.argv[1:] = [MASK if "://" in word else word for word in sys.argv[1:]]
+    hide_urls_in_command_line()
     store = Store()
     approver = Approver(store, "alerts remove", yes=yes)
     before, settings = approved_settings_file(store)
@@ -159,9 +163,7 @@ def remove(name: str, yes: bool) -> None:
         raise _no_such_destination(name)
     text = without_table(before, min(matches)[1], store.folders.settings_file)
     document = propose_settings(store, text, reread_sources=False)
-    show_settings_edit(store, document)
-    edit = SettingsEdit(document, replaces=before)
-    approve(approver, Request("alerts remove", settings=edit, question="Remove this destination?"))
+    review_settings(approver, "alerts remove", SettingsEdit(document, replaces=before), "Remove this destination?")
     out.say("Removed it.", "green")
 
 
@@ -185,7 +187,6 @@ def _targets(store: Store) -> list[Target]:
 def list_(as_json: bool) -> None:
     """List the destinations in force, with any trouble in reaching them. URLs are not shown."""
     from guard.alerts.outbox import Subscription, problems_of
-    from guard.store.clock import timestamp
 
     store = Store()
     listed = [(target, problems_of(store, Subscription(target, timestamp()))) for target in _targets(store)]

@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import click
 
-from guard.cli.common import json_option, name_of, out, print_json, report_errors
+from guard.cli.common import json_option, name_of, out, print_json, report_errors, require_git_dir
 from guard.cli.verify import report_as_json
 from guard.core.errors import GuardError, NotProtectedError, UsageError
 from guard.core.model.snapshot import Repo, digest_of
@@ -66,9 +66,7 @@ def _repositories_at(path: str) -> list[Repo]:
         raise UsageError(f"There is no {escape(path)}.", "Give a git repository, or a folder that holds some.")
     repos = list(locate.repositories_below(os.path.realpath(path)))
     if here := locate.locate(path):
-        if not locate.is_git_dir(here.repo.git_dir):
-            cause = f"{escape(here.checkout)}/.git leads to {escape(here.repo.git_dir)}, which is no git directory."
-            raise GuardError(cause, "If its repository has moved, run `git worktree repair` there.")
+        require_git_dir(here.repo, here.checkout)
         repos.insert(0, here.repo)
     if not repos:
         cause = f"There is no git repository at or below {escape(os.path.abspath(path))}."

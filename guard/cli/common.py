@@ -3,28 +3,25 @@
 import json
 import os
 import sys
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
 
 from guard.cli.main import show_error
-from guard.core.errors import DamagedStoreError, GuardError
-from guard.core.model.baseline import Baseline
+from guard.core.errors import DamagedStoreError, GuardError, UsageError
 from guard.core.model.snapshot import Repo
-from guard.core.text.redact import escape
+from guard.core.text.redact import MASK, escape
 from guard.core.text.shell import quote
 from guard.engine.accept_settings import unapproved_settings_note
+from guard.git.locate import is_git_dir
 from guard.store.store import Store
-from guard.system.terminal import Screen
-
-_LONG_WORK_SECONDS = 0.5
+from guard.system.terminal import Screen, wants_colour
 
 out, err = Screen(sys.stdout), Screen(sys.stderr)
 
 path_argument = click.argument("path", default=".", type=click.Path())
+targets_argument = click.argument("targets", metavar="[PATH or ID...]", nargs=-1, type=click.Path())
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 all_option = click.option("--all", "everything", is_flag=True, help="Every protected repository.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
@@ -50,9 +47,24 @@ def report_errors(errors: Sequence[GuardError]) -> int:
     return max((error.status for error in errors), default=0)
 
 
-def is_incident_id(word: str) -> bool:
-    """Return whether this argument names an incident, and not a path."""
-    return not os.path.lexists(word) and "/" not in word
+def path_or_incidents(command: str, targets: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+    """Return the one path that the arguments name, or else "." and the ids of the incidents that they name."""
+    if not any(os.path.lexists(word) or "/" in word for word in targets):
+        return ".", targets
+    if len(targets) > 1:
+        raise UsageError(f"{command} takes one path, or any number of incident ids.", f"See: guard {command} --help")
+    return targets[0], ()
+
+
+def hide_urls_in_command_line(*other_secrets: str) -> None:
+    """A refusal journals the command line and sends it on, and a webhook's URL is a secret."""
+    sys.argv[1:] = [MASK if "://" in word or word in other_secrets else word for word in sys.argv[1:]]
+
+
+def require_git_dir(repo: Repo, checkout: str) -> None:
+    if not is_git_dir(repo.git_dir):
+        cause = f"{escape(checkout)}/.git leads to {escape(repo.git_dir)}, which is no git directory."
+        raise GuardError(cause, "If its repository has moved, run `git worktree repair` there.")
 
 
 def mention_unapproved_settings(store: Store) -> None:
@@ -64,39 +76,14 @@ def mention_unapproved_settings(store: Store) -> None:
         err.say(f"guard: {note}", "yellow")
 
 
-def describe_policy(baseline: Baseline) -> str:
-    policy = baseline.policy
-    if baseline.repo.is_user:
-        return "every key" if policy.all_keys else "every harmful setting"
-    gate = {"refuse": ["with the gate"], "warn": ["with a gate that only warns"], "off": []}[policy.gate]
-    parts = [f"{policy.mode} mode", *gate]
-    if policy.writers == "one":
-        parts.append("one writer at a time")
-    parts += [f"agents' {group} rules off" for group in policy.rules_off]
-    return ", ".join((*parts, *(f"the owner also works in {escape(path)}" for path in policy.owner_worktrees)))
-
-
-@contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function to call with the steps done and their total. It shows only on a terminal, and on long work."""
+def show_table(rows: Sequence[Mapping[str, str | tuple[str, str]]]) -> None:
+    """Print rows, which hold their cells by heading. A cell is a text, or a text and its style."""
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.table import Column, Table
+    from rich.text import Text
 
-    bar, started = Progress(console=Console(stderr=True), transient=True), time.monotonic()
-    task = bar.add_task(label)
-
-    def show(done: int, total: int) -> None:
-        bar.update(task, completed=done, total=total)
-        if sys.stderr.isatty() and time.monotonic() - started > _LONG_WORK_SECONDS:
-            bar.start()
-
-    try:
-        yield show
-    finally:
-        if bar.live.is_started:
-            bar.stop()
-
-
-def mention_if_only_global(baselines: Sequence[Baseline]) -> None:
-    if all(baseline.repo.is_user for baseline in baselines):
-        err.say("guard: This is no protected repository, so only your global git config is covered.")
+    table = Table(*(Column(heading, overflow="fold") for heading in rows[0]), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(Text.assemble, row.values()))  # Text, so that brackets in a name are not taken for markup
+    width = None if sys.stdout.isatty() else 10_000
+    Console(width=width, color_system="auto" if wants_colour(sys.stdout) else None).print(table)

@@ -3,8 +3,8 @@ from functools import partial
 
 import click
 
-from guard.cli.common import is_incident_id, name_of, out, path_suffix, report_errors
-from guard.core.errors import GuardError, UsageError
+from guard.cli.common import name_of, out, path_or_incidents, path_suffix, report_errors, targets_argument
+from guard.core.errors import GuardError
 from guard.core.model.writer import Writer
 from guard.core.records.journal_entry import JournalEntry
 from guard.core.records.journal_text import count
@@ -24,7 +24,7 @@ _MOST_LISTED = 50
 
 
 @click.command("diff", short_help="Show unapproved changes, or an incident's, as a diff.")
-@click.argument("targets", metavar="[PATH or ID...]", nargs=-1, type=click.Path())
+@targets_argument
 def command(targets: tuple[str, ...]) -> int:
     """Show the unapproved changes at PATH, or those of each incident ID: files by line, config by key.
 
@@ -38,8 +38,9 @@ def command(targets: tuple[str, ...]) -> int:
       guard diff 3fa9c01b7e
     """
     store = Store()
-    if targets and all(map(is_incident_id, targets)):
-        for id_prefix in targets:
+    path, ids = path_or_incidents("diff", targets)
+    if ids:
+        for id_prefix in ids:
             entry = find_incident(store, id_prefix)
             if entry.get("rule") and not entry.get("snapshot"):
                 _show_refused(entry)
@@ -47,17 +48,14 @@ def command(targets: tuple[str, ...]) -> int:
                 _show_incident(store, load_incident(store, id_prefix))
             _note_as_seen(store, entry)
         return 0
-    if len(targets) > 1:
-        raise UsageError("diff takes one path, or any number of incident ids.", "See: guard diff --help")
-    target = targets[0] if targets else "."
-    selection = select(store, target, or_global="if it has findings")
+    selection = select(store, path, or_global="if it has findings")
     report = check(store, selection).with_each(partial(look_again_if_unsettled, store))
     inspections, errors = report.inspections, report.damage
     tampered = [inspection for inspection in inspections if inspection.findings]
     for inspection in tampered:
         out.say(f"{name_of(inspection.baseline.repo)}: {count(len(inspection.findings), 'finding')}")
         show_findings(out, inspection.findings, report.writers_in(inspection), diffs_from=inspection.facts)
-    where = path_suffix(target)
+    where = path_suffix(path)
     if tampered:
         out.say(f"Undo it: guard restore{where}   Keep it: guard accept{where}")
     elif not errors:

@@ -5,9 +5,8 @@ from guard.core.errors import GuardError
 from guard.core.records.journal_text import count
 from guard.engine.inspection import require_store_in_sight
 from guard.engine.selection import DamagedBaseline, Selection, select
-from guard.setup.health.agent_checkup import agent_states
+from guard.setup.health.agent_checkup import Defences, agent_states, lines_of_defence
 from guard.setup.health.checkup import Complaint, checkup
-from guard.setup.health.defences import Defences, lines_of_defence
 from guard.store.store import Store
 
 

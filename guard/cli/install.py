@@ -1,15 +1,17 @@
+"""`guard install`. A flag answers its question, and what is set up already is not asked about."""
+
 import os
 import sys
 import textwrap
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import click
 
 from guard.alerts.destinations import SettingsDocument, targets_of
 from guard.alerts.settings_edit import with_setting, with_table
-from guard.cli.common import err, out, report_errors, yes_option
-from guard.cli.install_questions import NONE, Answers, ask_the_rest, is_first_time
-from guard.cli.protect_review import (
+from guard.cli.common import err, hide_urls_in_command_line, out, report_errors, yes_option
+from guard.cli.protect import (
     needs_a_person,
     plan_protection,
     remember_folder,
@@ -21,9 +23,10 @@ from guard.cli.protect_review import (
 from guard.cli.settings_review import approved_settings_file
 from guard.core.errors import RefusedError, UsageError
 from guard.core.model.baseline import MODES
+from guard.core.model.snapshot import SMALL_FILE_BYTES, is_within
 from guard.core.records.journal_text import count
-from guard.core.records.settings import type_of_webhook
-from guard.core.text.redact import MASK, escape
+from guard.core.records.settings import type_of_webhook, url_mistake
+from guard.core.text.redact import escape
 from guard.engine.accept_settings import SettingsEdit, propose_settings, settings_changes
 from guard.engine.approve import Request, approve, warn_of_broken_checks
 from guard.engine.approver import Approver, agent_calling
@@ -31,19 +34,40 @@ from guard.engine.protect import Protection
 from guard.engine.scans import Scans
 from guard.engine.selection import select_all
 from guard.engine.showing import show_findings
+from guard.fence.kernel import why_no_fence
 from guard.gate.install import propose_repointing
 from guard.git import locate
 from guard.setup import agent_hooks, installation
+from guard.setup.agent_hooks import AGENTS
 from guard.setup.health.checkup import checkup
 from guard.setup.installation import SetupPlan, Wishes
-from guard.setup.launchers import agents_on_path
+from guard.setup.launchers import agents_on_path, has_prompt, installed_launchers
 from guard.setup.service import Manager, find_manager, outdated_watcher, start_in_background, stop_background_watcher
-from guard.setup.user_files import from_home, write_files
+from guard.setup.tracing import is_tracing
+from guard.setup.user_files import Originals, from_home, write_files
 from guard.store.approval_entry import journalled_approval
 from guard.store.store import Store
+from guard.system.files import read_or_empty
 from guard.system.terminal import has_terminal
 
 _COLUMNS = 79
+_NONE = "none"
+
+_USUAL_FOLDERS = ("src", "code", "projects", "work", "dev", "repos", "git", "workspace", "developer", "github")
+_WELCOME = """\
+guard keeps coding agents from changing git's hooks and settings unseen.
+Enter takes the answer in brackets. Nothing changes before the last question."""
+
+
+class _Answers(NamedTuple):
+    """What is to be set up. None is a question that has no answer yet."""
+
+    service: bool | None
+    agents: tuple[str, ...] | None  # as `--agent` names them
+    launchers: bool | None
+    prompt: bool | None
+    folders: tuple[str, ...] | None
+    alerts_url: str | None
 
 
 @click.command("install", short_help="Set everything up: the watcher, agents' hooks, repositories and alerts.")
@@ -51,11 +75,11 @@ _COLUMNS = 79
 @click.option(
     "--agent",
     multiple=True,
-    type=click.Choice([*(each.flag for each in agent_hooks.AGENTS), "all", NONE], case_sensitive=False),
+    type=click.Choice([*(each.flag for each in AGENTS), "all", _NONE], case_sensitive=False),
     help="Add this agent's hooks; all means each one that is found. Can be repeated.",
 )
 @click.option(
-    "--scan", multiple=True, metavar="DIR", help=f"Protect the repositories below DIR, or {NONE}. Can be repeated."
+    "--scan", multiple=True, metavar="DIR", help=f"Protect the repositories below DIR, or {_NONE}. Can be repeated."
 )
 @click.option(
     "--mode", type=click.Choice(MODES, case_sensitive=False), help="Of those repositories; see protect --help."
@@ -67,7 +91,7 @@ _COLUMNS = 79
 )
 @click.option("--prompt/--no-prompt", default=None, help="Show in your shell's prompt what waits, or stop doing so.")
 @click.option("--fence/--no-fence", default=None, help="Whether `guard run` fences its command by default.")
-@click.option("--alerts", metavar="URL", help=f"Send alerts to this webhook, or {NONE}.")
+@click.option("--alerts", metavar="URL", help=f"Send alerts to this webhook, or {_NONE}.")
 @click.option("--sweep-timer", is_flag=True, help="Also run `guard workspace sweep` every day.")
 @yes_option
 def command(
@@ -95,14 +119,13 @@ def command(
       guard install
       guard install --yes --agent all --launchers --scan ~/src
     """
-    # A refusal journals the command line, and a webhook's URL is a secret.
-    sys.argv[1:] = [MASK if "://" in word else word for word in sys.argv[1:]]
+    hide_urls_in_command_line()
     installation.require_lasting_interpreter()
     store = Store()
-    answers = Answers(service, agent or None, launchers, prompt, _folders(scan) if scan else None, alerts)
+    answers = _Answers(service, agent or None, launchers, prompt, _folders(scan) if scan else None, alerts)
     is_guided = has_terminal() and not yes and not agent_calling(store)
     if is_guided:
-        answers = ask_the_rest(store, answers)
+        answers = _ask_the_rest(store, answers)
     if mode and not answers.folders:
         raise UsageError(
             "--mode is for the repositories that --scan finds.", "For the others: guard protect --mode MODE"
@@ -136,7 +159,7 @@ def command(
         os.makedirs(folder, exist_ok=True)
         remember_folder(store, folder, changes, repos)
     _start_watcher(store, manager, done.changes_service, service=answers.service)
-    if settings and answers.alerts_url not in (None, NONE):
+    if settings and answers.alerts_url not in (None, _NONE):
         _try_destination(store, settings.document)
     status = report_errors(errors + done.errors)
     if is_guided:
@@ -160,7 +183,7 @@ def _say_how_things_stand(store: Store, *, is_complete: bool) -> None:
 
 
 def _say_what_next(store: Store, done: SetupPlan, wishes: Wishes, *, fence: bool | None) -> None:
-    for each in agent_hooks.AGENTS:
+    for each in AGENTS:
         if each.next_step and each.path() in done.files:
             out.say(each.next_step, "yellow")
     if wishes.launchers:
@@ -185,7 +208,7 @@ def _launchers(store: Store, are_wanted: bool | None) -> bool | None:
 
 
 def _folders(words: tuple[str, ...]) -> tuple[str, ...]:
-    folders = [word for word in words if word != NONE]
+    folders = [word for word in words if word != _NONE]
     for folder in folders:
         if not os.path.isdir(folder):
             raise UsageError(f"{escape(folder)} is no folder.", "Give one that holds repositories, as in: --scan ~/src")
@@ -193,7 +216,7 @@ def _folders(words: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _agents(flags: tuple[str, ...]) -> list[str]:
-    names = [each.name for each in agent_hooks.AGENTS if each.flag in flags or ("all" in flags and each.is_found())]
+    names = [each.name for each in AGENTS if each.flag in flags or ("all" in flags and each.is_found())]
     if "all" in flags and not names:
         err.say(
             "guard: No agent was found. To set one up ahead of time, name it: guard install --agent codex", "yellow"
@@ -203,7 +226,7 @@ def _agents(flags: tuple[str, ...]) -> list[str]:
 
 def _edited_settings(store: Store, alerts_url: str | None, fence: bool | None) -> SettingsEdit | None:
     """Return the edit of config.toml that the answers call for, if any."""
-    url = None if alerts_url == NONE else alerts_url
+    url = None if alerts_url == _NONE else alerts_url
     if url is None and fence in (None, store.settings().fence):
         return None
     before, settings = approved_settings_file(store)
@@ -231,7 +254,7 @@ def _ask_to_go_ahead(store: Store, plan: SetupPlan, to_sign: list[Protection], s
         return
     for line in lines:
         out.say(textwrap.fill(f"guard will {line}.", _COLUMNS, break_long_words=False, break_on_hyphens=False))
-    if not click.confirm("Go ahead?", default=is_first_time(store) and not needs_a_person(to_sign)):
+    if not click.confirm("Go ahead?", default=_is_first_time(store) and not needs_a_person(to_sign)):
         raise RefusedError("Nothing was changed.")
 
 
@@ -253,7 +276,7 @@ def _set_up(approver: Approver, manager: Manager | None, wishes: Wishes, *, is_g
         approver.key()
         plan = installation.plan_install(store, manager, wishes)  # the files may have changed during the question
 
-    installation.remember_originals(store, manager, plan.files)
+    Originals(store.folders).remember(plan.files, installation.plan_uninstall(store, manager).files)
     if taken_in := agent_hooks.sign_hooks(approver, plan.files, "install", takes_in=approver.could_be_person()):
         out.say("Kept what your agents' settings already held:")
         show_findings(out, taken_in)
@@ -310,3 +333,91 @@ def _start_watcher(store: Store, manager: Manager | None, has_changed: bool, *, 
         out.say("Run the watcher yourself, for instance from your shell's profile: nohup guard watch &")
     elif not store.watcher_is_running():
         out.say("No watcher is running. Start one with: guard watch")
+
+
+def _is_first_time(store: Store) -> bool:
+    """Also after `guard uninstall`."""
+    return not ((select_all(store).repos or Scans(store).folders) and is_tracing(store.folders))
+
+
+def _ask_the_rest(store: Store, given: _Answers) -> _Answers:
+    is_first, answers = _is_first_time(store), given
+    if is_first:
+        out.say(_WELCOME, "dim")
+    if given.service is None and is_first and not store.watcher_is_running():
+        question = "Keep watch in the background, and undo harmful changes?"
+        answers = answers._replace(service=click.confirm(question, default=True))
+    if given.agents is None:
+        answers = answers._replace(agents=_ask_agents())
+    if given.launchers is None and _ask_launchers(store):
+        answers = answers._replace(launchers=True)
+    may_offer_prompt = given.prompt is None and is_first and not has_prompt(store.folders)
+    if may_offer_prompt and click.confirm("Show in your shell's prompt when something waits for you?"):
+        answers = answers._replace(prompt=True)
+    if given.folders is None and not select_all(store).repos:
+        answers = answers._replace(folders=_ask_folders(Scans(store).folders or _suggested_folders()))
+    if given.alerts_url is None and is_first and not store.settings().alerts:
+        answers = answers._replace(alerts_url=_ask_url())
+    return answers
+
+
+def _ask_agents() -> tuple[str, ...]:
+    found = [each for each in AGENTS if each.is_found() and not each.is_installed()]
+    question = f"Refuse shortcuts such as --no-verify in {', '.join(each.title for each in found)}?"
+    return tuple(each.flag for each in found) if found and click.confirm(question, default=True) else ()
+
+
+def _ask_launchers(store: Store) -> bool:
+    names = agents_on_path(store.folders)
+    if not names or installed_launchers(store.folders) or why_no_fence():
+        return False
+    out.say(f"When you type {' or '.join(names)}, guard can block harmful changes before they land.")
+    return click.confirm("sudo will not work inside an agent then. Block them?", default=True)
+
+
+def _is_guards_own_clone(path: str) -> bool:
+    """Whoever has just installed guard from its clone still stands there."""
+    return b'name = "dotgit-guard"' in read_or_empty(f"{path}/pyproject.toml", SMALL_FILE_BYTES)
+
+
+def _suggested_folders() -> list[str]:
+    home = os.path.realpath(os.path.expanduser("~"))
+    usual = (f"{home}/{name}" for name in sorted(os.listdir(home)) if name.lower() in _USUAL_FOLDERS)
+    suggested = [os.path.realpath(folder) for folder in usual if os.path.isdir(folder)]
+    if here := locate.locate("."):
+        path = here.repo.path
+        if path != home and not any(is_within(path, each) for each in suggested) and not _is_guards_own_clone(path):
+            suggested.append(path)
+    return suggested or [f"{home}/{_USUAL_FOLDERS[0]}"]  # `install` makes it, so that clones have a place to go
+
+
+def _ask_folders(suggested: list[str]) -> tuple[str, ...]:
+    # What is shown is escaped, so Enter is told apart from typing the same text.
+    shown = ", ".join(escape(from_home(folder)) for folder in suggested)
+
+    def folders_in(answer: str) -> tuple[str, ...]:
+        return tuple(suggested) if answer == shown else _typed_folders(answer)
+
+    folders: tuple[str, ...] = click.prompt("Folders where you keep repositories", shown, value_proc=folders_in)
+    return folders
+
+
+def _typed_folders(answer: str) -> tuple[str, ...]:
+    if answer.strip().lower() == _NONE:
+        return ()
+    words = [answer] if os.path.isdir(os.path.expanduser(answer)) else answer.split(",")
+    folders = [os.path.expanduser(word.strip().strip("'\"")) for word in words if word.strip()]
+    for folder in folders:
+        if not os.path.isdir(folder):
+            raise click.BadParameter(f"{escape(folder)} is no folder. Put commas between folders, or say {_NONE}.")
+    return tuple(map(os.path.realpath, folders))
+
+
+def _ask_url() -> str:
+    question = "Webhook URL for alerts in Slack, Discord or the like (hidden) [none]"
+    while True:
+        # It is a secret, so it is not shown, and click does not repeat it in an error.
+        url: str = click.prompt(question, "", hide_input=True, show_default=False).strip()
+        if not url or url.lower() == _NONE or not (mistake := url_mistake("webhook", url)):
+            return url or _NONE
+        out.say(f"The URL {mistake}.", "yellow")

@@ -30,13 +30,9 @@ def _store_with_keys() -> Store:
     return store
 
 
-def _require_terminal() -> None:
+def _new_passphrase(*, may_be_empty: bool = False) -> str:
     if not has_terminal():
         raise RefusedError("A passphrase is only ever typed, and there is no terminal.", "Run the command at one.")
-
-
-def _new_passphrase(*, may_be_empty: bool = False) -> str:
-    _require_terminal()
     passphrase = ask_secret("New passphrase (Enter for none):" if may_be_empty else "New passphrase:")
     if not passphrase and not may_be_empty:
         raise UsageError("An empty passphrase would lock nothing.", "Run the command again.")

@@ -21,6 +21,8 @@ _COMMANDS = (
     "status", "log", "doctor", "watch", "alerts", "key", "workspace", "run", "explain", "hook", "unprotect",
     "uninstall", "demo", "completion",
 )  # fmt: skip
+# A command is `command` in the module of its name. These have their own names, in another's module.
+_MODULES = {"allow": "pause", "completion": "main"}
 
 # Collecting garbage among the imports would add a sixth to `verify`.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -46,7 +48,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"guard.cli.{cmd_name}").command
+        module = importlib.import_module(f"guard.cli.{_MODULES.get(cmd_name, cmd_name)}")
+        command: click.Command = getattr(module, cmd_name if cmd_name in _MODULES else "command")
         return command
 
 
@@ -72,6 +75,26 @@ def cli() -> None:
         store = Store()
         remove_unread_spool(store)
         store.conceal_destinations()
+
+
+@cli.command("completion", short_help="Print the completion script for a shell.")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that makes SHELL complete guard's commands and options.
+
+    \b
+    Examples:
+      guard completion bash > ~/.local/share/bash-completion/completions/guard
+      guard completion zsh >> ~/.zshrc
+      guard completion fish > ~/.config/fish/completions/guard.fish
+    """
+    from click.shell_completion import get_completion_class
+
+    script = get_completion_class(shell)
+    assert script is not None
+    name = context.find_root().info_name or "guard"  # it is also installed as dotgit-guard
+    Screen(sys.stdout).say(script(cli, {}, name, f"_{name}_COMPLETE".replace("-", "_").upper()).source())
 
 
 def show_error(error: GuardError) -> None:

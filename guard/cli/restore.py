@@ -1,12 +1,11 @@
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 import click
 
-from guard.cli.common import err, is_incident_id, name_of, out, path_suffix
-from guard.core.errors import GuardError, UsageError
+from guard.cli.common import err, name_of, out, path_or_incidents, path_suffix, targets_argument
+from guard.core.errors import GuardError
 from guard.core.model.baseline import AllowRule, Baseline
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Repo, is_within
@@ -20,7 +19,7 @@ from guard.engine.selection import Selection, baselines_at
 from guard.engine.showing import show_findings
 from guard.engine.verify import verify
 from guard.gate.install import mend_gate
-from guard.store.incidents import describe_failure, find_incident, load_incident
+from guard.store.incidents import describe_failure, load_incident
 from guard.store.store import Store
 from guard.system.terminal import ask, has_terminal
 
@@ -28,7 +27,7 @@ _MOST_SHOWN = 20
 
 
 @click.command("restore", short_help="Undo changes that nobody has approved.")
-@click.argument("targets", metavar="[PATH or ID...]", nargs=-1, type=click.Path())
+@targets_argument
 @click.option("--only", metavar="KEY_OR_PATH", multiple=True, help="Only this config key or file. Globs work.")
 @click.option("--yes", "-y", is_flag=True, help="Undo your own changes too, without asking.")
 def command(targets: tuple[str, ...], only: tuple[str, ...], yes: bool) -> int:
@@ -45,54 +44,46 @@ def command(targets: tuple[str, ...], only: tuple[str, ...], yes: bool) -> int:
     """
     store = Store()
     is_agent = bool(agent_calling(store))
-    path, baselines, fingerprints = _targets(store, targets)
-
-    def is_chosen(baseline: Baseline, finding: Finding) -> bool:
-        is_named = not only or any(_names(word, baseline.repo, finding) for word in only)
-        return is_named and (fingerprints is None or finding.fingerprint in fingerprints)
-
-    is_selective = bool(only) or fingerprints is not None
+    path, ids = path_or_incidents("restore", targets)
+    incidents = [load_incident(store, id_prefix) for id_prefix in ids]
+    fingerprints = {finding.fingerprint for incident in incidents for finding in incident.findings}
+    if incidents:
+        baselines = [baseline_of(store, incident) for incident in {each.repo.id: each for each in incidents}.values()]
+        path = next((baseline.repo.path for baseline in baselines if not baseline.repo.is_user), ".")
+    else:
+        baselines = baselines_at(store, path, or_global="if it has findings")
+    is_selective = bool(only or ids)
     may_ask = has_terminal() and not (is_selective or is_agent or yes)
     spared = _ask_about_held(store, baselines) if may_ask else set()
+
+    def is_chosen(repo: Repo, finding: Finding) -> bool:
+        is_named = not only or any(_names(word, repo, finding) for word in only)
+        return is_named and (not ids or finding.fingerprint in fingerprints)
+
+    def is_wanted(repo: Repo, finding: Finding) -> bool:
+        return is_chosen(repo, finding) and finding.fingerprint not in spared
+
     results = []
     for baseline in baselines:
-        chosen = partial(is_chosen, baseline)
-        result = restore(store, baseline, is_agent=is_agent, is_wanted=partial(_is_wanted, chosen, spared))
+        result = restore(store, baseline, is_agent=is_agent, is_wanted=partial(is_wanted, baseline.repo))
         if mend_gate(store, result.remaining):
             out.say("Put the gate back into the hooks that their manager had written again.")
-        left = result.remaining._replace(findings=list(filter(chosen, result.remaining.findings)))
-        results.append(result._replace(remaining=left))
+        left = [finding for finding in result.remaining.findings if is_chosen(baseline.repo, finding)]
+        results.append(result._replace(remaining=result.remaining._replace(findings=left)))
         _show(results[-1], path, is_agent=is_agent)
     if not only:
-        for lost in acknowledge(store, targets if fingerprints is not None else (), is_agent=is_agent):
+        for lost in acknowledge(store, ids, is_agent=is_agent):
             out.say(f"Already undone or kept out: {lost.summary}. Commits and pushes from here go on without it.")
-    if fingerprints is not None and not (only or is_agent):
+    if ids and not (only or is_agent):
         with suppress(GuardError, OSError):  # a person has chosen that these stay undone, but the store may be full
-            store.journal.mark_reviewed([find_incident(store, each)["id"] for each in targets])
+            store.journal.mark_reviewed([incident.entry["id"] for incident in incidents])
     if any(result.failures or result.unrecorded for result in results):
-        return 3
+        return GuardError.status
     if not any(result.reverted or result.remaining.findings for result in results):
         name = name_of(baselines[0].repo)
         nothing = f"Nothing of that stands in {name}. See what does: guard diff{path_suffix(path)}"
         out.say(nothing if is_selective else f"{name} is clean; there is nothing to undo.")
     return int(any(result.remaining.findings for result in results))
-
-
-def _is_wanted(is_chosen: Callable[[Finding], bool], spared: set[str], finding: Finding) -> bool:
-    return is_chosen(finding) and finding.fingerprint not in spared
-
-
-def _targets(store: Store, targets: tuple[str, ...]) -> tuple[str, list[Baseline], set[str] | None]:
-    """Return the path to name in advice, the baselines, and the fingerprints of any incidents named."""
-    if not targets or not all(map(is_incident_id, targets)):
-        if len(targets) > 1:
-            raise UsageError("restore takes one path, or any number of incident ids.", "See: guard restore --help")
-        path = targets[0] if targets else "."
-        return path, baselines_at(store, path, or_global="if it has findings"), None
-    incidents = [load_incident(store, id_prefix) for id_prefix in targets]
-    baselines = [baseline_of(store, incident) for incident in {each.repo.id: each for each in incidents}.values()]
-    path = next((baseline.repo.path for baseline in baselines if not baseline.repo.is_user), ".")
-    return path, baselines, {finding.fingerprint for incident in incidents for finding in incident.findings}
 
 
 def _names(word: str, repo: Repo, finding: Finding) -> bool:

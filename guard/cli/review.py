@@ -148,7 +148,7 @@ class _Session:
         approver = self._approver_for(propose_bringing_back(store, incident), seen)
         if later_edits(store, incident).findings:
             approver = self._asking_approver
-        accept.accept_incident(store, approver, incident, globs, everywhere=False, both=False, seen=seen)
+        accept.accept_incident(approver, incident, globs, seen=seen)
 
     def _approver_for(self, proposal: Proposal, seen: set[str]) -> Approver:
         """The key is the answer only for what was on the screen. Anything more is shown, and asked about."""

@@ -33,7 +33,7 @@ def command(
     allow_write: tuple[str, ...],
     allow_read: tuple[str, ...],
     unconfined: bool,
-    fence: bool | None = None,
+    fence: bool | None,
 ) -> int:
     """Run CMD as an agent, in the workspace that you stand in. Its terminal, signals and exit status pass through.
 

@@ -23,17 +23,19 @@ from guard.store.store import Store
 _URL_LINE = rb"""(?im)^([ \t]*url[ \t]*=[ \t]*["'](?:https?://[\w.:-]+/|(?!https?:)\w+://))[^"'\n]+"""
 
 
-def accept_settings(store: Store, approver: Approver) -> None:
+def accept_settings(approver: Approver) -> None:
+    store = approver.store
     document, approved = propose_settings(store, store.settings_on_disk()), sound_settings(store)
     if approved and (document.text, document.sources) == (approved.text, approved.sources):
         out.say("The settings are approved as they stand.")
         return
-    show_settings_edit(store, document)
-    approve(approver, Request("accept --settings", settings=SettingsEdit(document), question="Approve these settings?"))
+    review_settings(approver, "accept --settings", SettingsEdit(document), "Approve these settings?")
     out.say("Approved the settings.", "green")
 
 
-def show_settings_edit(store: Store, document: SettingsDocument) -> None:
+def review_settings(approver: Approver, command: str, edit: SettingsEdit, question: str) -> None:
+    """Show the edit, ask the question, and sign."""
+    store, document = approver.store, edit.document
     approved = sound_settings(store) or SettingsDocument(b"", {})
     out.say(f"{store.folders.settings_file}:")
     if document.text != approved.text:
@@ -43,6 +45,7 @@ def show_settings_edit(store: Store, document: SettingsDocument) -> None:
             out.say(f"  {escape(name)} holds another value than was approved.", "yellow")
     for change in settings_changes(store, document):
         out.say(f"This means: {change}")
+    approve(approver, Request(command, settings=edit, question=question))
 
 
 def _without_urls(text: bytes) -> bytes:

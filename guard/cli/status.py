@@ -1,15 +1,13 @@
-import sys
 from typing import Any
 
 import click
 
-from guard.cli.common import json_option, out, print_json
+from guard.cli.common import json_option, out, print_json, show_table
 from guard.core.errors import UsageError
 from guard.core.records.journal_text import count
 from guard.engine.inspection import require_store_in_sight
 from guard.setup.health.prompt import prompt_text
 from guard.store.store import Store
-from guard.system.terminal import wants_colour
 
 _STATE_STYLES = {"clean": "green", "tampered": "red"}
 _MOST_WAITING = 5
@@ -51,7 +49,7 @@ def _show_overview(store: Store, *, as_json: bool) -> None:
         _show_waiting(report["waiting"])
     _show_watcher(report["watcher"])
     if report["repos"]:
-        _show_repos(report["repos"])
+        show_table([_row(repo) for repo in report["repos"]])
     elif not select_all(store).damaged:
         out.say("No repository is protected. In one, run: guard protect")
     if report["unprotected"]:
@@ -104,27 +102,13 @@ def _show_ways_around(ways: dict[str, Any]) -> None:
     out.say(f"Last {ways['days']} days: {', '.join(counts)}, {ways['hours_without_watcher']} hours without a watcher.")
 
 
-def _show_repos(repos: list[dict[str, Any]]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table("Repository", "Mode", "State", "Gate", "Allow rules", box=None, pad_edge=False)
-    table.columns[0].overflow = "fold"
-    for repo in repos:
-        state = repo["state"] + (f" ({repo['findings']})" if repo["findings"] else "")
-        name = "global git config" if repo["user"] else repo["path"]
-        # Text, so that brackets in a path are not taken for markup.
-        style = _STATE_STYLES.get(repo["state"], "yellow")
-        gate = Text("" if repo["user"] else repo["gate"])
-        if repo["gate_gaps"]:
-            gate = Text(count(repo["gate_gaps"], "problem"), "yellow")
-        table.add_row(
-            Text(name),
-            f"{repo['mode']}, paused" if repo["paused_until"] else repo["mode"],
-            Text(state, style),
-            gate,
-            Text(" ".join(repo["allow"])),
-        )
-    width = None if sys.stdout.isatty() else 10_000
-    Console(width=width, color_system="auto" if wants_colour(sys.stdout) else None).print(table)
+def _row(repo: dict[str, Any]) -> dict[str, str | tuple[str, str]]:
+    state = repo["state"] + (f" ({repo['findings']})" if repo["findings"] else "")
+    gate = "" if repo["user"] else repo["gate"]
+    return {
+        "Repository": "global git config" if repo["user"] else repo["path"],
+        "Mode": f"{repo['mode']}, paused" if repo["paused_until"] else repo["mode"],
+        "State": (state, _STATE_STYLES.get(repo["state"], "yellow")),
+        "Gate": (count(repo["gate_gaps"], "problem"), "yellow") if repo["gate_gaps"] else gate,
+        "Allow rules": " ".join(repo["allow"]),
+    }

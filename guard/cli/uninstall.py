@@ -1,3 +1,6 @@
+import os
+from contextlib import suppress
+
 import click
 
 from guard.cli.common import name_of, out, report_errors, yes_option
@@ -63,7 +66,9 @@ def command(yes: bool) -> int:
         agent_hooks.sign_hooks(approver, files, "uninstall")
         failed = write_files(files)
         originals.forget({path: text for path, text in files.items() if path not in failed})
-        installation.remove_empty_folders(folders)
+        for folder in folders:
+            with suppress(OSError):  # only an empty one goes
+                os.rmdir(folder)
         if spool:
             remove_spool(spool.folder)
         if running:

@@ -1,5 +1,3 @@
-from typing import Any
-
 import click
 
 from guard.cli.common import (
@@ -13,13 +11,12 @@ from guard.cli.common import (
     report_errors,
 )
 from guard.core.errors import GuardError
-from guard.core.model.finding import SEVERITIES, Finding, Severity, worst
+from guard.core.model.finding import SEVERITIES, Severity, worst
 from guard.core.records.journal_text import count
 from guard.core.text.redact import escape
 from guard.engine.check import ONLOOKER, Report
 from guard.engine.inspection import Inspection
 from guard.engine.selection import select
-from guard.engine.showing import show_findings
 from guard.engine.verify import pruned_worktree_at, verify
 from guard.store.store import Store
 
@@ -45,7 +42,12 @@ def command(path: str, everything: bool, as_json: bool, min_severity: Severity) 
       guard verify --all --json
     """
     store = Store()
-    report = _verify(store, path, everything=everything)
+    try:
+        selection = select(store, path, everything=everything)
+    except GuardError as error:  # with --json, even a repository that is not protected gets a report
+        report = Report(store, ONLOOKER, [], [error])
+    else:
+        report = verify(store, selection)
     inspections, errors = report.inspections, list(report.damage)
     wanted = SEVERITIES[: SEVERITIES.index(min_severity) + 1]
     left_out = {i.baseline.repo.id for i in inspections if any(f.severity not in wanted for f in i.findings)}
@@ -68,15 +70,6 @@ def command(path: str, everything: bool, as_json: bool, min_severity: Severity) 
     return status or int(any(inspection.findings for inspection in inspections))
 
 
-def _verify(store: Store, path: str, *, everything: bool) -> Report:
-    """With --json, even a repository that is not protected gets a report."""
-    try:
-        selection = select(store, path, everything=everything)
-    except GuardError as error:
-        return Report(store, ONLOOKER, [], [error])
-    return verify(store, selection)
-
-
 def report_as_json(inspections: list[Inspection], errors: list[GuardError]) -> dict[str, object]:
     repos = [i for i in inspections if not i.baseline.repo.is_user]
     # The global config acts on every repository, so its findings are each one's findings.
@@ -87,7 +80,7 @@ def report_as_json(inspections: list[Inspection], errors: list[GuardError]) -> d
         "repos": [
             {
                 "path": escape(i.baseline.repo.path),
-                "findings": _listed([*i.findings, *shared]),
+                "findings": [finding.to_json(with_removed_values=True) for finding in (*i.findings, *shared)],
             }
             for i in repos or [i for i in inspections if i.findings or not errors]
         ],
@@ -102,6 +95,8 @@ def _show(report: Report, inspection: Inspection, path: str) -> None:
             out.say(f"{name_of(repo)} is {out.paint('clean', 'green')}.")
         return
 
+    from guard.engine.showing import show_findings  # a clean check stays light
+
     if worst(finding.severity for finding in findings) == "low":
         out.say(f"{name_of(repo)} has {count(len(findings), 'harmless change')} that nobody has approved.")
     else:
@@ -112,7 +107,3 @@ def _show(report: Report, inspection: Inspection, path: str) -> None:
     out.say(f"See it: guard diff{where}{undo}   Keep it: guard accept{where}")
     if any(finding.was_approved_before for finding in findings):
         out.say(f"Keep both states from now on: guard accept --both{where}")
-
-
-def _listed(findings: list[Finding]) -> list[dict[str, Any]]:
-    return [finding.to_json(with_removed_values=True) for finding in findings]

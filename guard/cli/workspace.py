@@ -1,10 +1,13 @@
 import os
 import signal
 import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import click
 
-from guard.cli.common import err, json_option, out, path_argument, path_suffix, print_json, progress_bar
+from guard.cli.common import err, json_option, out, path_argument, path_suffix, print_json, show_table
 from guard.cli.main import show_error
 from guard.core.errors import GuardError, RefusedError, UsageError
 from guard.core.model.baseline import Baseline
@@ -21,7 +24,7 @@ from guard.git.effective import hook_settings
 from guard.git.locate import dot_git_target, is_git_dir, pointer_text
 from guard.store.store import Store
 from guard.store.workspace_records import Record, Records, WorkspaceKind
-from guard.system.terminal import has_terminal, wants_colour
+from guard.system.terminal import has_terminal
 from guard.workspaces.collect import collect
 from guard.workspaces.create import create
 from guard.workspaces.inventory import named, place_of
@@ -31,6 +34,7 @@ from guard.workspaces.sweep import Disposal, remove_one, sweep
 from guard.workspaces.trash import KEEP_DAYS, Trash
 
 _MOST_NAMED = 8
+_LONG_WORK_SECONDS = 0.5
 _STATE_STYLES = {"merged": "green", "unchanged": "green", "dirty": "yellow", "unpushed": "yellow", "unknown": "red"}
 _CLONE_TRADE_OFFS = {
     "reference": "This clone borrows the primary's objects: it survives gc there, but not a move or deletion.",
@@ -91,7 +95,6 @@ def new(
       guard workspace new spike --clone reference --json
       claude "$(guard workspace new docs --prompt) Update the manual."
     """
-
     # As an exception, so that a half-made workspace is taken back.
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
@@ -143,7 +146,6 @@ def _preamble(record: Record, remote: str) -> str:
 
 
 def _warn_of_missing_checks(baseline: Baseline, path: str) -> None:
-
     repo = baseline.repo
     checkout = Checkout(path, hook_settings(repo, path, dot_git_target(path, pointer_text(f"{path}/.git"))))
     primary, hooks = Checkout(repo.path, hook_settings(repo, repo.primary, repo.git_dir)), HookReader(repo)
@@ -176,14 +178,13 @@ def list_workspaces(path: str, everything: bool, as_json: bool) -> None:
       guard workspace list
       guard workspace list --all --json
     """
-
     store = Store()
-    with progress_bar("Looking") as show:
+    with _progress_bar("Looking") as show:
         surveys = [found for repo in _repos(store, path, everything) for found in survey_all(store, repo, show)]
     if as_json:
         print_json({"version": 1, "workspaces": [found.to_json() for found in surveys]})
     elif surveys:
-        _show_table(surveys)
+        _show_surveys(surveys)
     else:
         out.say("There are no workspaces. Make one with: guard workspace new NAME")
 
@@ -193,35 +194,27 @@ def _age_in_words(seconds: float) -> str:
     return f"{int(seconds // _UNITS[unit])}{unit}"
 
 
-def _show_table(surveys: list[Survey]) -> None:
-    from rich.console import Console
+def _row(found: Survey) -> dict[str, str | tuple[str, str]]:
     from rich.filesize import decimal
-    from rich.table import Table
-    from rich.text import Text
 
-    table = Table("Name", "Kind", "Branch", "State", "Age", "Size", "In it", "Path", box=None, pad_edge=False)
-    for column in table.columns:
-        column.overflow = "fold"
-    for found in surveys:
-        record, occupants = found.workspace.record, "".join(found.occupants[:1])
-        if len(found.occupants) > 1:
-            occupants += f" +{len(found.occupants) - 1}"
-        cells = (
-            record.name,
-            f"{record.kind}, read-only" if record.read_only else record.kind,
-            found.branch or "(detached)",
-            f"{found.state}, locked" if found.is_locked else found.state,
-            _age_in_words(found.age),
-            decimal(found.tree.size) if found.tree else "",
-            occupants,
-            min(record.path, os.path.relpath(record.path), key=len) if sys.stdout.isatty() else record.path,
-        )
-        # Text, so that brackets in a name are not taken for markup.
-        texts = [Text(escape(cell)) for cell in cells]
-        texts[3].stylize(_STATE_STYLES.get(found.state, ""))
-        table.add_row(*texts)
-    width = None if sys.stdout.isatty() else 10_000
-    Console(width=width, color_system="auto" if wants_colour(sys.stdout) else None).print(table)
+    record, occupants = found.workspace.record, "".join(found.occupants[:1])
+    if len(found.occupants) > 1:
+        occupants += f" +{len(found.occupants) - 1}"
+    path = min(record.path, os.path.relpath(record.path), key=len) if sys.stdout.isatty() else record.path
+    return {
+        "Name": escape(record.name),
+        "Kind": escape(f"{record.kind}, read-only" if record.read_only else record.kind),
+        "Branch": escape(found.branch or "(detached)"),
+        "State": (f"{found.state}, locked" if found.is_locked else found.state, _STATE_STYLES.get(found.state, "")),
+        "Age": _age_in_words(found.age),
+        "Size": decimal(found.tree.size) if found.tree else "",
+        "In it": escape(occupants),
+        "Path": escape(path),
+    }
+
+
+def _show_surveys(surveys: list[Survey]) -> None:
+    show_table([_row(found) for found in surveys])
     for found in surveys:
         if found.state == "unknown":
             err.say(f"guard: {escape(found.workspace.record.name)} cannot be checked: {found.detail}.")
@@ -240,7 +233,6 @@ def collect_branch(name: str, branch: str, force: bool, as_json: bool) -> None:
       guard workspace collect spike && git diff main...spike
       guard workspace collect spike --branch second-try
     """
-
     store = Store()
     workspace = named(store, place_of(store, ".")[0], name.strip())
     collected = collect(store, workspace, branch.strip(), force=force)
@@ -319,7 +311,6 @@ def repair_worktree(path: str, branch: str) -> None:
     Example:
       guard workspace repair ../app-task
     """
-
     checkout, head = repair(Store(), path, branch.strip())
     out.say(f"Repaired {escape(checkout)}, on {escape(head)}." if head else f"{escape(checkout)} is not broken.")
 
@@ -344,7 +335,6 @@ def sweep_workspaces(path: str, everything: bool, min_age: str, pushed: bool, ye
       guard workspace sweep
       guard workspace sweep --min-age 2h --pushed --yes
     """
-
     store, seconds, status = Store(), seconds_in(min_age), 0
     disposals: list[Disposal] = []
     for repo in _repos(store, path, everything):
@@ -406,3 +396,24 @@ def _show_disposal(disposal: Disposal) -> None:
             out.say(f"  Its own refs are in commits.git there, under refs/own/: {', '.join(map(escape, own))}")
     if disposal.unfinished:
         out.say(f"  It has left its place, but a later step failed: {disposal.unfinished}.", "red")
+
+
+@contextmanager
+def _progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function to call with the steps done and their total. It shows only on a terminal, and on long work."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar, started = Progress(console=Console(stderr=True), transient=True), time.monotonic()
+    task = bar.add_task(label)
+
+    def show(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        if sys.stderr.isatty() and time.monotonic() - started > _LONG_WORK_SECONDS:
+            bar.start()
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()

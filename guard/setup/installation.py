@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from guard.git.facts import RepoFacts
 from guard.git.locate import locate
 from guard.setup import agent_hooks, launchers, tracing
 from guard.setup.service import Manager
-from guard.setup.user_files import Files, Originals, differing, edit_by_hand, is_writable, mode_for
+from guard.setup.user_files import Files, differing, edit_by_hand, is_writable, mode_for
 from guard.store.store import Store
 from guard.system.interpreter import interpreter_folders
 
@@ -56,7 +55,7 @@ class SetupPlan:
         self.errors: list[GuardError] = []
         self.tracing_problem = ""
 
-    def add(self, what: str, plan: Callable[[], Files], replaces: Callable[[Files], bool] = lambda _: False) -> None:
+    def add(self, what: str, plan: Callable[[], Files], replaces: bool | Callable[[Files], bool] = False) -> None:
         try:
             files = plan()
             self.errors += [edit_by_hand(path, text) for path, text in files.items() if not is_writable(path)]
@@ -64,7 +63,7 @@ class SetupPlan:
             self.errors.append(error if isinstance(error, GuardError) else explained(error))
             return
         if files := {path: text for path, text in files.items() if is_writable(path)}:
-            self.steps.append(SetupStep(what, files, replaces(files)))
+            self.steps.append(SetupStep(what, files, replaces(files) if callable(replaces) else replaces))
 
     @property
     def files(self) -> Files:
@@ -89,12 +88,13 @@ def require_lasting_interpreter() -> None:
 
 def plan_install(store: Store, manager: Manager | None, wishes: Wishes) -> SetupPlan:
     plan, folders = SetupPlan(), store.folders
+    own_config = trace_config_path(folders)
 
     def plan_tracing() -> Files:
         files, plan.tracing_problem = tracing.plan_tracing(folders)
         return files
 
-    plan.add(_TRACING, plan_tracing, lambda files: trace_config_path(folders) in _existing(files))
+    plan.add(_TRACING, plan_tracing, lambda files: own_config in files and os.path.lexists(own_config))
     if manager:
         adds_sweep = wishes.sweep and bool(manager.installed_files())
         units = differing(manager.files(with_sweep=wishes.sweep))
@@ -103,12 +103,10 @@ def plan_install(store: Store, manager: Manager | None, wishes: Wishes) -> Setup
     if hooked:
         plan.add(_HOOK_SCRIPT, lambda: differing(agent_hooks.launcher_file(folders)), _any_exists)
     for each in hooked:
-        plan.add(f"{each.title}'s hooks", partial(each.plan, folders), partial(_is_hooked, each))
+        plan.add(f"{each.title}'s hooks", partial(each.plan, folders), each.is_installed())
     for_shell = {"launchers": wishes.launchers, "prompt": wishes.prompt}
     plan.add(_SHELL_SCRIPTS, partial(launchers.plan_scripts, folders, **for_shell), _any_exists)
-    plan.add(
-        _SHELL_LINES, partial(launchers.plan_start_up_files, folders, **for_shell), lambda _: wishes.launchers is False
-    )
+    plan.add(_SHELL_LINES, partial(launchers.plan_start_up_files, folders, **for_shell), wishes.launchers is False)
     return plan
 
 
@@ -118,22 +116,14 @@ def plan_uninstall(store: Store, manager: Manager | None) -> SetupPlan:
     plan.add(_SERVICE, lambda: dict.fromkeys(manager.installed_files() if manager else ()))
     for each in agent_hooks.AGENTS:
         plan.add(f"{each.title}'s hooks", each.plan_removal)
-    plan.add(_HOOK_SCRIPT, lambda: dict.fromkeys(_existing(agent_hooks.launcher_file(folders))))
+    plan.add(_HOOK_SCRIPT, lambda: dict.fromkeys(filter(os.path.lexists, [agent_hooks.launcher_path(folders)])))
     plan.add(_SHELL_SCRIPTS, partial(launchers.plan_scripts, folders, launchers=False, prompt=False))
     plan.add(_SHELL_LINES, partial(launchers.plan_start_up_files, folders, launchers=False, prompt=False))
     return plan
 
 
-def _existing(files: Files) -> set[str]:
-    return set(filter(os.path.lexists, files))
-
-
 def _any_exists(files: Files) -> bool:
-    return bool(_existing(files))
-
-
-def _is_hooked(agent: agent_hooks.AgentHooks, _: Files) -> bool:
-    return agent.is_installed()
+    return any(map(os.path.lexists, files))
 
 
 def propose_global_edit(store: Store, files: Files) -> Proposal | None:
@@ -152,13 +142,3 @@ def propose_global_edit(store: Store, files: Files) -> Proposal | None:
         return {path: None if text is None else facts.remember(like[path], text) for path, text in edits.items()}
 
     return with_edit(store, propose(store, baseline, lambda finding: False), edit)
-
-
-def remember_originals(store: Store, manager: Manager | None, files: Files) -> None:
-    Originals(store.folders).remember(files, plan_uninstall(store, manager).files)
-
-
-def remove_empty_folders(folders: list[str]) -> None:
-    for folder in folders:
-        with suppress(OSError):
-            os.rmdir(folder)

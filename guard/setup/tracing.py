@@ -1,7 +1,6 @@
 """Turns git's tracing on and off, through one include in the user's global config."""
 
 import os
-from typing import NamedTuple
 
 from guard.core.config.editing import render
 from guard.core.config.keys import Config, by_key
@@ -20,13 +19,6 @@ _ALL_TARGET_KEYS = (*_TARGET_KEYS, "trace2.perftarget")
 _BOM = b"\xef\xbb\xbf"
 
 
-class Tracing(NamedTuple):
-    """The files that turn git's tracing on, or why it cannot be."""
-
-    files: Files  # only those that differ from the disk
-    problem: str = ""
-
-
 def _text_of(path: str) -> bytes:
     return text_of(path) or b""
 
@@ -35,8 +27,8 @@ def is_global_config(path: str) -> bool:
     return path in map(os.path.realpath, global_config_files())
 
 
-def _include_value(folders: Folders) -> str:
-    return from_home(trace_config_path(folders))
+def _include_block(folders: Folders) -> bytes:
+    return render((("include.path", from_home(trace_config_path(folders))),))
 
 
 def _is_our_include(folders: Folders, key: str, value: str | None) -> bool:
@@ -74,7 +66,7 @@ def _users_own_keys(folders: Folders) -> dict[str, str]:
     return {key: value or "" for key, value in items if key.startswith("trace2.")}
 
 
-def trace_config(spool: str, key: str = _TARGET_KEYS[0], own_variables: str = "", *, is_capped: bool = True) -> bytes:
+def _trace_config(spool: str, key: str, own_variables: str, *, is_capped: bool) -> bytes:
     variables = dict.fromkeys((*filter(None, own_variables.split(",")), *TRACED_VARIABLES))
     # Without the slash, git would create a file in place of a missing folder.
     config = [(key, spool + "/"), ("trace2.envvars", ",".join(variables))]
@@ -84,16 +76,17 @@ def trace_config(spool: str, key: str = _TARGET_KEYS[0], own_variables: str = ""
     return note + render(tuple(config))
 
 
-def plan_tracing(folders: Folders) -> Tracing:
+def plan_tracing(folders: Folders) -> tuple[Files, str]:
+    """Return the files that have to change to turn git's tracing on, and why it cannot be, if so."""
     own = _users_own_keys(folders)
     targets = {key: own[key] for key in _ALL_TARGET_KEYS if own.get(key, "").lower() not in ("", "0", "false")}
     key = next((key for key in _TARGET_KEYS if key not in targets), None)
     if key is None:
-        return Tracing({}, "you use both trace2.eventTarget and trace2.normalTarget, and guard needs one of them")
+        return {}, "you use both trace2.eventTarget and trace2.normalTarget, and guard needs one of them"
     # The cap would also stop a user's own folder of traces.
     is_capped = "trace2.maxfiles" not in own and not any(t.endswith("/") or os.path.isdir(t) for t in targets.values())
     own_variables = own.get("trace2.envvars", "")
-    files: Files = {trace_config_path(folders): trace_config(folders.traces, key, own_variables, is_capped=is_capped)}
+    files: Files = {trace_config_path(folders): _trace_config(folders.traces, key, own_variables, is_capped=is_capped)}
 
     # First, so that whatever the user sets later wins; last, if it has to win over their own keys.
     must_win = key in own or "trace2.envvars" in own
@@ -102,11 +95,11 @@ def plan_tracing(folders: Folders) -> Tracing:
     if not _including_files(folders) or (may_be_overruled and not is_tracing(folders)):
         files |= _without_include(folders)
         path = _file_git_writes()
-        text, block = files.get(path, _text_of(path)) or b"", render((("include.path", _include_value(folders)),))
+        text, block = files.get(path, _text_of(path)) or b"", _include_block(folders)
         start = len(_BOM) if text.startswith(_BOM) else 0
         ending = b"\n" if text and not text.endswith(b"\n") else b""
         files[path] = text + ending + block if must_win else text[:start] + block + text[start:]
-    return Tracing(differing(files))
+    return differing(files), ""
 
 
 def plan_no_tracing(folders: Folders) -> Files:
@@ -121,7 +114,7 @@ def _without_include(folders: Folders) -> Files:
     files: Files = {}
     for path in _including_files(folders):
         text, wanted = _text_of(path), tuple(item for item in _parsed(path) if not _is_our_include(folders, *item))
-        block = render((("include.path", _include_value(folders)),))
+        block = _include_block(folders)
         # The header stays if the user's own includes have come to stand under it.
         own_name = os.fsencode(os.path.basename(trace_config_path(folders)))
         lines = b"".join(line for line in text.splitlines(keepends=True) if own_name not in line)

@@ -1,4 +1,4 @@
-"""For each agent that is found: whether guard's hooks are installed in it, and will run."""
+"""For each agent that is found: whether guard's hooks will run in it, and which lines of defence stand."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
@@ -15,8 +15,10 @@ from guard.core.config.agent_parts import CALL_OF_GUARD, Part, parse
 from guard.core.errors import GuardError
 from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo, is_within
 from guard.core.text.redact import escape, safe_text
+from guard.fence.kernel import why_no_fence
 from guard.git.agent_files import read_parts, user_files
 from guard.git.locate import linked_worktrees
+from guard.setup import launchers
 from guard.setup.agent_hooks import AGENTS, TRUST_IN_CODEX, AgentHooks, launcher_path
 from guard.store.store import Store
 from guard.system.files import read_or_empty
@@ -85,11 +87,9 @@ def _why_launcher_fails(store: Store) -> str:
         done = subprocess.run(argv, input=b"", capture_output=True, timeout=_TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
         return f"guard gave no answer in {_TIMEOUT_SECONDS} s."
-    return (
-        safe_text(os.fsdecode(done.stderr).strip().rpartition("\n")[2][-300:] or "guard failed.")
-        if done.returncode
-        else ""
-    )
+    if not done.returncode:
+        return ""
+    return safe_text(os.fsdecode(done.stderr).strip().rpartition("\n")[2][-300:] or "guard failed.")
 
 
 def _switch_that_is_off(hooks: AgentHooks, checkouts: list[str]) -> str:
@@ -175,3 +175,45 @@ def _states_in(listed: list[dict[str, Any]]) -> set[str]:
 def _end_group(pid: int) -> None:
     with suppress(ProcessLookupError, PermissionError):  # it has ended by itself
         os.killpg(pid, signal.SIGKILL)
+
+
+class Defences(NamedTuple):
+    """What `doctor` says of one agent's lines of defence."""
+
+    agent: str
+    lines: dict[str, bool]  # in the order in which a write meets them
+    no_fence: GuardError | None  # where a fence could stand
+
+    def names(self, *, standing: bool) -> list[str]:
+        return [name for name, stands in self.lines.items() if stands == standing]
+
+
+def lines_of_defence(store: Store, states: Sequence[AgentState], *, has_gates: bool) -> list[Defences]:
+    """`has_gates` is whether the repositories that were examined all have a gate that works."""
+    folders = store.folders
+    hooked = {each.agent for each in states if each.state == "working"}
+    # Cursor's program is cursor-agent, and Kimi Code's may be kimi-code.
+    programs = {name.removesuffix("-agent").removesuffix("-code"): name for name in launchers.agents_on_path(folders)}
+    fenceable = programs if programs and not why_no_fence() else {}
+    is_watched = store.watcher_is_running()
+    defences = []
+    for agent in dict.fromkeys((*(each.agent for each in states), *programs)):
+        no_fence = _why_typing_gives_no_fence(store, fenceable[agent]) if agent in fenceable else None
+        is_fenced = agent in fenceable and not no_fence
+        lines = {"hooks": agent in hooked, "fence": is_fenced, "watcher": is_watched, "gate": has_gates}
+        defences.append(Defences(agent, lines, no_fence))
+    return defences
+
+
+def _why_typing_gives_no_fence(store: Store, agent: str) -> GuardError | None:
+    launcher = f"{launchers.launchers_folder(store.folders)}/{agent}"
+    cause, fix = f"Typing {agent} does not put up the fence", "Run `guard install --launchers`"
+    if not os.access(launcher, os.X_OK):
+        return GuardError(f"{cause}: it has no launcher.", f"{fix}.")
+    if launcher in launchers.plan_scripts(store.folders, launchers=None, prompt=None):
+        return GuardError(f"{cause}: its launcher is for another copy of guard.", f"{fix}.")
+    first = shutil.which(agent) or ""
+    if os.path.realpath(first) != launcher:
+        fix = f"Open a new terminal. If it stays so: {fix.lower()}, which moves its line to the end."
+        return GuardError(f"{cause}: {escape(first)} comes first on PATH.", fix)
+    return None

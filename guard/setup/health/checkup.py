@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from guard.alerts.outbox import delivery_problems
-from guard.core.errors import GuardError
+from guard.core.errors import GuardError, explained
 from guard.core.model.snapshot import Repo
 from guard.core.records.journal_text import count
-from guard.core.text.redact import escape, safe_text
+from guard.core.text.redact import escape
 from guard.core.text.shell import quote
 from guard.engine.accept_settings import unapproved_settings_edit
 from guard.engine.scans import Scans
@@ -66,7 +66,7 @@ class Check(Generic[Subject]):
         except GuardError as error:
             errors.append(error)
         except OSError as error:
-            errors.append(GuardError(safe_text(f"{error.filename}: {error.strerror}."), "Check its permissions."))
+            errors.append(explained(error))
         return [Complaint(self.name, error.cause, error.fix or "Run: guard verify --all", repo) for error in errors]
 
 
@@ -143,12 +143,8 @@ def _settings(setup: Setup) -> Iterator[GuardError]:
         yield edit
 
 
-def _broken_agents(setup: Setup) -> list[GuardError]:
-    return [GuardError(each.cause, each.fix) for each in setup.agents if each.state == "broken"]
-
-
-def _doubtful_agents(setup: Setup) -> list[GuardError]:
-    return [GuardError(each.cause, each.fix) for each in setup.agents if each.state in ("absent", "unsure")]
+def _agents_that_are(setup: Setup, *states: str) -> list[GuardError]:
+    return [GuardError(each.cause, each.fix) for each in setup.agents if each.state in states]
 
 
 def _new_clones(setup: Setup) -> Iterator[GuardError]:
@@ -168,10 +164,10 @@ SETUP_CHECKS: tuple[Check[Setup], ...] = (
     Check("watcher", _watchers_troubles, in_status=True),
     Check("tracing", _tracing),
     Check("settings", _settings, in_status=True),
-    Check("agent", _broken_agents),
+    Check("agent", lambda setup: _agents_that_are(setup, "broken")),
     Check("alerts", lambda setup: delivery_problems(setup.store), in_status=True),
     Check("key", _key, is_advice=True),
-    Check("agent", _doubtful_agents, is_advice=True),
+    Check("agent", lambda setup: _agents_that_are(setup, "absent", "unsure"), is_advice=True),
     Check("unprotected", _new_clones, is_advice=True),
     Check("privacy", lambda setup: system_hints.private_folders(setup.store, setup.repos), is_advice=True),
     Check("notifications", lambda setup: system_hints.notifications(setup.store), is_advice=True),

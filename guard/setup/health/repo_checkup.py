@@ -20,11 +20,7 @@ from guard.core.text.redact import escape, safe_key, safe_text
 from guard.core.text.shell import quote
 from guard.engine.check import check
 from guard.engine.checkout_checks import CheckoutChecks
-from guard.engine.gate_coverage import (
-    Checkout,
-    checkouts_of,
-    gate_gaps,
-)
+from guard.engine.gate_coverage import Checkout, checkouts_of, gate_gaps
 from guard.engine.inspection import look_again_if_unsettled
 from guard.engine.project_checks import HookReader, broken_checks, explain
 from guard.engine.selection import Selection
