@@ -19,7 +19,7 @@ from guard.system.files import names_in
 COPY_NAME = "guard-copy"
 # Of all the copies that are open at one time.
 MAX_COPY_BYTES = 64 << 20
-TOO_LARGE = f"The files of the surface that are open for writing may hold {MAX_COPY_BYTES >> 20} MiB in all"
+TOO_LARGE = f"The hooks and config files that are open for writing may hold {MAX_COPY_BYTES >> 20} MiB in all"
 # The others say how to find or create a file, which is done by now.
 _KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_TRUNC
 

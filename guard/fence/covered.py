@@ -5,17 +5,23 @@ import stat
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 
-from guard.core.errors import DamagedStoreError, GuardError
+from guard.core.errors import DamagedStoreError, GuardError, RefusedError
 from guard.core.model.baseline import Baseline
-from guard.fence.own_files import OwnFiles
+from guard.core.model.finding import Finding, Risk, change_between
+from guard.core.model.snapshot import Entry, Repo, Snapshot, is_within
+from guard.engine.inspection import Inspection
 from guard.git import locate
 from guard.git.agent_files import PROJECT_ENDINGS
+from guard.git.facts import RepoFacts
+from guard.git.overlay import Overlay, Writes
 from guard.git.surface import Surface, role_in_git_dir
 from guard.git.view import global_config_files
 from guard.store.store import USER, Store
 
 # A device and an inode.
 Inode = tuple[int, int]
+
+_GUARDS = Risk("guard/own-file", "critical", "This belongs to guard, and only a person may change it.")
 
 
 def inode_of(info: os.stat_result) -> Inode:
@@ -28,6 +34,52 @@ def folders_above(path: str) -> Iterator[str]:
         yield path
 
 
+class OwnFiles:
+    """Files that no baseline lists and that only a person may change: guard's store and settings."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._settings = {store.folders.settings_file, os.path.realpath(store.folders.settings_file)}
+        self.places = {*store.folders, *self._settings}
+
+    def covers(self, path: str) -> bool:
+        return (path in self.places or self._store.folders.holds(path)) and not self._is_trace(path)
+
+    def _is_trace(self, path: str) -> bool:
+        link = self._store.folders.traces
+        return os.path.dirname(path) in (link, os.path.realpath(link))
+
+    def is_sealed(self, path: str) -> bool:
+        """Whether no content could be right at this path. None is copied or shown either: the store holds keys."""
+        folders = self._store.folders
+        is_in_store = is_within(path, folders.data) or is_within(path, folders.state)
+        return is_in_store and path not in self._settings and not self._is_trace(path)
+
+    def objections(self, baseline: Baseline | None, writes: Writes) -> list[Inspection]:
+        """Return what these writes must not do, as findings of `baseline`. With no baseline, that is raised."""
+        facts = RepoFacts(baseline.repo if baseline else Repo("", ""), self._store.contents.read)
+        facts.overlay.suppose(writes)
+        findings = list(self._findings(writes, facts))
+        if not findings:
+            return []
+        if baseline is None:
+            raise RefusedError(findings[0].reason)
+        before = {f.path: f.old for f in findings if isinstance(f.old, Entry)}
+        after = {f.path: f.new for f in findings if isinstance(f.new, Entry)}
+        return [Inspection(baseline._replace(snapshot=Snapshot(before)), Snapshot(after), findings, facts)]
+
+    def _findings(self, writes: Writes, facts: RepoFacts) -> Iterator[Finding]:
+        replaced = [path for path, write in writes.items() if write is None or write.content is not None]
+        carried_off = {p for p in self.places if os.path.lexists(p) and any(is_within(p, path) for path in replaced)}
+        for path in sorted({*filter(self.covers, writes), *carried_off}):
+            if self.is_sealed(path):
+                yield _GUARDS.finding(path, None, "changed", None, Entry("layout", "unreadable"))
+                continue
+            old, new = (disk.entry(path, "info", "", facts.fresh) for disk in (Overlay(), facts.overlay))
+            if old != new:
+                yield _GUARDS.finding(path, None, change_between(old, new), old, new)
+
+
 class Covered:
     """The places of every protected repository and of guard itself, as the store lists them at one moment.
 
@@ -35,15 +87,15 @@ class Covered:
     covered, and no write to them can be judged.
     """
 
-    def __init__(self, store: Store, own_files: OwnFiles, checkout: str, earlier: "Covered | None") -> None:
+    def __init__(self, store: Store, checkout: str, earlier: "Covered | None") -> None:
         last_good = earlier.baselines if earlier else {}
-        self.store, self.own_files = store, own_files
+        self.store, self.own_files = store, OwnFiles(store)
         self.baselines: dict[str, Baseline] = {}  # by repository id
         self.damage: dict[str, GuardError] = {}
         self._surfaces: dict[str, Surface] = {}
         self._git_dirs: set[str] = set()
         # The ids of the repositories that have a place at a path, and below it.
-        self._at: dict[str, list[str]] = {path: [] for path in own_files.places}
+        self._at: dict[str, list[str]] = {path: [] for path in self.own_files.places}
         self._below: dict[str, list[str]] = {}
         for repo_id in sorted({*store.baselines.names(), *last_good}):
             self._load(repo_id, last_good.get(repo_id))
@@ -60,7 +112,9 @@ class Covered:
             baseline = self.store.baseline(repo_id)
             # `guard unprotect` leaves a signed file behind.
             if last_good and not os.path.lexists(self.store.baselines.path(repo_id)):
-                raise DamagedStoreError("A baseline has been deleted.", "Sign it afresh with: guard protect")
+                raise DamagedStoreError(
+                    "A repository's approved state has been deleted.", "Approve it again with: guard protect"
+                )
         except GuardError as error:
             baseline, self.damage[repo_id] = last_good, error
         if baseline:
@@ -111,7 +165,7 @@ class Covered:
 
     def path_of(self, info: os.stat_result) -> str | None:
         """The covered path of a file or folder that was reached by another name: a hard link, or a mount."""
-        path = self._paths_by_inode.get((info.st_dev, info.st_ino))
+        path = self._paths_by_inode.get(inode_of(info))
         # A freed inode is soon used again.
         return path if path and _inode_at(path) == inode_of(info) else None
 

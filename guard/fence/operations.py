@@ -16,8 +16,7 @@ from guard.fence.calls import AT_REMOVEDIR, COPY_DESCRIPTORS, WRITING_FLAGS
 from guard.fence.copies import COPY_NAME, MAX_COPY_BYTES, TOO_LARGE, Copy, content_of, write_at
 from guard.fence.judge import WriteJudge, is_about_to_be_rewritten
 from guard.fence.kernel import CallListener
-from guard.fence.paths import ResolvedPath
-from guard.fence.request import CREATES_ANEW, StoppedCall, descriptor_in
+from guard.fence.request import CREATES_ANEW, ResolvedPath, StoppedCall, descriptor_in
 from guard.git.overlay import Write, Writes
 from guard.system.files import names_in
 
@@ -132,7 +131,7 @@ class Operations:
         if target.file_type != stat.S_IFREG or not (write := write_at(target.handle, target.info)):
             return GO_ON
         length = min(call.arguments.get("length", 0), MAX_FILE_BYTES + 1)
-        content = (write.content or b"")[:length].ljust(length, b"\0")
+        content = content_of(write)[:length].ljust(length, b"\0")
         return self._decide(call, {target.path: write._replace(content=content)})
 
     def _unlink(self, call: StoppedCall, target: ResolvedPath) -> Answer:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from guard.fence.calls import AT_FDCWD, SystemCall, calls_by_number
 from guard.fence.covered import Covered
 from guard.fence.kernel import CONVENTION, FIRST_ARGUMENT, NUMBER, THREAD, Memory, Notification
-from guard.fence.paths import plain_folder
-from guard.fence.request import CREATES_ANEW, descriptor_in
+from guard.fence.request import CREATES_ANEW, descriptor_in, plain_folder
 
 _MAX_REMEMBERED_FOLDERS = 20_000
 _NO_NAMES = ("", ".", "..")

@@ -26,12 +26,13 @@ from contextlib import suppress
 from functools import partial
 from typing import BinaryIO, NoReturn
 
+import psutil
+
 from guard.core.errors import GuardError
 from guard.fence.calls import filter_for
 from guard.fence.judge import Terms
 from guard.fence.kernel import CallListener, adopt_orphans, install_filter
 from guard.fence.supervisor import Supervisor
-from guard.system.files import read_proc
 from guard.system.interpreter import python_command
 from guard.system.stand_in import PASSED_ON, become, end_as, follow, open_terminal, pass_on_signals
 
@@ -68,7 +69,9 @@ def run_fenced(terms: Terms, command: list[str], environment: dict[str, str], sa
 
 
 def _is_stopped(pid: int) -> bool:
-    return read_proc(f"{pid}/stat").rpartition(b") ")[2].startswith(b"T")
+    with suppress(psutil.Error):  # it has ended
+        return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+    return False
 
 
 def _fork(work: Callable[[], int | None]) -> int:

@@ -8,6 +8,7 @@ A timekeeper notices the slow ones, ends those that are overdue, and settles cop
 import ctypes
 import errno
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -21,9 +22,7 @@ from guard.fence.covered import Covered
 from guard.fence.judge import Terms, WriteJudge
 from guard.fence.kernel import CONVENTION, ID, LEDGER_SLOTS, NUMBER, THREAD, CallListener, Memory, Notification
 from guard.fence.operations import GO_ON, REFUSED, Answer, Operations, is_close_of_a_copy
-from guard.fence.own_files import OwnFiles, is_guard
-from guard.fence.paths import ResolvedPath, resolve
-from guard.fence.request import StoppedCall
+from guard.fence.request import ResolvedPath, StoppedCall, resolve
 from guard.fence.shortcut import Shortcut
 from guard.store.store import Store
 from guard.system.files import read_proc, stamp_of
@@ -32,6 +31,12 @@ LONGEST_JUDGEMENT_SECONDS = 20.0
 _OVERDUE = "Judging it took too long"
 _TICK_SECONDS = 0.02
 _INODES_LAST_SECONDS = 2.0
+# The installed command, the client that asks the watcher, `python -m guard...`, or the same through runpy.
+_GUARD_COMMAND = (
+    rb"(?is)[^\0]*python[^\0/]*\0(-\w+\0)*"
+    rb"(([^\0]*/)?((dotgit-)?guard|guard/system/ask_watcher\.py)\0"
+    rb"|(?<=-m\0)guard\.|(?<=-c\0)import runpy[^\0]*run_module\('guard).*"
+)
 
 
 class _Overdue(BaseException):
@@ -152,7 +157,7 @@ class Supervisor:
             is_link_to_covered = call.action == "link" and source.info and covered.path_of(source.info)
             if not (covered.may_matter(target.path) or covered.may_matter(source.path) or is_link_to_covered):
                 return GO_ON
-            if is_guard(call.thread):
+            if _is_guard(call.thread):
                 # An agent's hook is about to read the journal, to tell what its last command did.
                 self._settle(self._finished_copies(), worker)
                 return GO_ON
@@ -238,8 +243,7 @@ class Supervisor:
     # Following the store
 
     def _load_store(self, earlier: Covered | None) -> None:
-        store = Store(self._terms.folders)
-        self._covered = Covered(store, OwnFiles(store), self._terms.repository, earlier)
+        self._covered = Covered(Store(self._terms.folders), self._terms.repository, earlier)
         self._shortcut = Shortcut(self._covered)
 
     def _follow_store(self) -> None:
@@ -270,3 +274,8 @@ def _may_depend_on(call: StoppedCall, copy: Copy) -> bool:
     """Whether a call may come after the write: it is of the writer's session, or it starts git, which has the gate."""
     is_git = call.action == "execute" and os.path.basename(call.text("path")) == "git"
     return is_git or os.getsid(call.thread) == copy.session
+
+
+def _is_guard(thread: int) -> bool:
+    """Whether a thread is guard's, such as the gate. Its own commands refuse an agent what they must."""
+    return re.fullmatch(_GUARD_COMMAND, read_proc(f"{thread}/cmdline")) is not None
