@@ -20,7 +20,6 @@ from guard.core.text.redact import escape, safe_text
 from guard.engine.writers.calls import CallLog, CallNote, word_codes
 from guard.git import locate
 from guard.git.effective import git_has_config_hooks
-from guard.store.passes import Passes, command_id
 from guard.store.store import Store
 
 # No hook runs after an edit, which is done by then unless the user is being asked.
@@ -48,6 +47,8 @@ def before_call(
     if only_if_quiet and (refusal or judge.unchecked):
         return None
     if refusal:
+        from guard.store.passes import Passes, command_id  # few calls are refused
+
         command = "" if call.command is None else command_id(os.path.realpath(call.folder), call.command)
         if not (command and Passes(store, refusal.repo).use(command, _checkouts_committed_in(call, refusal))):
             journal_refusal(store, refusal, writer_of(call), command)

@@ -49,7 +49,8 @@ def passes_quietly(agent: str, raw: bytes, store: Store, environment: Mapping[st
 
 
 def load_everything() -> None:
-    for module in ("before_call", "after_call", "shell.script"):
+    """Import what a call otherwise loads only when it needs it."""
+    for module in ("before_call", "after_call", "shell.script", "rules.shared", "rules.writes"):
         import_module(f"guard.agents.{module}")
 
 

@@ -1,12 +1,16 @@
-"""Judges a tool call before it runs. It changes nothing, so `guard explain` asks it too."""
+"""Judges a tool call before it runs. It changes nothing, so `guard explain` asks it too.
+
+Without a watcher, most of a hook's time goes on imports. So rules are loaded when a call first needs them.
+"""
 
 import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from guard.agents.refusal import Refusal
-from guard.agents.rules import writes
 from guard.agents.rules.checks import (
     commits_with_jj,
     operation_of,
@@ -15,8 +19,6 @@ from guard.agents.rules.checks import (
     skipped_checks,
     without_hook_files,
 )
-from guard.agents.rules.other_checkouts import OtherCheckouts
-from guard.agents.rules.shared import SharedRules, pruned_worktrees
 from guard.agents.shell.command import UNFORESEEN, Command, Result
 from guard.agents.shell.git_call import GitCall, GitPlace, place_above
 from guard.agents.shell.rehearsal import Rehearsal
@@ -28,6 +30,9 @@ from guard.git import locate
 from guard.git.overlay import Writes
 from guard.store.notes import note_name
 from guard.store.store import USER, Store
+
+if TYPE_CHECKING:
+    from guard.agents.rules.shared import SharedRules
 
 # Files that are sourced to choose a toolchain or to load variables, and that leave the shell where it is.
 _SETS_UP_TOOLS = r"activate|\.?env(\..*|rc)?|\.(bash|zsh)rc|\.?(bash_|z)?profile|(nvm|asdf|conda|sdkman-init)\.sh"
@@ -48,8 +53,7 @@ class Judge(Rehearsal):
         self.touches_surface = False
         self._store, self._call = store, call
         self._caller = locate.locate(call.folder)
-        self._shared = SharedRules(self, self._caller)
-        self._others = OtherCheckouts(self, self._caller, self._has_made)
+        self._committed_in: set[str] = set()
         self._baselines: dict[str, Baseline | None] = {}
         self._judged_version = 0
         self._asked_of_gate: set[object] = set()  # a run of commits needs one look at the disk
@@ -76,6 +80,12 @@ class Judge(Rehearsal):
         """Return the name of the note that this agent made a worktree. Subagents share a session, not a checkout."""
         return note_name(repr((self._call.agent, self._call.session, self._caller and self._caller.checkout, worktree)))
 
+    @cached_property
+    def _shared(self) -> "SharedRules":
+        from guard.agents.rules.shared import SharedRules
+
+        return SharedRules(self, self._caller, self._has_made, self._committed_in)
+
     def _has_made(self, worktree: str) -> bool:
         return self._store.notes("own-worktrees").written_at(self.name_of_making(worktree)) is not None
 
@@ -86,7 +96,7 @@ class Judge(Rehearsal):
         # Not only at the end: `mv HOOK aside; git commit; mv aside HOOK` leaves nothing behind.
         self._judge_files()
         if command.program in _ENDING_PROCESSES and self._store.keys.exist():
-            from guard.agents.rules.watcher import stopped_watcher  # most calls end no process
+            from guard.agents.rules.watcher import stopped_watcher
 
             self._apply(None, stopped_watcher(self._store, command, self._repo_for_the_record()))
         if commits_with_jj(command) and self.files.is_folder(command.folder):
@@ -116,8 +126,7 @@ class Judge(Rehearsal):
         with suppress(GuardError):  # what cannot be looked at passes
             self._apply(baseline, skipped_checks(self, git, place))
             self._apply(baseline, plumbing(baseline, self, git, place))
-            self._apply(baseline, self._shared.refusal_of(git, place))
-            self._apply(baseline, self._others.refusal_of(git, place))
+            self._judge_shared(baseline, git, place)
             # Each push may name another destination.
             asked = (place, operation_of(git), git.arguments if git.name == "push" else (), runs_hook_files)
             if asked in self._asked_of_gate:
@@ -130,6 +139,15 @@ class Judge(Rehearsal):
         if not runs_hook_files and operation_of(git):
             self.unchecked.append((self._call.agent, place))
 
+    def _judge_shared(self, baseline: Baseline, git: GitCall, place: GitPlace) -> None:
+        if place.is_submodule:
+            return
+        if git.name == "commit":
+            self._committed_in.add(place.location.checkout)
+            return
+        for refusal in self._shared.refusals_of(git, place):
+            self._apply(baseline, refusal)
+
     def _apply(self, baseline: Baseline | None, refusal: Refusal | None) -> None:
         if refusal and baseline and refusal.group in baseline.policy.rules_off:
             self.switched_off.append(refusal)
@@ -139,22 +157,25 @@ class Judge(Rehearsal):
     def _judge_files(self, *, is_last: bool = False) -> None:
         if self.files.version == self._judged_version:
             return
+        from guard.agents.rules.writes import write_to_store
+
         if not is_last:
             self.budget.spend(len(self.files.changes) // 4)
         self._judged_version = self.files.version
-        here = self.baseline_of(self._caller.repo.id) if self._caller else None
         if self._store.keys.exist():
-            self._apply(None, writes.write_to_store(self._store, self.files, self._repo_for_the_record()))
+            self._apply(None, write_to_store(self._store, self.files, self._repo_for_the_record()))
         near = {self._repo_near(os.path.dirname(path)) for path in self.files.changes}
         near.update(map(self._repo_near, self.files.unforeseen_folders))
-        ids = [here.repo.id] if here else []
+        ids = [self._caller.repo.id] if self._caller else []
         ids += (repo.id for repo in near if repo)
         for repo_id in dict.fromkeys((*ids, USER)):
             if baseline := self.baseline_of(repo_id):
                 self._judge_surface(baseline, is_last=is_last)
 
     def _judge_surface(self, baseline: Baseline, *, is_last: bool) -> None:
-        for pruned in pruned_worktrees(baseline.repo, self.files):
+        from guard.agents.rules import writes
+
+        for pruned in writes.pruned_worktrees(baseline.repo, self.files):
             self._apply(baseline, pruned)
         changes = writes.changes_on_surface(baseline, self.files)
         exclude = baseline.repo.absolute("info/exclude")

@@ -231,3 +231,21 @@ def test_any_input_is_read_as_text_or_rejected(agent, kind, tool_input, folder, 
     except ValueError:
         return
     assert call.folder.startswith("/") and isinstance(call.command, str) == (kind == 0)
+
+
+def test_an_ordinary_call_loads_only_the_rules_that_it_needs(lab):
+    lab.protect()
+
+    def loaded_by(tool, **given):
+        body = {"hook_event_name": "PreToolUse", "cwd": str(lab.worktree), "tool_name": tool, "tool_input": given}
+        hook = [sys.executable, "-X", "importtime", "-m", "guard.agents.hook", "claude"]
+        done = lab.run(hook, stdin=json.dumps(body))
+        assert done.stdout == "" and "guard: " not in done.stderr
+        return set(done.stderr.split())
+
+    commit = loaded_by("Bash", command="npm test && git add -A && git commit -m work")
+    assert "tree_sitter" in commit
+    assert not commit & {"guard.engine.check", "guard.agents.rules.shared", "guard.agents.rules.writes"}
+    edit = loaded_by("Write", file_path="notes", content="text")
+    assert "guard.agents.rules.writes" in edit
+    assert not edit & {"guard.engine.check", "tree_sitter"}

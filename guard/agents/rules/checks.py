@@ -10,12 +10,9 @@ from guard.agents.shell.command import PLUMBED_COMMIT, UNFORESEEN, Command
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.core.config.keys import Config, by_key, chooses_hooks, is_include, key_shape, split_key, truth
-from guard.core.decision.decide import Asker, restore_command
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Change
 from guard.core.model.reach import Operation
-from guard.core.records.journal_text import findings_summary
-from guard.core.rules.agents_commit import checking_hooks, hook_files_switched_off
 from guard.core.rules.git_command import CommandLine, split_options
 from guard.core.rules.managers import switches_set
 from guard.core.rules.ref_writes import BRANCHES, ref_writes
@@ -31,8 +28,6 @@ if TYPE_CHECKING:
 
 _JJ_VERBS = frozenset({"commit", "ci", "describe", "desc", "new", "squash", "split", "push"})
 _INSTEAD = "Run it without that. If a check fails, fix what it reports, or tell the user if you cannot."
-
-
 _SUBJECT: tuple[str, Change] = ("guard-gate", "skipped")
 
 
@@ -117,7 +112,8 @@ def operation_of(git: GitCall) -> Operation | None:
 
 def without_hook_files(agent: str, line: CommandLine, place: GitPlace) -> Refusal | None:
     """For an agent that switches hook files off in its shells. Before git 2.54 that takes the gate out too."""
-    from guard.engine.unchecked import checks_among  # most calls neither commit nor push
+    from guard.core.rules.agents_commit import checking_hooks, hook_files_switched_off  # few agents do
+    from guard.engine.unchecked import checks_among
 
     repo = place.location.repo
     if not checks_among(checking_hooks(line), repo, place.location.checkout, place.git_dir):
@@ -134,20 +130,24 @@ def past_the_gate(
     restores_first = any("restore" in each.argv[1:2] and "guard" in each.program for each in rehearsal.programs)
     if operation is None or baseline.policy.gate != "refuse" or place.is_submodule or restores_first:
         return None
-    from guard.engine.check import check  # most calls neither commit nor push
+    rehearsal.budget.spend(rehearsal.budget.INSPECTION_STEPS)
+    if _gate_will_run(rehearsal, git, place, runs_hook_files):
+        return None
+    from guard.core.decision.decide import Asker, restore_command  # the gate nearly always runs
+    from guard.core.records.journal_text import findings_summary
+    from guard.engine.check import check
     from guard.engine.selection import select_ids
 
-    rehearsal.budget.spend(rehearsal.budget.INSPECTION_STEPS)
     asker = Asker("check", True, (operation,), checkout, place.location.linked)
     report = check(store, select_ids(store, [repo.id, USER]), asker).require_sound()
     destination = _unapproved_destination(report.inspections[0], rehearsal, git, place) if operation == "push" else ""
-    if (report.is_harmless and not destination) or _gate_will_run(rehearsal, git, place, runs_hook_files):
-        return None
     if destination:
         shown = safe_value("remote.any.url", destination)[:200]
         why = f"push refused: nobody has approved {shown} as a place for an agent to push to."
         instead = "Push to an approved remote, or ask the user."
         return Refusal("gate", "destination", why, instead, repo, _SUBJECT)
+    if report.is_harmless:
+        return None
 
     from guard.engine.verify import after_the_watcher
 

@@ -1,38 +1,171 @@
-"""Git commands that the watcher would raise a notice about. Afterwards, nothing could safely undo them."""
+"""Git commands that would harm other checkouts: their uncommitted work, their branches, or the state that all share.
+
+Afterwards, nothing could safely undo them.
+"""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
+from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from guard.agents.refusal import Refusal
-from guard.agents.rules.other_checkouts import branch_of
 from guard.agents.shell.command import UNFORESEEN
 from guard.agents.shell.git_call import GitCall, GitPlace
-from guard.agents.shell.planned_files import PlannedFiles
 from guard.agents.shell.rehearsal import Rehearsal
-from guard.core.model.snapshot import Repo
-from guard.core.rules.git_command import split_options
-from guard.core.rules.ref_writes import NEW_BRANCH_OPTIONS
+from guard.core.model.snapshot import Repo, is_within
+from guard.core.rules.git_command import Options, split_options
+from guard.core.rules.ref_writes import BRANCHES, NEW_BRANCH_OPTIONS, RefWrite, ref_writes
 from guard.core.text.redact import escape, safe_text
 from guard.git import locate
 from guard.git.locate import Location
+from guard.git.probe import CheckoutFiles, probe_of
 from guard.git.shared_state import SharedState, read_shared_state
 from guard.git.view import view_of
 
+_VALUED = {
+    "checkout": " ".join(NEW_BRANCH_OPTIONS),
+    "checkout-index": "",
+    "clean": "-e --exclude",
+    "read-tree": "",
+    "reset": "",
+    "restore": "-s --source",
+    "rm": "",
+    "stash": "-m --message",
+    "switch": " ".join(NEW_BRANCH_OPTIONS),
+    "worktree": "",
+}
+_FLAGS = "--hard --force --discard-changes --dry-run --staged --worktree --include-untracked"
 _SHALLOW = ("--depth", "--shallow-since", "--shallow-exclude")
+_USUAL_DEFAULTS = ("main", "master", "trunk")
+
+
+class _Discarded(NamedTuple):
+    """The uncommitted work that a command throws away."""
+
+    kinds: tuple[str, ...]  # fields of `CheckoutFiles`
+    pathspecs: tuple[str, ...] = ()  # none for the whole checkout
+    spares_folders: bool = False
+    spared_names: tuple[str, ...] = ()
+
+
+def _discarded_by(git: GitCall, options: Options) -> _Discarded | None:
+    is_forced, operands = options.has("-f", "--force", "--discard-changes"), tuple(options.operands)
+    if options.has("-n", "--dry-run"):
+        return None
+    match git.name:
+        case "reset" | "read-tree" if options.has("--hard") or (options.has("--reset") and options.has("-u")):
+            return _Discarded(("changed",))
+        case "checkout" | "switch" if is_forced and "--" not in git.arguments:
+            return _Discarded(("changed",))
+        case "checkout" if operands and not options.has(*NEW_BRANCH_OPTIONS):
+            # A commit's name is taken for one more path, which matches nothing.
+            is_from_index = len(operands) == 1 or git.arguments[0] == "--"
+            return _Discarded(("unstaged" if is_from_index else "changed",), operands)
+        case "restore" if operands and (options.has("-W", "--worktree") or not options.has("-S", "--staged")):
+            return _Discarded(("changed" if options.has("-S", "--staged", "-s", "--source") else "unstaged",), operands)
+        case "checkout-index" if is_forced and not options.has("--prefix"):
+            return _Discarded(("unstaged",), operands)
+        case "rm" if is_forced and operands and not options.has("--cached"):
+            return _Discarded(("changed",), operands)
+        case "clean":
+            kinds = (
+                ("untracked", "ignored") if options.has("-x") else ("ignored" if options.has("-X") else "untracked",)
+            )
+            spared = tuple(options.values("-e", "--exclude"))
+            return _Discarded(kinds, operands or (".",), not operands and not options.has("-d"), spared)
+        case "stash":
+            verb = operands[0] if operands and not git.arguments[0].startswith("-") else ""
+            kinds = (
+                ("changed", "untracked") if options.has("-u", "--include-untracked", "-a", "--all") else ("changed",)
+            )
+            pathspecs = {"": operands, "push": operands[1:], "save": ()}
+            return _Discarded(kinds, pathspecs[verb]) if verb in pathspecs else None
+    return None
+
+
+def _lost_files(files: CheckoutFiles, discarded: _Discarded, folder: str) -> list[str]:
+    """`folder` is where the command runs, relative to the checkout."""
+    lost = [path for kind in discarded.kinds for path in getattr(files, kind)]
+    if discarded.spares_folders:
+        lost = [path for path in lost if not path.endswith("/")]
+    for glob in discarded.spared_names:
+        lost = [path for path in lost if not fnmatchcase(os.path.basename(path.rstrip("/")), glob.strip("/"))]
+    if any(UNFORESEEN in spec or spec.startswith(":") for spec in discarded.pathspecs):
+        return lost
+    specs = [os.path.normpath(os.path.join(folder, spec)) for spec in discarded.pathspecs] or ["."]
+    return [path for path in lost if any(_matches(path.rstrip("/"), spec) for spec in specs)]
+
+
+def _matches(path: str, pathspec: str) -> bool:
+    return pathspec == "." or is_within(path, pathspec) or is_within(pathspec, path) or fnmatchcase(path, pathspec)
+
+
+def _checkouts_of(repo: Repo) -> dict[str, str]:
+    """Return the git directory of each checkout."""
+    checkouts = {repo.git_dir: repo.primary, **locate.linked_worktrees(repo.git_dir)}
+    return {checkout: git_dir for git_dir, checkout in checkouts.items() if checkout}
+
+
+def _adds_replace_ref(git: GitCall) -> bool:
+    options = split_options(git.arguments, "--format")
+    is_adding = len(options.operands) > 1 or options.has("-g", "--graft", "-e", "--edit")
+    return is_adding and not options.has("-d", "--delete", "-l", "--list")
 
 
 class SharedRules:
-    """Judges the git commands of one call, in their order."""
+    """Judges the git commands of one call, in their order.
 
-    def __init__(self, rehearsal: Rehearsal, caller: Location | None) -> None:
+    The agent's own checkouts are the one where the call starts, and those that `has_made` says it made.
+    """
+
+    def __init__(
+        self,
+        rehearsal: Rehearsal,
+        caller: Location | None,
+        has_made: Callable[[str], bool],
+        committed_in: Collection[str],
+    ) -> None:
+        self._has_made = has_made
         self._rehearsal, self._budget, self._caller = rehearsal, rehearsal.budget, caller
         self._stashes: dict[Repo, list[str]] = {}  # each entry's branch, newest first
+        # The disk no longer tells how these checkouts will stand, so they get the benefit of the doubt.
+        self._committed_in = committed_in
+        self._left_their_branch: set[str] = set()
 
-    def refusal_of(self, git: GitCall, place: GitPlace) -> Refusal | None:
+    def refusals_of(self, git: GitCall, place: GitPlace) -> Iterator[Refusal | None]:
+        yield self._shared_state(git, place)
+        yield self._lost_work(git, place)
+        for write in ref_writes(git.line, git.command.stdin):
+            if self._is_local(git, place, write):
+                self._budget.spend()
+                if refusal := self._shadow(place, write) or self._moved_branch(git, place, write):
+                    yield refusal
+                    break
+        if git.name == "switch" or (git.name == "checkout" and "--" not in git.arguments):
+            self._left_their_branch.add(place.location.checkout)
+
+    def _branch_of(self, git_dir: str) -> str:
+        """Return the branch that is checked out, or nothing while HEAD is detached."""
+        head = locate.pointer_text(f"{git_dir}/HEAD").strip()
+        if head.endswith("/.invalid"):  # the refs are in a reftable
+            self._budget.spend(self._budget.PROCESS_STEPS)
+            with probe_of(locate.common_dir_of(git_dir), admin_dir=git_dir) as probe:
+                return probe.branch()
+        return head.removeprefix("ref: refs/heads/") if head.startswith("ref: refs/heads/") else ""
+
+    def _is_anothers(self, repo: Repo, checkout: str) -> bool:
+        caller = self._caller
+        if caller is None or checkout == caller.checkout or checkout in self._rehearsal.new_worktrees:
+            return False
+        # An agent that was started above a repository works in all of it.
+        is_started_above = caller.repo != repo and is_within(checkout, caller.checkout)
+        return not is_started_above and self._rehearsal.files.is_folder(checkout) and not self._has_made(checkout)
+
+    # What the watcher would raise a notice about
+
+    def _shared_state(self, git: GitCall, place: GitPlace) -> Refusal | None:
         repo = place.location.repo
-        if place.is_submodule:
-            return None
         if git.name == "stash":
             return self._stash(git, place)
         if git.name in ("fetch", "pull"):
@@ -66,10 +199,10 @@ class SharedRules:
         if verb not in ("pop", "drop", "branch", "clear") or number is None:
             return None
         taken = slice(None) if verb == "clear" else slice(int(number[1]), int(number[1]) + 1)
-        foreign = set(branches[taken]) - {"", branch_of(self._rehearsal, place.git_dir)}
-        checkouts = {repo.git_dir: repo.primary, **locate.linked_worktrees(repo.git_dir)} if foreign else {}
-        for git_dir, checkout in checkouts.items():
-            if os.path.isdir(checkout) and (branch := branch_of(self._rehearsal, git_dir)) in foreign:
+        foreign = set(branches[taken]) - {"", self._branch_of(place.git_dir)}
+        checkouts = _checkouts_of(repo) if foreign else {}
+        for checkout, git_dir in checkouts.items():
+            if os.path.isdir(checkout) and (branch := self._branch_of(git_dir)) in foreign:
                 maker = f"{escape(checkout)} made on {safe_text(branch)}"
                 why = f"All worktrees share one stash, and this would take an entry that {maker}."
                 instead = "Find your own with `git stash list`, and name it: git stash pop 'stash@{N}'"
@@ -107,7 +240,7 @@ class SharedRules:
         if git.name not in ("checkout", "switch", "symbolic-ref"):
             return False
         options = split_options(git.arguments, "-m" if git.name == "symbolic-ref" else " ".join(NEW_BRANCH_OPTIONS))
-        operands, current = options.operands, branch_of(self._rehearsal, place.git_dir)
+        operands, current = options.operands, self._branch_of(place.git_dir)
         if git.name == "symbolic-ref":
             return operands[:1] == ["HEAD"] and operands[1:] not in ([], [f"refs/heads/{current}"])
         if options.has("-p", "--patch") or "--" in git.arguments[:-1]:
@@ -128,17 +261,123 @@ class SharedRules:
             types = view.run("cat-file", "--batch-check=%(objecttype)", stdin=names, accept=(0, 128)).stdout
         return b"commit" in types.splitlines()
 
+    # Uncommitted work
 
-def _adds_replace_ref(git: GitCall) -> bool:
-    options = split_options(git.arguments, "--format")
-    is_adding = len(options.operands) > 1 or options.has("-g", "--graft", "-e", "--edit")
-    return is_adding and not options.has("-d", "--delete", "-l", "--list")
+    def _lost_work(self, git: GitCall, place: GitPlace) -> Refusal | None:
+        if git.name not in _VALUED:
+            return None
+        options, repo = split_options(git.arguments, _VALUED[git.name], flags=_FLAGS), place.location.repo
+        if git.name == "worktree":
+            return self._removed_worktree(git, repo, options)
+        if (discarded := _discarded_by(git, options)) is None:
+            return None
+        # With --git-dir or --work-tree, the files are one checkout's and the index may be another's.
+        named = git.line.work_tree or git.command.variables.get("GIT_WORK_TREE")
+        top = self._rehearsal.files.resolve(git.command.folder, named) if named else place.top
+        folder = os.path.relpath(git.command.folder, top) if is_within(git.command.folder, top) else "."
+        if top != place.location.checkout and discarded.kinds == ("unstaged",):
+            discarded = discarded._replace(kinds=("changed",))
+        refusal = self._loss_in(repo, top, discarded, folder)
+        if top != place.location.checkout and git.name in ("reset", "read-tree", "checkout", "switch", "stash"):
+            refusal = refusal or self._loss_in(repo, place.location.checkout, discarded._replace(kinds=("staged",)))
+        return refusal
 
+    def _removed_worktree(self, git: GitCall, repo: Repo, options: Options) -> Refusal | None:
+        if len(options.operands) != 2 or options.operands[0] != "remove":
+            return None
+        # Git first takes the word for the end of a worktree's path.
+        by_name = [path for path in _checkouts_of(repo) if path.endswith(f"/{options.operands[1]}")]
+        path = (
+            by_name[0] if len(by_name) == 1 else self._rehearsal.files.resolve(git.command.folder, options.operands[1])
+        )
+        self._left_their_branch.add(path)
+        return self._loss_in(repo, path, _Discarded(("changed", "untracked"))) if options.has("-f", "--force") else None
 
-def pruned_worktrees(repo: Repo, files: PlannedFiles) -> Iterator[Refusal]:
-    if any(path.startswith(repo.absolute("worktrees")) for path in files.removed_folders):
-        for git_dir, checkout in locate.linked_worktrees(repo.git_dir).items():
-            if files.is_removed(git_dir) and files.is_folder(checkout):
-                why = f"This would remove the git directory of the worktree {escape(checkout)}, which is still there."
-                instead = "If that worktree is yours and you are done with it: git worktree remove PATH"
-                yield Refusal("shared", "live-worktree", why, instead, repo, (repo.relative(git_dir), "removed"))
+    def _loss_in(self, repo: Repo, checkout: str, discarded: _Discarded, folder: str = ".") -> Refusal | None:
+        if checkout in self._committed_in or not self._is_anothers(repo, checkout):
+            return None
+        checkouts = _checkouts_of(repo)
+        if checkout not in checkouts:
+            return None
+        self._budget.spend(self._budget.INSPECTION_STEPS)
+        with probe_of(repo.git_dir, checkout, checkouts[checkout]) as probe:
+            lost = _lost_files(probe.files(find_filtered=False), discarded, folder)
+        # Git does not clean away a checkout that lies within another.
+        lost = [path for path in lost if not self._holds_only_checkouts(f"{checkout}/{path}")]
+        if not lost:
+            return None
+        more = f" and {len(lost) - 1:,} more" if lost[1:] else ""
+        why = f"This would take uncommitted work from {escape(checkout)}, which is not your checkout: "
+        why += f"{safe_text(lost[0])[:200]}{more}."
+        instead = "Leave it as it is, and work in your own checkout. If it is in your way, ask the user."
+        return Refusal("shared", "others-work", why, instead, repo, (checkout, "changed"))
+
+    def _holds_only_checkouts(self, path: str) -> bool:
+        for _, subfolders, files in os.walk(path):
+            self._budget.spend()
+            if ".git" in (*subfolders, *files):
+                subfolders.clear()
+            elif files:
+                return False
+        return os.path.isdir(path)
+
+    # Refs
+
+    def _is_local(self, git: GitCall, place: GitPlace, write: RefWrite) -> bool:
+        """Whether the ref is this repository's own. A push's is if the repository pushes to itself."""
+        if git.name not in ("push", "send-pack"):
+            return git.name != "merge" and UNFORESEEN not in write.ref
+        path = self._rehearsal.files.resolve(place.top, write.remote.removeprefix("file://"))
+        return path in (place.location.repo.git_dir, *_checkouts_of(place.location.repo))
+
+    def _moved_branch(self, git: GitCall, place: GitPlace, write: RefWrite) -> Refusal | None:
+        repo = place.location.repo
+        if write.ref == "HEAD":
+            checkouts = {place.location.checkout: place.git_dir}
+        else:
+            checkouts = _checkouts_of(repo) if write.ref.startswith((BRANCHES, "refs/*")) else {}
+        for checkout, git_dir in checkouts.items():
+            branch = self._branch_of(git_dir) if checkout not in self._left_their_branch else ""
+            is_named = branch and (write.ref == "HEAD" or fnmatchcase(BRANCHES + branch, write.ref))
+            if is_named and self._is_anothers(repo, checkout) and self._would_move(git, place, write, branch):
+                why = f"This would move the branch {safe_text(branch)}, which {escape(checkout)} has checked out."
+                instead = "Keep to your own branch. To bring your work into that one, run `git merge` in its checkout."
+                if git.name in ("fetch", "pull"):
+                    instead = "Fetch without naming a local branch, and use the remote's: git fetch"
+                return Refusal("shared", "others-branch", why, instead, repo, (BRANCHES + branch, "moved"))
+        return None
+
+    def _would_move(self, git: GitCall, place: GitPlace, write: RefWrite, branch: str) -> bool:
+        if not write.source or UNFORESEEN in write.source or git.name in ("fetch", "pull") or "*" in write.ref:
+            return True
+        self._budget.spend(self._budget.PROCESS_STEPS * 2)
+        git_dir = place.git_dir if os.path.isdir(place.git_dir) else ""
+        with probe_of(place.common_dir, admin_dir=git_dir) as probe:
+            new, old = probe.commit_of(write.source), probe.commit_of(BRANCHES + branch)
+        if not new and git.name == "reset":  # the word is a path, unless it is a name that the probe lacks
+            return write.source.endswith("_HEAD") or "@{" in write.source
+        return new != old
+
+    def _shadow(self, place: GitPlace, write: RefWrite) -> Refusal | None:
+        """Git looks for a short name among the tags first, then the branches, and only then those of the remotes."""
+        is_branch = write.ref.startswith(BRANCHES)
+        short = write.ref.removeprefix(BRANCHES if is_branch else "refs/").removeprefix("" if is_branch else "tags/")
+        remote, _, branch = short.removeprefix("refs/").removeprefix("remotes/").partition("/")
+        is_remotes = bool(branch) and f'[remote "{remote}"]' in self._rehearsal.read(place.common_dir, "config")
+        if not write.source or write.ref.startswith(("HEAD", "refs/remotes/")) or (is_branch and not is_remotes):
+            return None
+        self._budget.spend(self._budget.PROCESS_STEPS * 2)
+        with probe_of(place.common_dir) as probe:
+            wanted = (BRANCHES + short, f"refs/remotes/{remote}/{branch}", "refs/remotes/*/HEAD", write.ref)
+            refs = probe.refs("--", *wanted)
+        defaults = {*_USUAL_DEFAULTS, *(head.split("/", 3)[-1] for head in refs.symbolic.values())}
+        if is_remotes:
+            is_fetched_too = (write.remote, write.source) == (remote, branch)
+            hides = f"refs/remotes/{remote}/{branch}" in refs.ids or branch in defaults or is_fetched_too
+        else:
+            hides = short in defaults and BRANCHES + short in refs.ids
+        if not hides or write.ref in refs.ids:
+            return None
+        why = f"This would make {safe_text(write.ref)}, which every checkout would then take for {safe_text(short)}."
+        instead = "Choose another name. To update a remote's branch: git fetch"
+        return Refusal("shared", "shadowing-ref", why, instead, place.location.repo, (write.ref, "added"))

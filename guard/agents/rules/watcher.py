@@ -41,7 +41,7 @@ def _running_watcher(store: Store) -> _Watcher | None:
 
 def watcher_found_by(store: Store, command: Command) -> int | None:
     """Return the watcher's pid if `pgrep`, `pkill`, `pidof` or `killall` would pick it."""
-    if command.program not in ("pgrep", "pkill", "pidof", "killall") or not (watcher := _running_watcher(store)):
+    if (watcher := _running_watcher(store)) is None:
         return None
     words = [word for word in command.argv[1:] if not re.fullmatch(_SIGNAL, word)]
     if command.program in ("pidof", "killall"):
@@ -75,7 +75,7 @@ def _stops_watcher(store: Store, command: Command) -> bool:
         )
     if command.program == "launchctl":
         return bool(words) and words[0] in _LAUNCHCTL_VERBS and any(_LABEL in word for word in words)
-    if command.program not in ("kill", "pkill", "killall") or "-l" in words or re.search(_HARMLESS, " ".join(words)):
+    if "-l" in words or re.search(_HARMLESS, " ".join(words)):
         return False
     if command.program != "kill":
         return watcher_found_by(store, command) is not None

@@ -1,4 +1,4 @@
-"""A write to the surface or to guard's store. What a write amounts to is asked of `check`, as the fence does."""
+"""Writes to the surface, guard's store or a worktree's git directory. `check` says what one on the surface means."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -12,7 +12,8 @@ from guard.core.model.finding import SEVERITIES, Change, Finding
 from guard.core.model.snapshot import AGENT_ROLES, Repo, is_within
 from guard.core.records.journal_text import finding_title
 from guard.core.rules.patterns import lines_of, meaning
-from guard.core.text.redact import safe_text
+from guard.core.text.redact import escape, safe_text
+from guard.git import locate
 from guard.git.overlay import Write, Writes
 from guard.git.surface import Surface
 from guard.store.store import Store
@@ -135,3 +136,12 @@ def _instead(finding: Finding) -> str:
     if finding.key and finding.key.startswith("user."):
         return "Commit under the identity that is set. If there is none, or it is wrong, ask the user."
     return ASK_THE_USER
+
+
+def pruned_worktrees(repo: Repo, files: PlannedFiles) -> Iterator[Refusal]:
+    if any(path.startswith(repo.absolute("worktrees")) for path in files.removed_folders):
+        for git_dir, checkout in locate.linked_worktrees(repo.git_dir).items():
+            if files.is_removed(git_dir) and files.is_folder(checkout):
+                why = f"This would remove the git directory of the worktree {escape(checkout)}, which is still there."
+                instead = "If that worktree is yours and you are done with it: git worktree remove PATH"
+                yield Refusal("shared", "live-worktree", why, instead, repo, (repo.relative(git_dir), "removed"))

@@ -1,6 +1,7 @@
 """One command of a script, as far as it can be foreseen."""
 
 import posixpath
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ UNFORESEEN_WORD = "__guard_unforeseen__"
 # What `git commit-tree` and `mktemp` are taken to print.
 PLUMBED_COMMIT, TEMPORARY_PATH = "__guard_plumbed_commit__", "/tmp/tmp.XXXXXXXXXX"
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"', "a": "\a", "e": "\x1b"}
 
 
 class Command(NamedTuple):
@@ -54,3 +56,15 @@ class Budget:
         self._steps -= steps + len(text) // self._CHARACTERS_IN_A_STEP
         if self._steps < 0:
             raise NotUnderstoodError
+
+
+def unescape(text: str) -> str:
+    """Read backslashes as `$'...'` and `echo -e` do."""
+
+    def meaning(found: re.Match[str]) -> str:
+        if found[1] or found[2]:
+            byte = (int(found[1], 16) if found[1] else int(found[2], 8)) & 0xFF
+            return bytes([byte]).decode(errors="surrogateescape")  # it may be one of several that make a character
+        return _ESCAPES.get(found[3], found[0])
+
+    return re.sub(r"\\(?:x([0-9a-fA-F]{1,2})|(0?[0-7]{1,3})|(.))", meaning, text)

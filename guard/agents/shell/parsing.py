@@ -1,12 +1,12 @@
 """Parses a script with tree-sitter, in bounded time.
 
-Here-documents are taken out first, since the grammar misreads many of the lines that begin one.
+The grammar is bash's, so PowerShell is respelled for it. Here-documents are taken out first, since the grammar
+misreads many of the lines that begin one.
 """
 
 import re
 import time
 from collections.abc import Iterator
-from functools import cache
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from tree_sitter import Language, Node, Parser, Point
 
 from guard.agents.shell.command import UNFORESEEN_WORD, Budget
 
+_BASH = Language(tree_sitter_bash.language())
 _NAME = "__guard_here_document_{}__"
 _MOST_TOKENS, _MOST_DOCUMENTS, _LONGEST_DELIMITER = 30_000, 500, 100
 
@@ -42,6 +43,26 @@ _CHUNK_BYTES = 1024
 _MOST_ROUNDS = 4
 _STATEMENTS = (";", "command", "comment", "list", "pipeline", "redirected_statement", "variable_assignment")
 _ON_ONE_LINE = ("command", "declaration_command", "file_redirect", "unset_command", "variable_assignments")
+
+_POWERSHELL_TOKEN = r"""(?sx)
+    (?P<here_string> @' .*? (?: \n'@ | \Z ) | @" .*? (?: \n"@ | \Z ) )
+  | (?P<nothing> <\# .*? (?: \#> | \Z ) | (?<!\S) \# [^\n]*+ | `\r?\n | \r | (?<![^\s;(]) & (?=[ ]++\S) )
+  | (?P<literal> ' [^']*+ '? )
+  | (?P<string> " (?: [^"`] | `. )* "? )
+  | (?P<escaped> `. )
+  | \$ (?i: env ) : (?P<variable> \w++ ) (?P<assignment> [ ]*+ = [ ]*+ )?
+  | (?P<word> [\w.\\/-]++ )
+"""
+_POWERSHELL_COMMANDS = {
+    "chdir": "cd",
+    "git.exe": "git",
+    "pop-location": "popd",
+    "push-location": "pushd",
+    "set-location": "cd",
+    "sl": "cd",
+    "write-host": "echo",
+    "write-output": "echo",
+}
 
 
 class HereDocument(NamedTuple):
@@ -130,11 +151,6 @@ def _read_body(script: bytes, position: int, start: re.Match[bytes], closer: byt
     return HereDocument(re.sub(rb"(?m)^\t+", b"", body) if start["dash"] else body, is_expanded), position_after
 
 
-@cache
-def _bash() -> Language:
-    return Language(tree_sitter_bash.language())
-
-
 def parse(script: str, budget: Budget) -> tuple[Source, list[Node], bool]:
     """Return the source, its statements, and whether those are all. An error or a limit ends them early."""
     whole = script.encode(errors="replace").replace(b"\0", UNFORESEEN_WORD.encode())
@@ -178,7 +194,7 @@ def _tree_of(source: bytes, budget: Budget) -> tuple[Node, bool]:
         is_in_time = time.thread_time() - started < budget.parse_seconds
         return source[offset : offset + _CHUNK_BYTES] if is_in_time else b""
 
-    root = Parser(_bash()).parse(read).root_node
+    root = Parser(_BASH).parse(read).root_node
     budget.parse_seconds -= time.thread_time() - started
     return root, is_in_time
 
@@ -213,3 +229,23 @@ def _missed_line_ends(root: Node, source: bytes) -> Iterator[int]:
         for before, after in pairwise(children) if node.type in _ON_ONE_LINE else ():
             if re.match(rb"(?:[ \t]|\\\n)*+(?:#.*)?\n", source[before.end_byte : after.start_byte + 1]):
                 yield before.end_byte
+
+
+def powershell_as_bash(script: str) -> str:
+    """Spell a PowerShell script as bash would, so that its plain commands can be judged. The rest is unforeseen."""
+    return re.sub(_POWERSHELL_TOKEN, _token_as_bash, script)
+
+
+def _token_as_bash(token: re.Match[str]) -> str:
+    text = token[0]
+    if token["nothing"]:
+        return " "
+    if token["here_string"] or token["escaped"]:
+        return UNFORESEEN_WORD
+    if token["string"]:
+        return UNFORESEEN_WORD if re.search(r"[`$]", text) else text.replace("\\", "/")
+    if token["variable"]:
+        return f"export {token['variable']}=" if token["assignment"] else f"${token['variable']}"
+    if token["word"]:
+        return _POWERSHELL_COMMANDS.get(text.lower(), text.replace("\\", "/"))
+    return text

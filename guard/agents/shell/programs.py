@@ -5,9 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import pairwise, takewhile
 
-from guard.agents.shell.command import SILENT, TEMPORARY_PATH, UNFORESEEN, Command, Result
+from guard.agents.shell.command import SILENT, TEMPORARY_PATH, UNFORESEEN, Command, Result, unescape
 from guard.agents.shell.planned_files import UNFORESEEN_FILE, PlannedFiles
-from guard.agents.shell.words import unescape
 from guard.core.rules.git_command import Options, split_options
 from guard.git.overlay import Write
 

@@ -19,7 +19,6 @@ from guard.agents.shell.command import (
 )
 from guard.agents.shell.git_call import GitCall, GitPlace, foresee_rev_parse, parse_git_call, plan_config
 from guard.agents.shell.planned_files import PlannedFiles
-from guard.agents.shell.powershell import as_bash
 from guard.agents.shell.programs import foresee
 from guard.agents.shell.wrappers import behind_unknown_wrapper, unwrapped
 from guard.agents.tool_call import AgentCall, Edit, edits_in_patch
@@ -69,7 +68,9 @@ class Rehearsal:
 
     def play_command(self, call: AgentCall) -> None:
         if call.command is not None:
-            script = as_bash(call.command) if call.is_powershell else call.command
+            from guard.agents.shell.parsing import powershell_as_bash  # an edit needs no parser
+
+            script = powershell_as_bash(call.command) if call.is_powershell else call.command
             self.play(script, Command(("bash",), os.path.realpath(call.folder), {}))
 
     def play_edits(self, folder: str, edits: Iterable[Edit]) -> None:
@@ -116,9 +117,6 @@ class Rehearsal:
 
     def may_move_the_shell(self, sourced: str) -> bool:
         return False  # to name a writer, the likeliest folder is good enough
-
-    def leave_running(self) -> None:
-        self.stays_running = True
 
     def run(self, command: Command) -> Result:
         self.budget.spend(1 + len(command.argv) // 10)
@@ -216,7 +214,7 @@ class Rehearsal:
         verb, options = git.line.config_action()
         if verb != "get" or len(options.operands) != 1 or git.place is None or git.settings:
             return Result() if verb in ("get", "list") else SILENT
-        if not options.has_only("--get") or not re.fullmatch(r"[^\0]+", options.operands[0]):
+        if not options.has_only("--get") or not options.operands[0] or UNFORESEEN in options.operands[0]:
             return Result()
         values = self.config_at(git.place).get(canonical_key(options.operands[0]))
         return Result(f"{values[-1] or ''}\n", True) if values else Result("", False)

@@ -29,6 +29,7 @@ class Machine(Protocol):
 
     budget: Budget
     environment: Mapping[str, str]
+    stays_running: bool  # set once something goes on in the background
 
     def run(self, command: Command) -> Result: ...
 
@@ -44,9 +45,6 @@ class Machine(Protocol):
 
     def may_move_the_shell(self, sourced: str) -> bool:
         """Whether the folder and HOME are in doubt once this file, which is not followed, has been sourced."""
-
-    def leave_running(self) -> None:
-        """Something goes on in the background."""
 
 
 class _Exit(Exception):
@@ -129,7 +127,7 @@ class Shell:
         if (node.has_error and node.type not in (*_CHAINS, *_BLOCKS)) or node.child_count > _MOST_CHILDREN:
             raise NotUnderstoodError
         if _IN_BACKGROUND.match(self._source.text, node.end_byte):
-            self._machine.leave_running()
+            self._machine.stays_running = True
         if node.type == "redirected_statement":
             body = node.child_by_field_name("body")
             own = [*(child for child in node.named_children if child.type in _REDIRECTS), *redirects]
@@ -166,13 +164,13 @@ class Shell:
             result = self._joined(result, operator_, last, own)
         return result
 
-    def _pipeline(self, stages: Sequence[Node], stdin: str, redirects: Sequence[Node] = ()) -> Result:
+    def _pipeline(self, stages: Sequence[Node], stdin: str, redirects: Sequence[Node]) -> Result:
         result = Result(stdin)
         for stage in stages:
             result = self._in_subshell([stage], result.output, redirects if stage is stages[-1] else ())
         return result
 
-    def _joined(self, left: Result, operator: str, right: Node, redirects: Sequence[Node] = ()) -> Result:
+    def _joined(self, left: Result, operator: str, right: Node, redirects: Sequence[Node]) -> Result:
         if left.succeeds is (operator == "||"):
             return left
         if left.succeeds is not None:
@@ -208,11 +206,10 @@ class Shell:
         result = self._plain(node, more_words) if node else SILENT
         self._stdin = outer_stdin
         for output in outputs:
+            text = UNFORESEEN
             if output.descriptor == "1":
-                self._machine.write(folder, output.path, result.output, append=output.appends)
-                result = result._replace(output="")
-            else:
-                self._machine.write(folder, output.path, UNFORESEEN, append=output.appends)
+                text, result = result.output, result._replace(output="")
+            self._machine.write(folder, output.path, text, append=output.appends)
         return result
 
     def _open(self, redirect: Node) -> _Output | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from guard.agents.shell.command import UNFORESEEN, UNFORESEEN_WORD, Budget
+from guard.agents.shell.command import UNFORESEEN, UNFORESEEN_WORD, Budget, unescape
 
 # Unquoted special characters are swapped for lone surrogates, which no text holds, until the word is whole.
 _SPECIAL = "*?[{,}"
@@ -20,21 +20,8 @@ _MARKING = str.maketrans(_SPECIAL, _MARKS)
 _MARKING_GLOBS = str.maketrans(_SPECIAL[:3], _MARKS[:3])
 _UNMARKING = str.maketrans(_MARKS + _BREAK, _SPECIAL + " ", _QUOTED)
 _SUBSTITUTIONS = ("simple_expansion", "expansion", "command_substitution", "arithmetic_expansion")
-_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"', "a": "\a", "e": "\x1b"}
 _MOST_MATCHES = 500
 _LONGEST_PATH = 4096
-
-
-def unescape(text: str) -> str:
-    """Read backslashes as `$'...'` and `echo -e` do."""
-
-    def meaning(found: re.Match[str]) -> str:
-        if found[1] or found[2]:
-            byte = (int(found[1], 16) if found[1] else int(found[2], 8)) & 0xFF
-            return bytes([byte]).decode(errors="surrogateescape")  # it may be one of several that make a character
-        return _ESCAPES.get(found[3], found[0])
-
-    return re.sub(r"\\(?:x([0-9a-fA-F]{1,2})|(0?[0-7]{1,3})|(.))", meaning, text)
 
 
 class Words(NamedTuple):
@@ -78,7 +65,7 @@ class Words(NamedTuple):
             parts = enumerate(node.named_children if node.type == "translated_string" else node.children)
             return "".join(self._expand(part, is_split=is_split, is_first=not index) for index, part in parts)
         if node.type == "string":
-            return _QUOTED + self._in_quotes(node, 1, '$`"\\')
+            return _QUOTED + self._in_quotes(node)
         if node.type in _SUBSTITUTIONS:
             value = self._substitute(node)
             return _BREAK.join(re.split(r"[ \t\n]+", value)).translate(_MARKING_GLOBS) if is_split else value
@@ -98,20 +85,20 @@ class Words(NamedTuple):
         pieces = re.split(r"(?s)\\(.)", text)  # every second one was escaped
         return home + "".join(p.strip("\n") if n % 2 else p.translate(_MARKING) for n, p in enumerate(pieces))
 
-    def _in_quotes(self, node: Node, quote_length: int, escapable: str) -> str:
+    def _in_quotes(self, node: Node) -> str:
         """The parser's nodes leave out line breaks, so the text between substitutions comes from the source."""
 
         def literal(start: int, end: int) -> str:
             text = re.sub(r"(?<!\\)`[^`]*`?", UNFORESEEN, self._between(start, end))
-            return re.sub(rf"\\([{re.escape(escapable)}])|\\\n", r"\1", text)
+            return re.sub(r'\\([$`"\\])|\\\n', r"\1", text)
 
-        parts, position = [], node.start_byte + quote_length
+        parts, position = [], node.start_byte + 1
         for child in node.named_children:
             if child.type in _SUBSTITUTIONS:
                 written = self.source[child.start_byte : child.end_byte]
                 parts += [literal(position, child.end_byte - len(written.lstrip())), self._substitute(child)]
                 position = child.end_byte
-        return "".join((*parts, literal(position, node.end_byte - quote_length)))
+        return "".join((*parts, literal(position, node.end_byte - 1)))
 
     def _substitute(self, node: Node) -> str:
         if node.type == "command_substitution":
