@@ -54,7 +54,7 @@ def _fitted(message: Message, render: Callable[[Message], _Rendered], fits: Call
 
 
 def _is_within(limit: int) -> Callable[[str], bool]:
-    """Counts as JavaScript does, which is the strictest way that a service may."""
+    """Return a test of a text's length. It counts as JavaScript does, which is the strictest way that a service may."""
     return lambda text: len(text.encode("utf-16-le")) // 2 <= limit
 
 

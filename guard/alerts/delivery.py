@@ -5,12 +5,14 @@ import random
 import sys
 import threading
 import time
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
 from guard.alerts import outbox
-from guard.alerts.outbox import Subscription, Trouble, entries_after, last_sequence, sequence_at
-from guard.alerts.pace import Alert, Pace
+from guard.alerts.destinations import DEFAULT_DESKTOP
+from guard.alerts.outbox import Alert, Subscription, Trouble, entries_after, last_sequence, sequence_at
 from guard.core.errors import GuardError, NotSentError
 from guard.core.records.journal_entry import JournalEntry
 from guard.core.records.journal_text import count
@@ -28,7 +30,68 @@ _MOST_KEPT_WHOLE = 100
 # Entries that are no alerts are not worth a write each.
 _MOST_UNSAVED = 100
 
+# More than so many alerts within so many seconds are a storm.
+_CROWDS = ((5, 3.0), (30, 60.0))
+_MOST_CAUGHT_UP_SINGLY = 20
+_REPEATS_SENT_SINGLY = 3
+_FIRST_HOLD_SECONDS = 5.0
+# So long without an alert ends a storm.
+_LULL_SECONDS = 10.0
+# Noise must not hide something new for long.
+_LONGEST_HOLD_OF_NEWS_SECONDS = 30.0
+_LONGEST_HOLD_SECONDS = 600.0
+_MOST_SUBJECTS = 10_000
+
 _log = logging.getLogger(__name__)
+
+
+class SendingPlan(NamedTuple):
+    """How long the waiting alerts are held back, and whether they then go as one."""
+
+    wait: float
+    is_storm: bool  # then everything goes as one message
+
+
+class Pace:
+    """Decides whether a destination's alerts go one by one, or wait to be merged. It has no clock of its own."""
+
+    def __init__(self) -> None:
+        self._times: deque[float] = deque(maxlen=max(most for most, _ in _CROWDS))
+        self._subjects = Counter[int]()
+        self._last_sent = float("-inf")
+        self._hold = 0.0
+
+    def plan(self, alerts: Sequence[Alert], now: float) -> SendingPlan:
+        quiet = now - self._last_sent
+        if quiet > _LONGEST_HOLD_SECONDS * 2 or len(self._subjects) > _MOST_SUBJECTS:
+            self._subjects.clear()
+        is_repeat = all(self._subjects[alert.subject] >= _REPEATS_SENT_SINGLY for alert in alerts)
+        has_news = any(alert.subject not in self._subjects for alert in alerts)
+        if has_news and self._hold and alerts[0].time - self._times[-1] > _LULL_SECONDS:
+            self._times.clear()
+            self._hold = 0
+        hold = self._hold or _FIRST_HOLD_SECONDS
+        hold = min(hold, _LONGEST_HOLD_OF_NEWS_SECONDS) if has_news else hold
+        if is_repeat or (self._hold and quiet < hold) or self._is_crowded(alerts):
+            return SendingPlan(max(0, hold - quiet), is_storm=True)
+        return SendingPlan(0, is_storm=False)
+
+    def _is_crowded(self, alerts: Sequence[Alert]) -> bool:
+        # By the alerts' own times, so that those which an outage has heaped up still go one by one.
+        times = [*self._times, *(alert.time for alert in alerts)]
+        if len(alerts) > _MOST_CAUGHT_UP_SINGLY:
+            return True
+        for most, seconds in _CROWDS:
+            for number in range(max(most, len(self._times)), len(times)):
+                if abs(times[number] - times[number - most]) < seconds:
+                    return True
+        return False
+
+    def note_sent(self, alerts: Sequence[Alert], now: float, *, is_storm: bool) -> None:
+        self._times.extend(alert.time for alert in alerts)
+        self._subjects.update(alert.subject for alert in alerts)
+        self._last_sent = now
+        self._hold = min(max(self._hold * 2, _FIRST_HOLD_SECONDS), _LONGEST_HOLD_SECONDS) if is_storm else 0
 
 
 class Delivery:
@@ -39,16 +102,17 @@ class Delivery:
         store: Store,
         subscription: Subscription,
         unjournalled: Callable[[], Sequence[JournalEntry]] = tuple,
-        on_lost_row: Callable[[], None] = lambda: None,
-        *,
-        is_best_effort: bool = False,
+        refresh: Callable[[], None] = lambda: None,
     ) -> None:
-        """A best-effort delivery has no row in the outbox, never retries, and leaves out approvals."""
+        """`refresh` has the subscriptions read again."""
         self.subscription = subscription
         self.wakeup, self.stopping = threading.Event(), threading.Event()
+        self.thread = threading.Thread(target=self._run, name="alerts", daemon=True)
         self.is_finished = False
-        self._store, self._unjournalled, self._on_lost_row = store, unjournalled, on_lost_row
-        self._is_best_effort = is_best_effort
+        self._store, self._unjournalled, self._refresh = store, unjournalled, refresh
+        self._lock_name = f"alerts-{subscription.target.id}"
+        # The default desktop has no row in the outbox, is never tried again, and is not told of approvals.
+        self._is_best_effort = subscription.target.id == DEFAULT_DESKTOP.id
         self._may_give_up = True
         self._pace = Pace()
         self._waiting: dict[str, Alert] = {}
@@ -61,11 +125,7 @@ class Delivery:
         self._failures = 0
         self._next_request = 0.0
 
-    @property
-    def _lock_name(self) -> str:
-        return f"alerts-{self.subscription.target.id}"
-
-    def run(self) -> None:
+    def _run(self) -> None:
         """Deliver until the watcher stops, or a removed destination has been told everything."""
         # A one-shot sender that is under way sees the watcher, and ends after its current message.
         self._store.locks.is_held(self._lock_name, patience=self.subscription.target.destination.timeout + 5)
@@ -78,11 +138,12 @@ class Delivery:
                 _log.exception("alerts to %s met an internal error", self.subscription.target.label)
                 wait = _LONGEST_BACKOFF_SECONDS
             if is_last_round and wait != 0:
-                return
+                break
             # A storm must not make a waiting delivery read the journal at every revert.
             pause = min(wait or 0, 1)
             if not self.stopping.wait(pause):
                 self.wakeup.wait(None if wait is None else wait - pause)
+        self._refresh()  # the destination may have been approved again meanwhile
 
     def run_once(self) -> None:
         """Deliver without a watcher, until the first failure."""
@@ -99,7 +160,7 @@ class Delivery:
                 time.sleep(0 if self._failures else min(wait, 0.1))
 
     def step(self) -> float | None:
-        """Sends at most one message. Returns the seconds until the next step, or None if nothing waits."""
+        """Send at most one message. Return the seconds until the next step, or None if nothing waits."""
         is_read = self._read()
         now, alerts = time.monotonic(), list(self._waiting.values())
         if self.subscription.last is not None and self._is_owed_nothing(is_read):
@@ -208,7 +269,7 @@ class Delivery:
         if self._read_through is not None and not self._is_best_effort:
             with suppress(GuardError, OSError):  # at worst an alert is sent twice
                 if not outbox.save_progress(self._store, self.subscription.target, self._saved, self._trouble, dropped):
-                    self._on_lost_row()
+                    self._refresh()
 
 
 def deliver_once(store: Store) -> None:

@@ -29,7 +29,7 @@ _MAX_SOURCE_BYTES = 16 << 10
 
 
 class SettingsDocument(NamedTuple):
-    """What a person signs."""
+    """The settings as a person signs them."""
 
     text: bytes
     sources: Mapping[str, str]  # by the file's path, or by `$NAME`
@@ -48,7 +48,7 @@ class Target(NamedTuple):
     destination: Destination
 
     def describe(self) -> str:
-        """Names no more of the URL than its domain: the rest, subdomains included, may be the secret."""
+        """Return the label and the URL's domain. The rest of the URL, subdomains included, may be the secret."""
         from urllib.parse import urlsplit
 
         kind, url = self.destination.type, self.destination.url
@@ -123,7 +123,7 @@ def _sources(destination: Destination) -> Iterator[tuple[str, str]]:
 
 
 def read_sources(store: Store, settings: Settings, approved: Mapping[str, str], *, afresh: bool) -> dict[str, str]:
-    """A source that is absent now keeps its approved value. Unless `afresh`, every approved one does."""
+    """Read URLs and secrets from files and variables. Approved values stay if absent now, or unless `afresh`."""
     values = {}
     for destination in (destination for destination in settings.alerts if destination.enabled):
         for field, name in _sources(destination):

@@ -22,46 +22,46 @@ _log = logging.getLogger(__name__)
 
 
 class Dispatcher:
-    """Its methods return at once, so that neither the network nor the store can hold up a revert."""
+    """Starts and stops the deliveries. Its methods return at once, so no network or store holds up a revert."""
 
     def __init__(self, store: Store) -> None:
         self._unjournalled: Sequence[JournalEntry] = ()
         self._store = store
         self._settings = Settings()
         self._desktop_since = timestamp(time.time() - 0.001)
-        self._deliveries: dict[str, tuple[Delivery, threading.Thread]] = {}
+        self._deliveries: dict[str, Delivery] = {}
         self._outdated, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="dispatcher", daemon=True)
 
     def deliver(self, unjournalled: Iterable[JournalEntry]) -> None:
-        """After each attempt to journal, with what the store would not take. The first call starts the dispatcher."""
+        """Send what was journalled, and these entries that the store would not take. The first call starts it all."""
         self._unjournalled = tuple(unjournalled)
         if self._thread.ident is None:
             self._thread.start()
         self.wake()
 
     def refresh(self) -> None:
-        """The approved settings may have changed."""
+        """Read the destinations again, since the approved settings may have changed."""
         self._outdated.set()
 
     def wake(self) -> None:
-        """The journal may have grown."""
-        for delivery, _ in list(self._deliveries.values()):
+        """Have each delivery read on, since the journal may have grown."""
+        for delivery in list(self._deliveries.values()):
             delivery.wakeup.set()
 
     def close(self, patience: float) -> None:
-        """What does not get out in that time stays queued."""
+        """Stop delivering. What does not get out in `patience` seconds stays queued."""
         deadline = time.monotonic() + patience
         self._closing.set()
         self._outdated.set()
         if self._thread.is_alive():
             self._thread.join(patience)
         deliveries = list(self._deliveries.values())
-        for delivery, _ in deliveries:
+        for delivery in deliveries:
             delivery.stopping.set()
             delivery.wakeup.set()
-        for _, thread in deliveries:
-            thread.join(max(0, deadline - time.monotonic()))
+        for delivery in deliveries:
+            delivery.thread.join(max(0, deadline - time.monotonic()))
 
     def _run(self) -> None:
         while True:
@@ -90,7 +90,7 @@ class Dispatcher:
             wanted[DEFAULT_DESKTOP.id] = Subscription(DEFAULT_DESKTOP, self._desktop_since)
         else:
             self._desktop_since = ""
-        for id_, (delivery, _) in list(self._deliveries.items()):
+        for id_, delivery in list(self._deliveries.items()):
             if delivery.is_finished:
                 # A row that could not be deleted must not be delivered over and over.
                 if id_ not in wanted or wanted[id_].last != delivery.subscription.last:
@@ -100,15 +100,7 @@ class Dispatcher:
             elif delivery.subscription.last is None:
                 delivery.subscription = delivery.subscription._replace(last=_EVERYTHING_SO_FAR)
         for id_ in wanted.keys() - self._deliveries.keys():
-            is_default = id_ == DEFAULT_DESKTOP.id
-            delivery = Delivery(
-                self._store, wanted[id_], lambda: self._unjournalled, self.refresh, is_best_effort=is_default
-            )
-            thread = threading.Thread(target=self._drive, args=[delivery], name="alerts", daemon=True)
-            thread.start()
-            self._deliveries[id_] = delivery, thread
+            delivery = Delivery(self._store, wanted[id_], lambda: self._unjournalled, self.refresh)
+            delivery.thread.start()
+            self._deliveries[id_] = delivery
         self.wake()
-
-    def _drive(self, delivery: Delivery) -> None:
-        delivery.run()
-        self.refresh()  # the destination may have been approved again meanwhile

@@ -99,7 +99,7 @@ def _refusal(response: httpx.Response, answer: bytes, destination: Destination) 
 
 
 def _retry_after(header: str, answer: bytes) -> float:
-    """The header holds seconds or a date. Discord also puts seconds in its answer."""
+    """Return the wait that was asked for: seconds or a date in the header, or seconds in Discord's answer."""
     asked = [0.0]
     with suppress(ValueError):  # it is no number
         asked.append(float(header))

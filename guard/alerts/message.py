@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from guard.alerts.destinations import is_global, severity_of
-from guard.alerts.pace import Alert
+from guard.alerts.outbox import Alert
 from guard.core.errors import GuardError
 from guard.core.model.finding import SEVERITIES, Severity, worst
 from guard.core.model.snapshot import digest_of
@@ -129,13 +129,12 @@ def head_of(entry: JournalEntry) -> JournalEntry:
 
 def _group(entries: list[JournalEntry]) -> dict[str, Any]:
     last = entries[-1]
-    detail = summary(last)
     return {
         "count": len(entries),
         "id": last["id"],
         "repo": None,
         **repo_fields(last),
-        "detail": detail or last["kind"],
+        "detail": summary(last) or last["kind"],
     }
 
 

@@ -15,11 +15,11 @@ from typing import NamedTuple
 from guard.alerts.destinations import SETTINGS, SettingsDocument, Target, load_document, targets_of
 from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.records.envelope import BadEnvelopeError, unseal
-from guard.core.records.journal_entry import JournalEntry
+from guard.core.records.journal_entry import JournalEntry, repo_key
 from guard.core.records.journal_shape import parse_entry
 from guard.core.records.journal_text import count
 from guard.core.text.redact import safe_text
-from guard.store.clock import timestamp
+from guard.store.clock import seconds_of, timestamp
 from guard.store.journal import waiting_at_most
 from guard.store.store import Store
 from guard.system.files import read_or_empty
@@ -27,6 +27,21 @@ from guard.system.files import read_or_empty
 _MAX_ENVELOPE_BYTES = 16 << 20
 # Until then, a sender may well be on its way.
 _OVERDUE_SECONDS = 60
+
+
+class Alert(NamedTuple):
+    """A journal entry that is waiting to be sent."""
+
+    entry: JournalEntry
+    time: float
+    subject: int  # equal for a change that keeps coming back, whatever value it brings
+    is_abridged: bool = False
+
+    @classmethod
+    def of(cls, entry: JournalEntry) -> "Alert":
+        places = [(finding["path"], finding["key"]) for finding in entry.get("findings", ())]
+        about = [repo_key(entry), *map(entry.get, ("kind", "action", "severity", "command", "detail"))]
+        return cls(entry, seconds_of(entry["time"]), hash(repr((about, places))))
 
 
 class Trouble(NamedTuple):
@@ -54,7 +69,7 @@ class DeliveryProgress(NamedTuple):
 
 
 def subscriptions(store: Store) -> list[Subscription]:
-    """Brings the rows in line with the approved settings. With those damaged, the rows stand in for them."""
+    """Return the subscriptions, once their rows agree with the approved settings. If those are damaged, rows hold."""
     with store.journal.database() as database:
         is_unused = not database.execute("SELECT 1 FROM outbox").fetchone()
     if is_unused and not approved_subscriptions(store):
@@ -120,7 +135,7 @@ def progress_of(store: Store, subscription: Subscription) -> DeliveryProgress:
         return DeliveryProgress(delivered, Trouble(), dropped)
 
 
-def save_progress(store: Store, target: Target, delivered: int, trouble: Trouble, newly_dropped: int = 0) -> bool:
+def save_progress(store: Store, target: Target, delivered: int, trouble: Trouble, newly_dropped: int) -> bool:
     """Save how far delivery has come, and return whether the destination still has its row."""
     with store.journal.database(write=True) as database:
         update = "UPDATE outbox SET delivered = ?, problem = ?, dropped = dropped + ? WHERE destination = ?"
@@ -171,7 +186,7 @@ def problems_of(store: Store, subscription: Subscription) -> list[GuardError]:
 
 
 def send_soon(store: Store) -> None:
-    """For a command that has journalled an alert. With no watcher to send it, a detached process tries once.
+    """Have the alerts sent that a command has journalled. With no watcher, a detached process tries once.
 
     Whoever stops the watcher first and then asks for an approval is thereby still heard of.
     """
@@ -190,7 +205,7 @@ def send_soon(store: Store) -> None:
 
 
 def entries_after(store: Store, after: int) -> Iterator[JournalEntry]:
-    """Pruning spares what is undelivered, so a break in the chain here is itself worth an alert."""
+    """Yield the later entries, and an alert for each break in their chain: pruning spares what is undelivered."""
     digest = None
     for entry in store.journal.entries(after):
         is_whole = entry["sequence"] == after + 1 and digest in (None, entry.get("previous", digest))
@@ -215,7 +230,7 @@ def last_sequence(database: sqlite3.Connection) -> int:
 
 
 def sequence_at(database: sqlite3.Connection, time: str) -> int:
-    """Where to start in order to read what was journalled after that time."""
+    """Return where to start in order to read what was journalled after that time."""
     start = 0
     for sequence, body in database.execute("SELECT sequence, CAST(body AS BLOB) FROM entries ORDER BY 1 DESC"):
         if (entry := parse_entry(body)) and entry["time"] <= time:

@@ -4,20 +4,19 @@ import hashlib
 import hmac
 import json
 import os
-import queue
 import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
 from guard.alerts import chat
 from guard.alerts.destinations import Target
 from guard.alerts.message import Message, Sender, compose, head_of, merge
-from guard.alerts.outbox import forget_dropped
-from guard.alerts.pace import Alert
+from guard.alerts.outbox import Alert, forget_dropped
 from guard.core.errors import GuardError, NotSentError
 from guard.core.records.journal_entry import JournalEntry, with_fields
 from guard.core.records.journal_text import safe_json
@@ -36,7 +35,7 @@ _APPRISE_TYPES = {"critical": "failure", "high": "warning", "low": "info"}
 
 
 def send(store: Store, destination: Destination, alerts: Sequence[Alert]) -> None:
-    """As one message. Raises NotSentError."""
+    """Send the alerts as one message. Raises NotSentError."""
     origin = Sender.of(store)
     entry = alerts[0].entry if len(alerts) == 1 else merge(alerts)
     message = compose(entry, origin)
@@ -58,7 +57,7 @@ def send(store: Store, destination: Destination, alerts: Sequence[Alert]) -> Non
 
 
 def send_test(store: Store, target: Target) -> str | None:
-    """Returns what went wrong. A success settles the alerts that were given up on, for `status`."""
+    """Send a test, and return what went wrong. A success settles the alerts that were given up on, for `status`."""
     entry = {"id": new_id(), "time": timestamp(), "repo": None, "kind": "test", "severity": "low"}
     entry["detail"] = "This is a test. Alerts from this machine arrive here."
     head: JournalEntry = {}
@@ -95,25 +94,23 @@ def _post(destination: Destination, body: bytes, headers: dict[str, str]) -> Non
 
 
 def _within(seconds: float, action: Callable[[], None]) -> None:
-    """A library's timeouts cover neither a name lookup nor an answer that comes a byte at a time."""
-    outcome: queue.SimpleQueue[NotSentError | None] = queue.SimpleQueue()
+    """Run a request with a time limit. A library's own covers neither a name lookup nor a slow trickle of bytes."""
+    outcome: Future[None] = Future()
 
     def act() -> None:
         try:
             action()
-            outcome.put(None)
+            outcome.set_result(None)
         except NotSentError as error:
-            outcome.put(error)
-        except Exception as error:
-            outcome.put(NotSentError(f"sending failed ({type(error).__name__})"))  # its text may quote the URL
+            outcome.set_exception(error)
+        except Exception as error:  # its text may quote the URL
+            outcome.set_exception(NotSentError(f"sending failed ({type(error).__name__})"))
 
     threading.Thread(target=act, name="request", daemon=True).start()
     try:
-        failure = outcome.get(timeout=seconds)
-    except queue.Empty:
-        failure = NotSentError(f"no answer within {seconds:g} s")
-    if failure:
-        raise failure
+        outcome.result(seconds)
+    except TimeoutError:
+        raise NotSentError(f"no answer within {seconds:g} s") from None
 
 
 def _notify_apprise(destination: Destination, message: Message) -> None:

@@ -12,7 +12,7 @@ _BOM = "\ufeff"
 _UP_TO_A_COMMENT = r"""(?>(?:[^"'#]|"(?:\\.|[^"\\])*"|'[^']*')*)(?=#)"""
 
 
-def with_table(text: bytes, table: Mapping[str, Any], path: str) -> bytes:
+def with_table(text: bytes, table: Mapping[str, Any]) -> bytes:
     addition = tomlkit.dumps({"alerts": [dict(table)]})
     parse_settings(addition.encode(errors="surrogateescape"), "the arguments")
     document, alerts = _parsed(text)
@@ -58,7 +58,7 @@ def _as_typed(table: Mapping[str, Any], name: str) -> str:
 
 
 def _parsed(text: bytes) -> tuple[tomlkit.TOMLDocument, Any]:
-    """The document, and its destinations under whatever letter case they have."""
+    """Return the document, and its destinations under whatever letter case they have."""
     document = tomlkit.parse(text.decode("utf-8-sig"))
     return document, document.get(_as_typed(document, "alerts"))
 

@@ -86,7 +86,7 @@ def add(kind: str, words: tuple[str, ...], yes: bool, **options: Any) -> None:
     if destination in settings.alerts or destination._replace(min_severity="low") in settings.alerts:
         out.say("That destination is there already. Try it with: guard alerts test")
         return
-    document = propose_settings(store, with_table(before, table, store.folders.settings_file), reread_sources=False)
+    document = propose_settings(store, with_table(before, table), reread_sources=False)
     added = targets_of(store, document)[-1]
     _mention_idle_filters(store, added)
     if added.destination.url.lower().startswith("http://"):

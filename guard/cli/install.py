@@ -233,7 +233,7 @@ def _edited_settings(store: Store, alerts_url: str | None, fence: bool | None) -
     text = before if fence in (None, settings.fence) else with_setting(before, "run", "fence", fence)
     if url and all(destination.url != url for destination in settings.alerts):
         table = {"type": type_of_webhook(url), "url": url, "min_severity": "high"}
-        text = with_table(text, table, store.folders.settings_file)
+        text = with_table(text, table)
     if text == before:
         return None
     return SettingsEdit(propose_settings(store, text, reread_sources=False), replaces=before)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from guard.alerts import senders
 from guard.alerts.chat import FORMATS, plain_text
 from guard.alerts.message import Sender, compose, merge
-from guard.alerts.pace import Alert
+from guard.alerts.outbox import Alert
 
 ORIGIN = Sender("laptop.example.com", "f" * 32)
 TRICKS = [

@@ -2,7 +2,8 @@
 
 import pytest
 
-from guard.alerts.pace import Alert, Pace
+from guard.alerts.delivery import Pace
+from guard.alerts.outbox import Alert
 
 pytestmark = pytest.mark.quick
 

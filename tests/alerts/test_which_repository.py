@@ -7,7 +7,7 @@ from stores import store_of
 
 from guard.alerts.destinations import Target
 from guard.alerts.message import Sender, compose, merge
-from guard.alerts.pace import Alert
+from guard.alerts.outbox import Alert
 from guard.core.records.settings import Destination
 
 ORIGIN = Sender("laptop", "f" * 32)
