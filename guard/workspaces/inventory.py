@@ -142,9 +142,9 @@ def _present(repo: Repo) -> Repo:
 
 
 def require_clean(store: Store, repo: Repo, because: str, checkout: str = "") -> Inspection | None:
-    """Refuses while a finding would alter a checkout there. Returns the state without any of its findings.
+    """Refuse while a finding would alter a checkout there.
 
-    None for a repository that is not protected.
+    Return the hooks and config without any of their findings, or None if the repository is not protected.
     """
     baseline = store.baseline(repo.id)
     if baseline is None:

@@ -26,8 +26,9 @@ from guard.system.stand_in import become
 from guard.workspaces.inventory import Workspace, place_of
 from guard.workspaces.turns import Run, Runs, take_turn, this_run
 from guard.workspaces.wall import access
-from guard.workspaces.wall.confine import find_bubblewrap, run_confined
-from guard.workspaces.wall.mounts import Wall
+from guard.workspaces.wall.confine import Wall, find_bubblewrap, run_confined
+
+Say = Callable[[str], None]
 
 
 class Request(NamedTuple):
@@ -46,14 +47,14 @@ class Request(NamedTuple):
         return os.path.basename(self.command[0].rstrip("/")) or "agent"
 
 
-def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
+def launch(store: Store, request: Request, say: Say) -> int:
     wants_fence = store.settings().fence if request.fence is None else request.fence
     try:
         repo, workspace = place_of(store, ".")
     except NotProtectedError:  # this is no repository, and the command may yet go into one
         if request.read_only or not wants_fence:
             raise
-        return _start(store, request, say, is_fenced=_can_fence(request, say))
+        return _start_fenced(store, request, say) if _can_fence(request, say) else _start_plainly(request)
     is_reader = request.read_only or bool(workspace and workspace.record.read_only)
     if workspace is None and not is_reader and not wants_fence:
         raise RefusedError(
@@ -70,12 +71,11 @@ def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
         raise NotProtectedError("--unconfined is journalled, and there is no journal yet.", "Run: guard protect")
     # The wall already keeps out all that a fence would.
     is_fenced = wants_fence and not wall and _can_fence(request, say)
-    if is_fenced:
-        _mention_if_unprotected(store, repo, say)
 
     name, path = (workspace.record.name, workspace.path) if workspace else ("the primary", repo.path)
     run = this_run("reader" if is_reader else "writer", request.agent, name, path)
     if is_fenced:
+        _mention_if_unprotected(store, repo, say)
         _take_turn_for_fence(store, repo, workspace, run, request, say)
     else:
         take_turn(store, repo, workspace, run, wait=request.wait, say=say)
@@ -87,26 +87,28 @@ def launch(store: Store, request: Request, say: Callable[[str], None]) -> int:
         say("Not confined, as asked. This is counted in `guard status`.")
     elif not wants_fence:
         say("Not confined: a worktree shares its git directory. To keep harmful writes out of it, add --fence.")
-    return _start(store, request, say, is_fenced=is_fenced, repository=repo.path, worktree=path if workspace else "")
+    if is_fenced:
+        return _start_fenced(store, request, say, repo.path, path if workspace else "")
+    return _start_plainly(request)
 
 
-def launch_by_name(store: Store, request: Request, say: Callable[[str], None]) -> int:
+def launch_by_name(store: Store, request: Request, say: Say) -> int:
     """Start an agent for its launcher: behind a fence wherever one is needed and can stand."""
     if HIDDEN_STORE_VARIABLE in os.environ or (sys.platform == "linux" and is_inside_a_fence()):
         return become(request.command, dict(os.environ))
     if reason := why_no_fence():
         say(f"{request.agent} is not fenced: {reason}.")
-        return _start(store, request, say, is_fenced=False)
+        return _start_plainly(request)
     repository = worktree = ""
     with suppress(GuardError, OSError):  # the fence covers every protected repository, wherever it begins
         repo, workspace = place_of(store, ".")
         repository, worktree = repo.path, workspace.path if workspace else ""
         _mention_if_unprotected(store, repo, say)
-    return _start(store, request, say, is_fenced=True, repository=repository, worktree=worktree)
+    return _start_fenced(store, request, say, repository, worktree)
 
 
 def _take_turn_for_fence(
-    store: Store, repo: Repo, workspace: Workspace | None, run: Run, request: Request, say: Callable[[str], None]
+    store: Store, repo: Repo, workspace: Workspace | None, run: Run, request: Request, say: Say
 ) -> None:
     """Take the turn unless an outer run has it. The fence goes up even if the store cannot note that."""
     try:
@@ -127,38 +129,34 @@ def _environment_of(request: Request) -> dict[str, str]:
     return own_environment() | {"GUARD_AGENT": request.agent, "GUARD_SESSION": os.urandom(8).hex()}
 
 
-def _start(
-    store: Store,
-    request: Request,
-    say: Callable[[str], None],
-    *,
-    is_fenced: bool,
-    repository: str = "",
-    worktree: str = "",
-) -> int:
-    """Start the command without a wall. Inside another fence, that one judges it too."""
-    if is_fenced and not is_inside_a_fence():
+def _start_plainly(request: Request) -> int:
+    return become(request.command, _environment_of(request))
+
+
+def _start_fenced(store: Store, request: Request, say: Say, repository: str = "", worktree: str = "") -> int:
+    """Start the command behind a fence. Inside another fence, that one judges it too."""
+    if not is_inside_a_fence():
         from guard.fence.judge import Terms
         from guard.fence.start import run_fenced  # Linux only
 
         terms = Terms(store.folders, request.agent, repository, worktree)
         run_fenced(terms, request.command, _environment_of(request), say)
-    return become(request.command, _environment_of(request))
+    return _start_plainly(request)
 
 
-def _mention_if_unprotected(store: Store, repo: Repo, say: Callable[[str], None]) -> None:
+def _mention_if_unprotected(store: Store, repo: Repo, say: Say) -> None:
     with suppress(DamagedStoreError):  # the fence refuses what it cannot judge
         if store.baseline(repo.id) is None:
             say(f"{escape(repo.path)} is not protected, so the fence lets it be changed. Run: guard protect")
 
 
 def _is_part_of_a_run(store: Store, repo: Repo, path: str) -> bool:
-    """An agent that starts another in its own workspace has the turn already."""
+    """Whether a writer in this workspace started us. That one has the turn already."""
     writers = {run.pid for run in Runs(store, repo).alive() if run.role == "writer" and run.path == path}
     return bool(writers) and any(parent.pid in writers for parent in psutil.Process().parents())
 
 
-def _can_fence(request: Request, say: Callable[[str], None]) -> bool:
+def _can_fence(request: Request, say: Say) -> bool:
     if reason := why_no_fence():
         if request.fence:
             raise RefusedError(f"A fence cannot stand here: {reason}.", "To run the command without, use --no-fence.")
@@ -166,9 +164,7 @@ def _can_fence(request: Request, say: Callable[[str], None]) -> bool:
     return not reason
 
 
-def _wall_for(
-    store: Store, repo: Repo, clone: Workspace | None, request: Request, bubblewrap: str, say: Callable[[str], None]
-) -> Wall:
+def _wall_for(store: Store, repo: Repo, clone: Workspace | None, request: Request, bubblewrap: str, say: Say) -> Wall:
     settings = store.settings()
     writable = {
         *([clone.path] if clone else []),
@@ -190,7 +186,7 @@ def _wall_for(
     readable = {*(access.existing_path(word, "--allow-read") for word in request.allow_read), *access.ssh_agent()}
     hidden = {
         path
-        for path in access.hidden_paths(store, settings, os.environ)
+        for path in access.hidden_paths(store, settings)
         if path in store.folders or not any(is_within(path, place) for place in readable)
     }
     remotes = (url for key, url in read_config(f"{repo.git_dir}/config") if url and key_shape(key) == "remote.*.url")

@@ -17,14 +17,12 @@ from guard.git.view import view_of
 from guard.store.store import Store
 from guard.store.workspace_records import Records
 from guard.system.files import make_private_folder, names_in, read_or_empty, remove_if_there, write_durably
-from guard.workspaces import tree
 from guard.workspaces.commits import Trunk, commits_of
 from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
-from guard.workspaces.survey import Dependents, Survey, occupants_of
-from guard.workspaces.trash import Moves, Trash, copies_of_blobs
+from guard.workspaces.survey import Dependents, Survey, Tree, describe_error, measure, occupants_of
+from guard.workspaces.trash import Moves, Trash, copies_of_blobs, delete, discard_admin_dir, path_while_checked
 from guard.workspaces.work import modules_below, work_in
 
-BEING_CHECKED = "sweeping"
 _SUBMODULE_OBJECTS = "submodule-objects"
 
 
@@ -33,11 +31,7 @@ class WorkspaceChangedError(Exception):
 
 
 class UnfinishedRemovalError(Exception):
-    """The workspace has left its place, and a later step has failed."""
-
-    def __init__(self, entry: str, error: GuardError | OSError) -> None:
-        super().__init__(entry, error)
-        self.entry, self.error = entry, error
+    """The workspace has left its place, and a later step has failed. The message says why."""
 
 
 class _Staged(NamedTuple):
@@ -50,9 +44,9 @@ class _Staged(NamedTuple):
 def _withdraw(entry: str) -> None:
     """Take back a trash entry's copies of objects, and no more: after a Ctrl-C, its files may be the only ones."""
     remove_if_there(f"{entry}/commits.bundle")
-    tree.delete(f"{entry}/commits.git")
+    delete(f"{entry}/commits.git")
     if not os.path.lexists(f"{entry}/files"):
-        tree.delete(f"{entry}/{_SUBMODULE_OBJECTS}")
+        delete(f"{entry}/{_SUBMODULE_OBJECTS}")
     with suppress(OSError):  # it holds the files, or was never made
         os.rmdir(entry)
 
@@ -78,8 +72,8 @@ def _detach_submodules(git_dir: str) -> None:
             write_durably(f"{module}/config", without_keys(text, {"core.worktree"}, parse_config))
 
 
-def _borrowers_in(top: str, git_dir: str, measured: tree.Tree | None) -> list[str]:
-    """The git directories of those submodules and nested repositories that read another's objects."""
+def _borrowers_in(top: str, git_dir: str, measured: Tree | None) -> list[str]:
+    """Return the git directories of those submodules and nested repositories that read another's objects."""
     nested = [f"{top}/{path}" for path in measured.repositories] if measured else []
     inner = (*nested, *(module for each in (git_dir, *nested) for module in _submodules_of(each)))
     return [each for each in inner if os.path.isfile(f"{each}/objects/info/alternates")]
@@ -117,47 +111,52 @@ def _copy_index(git_dir: str, destination: str) -> None:
             link_or_copy(f"{git_dir}/{name}", f"{destination}/{name}")
 
 
+def recover(store: Store, repo: Repo) -> None:
+    """Put back what an interrupted sweep had set aside, and forget workspaces that are no more."""
+    records = Records(store)
+    with workspace_lock(store, repo):
+        workspaces = workspaces_of(store, repo)
+        for workspace in workspaces:
+            if workspace.is_missing:
+                _put_back(path_while_checked(workspace.path), workspace.path)
+        tokens = {workspace.record.token for workspace in workspaces}
+        for record in records.of(repo):
+            # A worktree that is being made has a folder, but no token yet.
+            if record.token not in tokens and (record.kind != "worktree" or not os.path.lexists(record.path)):
+                records.forget(record)
+
+
 class Removal:
-    """Takes one repository's workspaces away."""
+    """The move of one surveyed workspace to the trash."""
 
-    def __init__(self, store: Store, repo: Repo) -> None:
-        self._store, self._repo = store, repo
+    def __init__(self, store: Store, repo: Repo, found: Survey, trunk: Trunk) -> None:
+        self._store, self._repo, self._found, self._trunk = store, repo, found, trunk
+        self._entry = Trash(store).new_entry(found.workspace.record.name)
 
-    def recover(self) -> None:
-        """Puts back what an interrupted sweep had set aside, and forgets workspaces that are no more."""
-        records = Records(self._store)
-        with workspace_lock(self._store, self._repo):
-            workspaces = workspaces_of(self._store, self._repo)
-            for workspace in workspaces:
-                if workspace.is_missing:
-                    _put_back(tree.aside(workspace.path, BEING_CHECKED), workspace.path)
-            tokens = {workspace.record.token for workspace in workspaces}
-            for record in records.of(self._repo):
-                # A worktree that is being made has a folder, but no token yet.
-                if record.token not in tokens and (record.kind != "worktree" or not os.path.lexists(record.path)):
-                    records.forget(record)
+    @property
+    def in_trash(self) -> str:
+        """The entry in the trash, or "" if nothing was put there, as for a clone whose folder had gone already."""
+        return self._entry if os.path.exists(self._entry) else ""
 
-    def remove(self, found: Survey, trunk: Trunk, rebuilt: Collection[str]) -> str:
-        """Returns the entry in the trash, or "" for a clone whose folder had gone already.
+    def run(self, rebuilt: Collection[str]) -> None:
+        """Remove the workspace, and delete the `rebuilt` folders for good.
 
-        `rebuilt` are the folders to delete for good. After any error but UnfinishedRemovalError, the workspace stays.
+        After any error but UnfinishedRemovalError, the workspace stays.
         """
-        workspace = found.workspace
-        entry = Trash(self._store).new_entry(workspace.record.name)
+        found, workspace = self._found, self._found.workspace
         with workspace_lock(self._store, self._repo):
             if workspace.is_missing != (found.state == "missing") or found.is_locked:
                 raise WorkspaceChangedError
             places = [path for path in (workspace.path, workspace.git_dir) if os.path.lexists(path)]
             try:
-                self._move(found, trunk, rebuilt, entry)
+                self._move(rebuilt)
             except (GuardError, OSError) as error:
                 if all(map(os.path.lexists, places)):
                     raise
-                raise UnfinishedRemovalError(entry, error) from error
-        return entry if os.path.exists(entry) else ""
+                raise UnfinishedRemovalError(describe_error(error)) from error
 
-    def _move(self, found: Survey, trunk: Trunk, rebuilt: Collection[str], entry: str) -> None:
-        workspace = found.workspace
+    def _move(self, rebuilt: Collection[str]) -> None:
+        found, workspace, entry = self._found, self._found.workspace, self._entry
         is_registered = locate.linked_worktrees(self._repo.git_dir).get(workspace.git_dir) == workspace.path
         # A clone that has gone may only have been renamed, so the objects that it borrows stay where they are.
         takes_borrowed = found.state != "missing" and os.path.isdir(workspace.record.borrowed)
@@ -166,13 +165,13 @@ class Removal:
             moves = Moves(undo)
             index = _index_of(workspace) if found.commits else []
             if found.commits:
-                self._keep_objects(found, index, trunk, entry)
+                self._keep_objects(index)
             _keep_what_submodules_borrow(found, entry)
             if found.state != "missing":
-                aside, copies = self._set_aside(found, index, trunk, undo)
+                aside, copies = self._set_aside(index, undo)
                 moves.add(aside, f"{entry}/files", {*rebuilt, *copies})
             if is_registered:
-                moves.add(workspace.git_dir, f"{entry}/git-dir", discard=tree.discard_admin_dir)
+                moves.add(workspace.git_dir, f"{entry}/git-dir", discard=discard_admin_dir)
             elif takes_borrowed:
                 moves.add(workspace.record.borrowed, f"{entry}/borrowed-objects")
             undo.pop_all()
@@ -188,17 +187,17 @@ class Removal:
             for deletion in reversed(moves.deletions):
                 steps.callback(deletion)
 
-    def _set_aside(self, found: Survey, index: list[_Staged], trunk: Trunk, undo: ExitStack) -> tuple[str, set[str]]:
-        """Takes the folder out of use and checks it a last time. Returns its new path, and the trunk's files in it."""
-        workspace, path = found.workspace, found.workspace.path
+    def _set_aside(self, index: list[_Staged], undo: ExitStack) -> tuple[str, set[str]]:
+        """Take the folder out of use and check it a last time. Return its new path, and the trunk's files in it."""
+        found, workspace, path = self._found, self._found.workspace, self._found.workspace.path
         assert found.work and found.tree and found.commits
         is_needed = Dependents(self._store, self._repo).on(workspace)
-        if is_needed or work_in(workspace, found.tree.repositories, find_filtered=False) != found.work:
+        if is_needed or work_in(workspace, found.tree.repositories) != found.work:
             raise WorkspaceChangedError
         if workspace.is_clone:
             take_large_files(workspace.git_dir, self._repo.git_dir)
-        blobs = self._blobs_on_the_trunk(workspace, found.commits.head, trunk)
-        aside = tree.aside(path, BEING_CHECKED)
+        blobs = self._blobs_on_the_trunk(found.commits.head)
+        aside = path_while_checked(path)
         moved = workspace._replace(git_dir=f"{aside}/.git") if workspace.is_clone else workspace
         # From here on nobody can reach it by its path, so what the last look shows will stay true.
         os.rename(path, aside)
@@ -206,22 +205,24 @@ class Removal:
         is_in_use = any(occupants_of(self._store, self._repo, [path, aside]).values())
         if is_in_use or os.path.lexists(f"{moved.git_dir}/locked"):
             raise WorkspaceChangedError
-        if tree.measure(aside).stamp != found.tree.stamp or commits_of(moved) != found.commits:
+        if measure(aside).stamp != found.tree.stamp or commits_of(moved) != found.commits:
             raise WorkspaceChangedError
         if _index_of(moved) != index:
             raise WorkspaceChangedError
         return aside, copies_of_blobs(aside, blobs)
 
-    def _blobs_on_the_trunk(self, workspace: Workspace, head: str, trunk: Trunk) -> set[tuple[str, str]]:
+    def _blobs_on_the_trunk(self, head: str) -> set[tuple[str, str]]:
         """Return the paths and blobs that need no keeping. Only the default branch is trusted to last."""
-        if not (trunk.tip and head):
+        tip = self._trunk.tip
+        if not (tip and head):
             return set()
-        with history_of(self._repo.git_dir, workspace.common_dir) as history:
-            commits = {trunk.tip, history.fork_point(head, trunk.tip)} - {""}
+        with history_of(self._repo.git_dir, self._found.workspace.common_dir) as history:
+            commits = {tip, history.fork_point(head, tip)} - {""}
             return {file for commit in commits for file in history.files_of(commit).items()}
 
-    def _keep_objects(self, found: Survey, index: list[_Staged], trunk: Trunk, entry: str) -> None:
+    def _keep_objects(self, index: list[_Staged]) -> None:
         """Keep the index and the commits off the default branch, in a repository of hard links that needs no other."""
+        found, trunk, entry = self._found, self._trunk, self._entry
         workspace, commits = found.workspace, found.commits
         assert commits
         refs = commits.refs.under("refs/heads/") | {f"refs/reflog/{m.commit[:12]}": m.commit for m in commits.moves}

@@ -22,7 +22,7 @@ _MOST_NAMED = 8
 
 
 def repair(store: Store, path: str, branch: str = "") -> tuple[str, str]:
-    """Returns the worktree, and the branch or commit that it is on. That is empty if it was not broken."""
+    """Repair a worktree. Return its path, and its branch or commit, which is empty if it was not broken."""
     repo, checkout, is_linked, _ = locate_or_fail(store, path)
     if not is_linked:
         raise UsageError(f"{escape(path)} is not a linked worktree.", "See the broken ones with: guard doctor")
@@ -40,7 +40,7 @@ def repair(store: Store, path: str, branch: str = "") -> tuple[str, str]:
 
 
 def _only_likely_branch(repo: Repo, checkout: str, started_on: str) -> str:
-    """For a worktree that no watcher saw. A wrong branch would show all its files as changed, so this never guesses."""
+    """Find the branch of a worktree that no watcher saw. Never guess: a wrong one shows all files as changed."""
     listing = git_in(
         repo, "for-each-ref", "--sort=-committerdate", "--format=%(refname:strip=2) %(worktreepath)", "refs/heads"
     )
@@ -57,7 +57,7 @@ def _only_likely_branch(repo: Repo, checkout: str, started_on: str) -> str:
 
 
 def _new_admin_dir(repo: Repo, checkout: str, head: str) -> str:
-    """Git makes one only for an empty folder, so it is made for a stand-in and then pointed at the real one."""
+    """Make the worktree a git directory. Git does so only for an empty folder, so it is first made for a stand-in."""
     with tempfile.TemporaryDirectory(prefix="guard-repair-") as scratch:
         stand_in = f"{os.path.realpath(scratch)}/{os.path.basename(checkout)}"
         try:

@@ -1,7 +1,9 @@
 """The state of each workspace, and who and what uses it, as `list` shows it and `sweep` judges it."""
 
+import errno
 import os
 import re
+import stat
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +18,7 @@ from guard.core.model.snapshot import CONFIG_ROLES, Entry, Repo, Snapshot, is_wi
 from guard.core.rules.agents import agent_of
 from guard.core.text.redact import escape, safe_text
 from guard.engine.writers.process import look_at
+from guard.git import locate
 from guard.git.facts import RepoFacts
 from guard.git.history import History, history_of
 from guard.git.places import Places
@@ -24,11 +27,13 @@ from guard.store.store import Store
 from guard.system.paths import Mounts
 from guard.workspaces.commits import Commits, Stage, Trunk, commits_of, progress_of, trunk_of
 from guard.workspaces.inventory import Workspace, workspaces_of
-from guard.workspaces.tree import Tree, measure
 from guard.workspaces.turns import Runs
 from guard.workspaces.work import Work, work_in
 
 _MOST_THREADS = 8
+_CLOCK_SLACK_SECONDS = 60
+# `shutil.rmtree` recurses, and keeps a folder open at each level.
+_MAX_DEPTH = 200
 
 State = Stage | Literal["dirty", "missing", "unknown"]
 
@@ -41,6 +46,15 @@ class _Occupant(NamedTuple):
 
     rank: int  # runs come first, then other agents, then the rest
     description: str
+
+
+class Tree(NamedTuple):
+    """The size and the latest change of a folder."""
+
+    size: int  # bytes on disk
+    changed: float  # when something outside a git directory was last written
+    stamp: int  # differs after any such write
+    repositories: list[str]  # relative paths of each `.git` and bare repository below the top
 
 
 class Survey(NamedTuple):
@@ -126,9 +140,7 @@ def _occupant(pid: int, name: str, agents: tuple[str, ...] | None) -> _Occupant:
     return _Occupant(2, f"{escape(name)} (pid {pid})")
 
 
-def survey_all(
-    store: Store, repo: Repo, on_progress: Callable[[int, int], None] = lambda done, total: None
-) -> list[Survey]:
+def survey_all(store: Store, repo: Repo, on_progress: Callable[[int, int], None]) -> list[Survey]:
     workspaces, trunk = workspaces_of(store, repo), trunk_of(repo)
     occupants = occupants_of(store, repo, [workspace.path for workspace in workspaces])
     surveys: list[Survey] = []
@@ -155,17 +167,55 @@ def survey(workspace: Workspace, trunk: Trunk, occupants: list[str], history: Hi
         tree = measure(workspace.path)
         commits = commits_of(workspace)
         result = result._replace(tree=tree, commits=commits, age=_age(workspace, tree.changed))
-        work = work_in(workspace, tree.repositories, find_filtered=False)
+        work = work_in(workspace, tree.repositories)
         result = result._replace(work=work)
         unsaved = [*work.unsaved, "a stash"] if "refs/stash" in commits.refs.ids else work.unsaved
         if unsaved:
             return result._replace(state="dirty", detail=escape("; ".join(unsaved)))
         progress = progress_of(workspace, commits, trunk, history)
         return result._replace(state=progress.stage, detail=escape(progress.unmerged))
-    except GuardError as error:
-        return result._replace(detail=error.cause.rstrip("."))
-    except OSError as error:
-        return result._replace(detail=safe_text(f"{error.filename}: {error.strerror}"))
+    except (GuardError, OSError) as error:
+        return result._replace(detail=describe_error(error))
+
+
+def describe_error(error: GuardError | OSError) -> str:
+    if isinstance(error, GuardError):
+        return error.cause.rstrip(".")
+    return safe_text(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+
+
+def measure(top: str) -> Tree:
+    """Measure a folder. Raises OSError unless it can see everything."""
+    size, changed, stamp, repositories = 0, 0.0, 0, []
+    # An unpacked archive can hold dates that never come.
+    horizon = time.time() + _CLOCK_SLACK_SECONDS
+    pending = [("", False)]
+    while pending:
+        folder, is_in_git_dir = pending.pop()
+        if folder.count("/") > _MAX_DEPTH:
+            raise OSError(errno.ELOOP, f"Folders nest deeper than the limit of {_MAX_DEPTH} levels", top)
+        try:
+            with os.scandir(f"{top}/{folder}") as listing:
+                entries = [(entry.name, entry.stat(follow_symlinks=False)) for entry in listing]
+        except FileNotFoundError:
+            if not folder:
+                raise
+            stamp += time.time_ns()  # somebody is at work in it
+            continue
+        for name, info in entries:
+            path, is_gits = folder + name, is_in_git_dir or name == ".git"
+            size += info.st_blocks * 512
+            if stat.S_ISDIR(info.st_mode):
+                pending.append((path + "/", is_gits))
+            if not is_gits:
+                stamp += hash((path, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns))
+                changed = max(changed, info.st_mtime if info.st_mtime < horizon else 0)
+            if folder and not is_in_git_dir:
+                if name == ".git":
+                    repositories.append(path)
+                elif name == "HEAD" and locate.is_git_dir(f"{top}/{folder}"):
+                    repositories.append(folder.rstrip("/"))
+    return Tree(size, changed, stamp, repositories)
 
 
 def _age(workspace: Workspace, changed: float) -> float:
@@ -177,10 +227,6 @@ def _age(workspace: Workspace, changed: float) -> float:
         with suppress(OSError):  # not every git directory has each of these
             times.append(os.lstat(path).st_mtime)
     return max(0, time.time() - max(times)) if any(times) else 0
-
-
-def mounts_in(folder: str) -> list[str]:
-    return [mount.mountpoint for mount in psutil.disk_partitions(all=True) if is_within(mount.mountpoint, folder)]
 
 
 class Dependents:
@@ -195,6 +241,7 @@ class Dependents:
                 self._entries.append((path, entry, _text_of(entry, facts)))
 
     def on(self, workspace: Workspace) -> list[str]:
+        """Return the files that lie in the workspace, link into it or mention it."""
         path, repo = workspace.path, self._repo
         # A bare word, as for a worktree directly in the primary, may as well be a branch.
         relative = {os.path.relpath(path, start) for start in (repo.path, repo.git_dir)}

@@ -6,23 +6,24 @@ from contextlib import nullcontext
 from itertools import chain
 from typing import Any, NamedTuple
 
+import psutil
+
 from guard.core.config.keys import by_key
 from guard.core.errors import GuardError
 from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo, is_within
 from guard.core.rules.patterns import exclude_patterns
-from guard.core.text.redact import escape, safe_text
+from guard.core.text.redact import escape
 from guard.engine.inspection import inspect
 from guard.git import locate
 from guard.git.history import history_of
 from guard.git.view import read_config
 from guard.store.store import Store
 from guard.system.files import names_in, read_or_empty
-from guard.workspaces import tree
 from guard.workspaces.commits import Trunk, trunk_of
 from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
-from guard.workspaces.removal import BEING_CHECKED, Removal, UnfinishedRemovalError, WorkspaceChangedError
-from guard.workspaces.survey import Dependents, State, Survey, mounts_in, occupants_of, survey
-from guard.workspaces.trash import rebuilt_folders
+from guard.workspaces.removal import Removal, UnfinishedRemovalError, WorkspaceChangedError, recover
+from guard.workspaces.survey import Dependents, State, Survey, describe_error, occupants_of, survey
+from guard.workspaces.trash import path_while_checked, rebuilt_folders
 from guard.workspaces.work import work_left_in
 
 # By state: why a workspace stays, given the state's detail.
@@ -78,7 +79,7 @@ class _Judge:
             rebuilt = rebuilt_folders(found.workspace.path, found.work.ignored, found.tree.repositories)
             return Disposal(found, deleted=tuple(rebuilt))
         except (GuardError, OSError) as error:
-            return Disposal(found, f"it cannot be checked: {_describe(error)}")
+            return Disposal(found, f"it cannot be checked: {describe_error(error)}")
 
     def _reason_to_keep(self, found: Survey, trunk: Trunk) -> str:
         workspace = found.workspace
@@ -104,8 +105,9 @@ class _Judge:
             return "it holds the repository itself"
         if dependents := self._dependents.on(workspace):
             return f"{escape(dependents[0])} points into it"
-        if mounts := mounts_in(workspace.path):
-            return f"a volume is mounted at {escape(mounts[0])}"
+        for mount in psutil.disk_partitions(all=True):
+            if is_within(mount.mountpoint, workspace.path):
+                return f"a volume is mounted at {escape(mount.mountpoint)}"
         if found.work and found.work.ignored:
             if self._doubts_ignores:
                 return "a change that nobody approved may be hiding untracked files; see `guard diff`"
@@ -115,7 +117,7 @@ class _Judge:
 
     def _why_not_prunable(self, found: Survey, trunk: Trunk) -> str:
         workspace, above = found.workspace, os.path.dirname(found.workspace.path)
-        if os.path.lexists(aside := tree.aside(workspace.path, BEING_CHECKED)):
+        if os.path.lexists(aside := path_while_checked(workspace.path)):
             return f"an interrupted sweep left it at {escape(aside)}; --yes puts it back"
         # An unmounted volume leaves an empty folder, or none.
         if not names_in(above) and not is_within(above, self._repo.primary):
@@ -134,12 +136,6 @@ class _Judge:
         return f"its folder has gone, but git still holds {escape(left[0])}" if left else ""
 
 
-def _describe(error: GuardError | OSError) -> str:
-    if isinstance(error, GuardError):
-        return error.cause.rstrip(".")
-    return safe_text(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
-
-
 def _private_ignores(git_dir: str) -> set[object]:
     patterns = exclude_patterns(read_or_empty(f"{git_dir}/info/exclude", MAX_TEXT_BYTES, follow=True))
     return {*chain(*patterns), *by_key(read_config(f"{git_dir}/config")).get("core.excludesfile", ())}
@@ -147,22 +143,23 @@ def _private_ignores(git_dir: str) -> set[object]:
 
 def _carry_out(store: Store, repo: Repo, disposal: Disposal, trunk: Trunk) -> Disposal:
     found = disposal.survey
+    removal = Removal(store, repo, found, trunk)
     try:
-        disposal = disposal._replace(removed=True, trash=Removal(store, repo).remove(found, trunk, disposal.deleted))
+        removal.run(disposal.deleted)
     except WorkspaceChangedError:
         return Disposal(found, "it changed while it was being swept")
     except (GuardError, OSError) as error:
-        return Disposal(found, f"it could not be removed: {_describe(error)}", failed=True)
+        return Disposal(found, f"it could not be removed: {describe_error(error)}", failed=True)
     except UnfinishedRemovalError as late:
-        unfinished = _describe(late.error)
-        if os.path.lexists(aside := tree.aside(found.workspace.path, BEING_CHECKED)):
+        unfinished = str(late)
+        if os.path.lexists(aside := path_while_checked(found.workspace.path)):
             unfinished += f"; its folder is at {escape(aside)}"
-        trash = late.entry if os.path.exists(late.entry) else ""
-        disposal = disposal._replace(removed=True, trash=trash, failed=True, unfinished=unfinished)
+        disposal = disposal._replace(failed=True, unfinished=unfinished)
+    disposal = disposal._replace(removed=True, trash=removal.in_trash)
     try:
         _journal(store, repo, disposal)
     except (GuardError, OSError) as error:
-        return disposal._replace(failed=True, unfinished=disposal.unfinished or _describe(error))
+        return disposal._replace(failed=True, unfinished=disposal.unfinished or describe_error(error))
     return disposal
 
 
@@ -179,7 +176,7 @@ def sweep(store: Store, repo: Repo, *, min_age: float, pushed: bool, remove: boo
     disposals = []
     with workspace_lock(store, repo, "sweep") if remove else nullcontext():
         if remove:
-            Removal(store, repo).recover()
+            recover(store, repo)
         # Inner ones first, since a workspace stays while another lies in it.
         workspaces = workspaces_of(store, repo)[::-1]
         if not workspaces:

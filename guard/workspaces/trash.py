@@ -1,7 +1,9 @@
-"""Where a removed workspace waits before it is gone for good. Only what is certainly rebuilt does not go there."""
+"""Takes folders away, to the trash or for good, and never follows a link.
+
+A removed workspace waits in the trash for a while. Only what is certainly rebuilt does not go there.
+"""
 
 import errno
-import hashlib
 import os
 import re
 import shutil
@@ -13,9 +15,9 @@ from functools import partial
 
 from guard.core.errors import GuardError
 from guard.core.text.redact import safe_text
+from guard.git.view import blob_hasher
 from guard.store.store import Store
 from guard.system.files import make_private_folder, names_in, open_regular, opened_parent, read_or_empty
-from guard.workspaces import tree
 
 KEEP_DAYS = 14
 _TIME_FORMAT = "%Y%m%dT%H%M%SZ"
@@ -42,11 +44,53 @@ class Trash:
 
     def empty_expired(self) -> None:
         for entry in self.expired():
-            tree.delete(entry)
+            delete(entry)
 
 
-def rebuilt_folders(top: str, ignored: Iterable[str], repositories: Collection[str] = ()) -> list[str]:
-    """Of the ignored paths and what lies in them, the folders that a tool makes again. Each ends with a slash."""
+def delete(top: str) -> None:
+    """Delete a folder, also where a package manager has made its folders read-only."""
+    if not os.path.lexists(top):
+        return
+    try:
+        shutil.rmtree(top)
+    except PermissionError:
+        os.chmod(top, 0o700)
+        for folder, subfolders, _ in os.walk(top):
+            for name in subfolders:
+                if not os.path.islink(f"{folder}/{name}"):
+                    os.chmod(f"{folder}/{name}", 0o700)
+        shutil.rmtree(top)
+
+
+def _hidden_name(path: str, purpose: str) -> str:
+    """Return a hidden name beside a folder, so that it can be renamed out of use in one step."""
+    above, name = os.path.split(path)
+    return os.path.join(above, f".{name}.guard-{purpose}")
+
+
+def path_while_checked(path: str) -> str:
+    """Return where a workspace lies during the last check before its removal."""
+    return _hidden_name(path, "sweeping")
+
+
+def discard(path: str) -> None:
+    """Delete a folder so that no watcher sees it half deleted. An interrupted call is finished by the next."""
+    doomed = _hidden_name(path, "deleting")
+    delete(doomed)
+    if os.path.lexists(path):
+        os.rename(path, doomed)
+        delete(doomed)
+
+
+def discard_admin_dir(admin_dir: str) -> None:
+    """Delete a worktree's git directory. It first leaves `worktrees/`, where git would see it under any name."""
+    doomed = f"{os.path.dirname(os.path.dirname(admin_dir))}/guard-deleting-{os.urandom(4).hex()}"
+    os.rename(admin_dir, doomed)
+    delete(doomed)
+
+
+def rebuilt_folders(top: str, ignored: Iterable[str], repositories: Collection[str]) -> list[str]:
+    """Return the folders, among or in the ignored paths, that a tool makes again. Each ends with a slash."""
     found, pending = [], [path for path in ignored if path.endswith("/")]
     while pending:
         folder = pending.pop()
@@ -66,14 +110,13 @@ def _is_rebuilt(folder: str, names: Set[str]) -> bool:
 
 
 def copies_of_blobs(top: str, blobs: Iterable[tuple[str, str]]) -> set[str]:
-    """The paths whose file is, byte for byte, the blob that is given for it."""
+    """Return the paths whose file is, byte for byte, the blob that is given for it."""
     copies = set()
     for path, blob in blobs:
         # A file that is absent, or lies behind a link, is no copy.
         with suppress(OSError), opened_parent(f"{top}/{path}") as folder:
             with open_regular(os.path.basename(path), folder) as file:
-                header = b"blob %d\0" % os.fstat(file.fileno()).st_size
-                hashed = hashlib.new("sha1" if len(blob) == 40 else "sha256", header)
+                hashed = blob_hasher(blob, os.fstat(file.fileno()).st_size)
                 while chunk := file.read(1 << 20):
                     hashed.update(chunk)
             if hashed.hexdigest() == blob:
@@ -94,7 +137,7 @@ class Moves:
         source: str,
         destination: str,
         leaving_out: Collection[str] = (),
-        discard: Callable[[str], None] = tree.discard,
+        discard: Callable[[str], None] = discard,
     ) -> None:
         """`leaving_out` are relative paths. `discard` deletes a source that had to be copied."""
         make_private_folder(os.path.dirname(destination))
@@ -103,7 +146,7 @@ class Moves:
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
-            self._undo.callback(tree.delete, destination)
+            self._undo.callback(delete, destination)
             _copy(source, destination, leaving_out)
             self.deletions.append(partial(discard, source))
         else:
@@ -129,7 +172,7 @@ def _delete_within(top: str, paths: Iterable[str]) -> None:
         # What cannot be deleted stays in the trash, and so does a folder that is not empty yet.
         with suppress(OSError):
             if path.endswith("/"):
-                tree.delete(f"{top}/{path}")
+                delete(f"{top}/{path}")
             else:
                 os.unlink(f"{top}/{path}")
             while path := os.path.dirname(path.rstrip("/")):
@@ -137,5 +180,5 @@ def _delete_within(top: str, paths: Iterable[str]) -> None:
 
 
 def _holds_no_data(path: str) -> bool:
-    """A socket, a FIFO or a device."""
+    """Whether the path is a socket, a FIFO or a device."""
     return stat.S_IFMT(os.lstat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)

@@ -21,7 +21,7 @@ from guard.engine.approver import agent_calling
 from guard.git import locate
 from guard.store.store import Store
 from guard.store.workspace_records import Records, new_token, put_token
-from guard.system.files import make_private_folder, names_in, read_or_empty, remove_if_there
+from guard.system.files import names_in, read_or_empty, remove_if_there, write_quickly
 from guard.workspaces.commits import Trunk, commits_of, progress_of, trunk_of
 from guard.workspaces.inventory import Workspace, workspace_lock, workspaces_of
 from guard.workspaces.work import work_in
@@ -92,10 +92,7 @@ class Runs:
         for name, old in self._notes().items():
             if not (old and old.is_alive()):
                 remove_if_there(f"{self._folder}/{name}")
-        make_private_folder(self._folder)
-        with open(f"{self._folder}/next", "w") as file:
-            json.dump(run._asdict(), file)
-        os.rename(file.name, f"{self._folder}/{run.pid}")
+        write_quickly(f"{self._folder}/{run.pid}", json.dumps(run._asdict()).encode())
 
 
 def _taken(by: str, fix: str) -> RefusedError:

@@ -25,12 +25,11 @@ class Work(NamedTuple):
 
     unsaved: list[str]  # each in words
     ignored: list[str]  # relative paths; a folder's ends with a slash
-    filtered: list[str]
 
 
-def work_in(workspace: Workspace, repositories: Iterable[str] = (), *, find_filtered: bool = True) -> Work:
+def work_in(workspace: Workspace, repositories: Iterable[str] = ()) -> Work:
     """Return the work in a workspace. `repositories` are the relative paths of the git directories in it."""
-    search = _Search(workspace, find_filtered)
+    search = _Search(workspace)
     search.checkout("", workspace.common_dir, workspace.git_dir)
     for path in sorted(repositories):
         search.nested(path)
@@ -39,7 +38,7 @@ def work_in(workspace: Workspace, repositories: Iterable[str] = (), *, find_filt
 
 
 def work_left_in(workspace: Workspace) -> list[str]:
-    """What a worktree whose folder has gone still holds in its git directory."""
+    """Return the work that a worktree whose folder has gone still holds in its git directory."""
     search = _Search(workspace)
     search.operations(workspace.git_dir, "")
     with probe_of(workspace.common_dir, admin_dir=workspace.git_dir) as probe:
@@ -51,9 +50,9 @@ def work_left_in(workspace: Workspace) -> list[str]:
 class _Search:
     """One walk through a workspace and the repositories inside it."""
 
-    def __init__(self, workspace: Workspace, find_filtered: bool = False) -> None:
-        self.work = Work([], [], [])
-        self._workspace, self._find_filtered = workspace, find_filtered
+    def __init__(self, workspace: Workspace) -> None:
+        self.work = Work([], [])
+        self._workspace = workspace
         self._checkouts: set[str] = set()
         self._git_dirs: set[str] = set()
 
@@ -71,14 +70,13 @@ class _Search:
         self._checkouts.add(prefix)
         top = f"{self._workspace.path}/{prefix}".rstrip("/")
         with probe_of(common_dir, top, git_dir) as probe:
-            files = probe.files(find_filtered=self._find_filtered)
+            files = probe.files(find_filtered=False)
             if expected_head and probe.head() != expected_head:
                 self.work.unsaved.append(f"another commit checked out in {prefix}")
         self.operations(git_dir, prefix)
         self.note_files("uncommitted change", files.changed, prefix)
         self.note_files("untracked path", files.untracked, prefix)
         self.work.ignored.extend(prefix + path for path in files.ignored)
-        self.work.filtered.extend(prefix + path for path in files.filtered)
         for path, commit in files.submodules.items():
             folder = f"{top}/{path}"
             if os.path.realpath(folder) != folder or os.path.isfile(folder):

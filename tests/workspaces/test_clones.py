@@ -66,6 +66,14 @@ def test_a_conditional_include_gives_a_clone_no_more_than_it_gives_the_primary(l
     assert values == ["own", "global", "unset", "unset", "ssh -i work"]
 
 
+def test_a_clone_signs_where_the_primary_does_by_a_key_without_a_value(lab):
+    lab.sh("""
+        printf '[tag]\\ngpgsign\\n' > ~/main; git config --global includeIf.onbranch:main.path main
+    """)
+    lab.protect()
+    assert git(lab, "config --type bool tag.gpgsign", new(lab, "fix", "full")) == "true"
+
+
 @needs_wall
 def test_behind_the_wall_a_conditional_include_holds_and_cannot_be_written(lab):
     with_work_settings(lab)

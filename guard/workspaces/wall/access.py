@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -123,7 +123,7 @@ def hidden_variables(settings: Settings) -> set[str]:
     return {*_SERVICE_VARIABLES, *named}
 
 
-def hidden_paths(store: Store, settings: Settings, environment: Mapping[str, str]) -> set[str]:
+def hidden_paths(store: Store, settings: Settings) -> set[str]:
     in_settings = (file for alert in settings.alerts for file in (alert.url_file, alert.secret_file) if file)
     paths = {
         *store.folders,
@@ -132,7 +132,7 @@ def hidden_paths(store: Store, settings: Settings, environment: Mapping[str, str
         f"{_gnupg_home()}/private-keys-v1.d",
         *_ssh_secrets(),
         *_SERVICE_FOLDERS,
-        *_service_sockets(environment),
+        *_service_sockets(),
     }
     real = (os.path.realpath(os.path.expanduser(path)) for path in paths if path)
     return {path for path in real if os.path.exists(path) and not path.startswith(("/dev/", "/proc/"))}
@@ -159,19 +159,14 @@ def _gnupg_home() -> str:
 
 
 def _ssh_secrets() -> Iterator[str]:
-    """Private keys under any name, and the sockets of open connections."""
+    """Yield private keys under any name, and the sockets of open connections."""
     for folder, _, names in os.walk(os.path.expanduser("~/.ssh")):
         for path in (f"{folder}/{name}" for name in names):
             if Path(path).is_socket() or b"PRIVATE KEY-----" in read_or_empty(path, 1 << 16, follow=True):
                 yield path
 
 
-def _service_sockets(environment: Mapping[str, str]) -> Iterator[str]:
-    yield from map(unquote, re.findall(r"\bpath=([^,;]+)", environment.get("DBUS_SESSION_BUS_ADDRESS", "")))
-    yield environment.get("TMUX", "").partition(",")[0]
-    yield environment.get("DOCKER_HOST", "").partition("unix://")[2]
-
-
-def has_abstract_bus(environment: Mapping[str, str]) -> bool:
-    """Whether the session bus has an abstract socket, which has no file to hide."""
-    return "abstract=" in environment.get("DBUS_SESSION_BUS_ADDRESS", "")
+def _service_sockets() -> Iterator[str]:
+    yield from map(unquote, re.findall(r"\bpath=([^,;]+)", os.environ.get("DBUS_SESSION_BUS_ADDRESS", "")))
+    yield os.environ.get("TMUX", "").partition(",")[0]
+    yield os.environ.get("DOCKER_HOST", "").partition("unix://")[2]
