@@ -47,6 +47,6 @@ def ask(lab, event, command, *, agent="claude", cwd=None, **fields):
         said = answer(
             agent, json.dumps({**body, "tool_input": {"command": command}, **fields}).encode(), Store(), lab.env
         )
-    assert (said.status, said.trouble) == (0, "")
+    assert said.trouble == ""
     specific = json.loads(said.output)["hookSpecificOutput"] if said.output else {}
     return specific.get("permissionDecisionReason") or specific.get("additionalContext") or ""

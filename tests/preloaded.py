@@ -133,9 +133,10 @@ def serve(connection):
 
 
 if __name__ == "__main__":
-    from guard.cli.main import main
+    from guard.cli.main import cli, main
 
-    for module in (f"guard.cli.{sys.argv[1]}", *LIBRARIES):
+    cli.get_command(None, sys.argv[1])
+    for module in LIBRARIES:
         importlib.import_module(module)
     gc.freeze()  # or a fork's first collection would copy every page
     serve(socket.socket(fileno=int(sys.argv[2])))

@@ -3,6 +3,7 @@
 import contextlib
 import sqlite3
 
+from guard.engine.selection import baselines_at
 from guard.store.folders import Folders
 from guard.store.store import Store
 
@@ -12,6 +13,10 @@ PLANT_KEY = "git config core.hooksPath /dev/null"
 
 def store_of(lab):
     return Store(Folders(str(lab.data), str(lab.state), str(lab.settings.parent)))
+
+
+def baseline_at(store, path):
+    return baselines_at(store, path)[0]
 
 
 def baseline_file(lab, repo=None):

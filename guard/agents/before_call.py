@@ -15,7 +15,7 @@ from guard.agents.shell.rehearsal import Rehearsal
 from guard.agents.tool_call import AgentCall, Remarks
 from guard.core.errors import GuardError
 from guard.core.model.writer import Writer
-from guard.core.rules.git_command import CommandLine, split_options
+from guard.core.syntax.git_command import CommandLine, split_options
 from guard.core.text.redact import escape, safe_text
 from guard.engine.writers.calls import CallLog, CallNote, word_codes
 from guard.git import locate

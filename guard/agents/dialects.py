@@ -7,7 +7,7 @@ from typing import Any
 
 from guard.agents.shell.command import UNFORESEEN
 from guard.agents.tool_call import AgentCall, Edit, Remarks, edits_in_patch
-from guard.core.rules.agent_table import KNOWN_AGENTS, PATCH_TOOLS, KnownAgent, Reply
+from guard.core.config.agent_table import KNOWN_AGENTS, PATCH_TOOLS, KnownAgent, Reply
 from guard.core.rules.agents import usual_name
 
 Json = dict[str, Any]

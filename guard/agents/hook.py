@@ -22,10 +22,9 @@ MAX_INPUT_BYTES = 64 << 20
 
 
 class Answer(NamedTuple):
-    """What a hook prints and exits with."""
+    """What a hook prints."""
 
     output: str = ""
-    status: int = 0
     trouble: str = ""  # guard's own, for the agent's debug log
 
 
@@ -94,7 +93,7 @@ def main() -> None:
     said = answer("".join(sys.argv[1:2]), sys.stdin.buffer.read(MAX_INPUT_BYTES), Store(), os.environ)
     print(said.trouble, end="", file=sys.stderr, flush=True)
     print(said.output, end="", flush=True)
-    os._exit(said.status)  # and so does tearing the interpreter down
+    os._exit(0)  # and so does tearing the interpreter down
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from guard.agents.judge import Judge
 from guard.agents.refusal import Refusal
 from guard.agents.tool_call import AgentCall
 from guard.cli.common import json_option, out, print_json
-from guard.core.rules.agent_table import KNOWN_AGENTS
+from guard.core.config.agent_table import KNOWN_AGENTS
 from guard.core.rules.agents import usual_name
 from guard.engine.selection import baselines_at
 from guard.setup.agent_hooks import AGENTS

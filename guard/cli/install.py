@@ -45,8 +45,7 @@ from guard.setup.launchers import agents_on_path, has_prompt, installed_launcher
 from guard.setup.service import Manager, find_manager, outdated_watcher, start_in_background, stop_background_watcher
 from guard.setup.tracing import is_tracing
 from guard.setup.user_files import Originals, from_home, write_files
-from guard.store.approval_entry import journalled_approval
-from guard.store.store import Store
+from guard.store.store import Store, journalled_approval
 from guard.system.files import read_or_empty
 from guard.system.terminal import has_terminal
 

@@ -6,9 +6,8 @@ from guard.engine.approve import Request, approve
 from guard.engine.approver import Approver
 from guard.gate.install import propose_repointing
 from guard.setup.service import how_to_start_watcher
-from guard.store.approval_entry import journalled_approval
 from guard.store.rotation import rotate_keys
-from guard.store.store import Store
+from guard.store.store import Store, journalled_approval
 from guard.system.terminal import ask_secret, has_terminal
 
 

@@ -10,11 +10,11 @@ from itertools import islice
 import click
 
 from guard.cli.common import json_option, out, print_json, report_errors
+from guard.cli.duration import seconds_in
 from guard.core.errors import UsageError
 from guard.core.model.writer import Writer
 from guard.core.records.journal_entry import JournalEntry, is_about
 from guard.core.records.journal_text import count, finding_title, summary
-from guard.core.text.duration import seconds_in
 from guard.core.text.redact import escape, without_known_secrets
 from guard.engine.inbox import check_inbox
 from guard.engine.inspection import locate_or_fail, require_store_in_sight

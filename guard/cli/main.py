@@ -22,7 +22,7 @@ _COMMANDS = (
     "uninstall", "demo", "completion",
 )  # fmt: skip
 # A command is `command` in the module of its name. These have their own names, in another's module.
-_MODULES = {"allow": "pause", "completion": "main"}
+_MODULES = {"allow": "pause", "resume": "pause", "completion": "main"}
 
 # Collecting garbage among the imports would add a sixth to `verify`.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -67,13 +67,13 @@ def cli() -> None:
 
     Exit status: 0 clean or done, 1 unapproved changes, 2 usage, 3 cannot check or do, 4 refused.
     """
-    # A watcher takes the spool over, a shell that starts should not wait, and an audit writes nothing.
+    # A watcher takes the traces over, a shell that starts should not wait, and an audit writes nothing.
     if click.get_current_context().invoked_subcommand not in ("watch", "completion", "audit"):
-        from guard.engine.writers.spool_folder import remove_unread_spool
+        from guard.engine.writers.trace_folder import remove_unread_traces
         from guard.store.store import Store
 
         store = Store()
-        remove_unread_spool(store)
+        remove_unread_traces(store)
         store.conceal_destinations()
 
 

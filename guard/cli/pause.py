@@ -1,4 +1,4 @@
-"""The commands that let the owner's changes stand: for a while, or while one command runs."""
+"""The commands that let the owner's changes stand, for a while or while one command runs, and that end this."""
 
 import shutil
 import signal
@@ -10,17 +10,18 @@ from contextlib import ExitStack
 import click
 
 from guard.cli.accept import review_and_approve
-from guard.cli.common import all_option, err, out, path_argument, path_suffix, report_errors, yes_option
+from guard.cli.common import all_option, err, name_of, out, path_argument, path_suffix, report_errors, yes_option
+from guard.cli.duration import seconds_in
 from guard.core.decision.decide import Pause
 from guard.core.errors import UsageError
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import worst
-from guard.core.text.duration import seconds_in
+from guard.core.records.journal_text import count
 from guard.core.text.redact import escape, safe_argv
 from guard.core.text.shell import quote
 from guard.engine.approver import Approver
 from guard.engine.inspection import inspect_settled
-from guard.engine.pause import LONGEST_PAUSE_SECONDS, judged_under_pause, paused_for_command, start_pause
+from guard.engine.pause import LONGEST_PAUSE_SECONDS, end_pause, judged_under_pause, paused_for_command, start_pause
 from guard.engine.proposal import Proposal, propose
 from guard.engine.selection import baselines_at, select
 from guard.store.incidents import MAX_LISTED_FINDINGS
@@ -144,3 +145,37 @@ def _propose(store: Store, baseline: Baseline, pause: Pause, earlier: set[str]) 
 def _mention_if_only_global(baselines: Sequence[Baseline]) -> None:
     if all(baseline.repo.is_user for baseline in baselines):
         err.say("guard: This is no protected repository, so only your global git config is covered.")
+
+
+@click.command("resume", short_help="End a pause.")
+@path_argument
+@all_option
+@click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)
+def resume(path: str, everything: bool) -> int:
+    """End every pause of the repository at PATH. Anyone may do that.
+
+    \b
+    Examples:
+      guard resume
+      guard resume --all
+    """
+    store = Store()
+    selection = select(store, path, everything=everything, or_global="always")
+    paused = [baseline for baseline in selection.baselines if store.pauses.active(baseline.repo.id)]
+    # A running watcher goes on with the baseline that it had verified, and so with its pause.
+    paused_and_damaged = [damaged for damaged in selection.damaged if store.pauses.active(damaged.repo_id)]
+    for damaged in paused_and_damaged:
+        store.pauses.end(damaged.repo_id)
+    inspections, errors = selection._replace(baselines=paused).apply(lambda baseline: end_pause(store, baseline))
+    if inspections or paused_and_damaged:
+        out.say("Resumed.")
+    elif not paused:
+        out.say("There is no pause to end.")
+    if not selection.repos and any(map(store.pauses.active, store.baselines.names())):
+        out.say("A repository is still paused. Run this in it, or: guard resume --all", "yellow")
+    for inspection in filter(None, inspections):
+        repo = inspection.baseline.repo
+        where = path_suffix(repo.path if everything and not repo.is_user else path)
+        if findings := inspection.findings:
+            out.say(f"{name_of(repo)} has {count(len(findings), 'finding')}. Review with: guard accept{where}")
+    return report_errors(errors)

@@ -13,15 +13,14 @@ from guard.engine.approver import Approver
 from guard.engine.proposal import propose, with_edit
 from guard.engine.protect import is_gone
 from guard.engine.selection import Selection, error_in, select_all
-from guard.engine.writers.spool_folder import remove_spool, trace_target
+from guard.engine.writers.trace_folder import remove_traces, trace_target
 from guard.gate.install import has_gate_on_disk
 from guard.gate.placement import without_gate
 from guard.setup import agent_hooks, installation
 from guard.setup.service import find_manager, stop_background_watcher
 from guard.setup.user_files import Originals, write_files
-from guard.store.approval_entry import journalled_approval
 from guard.store.heartbeat import read_heartbeat
-from guard.store.store import Store
+from guard.store.store import Store, journalled_approval
 
 
 @click.command("uninstall", short_help="Take out what `install` set up.")
@@ -52,7 +51,7 @@ def command(yes: bool) -> int:
     approver.confirm(f"Remove {', '.join(names)}?")
     approver.key()  # a wrong passphrase must stop this before anything has changed
     plan = installation.plan_uninstall(store, manager)  # the files may have changed during the question
-    spool, originals = trace_target(store.folders), Originals(store.folders)
+    traces, originals = trace_target(store.folders), Originals(store.folders)
     files, folders = originals.restoring(plan.files)
     global_edit = installation.propose_global_edit(store, files)
     # Journalled while the watcher can still send it.
@@ -69,8 +68,8 @@ def command(yes: bool) -> int:
         for folder in folders:
             with suppress(OSError):  # only an empty one goes
                 os.rmdir(folder)
-        if spool:
-            remove_spool(spool.folder)
+        if traces:
+            remove_traces(traces.folder)
         if running:
             running.reload()
     errors += failed.values()

@@ -4,7 +4,7 @@ import threading
 
 import click
 
-from guard.engine.writers.spool_folder import remove_unread_spool
+from guard.engine.writers.trace_folder import remove_unread_traces
 from guard.store.store import Store
 from guard.system.interpreter import python_command
 
@@ -43,4 +43,4 @@ def command(log_format: str) -> None:
         notifier.send("WATCHDOG=1")
         # In the same process, so that a service manager, or whoever started it, still has its watcher.
         os.execve(restart[0], restart, environment)
-    remove_unread_spool(watcher.store)
+    remove_unread_traces(watcher.store)

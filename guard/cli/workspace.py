@@ -8,12 +8,12 @@ from contextlib import contextmanager
 import click
 
 from guard.cli.common import err, json_option, out, path_argument, path_suffix, print_json, show_table
+from guard.cli.duration import seconds_in
 from guard.cli.main import show_error
 from guard.core.errors import GuardError, RefusedError, UsageError
 from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import Repo
 from guard.core.records.journal_text import count
-from guard.core.text.duration import seconds_in
 from guard.core.text.redact import escape
 from guard.core.text.shell import quote
 from guard.engine.approver import confirm

@@ -18,8 +18,7 @@ from guard.alerts.destinations import (
 )
 from guard.core.errors import DamagedStoreError, GuardError, UsageError
 from guard.core.records.settings import KEY_OF_FIELD, Settings, parse_settings
-from guard.store.approval_entry import journalled_approval
-from guard.store.store import Store
+from guard.store.store import Store, journalled_approval
 from guard.system.files import write_durably
 
 _LOCK = "keys"

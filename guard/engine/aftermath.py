@@ -3,9 +3,9 @@
 import time
 from typing import NamedTuple
 
-from guard.core.config.keys import is_identity
 from guard.core.model.snapshot import Entry, Repo
 from guard.core.records.journal_entry import is_about
+from guard.core.syntax.keys import is_identity
 from guard.engine.inspection import inspect
 from guard.git import locate
 from guard.git.probe import Commit, Update, work_between

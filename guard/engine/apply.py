@@ -50,7 +50,6 @@ def apply(
     attempts: Attempts | None = None,
     span_of: Callable[[Finding], Span] = lambda finding: Span(0),
     news_in: Callable[[LostWrite, Writer], LostWrite | None] = lambda lost, writer: lost,
-    may_skip_lock: bool = False,
     before_rename: Callable[[str, str], None] | None = None,
     unclosed: Collection[str] = (),
     **fields: Any,
@@ -86,9 +85,7 @@ def apply(
 
     # Repair. A git that is running may already have met the change, so the gate learns when it ended.
     with store.reverts.ending(repo.id, spans_for_the_gate(to_revert, span_of)):
-        repair = write_plan(
-            store, inspection, plan, unkept, may_skip_lock=may_skip_lock, before_rename=before_rename, attempts=attempts
-        )
+        repair = write_plan(store, inspection, plan, unkept, before_rename=before_rename, attempts=attempts)
 
     # Confirm. Each entry comes to say what really happened.
     raced = {path for path, error in repair.failed.items() if isinstance(error, RacedError)}
@@ -184,7 +181,6 @@ def write_plan(
     plan: Plan,
     unkept: Iterable[str] = (),
     *,
-    may_skip_lock: bool = False,
     before_rename: Callable[[str, str], None] | None = None,
     attempts: Attempts | None = None,
 ) -> Repair:
@@ -204,7 +200,6 @@ def write_plan(
         write_content,
         quarantines,
         set(unkept),
-        may_skip_lock=may_skip_lock,
         before_rename=before_rename,
         attempts=attempts,
     )

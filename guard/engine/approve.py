@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from guard.core.config.keys import chooses_hooks
 from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.model.baseline import Baseline, Identity, Policy
 from guard.core.model.finding import Finding, worst
 from guard.core.model.snapshot import Entry, Repo, Snapshot
 from guard.core.records.journal_entry import JournalEntry
 from guard.core.rules.gate import VERDICT_FILE
+from guard.core.syntax.keys import chooses_hooks
 from guard.core.text.redact import escape, safe_text
 from guard.core.text.shell import quote
 from guard.engine.accept import keep_later_edits
@@ -35,10 +35,9 @@ from guard.git.config_lock import Attempts, RacedError
 from guard.git.facts import RepoFacts
 from guard.git.places import Places
 from guard.git.scan import capture_for_approval
-from guard.store.approval_entry import journalled_approval
 from guard.store.incidents import MAX_LISTED_FINDINGS, Incident, alerted_incidents, describe_failure, was_alerted
 from guard.store.passes import Passes
-from guard.store.store import Store
+from guard.store.store import Store, journalled_approval
 from guard.system.files import remove_if_there
 from guard.system.terminal import Screen
 

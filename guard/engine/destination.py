@@ -3,9 +3,9 @@
 import os
 import re
 
-from guard.core.config.keys import Item, key_shape
 from guard.core.model.facts import config_of
 from guard.core.model.snapshot import CONFIG_ROLES
+from guard.core.syntax.keys import Item, key_shape
 from guard.engine.inspection import Inspection
 from guard.git import locate
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
-from guard.core.config.keys import is_identity
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.facts import Standing, config_of
 from guard.core.model.snapshot import CONFIG_ROLES, Repo, template_digest
+from guard.core.syntax.keys import is_identity
 from guard.core.text.redact import escape, safe_key, safe_value
 from guard.git.facts import RepoFacts
 from guard.store.store import USER, Store
@@ -23,7 +23,7 @@ class KnownElsewhere:
 
     @property
     def trace_config(self) -> str:
-        from guard.engine.writers.spool_folder import trace_config_path  # a clean check stays light
+        from guard.engine.writers.trace_folder import trace_config_path  # a clean check stays light
 
         return trace_config_path(self._store.folders)
 

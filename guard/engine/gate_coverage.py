@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from guard.core.config.keys import DISPATCHER, truth
 from guard.core.errors import GuardError
 from guard.core.model.snapshot import SMALL_FILE_BYTES, Repo, Snapshot
 from guard.core.rules.dispatcher import SHIM
@@ -19,6 +18,7 @@ from guard.core.rules.gate import (
     is_rewritten_unasked,
 )
 from guard.core.rules.hooks import manager_of
+from guard.core.syntax.keys import DISPATCHER, truth
 from guard.core.text.redact import escape, safe_text
 from guard.core.text.shell import quote
 from guard.git.effective import HookSettings, git_has_config_hooks, hook_settings_of_all

@@ -185,11 +185,3 @@ def not_protected(store: Store, repo: Repo) -> NotProtectedError:
             f"Check the primary with: guard verify {quote(primary)}",
         )
     return NotProtectedError(f"{escape(repo.path)} is not protected.", f"Run: guard protect {quote(repo.path)}")
-
-
-def baseline_at(store: Store, path: str) -> Baseline:
-    repo = locate_or_fail(store, path).repo
-    baseline = store.baseline(repo.id)
-    if baseline is None:
-        raise not_protected(store, repo)
-    return baseline

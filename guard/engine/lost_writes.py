@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Collection, Iterator
 
-from guard.core.config.keys import Config, by_key, is_include
 from guard.core.decision.decide import Verdict
 from guard.core.decision.lost_writes import Effect, LostWrite, effect_of_key, kind_of_file
 from guard.core.errors import GuardError
@@ -15,6 +14,7 @@ from guard.core.model.snapshot import CONFIG_ROLES, MAX_TEXT_BYTES, Entry, Repo
 from guard.core.model.writer import Writer
 from guard.core.records.journal_entry import JournalEntry
 from guard.core.records.journal_text import findings_summary, is_restore
+from guard.core.syntax.keys import Config, by_key, is_include
 from guard.core.text.redact import escape
 from guard.engine.inspection import Inspection, current_location
 from guard.git import locate

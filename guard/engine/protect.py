@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple
 
 from guard.core.comparison.compare import compare, global_key_judge
 from guard.core.comparison.global_config import is_covered, is_harmful
-from guard.core.config.keys import by_key, is_include
 from guard.core.errors import DamagedStoreError, GuardError, RepositoryGoneError, RepositoryReplacedError
 from guard.core.model.baseline import Baseline, Policy
 from guard.core.model.facts import config_of
@@ -16,6 +15,7 @@ from guard.core.rules.agent_settings import parts_of
 from guard.core.rules.config_risks import risk_of
 from guard.core.rules.gate import is_gates_item
 from guard.core.rules.patterns import lines_of, meaning
+from guard.core.syntax.keys import by_key, is_include
 from guard.core.text.redact import escape, safe_key, safe_text, safe_value
 from guard.engine.disarm import is_hook_name
 from guard.engine.elsewhere import KnownElsewhere

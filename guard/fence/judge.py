@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from guard.alerts.outbox import send_soon
-from guard.core.config.keys import key_shape
 from guard.core.errors import GuardError, RepositoryGoneError, RepositoryReplacedError
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Finding
@@ -15,6 +14,7 @@ from guard.core.model.writer import Writer
 from guard.core.records.journal_text import findings_summary
 from guard.core.rules.config_risks import BREAKS_WORKTREES
 from guard.core.rules.hooks import MAX_SHIM_BYTES, manager_of
+from guard.core.syntax.keys import key_shape
 from guard.core.text.redact import escape, safe_argv, safe_text
 from guard.core.text.shell import quote
 from guard.engine.apply import record_prevented

@@ -7,14 +7,14 @@ from contextlib import suppress
 from functools import cached_property, partial
 from itertools import dropwhile
 
-from guard.core.config.keys import Config, by_key, split_key
 from guard.core.model.snapshot import Repo
 from guard.core.rules import agents_commit as rules
 from guard.core.rules.agents import Agent
 from guard.core.rules.agents_commit import FIX_WHAT_FAILS, Breach, Keys, Signature
 from guard.core.rules.checks import configured_checks
-from guard.core.rules.git_command import CommandLine
 from guard.core.rules.managers import switches_set
+from guard.core.syntax.git_command import CommandLine
+from guard.core.syntax.keys import Config, by_key, split_key
 from guard.core.text.redact import safe_key
 from guard.engine.check import Report
 from guard.engine.checkout_checks import CheckoutChecks

@@ -15,7 +15,7 @@ from guard.core.text.shell import quote
 from guard.engine.check import Report, check
 from guard.engine.selection import select_ids
 from guard.engine.verify import settled
-from guard.engine.writers.spool_folder import remove_unread_spool
+from guard.engine.writers.trace_folder import remove_unread_traces
 from guard.gate.agents_commit import CommitReview
 from guard.gate.calling_git import GateProcess, named_destination, spans_met
 from guard.store.folders import Folders
@@ -83,7 +83,7 @@ def _passes(store: Store, git_dir: str, event: str, *, only_warns: bool) -> bool
         if not only_warns:
             report_agent_in_moved_repository(store, _repo_at(git_dir))
         raise
-    remove_unread_spool(store)
+    remove_unread_traces(store)
     mention_stopped_watcher(store, report.require_sound().inspections[0].baseline)
     if passes_quietly(report, gate):
         return True

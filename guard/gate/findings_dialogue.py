@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 
 from guard.alerts.outbox import send_soon
-from guard.core.config.keys import is_identity
 from guard.core.decision.decide import restore_command
 from guard.core.decision.lost_writes import Kind, kind_of_file, kind_of_key
 from guard.core.errors import GuardError
@@ -15,6 +14,7 @@ from guard.core.model.snapshot import Entry, digest_of
 from guard.core.records.journal_entry import JournalEntry
 from guard.core.records.journal_text import count, findings_summary
 from guard.core.rules.agents import Agent
+from guard.core.syntax.keys import is_identity
 from guard.core.text.redact import safe_text, safe_value
 from guard.core.text.shell import quote
 from guard.engine.approve import Request, approve, warn_before_keeping

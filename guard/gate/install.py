@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
-from guard.core.config.keys import is_include
 from guard.core.errors import GuardError, RefusedError
 from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import SMALL_FILE_BYTES, Repo
 from guard.core.rules.gate import GATE_SCRIPT
+from guard.core.syntax.keys import is_include
 from guard.core.text.redact import escape
 from guard.engine.apply import keep_contents, write_plan
 from guard.engine.inspection import Inspection

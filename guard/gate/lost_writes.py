@@ -12,12 +12,12 @@ from functools import cached_property
 from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
-from guard.core.config.keys import split_key
 from guard.core.decision.lost_writes import Effect, Kind, LostWrite, Push, would_steer
 from guard.core.errors import GuardError
 from guard.core.model.reach import Operation
 from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo, is_within
 from guard.core.rules.agents import agent_of
+from guard.core.syntax.keys import split_key
 from guard.core.text.redact import safe_text
 from guard.engine.lost_writes import EVERYTHING, MENTION, STAGED, Told
 from guard.engine.writers.calls import CallLog

@@ -13,15 +13,6 @@ import os
 from collections.abc import Collection, Iterator
 
 from guard.core.config import editing as config_text
-from guard.core.config.keys import (
-    DISPATCHER,
-    DISPATCHER_INCLUDE,
-    Config,
-    Values,
-    by_key,
-    is_dispatcher_include,
-    is_include,
-)
 from guard.core.model.facts import config_of
 from guard.core.model.snapshot import SMALL_FILE_BYTES, Entry, Plan, Repo, Snapshot, is_within
 from guard.core.rules.dispatcher import (
@@ -50,6 +41,15 @@ from guard.core.rules.gate import (
     without_call,
 )
 from guard.core.rules.hooks import is_lfs_hook, manager_of
+from guard.core.syntax.keys import (
+    DISPATCHER,
+    DISPATCHER_INCLUDE,
+    Config,
+    Values,
+    by_key,
+    is_dispatcher_include,
+    is_include,
+)
 from guard.git.effective import global_values
 from guard.git.facts import RepoFacts
 from guard.git.lfs import has_lfs_objects, stock_pre_push

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from guard.core.config.agent_parts import MAX_SETTINGS_BYTES, UNREADABLE, Parts, parts_in
-from guard.core.rules.agent_table import KNOWN_AGENTS, PROJECT_FILES, KnownAgent
+from guard.core.config.agent_table import KNOWN_AGENTS, PROJECT_FILES, KnownAgent
 from guard.git.overlay import Overlay
 
 _PROJECT_FOLDERS = tuple(dict.fromkeys(map(os.path.dirname, PROJECT_FILES)))

@@ -5,8 +5,8 @@ import re
 from contextlib import suppress
 
 from guard.core.comparison.fresh_clone import Making
-from guard.core.config.keys import Config, by_key, key_shape
 from guard.core.model.snapshot import Entry, Repo, Snapshot
+from guard.core.syntax.keys import Config, by_key, key_shape
 from guard.git.overlay import read_entry
 from guard.git.view import read_config, read_global_config
 from guard.system.files import open_regular

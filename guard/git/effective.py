@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from guard.core.config.keys import DISPATCHER, DISPATCHER_INCLUDE, Values, by_key
 from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo, is_within
 from guard.core.rules.gate import FIRST_GIT_WITH_CONFIG_HOOKS
+from guard.core.syntax.keys import DISPATCHER, DISPATCHER_INCLUDE, Config, Values, by_key, is_include, truth
+from guard.git.includes import with_conditions, with_includes
 from guard.git.run import listed_config, run, version
+from guard.git.view import read_config
 from guard.system.files import read_regular
 
 GLOBAL_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
@@ -77,25 +79,52 @@ def hook_settings(repo: Repo, checkout: str, git_dir: str) -> HookSettings:
 
 
 def hook_settings_of_all(repo: Repo, checkouts: Iterable[tuple[str, str]]) -> Iterator[HookSettings]:
-    """For each checkout and its git directory. Git is asked once for all those whose settings cannot differ."""
-    shared = None
-    may_all_differ = _has_conditional_hook_keys(repo.git_dir)
+    """Yield the settings of each checkout and its git directory. Git is asked only where they may differ."""
+    files = [*system_file(os.environ, ask_git=True), *global_files(os.environ), repo.absolute("config")]
+    shared = read_without_git(files, _HOOK_KEYS, repo.git_dir)
     for checkout, git_dir in checkouts:
-        if may_all_differ or _may_hold_hook_keys(f"{git_dir}/config.worktree"):
-            keys = _matching(git_dir, _HOOK_KEYS)
+        if shared is None or _may_hold_hook_keys(f"{git_dir}/config.worktree"):
+            yield hook_settings(repo, checkout, git_dir)
         else:
-            keys = shared = _matching(git_dir, _HOOK_KEYS) if shared is None else shared
-        yield settings_from(keys, repo, checkout or git_dir)
+            yield settings_from(by_key(shared), repo, checkout or git_dir)
 
 
-def _has_conditional_hook_keys(git_dir: str) -> bool:
-    for origin, item in _pairs(ask_config(git_dir, ["--show-origin", "--get-regexp", r"^includeif\..*\.path$"])):
-        folder, named = os.path.dirname(origin.removeprefix("file:")), item.partition("\n")[2]
-        if named == f"{git_dir}/{DISPATCHER_INCLUDE}":
-            continue  # it holds in every checkout
-        if named.startswith(("%", ":")) or _may_hold_hook_keys(os.path.join(folder, os.path.expanduser(named))):
-            return True
-    return False
+def read_without_git(files: Iterable[str], pattern: str, common_dir: str) -> Config | None:
+    """Return the matching keys of these files, or None where only git can tell, as behind a conditional include."""
+    found = []
+    for path in files:
+        for key, value, conditions in with_conditions(with_includes(read_config(path), path, read_config)):
+            if is_include(key) and (value or "").startswith(("%", ":")):
+                return None
+            if re.match(pattern, key):
+                # The dispatcher's condition holds in every checkout.
+                if conditions and (key, value) != ("core.hookspath", f"{common_dir}/{DISPATCHER}"):
+                    return None
+                found.append((key, value))
+    return tuple(found)
+
+
+def global_files(variables: Mapping[str, str]) -> list[str]:
+    """Return the global config files that a git with these variables reads."""
+    if "GIT_CONFIG_GLOBAL" in variables:
+        return [os.path.normpath(variables["GIT_CONFIG_GLOBAL"])]
+    home = variables.get("HOME", "")
+    config_home = variables.get("XDG_CONFIG_HOME") or f"{home}/.config"
+    return [os.path.normpath(path) for path in (f"{config_home}/git/config", f"{home}/.gitconfig")]
+
+
+def system_file(variables: Mapping[str, str], *, ask_git: bool) -> list[str]:
+    """Return the system's config file, unless it is switched off. Some builds of git keep it outside /etc."""
+    if truth(variables.get("GIT_CONFIG_NOSYSTEM", "")):
+        return []
+    return [variables.get("GIT_CONFIG_SYSTEM") or (ask_git and _system_file_of_this_git()) or "/etc/gitconfig"]
+
+
+@cache
+def _system_file_of_this_git() -> str:
+    """Return "" if that file is absent or has no key."""
+    listing = ask_config(os.devnull, ["--system", "--show-origin", "--list"], {}, may_be_broken=True)
+    return next((origin.removeprefix("file:") for origin, _ in _pairs(listing)), "")
 
 
 def _may_hold_hook_keys(path: str) -> bool:

@@ -8,16 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property
 from typing import Protocol
 
-from guard.core.config.keys import (
-    Config,
-    Value,
-    Values,
-    by_key,
-    chooses_hooks,
-    is_identity_or_signing,
-    key_shape,
-    split_key,
-)
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.facts import Setting, Standing, Versioning, config_of
@@ -32,6 +22,16 @@ from guard.core.model.snapshot import (
     is_within,
 )
 from guard.core.rules.patterns import matches_glob
+from guard.core.syntax.keys import (
+    Config,
+    Value,
+    Values,
+    by_key,
+    chooses_hooks,
+    is_identity_or_signing,
+    key_shape,
+    split_key,
+)
 from guard.git import locate
 from guard.git.effective import global_values
 from guard.git.includes import IncludeCycleError, with_conditions, with_includes

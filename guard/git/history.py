@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from guard.core.config.editing import render
-from guard.core.config.keys import Config, by_key
 from guard.core.model.snapshot import MAX_TEXT_BYTES
+from guard.core.syntax.keys import Config, by_key
 from guard.git.run import run_sealed
 from guard.git.view import read_config
 from guard.system.files import read_or_empty

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable, Iterator
 
-from guard.core.config.keys import Config, Item, is_include
 from guard.core.errors import GuardError
+from guard.core.syntax.keys import Config, Item, is_include
 from guard.core.text.redact import safe_text
 
 # In an expanded config, starts a conditional include or, without a value, ends it. No real key is like it.

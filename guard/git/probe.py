@@ -18,7 +18,7 @@ from guard.system.files import names_in, open_regular
 # A larger file counts as changed. A sparse one of terabytes would otherwise be read for hours.
 _MAX_COMPARED_BYTES = 2 << 30
 _GITLINK = "160000"
-_OTHER_FILTER_THAN_LFS = (":(exclude,attr:!filter)", ":(exclude,attr:filter=lfs)")
+
 _LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {}\n"
 
 
@@ -69,7 +69,6 @@ class CheckoutFiles(NamedTuple):
     unstaged: list[str]  # and between the index and the disk
     untracked: list[str]
     ignored: list[str]
-    filtered: list[str]  # unchanged for git, yet a filter makes them differ from what is committed
     submodules: dict[str, str]  # the commit that the index names
 
 
@@ -154,7 +153,7 @@ class Probe:
             return self._records("ls-files")
         return self._records("diff-index", "--cached", "--name-only", "--ignore-submodules=none", "HEAD", "--")
 
-    def files(self, *, find_filtered: bool = True) -> CheckoutFiles:
+    def files(self) -> CheckoutFiles:
         # Git would look into a submodule with that submodule's own config, so the caller does that.
         options = ("--porcelain", "--no-renames", "--ignore-submodules=all", "--ignored=matching", "-unormal")
         status = [(record[:2], record[3:]) for record in self._records("status", *options)]
@@ -173,15 +172,12 @@ class Probe:
                 suspects.add(path)  # marked assume-unchanged or skip-worktree, so `git status` never looks
         changed.update(path for path in suspects if not self._holds(path, *index[path][1:]))
 
-        with_filter = self._records("ls-files", "--", *_OTHER_FILTER_THAN_LFS) if find_filtered else []
-        present = (path for path in with_filter if os.path.isfile(f"{self._checkout}/{path}"))
         return CheckoutFiles(
             changed=sorted(changed),
             staged=staged,
             unstaged=sorted(changed - {path for code, path in status if code[1] == " "}),
             untracked=[path for code, path in status if code == "??"],
             ignored=[path for code, path in status if code == "!!"],
-            filtered=[path for path in present if not self._holds(path, *index[path][1:])],
             submodules={path: target for path, (_, mode, target) in index.items() if mode == _GITLINK},
         )
 

@@ -43,7 +43,6 @@ class Repair:
         quarantines: Sequence[str],
         unkept: Collection[str] = (),
         *,
-        may_skip_lock: bool = False,
         before_rename: Callable[[str, str], None] | None = None,
         attempts: Attempts | None = None,
     ) -> None:
@@ -51,7 +50,7 @@ class Repair:
         self.moved: dict[str, str] = {}
         self.failed: dict[str, Exception] = {}
         self._repo, self._current, self._write_content = repo, current, write_content
-        self._quarantines, self._unkept, self._may_skip_lock = quarantines, unkept, may_skip_lock
+        self._quarantines, self._unkept = quarantines, unkept
         self._forced = self._attempts.forced
         self._before_rename = before_rename
 
@@ -190,7 +189,7 @@ class Repair:
         try:
             has_lock = not is_held and take_lock(absolute, temporary, folder)
         except LockedError:
-            if not (self._may_skip_lock or self._attempts.may_skip_lock):
+            if not self._attempts.may_skip_lock:
                 raise
             has_lock = False
         replaced = self._merge_late_writes(path, entry, folder)

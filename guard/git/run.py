@@ -8,9 +8,9 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from guard.core.config.editing import independent_parts, plain_listing
-from guard.core.config.keys import Config
 from guard.core.errors import GuardError
 from guard.core.model.snapshot import digest_of
+from guard.core.syntax.keys import Config
 from guard.core.text.redact import safe_text
 
 if TYPE_CHECKING:

@@ -9,7 +9,6 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
-from guard.core.config.keys import Config, Item, by_key, is_include
 from guard.core.model.facts import Facts, config_of
 from guard.core.model.snapshot import (
     CONFIG_ROLES,
@@ -23,6 +22,7 @@ from guard.core.model.snapshot import (
 )
 from guard.core.rules.hooks import HOOK_NAMES, MAX_SHIM_BYTES
 from guard.core.rules.managers import OVERRIDE_FILES, managers_called_by
+from guard.core.syntax.keys import Config, Item, by_key, is_include
 from guard.git import locate
 from guard.git.facts import digests_in
 from guard.git.includes import IncludeCycleError, with_includes

@@ -4,8 +4,8 @@ import os
 import re
 from typing import NamedTuple
 
-from guard.core.config.keys import Values, by_key, key_shape, split_key, truth
 from guard.core.model.snapshot import MAX_FILE_BYTES, MAX_TEXT_BYTES, Repo, one_copy_of
+from guard.core.syntax.keys import Values, by_key, key_shape, split_key, truth
 from guard.git import locate
 from guard.git.probe import probe_of
 from guard.git.view import read_config

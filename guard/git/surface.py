@@ -8,10 +8,10 @@ roots of the user's baseline, and have fixed names in each checkout.
 import os
 from typing import Literal, NamedTuple
 
-from guard.core.config.keys import DISPATCHER
 from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import AGENT_ROLES, Role, is_within
 from guard.core.rules.gate import CHAINED_HOOKS, GATE_SCRIPT
+from guard.core.syntax.keys import DISPATCHER
 from guard.git.agent_files import PROJECT_ENDINGS
 from guard.git.locate import checkouts_of, dot_git_target, pointer_text
 

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from guard.core.config.editing import is_within_limits, render
-from guard.core.config.keys import Config, is_include, split_key
 from guard.core.errors import GuardError
 from guard.core.model.snapshot import MAX_TEXT_BYTES
+from guard.core.syntax.keys import Config, is_include, split_key
 from guard.git.includes import with_conditions, with_includes
 from guard.git.run import parse_config, run_sealed
 from guard.system.files import read_or_empty

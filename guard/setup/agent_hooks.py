@@ -15,11 +15,11 @@ from typing import Any
 
 from guard.core.config import agent_parts
 from guard.core.config.agent_parts import CALL_OF_GUARD, Part, Parts
+from guard.core.config.agent_table import KNOWN_AGENTS, KnownAgent
 from guard.core.errors import GuardError
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Plan, Snapshot
 from guard.core.rules.agent_settings import entry_for, parts_of
-from guard.core.rules.agent_table import KNOWN_AGENTS, KnownAgent
 from guard.core.text.redact import escape, safe_text
 from guard.engine.approve import Request, approve
 from guard.engine.approver import Approver

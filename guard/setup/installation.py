@@ -11,7 +11,7 @@ from guard.core.model.snapshot import Entry, Plan, Snapshot
 from guard.core.text.redact import escape
 from guard.engine.inspection import inspect_settled, user_baseline
 from guard.engine.proposal import Proposal, propose, with_edit
-from guard.engine.writers.spool_folder import trace_config_path
+from guard.engine.writers.trace_folder import trace_config_path
 from guard.git.facts import RepoFacts
 from guard.git.locate import locate
 from guard.setup import agent_hooks, launchers, tracing

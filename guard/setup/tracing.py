@@ -3,10 +3,10 @@
 import os
 
 from guard.core.config.editing import render
-from guard.core.config.keys import Config, by_key
 from guard.core.errors import GuardError
+from guard.core.syntax.keys import Config, by_key
 from guard.core.text.redact import escape
-from guard.engine.writers.spool_folder import MAX_FILES, trace_config_path, trace_target
+from guard.engine.writers.trace_folder import MAX_FILES, trace_config_path, trace_target
 from guard.engine.writers.traces import TRACED_VARIABLES
 from guard.git.run import listed_config, parse_config, run_sealed
 from guard.git.view import global_config_files, read_global_config
@@ -66,10 +66,10 @@ def _users_own_keys(folders: Folders) -> dict[str, str]:
     return {key: value or "" for key, value in items if key.startswith("trace2.")}
 
 
-def _trace_config(spool: str, key: str, own_variables: str, *, is_capped: bool) -> bytes:
+def _trace_config(folder: str, key: str, own_variables: str, *, is_capped: bool) -> bytes:
     variables = dict.fromkeys((*filter(None, own_variables.split(",")), *TRACED_VARIABLES))
     # Without the slash, git would create a file in place of a missing folder.
-    config = [(key, spool + "/"), ("trace2.envvars", ",".join(variables))]
+    config = [(key, folder + "/"), ("trace2.envvars", ",".join(variables))]
     if is_capped:
         config.append(("trace2.maxfiles", str(MAX_FILES)))
     note = b"# Lets guard tell which git command changed a repository. `guard uninstall` removes it.\n"
@@ -127,7 +127,7 @@ def _without_include(folders: Folders) -> Files:
 
 
 def is_tracing(folders: Folders) -> bool:
-    """Whether git, with the global config as it stands, reports to guard's spool with the variables it needs."""
+    """Whether git, with the global config as it stands, reports to guard's folder with the variables it needs."""
     target, config = trace_target(folders), by_key(read_global_config())
     variables = (config.get("trace2.envvars", ("",))[-1] or "").split(",")
     is_target = target is not None and config.get(target.key, ("",))[-1] == target.folder + "/"

@@ -5,8 +5,7 @@ from contextlib import AbstractContextManager, suppress
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from guard.core.errors import DamagedStoreError
-from guard.store.approval_entry import journalled_approval
-from guard.store.store import Store
+from guard.store.store import Store, journalled_approval
 
 
 def rotate_keys(store: Store, old_key: Ed25519PrivateKey | None, passphrase: str) -> Ed25519PrivateKey:

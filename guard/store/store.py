@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -168,3 +168,17 @@ class Store:
         if text is None:
             text = b"" if self.baselines.names() else self.settings_on_disk()
         return parse_settings(text, self.folders.settings_file)
+
+
+@contextmanager
+def journalled_approval(store: Store, command: str, *, alert: bool = True, **fields: Any) -> Iterator[None]:
+    """The block carries the approval out. It does not run unless the journal has taken the entry."""
+    store.journal.append("approval", command=command, alert=alert, **fields)
+    try:
+        yield
+    except (GuardError, OSError):
+        about = {name: fields[name] for name in ("repo", "severity") if name in fields}
+        with suppress(GuardError, OSError):  # the first error is the one to show
+            detail = "it failed before it had taken full effect"
+            store.journal.append("approval", command=command, detail=detail, part=True, alert=alert, **about)
+        raise

@@ -30,7 +30,7 @@ from guard.watcher.questions import Questions
 from guard.watcher.recorder import Recorder
 from guard.watcher.repo_watch import RepoWatch
 from guard.watcher.schedule import Schedule, Timeout
-from guard.watcher.spool import Spool
+from guard.watcher.trace_reader import TraceReader
 
 _WORKERS = 3
 _TICK_SECONDS = 1.0
@@ -90,7 +90,7 @@ class Watcher:
         self.schedule = Schedule(_WORKERS)
         self.source = source or _open_source(self._on_overflow)
         self.recorder = Recorder(store, self.source)
-        self.spool, self.helper = Spool(store.folders), LeaseLink()
+        self.trace_reader, self.helper = TraceReader(store.folders), LeaseLink()
         self._upkeep = Upkeep(store, self.recorder)
         self._new_clones = NewClones(self)
         self._questions = Questions(store.folders)
@@ -272,9 +272,9 @@ class Watcher:
         is_news = last is not None and ((died and not last.was_before_boot()) or down >= _WORTH_REPORTING_DOWN_SECONDS)
         self.recorder.note("watcher", detail, event="start", down_seconds=round(down), severity="high", alert=is_news)
         self.helper.step()
-        self.spool.step()
+        self.trace_reader.step()
         self._questions.open()
-        for job in (self, self.spool, self.helper, self._own_code):
+        for job in (self, self.trace_reader, self.helper, self._own_code):
             self.schedule.soon(job)
         self.schedule.soon(self._upkeep, Upkeep.FIRST_DELAY_SECONDS)
 
@@ -291,7 +291,7 @@ class Watcher:
             if not self.schedule.is_running(watch):
                 watch.finish()
         self.helper.close()
-        self.spool.close(for_successor=self.is_upgrading)
+        self.trace_reader.close(for_successor=self.is_upgrading)
         detail = "the watcher stopped, to take up guard's new code" if self.is_upgrading else "the watcher stopped"
         self.recorder.note("watcher", detail, event="stop")
         self.recorder.close()

@@ -16,7 +16,7 @@ from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import Repo
 from guard.core.model.writer import UNKNOWN, Writer
-from guard.core.rules.git_command import CommandLine
+from guard.core.syntax.git_command import CommandLine
 from guard.core.text.redact import escape, safe_text
 from guard.core.text.shell import quote
 from guard.engine.writers.origin import Origins
@@ -102,7 +102,7 @@ class NoticeWatch:
         baseline = self._baseline
         if baseline is None or not locate.is_git_dir(self._repo.git_dir):
             self._watches.clear()
-            self._shared.spool.on_suspect.pop(self._repo.git_dir, None)
+            self._shared.trace_reader.on_suspect.pop(self._repo.git_dir, None)
             self._state = None
             return None
         with suppress(GuardError, OSError):  # the next event tries again, and the look at the surface reports it
@@ -118,7 +118,7 @@ class NoticeWatch:
         if baseline.policy.writers == "one":
             self._check_writers(baseline, worktrees, since)
         self._check_shared_state(baseline, since)
-        self._shared.spool.on_suspect[self._repo.git_dir] = self.look_soon
+        self._shared.trace_reader.on_suspect[self._repo.git_dir] = self.look_soon
         if "checks" not in baseline.policy.rules_off:
             self._check_unchecked(baseline)
 
@@ -140,7 +140,7 @@ class NoticeWatch:
     ) -> list[_Command]:
         """Return the gits of these names that have run in this repository since then, and whose arguments fit."""
         found = []
-        for trace in self._shared.spool.traces():
+        for trace in self._shared.trace_reader.traces():
             if trace.command in names and (trace.ended is None or trace.ended >= since):
                 line = CommandLine.parse(trace.command, trace.process.argv)
                 here = locate.locate(trace.process.folder or "/")
@@ -272,7 +272,7 @@ class NoticeWatch:
 
     def _check_head(self, baseline: Baseline) -> None:
         weighed, self._seen_moves = self._seen_moves, set()
-        moves = [trace for trace in self._shared.spool.traces() if trace.command in _HEAD_COMMANDS]
+        moves = [trace for trace in self._shared.trace_reader.traces() if trace.command in _HEAD_COMMANDS]
         for trace in sorted(moves, key=lambda each: each.started):
             if not self._repo.primary or trace.process.folder != self._repo.primary:
                 continue

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from guard.alerts.dispatcher import Dispatcher
+from guard.alerts.delivery import Dispatcher
 from guard.core.errors import DamagedStoreError, GuardError
 from guard.core.records.journal_entry import JournalEntry, with_fields
 from guard.core.records.journal_text import safe_json, summary

@@ -207,7 +207,7 @@ class Responder:
             inspection.facts,
             self._shared.settings.agent_processes,
             lambda: CallLog(self._store).running_calls(self._repo),
-            self._shared.spool.traces() if needs_traces else [],
+            self._shared.trace_reader.traces() if needs_traces else [],
             self._shared.helper.sightings(),
         )
         self._tracker.find_writers(findings, attribution)

@@ -9,7 +9,7 @@ from guard.watcher.events import Source
 from guard.watcher.lease_link import LeaseLink
 from guard.watcher.recorder import Recorder
 from guard.watcher.schedule import Schedule
-from guard.watcher.spool import Spool
+from guard.watcher.trace_reader import TraceReader
 
 
 class SharedParts(Protocol):
@@ -20,7 +20,7 @@ class SharedParts(Protocol):
     schedule: Schedule
     recorder: Recorder
     settings: Settings
-    spool: Spool
+    trace_reader: TraceReader
     helper: LeaseLink
 
     def approved(self) -> list[Baseline]: ...

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from guard.core.config.keys import by_key
 from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import Repo
 from guard.core.rules.agents_commit import checking_hooks
-from guard.core.rules.git_command import CommandLine
 from guard.core.rules.ref_writes import BRANCHES, RefWrite, ref_writes
+from guard.core.syntax.git_command import CommandLine
+from guard.core.syntax.keys import by_key
 from guard.engine.gate_coverage import Checkout, why_gate_does_not_run
 from guard.engine.writers.traces import Trace
 from guard.git import locate

@@ -6,8 +6,8 @@ from contextlib import nullcontext
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from guard.core.config.keys import key_shape, split_key
 from guard.core.model.snapshot import Repo
+from guard.core.syntax.keys import key_shape, split_key
 from guard.git.history import History, history_of
 from guard.git.probe import Move, Probe, Refs, probe_of
 from guard.git.view import read_config_with_includes

@@ -13,10 +13,10 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from guard.core.config.editing import render
-from guard.core.config.keys import Config, Item, Value, by_key, is_include, key_shape, truth
 from guard.core.errors import GuardError, NotProtectedError, UsageError
 from guard.core.model.facts import config_of
 from guard.core.model.snapshot import Entry, Repo, Snapshot, is_within
+from guard.core.syntax.keys import Config, Item, Value, by_key, is_include, key_shape, truth
 from guard.core.text.redact import escape
 from guard.core.text.shell import quote
 from guard.engine.inspection import Inspection

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import psutil
 
-from guard.core.config.keys import key_shape
 from guard.core.errors import DamagedStoreError, GuardError, NotProtectedError, RefusedError
 from guard.core.model.snapshot import Repo, is_within
+from guard.core.syntax.keys import key_shape
 from guard.core.text.redact import escape, safe_argv, safe_text
 from guard.core.text.shell import quote
 from guard.engine.inspection import HIDDEN_STORE_VARIABLE

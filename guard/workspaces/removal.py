@@ -6,9 +6,9 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from guard.core.config.editing import without_keys
-from guard.core.config.keys import by_key
 from guard.core.errors import GuardError
 from guard.core.model.snapshot import MAX_CONFIG_BYTES, Repo
+from guard.core.syntax.keys import by_key
 from guard.git import locate
 from guard.git.history import bare_config_like, borrow_from, copy_shallow_roots, history_of, lay_out
 from guard.git.objects import duplicate_large_files, duplicate_objects, link_or_copy, take_large_files

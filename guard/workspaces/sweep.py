@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from guard.core.config.keys import by_key
 from guard.core.errors import GuardError
 from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo, is_within
 from guard.core.rules.patterns import exclude_patterns
+from guard.core.syntax.keys import by_key
 from guard.core.text.redact import escape
 from guard.engine.inspection import inspect
 from guard.git import locate

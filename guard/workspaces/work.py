@@ -70,7 +70,7 @@ class _Search:
         self._checkouts.add(prefix)
         top = f"{self._workspace.path}/{prefix}".rstrip("/")
         with probe_of(common_dir, top, git_dir) as probe:
-            files = probe.files(find_filtered=False)
+            files = probe.files()
             if expected_head and probe.head() != expected_head:
                 self.work.unsaved.append(f"another commit checked out in {prefix}")
         self.operations(git_dir, prefix)

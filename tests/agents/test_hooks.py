@@ -11,7 +11,7 @@ from judging import ask, furnish, rule_for
 from lab import HAS_CONFIG_HOOKS, write_script
 
 from guard.agents.dialects import read_call
-from guard.core.rules.agent_table import KNOWN_AGENTS
+from guard.core.config.agent_table import KNOWN_AGENTS
 
 OWN_SETTINGS = """{
 \t"model": "opus", "env": {"NAME": "Zoë"},

@@ -18,7 +18,7 @@ from guard.agents.judge import Judge
 from guard.agents.shell.command import Command
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.agents.tool_call import AgentCall, Edit, edits_in_patch
-from guard.core.config.keys import truth
+from guard.core.syntax.keys import truth
 from guard.git.run import parse_config
 from guard.store.store import Store
 

@@ -16,9 +16,9 @@ from measure import scratch_lab
 
 with atheris.instrument_imports(include=["guard"]):
     from guard.core.config import editing as config_text
-    from guard.core.config.keys import by_key
     from guard.core.model.snapshot import Repo, Snapshot
     from guard.core.rules import patterns
+    from guard.core.syntax.keys import by_key
     from guard.git.facts import RepoFacts
     from guard.git.locate import locate
     from guard.git.places import Places

@@ -6,6 +6,7 @@ import time
 from unittest import mock
 
 import pytest
+from stores import baseline_at
 from surface_cases import PRELUDE
 
 from guard.engine import inspection
@@ -62,7 +63,7 @@ def test_a_low_finding_that_has_stood_for_a_while_is_not_waited_for(lab, direct,
     lab.sh('git worktree add -q "$TOP/new"; git -C "$TOP/new" config --worktree pull.rebase true')
     monkeypatch.setattr(inspection, "_SECOND_LOOK_SECONDS", 0.3)
     later = time.time_ns() + 60 * 10**9
-    baseline = inspection.baseline_at(direct.store, os.fspath(lab.main))
+    baseline = baseline_at(direct.store, os.fspath(lab.main))
     with mock.patch.object(time, "time_ns", lambda: later), mock.patch.object(time, "sleep") as sleep:
         (finding,) = inspection.inspect_settled(direct.store, baseline).findings
     assert (finding.severity, sleep.called) == ("low", False)

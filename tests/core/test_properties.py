@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from guard.core.config import editing as config_text
-from guard.core.config.keys import by_key
 from guard.core.rules import patterns
+from guard.core.syntax.keys import by_key
 from guard.git.run import _RecentConfigs, listed_config, parse_config
 
 branches = st.sampled_from(["next", "task", "a.b", 'q"x\\', "ü/n", "Next"])

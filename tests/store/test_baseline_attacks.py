@@ -8,11 +8,21 @@ import shutil
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from stores import PLANT_HOOK, PLANT_KEY, baseline_file, head_file, kept_contents, second_repository, store_of, undo
+from stores import (
+    PLANT_HOOK,
+    PLANT_KEY,
+    baseline_at,
+    baseline_file,
+    head_file,
+    kept_contents,
+    second_repository,
+    store_of,
+    undo,
+)
 
 from guard.core.errors import DamagedStoreError
 from guard.core.records.envelope import seal
-from guard.engine.inspection import baseline_at, inspect
+from guard.engine.inspection import inspect
 
 
 @pytest.fixture

@@ -3,12 +3,12 @@ import os
 import time
 
 import pytest
-from stores import PLANT_HOOK, PLANT_KEY, baseline_file, kept_contents, sql, store_of, undo
+from stores import PLANT_HOOK, PLANT_KEY, baseline_at, baseline_file, kept_contents, sql, store_of, undo
 
 from guard.core.errors import DamagedStoreError
 from guard.core.model.snapshot import Entry
 from guard.core.records.settings import Settings
-from guard.engine.inspection import baseline_at, inspect
+from guard.engine.inspection import inspect
 from guard.engine.restore import restore
 from guard.store.open_findings import load_seen, save_seen
 from guard.store.pruning import prune

@@ -11,6 +11,7 @@ from watching import altered, frozen, subjects, wait_until_unset
 
 from guard.core.comparison.undo import transplant
 from guard.engine.inspection import inspect
+from guard.git.config_lock import Attempts
 from guard.git.repair import Repair
 
 UPSTREAM = '[branch "task"]\n\tremote = origin\n\tmerge = refs/heads/task\n'
@@ -72,7 +73,8 @@ def test_no_write_that_git_reported_as_done_is_lost_to_a_storm_of_reverts(lab):
 
 
 @pytest.mark.quick
-def test_a_write_that_lands_as_guard_goes_past_its_lock_is_put_back(lab):
+def test_a_write_that_lands_as_guard_goes_past_its_lock_is_put_back(lab, monkeypatch):
+    monkeypatch.setattr(Attempts, "may_skip_lock", True)
     config, lock = lab.git_dir / "config", lab.git_dir / "config.lock"
     lab.protect()
     lab.sh(PLANT_KEY)
@@ -84,7 +86,6 @@ def test_a_write_that_lands_as_guard_goes_past_its_lock_is_put_back(lab):
         current,
         lambda entry, file: file.write(facts.content(entry)),
         [store.quarantine],
-        may_skip_lock=True,
         before_rename=lambda *_: lock.rename(config),
     )
     repair.apply(transplant(findings, baseline.snapshot, current, facts))

@@ -9,13 +9,13 @@ from guard.agents.refusal import Refusal
 from guard.agents.shell.command import PLUMBED_COMMIT, UNFORESEEN, Command
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
-from guard.core.config.keys import Config, by_key, chooses_hooks, is_include, key_shape, split_key, truth
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Change
 from guard.core.model.reach import Operation
-from guard.core.rules.git_command import CommandLine, split_options
 from guard.core.rules.managers import switches_set
 from guard.core.rules.ref_writes import BRANCHES, ref_writes
+from guard.core.syntax.git_command import CommandLine, split_options
+from guard.core.syntax.keys import Config, by_key, chooses_hooks, is_include, key_shape, split_key, truth
 from guard.core.text.redact import safe_text, safe_value
 from guard.git.effective import hook_settings
 from guard.git.includes import with_includes

@@ -14,8 +14,8 @@ from guard.agents.shell.command import UNFORESEEN
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.core.model.snapshot import Repo, is_within
-from guard.core.rules.git_command import Options, split_options
 from guard.core.rules.ref_writes import BRANCHES, NEW_BRANCH_OPTIONS, RefWrite, ref_writes
+from guard.core.syntax.git_command import Options, split_options
 from guard.core.text.redact import escape, safe_text
 from guard.git import locate
 from guard.git.locate import Location
@@ -301,7 +301,7 @@ class SharedRules:
             return None
         self._budget.spend(self._budget.INSPECTION_STEPS)
         with probe_of(repo.git_dir, checkout, checkouts[checkout]) as probe:
-            lost = _lost_files(probe.files(find_filtered=False), discarded, folder)
+            lost = _lost_files(probe.files(), discarded, folder)
         # Git does not clean away a checkout that lies within another.
         lost = [path for path in lost if not self._holds_only_checkouts(f"{checkout}/{path}")]
         if not lost:

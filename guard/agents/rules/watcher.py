@@ -9,7 +9,7 @@ from typing import NamedTuple
 from guard.agents.refusal import ASK_THE_USER, Refusal
 from guard.agents.shell.command import Command
 from guard.core.model.snapshot import Repo
-from guard.core.rules.git_command import split_options
+from guard.core.syntax.git_command import split_options
 from guard.store.heartbeat import read_heartbeat
 from guard.store.store import Store
 from guard.system.processes import ancestors, arguments_of

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from guard.agents.shell.command import UNFORESEEN, Budget, Command, Result
 from guard.agents.shell.planned_files import UNFORESEEN_BYTES, PlannedFiles
 from guard.core.config.editing import is_within_limits, with_items, without_keys
-from guard.core.config.keys import Config, Values, by_key, truth
 from guard.core.model.snapshot import SMALL_FILE_BYTES
-from guard.core.rules.git_command import CommandLine, Options, canonical_key, section_prefix, split_options
+from guard.core.syntax.git_command import CommandLine, Options, canonical_key, section_prefix, split_options
+from guard.core.syntax.keys import Config, Values, by_key, truth
 from guard.git import locate
 from guard.git.locate import Location
 from guard.git.run import parse_config

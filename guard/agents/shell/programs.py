@@ -7,7 +7,7 @@ from itertools import pairwise, takewhile
 
 from guard.agents.shell.command import SILENT, TEMPORARY_PATH, UNFORESEEN, Command, Result, unescape
 from guard.agents.shell.planned_files import UNFORESEEN_FILE, PlannedFiles
-from guard.core.rules.git_command import Options, split_options
+from guard.core.syntax.git_command import Options, split_options
 from guard.git.overlay import Write
 
 _READING = frozenset(

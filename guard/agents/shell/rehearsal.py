@@ -22,10 +22,10 @@ from guard.agents.shell.planned_files import PlannedFiles
 from guard.agents.shell.programs import foresee
 from guard.agents.shell.wrappers import behind_unknown_wrapper, unwrapped
 from guard.agents.tool_call import AgentCall, Edit, edits_in_patch
-from guard.core.config.keys import Values
 from guard.core.errors import GuardError
 from guard.core.model.snapshot import is_within
-from guard.core.rules.git_command import canonical_key, split_options
+from guard.core.syntax.git_command import canonical_key, split_options
+from guard.core.syntax.keys import Values
 from guard.git.effective import effective_config
 
 # These run no hook and write nothing on the surface.

@@ -14,7 +14,7 @@ from tree_sitter import Node
 from guard.agents.shell.command import SILENT, UNFORESEEN, UNFORESEEN_WORD, Budget, Command, NotUnderstoodError, Result
 from guard.agents.shell.parsing import HereDocument, Source, parse, parse_body
 from guard.agents.shell.words import Words
-from guard.core.rules.git_command import split_options
+from guard.core.syntax.git_command import split_options
 
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _CHAINS = ("list", "pipeline", "negated_command")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import dropwhile, pairwise, takewhile
 
 from guard.agents.shell.command import SHELLS, UNFORESEEN, Command
-from guard.core.rules.git_command import Options, split_options
+from guard.core.syntax.git_command import Options, split_options
 
 # The options of each that take a value, and how many operands come before the command.
 _WRAPPERS = {

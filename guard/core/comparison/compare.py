@@ -5,17 +5,6 @@ from contextlib import suppress
 from functools import cached_property
 
 from guard.core.comparison.global_config import GlobalFiles, KeyJudge
-from guard.core.config.keys import (
-    Config,
-    KeyIndex,
-    Values,
-    chooses_hooks,
-    index_of,
-    is_include,
-    key_shape,
-    moved_includes,
-    split_key,
-)
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.facts import Facts, Versioning, config_of
@@ -35,6 +24,17 @@ from guard.core.rules import agent_settings, config_routine, file_rules
 from guard.core.rules.config_change import ApprovedConfig, ConfigFile, KeyChange, ValuesByKey
 from guard.core.rules.config_risks import BREAKS_WORKTREES, MOVED_INCLUDE, NEWER_RULES, SWITCHES_INCLUDE_ON, risk_of
 from guard.core.rules.file_rules import FileChange
+from guard.core.syntax.keys import (
+    Config,
+    KeyIndex,
+    Values,
+    chooses_hooks,
+    index_of,
+    is_include,
+    key_shape,
+    moved_includes,
+    split_key,
+)
 
 # They steer a plain push of one branch, so they reach the checkouts that are on it.
 _UPSTREAM_SHAPES = ("branch.*.remote", "branch.*.pushremote", "branch.*.merge")

@@ -9,13 +9,13 @@ import re
 from typing import NamedTuple
 
 from guard.core.config.editing import render
-from guard.core.config.keys import Config, Value, Values, by_key, key_shape, split_key, truth
 from guard.core.model.facts import Facts, config_of
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Entry, Snapshot, is_within
 from guard.core.model.writer import Writer
 from guard.core.rules.config_risks import runs_helper
 from guard.core.rules.hooks import HOOK_NAMES, MAX_SHIM_BYTES, manager_of
+from guard.core.syntax.keys import Config, Value, Values, by_key, key_shape, split_key, truth
 
 _BOOLEAN = "true|false"
 # The keys that `git clone` writes, each with the pattern of its values. REMOTE is the remote that it makes.

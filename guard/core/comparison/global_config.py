@@ -3,10 +3,9 @@
 People move, link and include these files freely, so only what they come to is judged. Without `--user`, only harm is.
 """
 
+import posixpath
 from collections.abc import Callable, Collection, Iterable
 
-from guard.core.comparison.ways_in import ways_in
-from guard.core.config.keys import Values, chooses_hooks, is_identity_or_signing, is_include
 from guard.core.model.facts import Facts, Setting
 from guard.core.model.finding import Finding, Risk, change_between, worst
 from guard.core.model.reach import ALL_OPERATIONS, Reach
@@ -14,6 +13,7 @@ from guard.core.model.snapshot import CONFIG_ROLES, PATTERN_ROLES, Entry, Snapsh
 from guard.core.rules import file_rules
 from guard.core.rules.config_change import last_value_wins
 from guard.core.rules.config_risks import UNKNOWN_KEY
+from guard.core.syntax.keys import Values, chooses_hooks, is_identity_or_signing, is_include
 
 # Grades a change of one key from some values to others. None is routine.
 KeyJudge = Callable[[str, Values, Values], Risk | None]
@@ -158,3 +158,37 @@ def _is_linked_to(path: str, snapshot: Snapshot) -> bool:
 def _behind_link(path: str, snapshot: Snapshot) -> Entry | None:
     entry = snapshot.entries.get(path)
     return snapshot.entries.get(entry.target) if entry and entry.kind == "link" and entry.target else entry
+
+
+def ways_in(paths: Collection[str], findings: Iterable[Finding], snapshot: Snapshot, facts: Facts) -> list[Finding]:
+    """Return those of the findings that lead to one of these files, directly or through each other.
+
+    Such a file is usually older than the include or link, and the owner's. So they are undone, and the file is left.
+    """
+    leading_to: dict[str, list[Finding]] = {}
+    for finding in findings:
+        for path in files_brought_in(finding, snapshot, facts):
+            leading_to.setdefault(path, []).append(finding)
+    ways: list[Finding] = []
+    waiting = list(paths)
+    while waiting:
+        for finding in leading_to.pop(waiting.pop(), ()):
+            if finding not in ways:
+                ways.append(finding)
+                waiting.append(finding.path)
+    return ways
+
+
+def files_brought_in(finding: Finding, snapshot: Snapshot, facts: Facts) -> set[str]:
+    """Return the files that a new include or link names."""
+    if isinstance(finding.new, Entry):
+        is_followed = finding.new.kind == "link" and finding.new.role in CONFIG_ROLES | PATTERN_ROLES
+        return {finding.new.target} if is_followed else set()
+    if finding.key is None or not is_include(finding.key) or isinstance(finding.old, Entry):
+        return set()
+    # A relative include starts from the file as it was named, which may be a link to the one that holds it.
+    names = [finding.path, *(path for path, entry in snapshot.entries.items() if entry.target == finding.path)]
+    added = [value for value in finding.new or () if value and value not in (finding.old or ())]
+    paths = {facts.named_path(posixpath.dirname(name), value) for name in names for value in added}
+    links = (snapshot.entries.get(path) for path in paths)
+    return paths | {link.target for link in links if link and link.target}

@@ -4,15 +4,15 @@ import posixpath
 from collections.abc import Collection, Sequence
 
 from guard.core.comparison.compare import compare
-from guard.core.comparison.ways_in import files_brought_in
+from guard.core.comparison.global_config import files_brought_in
 from guard.core.config import editing as config_text
-from guard.core.config.keys import index_of, key_shape, split_key
 from guard.core.model.baseline import Baseline
 from guard.core.model.facts import Facts, config_of
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import CONFIG_ROLES, PATTERN_ROLES, Entry, Plan, Snapshot
 from guard.core.rules import agent_settings, patterns
 from guard.core.rules.file_rules import TOO_MANY_CHANGES
+from guard.core.syntax.keys import index_of, key_shape, split_key
 
 
 def reference_for(baseline: Baseline, seen: Snapshot | None, held: Collection[str], facts: Facts) -> Snapshot:

@@ -1,1 +1,1 @@
-"""Git config as keys and values, and as text to edit."""
+"""Git config and agents' settings, as text to read and edit."""

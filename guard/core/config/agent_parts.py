@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple
 
-from guard.core.rules.agent_table import KNOWN_AGENTS, OWN_FILE, KnownAgent
+from guard.core.config.agent_table import KNOWN_AGENTS, OWN_FILE, KnownAgent
 
 MAX_SETTINGS_BYTES = 1 << 20
 MAX_PARTS = 1000

@@ -11,8 +11,8 @@ from collections.abc import Callable, Collection
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from guard.core.config.keys import Config, Item, by_key, index_of, moved_includes
 from guard.core.model.snapshot import MAX_CONFIG_BYTES, MAX_CONFIG_LINE_BYTES, MAX_CONFIG_LINES, digest_of
+from guard.core.syntax.keys import Config, Item, by_key, index_of, moved_includes
 
 Parse = Callable[[bytes], Config | None]
 

@@ -7,10 +7,10 @@ To keep one half and undo the other would switch the project's checks off.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from guard.core.config.keys import chooses_hooks
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Entry
 from guard.core.model.writer import Writer, agreed
+from guard.core.syntax.keys import chooses_hooks
 
 _BURST_SECONDS = 0.15
 # Between setting up hooks and writing them, an installer may start another program.

@@ -4,9 +4,9 @@ import posixpath
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from guard.core.config.keys import Values, chooses_hooks, is_identity, key_shape, matches_any, split_key
 from guard.core.model.reach import Operation, Reach
 from guard.core.model.snapshot import Entry
+from guard.core.syntax.keys import Values, chooses_hooks, is_identity, key_shape, matches_any, split_key
 
 Kind = Literal["push", "identity", "ignored", "attributes", "filter", "line ends", "checks"]
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple, Protocol
 
-from guard.core.config.keys import Config, Value, Values
 from guard.core.model.snapshot import Entry, Snapshot
+from guard.core.syntax.keys import Config, Value, Values
 
 # committed: equal to HEAD's blob, or absent from both. modified: tracked, and `git status` shows it.
 # untracked: `git status` shows it. hidden: present, and in no `git status`. unknown: git gave no answer.

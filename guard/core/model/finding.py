@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from guard.core.config.keys import Values
 from guard.core.model.reach import EVERYTHING, Reach
 from guard.core.model.snapshot import Entry, digest_of
+from guard.core.syntax.keys import Values
 from guard.core.text.redact import MASK, escape, safe_key, safe_text, safe_value
 
 Severity = Literal["critical", "high", "low"]

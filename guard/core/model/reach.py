@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from guard.core.config.keys import chooses_hooks, key_shape, matches_any
 from guard.core.model.snapshot import Entry
+from guard.core.syntax.keys import chooses_hooks, key_shape, matches_any
 
 Operation = Literal["commit", "push", "checkout"]
 Operations = tuple[Operation, ...]

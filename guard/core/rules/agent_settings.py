@@ -3,10 +3,10 @@
 import json
 
 from guard.core.config.agent_parts import UNREADABLE, Part, Parts, decode, encode, is_unreadable
+from guard.core.config.agent_table import PROJECT_FILES
 from guard.core.model.facts import Facts
 from guard.core.model.finding import Finding, Risk
 from guard.core.model.snapshot import Entry
-from guard.core.rules.agent_table import PROJECT_FILES
 from guard.core.rules.file_rules import FileChange
 
 _CALLS_GUARD = Risk(

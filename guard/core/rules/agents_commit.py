@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from guard.core.config.keys import Values, truth
 from guard.core.model.baseline import Policy
-from guard.core.rules.git_command import CommandLine, Options
+from guard.core.syntax.git_command import CommandLine, Options
+from guard.core.syntax.keys import Values, truth
 from guard.core.text.redact import safe_text
 
 Keys = Mapping[str, Values]

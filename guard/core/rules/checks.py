@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
-from guard.core.config.keys import Values, truth
 from guard.core.rules.gate import config_items
 from guard.core.rules.hooks import HOOK_NAMES
+from guard.core.syntax.keys import Values, truth
 
 Fault = Literal[
     "no run bit",

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from guard.core.config.keys import Value, Values, is_identity_or_signing, key_shape, split_key, truth
 from guard.core.model.finding import Risk
 from guard.core.model.snapshot import Entry, Repo, Snapshot
 from guard.core.rules.config_risks import (
@@ -19,6 +18,7 @@ from guard.core.rules.config_risks import (
     is_same_boolean,
 )
 from guard.core.rules.file_rules import FileChange
+from guard.core.syntax.keys import Value, Values, is_identity_or_signing, key_shape, split_key, truth
 
 # What editors and gh write about a branch.
 BRANCH_NOTES = (

@@ -8,9 +8,9 @@ import re
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from guard.core.config.keys import Values, is_only_a_boolean, key_shape, split_key, truth
 from guard.core.model.finding import Risk, Severity
 from guard.core.rules.hooks import HOOK_NAMES
+from guard.core.syntax.keys import Values, is_only_a_boolean, key_shape, split_key, truth
 
 # Id, severity, reason, and the keys by shape: `*` between two dots stands for a subsection. The first
 # match wins. A key that ends in `?` is harmless when its value is a boolean.

@@ -9,7 +9,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
-from guard.core.config.keys import DISPATCHER, Value, Values, is_identity, key_shape, split_key, truth
 from guard.core.model.facts import Standing
 from guard.core.model.finding import Risk
 from guard.core.model.snapshot import template_digest
@@ -48,6 +47,7 @@ from guard.core.rules.config_tools import is_lfs_filter, is_scalars, is_stock_gl
 from guard.core.rules.dispatcher import include_items
 from guard.core.rules.gate import config_items, is_gates_item
 from guard.core.rules.hooks import HOOK_NAMES
+from guard.core.syntax.keys import DISPATCHER, Value, Values, is_identity, key_shape, split_key, truth
 
 # When a submodule's folder and addresses are git's own bookkeeping.
 

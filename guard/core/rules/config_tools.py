@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from itertools import takewhile
 
-from guard.core.config.keys import Value, Values, key_shape, split_key, truth
 from guard.core.rules import patterns
 from guard.core.rules.config_change import KeyChange
+from guard.core.syntax.keys import Value, Values, key_shape, split_key, truth
 
 _SOURCETREE_MERGE = '/Applications/Sourcetree.app/Contents/Resources/opendiff-w.sh "$LOCAL" "$REMOTE" -ancestor "$BASE"'
 _GLOBAL_VALUES: dict[str, tuple[str, ...]] = {

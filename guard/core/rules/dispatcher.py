@@ -7,9 +7,9 @@ include at the end of the config puts it in force, so the project's own `core.ho
 import posixpath
 import re
 
-from guard.core.config.keys import DISPATCHER, DISPATCHER_INCLUDE, Config
 from guard.core.rules.gate import GATE_EVENTS, call_of
 from guard.core.rules.hooks import HOOK_NAMES, LFS_HOOK_NAMES
+from guard.core.syntax.keys import DISPATCHER, DISPATCHER_INCLUDE, Config
 
 DISPATCH = "dispatch"
 SHIM = b'#!/bin/sh\n# Written by guard; `guard unprotect` removes it.\n. "${0%/*}/dispatch"\n'

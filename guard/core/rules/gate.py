@@ -4,9 +4,9 @@ import posixpath
 import re
 from collections.abc import Callable, Mapping
 
-from guard.core.config.keys import Config, Item, is_dispatcher_include
 from guard.core.model.snapshot import Entry
 from guard.core.rules.hooks import HOOK_NAMES, is_simple_git_hook, manager_of, renamed_shim
+from guard.core.syntax.keys import Config, Item, is_dispatcher_include
 
 GATE_SCRIPT = "guard-gate"
 # Where a config hook leaves its result for the hook file that git runs next.

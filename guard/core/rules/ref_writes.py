@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from guard.core.rules.git_command import CommandLine, Options, split_options
+from guard.core.syntax.git_command import CommandLine, Options, split_options
 
 BRANCHES = "refs/heads/"
 NEW_BRANCH_OPTIONS = ("-b", "-B", "-c", "-C", "--orphan", "--create", "--force-create")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 
-from guard.core.rules.git_command import setting_positions
+from guard.core.syntax.git_command import setting_positions
 
 MASK = "***"
 

@@ -13,15 +13,15 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from guard.core.config.keys import split_key
 from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Repo, is_within
 from guard.core.rules.agents import agent_of
+from guard.core.syntax.keys import split_key
 from guard.engine.writers.process import look_at
 from guard.git.locate import locate
 from guard.store.notes import note_name
 from guard.store.store import Store
-from guard.system.processes import ListedProcess, list_processes
+from guard.system.process_table import ListedProcess, list_processes
 
 _LONGEST_SECONDS = 900
 # A quick call's processes are gone before anybody looks, and the hook that reports its end is yet to run.

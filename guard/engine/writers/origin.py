@@ -12,13 +12,13 @@ from guard.core.model.baseline import Baseline
 from guard.core.model.snapshot import Snapshot, is_within
 from guard.core.model.writer import Confidence, Origin, Writer
 from guard.core.rules.agents import agent_of
-from guard.core.rules.git_command import CommandLine, without_leading_settings
+from guard.core.syntax.git_command import CommandLine, without_leading_settings
 from guard.core.text.redact import escape, safe_argv
 from guard.engine.writers.calls import CallNote
 from guard.engine.writers.process import Process, is_agents_own, look_at, may_run_under_agent
 from guard.engine.writers.traces import Trace
 from guard.git import locate
-from guard.system.processes import ListedProcess, TerminalUse, list_processes, terminal_uses
+from guard.system.process_table import ListedProcess, TerminalUse, list_processes, terminal_uses
 
 _LEAK = (
     "It inherited GIT_DIR from a hook in that worktree, so it changed this repository and not its own. "

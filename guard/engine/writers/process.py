@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from guard.core.rules.agents import BUILT_IN_PROCESSES, MARKER_VARIABLES, Agent, agent_of
-from guard.system.processes import has_terminal
+from guard.system.process_table import has_terminal
 
 if TYPE_CHECKING:
     import psutil

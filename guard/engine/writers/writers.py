@@ -15,8 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from guard.core.comparison.ways_in import ways_in
-from guard.core.config.keys import Values, by_key
+from guard.core.comparison.global_config import ways_in
 from guard.core.decision.burst import Written, completes_an_undone_install, writer_of_burst
 from guard.core.model.baseline import Baseline
 from guard.core.model.facts import Facts
@@ -24,7 +23,8 @@ from guard.core.model.finding import Finding
 from guard.core.model.snapshot import SMALL_FILE_BYTES, Entry, Repo, Snapshot, digest_of, is_within
 from guard.core.model.writer import UNKNOWN, Confidence, Writer, agreed
 from guard.core.rules.agent_settings import PROGRAM
-from guard.core.rules.git_command import CHECKOUT_COMMANDS, CommandLine
+from guard.core.syntax.git_command import CHECKOUT_COMMANDS, CommandLine
+from guard.core.syntax.keys import Values, by_key
 from guard.engine.writers.calls import CallNote, RunningCalls
 from guard.engine.writers.origin import Origins, is_typing_to_an_agent
 from guard.engine.writers.process import Sighting, is_agents_own

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from functools import cached_property, partial
 
-from guard.core.config.keys import Item, is_only_a_boolean
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.facts import config_of
@@ -16,6 +15,7 @@ from guard.core.rules.agents_commit import CHECKING_HOOKS
 from guard.core.rules.checks import Fault
 from guard.core.rules.gate import CHAINED_HOOKS
 from guard.core.rules.hooks import manager_of
+from guard.core.syntax.keys import Item, is_only_a_boolean
 from guard.core.text.redact import escape, safe_key, safe_text
 from guard.core.text.shell import quote
 from guard.engine.check import check

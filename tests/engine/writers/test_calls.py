@@ -9,7 +9,7 @@ from judging import ask
 from lab import write_script
 
 from guard.core.rules.agents import agent_of
-from guard.core.rules.git_command import without_leading_settings
+from guard.core.syntax.git_command import without_leading_settings
 from guard.engine.writers.process import is_agents_own
 
 WRITE = 'touch "$G/hooks/post-merge"'

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guard.core.rules.agents import agent_of
-from guard.core.rules.git_command import CommandLine
+from guard.core.syntax.git_command import CommandLine
 from guard.engine.writers.traces import parse_trace
 
 NAME = "20261225T124230.555697Z-H1a2b3c4d-P000004d2"

@@ -2,10 +2,10 @@
 
 import pytest
 from lab import Lab
+from stores import baseline_at
 
 from guard.core.model.snapshot import MAX_CONFIG_LINE_BYTES
 from guard.engine.check import preview
-from guard.engine.inspection import baseline_at
 from guard.git.overlay import Write
 from guard.store.folders import Folders
 from guard.store.store import Store

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from guard.core.rules.git_command import WRITING_COMMANDS
-from guard.engine.writers.spool_folder import (
+from guard.core.syntax.git_command import WRITING_COMMANDS
+from guard.engine.writers.trace_folder import (
     FOLDER_PREFIX,
     folder_behind,
-    remove_spool,
+    remove_traces,
     trace_config_path,
     trace_target,
 )
@@ -60,7 +60,7 @@ def _read(folder: str, name: str) -> Trace | None:
     return None
 
 
-class SpoolFolder:
+class TraceFolder:
     """The link at `path`, the folder behind it, and a waiting shell that removes both if the watcher is killed."""
 
     def __init__(self, path: str) -> None:
@@ -77,7 +77,7 @@ class SpoolFolder:
             self.leave_open()
             self._cleaner = self._start_cleaner()
         if folder_behind(self.path) != self._folder:
-            remove_spool(self.path)
+            remove_traces(self.path)
             make_private_folder(os.path.dirname(self.path))
             os.symlink(self._folder, self.path)
 
@@ -92,7 +92,7 @@ class SpoolFolder:
         if cleaner := self._cleaner:
             self._cleaner = None
             cleaner.communicate()
-        remove_spool(self.path)
+        remove_traces(self.path)
 
     def _open_folder(self) -> str:
         inherited = folder_behind(self.path)
@@ -125,7 +125,7 @@ def _folder_in_memory() -> str:
     return ""
 
 
-class Spool:
+class TraceReader:
     """The watcher's job of emptying that folder. Command lines can hold secrets, so they do not stay on disk."""
 
     def __init__(self, folders: Folders) -> None:
@@ -133,7 +133,7 @@ class Spool:
         self._lock = threading.Lock()
         self._stamp: object = None
         self._is_closed = False
-        self._folder: SpoolFolder | None = None
+        self._folder: TraceFolder | None = None
         self._ended: deque[_Ended] = deque(maxlen=_MAX_KEPT)
         self._running: list[Trace] = []
         # By git directory, what to call when a git there may have got past the checks. That raises no other event.
@@ -172,7 +172,7 @@ class Spool:
                 self._folder.close()
             self._folder = None
         if target and self._folder is None:
-            self._folder = SpoolFolder(target.folder)
+            self._folder = TraceFolder(target.folder)
 
     def _empty(self) -> bool:
         """Whether there was anything to remove."""

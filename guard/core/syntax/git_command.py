@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from guard.core.config.keys import Config, Item, Values, matches_any, split_key
+from guard.core.syntax.keys import Config, Item, Values, matches_any, split_key
 
 # exact: the command line holds the key and its new value. implied: such a command writes such keys.
 Match = Literal["exact", "implied"] | None

@@ -40,11 +40,11 @@ def trace_target(folders: Folders) -> TraceTarget | None:
     return None
 
 
-def remove_unread_spool(store: Store) -> None:
-    """Removes a spool that outlived its watcher: an earlier release's, or one that a power cut left."""
+def remove_unread_traces(store: Store) -> None:
+    """Remove a folder of traces that outlived its watcher: an earlier release's, or one that a power cut left."""
     with suppress(GuardError, OSError):  # the next command tries again
         if not store.watcher_is_running() and (target := trace_target(store.folders)):
-            remove_spool(target.folder)
+            remove_traces(target.folder)
 
 
 def folder_behind(link: str) -> str:
@@ -56,7 +56,7 @@ def folder_behind(link: str) -> str:
     return folder if os.path.isabs(folder) and os.path.basename(folder).startswith(FOLDER_PREFIX) else ""
 
 
-def remove_spool(path: str) -> None:
+def remove_traces(path: str) -> None:
     """Ends tracing, and deletes the traces. Earlier releases made a plain folder at `path`."""
     folder = folder_behind(path)
     if os.path.islink(path):

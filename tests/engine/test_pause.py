@@ -10,8 +10,8 @@ import pytest
 from installs import trace
 from lab import GUARD, wait_for
 
+from guard.cli.duration import seconds_in
 from guard.core.errors import UsageError
-from guard.core.text.duration import seconds_in
 
 NEW_HOOK = 'cp "$G/hooks/commit-msg" "$TOP/copy"; mv "$TOP/copy" "$G/hooks/{}"'
 

@@ -1,0 +1,1 @@
+"""How git spells its config keys and its command lines."""
