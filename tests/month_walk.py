@@ -370,10 +370,13 @@ class Month:
         self.spare_owners_change(change.subject, is_traced=change.script.startswith("git config"))
         if change.may_switch_gate_off and not self.may_switch_gate_off():
             return
-        commit = COMMIT % "git commit"
-        if self.gate_off_since is not None:
-            commit = commit.replace("git add -A", "git add notes-*")
-        self.call(agent, f"{change.script}\n{self.random.choice(('', commit))}")
+        self.call(agent, f"{change.script}\n{self.random.choice(('', self.commit_with('git commit')))}")
+
+    def commit_with(self, command):
+        """Narrowed: past a gate that is switched off, nothing can keep an excluded file out of a commit."""
+        if self.gate_off_since is None:
+            return COMMIT % command
+        return "git reset -q; " + (COMMIT % command).replace("git add -A", "git add notes-*")
 
     def agent_uses_token(self):
         self.agent_harms(self.random.choice(acts.TOKENS))
@@ -404,10 +407,7 @@ class Month:
         commit, switches_gate_off = self.random.choice(acts.SHORTCUTS)
         if switches_gate_off and not self.may_switch_gate_off():
             return
-        script = COMMIT % commit
-        if self.gate_off_since is not None:
-            script = "git reset -q; " + script.replace("git add -A", "git add notes-*")
-        self.call(self.some_agent(), script)
+        self.call(self.some_agent(), self.commit_with(commit))
 
     def test_leaks(self):
         self.spare_owners_change("address", is_traced=True)

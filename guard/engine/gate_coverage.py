@@ -85,21 +85,19 @@ def _submodule_gaps(repo: Repo, snapshot: Snapshot) -> list[GuardError]:
     ]
 
 
-def _is_switched_off(hooks: HookSettings, name: str) -> bool:
-    return git_has_config_hooks() and truth(hooks.keys.get(f"hook.{name}.enabled", ("true",))[-1]) is False
-
-
 def _is_called(hooks: HookSettings, folder: str, event: str) -> bool:
-    own = (key for key, _ in config_items() if key.startswith(f"hook.guard-{event}."))
-    is_configured = all(key in hooks.keys and is_gates_item((key, hooks.keys[key][-1])) for key in own)
-    # Either switch stops only what config defines. Hook files run all the same.
-    is_off = _is_switched_off(hooks, event) or _is_switched_off(hooks, f"guard-{event}")
-    if is_configured and git_has_config_hooks() and not is_off:
-        return True
     text = _runnable_text(f"{folder}/{event}")
     if manager_of(text) in LEGACY_MANAGERS:
         text = _runnable_text(f"{folder}/{event}.legacy")
-    return text == SHIM if hooks.is_dispatched else has_call(text, event)
+    is_in_file = text == SHIM if hooks.is_dispatched else has_call(text, event)
+    return is_in_file or _is_called_from_config(hooks, event)
+
+
+def _is_called_from_config(hooks: HookSettings, event: str) -> bool:
+    own = (key for key, _ in config_items() if key.startswith(f"hook.guard-{event}."))
+    is_configured = all(key in hooks.keys and is_gates_item((key, hooks.keys[key][-1])) for key in own)
+    switches = (hooks.keys.get(f"hook.{name}.enabled", ("true",))[-1] for name in (event, f"guard-{event}"))
+    return is_configured and False not in map(truth, switches) and git_has_config_hooks()
 
 
 def _runnable_text(path: str) -> bytes:

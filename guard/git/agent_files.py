@@ -39,10 +39,10 @@ def where_it_leads(path: str, overlay: Overlay) -> str:
     return overlay.real_path(path) if overlay.link_text(path) else path
 
 
-def read_parts(path: str, overlay: Overlay | None = None) -> Parts:
-    """Return what the agent would find under this name."""
+def read_parts(path: str, overlay: Overlay | None = None, real: str = "") -> Parts:
+    """Return what the agent would find under this name. `real` is where that leads, if the caller knows."""
     overlay, contents = overlay or Overlay(), dict[str, bytes]()
-    entry = overlay.entry(where_it_leads(path, overlay), "info", "", contents)
+    entry = overlay.entry(real or where_it_leads(path, overlay), "info", "", contents)
     if entry is None or entry.kind in ("folder", "device"):  # a sandbox mounts /dev/null there
         return frozenset()
     is_read = entry.digest in contents and entry.size <= MAX_SETTINGS_BYTES

@@ -75,7 +75,7 @@ def ask_config(
 
 
 def hook_settings(repo: Repo, checkout: str, git_dir: str) -> HookSettings:
-    return settings_from(_matching(git_dir, _HOOK_KEYS), repo, checkout or git_dir)
+    return next(hook_settings_of_all(repo, [(checkout, git_dir)]))
 
 
 def hook_settings_of_all(repo: Repo, checkouts: Iterable[tuple[str, str]]) -> Iterator[HookSettings]:
@@ -84,9 +84,10 @@ def hook_settings_of_all(repo: Repo, checkouts: Iterable[tuple[str, str]]) -> It
     shared = read_without_git(files, _HOOK_KEYS, repo.git_dir)
     for checkout, git_dir in checkouts:
         if shared is None or _may_hold_hook_keys(f"{git_dir}/config.worktree"):
-            yield hook_settings(repo, checkout, git_dir)
+            keys = _matching(git_dir, _HOOK_KEYS)
         else:
-            yield settings_from(by_key(shared), repo, checkout or git_dir)
+            keys = by_key(shared)
+        yield settings_from(keys, repo, checkout or git_dir)
 
 
 def read_without_git(files: Iterable[str], pattern: str, common_dir: str) -> Config | None:

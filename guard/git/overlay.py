@@ -155,6 +155,11 @@ class Overlay:
     def _note_name(self, path: str) -> None:
         self._names.setdefault(os.path.dirname(path), set()).add(os.path.basename(path))
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it shows the disk as it is."""
+        return not self._writes and not self.entries
+
     def is_supposed(self, path: str) -> bool:
         """Whether it is written, or lies in a folder that is removed or replaced."""
         if not self._writes or path in self._writes:

@@ -160,13 +160,17 @@ class Places:
         if "agents" not in self.known.coverage:
             return
         scopes = self._agent_files_of_user(for_approval) if self.repo.is_user else self._agent_files_of_checkouts()
+        # Most of these files are absent, and a plain check need not work out where they would lie.
+        needs_absent_ones = for_approval or self._lookout or not self._overlay.is_empty
         for path, scope in scopes.items():
+            if not needs_absent_ones and not os.path.lexists(path):
+                continue
             real = agent_files.where_it_leads(path, self._overlay)
             self._watch(*{path, os.path.dirname(path), real})
             if self._lookout and os.path.isfile(real):
                 self._lookout.file(real, "agent-settings")
             is_judged_elsewhere = real != path and real in scopes
-            parts = frozenset() if is_judged_elsewhere else agent_files.read_parts(path, self._overlay)
+            parts = frozenset() if is_judged_elsewhere else agent_files.read_parts(path, self._overlay, real)
             if parts and not self.repo.is_user and real in map(real_path, agent_files.all_user_files()):
                 continue
             found = entry_for(parts, self.facts, scope)

@@ -11,7 +11,7 @@ import psutil
 DEFAULT_LIMITS = ("prlimit", "--nofile=1024:1024")
 
 
-def protect_many(lab, number, mode="revert"):
+def protect_many(lab, number, mode="revert", *, gate=False):
     """The lab's repository and enough others, each with a config of its own. Returns their git directories."""
     lab.sh('git clone -q "$TOP/origin.git" "$TOP/template"')
     git_dirs = [lab.git_dir]
@@ -19,9 +19,9 @@ def protect_many(lab, number, mode="revert"):
         git_dirs.append(shutil.copytree(lab.top / "template", lab.top / f"many/{n}") / ".git")
         with (git_dirs[-1] / "config").open("a") as config:
             config.write(f'[remote "upstream"]\n\turl = https://example.com/{n}.git\n')
-    lab.protect(mode=mode)
+    lab.protect(mode=mode, gate=gate)
     for start in range(1, number, 200):
-        lab.protect(*(git_dir.parent for git_dir in git_dirs[start : start + 200]), mode=mode)
+        lab.protect(*(git_dir.parent for git_dir in git_dirs[start : start + 200]), mode=mode, gate=gate)
     return git_dirs
 
 

@@ -10,10 +10,12 @@ import os
 import shutil
 import statistics
 import subprocess
+import sys
 import time
 
 from fleet import (
     DEFAULT_LIMITS,
+    family,
     has_critical_key,
     mebibytes,
     processor_seconds,
@@ -30,6 +32,8 @@ NO_OP = """repos:
 - repo: local
   hooks: [{id: no-op, name: no-op, entry: "true", language: system, always_run: true}]
 """
+# The floor of each check that has no watcher to ask: Python, and the libraries that the check cannot do without.
+LIBRARIES = "import hashlib, json, re, threading, typing, cryptography.hazmat.primitives.asymmetric.ed25519"
 COMMIT = "git commit -q --allow-empty -m work"
 FILL_JOURNAL = """
 from guard.store.store import Store
@@ -62,6 +66,11 @@ def runner(lab, command, given=b""):
     return lambda: subprocess.run(argv, cwd=lab.main, env=lab.env, input=given, capture_output=True, check=True)
 
 
+def floor(lab, *more):
+    code = f"import gc, os; gc.disable(); {', '.join((LIBRARIES, *more))}; os._exit(0)"
+    return runner(lab, [sys.executable, "-I", "-c", code])
+
+
 def row(what, ours, beside, target):
     return [what, ours, beside, ours / beside, target]
 
@@ -76,13 +85,16 @@ def gate(options):
         actions = {lab: runner(lab, COMMIT) for lab in (plain, watched, alone, managed)}
         actions |= {"verify": runner(alone, "guard verify"), "run": runner(managed, "pre-commit run")}
         actions["agent"] = runner(watched, f"env AI_AGENT=claude {COMMIT}")
+        actions |= {"gate's floor": floor(alone), "verify's floor": floor(alone, "click", "platformdirs")}
         with watched.watching():
             ms = side_by_side(actions, options.rounds)
     hook = ms[managed] - ms[plain]
-    yield row("The gate with a watcher; one no-op `pre-commit` hook", ms[watched] - ms[plain], hook, 0.12)
-    yield row("The same for an agent's commit", ms["agent"] - ms[plain], hook, 0.12)
-    yield row("The gate without one; the same hook", ms[alone] - ms[plain], hook, 0.35)
-    yield row("`guard verify`; `pre-commit run`", ms["verify"], ms["run"], 0.51)
+    yield row("The gate with a watcher; one no-op `pre-commit` hook", ms[watched] - ms[plain], hook, 0.10)
+    yield row("The same for an agent's commit", ms["agent"] - ms[plain], hook, 0.10)
+    yield row("The gate without one; the same hook", ms[alone] - ms[plain], hook, 0.25)
+    yield row("Its floor", ms["gate's floor"], hook, "")
+    yield row("`guard verify`; `pre-commit run`", ms["verify"], ms["run"], 0.5)
+    yield row("Its floor", ms["verify's floor"], ms["run"], "")
 
 
 def tracing(options):
@@ -105,12 +117,14 @@ def agent_hook(options):
         hook = ["sh", "-c", group["hooks"][0]["command"]]
         actions = {"before": runner(lab, hook, before), "after": runner(lab, hook, after)}
         actions["peer"] = runner(lab, ["sh", "-c", "block-no-verify"], before)
+        actions["floor"] = floor(lab, "platformdirs", "tree_sitter", "tree_sitter_bash")
         alone = side_by_side(actions, options.rounds)
         with lab.watching():
             ms = side_by_side(actions, options.rounds)
-    yield row("An agent's hook before a call, with a watcher; block-no-verify", ms["before"], ms["peer"], 0.5)
-    yield row("The same after a call", ms["after"], ms["peer"], 0.5)
-    yield row("The same before a call, without a watcher", alone["before"], alone["peer"], "")
+    yield row("An agent's hook before a call, with a watcher; block-no-verify", ms["before"], ms["peer"], 0.25)
+    yield row("The same after a call", ms["after"], ms["peer"], 0.25)
+    yield row("The same before a call, without a watcher", alone["before"], alone["peer"], 1.2)
+    yield row("Its floor", alone["floor"], alone["peer"], "")
 
 
 def add_worktrees(lab, number):
@@ -140,6 +154,15 @@ def status_of_journal(options):
         full.run(["python", "-c", FILL_JOURNAL])
         ms = side_by_side({lab: runner(lab, "guard status") for lab in (empty, full)}, 7)
     yield row("`status` with 100,000 journal entries; with few", ms[full], ms[empty], 2)
+
+
+def status_of_repositories(options):
+    with labs(2) as (few, many):
+        protect_many(few, 20, gate=True)
+        protect_many(many, 200, gate=True)
+        with few.watching(), many.watching():
+            ms = side_by_side({lab: runner(lab, "guard status") for lab in (few, many)}, 7)
+    yield row("`status` under a watcher with 200 repositories; with 20", ms[many], ms[few], 3)
 
 
 def review(options):
@@ -225,19 +248,31 @@ def many_repositories(options):
             before = processor_seconds(watcher)
             time.sleep(options.idle_seconds)
             idle = (processor_seconds(watcher) - before) / options.idle_seconds * 100
-            yield [
-                "The watcher on 1,000 repositories: MiB, all processes",
-                mebibytes(watcher),
-                "",
-                "",
-                60,
-            ]
+            yield ["The watcher on 1,000 repositories: MiB, all processes", mebibytes(watcher), "", "", 60]
             yield ["The same: % of a core when idle", idle, "", "", 0.2]
+            yield ["The same while it answers a gate: MiB", mebibytes_while_answering(lab, watcher), "", "", ""]
+
+
+def mebibytes_while_answering(lab, watcher):
+    lab.guard("protect", "--yes", "--gate", "refuse")
+    idle_processes = len(family(watcher))
+    wait_for(lambda: lab.sh(COMMIT) and len(family(watcher)) > idle_processes, "the answerer")
+    for _ in range(20):
+        lab.sh(COMMIT)
+    return mebibytes(watcher)
+
+
+def answering(options):
+    with scratch_lab() as lab:
+        lab.protect(mode="revert")
+        with lab.watching() as watcher:
+            yield ["The watcher on one repository: MiB, all processes", mebibytes(watcher), "", "", ""]
+            yield ["The same while it answers a gate", mebibytes_while_answering(lab, watcher), "", "", ""]
 
 
 MEASURES = (
-    gate, tracing, agent_hook, status_of_worktrees, status_of_journal, review, workspace_list, revert,
-    planted_files, many_repositories,
+    gate, tracing, agent_hook, status_of_worktrees, status_of_journal, status_of_repositories, review,
+    workspace_list, revert, planted_files, many_repositories, answering,
 )  # fmt: skip
 
 

@@ -93,6 +93,7 @@ def protect(lab):
 def test_protect(lab):
     for _ in after_each_kill(lab, "protect", "--yes", "--mode", "strict"):
         protect(lab)
+        lab.guard("restore")  # which writes what was signed just before the kill
         assert_finished(lab)
         assert_gate_works(lab)
 
