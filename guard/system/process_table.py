@@ -13,7 +13,8 @@ from typing import NamedTuple
 from guard.system.files import has_proc, names_in
 from guard.system.processes import stat_of, uptime
 
-_DEVICES = ("/dev/pts/[0-9]*", "/dev/tty[0-9]*", "/dev/ttys[0-9]*")
+# By folder, what stands before the number in a terminal's name.
+_DEVICES = {"/dev/pts": ("",), "/dev": ("tty", "ttys")}
 _PS_TIMEOUT_SECONDS = 2
 
 
@@ -36,14 +37,13 @@ class ListedProcess(NamedTuple):
 
 def terminal_uses() -> dict[int, TerminalUse]:
     """Return the last use of each terminal, by its device's number."""
-    import glob  # a clean check stays light
-
     uses, now = {}, time.time()
-    for pattern in _DEVICES:
-        for path in glob.glob(pattern):
-            with suppress(OSError):  # it has been closed
-                device = os.stat(path)
-                uses[device.st_rdev] = TerminalUse(now - device.st_atime, now - device.st_mtime)
+    for folder, prefixes in _DEVICES.items():
+        for name in names_in(folder):
+            if name.rstrip("0123456789") in prefixes and name[-1].isdigit():
+                with suppress(OSError):  # it has been closed
+                    device = os.stat(f"{folder}/{name}")
+                    uses[device.st_rdev] = TerminalUse(now - device.st_atime, now - device.st_mtime)
     return uses
 
 

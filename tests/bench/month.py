@@ -57,7 +57,7 @@ def run(seed, steps, without, *, is_verbose):
             with contextlib.redirect_stdout(sys.stdout if is_verbose else story):
                 walk.walk(steps, FAVOURED.get(without, ()))
         except BrokenRuleError as error:
-            print(*story.getvalue().splitlines()[-60:], error, sep="\n")
+            print(*story.getvalue().splitlines()[-60:], lab.guard("log", "-n", "5").stdout, error, sep="\n")
             return walk.number, f"rule {error.rule}"
         except AssertionError:
             print(*story.getvalue().splitlines()[-60:], traceback.format_exc(), sep="\n")

@@ -189,8 +189,9 @@ def is_typing_to_an_agent() -> bool:
 def _person_at(
     use: TerminalUse, on_terminal: dict[int, ListedProcess], agent_processes: Sequence[str] | None
 ) -> Person | None:
-    in_use = _foreground_and_its_shells(on_terminal)
-    if not in_use or not _is_in_use(use, in_use):
+    # Nothing is in the foreground between the end of a job and its shell's next turn on the processor.
+    in_use = _foreground_and_its_shells(on_terminal) or list(on_terminal.values())
+    if not _is_in_use(use, in_use):
         return None
     processes = list(filter(None, (look_at(each.pid) for each in in_use)))
     if not any(process.has_this_home for process in processes):
@@ -220,7 +221,7 @@ def _is_in_use(use: TerminalUse, processes: list[ListedProcess]) -> bool:
         return True
     runs_a_job = any(not process.is_in_foreground for process in processes)
     started = (process.started for process in processes if process.is_in_foreground)
-    return runs_a_job and time.time() - min(started) < _RECENT_JOB_SECONDS
+    return runs_a_job and time.time() - min(started, default=time.time()) < _RECENT_JOB_SECONDS
 
 
 def _is_relay(process: Process) -> bool:

@@ -8,6 +8,7 @@ from installs import trace
 from judging import as_its_user, ask
 from lab import wait_for, write_script
 from terminal import PROMPT, Terminal
+from watching import frozen
 
 from guard.engine.writers.origin import people_at_work
 
@@ -114,6 +115,15 @@ def test_a_slow_and_silent_installer_is_still_the_owners(watched):
         owner.leave_for(120)
         watched.sh(': > "$TOP/download"')
         assert outcome(watched) == ("held", "owner")
+
+
+def test_an_installer_that_has_ended_before_its_shell_takes_the_terminal_back_is_the_owners(watched):
+    with Terminal(watched) as owner:
+        owner.send(f"""sh -c 'mkfifo "$TOP/go"; read go < "$TOP/go"; exec {NEW_HOOK}'\n""")
+        wait_for((watched.top / "go").exists)
+        with frozen(owner.shell):
+            (watched.top / "go").write_text("\n")
+            assert outcome(watched) == ("held", "owner")
 
 
 def test_a_git_dir_that_leaked_into_the_owners_test_is_undone(watched):
