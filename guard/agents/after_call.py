@@ -37,7 +37,10 @@ _REFUSED_APPROVAL = r"Only a person may approve, and an agent \(.{1,40}\) ran `g
 
 
 def after_call(store: Store, call: AgentCall, *, only_if_quiet: bool) -> Remarks | None:
-    """With `only_if_quiet`, as the watcher asks, return None and write nothing unless there is nothing to say."""
+    """Tell the agent what its call has changed.
+
+    With `only_if_quiet`, as the watcher asks, return None and write nothing unless there is nothing to say.
+    """
     calls, has_tried_to_approve = CallLog(store), re.search(_REFUSED_APPROVAL, call.output)
     note = calls.running(call.id)
     if not only_if_quiet:

@@ -41,7 +41,10 @@ _INSTALLER = (
 def before_call(
     store: Store, call: AgentCall, environment: Mapping[str, str], *, only_if_quiet: bool
 ) -> Remarks | None:
-    """With `only_if_quiet`, as the watcher asks, return None and write nothing unless there is nothing to say."""
+    """Judge a call before it runs, and note it.
+
+    With `only_if_quiet`, as the watcher asks, return None and write nothing unless there is nothing to say.
+    """
     judge = Judge(store, call, environment)
     refusal = judge.refusal() or _commit_in_script_without_hooks(call, judge)
     if only_if_quiet and (refusal or judge.unchecked):

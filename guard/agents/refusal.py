@@ -35,7 +35,7 @@ class Refusal(NamedTuple):
 
 
 def journal_refusal(store: Store, refusal: Refusal, writer: Writer, command_id: str) -> None:
-    """With a `command_id`, a person can let the same command through once."""
+    """Journal a refused call. With a `command_id`, a person can let the same command through once."""
     from guard.engine.apply import record_prevented
     from guard.engine.refusals import is_news, record_refusal
 

@@ -151,7 +151,10 @@ def review_and_approve(
     incident: Incident | None = None,
     seen: Collection[str] = (),
 ) -> None:
-    """`seen` are the fingerprints of findings that the caller has shown already."""
+    """Show the proposals, and have them approved.
+
+    `seen` are the fingerprints of findings that the caller has shown already.
+    """
     store = approver.store
     if everywhere:
         proposals = proposals + _for_the_other_repositories(store, proposals)
@@ -193,7 +196,7 @@ def _for_the_other_repositories(store: Store, proposals: list[Proposal]) -> list
 
 
 def _with_allow_rules(proposals: list[Proposal], globs: tuple[str, ...], *, everywhere: bool) -> list[Proposal]:
-    """A rule goes where it names a finding, or else to the repository. The global config gets only the former."""
+    """Add each rule where it names a finding, or else to the repository. The global config gets only the former."""
     for glob in globs:
         rule = AllowRule(glob)
         pinned = [finding for proposal in proposals for finding in proposal.shown if rule.names(finding)]

@@ -57,7 +57,7 @@ def path_or_incidents(command: str, targets: tuple[str, ...]) -> tuple[str, tupl
 
 
 def hide_urls_in_command_line(*other_secrets: str) -> None:
-    """A refusal journals the command line and sends it on, and a webhook's URL is a secret."""
+    """Mask the URLs in this command line. A refusal journals it and sends it on, and a webhook's URL is a secret."""
     sys.argv[1:] = [MASK if "://" in word or word in other_secrets else word for word in sys.argv[1:]]
 
 

@@ -335,7 +335,7 @@ def _start_watcher(store: Store, manager: Manager | None, has_changed: bool, *, 
 
 
 def _is_first_time(store: Store) -> bool:
-    """Also after `guard uninstall`."""
+    """Whether guard is not installed yet, or has been uninstalled."""
     return not ((select_all(store).repos or Scans(store).folders) and is_tracing(store.folders))
 
 
@@ -375,7 +375,7 @@ def _ask_launchers(store: Store) -> bool:
 
 
 def _is_guards_own_clone(path: str) -> bool:
-    """Whoever has just installed guard from its clone still stands there."""
+    # Whoever has just installed guard from its clone still stands there.
     return b'name = "dotgit-guard"' in read_or_empty(f"{path}/pyproject.toml", SMALL_FILE_BYTES)
 
 

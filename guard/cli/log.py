@@ -95,7 +95,7 @@ def _moment(text: str) -> str:
 
 
 def _is_about(store: Store, path: str) -> Callable[[JournalEntry], bool]:
-    """A repository that has gone has no id to ask for, but still has its entries under the path that they show."""
+    # A repository that has gone has no id to ask for, but still has its entries under the path that they show.
     shown = escape(os.path.realpath(path))
     if not os.path.exists(path) and any(entry["repo"] == shown for entry in store.journal.entries()):
         return lambda entry: entry["repo"] == shown

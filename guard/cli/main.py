@@ -132,7 +132,7 @@ def _run() -> int:
 
 
 def _send_queued_alerts() -> None:
-    """With no watcher running, an approval or a refusal would otherwise wait for the next one."""
+    # With no watcher running, an approval or a refusal would otherwise wait for the next one.
     has_used_journal = "guard.store.journal" in sys.modules  # importing it to ask would slow a clean `verify`
     if has_used_journal and not _QUIET_COMMANDS.intersection(sys.argv[1:2]):
         from guard.alerts.outbox import send_soon

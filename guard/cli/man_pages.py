@@ -73,7 +73,7 @@ def _bold(text: str) -> str:
 
 
 def _roff(line: str) -> str:
-    """So that no line is taken for a request, and an example can be pasted into a shell."""
+    """Escape a line, so that none is taken for a request, and an example can be pasted into a shell."""
     escapes = {"\\": "\\e", "-": "\\-", "'": "\\(aq", "`": "\\(ga", "~": "\\(ti", "^": "\\(ha"}
     text = "".join(escapes.get(each, each if each.isascii() else f"\\[u{ord(each):04X}]") for each in line)
     return f"\\&{text}" if text[:1] in ("", ".") else text

@@ -113,7 +113,7 @@ def allow(yes: bool, argv: tuple[str, ...]) -> int:
 
 
 def _report_unapproved(store: Store, proposal: Proposal, command: str) -> None:
-    """No alert went out while the command ran."""
+    # No alert went out while the command ran.
     store.journal.append(
         "pause",
         event="end",

@@ -87,7 +87,7 @@ def command(targets: tuple[str, ...], only: tuple[str, ...], yes: bool) -> int:
 
 
 def _names(word: str, repo: Repo, finding: Finding) -> bool:
-    """A file may be named as findings name it, or by its path from here. A folder stands for what is in it."""
+    """Whether a word names the finding: as findings do, by its path from here, or by a folder above it."""
     places = (os.path.realpath(os.path.dirname(word) or ".") + "/" + os.path.basename(word), repo.absolute(word))
     is_inside = any(is_within(repo.absolute(finding.path), place.rstrip("/")) for place in places)
     return (bool(word.strip("./")) and is_inside) or AllowRule(word.strip()).names(finding)

@@ -98,7 +98,7 @@ def _stop_watcher(store: Store) -> list[GuardError]:
 
 
 def _take_out_gates(approver: Approver, selection: Selection, gated: list[Repo]) -> list[GuardError]:
-    """Each policy keeps asking for its gate, which is how `guard install` knows to put it back."""
+    # Each policy keeps asking for its gate, which is how `guard install` knows to put it back.
     store, errors = approver.store, []
     baselines = {baseline.repo: baseline for baseline in selection.baselines}
     for repo in gated:

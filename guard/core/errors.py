@@ -45,7 +45,7 @@ class RepositoryReplacedError(GuardError):
 
 
 def explained(error: OSError) -> GuardError:
-    """An error of the system's, with a cause and a fix."""
+    """Return an error of the system's as one with a cause and a fix."""
     from guard.core.text.redact import safe_text  # every command imports this module
 
     where = f"{error.filename}: " if error.filename else ""

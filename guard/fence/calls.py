@@ -84,7 +84,7 @@ _IO_URING_SETUP = 425
 
 
 def calls_by_number(machine: str) -> dict[tuple[int, int], SystemCall]:
-    """By the convention's code and the call's number."""
+    """Return the stopped calls, by the convention's code and the call's number."""
     return {
         (code, number): call
         for convention, code in CONVENTIONS[machine].items()

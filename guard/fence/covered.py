@@ -170,7 +170,7 @@ class Covered:
         return path if path and _inode_at(path) == inode_of(info) else None
 
     def learn_inodes(self) -> None:
-        """For `path_of`. It looks into every repository, and one may be on a stuck mount, so no call waits for it."""
+        """Learn the inodes for `path_of`. A repository may be on a stuck mount, so no call waits for this."""
         paths = {*self._at, *self._below}
         for baseline in self.baselines.values():
             paths.update(map(baseline.repo.absolute, baseline.snapshot.entries))

@@ -84,7 +84,7 @@ class WriteJudge:
         send_soon(store)
 
     def _writer(self, baseline: Baseline, process: Process) -> Writer:
-        """A process may clear its variables and leave its folder, but it is still of this run."""
+        # A process may clear its variables and leave its folder, but it is still of this run.
         process = process._replace(variables={"GUARD_AGENT": self._terms.agent, **process.variables})
         writer = Origins(baseline, baseline.snapshot, None).writer(process, "confirmed")
         if writer.worktree or not self._terms.worktree:
@@ -92,7 +92,7 @@ class WriteJudge:
         return writer._replace(origin="worktree", worktree=escape(self._terms.worktree))
 
     def report_failure(self, path: str, error: Exception) -> None:
-        """For a write that could not be judged, recorded or made."""
+        """Tell of a write that could not be judged, recorded or made."""
         if isinstance(error, GuardError):
             why = f"{error.cause} {error.fix}"
         elif isinstance(error, OSError):

@@ -66,7 +66,7 @@ def adopt_orphans() -> None:
 
 
 def install_filter(program: bytes) -> int:
-    """For this thread and all that it starts. Returns the listener."""
+    """Install the filter for this thread and all that it starts. Return the listener."""
     _switch_on(_PR_SET_NO_NEW_PRIVS)
     instructions = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
@@ -88,7 +88,7 @@ class CallListener:
             fcntl.ioctl(fd, _SET_FLAGS, _SYNC_WAKE_UP)
 
     def receive(self, slot: int) -> Iterator[Notification]:
-        """Each call, until the last process behind the filter has gone."""
+        """Yield each call, until the last process behind the filter has gone."""
         start = slot * _NOTIFICATION.size
         place = slice(start, start + _NOTIFICATION.size)
         # `fcntl.ioctl` would receive into a copy, and a kill could come before that is written back.
@@ -115,7 +115,7 @@ class CallListener:
         return True
 
     def answer(self, call_id: int, result: int | None = None) -> None:
-        """None lets the kernel make the call. Otherwise it returns `result`, which is an error's number if negative."""
+        """Have the call return `result`, an error's number if negative. None lets the kernel make the call."""
         if result is None:
             answer = _ANSWER.pack(call_id, 0, 0, _CONTINUE)
         else:
@@ -164,7 +164,7 @@ class Memory:
 
 
 def why_no_fence() -> str:
-    """Empty if a fence can stand, or does. Otherwise completes the sentence "A fence cannot stand here: ..."."""
+    """Return the end of the sentence "A fence cannot stand here: ...", or "" if one can stand, or does."""
     if sys.platform != "linux":
         return "that needs Linux"
     if is_inside_a_fence():

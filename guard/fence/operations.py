@@ -38,7 +38,7 @@ class Operations:
         self._judge, self._listener = judge, listener
 
     def answer(self, call: StoppedCall, source: ResolvedPath, target: ResolvedPath) -> Answer:
-        """`source` is the same as `target`, unless the call is a rename or a link."""
+        """Judge one call. `source` is the same as `target`, unless the call is a rename or a link."""
         # With a slash at its end, a path can only name a folder. Git's trace target is such a path.
         is_folder = call.action == "mkdir" or source.file_type in (stat.S_IFDIR, stat.S_IFLNK)
         if (call.operand.text.endswith("/") and not is_folder) or not _is_permitted(call, source, target):
@@ -215,7 +215,7 @@ def _created_by(call: StoppedCall) -> Write:
 
 
 def _is_permitted(call: StoppedCall, source: ResolvedPath, target: ResolvedPath) -> bool:
-    """By file modes, and by the caller's own mounts: guard must not write where a sandbox forbids it."""
+    """Whether file modes and the caller's mounts allow it: guard must not write where a sandbox forbids it."""
     if call.action in ("chmod", "setxattr"):
         return not (os.path.exists(target.handle) and os.statvfs(target.handle).f_flag & os.ST_RDONLY)
     if call.action in ("open", "truncate") and target.info:

@@ -77,7 +77,7 @@ class StoppedCall:
         return self._memory.text(self.thread, self.arguments[name])
 
     def permissions_in_access_list(self) -> int | None:
-        """An access list sets the mode too, as `cp -a` does it. None if `setxattr` sets anything else."""
+        """Return the mode that an access list sets, as `cp -a` does it. None if `setxattr` sets anything else."""
         if self.text("text") != "system.posix_acl_access":
             return None
         if "value" in self.arguments:
@@ -122,7 +122,7 @@ class StoppedCall:
 
     @property
     def new_mode(self) -> int:
-        """Of a file that this call creates."""
+        """The mode of a file that this call creates."""
         return self.mode & 0o7777 & ~int(self._status.get(b"Umask", b"22"), 8)
 
     @cached_property
@@ -166,7 +166,7 @@ def resolve(covered: Covered, operand: Operand, stack: ExitStack) -> ResolvedPat
 
 
 def _name_of(covered: Covered, handle: str) -> str:
-    """A folder may be mounted anywhere, so its name goes by the nearest folder above it that guard knows."""
+    # A folder may be mounted anywhere, so its name goes by the nearest folder above it that guard knows.
     names = os.readlink(handle).split("/")
     for steps in range(len(names)):
         if known := covered.path_of(os.stat(handle + "/.." * steps)):
@@ -211,7 +211,7 @@ class _Walk:
         return folder, name
 
     def _through_link(self, folder: int, name: str) -> tuple[int, str]:
-        """Where to go on from, and with which path."""
+        """Follow a link. Return where to go on from, and with which path."""
         self._links_left -= 1
         if self._links_left < 0:
             raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))

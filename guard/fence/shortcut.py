@@ -44,11 +44,11 @@ class Shortcut:
         self._folders: dict[tuple[str, int, int], str] = {}  # real paths, by spelling and inode
 
     def forget(self) -> None:
-        """A folder may have moved, or its inode gone to a new one."""
+        """Forget the known folders. One may have moved, or its inode gone to a new one."""
         self._folders = {}
 
     def is_elsewhere(self, notification: Notification, memory: Memory) -> bool:
-        """False leaves it to the long way."""
+        """Whether the call surely concerns nothing covered. False leaves it to the long way."""
         fields, thread = self._fields[notification[CONVENTION], notification[NUMBER]], notification[THREAD]
         try:
             for folder, path, flags, looks_at_file in fields:

@@ -85,7 +85,7 @@ def _fork(work: Callable[[], int | None]) -> int:
 
 
 def _keep_only(descriptors: Collection[int]) -> None:
-    """A caller that reads the command's output waits until every process has closed it."""
+    # A caller that reads the command's output waits until every process has closed it.
     nothing = os.open(os.devnull, os.O_RDWR)
     # They are replaced, not closed, since objects of the parent may yet close these numbers.
     for fd in {0, 1, 2, *map(int, os.listdir("/proc/self/fd"))} - {nothing, *descriptors}:
@@ -133,7 +133,7 @@ def _supervise(
 
 
 def _statuses(reports: BinaryIO, supervisor: int, pid: int) -> Iterator[int]:
-    """Each stop of the command, and its end."""
+    """Yield each stop of the command, and its end."""
     yield from map(int, reports)
     # The supervisor was killed, so its children are this process's.
     os.waitpid(supervisor, 0)
@@ -146,7 +146,7 @@ def _statuses(reports: BinaryIO, supervisor: int, pid: int) -> Iterator[int]:
 
 
 def _relay(signals: int, pid: int, command: int) -> None:
-    """A signal for the whole process group has reached the command already. It has reached this process too."""
+    # A signal for the whole process group has reached the command already. It has reached this process too.
     _keep_only((signals, command))
     with suppress(ProcessLookupError):  # the command has ended
         while number := os.read(signals, 1):
@@ -156,7 +156,7 @@ def _relay(signals: int, pid: int, command: int) -> None:
 
 
 def _tell(notices: BinaryIO, say: Callable[[str], None]) -> None:
-    """A line would garble the screen of a full-screen program, so it waits for that to end."""
+    # A line would garble the screen of a full-screen program, so it waits for that to end.
     waiting = []
     with suppress(OSError):  # nobody reads standard error
         for line in notices:

@@ -105,7 +105,7 @@ class Supervisor:
     # Receiving and answering
 
     def _hand_over(self, worker: Worker) -> None:
-        """If `worker` is the receiver, a new thread takes its place."""
+        # If `worker` is the receiver, a new thread takes its place.
         with self._handing_over:
             if worker is self._receiver and self._free_slots:
                 slot = self._free_slots.pop()
@@ -172,7 +172,7 @@ class Supervisor:
             return self._operations.answer(call, source, target)
 
     def _take_on(self, worker: Worker, path: str) -> None:
-        """From here on, a failure refuses the call."""
+        # From here on, a failure refuses the call.
         worker.path = path
         self._hand_over(worker)
         self._follow_store()
@@ -193,7 +193,7 @@ class Supervisor:
         return [copy for copy in list(self._copies) if copy.is_finished()]
 
     def _settle(self, copies: list[Copy], worker: Worker) -> None:
-        """If another thread is at one of them, this waits for its verdict."""
+        # If another thread is at one of them, this waits for its verdict.
         for copy in copies:
             self._hand_over(worker)
             worker.busy_since = worker.busy_since or time.monotonic()
@@ -247,7 +247,7 @@ class Supervisor:
         self._shortcut = Shortcut(self._covered)
 
     def _follow_store(self) -> None:
-        """A repository may be protected, or a change approved, during the run."""
+        # A repository may be protected, or a change approved, during the run.
         if stamp_of(self._baselines_folder) == self._store_stamp:
             return
         with self._following_store, suppress(Exception):  # the last good baselines stay

@@ -13,7 +13,7 @@ PROJECT_ENDINGS = tuple(f"/{name}" for name in (*PROJECT_FILES, *_PROJECT_FOLDER
 
 
 def user_files(agent: KnownAgent) -> list[str]:
-    """As the agent names them, links and all. The first takes guard's hooks."""
+    """Return an agent's settings files as it names them, links and all. The first takes guard's hooks."""
     named = os.environ.get(agent.variable)
     home = os.path.realpath(os.path.expanduser("~"))
     folder = os.path.abspath(named) if named else home + agent.folder.removeprefix("~")

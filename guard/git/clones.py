@@ -29,7 +29,7 @@ def making_of(repo: Repo, snapshot: Snapshot) -> Making:
 
 
 def _as_copied(entry: Entry) -> tuple[str, str, str, bool]:
-    """Git copies a link as a link, and of a file's mode only whether it runs."""
+    # Git copies a link as a link, and of a file's mode only whether it runs.
     return entry.kind, entry.digest, entry.link, entry.runnable
 
 
@@ -50,7 +50,10 @@ def is_clone(repo: Repo) -> bool:
 
 
 def folders_of_running_clones() -> list[str]:
-    """Once it has fetched, `git clone` stands in the new checkout, until its hook and its submodules are done."""
+    """Return the folders in which a `git clone` still runs.
+
+    Once it has fetched, `git clone` stands in the new checkout, until its hook and its submodules are done.
+    """
     import psutil  # slow to import
 
     folders = []

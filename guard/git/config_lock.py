@@ -114,7 +114,7 @@ class Attempts:
         return {path for path, races in self._races.items() if races >= _RACES_BEFORE_FORCE}
 
     def note(self, failures: Mapping[str, Exception], current: Snapshot) -> None:
-        """After each attempt. With no failures, it starts afresh."""
+        """Note how an attempt went. With no failures, the count starts afresh."""
         raced = {path: error for path, error in failures.items() if isinstance(error, RacedError)}
         is_locked = any(isinstance(error, LockedError) for error in raced.values())
         self._locked_since = (self._locked_since or time.monotonic()) if is_locked else None

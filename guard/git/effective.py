@@ -67,7 +67,7 @@ def ask_config(
     timeout: float = _TIMEOUT_SECONDS,
     may_be_broken: bool = False,
 ) -> bytes:
-    """`git config` runs nothing that a repository names. Only git can weigh conditional includes."""
+    """Run `git config`, which runs nothing that a repository names. Only git can weigh conditional includes."""
     environment = {name: variables[name] for name in _PASSED_VARIABLES if name in variables}
     environment |= {**_UNTRACED, "GIT_DIR": git_dir}
     accept = (0, 1, 128) if may_be_broken else (0, 1)

@@ -270,7 +270,7 @@ class RepoFacts:
             return True
 
     def _listing(self, git_dir: str, checkout: str) -> bytes:
-        """Each tracked path stands between a NUL with a slash, and a NUL."""
+        """Return the tracked paths, each between a NUL with a slash, and a NUL."""
         if git_dir not in self._listings:
             with view_of(self.repo.git_dir, checkout, git_dir) as view:
                 self._listings[git_dir] = b"\0/" + view.run("ls-files", "-z").stdout.replace(b"\0", b"\0/")
@@ -473,7 +473,7 @@ def _gitmodules_in_refs(git_dir: str) -> list[bytes]:
 
 
 def _absolute_urls(url: str, bases: list[str]) -> set[str]:
-    """Git resolves a relative submodule URL against one of the superproject's remotes."""
+    # Git resolves a relative submodule URL against one of the superproject's remotes.
     if not url.startswith(("./", "../")):
         return {url}
     urls = set()

@@ -23,7 +23,7 @@ _MAX_LFS_POINTER_BYTES = 1024
 
 
 def lay_out(git_dir: str, head: str, config: Config, refs: Mapping[str, str]) -> None:
-    """A git directory with nothing from any template."""
+    """Make a git directory with nothing from any template."""
     for folder in ("objects/info", "objects/pack", "refs/heads", "refs/tags"):
         os.makedirs(f"{git_dir}/{folder}", exist_ok=True)
     write_text(f"{git_dir}/HEAD", f"ref: refs/heads/{head}\n")
@@ -66,7 +66,7 @@ class History:
         return set(self._output("rev-list", "--stdin", lines=[*tips, *(f"^{other}" for other in others)]).split())
 
     def expect(self, tips: Iterable[str]) -> None:
-        """`tips_beyond` will be asked about many of these, so each of its walks is to cover them all."""
+        """Say that `tips_beyond` will be asked about many of these, so that each of its walks covers them all."""
         self._expected = frozenset(tips)
 
     def tips_beyond(self, tips: Collection[str], others: Iterable[str]) -> set[str]:
@@ -89,7 +89,7 @@ class History:
         return set(re.findall(r"(?m)^oid sha256:([0-9a-f]{64})$", self._output("cat-file", "--batch", lines=small)))
 
     def fork_point(self, one: str, other: str) -> str:
-        """Empty if they share no history."""
+        """Return the commit at which two others part, or "" if they share no history."""
         return self._output("merge-base", one, other, accept=(0, 1)).strip()
 
     def was_squashed_into(self, tip: str, target: str) -> bool:

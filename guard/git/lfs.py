@@ -25,7 +25,7 @@ def has_lfs_objects(repo: Repo) -> bool:
 
 @cache
 def stock_pre_push() -> bytes:
-    """As the installed git-lfs writes it, in a scratch repository. Empty if there is no git-lfs."""
+    """Return the hook that the installed git-lfs writes in a scratch repository. Empty without git-lfs."""
     import tempfile  # slow to import, and rarely needed
 
     # Git fails on `lfs` where git-lfs is not installed.

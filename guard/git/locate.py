@@ -53,7 +53,7 @@ def real_path(path: str) -> str:
 
 
 def as_git_names_it(real: str) -> str:
-    """Where the file system ignores case, a write to `.GIT/CommonDir` is one to `.git/commondir`."""
+    """Spell a path as git does. Where case is ignored, `.GIT/CommonDir` is `.git/commondir`."""
     return as_stored(real, _GITS_NAMES)
 
 
@@ -66,7 +66,7 @@ def resolve(folder: str, named: str) -> str:
 
 
 def dot_git_target(checkout: str, text: str) -> str:
-    """Where the text of a `.git` file leads, or "" if git would reject it."""
+    """Return where the text of a `.git` file leads, or "" if git would reject it."""
     return resolve(checkout, text.removeprefix("gitdir: ").rstrip("\r\n")) if text.startswith("gitdir: ") else ""
 
 
@@ -89,7 +89,7 @@ def is_pruned(repo: Repo, checkout: str) -> bool:
 
 
 def linked_worktrees(git_dir: str) -> dict[str, str]:
-    """Each linked worktree's own git directory, and the checkout that it names."""
+    """Return each linked worktree's own git directory, and the checkout that it names."""
     admin_dirs = (f"{git_dir}/worktrees/{name}" for name in names_in(f"{git_dir}/worktrees"))
     return {admin: named_checkout(admin, pointer_text(f"{admin}/gitdir")) for admin in admin_dirs}
 
@@ -177,7 +177,7 @@ def has_token(git_dir: str) -> bool:
 
 
 def give_identity(git_dir: str) -> Identity:
-    """A repository that cannot be written to goes by its folder alone."""
+    """Give a repository its identity. A repository that cannot be written to goes by its folder alone."""
     if not identity_of(git_dir).token:
         with suppress(OSError):  # the folder's inode alone then tells the repository
             remove_identity(git_dir)

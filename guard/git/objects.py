@@ -27,7 +27,7 @@ def link_or_copy(source: str, destination: str) -> None:
 
 
 def _stores(objects: str) -> list[str]:
-    """An object folder, and those that it borrows from."""
+    """Return an object folder, and those that it borrows from."""
     stores = [os.path.realpath(objects)]
     for store in stores:
         for line in os.fsdecode(read_or_empty(f"{store}/info/alternates", MAX_TEXT_BYTES, follow=True)).splitlines():

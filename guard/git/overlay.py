@@ -137,12 +137,12 @@ class Overlay:
         self.suppose(writes or {})
 
     def keep_entry(self, path: str, entry: Entry | None) -> None:
-        """From now on, a scan finds this entry there."""
+        """Have each scan from now on find this entry there."""
         self.entries[path] = entry
         self._note_name(path)
 
     def suppose(self, writes: Writes) -> None:
-        """From now on, answers as if these had landed. The folders above them come to exist."""
+        """Answer from now on as if these writes had landed. The folders above them come to exist."""
         self._writes |= writes
         for path, write in writes.items():
             self._note_name(path)
@@ -170,7 +170,7 @@ class Overlay:
         return False
 
     def file_type(self, path: str) -> int:
-        """As `stat.S_IFMT` gives it, without following a link. 0 if nothing is there."""
+        """Return the type as `stat.S_IFMT` gives it, without following a link. 0 if nothing is there."""
         if self.is_supposed(path):
             return write.file_type if (write := self._writes.get(path)) else 0
         try:
@@ -189,7 +189,7 @@ class Overlay:
         return write.mode & 0o500 == 0o500 if write else os.access(folder, os.R_OK | os.X_OK)
 
     def link_text(self, path: str) -> str:
-        """Empty if it is no link."""
+        """Return a link's text, or "" if it is no link."""
         if self.is_supposed(path):
             return write.link if (write := self._writes.get(path)) else ""
         try:
@@ -216,7 +216,7 @@ class Overlay:
     def entry(
         self, path: str, role: Role, scope: str, contents: dict[str, bytes], cache: DigestCache | None = None
     ) -> Entry | None:
-        """As `read_entry`."""
+        """Return what `read_entry` would, once the writes have landed."""
         if path in self.entries and role != "pointer":  # a pointer is judged afresh, by where it leads
             kept = self.entries[path]
             return kept and kept._replace(role=role, scope=scope)

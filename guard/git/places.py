@@ -125,7 +125,7 @@ class Places:
             self._descend(child, place.role if place else role, scope, found, depth + 1)
 
     def _is_bookkeeping(self, path: str) -> bool:
-        """Git and lefthook would wait on a FIFO of such a name, or write through a link."""
+        # Git and lefthook would wait on a FIFO of such a name, or write through a link.
         if self._overlay.entries.get(self.repo.absolute(path)) or not is_bookkeeping(os.path.basename(path)):
             return False
         return self._overlay.file_type(self.repo.absolute(path)) in (0, stat.S_IFREG)
@@ -265,7 +265,7 @@ class Places:
         return False
 
     def _find_submodules(self, path: str, scope: str) -> list[str]:
-        """A submodule's name may hold slashes, so its git directory can be at any depth."""
+        # A submodule's name may hold slashes, so its git directory can be at any depth.
         scopes = []
         for folder in self._subfolders(path, scope):
             marks = [self.repo.absolute(f"{folder}/{name}") for name in ("HEAD", "config", "commondir")]
@@ -381,7 +381,7 @@ class Pointers:
             self._fault(dot_git, scope, mend=known.pointer or None)
 
     def check_abandoned(self, scope: str, checkout: str, submodules: Collection[str]) -> None:
-        """A worktree whose record has gone may still be worked in, now with another repository's hooks."""
+        """Check a worktree whose record has gone. It may still be worked in, with another repository's hooks."""
         target = checkout and locate.dot_git_target(checkout, locate.pointer_text(f"{checkout}/.git"))
         is_elsewhere = os.path.isdir(target) and target != locate.real_path(self._repo.absolute(scope))
         if is_elsewhere and not self._is_taken_over(checkout, target, submodules):
@@ -393,7 +393,7 @@ class Pointers:
 
 
 def _holds_its_files(admin: str, checkout: str) -> bool:
-    """`rm -r` may take `.git` first, and a build server may recreate a deleted folder."""
+    # `rm -r` may take `.git` first, and a build server may recreate a deleted folder.
     if not os.path.isdir(checkout) or is_being_emptied(checkout):
         return False
     try:

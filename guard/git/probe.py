@@ -102,11 +102,11 @@ class Probe:
         return Refs({name: target for target, name, _ in rows}, {name: link for _, name, link in rows if link})
 
     def head(self) -> str:
-        """Empty before the first commit."""
+        """Return the commit that is checked out, or "" before the first."""
         return self._commit_and_ref()[0]
 
     def branch(self) -> str:
-        """Empty while HEAD is detached."""
+        """Return the branch that is checked out, or "" while HEAD is detached."""
         return self._commit_and_ref()[1].removeprefix("refs/heads/")
 
     def _commit_and_ref(self) -> tuple[str, str]:
@@ -137,7 +137,7 @@ class Probe:
         return [Update(row["ref"], int(row["time"]), row["commit"], row["reason"]) for row in rows if row]
 
     def commit_of(self, name: str) -> str:
-        """Empty if the name is no commit's."""
+        """Return the commit of this name, or "" if there is none."""
         options = ("--quiet", "--verify", "--end-of-options")
         return self._output("rev-parse", *options, f"{name}^{{commit}}", accept=(0, 1, 128)).strip()
 
@@ -203,7 +203,7 @@ class Probe:
 
 @contextmanager
 def probe_of(common_dir: str, checkout: str = "", admin_dir: str = "") -> Iterator[Probe]:
-    """`admin_dir` is a linked worktree's own git directory."""
+    """Open a probe of a repository. `admin_dir` is a linked worktree's own git directory."""
     admin_dir = admin_dir or common_dir
     with view_of(common_dir, checkout, admin_dir) as view:
         for name in ("logs", "refs"):

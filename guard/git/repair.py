@@ -55,7 +55,7 @@ class Repair:
         self._before_rename = before_rename
 
     def apply(self, plan: Plan) -> None:
-        """One path's failure does not stop the others."""
+        """Write the plan to disk. One path's failure does not stop the others."""
         removals = sorted((path for path, entry in plan.items() if entry is None), reverse=True)
         # Folders come before what they hold, and the gate's script before the config that calls it.
         writes = sorted((entry.role != "gate", path) for path, entry in plan.items() if entry)
@@ -103,7 +103,7 @@ class Repair:
                 release(real, temporary)
 
     def _make_parents_in_primary(self, path: str) -> None:
-        """`git clean` takes the folder above an ignored hooks folder too. The checkout itself is never recreated."""
+        # `git clean` takes the folder above an ignored hooks folder too. The checkout itself is never recreated.
         parent = os.path.dirname(path)
         is_in_primary = self._repo.git_dir and self._repo.primary and parent.startswith(self._repo.primary + "/")
         if is_in_primary and not os.path.lexists(parent) and not self._current.worktree_holding(parent):
@@ -113,7 +113,7 @@ class Repair:
 
     @contextmanager
     def _writable_parent(self, path: str, plan: Plan) -> Iterator[None]:
-        """Whoever plants a file can make its folder read-only, and some people keep theirs so."""
+        # Whoever plants a file can make its folder read-only, and some people keep theirs so.
         parent = os.path.dirname(path)
         absolute = self._repo.absolute(parent).rstrip("/")
         is_in_surface = not path.startswith("/") or parent in self._current.entries or parent in plan
@@ -220,7 +220,7 @@ class Repair:
         return text.getvalue()
 
     def _swap_in(self, path: str, expected: bytes, folder: int) -> bool:
-        """Without the lock, its holder may write at the last moment. A swap shows that; a rename would not."""
+        # Without the lock, its holder may write at the last moment. A swap shows that; a rename would not.
         above, name = os.path.split(self._repo.absolute(path))
         temporary = temporary_name(name)
         ours = os.lstat(temporary, dir_fd=folder)
@@ -264,7 +264,7 @@ class Repair:
         return any(f"{path}/{name}" not in self._current.entries for name in os.listdir(self._repo.absolute(path)))
 
     def _quarantine(self, path: str, folder: int, *, leave_in_place: bool) -> bool:
-        """A config file is linked and not moved, so that git never finds it missing."""
+        # A config file is linked and not moved, so that git never finds it missing.
         name = os.path.basename(path)
         unique = f"{os.urandom(3).hex()}-{name[:50]}"
         info = os.lstat(name, dir_fd=folder)

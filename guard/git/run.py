@@ -71,7 +71,7 @@ def run_sealed(
     accept: Sequence[int] = (0,),
     variables: Mapping[str, str] | None = None,
 ) -> "CompletedProcess[bytes]":
-    """Git with no repository and no config, but for what `variables` give it."""
+    """Run git with no repository and no config, but for what `variables` give it."""
     return run(arguments, {**_SEALED, **(variables or {})}, stdin=stdin, cwd=cwd, accept=accept)
 
 
@@ -99,18 +99,18 @@ class _RecentConfigs:
         return config
 
     def _parse_by_parts(self, text: bytes) -> Config | None:
-        """A large file changes a section at a time, so git reads only the parts that it has not read before."""
+        # A large file changes a section at a time, so git reads only the parts that it has not read before.
         parts = independent_parts(text)
         configs = self._parse_together(parts) if len(parts) > 1 else None
         return _parse(text) if configs is None else tuple(chain.from_iterable(configs))
 
     def parse_ahead(self, texts: Iterable[bytes]) -> None:
-        """One git process for many small files, such as those of a submodule in every worktree."""
+        """Parse many small files in one git process, such as those of a submodule in every worktree."""
         # A file with an open last line can read differently once something follows it.
         self._parse_together([text for text in texts if text.endswith(b"\n")])
 
     def _parse_together(self, texts: Sequence[bytes]) -> list[Config] | None:
-        """None if one is broken, or has a key before any section."""
+        """Parse the texts at once. Return None if one is broken, or has a key before any section."""
         digests = list(map(digest_of, texts))
         configs = {digest: known[0] for digest in digests if (known := self._parsed.get(digest))}
         unknown = {digest: text for digest, text in zip(digests, texts, strict=True) if digest not in configs}

@@ -185,7 +185,7 @@ def _check_checkouts(places: Places, known: Mapping[str, Worktree]) -> None:
 
 
 def _add_copied_includes(places: Places) -> None:
-    """`git worktree add` copies relative includes, which then name other files."""
+    # `git worktree add` copies relative includes, which then name other files.
     repo, known = places.repo, places.known.entries
     copies = {scope: places.entries.get(scope + "config.worktree") for scope in places.worktrees}
     included = {s: _includes(e, places.facts) for s, e in copies.items() if e != known.get(s + "config.worktree")}
@@ -234,7 +234,7 @@ def capture_for_approval(places: Places) -> Snapshot:
 
 
 def _template_digests(folder: str) -> frozenset[str]:
-    """Git copies a link as a link, and adds its own keys to the template's config."""
+    # Git copies a link as a link, and adds its own keys to the template's config.
     paths = (f"{folder}/hooks/{name}" for name in names_in(f"{folder}/hooks"))
     links = [(os.path.basename(path), [os.readlink(path)]) for path in paths if os.path.islink(path)]
     keys = by_key(read_config(f"{folder}/config")).items()

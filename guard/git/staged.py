@@ -30,7 +30,7 @@ class Staged:
 
     @cached_property
     def changed(self) -> list[str]:
-        """With those that are added."""
+        """The staged paths, with those that are added."""
         return sorted(self._differing("AMT"))
 
     def _differing(self, statuses: str) -> set[str]:
@@ -45,7 +45,7 @@ class Staged:
         return paths
 
     def ignored_by(self, patterns: str) -> set[str]:
-        """Of the added paths. Git ignores no file that it already tracks."""
+        """Return the added paths that these patterns ignore. Git ignores no file that it already tracks."""
         if not self.added or not patterns:
             return set()
         file = self._write("patterns", patterns)
@@ -82,6 +82,6 @@ class Staged:
 
 @contextmanager
 def staged_in(common_dir: str, checkout: str, git_dir: str, index: str) -> Iterator[Staged]:
-    """`index` is what git gives its hooks as GIT_INDEX_FILE, if anything."""
+    """Open what is staged. `index` is what git gives its hooks as GIT_INDEX_FILE, if anything."""
     with view_of(common_dir, checkout, git_dir, index and os.path.join(checkout, index)) as view:
         yield Staged(view, git_dir)

@@ -44,7 +44,7 @@ def beside_global_config(name: str) -> str:
 
 
 def read_config(path: str) -> Config:
-    """One file's own keys. Empty if it is absent, broken or past the limits."""
+    """Return one file's own keys: none if it is absent, broken or past the limits."""
     text = read_or_empty(path, MAX_TEXT_BYTES, follow=True)
     return (parse_config(text) or ()) if is_within_limits(text) else ()
 
@@ -86,7 +86,7 @@ class View:
         return os.fsdecode(self.run(*arguments, accept=accept).stdout).split("\0")[:-1]
 
     def not_ignored(self, names: Sequence[str]) -> list[str]:
-        """They need not exist."""
+        """Return the names that git does not ignore. They need not exist."""
         # This command takes no literal paths, so `./` keeps a leading colon from being read as a pattern.
         asked = os.fsencode("".join(f"./{name}\0" for name in names))
         listing = self.run("--no-literal-pathspecs", "check-ignore", "-z", "--stdin", stdin=asked, accept=(0, 1)).stdout
@@ -102,7 +102,10 @@ def _names_fifo(folder: str, name: str) -> bool:
 
 @contextmanager
 def view_of(common_dir: str, checkout: str = "", admin_dir: str = "", index: str = "") -> Iterator[View]:
-    """`admin_dir` is a linked worktree's own git directory. `index` is a file to use instead of its index."""
+    """Make a stand-in git directory.
+
+    `admin_dir` is a linked worktree's own git directory. `index` is a file to use instead of its index.
+    """
     import tempfile  # slow to import, and a clean repository never needs a view
 
     admin_dir = admin_dir or common_dir

@@ -121,7 +121,10 @@ def launcher_file(folders: Folders) -> Files:
 
 
 def hook_command(launcher: str, agent: str) -> str:
-    """It succeeds even if guard is gone: on Gemini CLI, Copilot CLI and OpenCode a failing hook blocks the call."""
+    """Return the command that an agent runs as its hook.
+
+    It succeeds even if guard is gone: on Gemini CLI, Copilot CLI and OpenCode a failing hook blocks the call.
+    """
     return f"/bin/sh {launcher} {agent} 2>/dev/null || true"
 
 

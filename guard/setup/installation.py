@@ -127,7 +127,7 @@ def _any_exists(files: Files) -> bool:
 
 
 def propose_global_edit(store: Store, files: Files) -> Proposal | None:
-    """Where all of the global config is guarded, guard's own edit has to be signed like any other."""
+    """Propose guard's own edit of the global config, which has to be signed where all of that is guarded."""
     baseline = user_baseline(store)
     entries = baseline.snapshot.entries if baseline else {}
     guarded = {trace_config_path(store.folders), *(path for path in entries if entries[path].role != "agent-settings")}

@@ -43,7 +43,7 @@ class Manager(Protocol):
     restart_command: str
 
     def files(self, *, with_sweep: bool) -> Files:
-        """They name guard's version, so that an upgrade changes them and the service is restarted."""
+        """Return the service's files. They name guard's version, so that an upgrade restarts the service."""
 
     def installed_files(self) -> list[str]: ...
 
@@ -52,7 +52,7 @@ class Manager(Protocol):
     def start(self, *, has_changed: bool) -> None: ...
 
     def stop(self) -> None:
-        """Before its files are removed."""
+        """Stop the service, before its files are removed."""
 
     def reload(self) -> None: ...
 
@@ -71,7 +71,7 @@ def _environment() -> dict[str, str]:
 
 
 def _call(*argv: str) -> str | None:
-    """None if it succeeded, else what it said."""
+    """Call the service manager. Return None if it succeeded, else what it said."""
     try:
         done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
@@ -106,7 +106,7 @@ class Systemd:
 
     @cached_property
     def _folder(self) -> str:
-        """Where systemd looks, which goes by the variables that it started with, and not by this shell's."""
+        """Return where systemd looks, which goes by the variables that it started with, not by this shell's."""
         argv = ["systemctl", "--user", "show", "--property=UnitPath", "--value"]
         with suppress(OSError, ValueError, subprocess.TimeoutExpired):
             said = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_SECONDS).stdout
@@ -225,7 +225,7 @@ def stop_background_watcher(store: Store, pid: int) -> bool:
 
 
 def start_in_background(store: Store) -> str:
-    """For a machine with no service manager. Returns the path of the watcher's log, once it is watching."""
+    """Start the watcher where there is no service manager. Return the path of its log, once it is watching."""
     path = f"{store.folders.state}/watcher.log"
     with open(path, "wb") as log:
         quiet = subprocess.DEVNULL

@@ -32,7 +32,7 @@ def from_home(path: str) -> str:
 
 
 def is_writable(path: str) -> bool:
-    """A file that its owner has made read-only is not, though guard could replace it."""
+    """Whether guard may write a file. One that its owner made read-only it may not, though it could replace it."""
     if os.path.exists(path) and not (os.access(path, os.W_OK) and mode_for(path) & stat.S_IWUSR):
         return False
     return os.access(_nearest_existing(os.path.dirname(path)), os.W_OK)
@@ -98,7 +98,7 @@ class Originals:
         return None
 
     def remember(self, files: Files, without_guard: Files) -> None:
-        """Before `files` are written. `without_guard` is what taking guard out of them would leave."""
+        """Keep the originals before `files` are written. `without_guard` is what taking guard out would leave."""
         for path, text in files.items():
             now = without_guard.get(path, text_of(path)), _nearest_existing(os.path.dirname(path))
             original, folder = self._load(path) or now

@@ -52,7 +52,7 @@ class Contents:
         return buffer.getvalue()
 
     def copy_to(self, digest: str, destination: BinaryIO) -> None:
-        """On an error, what was written must be thrown away."""
+        """Write out a kept content. On an error, what was written must be thrown away."""
         held = self._held.get(digest)
         if isinstance(held, bytes):
             destination.write(held)
@@ -108,7 +108,7 @@ class Contents:
         write_durably(self.path(entry.digest), copy)
 
     def keep_many(self, contents: Mapping[str, bytes]) -> None:
-        """By digest. A flush for each of thousands of files would take seconds."""
+        """Keep these contents, by digest, with one flush. One for each of thousands would take seconds."""
         write_all_durably(self.folder, {d: content for d, content in contents.items() if not self._is_kept(d)})
 
     def mend(self, baseline: Baseline) -> bool:

@@ -36,7 +36,7 @@ class Folders(NamedTuple):
 
     @property
     def traces(self) -> str:
-        """Every git of the user's writes here, while a watcher runs."""
+        """Where every git of the user's writes its trace, while a watcher runs."""
         return f"{self.state}/trace"
 
     @property

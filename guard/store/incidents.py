@@ -44,7 +44,7 @@ def change_key(entry: JournalEntry) -> str:
 
 
 def entry_in(snapshot: dict[str, Any] | None) -> JournalEntry | None:
-    """A snapshot carries its journal entry, so that it can outlive the journal's copy."""
+    """Return the journal entry that a snapshot carries, and that can outlive the journal's copy."""
     entry = snapshot.get("entry") if snapshot else None
     if not isinstance(entry, dict):
         return None

@@ -77,7 +77,7 @@ class JournalBusyError(GuardError):
 
 @contextmanager
 def waiting_at_most(seconds: float = _BRIEF_TIMEOUT_SECONDS) -> Iterator[None]:
-    """For a thread with a revert to make. Past that time, reads raise JournalBusyError and entries are spooled."""
+    """Limit this thread's wait for the journal. After it, reads raise JournalBusyError and entries are spooled."""
     token = _timeout.set(min(seconds, _timeout.get()))
     try:
         yield
@@ -113,7 +113,7 @@ class Journal:
 
     @contextmanager
     def database(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        """A connection of its own for each use, so that threads and a replaced file need no care."""
+        """Open a connection for one use, so that threads and a replaced file need no care."""
         if write and not os.path.lexists(self.path):
             # Only ever a new file: closing a descriptor drops the locks that other threads hold on its file.
             with suppress(FileExistsError):
@@ -155,7 +155,10 @@ class Journal:
         return self.append_all([{"kind": kind, **fields}])[0]
 
     def append_all(self, drafts: Sequence[Mapping[str, Any]]) -> list[JournalEntry]:
-        """A draft whose id is there already is skipped. An entry that had to be spooled has no `sequence` yet."""
+        """Append the drafts, and return their entries.
+
+        A draft whose id is there already is skipped. An entry that had to be spooled has no `sequence` yet.
+        """
         complete = list(map(_completed, drafts))
         try:
             with waiting_at_most(_APPEND_TIMEOUT_SECONDS), self._appending(complete) as (_, entries):

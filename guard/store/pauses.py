@@ -20,7 +20,7 @@ class Pauses:
         self._folder, self._keys, self._locks = folder, keys, locks
 
     def active(self, repo_id: str) -> Pause | None:
-        """All the pauses in force there, as one. It has a `lock` only if each of them is a command's."""
+        """Return all the pauses in force there, as one. It has a `lock` only if each of them is a command's."""
         pauses = [pause for path in self._paths(repo_id) if (pause := self._in_force(repo_id, path))]
         if not pauses:
             return None
@@ -32,7 +32,7 @@ class Pauses:
         )
 
     def start(self, repo_id: str, pause: Pause, key: Ed25519PrivateKey) -> None:
-        """`pause` is one person's, so it names at most one worktree."""
+        """Sign and start one person's pause, which names at most one worktree."""
         self.remove_ended(repo_id)
         row = [pause.since, pause.until, next(iter(pause.worktrees), None), pause.lock]
         path = f"{self._folder}/{repo_id}.{os.urandom(4).hex()}.json"
@@ -56,7 +56,7 @@ class Pauses:
         return [f"{self._folder}/{name}" for name in names if name.startswith(f"{repo_id}.") and name.endswith("json")]
 
     def _in_force(self, repo_id: str, path: str) -> Pause | None:
-        """A forged or damaged pause is no pause."""
+        # A forged or damaged pause is no pause.
         try:
             data = read_regular(path, 65536)
             current = self._keys.last_good_keyring().current

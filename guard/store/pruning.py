@@ -104,7 +104,7 @@ class _Pruner:
         self._remove_snapshots(i for i in settled if latest[i.change] == i.name)
 
     def _measure(self) -> None:
-        """Only history counts. The data folder also holds what workspaces' owners may want back."""
+        # Only history counts. The data folder also holds what workspaces' owners may want back.
         store = self._store
         folders = (store.contents.folder, store.snapshots.folder, store.spool.folder, store.quarantine)
         self._excess = sum(map(_size_of, (*folders, store.journal.path))) - self._limit

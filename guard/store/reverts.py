@@ -59,7 +59,7 @@ class Reverts:
                 self.add(repo_id, [], ending=this_moment())
 
     def add(self, repo_id: str, spans: Sequence[Span], ending: Moment | None = None) -> None:
-        """With `ending`, also ends the spans that are open: those of this revert, or of a guard that was killed."""
+        """Add spans. `ending` also ends those that are open: of this revert, or of a guard that was killed."""
         if not spans and not ending:
             return
         with self._lock, suppress(OSError):  # without the note, the gate still sees whatever is on disk

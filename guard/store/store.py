@@ -111,7 +111,7 @@ class Store:
 
     @contextmanager
     def _signing_with(self, key: Ed25519PrivateKey) -> Iterator[None]:
-        """A key that is rotated out while its holder thinks would sign something that never verifies."""
+        # A key that is rotated out while its holder thinks would sign something that never verifies.
         with self.locks.hold("keys"):
             self.keys.require_current(key)
             yield

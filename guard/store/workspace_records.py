@@ -126,7 +126,7 @@ class Records:
         return self._store.sound_repo_baselines()
 
     def _following_its_primary(self, record: Record) -> Record:
-        """A primary that has moved is found once it is protected at its new place."""
+        # A primary that has moved is found once it is protected at its new place.
 
         def is_primary(repo: Repo) -> bool:
             return locate.is_git_dir(repo.git_dir) and record.repo_identity.matches(locate.identity_of(repo.git_dir))
@@ -141,7 +141,7 @@ class Records:
         write_durably(self.file_of(record), json.dumps({"version": 1, **record._asdict()}).encode())
 
     def forget(self, record: Record) -> None:
-        """A later clone at the same path stays."""
+        """Remove a workspace's record. A later clone at the same path stays."""
         saved = self._load(file := self.file_of(record))
         if saved and saved.token == record.token:
             remove_if_there(file)

@@ -24,7 +24,7 @@ def installation() -> tuple[int, ...]:
 
 
 def short_address(folder: str, folder_fd: int) -> str:
-    """A socket's path has a limit, which a deep home folder can pass."""
+    """Return the socket's address, by way of /proc where a deep home folder passes the limit on its length."""
     path = f"{folder}/{SOCKET_NAME}"
     return path if len(path.encode(errors="replace")) < _LONGEST_ADDRESS else f"/proc/self/fd/{folder_fd}/{SOCKET_NAME}"
 

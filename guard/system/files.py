@@ -41,12 +41,12 @@ def read_or_empty(path: str, limit: int, *, follow: bool = False) -> bytes:
 
 
 def has_proc() -> bool:
-    """False on macOS."""
+    """Whether there is a /proc, which macOS lacks."""
     return os.path.exists("/proc/self")
 
 
 def read_proc(name: str) -> bytes:
-    """Empty where there is no /proc, or the process has gone."""
+    """Return a file of /proc. Empty where there is none, or the process has gone."""
     try:
         with open(f"/proc/{name}", "rb") as file:
             return file.read()
@@ -62,7 +62,7 @@ def make_private_folder(path: str) -> None:
 
 
 def write_durably(path: str, content: bytes | Callable[[BinaryIO], object], mode: int = 0o600) -> None:
-    """After a crash the file is whole: either the old one or the new one."""
+    """Write a file so that after a crash it is whole: either the old one or the new one."""
     folder = os.path.dirname(path)
     make_private_folder(folder)
     temporary = f"{folder}/.{os.urandom(6).hex()}.tmp"
@@ -81,7 +81,7 @@ def write_durably(path: str, content: bytes | Callable[[BinaryIO], object], mode
 
 
 def write_all_durably(folder: str, contents: Mapping[str, bytes]) -> None:
-    """With one flush for all. After a crash a file may be cut short, so this is for files that are named by digest."""
+    """Write files that are named by digest, with one flush for all. After a crash one may be cut short."""
     import ctypes  # rarely needed
 
     make_private_folder(folder)
@@ -128,7 +128,7 @@ def exchange(one: str, other: str, folder: int) -> bool:
 
 
 def is_open_for_writing(path: str) -> bool | None:
-    """By any process, since the kernel then refuses a read lease. None where that cannot be told."""
+    """Whether any process writes the file, for which the kernel refuses a read lease. None if that is not known."""
     if sys.platform != "linux":
         return None
     try:
@@ -203,7 +203,7 @@ def stamp_of(path: str) -> Stamp | None:
 
 
 def birth_of(folder: str) -> tuple[int, str]:
-    """A folder's inode, and its generation where the file system has one: ext4 reuses inodes at once."""
+    """Return a folder's inode, and its generation where the file system has one: ext4 reuses inodes at once."""
     with opened_folder(folder) as fd:
         info = os.fstat(fd)
         if born := getattr(info, "st_birthtime", None):  # macOS

@@ -23,5 +23,5 @@ def interpreter_folders() -> list[str]:
 
 
 def asking_arguments() -> list[str]:
-    """With these, Python runs the client that asks the watcher. `-S` spares it the search for installed packages."""
+    """Return Python's arguments for the client that asks the watcher. `-S` spares it the search for packages."""
     return ["-I", "-S", f"{PACKAGE_FOLDER}/system/ask_watcher.py"]

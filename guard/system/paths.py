@@ -43,7 +43,7 @@ def _file_id(path: str) -> tuple[int, int] | None:
 
 
 def as_stored(path: str, usual_names: Collection[str] = ()) -> str:
-    """A real path, with each name that exists spelled as its folder lists it. `os.path.realpath` keeps it as typed.
+    """Spell each name in a real path as its folder lists it. `os.path.realpath` keeps it as typed.
 
     A name that does not exist yet, and would stand for one of `usual_names`, is spelled as that one.
     """
@@ -68,7 +68,7 @@ def _listed_name(folder: str, name: str, _version_of_folder: tuple[int, int]) ->
 
 
 def lies_within(path: str, folder: str) -> bool:
-    """`is_within` for two real paths, however they are spelled. Neither has to exist."""
+    """Whether one real path lies within another, however they are spelled. Neither has to exist."""
     return is_within(path, folder) or (is_within(folded(path), folded(folder)) and ignores_case(path))
 
 

@@ -12,7 +12,7 @@ _VIEW = ("root", "ns/mnt", "ns/pid", "ns/user")
 
 
 def peer_of(line: socket.socket) -> tuple[int, int]:
-    """Its process id and its user id, as the kernel tells them."""
+    """Return the process id and user id at the other end, as the kernel tells them."""
     if hasattr(socket, "SO_PEERCRED"):
         pid, uid, _ = struct.unpack("iII", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         return pid, uid
@@ -21,7 +21,7 @@ def peer_of(line: socket.socket) -> tuple[int, int]:
 
 
 def has_same_view(pid: int) -> bool:
-    """False in a sandbox, a container or a chroot, where a path may lead to another file."""
+    """Whether a process sees the same files. In a sandbox, a container or a chroot it does not."""
     try:
         return not has_proc() or all(os.path.samefile(f"/proc/{pid}/{part}", f"/proc/self/{part}") for part in _VIEW)
     except OSError:

@@ -72,7 +72,7 @@ def is_running(pid: int) -> bool:
 
 
 def ancestors(pid: int = 0) -> Iterator[Ancestor]:
-    """That process or this one, and then those above it."""
+    """Yield that process or this one, and then those above it."""
     pid, look = pid or os.getpid(), _from_proc if read_proc("self/stat") else _from_psutil
     for _ in range(_MAX_ANCESTORS):
         if (found := look(pid)) is None:
@@ -110,7 +110,7 @@ def _from_psutil(pid: int) -> tuple[Ancestor, int] | None:
 
 
 def arguments_of(pid: int) -> list[str]:
-    """Empty if it has gone."""
+    """Return a process's command line, which is empty if it has gone."""
     if command_line := read_proc(f"{pid}/cmdline"):
         return os.fsdecode(command_line).split("\0")[:-1]
     import psutil

@@ -28,7 +28,7 @@ def is_being_emptied(folder: str) -> bool:
 
 
 def _is_named_for_removal(folder: str) -> bool:
-    """For a system that does not show which folders a process has open."""
+    # For a system that does not show which folders a process has open.
     import psutil  # slow to import
 
     for process in psutil.process_iter(["name"]):

@@ -78,7 +78,7 @@ def end_as(code: int, terminal: int | None) -> NoReturn:
 
 
 def _take_back(terminal: int) -> None:
-    """A shell behind the wall cannot name this process group, so it leaves the terminal to its own dead one."""
+    # A shell behind the wall cannot name this process group, so it leaves the terminal to its own dead one.
     with suppress(OSError):
         try:
             os.killpg(os.tcgetpgrp(terminal), 0)

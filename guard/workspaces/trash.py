@@ -139,7 +139,10 @@ class Moves:
         leaving_out: Collection[str] = (),
         discard: Callable[[str], None] = discard,
     ) -> None:
-        """`leaving_out` are relative paths. `discard` deletes a source that had to be copied."""
+        """Move something into the trash.
+
+        `leaving_out` are relative paths. `discard` deletes a source that had to be copied.
+        """
         make_private_folder(os.path.dirname(destination))
         try:
             os.rename(source, destination)

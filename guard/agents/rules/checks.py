@@ -111,7 +111,7 @@ def operation_of(git: GitCall) -> Operation | None:
 
 
 def without_hook_files(agent: str, line: CommandLine, place: GitPlace) -> Refusal | None:
-    """For an agent that switches hook files off in its shells. Before git 2.54 that takes the gate out too."""
+    """Judge a commit by an agent that switches hook files off. Before git 2.54 that takes the gate out too."""
     from guard.core.rules.agents_commit import checking_hooks, hook_files_switched_off  # few agents do
     from guard.engine.unchecked import checks_among
 

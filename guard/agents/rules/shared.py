@@ -85,7 +85,7 @@ def _discarded_by(git: GitCall, options: Options) -> _Discarded | None:
 
 
 def _lost_files(files: CheckoutFiles, discarded: _Discarded, folder: str) -> list[str]:
-    """`folder` is where the command runs, relative to the checkout."""
+    """Return the files whose work would be lost. `folder` is where the command runs, relative to the checkout."""
     lost = [path for kind in discarded.kinds for path in getattr(files, kind)]
     if discarded.spares_folders:
         lost = [path for path in lost if not path.endswith("/")]
@@ -181,7 +181,7 @@ class SharedRules:
         return read_shared_state(repo)
 
     def _stash(self, git: GitCall, place: GitPlace) -> Refusal | None:
-        """An entry is another checkout's if it was made on the branch that this other one has out."""
+        # An entry is another checkout's if it was made on the branch that this other one has out.
         repo, options = place.location.repo, split_options(git.arguments, "-m --message")
         verb, *named = options.operands if git.arguments and not git.arguments[0].startswith("-") else ["push"]
         if repo not in self._stashes:
@@ -359,7 +359,7 @@ class SharedRules:
         return new != old
 
     def _shadow(self, place: GitPlace, write: RefWrite) -> Refusal | None:
-        """Git looks for a short name among the tags first, then the branches, and only then those of the remotes."""
+        # Git looks for a short name among the tags first, then the branches, and only then those of the remotes.
         is_branch = write.ref.startswith(BRANCHES)
         short = write.ref.removeprefix(BRANCHES if is_branch else "refs/").removeprefix("" if is_branch else "tags/")
         remote, _, branch = short.removeprefix("refs/").removeprefix("remotes/").partition("/")

@@ -159,7 +159,7 @@ def parse(script: str, budget: Budget) -> tuple[Source, list[Node], bool]:
 
 
 def parse_body(body: bytes, budget: Budget) -> tuple[Source, Node | None]:
-    """A here-document that is to be expanded, as a string in double quotes. None if it cannot be read as one."""
+    """Parse a here-document that is to be expanded, as a string in double quotes. None if it is no such string."""
     source, is_whole = without_here_documents(body, is_body=True)
     if is_whole:
         source, statements, is_whole = _parse(source, budget, is_whole=True)
@@ -200,7 +200,7 @@ def _tree_of(source: bytes, budget: Budget) -> tuple[Node, bool]:
 
 
 def _children(node: Node) -> Iterator[Node]:
-    """One at a time, since there may be a million."""
+    """Yield a node's children one at a time, since there may be a million."""
     cursor = node.walk()
     has_more = cursor.goto_first_child()
     while has_more and cursor.node:
@@ -209,7 +209,7 @@ def _children(node: Node) -> Iterator[Node]:
 
 
 def _before_any_error(node: Node) -> Iterator[Node]:
-    """An error's node begins with the sound statements that came just before it."""
+    # An error's node begins with the sound statements that came just before it.
     for child in _children(node):
         if child.is_error and not node.is_error:
             yield from (each for each in _before_any_error(child) if each.end_byte < child.end_byte)
@@ -219,7 +219,7 @@ def _before_any_error(node: Node) -> Iterator[Node]:
 
 
 def _missed_line_ends(root: Node, source: bytes) -> Iterator[int]:
-    """After a long pipeline, and before a backslash, the grammar reads the next line as more words of a command."""
+    # After a long pipeline, and before a backslash, the grammar reads the next line as more words of a command.
     pending, left = [root], _MOST_NODES
     while pending and left > 0:
         node = pending.pop()

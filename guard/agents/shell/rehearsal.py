@@ -81,10 +81,10 @@ class Rehearsal:
                 self.files.edit(folder, edit._replace(path=path))
 
     def before_program(self, command: Command) -> None:
-        """A program is about to meet the files as they are planned so far."""
+        """Called when a program is about to meet the files as they are planned so far."""
 
     def before_git(self, git: GitCall) -> None:
-        """A git command is about to run. Its alias, if it was one, is expanded."""
+        """Called when a git command is about to run. Its alias, if it was one, is expanded."""
 
     def config_at(self, place: GitPlace) -> dict[str, Values]:
         if place.git_dir not in self._configs:
@@ -177,7 +177,7 @@ class Rehearsal:
         return Result()
 
     def _in_a_submodule(self, git: GitCall, top: str) -> None:
-        """For `git submodule foreach`. The first that is checked out stands for them all."""
+        # For `git submodule foreach`. The first that is checked out stands for them all.
         verb, *rest = split_options(git.arguments, in_front=True).operands or [""]
         argv = split_options(rest, in_front=True).operands
         if verb != "foreach" or not argv:
@@ -210,7 +210,7 @@ class Rehearsal:
         return self._git(expanded._replace(place=git.place), aliases)
 
     def _config_value(self, git: GitCall) -> Result:
-        """For `git config user.name || git config user.name X`, which writes nothing where there is a name."""
+        # For `git config user.name || git config user.name X`, which writes nothing where there is a name.
         verb, options = git.line.config_action()
         if verb != "get" or len(options.operands) != 1 or git.place is None or git.settings:
             return Result() if verb in ("get", "list") else SILENT

@@ -76,7 +76,7 @@ def fresh_clone_of(current: Snapshot, making: Making, facts: Facts) -> Snapshot:
 
 
 def _is_inert(path: str, entry: Entry) -> bool:
-    """Git's own folders, and the sample hooks of any version of git."""
+    """Whether it is one of git's own folders, or a sample hook of any version of git."""
     if entry.kind == "folder":
         return path in ("hooks", "info", "branches")
     sample = re.fullmatch(r"hooks/([a-z0-9-]+)\.sample", path)
@@ -109,7 +109,7 @@ def _spelled_as_git_does(pattern: str, value: Value) -> str:
 
 
 def _as_logged(address: str) -> str:
-    """Git leaves the user and the password out of its log, and writes any run of spaces as one."""
+    """Return an address as git logs it: without user and password, and with any run of spaces as one."""
     return " ".join(re.sub(r"^([\w+.-]+://)?[^/]*?@", r"\1", address).split())
 
 

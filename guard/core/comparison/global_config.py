@@ -129,7 +129,7 @@ def is_covered(key: str, coverage: Collection[str]) -> bool:
 
 
 def is_harmful(risk: Risk | None) -> bool:
-    """Every kind of tool keeps its own settings in the global config, so an unknown key is not."""
+    """Whether a global key does harm. An unknown one does not, since all kinds of tool keep settings there."""
     return risk is not None and risk.severity != "low" and risk != UNKNOWN_KEY
 
 

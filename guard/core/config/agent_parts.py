@@ -96,7 +96,7 @@ def _without_comments(source: str) -> str:
 
 
 def parts_in(path: str, text: bytes) -> Parts:
-    """`path` is the name under which the agent looks for the file, which tells its format."""
+    """Return the guarded parts of a settings file. `path`, as the agent names it, tells its format."""
     if len(text) > MAX_SETTINGS_BYTES:
         return frozenset({UNREADABLE})
     if is_own_file(path):
@@ -160,7 +160,7 @@ def decode(content: bytes) -> Parts:
 
 
 def without_guard(parts: Parts) -> Parts:
-    """A group that also holds a hook of the user's stays, with that hook."""
+    """Take guard's hooks out. A group that also holds a hook of the user's stays, with that hook."""
     kept = {part for part in parts if not part.calls_guard}
     for part in parts - kept:
         group = json.loads(part.value) if part.kind == "hook" else {}

@@ -98,7 +98,7 @@ def _header(section: str) -> bytes:
 
 
 def _section_and_name(key: str) -> tuple[str, str]:
-    """A NUL in a subsection ends the key there, which is the only way to write some keys."""
+    # A NUL in a subsection ends the key there, which is the only way to write some keys.
     section, _, name = key.rpartition(".")
     return (section, name) if re.fullmatch("[a-z][a-z0-9-]*", name) else (key + "\0", "cut")
 
@@ -155,7 +155,7 @@ def _join(pieces: list[_Piece]) -> bytes:
 
 
 def _splice(keys: Collection[str], source: list[_Piece], onto: list[_Piece]) -> list[_Piece]:
-    """`onto` without its own values of `keys`, and with the source's after the piece that they follow."""
+    """Return `onto` without its values of `keys`, and with the source's after the piece that they follow."""
     source_ids = {piece.id for piece in source}
     kept: list[_Piece] = []
     header_at = None  # a header that only the dropped keys have needed so far
@@ -185,7 +185,7 @@ def _splice(keys: Collection[str], source: list[_Piece], onto: list[_Piece]) -> 
 
 
 def transplant_keys(keys: Collection[str], source: bytes, onto: bytes, parse: Parse) -> bytes:
-    """`onto` with `keys` as they are in `source`. Git must accept both texts."""
+    """Return `onto` with `keys` as they are in `source`. Git must accept both texts."""
     edited = _transplant_past_branches(keys, source, onto, parse) if len(onto) > _MANY_BRANCHES_BYTES else None
     return _transplant_piecewise(keys, source, onto, parse) if edited is None else edited
 
@@ -293,7 +293,7 @@ def salvage(text: bytes, parse: Parse) -> bytes:
 
 
 def merge_sections(base: bytes, edited: bytes, current: bytes) -> bytes | None:
-    """`current` with the edit that made `edited` of `base`. None unless the two changed different sections.
+    """Apply to `current` the edit that made `edited` of `base`. None unless the two changed different sections.
 
     It needs no git and takes milliseconds, so it can be done while git's lock is held.
     """

@@ -99,7 +99,7 @@ def decide(cases: Iterable[Case], policy: Policy, pause: Pause | None, asker: As
 
 
 def _weighed(case: Case) -> Case:
-    """To edit tracked hook code is ordinary work, unless an agent or a worktree does it to another checkout."""
+    """Raise the severity of an edit to tracked hook code that an agent or a worktree made in another checkout."""
     rule, writer = case.finding.rule, case.writer
     is_anothers = (rule == UNCOMMITTED_SHARED.rule and writer.is_worktree_or_agent) or (
         rule == UNCOMMITTED.rule and writer.origin == "worktree"
@@ -148,7 +148,7 @@ def _by_policy(case: Case, policy: Policy, pause: Pause | None) -> Action:
 
 
 def _on_undoing(usual: Action, writer: Writer, held_for: Writer) -> Action | None:
-    """People take their own changes back, so doubt never puts one back."""
+    """Return the action on the undoing of a held change. People undo their own, so doubt puts none back."""
     is_same_writer = (writer.worktree, writer.agent) == (held_for.worktree, held_for.agent)
     if usual == "held" or is_same_writer or not writer.is_worktree_or_agent:
         return None
@@ -209,7 +209,7 @@ def verdicts_of(decisions: Iterable[Decision]) -> list[Verdict]:
 
 
 def _as_one_writer(first: Writer, second: Writer) -> Writer:
-    """An incident is only as sure of its writer as its least sure finding."""
+    """Merge two writers. An incident is only as sure of its writer as its least sure finding."""
     if second.confidence == "possible":
         first = first._replace(confidence="possible")
     if first.argv == second.argv:

@@ -27,16 +27,16 @@ class Facts(Protocol):
     """The questions that the rules may ask. `git/facts.py` answers them."""
 
     def content(self, entry: Entry) -> bytes:
-        """A regular file's bytes, checked against its digest."""
+        """Return a regular file's bytes, checked against its digest."""
 
     def remember(self, entry: Entry, content: bytes) -> Entry:
         """The entry with new content, which `content` will know from now on."""
 
     def parse(self, text: bytes) -> Config | None:
-        """Git's own reading of a config file, or None if git rejects it."""
+        """Return git's own reading of a config file, or None if git rejects it."""
 
     def versioning(self, files: Mapping[str, Entry | None]) -> Mapping[str, Versioning]:
-        """How version control sees these absolute paths in the primary's working tree."""
+        """Return how version control sees these absolute paths in the primary's working tree."""
 
     def submodule_urls(self, name: str, scope: str) -> Iterator[str]:
         """The URLs that a committed `.gitmodules` gives to a submodule or, while there is none, any other."""
@@ -48,7 +48,7 @@ class Facts(Protocol):
         """Whether a folder has files in it and is no submodule's working tree."""
 
     def ref_format(self, scope: str) -> str:
-        """How a git directory keeps its refs on disk: `files` or `reftable`."""
+        """Return how a git directory keeps its refs on disk: `files` or `reftable`."""
 
     def may_be_in_checkout(self, path: str) -> bool:
         """Whether git may be writing the primary's files just now. Only ever a reason to look again."""
@@ -96,7 +96,7 @@ class Facts(Protocol):
         """The text of the primary's `.gitignore`."""
 
     def global_settings(self, snapshot: Snapshot) -> Mapping[str, list[Setting]] | None:
-        """By key, what the global config in a snapshot sets. None if git could not read it to its end."""
+        """Return what a snapshot's global config sets, by key. None if git could not read it to its end."""
 
     def users_file(self, value: str) -> bytes:
         """The text of the file that a global key names. Empty if there is none."""
@@ -114,11 +114,11 @@ class Facts(Protocol):
         """Whether a state that earlier releases let pass was taken in after the upgrade, or is still to be."""
 
     def standing_of(self, value: str, git_dir: str) -> Standing:
-        """How a name or an address is known, in the config of the worktree with this git directory."""
+        """Return how a name or an address is known, in the config of the worktree with this git directory."""
 
 
 def config_of(entry: Entry | None, facts: Facts) -> Config | None:
-    """An absent file is an empty config. Anything but a file that git accepts is None."""
+    """Return an entry's keys: none for an absent file, and None for anything but a file that git accepts."""
     if entry is None:
         return ()
     return facts.parse(facts.content(entry)) if entry.kind == "file" else None

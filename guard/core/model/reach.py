@@ -96,7 +96,7 @@ def runs_after_the_gate(path: str) -> bool:
 
 
 def _hook_name(path: str) -> str:
-    """Empty for a file in a folder below the hooks, which any hook may load whatever its name."""
+    """Return a hook's name, or "" for a file in a folder below the hooks, which any hook may load."""
     folder, name = posixpath.split(path)
     is_hooks_folder = path.startswith("/") or posixpath.basename(folder) == "hooks"
     return name.removesuffix(".legacy") if is_hooks_folder else ""

@@ -86,7 +86,7 @@ class Repo(NamedTuple):
         return posixpath.join(self.git_dir, path)
 
     def relative(self, path: str) -> str:
-        """A snapshot's name for an absolute path."""
+        """Return a snapshot's name for an absolute path."""
         inside = self.git_dir and path.startswith(self.git_dir + "/")
         return path[len(self.git_dir) + 1 :] if inside else path
 
@@ -128,7 +128,7 @@ class Entry(NamedTuple):
 def _entry_of(
     role: Role, kind: Kind, mode: int, digest: str, size: int, link: str, target: str, scope: str, mend: str | None
 ) -> Entry:
-    """A thousand repositories have the same sample hooks, and a watcher then holds one entry for each."""
+    # A thousand repositories have the same sample hooks, and a watcher then holds one entry for each.
     return Entry(role, kind, mode=mode, digest=digest, size=size, link=link, target=target, scope=scope, mend=mend)
 
 

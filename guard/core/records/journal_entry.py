@@ -68,7 +68,7 @@ class JournalEntry(TypedDict, total=False):
 
 
 def with_fields(entry: JournalEntry, fields: Mapping[str, Any]) -> JournalEntry:
-    """For fields that are passed on by name. A kind may have some that only people and webhooks read.
+    """Return the entry with more fields. A kind may have some that only people and webhooks read.
 
     Give `repo` as a `Repo`: it becomes the path that is shown, and the id.
     """
@@ -88,7 +88,7 @@ def repo_key(entry: Mapping[str, Any]) -> str | None:
 
 
 def is_about(entry: JournalEntry, repo: Repo) -> bool:
-    """An entry of an earlier release has only the path to go by."""
+    """Whether an entry is about this repository. One of an earlier release has only the path to go by."""
     if "repo_id" in entry:
         return entry["repo_id"] == repo.id
     return entry.get("repo") == escape(repo.path)

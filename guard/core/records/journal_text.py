@@ -30,7 +30,7 @@ def is_restore(entry: JournalEntry) -> bool:
 
 
 def summary(entry: JournalEntry) -> str:
-    """One line, without the time and the repository."""
+    """Describe an entry in one line, without the time and the repository."""
     if entry["kind"] == "change":
         error = f"; not reverted: {entry['error']}" if entry.get("error") else ""
         action: str = "reverted on request" if is_restore(entry) else entry["action"]
@@ -46,7 +46,7 @@ def summary(entry: JournalEntry) -> str:
 
 
 def safe_json(value: Any, depth: int = 0) -> Any:
-    """For an entry that leaves the machine: its row may have been altered since it was written."""
+    """Make an entry safe to leave the machine. Its row may have been altered since it was written."""
     if depth > _MAX_DEPTH:
         return None
     if isinstance(value, dict):

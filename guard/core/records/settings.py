@@ -143,7 +143,7 @@ def _checked(key: str, value: Any, allowed: _Allowed) -> Any:
 
 
 def _require_in_place(name: str) -> None:
-    """A line added at the end of a TOML file lands in the last section."""
+    # A line added at the end of a TOML file lands in the last section.
     for section, _, known in (key.rpartition(".") for key in _KEYS):
         if name == known:
             place = f"under [{section}]" if section else "above the first [section]"

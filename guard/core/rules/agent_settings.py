@@ -25,7 +25,7 @@ def parts_of(entry: object, facts: Facts) -> Parts:
 
 
 def entry_for(parts: Parts, facts: Facts, scope: str = "") -> Entry | None:
-    """A file without parts is as good as absent."""
+    """Return the entry for a settings file with these parts. One without any is as good as absent."""
     return facts.remember(Entry("agent-settings", "file", scope=scope), encode(parts)) if parts else None
 
 

@@ -53,13 +53,16 @@ class Agent(NamedTuple):
 
 
 def usual_name(given: str) -> str:
-    """One name for each agent. Claude Code also calls itself `claude-code_VERSION_agent` and `..._harness`."""
+    """Return the one name for an agent. Claude Code also calls itself `claude-code_VERSION_agent`, for one."""
     known = re.match(rf"(?:github-)?({'|'.join(BUILT_IN_PROCESSES)})(-code|-cli)?([_@/]|$)", given.strip().lower())
     return known[1] if known else safe_text(given)[:40]
 
 
 def agent_of(variables: Mapping[str, str], names: Sequence[str], processes: Sequence[str] | None) -> Agent | None:
-    """`names` are those of the process and its ancestors. `processes` replaces the built-in names."""
+    """Return the agent that a process runs under, if any.
+
+    `names` are those of the process and its ancestors. `processes` replaces the built-in names.
+    """
     values = {variable: value.strip().lower() for variable, value in variables.items()}
     markers = [(variable, None, "") for variable in _NAMING_MARKERS]
     for variable, wanted, name in (*markers, *_MARKERS):

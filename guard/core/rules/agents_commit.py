@@ -58,7 +58,7 @@ def _options(line: CommandLine) -> Options:
 
 
 def skipped_by_flag(line: CommandLine, skipped: Sequence[str], agent: str) -> Iterator[Breach]:
-    """`skipped` are the checking hooks that the project has."""
+    """Yield the breach of a flag that skips hooks. `skipped` are the checking hooks that the project has."""
     if skipped and (flag := line.no_verify_flag()):
         instead = f"Run `git {line.command}` without {flag}. {FIX_WHAT_FAILS}"
         if agent == "aider":

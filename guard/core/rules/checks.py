@@ -46,7 +46,9 @@ def configured_checks(keys: Mapping[str, Values]) -> Checks:
 
 
 def checks_of_checkout(in_reach: Checks, primarys: Checks, in_default_folder: Checks) -> list[Check]:
-    """`in_reach` is what git finds from this checkout, and `primarys` what it finds from the primary.
+    """Return the checks that a checkout has or should have.
+
+    `in_reach` is what git finds from this checkout, and `primarys` what it finds from the primary.
 
     A worktree should run what the primary has. The hooks in `.git/hooks` count only where nothing has taken their
     place, since a hook manager leaves old ones there.

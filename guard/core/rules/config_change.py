@@ -322,7 +322,7 @@ def _pushes_to_the_default_branch(change: KeyChange) -> bool:
 
 
 def _was_meant_for_a_remote(change: KeyChange) -> bool:
-    """A new branch may well track a local one, as in a stack."""
+    # A new branch may well track a local one, as in a stack.
     file, branch = change.file, change.subsection
     tracks_itself = file.new.get(f"branch.{branch}.merge") == (f"refs/heads/{branch}",)
     had_a_remote = any(value != "." for value in change.old)

@@ -243,7 +243,7 @@ _PLAIN_SCHEMES = frozenset({"https", "http", "ssh", "git", "file", "git+ssh", "s
 
 
 def runs_helper(address: str) -> bool:
-    """`ext::cmd`, an unknown scheme and an option in place of a host all start a program."""
+    """Whether an address starts a program: `ext::cmd`, an unknown scheme, or an option in place of a host."""
     scheme, colon, rest = address.partition(":")
     if address.startswith("-") or (colon and rest.startswith(":") and "[" not in scheme):
         return True
@@ -269,7 +269,7 @@ def risk_of(key: str, old: Values, new: Values) -> Risk:
 
 
 def is_same_boolean(key: str, old: Values, new: Values) -> bool:
-    """`bare = FALSE` is `bare = false`, but as a command or a name, `yes` is not `true`."""
+    """Whether only the spelling of a boolean differs. As a command or a name, `yes` is not `true`."""
     truths = [truth(value) for value in old]
     if None in truths or truths != [truth(value) for value in new]:
         return False
@@ -379,7 +379,7 @@ def _is_plain(name: str, text: str) -> bool:
 
 
 def _is_path_to_run(word: str) -> bool:
-    """A branch's name has slashes too, but never starts like a path."""
+    # A branch's name has slashes too, but never starts like a path.
     is_path = word.startswith(("/", "~", "./", "../"))
     return bool(re.fullmatch(_PROGRAM_PATH, word)) or (is_path and not re.fullmatch(_DATA_FILE, word))
 

@@ -142,7 +142,7 @@ def _tracks_a_ref(change: KeyChange) -> bool:
 
 
 def _format_fits_extensions(change: KeyChange) -> bool:
-    """Git raises the format for an extension, and `git init` lowers it again where none needs it."""
+    # Git raises the format for an extension, and `git init` lowers it again where none needs it.
     if change.new == ("1",):
         return change.old in ((), ("0",))
     extensions = {key for key in change.file.new if key.startswith("extensions.")}
@@ -150,12 +150,12 @@ def _format_fits_extensions(change: KeyChange) -> bool:
 
 
 def _refs_migrated(change: KeyChange) -> bool:
-    """To undo only the key would hide every branch."""
+    # To undo only the key would hide every branch.
     return (change.new or ("files",)) == (change.file.facts.ref_format(change.file.scope),)
 
 
 def _pushes_where_it_would_anyway(change: KeyChange) -> bool:
-    """`gh pr checkout` names the branch's own remote once more."""
+    # `gh pr checkout` names the branch's own remote once more.
     file = change.file
     upstream = file.new.get(f"branch.{change.subsection}.remote")
     usual = (file.approved_value("remote.pushdefault") or (upstream or ("origin",))[-1],)
@@ -188,7 +188,7 @@ def _moved_to_worktree_config(change: KeyChange) -> bool:
 
 
 def _fetches_into_own_namespace(change: KeyChange, remote: str = "") -> bool:
-    """Each branch arrives under its own name. So may one tag, but only a new clone may force it."""
+    # Each branch arrives under its own name. So may one tag, but only a new clone may force it.
     branches = rf"\+?refs/heads/([^:]+):refs/remotes/{re.escape(remote or change.subsection)}/\1"
     one_tag = r"\+?refs/(tags/[^:*]+):refs/\2" if change.file.in_new_git_dir else r"refs/(tags/[^:*]+):refs/\2"
     return all(re.fullmatch(f"{branches}|{one_tag}", text) for text in change.texts if text not in change.old)
@@ -381,7 +381,7 @@ def _came_with_the_clone(change: KeyChange) -> bool:
 
 
 def _came_with_its_branch(change: KeyChange) -> bool:
-    """Git renames, copies and removes a branch's whole section, whatever keys it holds."""
+    # Git renames, copies and removes a branch's whole section, whatever keys it holds.
     file, branch = change.file, change.subsection
     if not change.key.startswith("branch.") or not branch:
         return False
@@ -402,7 +402,7 @@ def _copied_into_new_worktree(change: KeyChange) -> bool:
 
 
 def _is_another_prek_hook(change: KeyChange) -> bool:
-    """On git 2.54 and later, prek's shim is a pair of keys."""
+    # On git 2.54 and later, prek's shim is a pair of keys.
     prefix = "hook.prek-managed-"
     if change.old or not change.key.startswith(prefix):
         return False

@@ -56,7 +56,7 @@ def is_lfs_filter(change: KeyChange) -> bool:
 
 
 def skips_lfs_files(change: KeyChange) -> bool:
-    """As after `git lfs install --skip-smudge`."""
+    """Whether the filter is as after `git lfs install --skip-smudge`."""
     plain = [text.replace(" --skip", "", 1) for text in change.texts]
     return not change.old and plain != change.texts and plain == [_LFS_COMMANDS.get(change.key)]
 
@@ -85,7 +85,7 @@ def is_stock_globally(change: KeyChange) -> bool:
 
 
 def _sets_up_a_stock_helper(change: KeyChange) -> bool:
-    """An empty value drops the helpers before it. gh writes one in place of all that its host had, and then itself."""
+    # An empty value drops the helpers before it. gh writes one in place of all that its host had, and then itself.
 
     def is_stock(value: Value) -> bool:
         if not value or re.fullmatch(_HELPER_NAME, value):

@@ -106,7 +106,7 @@ def _respelled(change: FileChange) -> bool:
 
 
 def _template_file(change: FileChange) -> bool:
-    """`git init` puts back missing template files, and a new submodule starts with them."""
+    # `git init` puts back missing template files, and a new submodule starts with them.
     new = change.new
     if change.in_new_git_dir and new and new.role == "hook" and new.link:
         # Its target is no part of the surface before the next approval, so it has to be as it was at the last.
@@ -181,7 +181,7 @@ def _gate_was_put_in(change: FileChange) -> bool:
 
 
 def _gate_left_a_submodule(change: FileChange) -> bool:
-    """A submodule that is cloned afresh starts without the gate. The watcher puts it back."""
+    # A submodule that is cloned afresh starts without the gate. The watcher puts it back.
     old, new, event = change.old, change.new, change.name.removesuffix(".legacy")
     if old is None or old.scope not in change.approved.submodules:
         return False
@@ -239,13 +239,13 @@ def _is_empty(side: Entry | None) -> bool:
 
 
 def _empty_list_of_places(change: FileChange) -> bool:
-    """A sandbox makes empty alternates and grafts files, to mount something over them."""
+    # A sandbox makes empty alternates and grafts files, to mount something over them.
     is_list = change.entry.role == "alternates" or change.path.endswith("info/grafts")
     return is_list and _is_empty(change.old) and _is_empty(change.new)
 
 
 def is_masked_by_a_sandbox(change: FileChange) -> bool:
-    """`/dev/null` mounted where nothing stood. In place of a pointer it would stop git."""
+    """Whether `/dev/null` is mounted where nothing stood. In place of a pointer it would stop git."""
     is_device = change.new is not None and change.new.kind == "device" and change.new.role not in ("pointer", "layout")
     return is_device and _is_empty(change.old) and change.facts.is_null_device(change.path)
 
@@ -379,7 +379,7 @@ def _hook_risk(change: FileChange) -> Risk:
 
 
 def risk_of_uncommitted(change: FileChange, *, is_shared: bool) -> Risk:
-    """For a working file that `git status` shows. `is_shared` if linked worktrees run it too."""
+    """Grade a working file that `git status` shows. `is_shared` if linked worktrees run it too."""
     if not is_shared:
         return UNCOMMITTED
     old, new = change.old, change.new

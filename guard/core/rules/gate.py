@@ -52,18 +52,18 @@ def call_of(event: str) -> bytes:
 
 
 def config_items() -> Config:
-    """Git does not tell a config hook its event, so each event has its own."""
+    """Return the gate's config hooks. Git does not tell one its event, so each event has its own."""
     pairs = (((f"hook.guard-{e}.event", e), (f"hook.guard-{e}.command", _command(e))) for e in GATE_EVENTS)
     return tuple(item for pair in pairs for item in pair)
 
 
 def can_be_called_twice(script: bytes) -> bool:
-    """A release's script would check twice. So its gate stays in the one place that it has, until it is renewed."""
+    """Whether a gate script repeats its verdict. A release's would check twice, so it stays in its one place."""
     return VERDICT_FILE.encode() in script
 
 
 def is_gates_item(item: Item) -> bool:
-    """Earlier releases also wrote the redirection into config."""
+    """Whether guard wrote this key for the gate. Earlier releases also wrote the redirection into config."""
     key, value = item
     return (key, (value or "").removesuffix(_WITHOUT_INPUT)) in config_items() or is_dispatcher_include(key, value)
 
@@ -92,7 +92,7 @@ def chaining_hook(event: str) -> bytes:
 
 
 def with_call(text: bytes, event: str) -> bytes | None:
-    """A shell script with the gate as its first command. None if it is no shell script."""
+    """Return a shell script with the gate as its first command, or None if it is no shell script."""
     shebang = re.match(_SHELL_SHEBANG, text)
     # Some programs start as a shell script only to hand the rest of the file to their own interpreter.
     if shebang is None or re.search(rb"""\n[^\n]*\bexec\b[^\n]*["' ]\$\{?0\}?["' ]""", text[:1024]):

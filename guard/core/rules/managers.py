@@ -84,7 +84,7 @@ def switches_set(variables: Mapping[str, str]) -> Iterator[str]:
 
 
 def switches_husky_off(start_up_file: bytes) -> bool:
-    """An indented line is taken to be under a condition."""
+    """Whether husky's start-up file switches it off. An indented line is taken to be under a condition."""
     return re.search(rb"""(?m)^((export +)?HUSKY=["']?0\b|exit( +0)? *$)""", start_up_file) is not None
 
 

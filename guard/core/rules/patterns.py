@@ -39,7 +39,7 @@ _MOST_PATTERNS_WEIGHED = 500
 
 
 def meaning(line: bytes) -> bytes:
-    """A line as git reads it: empty for a comment or a blank."""
+    """Return a line as git reads it: empty for a comment or a blank."""
     line = line.removeprefix(_BOM).removesuffix(b"\n").removesuffix(b"\r")
     if line.startswith(b"#"):
         return b""
@@ -58,7 +58,7 @@ def _is_agent_runtime(pattern: bytes) -> bool:
 
 
 def changes_that_hide_no_work(old: bytes, new: bytes, facts: Facts) -> set[bytes]:
-    """Of the patterns that came or went, those that name personal files, a tool's own folder, or one of worktrees."""
+    """Return the changed patterns that name personal files, a tool's own folder, or one of worktrees."""
     before, after = ({meaning(line) for line in lines_of(text)} for text in (old, new))
     changed = [pattern for pattern in before ^ after if pattern and not _is_agent_runtime(pattern)]
     if len(changed) > _MOST_PATTERNS_WEIGHED:
@@ -141,7 +141,7 @@ def transplant_excludes(source: bytes, onto: bytes, harmless: Collection[bytes] 
 
 
 def matches_glob(path: str, glob: str) -> bool:
-    """As git matches a condition: `*` stops at a slash, and `**` stands for any number of names."""
+    """Match as git matches a condition: `*` stops at a slash, and `**` stands for any number of names."""
     names, reached = path.split("/"), {0}
     for part in re.sub(r"/\*\*$", "/*/**", glob).split("/"):
         if part == "**":

@@ -23,7 +23,10 @@ class RefWrite(NamedTuple):
 
 
 def ref_writes(line: CommandLine, stdin: str = "") -> list[RefWrite]:
-    """A push's refs are those of its remote. Commands that make commits of their own are left out, but for `merge`."""
+    """Return the refs that a command writes.
+
+    A push's refs are those of its remote. Commands that make commits of their own are left out, but for `merge`.
+    """
     words = line.arguments
     match line.command:
         case "update-ref":

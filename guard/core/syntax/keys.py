@@ -52,7 +52,7 @@ def split_key(key: str) -> tuple[str, str, str]:
 
 
 def key_shape(key: str) -> str:
-    """`remote.origin.url` has the shape `remote.*.url`."""
+    """Return a key with `*` for its subsection, as `remote.*.url` for `remote.origin.url`."""
     first, last = key.find("."), key.rfind(".")
     return f"{key[:first]}.*{key[last:]}" if first < last else key
 

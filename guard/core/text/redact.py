@@ -66,7 +66,7 @@ _known: dict[str, str] = {}
 
 
 def _looks_random(word: str) -> bool:
-    """No installed command is named like this."""
+    """Whether no installed command would be named like this."""
     return re.search(r"[A-Z]|\d[a-z]|^(?=.{12}).*\d|^\d", word) is not None
 
 
@@ -93,7 +93,7 @@ def _mask_value(match: re.Match[str]) -> str:
 
 
 def _may_be_a_command(match: re.Match[str]) -> bool:
-    """As in `TOKEN= cmd`, `X=token: cmd`, and `TOKEN="cmd argument"` before an `eval`."""
+    """Whether the value may be run, as in `TOKEN= cmd`, `X=token: cmd`, or `TOKEN="cmd x"` before an `eval`."""
     text, start = match.string, match.start("quote")
     if match["quote"] and text[match.end() : match.end() + 1].isspace():
         return True
@@ -109,7 +109,7 @@ def _mask_random_value(match: re.Match[str]) -> str:
 
 
 def _mask_user(match: re.Match[str]) -> str:
-    """All before the @ of a URL, since a token often stands as the user name."""
+    """Mask all before the @ of a URL, since a token often stands as the user name."""
     word = match["word"]
     plain = re.match(_PLAIN, word)
     if not _is_user_part(word) or not plain:
@@ -124,7 +124,7 @@ def _mask_user(match: re.Match[str]) -> str:
 
 
 def _is_user_part(text: str) -> bool:
-    """`-o...` is an option to ssh. In `https://evil.example#@github.com`, the host comes first."""
+    # `-o...` is an option to ssh. In `https://evil.example#@github.com`, the host comes first.
     return text != "git" and not re.match(r"-|(?:\[[^]]*+\]|[^:#?\\/]*+)(?::\d*+)?[#?\\/]", text)
 
 
@@ -138,7 +138,7 @@ def _mask_whole_user(text: str) -> str:
 
 
 def _mask_assigned(match: re.Match[str]) -> str:
-    """As `_mask_value`, unless the script goes on to run that variable."""
+    """Mask the value, unless the script goes on to run that variable."""
     before = match.string[max(0, match.start() - 60) : match.start()]
     name = re.split(r"\W", before)[-1] + re.split(r"\W", match[0])[0]
     is_run = not _looks_random(match["word"]) and name in _variables_run_in(match.string)
@@ -323,7 +323,7 @@ def redact(text: str) -> str:
 
 
 def escape(text: str) -> str:
-    """One printable line. Controls, direction marks and undecodable bytes become visible escapes."""
+    """Return one printable line. Controls, direction marks and undecodable bytes become visible escapes."""
     return text if text.isprintable() else "".join(map(_escape_character, text))
 
 
@@ -356,7 +356,7 @@ def safe_value(key: str, value: str) -> str:
 
 
 def _mask_by_key(key: str, value: str) -> str:
-    """No shell reads the values of these keys, so their secrets may hold any character."""
+    # No shell reads the values of these keys, so their secrets may hold any character.
     if not re.search(_CODE_IN_VALUE, value):
         if _is_secret_key(key, value):
             return MASK
@@ -369,7 +369,7 @@ def _mask_by_key(key: str, value: str) -> str:
 
 
 def safe_argv(argv: list[str] | tuple[str, ...]) -> list[str]:
-    """A command line, in which a secret often follows the option or key that names it."""
+    """Mask a command line, in which a secret often follows the option or key that names it."""
     shown, git_settings = [], setting_positions(argv)
     for index, (previous, argument) in enumerate(zip(["", *argv], argv, strict=False)):
         if index in git_settings:

@@ -4,7 +4,7 @@ import re
 
 
 def quote(word: str) -> str:
-    """One shell word that is also safe to print: `shlex.quote` would pass control characters on."""
+    """Return one shell word that is also safe to print: `shlex.quote` would pass control characters on."""
     if re.fullmatch(r"[\w@%+=:,./-]+", word):
         return word
     if word.isprintable():

@@ -106,7 +106,7 @@ def _switch_that_is_off(hooks: AgentHooks, checkouts: list[str]) -> str:
 
 
 def _stops_guard(part: Part) -> bool:
-    """Some switches are for single hooks. Codex is asked about its own."""
+    # Some switches are for single hooks. Codex is asked about its own.
     if part.kind != "switch" or "state" in part.keys:
         return False
     return part.keys[-1] != "disabled" or re.search(CALL_OF_GUARD, part.value) is not None
@@ -136,7 +136,7 @@ def _distrusted_by_gemini(hooks: AgentHooks, checkouts: list[str]) -> str:
 
 
 def _trust_in_codex(checkouts: list[str]) -> set[str] | None:
-    """Only Codex can tell. This asks, and never grants: that decision is the user's. None if it does not answer."""
+    """Ask Codex whether it trusts the hooks; only the user may grant that. None if it does not answer."""
     program = shutil.which("codex")
     if program is None or not os.path.isabs(program):
         return None
@@ -189,7 +189,10 @@ class Defences(NamedTuple):
 
 
 def lines_of_defence(store: Store, states: Sequence[AgentState], *, has_gates: bool) -> list[Defences]:
-    """`has_gates` is whether the repositories that were examined all have a gate that works."""
+    """Return each agent's lines of defence.
+
+    `has_gates` is whether the repositories that were examined all have a gate that works.
+    """
     folders = store.folders
     hooked = {each.agent for each in states if each.state == "working"}
     # Cursor's program is cursor-agent, and Kimi Code's may be kimi-code.

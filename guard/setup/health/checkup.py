@@ -59,7 +59,7 @@ class Check(Generic[Subject]):
     in_status: bool = False
 
     def run(self, subject: Subject, repo: str | None = None) -> list[Complaint]:
-        """A check that cannot be made is a problem too, and stops no other."""
+        """Make the check. One that cannot be made is a problem too, and stops no other."""
         errors: list[GuardError] = []
         try:
             errors.extend(self.find(subject))

@@ -106,7 +106,7 @@ def hooks(it: Examined) -> Iterator[GuardError]:
 
 
 def missing_hooks(it: Examined) -> Iterator[GuardError]:
-    """`hooks` tells of a checkout that has no folder at all."""
+    """Yield the hooks that a checkout lacks. `hooks` tells of a checkout that has no folder at all."""
     for fault, folder, error in it.broken_checks:
         if fault in _MISSING and os.path.isdir(folder):
             yield error
@@ -195,7 +195,7 @@ def stale_locks(it: Examined) -> Iterator[GuardError]:
 
 
 def _is_stale(lock: str) -> bool:
-    """Git holds its lock for milliseconds, so a young one is given time to go."""
+    # Git holds its lock for milliseconds, so a young one is given time to go.
     deadline = time.monotonic() + _STALE_LOCK_SECONDS
     while True:
         try:

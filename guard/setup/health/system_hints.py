@@ -34,7 +34,10 @@ def how_to_end_polling() -> str:
 
 
 def private_folders(store: Store, repos: Sequence[Repo]) -> Iterator[GuardError]:
-    """A terminal may read them where the service may not. A watcher that runs and has no trouble there shows it may."""
+    """Warn of the folders that macOS may keep the service out of.
+
+    A terminal may read them where the service may not. A watcher that runs and has no trouble there shows it may.
+    """
     if sys.platform != "darwin":
         return
     heartbeat = read_heartbeat(store.folders) if store.watcher_is_running() else None
@@ -51,7 +54,10 @@ def private_folders(store: Store, repos: Sequence[Repo]) -> Iterator[GuardError]
 
 
 def notifications(store: Store) -> Iterator[GuardError]:
-    """`osascript` succeeds whether or not anything is shown, so this matters while no other alert would arrive."""
+    """Warn that macOS may drop notifications.
+
+    `osascript` succeeds whether or not anything is shown, so this matters while no other alert would arrive.
+    """
     if sys.platform != "darwin":
         return
     settings = store.settings()
