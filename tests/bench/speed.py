@@ -86,11 +86,13 @@ def gate(options):
         actions |= {"verify": runner(alone, "guard verify"), "run": runner(managed, "pre-commit run")}
         actions["agent"] = runner(watched, f"env AI_AGENT=claude {COMMIT}")
         actions |= {"gate's floor": floor(alone), "verify's floor": floor(alone, "click", "platformdirs")}
+        actions["bare"] = runner(alone, [sys.executable, "-I", "-S", "-c", "import posix; posix._exit(0)"])
         with watched.watching():
             ms = side_by_side(actions, options.rounds)
     hook = ms[managed] - ms[plain]
     yield row("The gate with a watcher; one no-op `pre-commit` hook", ms[watched] - ms[plain], hook, 0.10)
     yield row("The same for an agent's commit", ms["agent"] - ms[plain], hook, 0.10)
+    yield row("Its floor: Python's bare start", ms["bare"], hook, "")
     yield row("The gate without one; the same hook", ms[alone] - ms[plain], hook, 0.25)
     yield row("Its floor", ms["gate's floor"], hook, "")
     yield row("`guard verify`; `pre-commit run`", ms["verify"], ms["run"], 0.5)
