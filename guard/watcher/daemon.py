@@ -33,7 +33,7 @@ from guard.watcher.schedule import Schedule, Timeout
 from guard.watcher.trace_reader import TraceReader
 
 _WORKERS = 3
-_TICK_SECONDS = 1.0
+_TICK_SECONDS = 2.0
 # Even asking every watch for its news is felt, once there are many.
 _ROUND_SECONDS_PER_REPOSITORY = 0.01
 _HEARTBEAT_SECONDS = 60.0
