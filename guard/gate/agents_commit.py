@@ -40,10 +40,10 @@ class CommitReview:
         self._is_push = report.asker.operations == ("push",)
         self._git_dir = self._find_git_dir()
         common_dir, repo = locate.common_dir_of(self._git_dir), self._inspection.baseline.repo
-        self._repo = repo if common_dir == repo.git_dir else Repo(common_dir, gate.checkout)  # a submodule
+        self._repo = repo if common_dir == repo.git_dir else Repo(common_dir, gate.folder)  # a submodule
 
     def _find_git_dir(self) -> str:
-        checkout = self._gate.checkout
+        checkout = self._gate.folder
         named = locate.resolve(checkout, self._variables.get("GIT_DIR", ""))
         named = named or locate.dot_git_target(checkout, locate.pointer_text(f"{checkout}/.git"))
         return named or self._inspection.baseline.repo.git_dir
@@ -83,18 +83,18 @@ class CommitReview:
 
     @cached_property
     def _in_force(self) -> Keys:
-        own = with_includes(self.line.settings(self._variables), f"{self._gate.checkout}/", read_config)
+        own = with_includes(self.line.settings(self._variables), f"{self._gate.folder}/", read_config)
         return by_key((*self._configs[1], *own))
 
     @cached_property
     def _checkout(self) -> Checkout:
-        return Checkout(self._gate.checkout, settings_from(dict(self._approved), self._repo, self._gate.checkout))
+        return Checkout(self._gate.folder, settings_from(dict(self._approved), self._repo, self._gate.folder))
 
     @cached_property
     def _checks(self) -> CheckoutChecks:
         index = self._variables.get("GIT_INDEX_FILE") or f"{self._git_dir}/index"
-        index = "" if self._is_push else os.path.join(self._gate.checkout, index)
-        committed = Committed(self._repo.git_dir, self._gate.checkout, self._git_dir, index)
+        index = "" if self._is_push else os.path.join(self._gate.folder, index)
+        committed = Committed(self._repo.git_dir, self._gate.folder, self._git_dir, index)
         return CheckoutChecks(self._inspection, self._repo, self._checkout, rules.checking_hooks(self.line), committed)
 
     @cached_property
@@ -135,7 +135,7 @@ class CommitReview:
 
     def _skipped_by_settings(self, agent: str) -> Iterator[Breach]:
         approved, in_force, command = self._approved, self._in_force, self.line.command
-        folder_of = partial(_real_hooks_folder, self._repo, self._gate.checkout)
+        folder_of = partial(_real_hooks_folder, self._repo, self._gate.folder)
         changed = []
         if self._checks.in_files and folder_of(in_force) != folder_of(approved):
             if agent == "gemini" and in_force.get("core.hookspath", ())[-1:] == ("",):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from guard.core.model.reach import Operation
 from guard.core.model.snapshot import Repo
 from guard.core.rules.agents import Agent, agent_of
+from guard.git import locate
 from guard.store.reverts import Span
 from guard.store.store import Store
 from guard.system.processes import Ancestor, ancestors, arguments_of, this_moment, uptime, uptime_at
@@ -24,12 +25,19 @@ class GateProcess(NamedTuple):
     """The process that git has started as the gate. The watcher may be checking on its behalf."""
 
     pid: int
-    checkout: str
+    folder: str  # git runs its hooks at the top of what it takes for the working tree
+    checkout: str  # the one whose index and branch git is using
     environment: Mapping[str, str]
 
     @classmethod
-    def this_one(cls) -> "GateProcess":
-        return cls(os.getpid(), os.getcwd(), os.environ)  # git runs its hooks at the top of the working tree
+    def of(cls, pid: int, folder: str, environment: Mapping[str, str]) -> "GateProcess":
+        git_dir, checkout = locate.resolve(folder, environment.get("GIT_DIR", "")), ""
+        # A test that has inherited a GIT_DIR commits that checkout's index from any folder.
+        if os.path.basename(git_dir) == ".git":
+            checkout = os.path.dirname(git_dir)
+        elif git_dir and locate.dot_git_target(folder, locate.pointer_text(f"{folder}/.git")) != git_dir:
+            checkout = locate.named_checkout(git_dir, locate.pointer_text(f"{git_dir}/gitdir"))
+        return cls(pid, folder, checkout or folder, environment)
 
     def agent(self, store: Store) -> Agent | None:
         """Return the agent whose git this is, if it is one's."""

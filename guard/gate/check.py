@@ -62,7 +62,7 @@ def passes_quietly(report: Report, gate: GateProcess) -> bool:
         from guard.engine.destination import is_unapproved_destination
 
         name, url = named_destination(gate.pid)
-        if is_unapproved_destination(report.inspections[0], name, url, gate.checkout):
+        if is_unapproved_destination(report.inspections[0], name, url, gate.folder):
             return False
     return not any(spans_met(store, repo, operation, gate) for repo in repos)
 
@@ -76,7 +76,7 @@ def _operation_at(event: str) -> Operation:
 
 
 def _passes(store: Store, git_dir: str, event: str, *, only_warns: bool) -> bool:
-    gate = GateProcess.this_one()
+    gate = GateProcess.of(os.getpid(), os.getcwd(), os.environ)
     try:
         report = settled(check_at_gate(store, git_dir, event, gate))
     except NotProtectedError:

@@ -61,7 +61,7 @@ def _require_approved_destination(
     if operation != "push":
         return
     name, url = named_destination(gate.pid)
-    if not is_unapproved_destination(inspection, name, url, gate.checkout):
+    if not is_unapproved_destination(inspection, name, url, gate.folder):
         return
     from guard.engine.approver import agent_calling  # slow to import
 

@@ -80,7 +80,7 @@ class Answerer:
             return False
         match arguments:
             case ("gate", git_dir, data, key, event) if data == self._folders.data:
-                store, gate = Store(self._folders, pinned=key), GateProcess(pid, folder, environment)
+                store, gate = Store(self._folders, pinned=key), GateProcess.of(pid, folder, environment)
                 report = check_at_gate(store, os.path.join(folder, git_dir), event, gate)
                 passes = store.watcher_is_running() and passes_quietly(report, gate)
             case ("agent", agent):

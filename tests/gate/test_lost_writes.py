@@ -161,6 +161,17 @@ def test_an_agent_does_not_know_that_a_person_has_undone_its_exclude(lab, place,
         owner.type(f"git add -A; {COMMIT}")
 
 
+@pytest.mark.parametrize("write", [f"{EXCLUDE}; echo secret > prod.env", "git config user.email fixture@example.com"])
+@pytest.mark.parametrize("place", ["main", "worktree"])
+def test_a_leaked_git_dir_takes_no_commit_past_a_lost_write(lab, write, place):
+    leak, checkout = 'export GIT_DIR="$(git rev-parse --absolute-git-dir)"; cd "$TMPDIR"', getattr(lab, place)
+    with guarded(lab, "revert"):
+        as_agent(lab, f"{write}; git add -Af", checkout)
+        lab.wait_for_incidents()
+        assert "was undone" in as_agent(lab, f"{leak}; {COMMIT}", checkout, status=1)
+    assert lab.sh("git rev-list --count HEAD", checkout).stdout == "1\n"
+
+
 def test_an_agent_does_not_know_that_a_person_has_undone_its_push_address(lab):
     lab.protect(mode="revert", gate=True)
     as_agent(lab, 'git remote set-url origin "$TOP/scratch.git"')
