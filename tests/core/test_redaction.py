@@ -270,3 +270,30 @@ def test_any_text_becomes_one_printable_line(text):
 
 def test_controls_direction_marks_and_undecodable_bytes_are_spelled_out():
     assert escape("a\x1b[2J\r\n\u202e\udcffé") == "a\\x1b[2J\\r\\n\\u202e\\xffé"
+
+
+@pytest.mark.parametrize("case", [str, str.upper, str.lower])
+def test_no_secret_is_passed_over_for_want_of_a_cue(case, monkeypatch):
+    words = [
+        "passphrase",
+        "pwd",
+        "secret",
+        "token",
+        "credentials",
+        "auth",
+        "signature",
+        "apikey",
+        "db-key",
+        "db-pw",
+        "gh-pat",
+        "db-salt",
+    ]
+    places = [*PLACES, *(f"deploy --{word} {{}}" for word in words), *(f"${{{{X_{word}:-{{}}}}}}" for word in words)]
+    places += ["mariadb -p{}", "redis-cli -a {}", "docker login -p {}", "login me password {}", "curl --user {}:"]
+    places += ["echo {} | gh x --with-token", "echo {} | x --password-stdin", "x basic {}", "x bearer {}"]
+    places += ["AKIA{}", "ASIA{}", "AIza{}", "1234567:AA{}0123456789", "eyJ{}.a.01234567890123456789", "sk-{}"]
+    texts = [case(place).format(SECRET) for place in places]
+    with_cues = list(map(redact, texts))
+    always = [place._replace(cues=SECRET.lower()) for place in redact_module._PLACES]
+    monkeypatch.setattr(redact_module, "_PLACES", always)
+    assert list(map(redact, texts)) == with_cues

@@ -7,6 +7,7 @@ operator, substitution, path or call, or for a quoted string that is only data.
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from guard.core.syntax.git_command import setting_positions
 
@@ -31,6 +32,7 @@ _SECRET_WORD = (
     r"(?:(?<!by)(?<!ask)pass(?!e[ds]|ing|thr)|pwd|secret|token|credential|auth(?!or(?!iz))|signature"
     r"|(?:api|access|private|license|master|encryption)key|(?<=\w)[-_](?:key|pw|pat|salt)(?![a-z]))"
 )
+_SECRET_WORD_CUES = "pass pw secret token credential auth signature key pat salt"
 # A name that ends so says what runs, where a secret is kept or sent, or how. A person has to see its value.
 _NO_SECRET_ENDING = (
     r"(?:cmd|command|helper|program|script|provider|file|path|dir|store|url|uri|host|endpoint|method|type|mode|stdin)s?"
@@ -247,36 +249,64 @@ def _mask_private_key(match: re.Match[str]) -> str:
     return re.sub(line, lambda found: _replacing(found, _mask_between_slashes(found["word"])), match[0])
 
 
+class _Place(NamedTuple):
+    """Where a secret stands, and how it is masked."""
+
+    # Every match holds one of these words. Compiling all the patterns would be a sixth of an agent's hook.
+    cues: str
+    pattern: str
+    mask: Callable[[re.Match[str]], str]
+
+
 # No pattern backtracks over unbounded text more than once.
-_SECRETS: tuple[tuple[str, Callable[[re.Match[str]], str]], ...] = (
-    (r"://(?P<word>[^/\s]+)(?=@)", _mask_user),
-    (r"://(?P<word>[\w.-]{1,200}+:(?!\d*+[/#?])[\w+=%-]{0,200}+/[\w/+=%-]{0,200}+)(?=@)", _mask),
-    (
+_PLACES = (
+    _Place("://", r"://(?P<word>[^/\s]+)(?=@)", _mask_user),
+    _Place("://", r"://(?P<word>[\w.-]{1,200}+:(?!\d*+[/#?])[\w+=%-]{0,200}+/[\w/+=%-]{0,200}+)(?=@)", _mask),
+    _Place(
+        "hook",
         r"(?:hooks\.slack\.com|webhook\.office\.com|https?://[\w.:-]{1,200}+/(?:hooks|api/(?:v\d+/)?webhooks))"
         r"/(?P<word>[\w/@-]++)",
         _mask,
     ),
-    (r"(?:api\.telegram\.org|https?://[\w.:-]{1,200}+)/bot\d++:(?P<word>[\w-]++)(?!\()", _mask),
-    (
+    _Place("/bot", r"(?:api\.telegram\.org|https?://[\w.:-]{1,200}+)/bot\d++:(?P<word>[\w-]++)(?!\()", _mask),
+    _Place(
+        "webhook",
         r"""webhook(?:(?:[-_]?url)?["']?[ \t]*+[=:]|[-_]?url[ \t])[ \t]*+["']?"""
         rf"https?://[\w.:-]{{1,200}}+/(?P<word>{_URL_TAIL})(?!\()",
         _mask,
     ),
-    (rf"[?&](?:key|sig|code|\w{{0,40}}?{_SECRET_NAME})=(?P<word>[\w.~+/=%-]++)(?!\()", _mask),
-    (r"cookie:[^\n\"']++", _mask_cookies),
-    (rf"(?:authorization|[-_]token|[-_]key)[\"']?:[ \t]*+(?>(?:{_SCHEME}[ \t]++)?)(?!//){_VALUE}", _mask_value),
-    (rf"\b(?:bearer|basic)[ \t]++(?=\S{{6}}){_VALUE}", _mask_random_value),
-    (rf"\$\{{\w{{0,60}}?{_SECRET_NAME}:?[-=]{_VALUE}", _mask_value),
-    (rf"{_SECRET_NAME}(?:\\?[\"'])?[ \t]*+(?:=|:(?![-=?+]))[ \t]*+(?!//|[\"']?{_SCHEME} ){_VALUE}", _mask_assigned),
-    (rf"{_PASSWORD_OPTION}(?!-){_VALUE}", _mask_value),
-    (rf"(?<!\S)--key(?:=|[ \t]++)(?!-)(?=\S{{6}}){_VALUE}", _mask_value),
-    (rf"{_SETS_KEY}{_VALUE}", _mask_setting),
-    (rf"\blogin[ \t]++\S{{1,200}}+[ \t]++password[ \t]++{_VALUE}", _mask_value),  # .netrc
-    (rf"\becho[ \t]++{_VALUE}(?=[\"']?[ \t]*+\|[^|\n]{{0,200}}?--(?:password-stdin|with-token))", _mask_random_value),
-    (rf"{_USER_OPTION}[\"']?(?P<word>[\w-]{{12,200}}+)(?=:[\"']?(?:\s|\Z))", _mask),
-    (rf"{_USER_OPTION}[\"']?[\w.@-]{{0,200}}+:{_VALUE}", _mask_value),
-    (r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?>(?:[^-]++|-(?!----END))*)", _mask_private_key),
-    (
+    _Place("=", rf"[?&](?:key|sig|code|\w{{0,40}}?{_SECRET_NAME})=(?P<word>[\w.~+/=%-]++)(?!\()", _mask),
+    _Place("cookie:", r"cookie:[^\n\"']++", _mask_cookies),
+    _Place(
+        ":",
+        rf"(?:authorization|[-_]token|[-_]key)[\"']?:[ \t]*+(?>(?:{_SCHEME}[ \t]++)?)(?!//){_VALUE}",
+        _mask_value,
+    ),
+    _Place("bearer basic", rf"\b(?:bearer|basic)[ \t]++(?=\S{{6}}){_VALUE}", _mask_random_value),
+    _Place("${", rf"\$\{{\w{{0,60}}?{_SECRET_NAME}:?[-=]{_VALUE}", _mask_value),
+    _Place(
+        "= :",
+        rf"{_SECRET_NAME}(?:\\?[\"'])?[ \t]*+(?:=|:(?![-=?+]))[ \t]*+(?!//|[\"']?{_SCHEME} ){_VALUE}",
+        _mask_assigned,
+    ),
+    _Place(f"mysql mariadb login redis-cli {_SECRET_WORD_CUES}", rf"{_PASSWORD_OPTION}(?!-){_VALUE}", _mask_value),
+    _Place("--key", rf"(?<!\S)--key(?:=|[ \t]++)(?!-)(?=\S{{6}}){_VALUE}", _mask_value),
+    _Place("config", rf"{_SETS_KEY}{_VALUE}", _mask_setting),
+    _Place("login", rf"\blogin[ \t]++\S{{1,200}}+[ \t]++password[ \t]++{_VALUE}", _mask_value),  # .netrc
+    _Place(
+        "--password-stdin --with-token",
+        rf"\becho[ \t]++{_VALUE}(?=[\"']?[ \t]*+\|[^|\n]{{0,200}}?--(?:password-stdin|with-token))",
+        _mask_random_value,
+    ),
+    _Place("-u", rf"{_USER_OPTION}[\"']?(?P<word>[\w-]{{12,200}}+)(?=:[\"']?(?:\s|\Z))", _mask),
+    _Place("-u", rf"{_USER_OPTION}[\"']?[\w.@-]{{0,200}}+:{_VALUE}", _mask_value),
+    _Place(
+        "-----begin",
+        r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?>(?:[^-]++|-(?!----END))*)",
+        _mask_private_key,
+    ),
+    _Place(
+        "_ - : aiza akia asia eyj",
         r"(?<![\w-])(?-i:(?P<word>(?:github_pat_|glpat-|xox[abeprs]-|sk-|pypi-|AIza)[\w-]{16,}+"
         r"|(?:[sr]k_(?:live|test)_|whsec_)[A-Za-z0-9]{8,}+|\d{6,12}+:AA[\w-]{30,}+"
         r"|(?:gh[pousr]_|npm_|hf_|AKIA|ASIA)[A-Za-z0-9]{16,}+|eyJ[\w-]{8,}+\.[\w-]++\.[\w-]{20,}+))(?!\()",
@@ -317,8 +347,10 @@ def redact(text: str) -> str:
     text = without_known_secrets(text)
     if "'" in text or '"' in text:
         text = _mask_quoted(text, _variables_run_in(text))
-    for pattern, mask in _SECRETS:
-        text = re.sub(pattern, mask, text, flags=re.IGNORECASE)
+    lowered = text.lower()
+    for cues, pattern, mask in _PLACES:
+        if any(cue in lowered for cue in cues.split()):
+            text = re.sub(pattern, mask, text, flags=re.IGNORECASE)
     return text
 
 
