@@ -33,20 +33,19 @@ passed() {{
     exit 0
 }}
 # A sandbox gives each git the same pid, and a hook manager may stand between git and this script.
-calling_git() {{
-    pid=$1
+find_calling_git() {{
+    process=$1 pid=$1
     for _ in 1 2 3 4; do
         [ -r "/proc/$pid/stat" ] && read -r stat <"/proc/$pid/stat" || break
         set -- "$1" ${{stat##*) }}
-        case $stat in *" (git) "*) echo "$pid ${{21}}"; return ;; esac
+        case $stat in *" (git) "*) process="$pid ${{21}}"; return ;; esac
         pid=$3
     done
-    echo "$1"
 }}
 
 git_dir=${{GIT_DIR:-.git}}
 [ -d "$git_dir" ] || git_dir=$(git rev-parse --git-dir)
-process=$(calling_git "$2")
+find_calling_git "$2"
 
 # One git process that makes a series of commits is checked at the first.
 stamp=
