@@ -1,6 +1,5 @@
 """Gives a private clone its objects, and takes its large files back."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -10,7 +9,7 @@ from functools import partial
 from typing import BinaryIO
 
 from guard.core.errors import GuardError
-from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo
+from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo, new_hasher
 from guard.git.history import write_text
 from guard.git.lfs import lfs_storage
 from guard.git.trusted import git_in
@@ -105,10 +104,10 @@ class _MisnamedError(Exception):
 def _copy_checked(path: str, destination: BinaryIO) -> None:
     if os.path.islink(path) or not os.path.isfile(path):
         raise _MisnamedError
-    digest = hashlib.sha256()
+    digest = new_hasher()
     with open_regular(path) as source:
         while chunk := source.read(1 << 20):
             digest.update(chunk)
             destination.write(chunk)
-    if digest.hexdigest() != os.path.basename(path):
+    if digest.finalize().hex() != os.path.basename(path):
         raise _MisnamedError

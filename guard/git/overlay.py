@@ -1,6 +1,5 @@
 """The disk as a scan sees it: as it is, or as it would be after writes that have not landed yet."""
 
-import hashlib
 import os
 import stat
 import time
@@ -15,6 +14,7 @@ from guard.core.model.snapshot import (
     SMALL_FILE_BYTES,
     Entry,
     Role,
+    new_hasher,
 )
 from guard.git import locate
 from guard.system.files import open_regular
@@ -80,14 +80,15 @@ def _read_file(path: str, entry: Entry, contents: dict[str, bytes], cache: Diges
         stamp = (info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
         if cache is not None and path in cache and cache[path][0] == stamp:
             return entry._replace(digest=cache[path][1])
-        hashed, left = hashlib.sha256(), info.st_size
+        hashed, left = new_hasher(), info.st_size
         # Bounded by the size first seen, since a writer may never stop.
         while chunk := file.read(min(left, SMALL_FILE_BYTES)):
             hashed.update(chunk)
             left -= len(chunk)
+        digest = hashed.finalize().hex()
         if cache is not None and time.time_ns() - info.st_ctime_ns > _STAMP_MARGIN_NS:
-            cache[path] = stamp, hashed.hexdigest()
-        return entry._replace(digest=hashed.hexdigest())
+            cache[path] = stamp, digest
+        return entry._replace(digest=digest)
 
 
 def _size_limit(role: Role) -> int:

@@ -1,6 +1,5 @@
 """Reads the refs, the reflogs and the uncommitted work of a checkout whose config cannot be trusted."""
 
-import hashlib
 import os
 import re
 import stat
@@ -9,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from guard.core.errors import GuardError
+from guard.core.model.snapshot import new_hasher
 from guard.core.text.redact import safe_text
 from guard.git import locate
 from guard.git.run import GitError, run_sealed
@@ -191,14 +191,14 @@ class Probe:
                 info = os.fstat(file.fileno())
                 if bool(info.st_mode & stat.S_IXUSR) != (mode == "100755") or info.st_size > _MAX_COMPARED_BYTES:
                     return False
-                as_blob, as_large_file = blob_hasher(blob, info.st_size), hashlib.sha256()
+                as_blob, as_large_file = blob_hasher(blob, info.st_size), new_hasher()
                 while chunk := file.read(1 << 20):
                     as_blob.update(chunk)
                     as_large_file.update(chunk)
         except OSError:
             return False
-        pointer = _LFS_POINTER.format(as_large_file.hexdigest(), info.st_size)
-        return as_blob.hexdigest() == blob or is_blob(pointer.encode(), blob)
+        pointer = _LFS_POINTER.format(as_large_file.finalize().hex(), info.st_size)
+        return as_blob.finalize().hex() == blob or is_blob(pointer.encode(), blob)
 
 
 @contextmanager

@@ -4,11 +4,12 @@
 git gets a stand-in git directory: the real objects, refs and index, with a config of guard's own.
 """
 
-import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
+
+from cryptography.hazmat.primitives import hashes
 
 from guard.core.config.editing import is_within_limits, render
 from guard.core.errors import GuardError
@@ -148,15 +149,17 @@ def in_portions(paths: Sequence[str]) -> Iterator[Sequence[str]]:
         yield paths[start : start + _PATHS_PER_COMMAND]
 
 
-def blob_hasher(blob_id: str, size: int) -> "hashlib._Hash":
+def blob_hasher(blob_id: str, size: int) -> hashes.Hash:
     """Return a hash of the same kind as this id, ready for a content of that size."""
-    return hashlib.new("sha1" if len(blob_id) == 40 else "sha256", b"blob %d\0" % size)
+    hasher = hashes.Hash(hashes.SHA1() if len(blob_id) == 40 else hashes.SHA256())
+    hasher.update(b"blob %d\0" % size)
+    return hasher
 
 
 def is_blob(content: bytes, blob_id: str) -> bool:
     hasher = blob_hasher(blob_id, len(content))
     hasher.update(content)
-    return hasher.hexdigest() == blob_id
+    return hasher.finalize().hex() == blob_id
 
 
 def has_blob(git_dir: str, content: bytes) -> bool:

@@ -1,6 +1,5 @@
 """File contents, kept by digest and checked against it on every read."""
 
-import hashlib
 import io
 import os
 import threading
@@ -11,7 +10,7 @@ from typing import BinaryIO
 
 from guard.core.errors import DamagedStoreError
 from guard.core.model.baseline import Baseline
-from guard.core.model.snapshot import MAX_FILE_BYTES, SMALL_FILE_BYTES, Entry
+from guard.core.model.snapshot import MAX_FILE_BYTES, SMALL_FILE_BYTES, Entry, new_hasher
 from guard.system.files import names_in, open_regular, write_all_durably, write_durably
 
 # A process may have 1,024 files open by default.
@@ -21,13 +20,13 @@ _ASIDE = ".discarded"
 
 def _copy(source: BinaryIO, destination: BinaryIO | None) -> str:
     """Returns the digest of what was copied. Reads by offset, so that threads can share `source`."""
-    hashed, offset = hashlib.sha256(), 0
+    hashed, offset = new_hasher(), 0
     while offset <= MAX_FILE_BYTES and (chunk := os.pread(source.fileno(), SMALL_FILE_BYTES, offset)):
         hashed.update(chunk)
         offset += len(chunk)
         if destination:
             destination.write(chunk)
-    return hashed.hexdigest()
+    return hashed.finalize().hex()
 
 
 class Contents:

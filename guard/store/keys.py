@@ -1,6 +1,5 @@
 """The approval key, the watcher's key, and the keyring that links each generation to the last."""
 
-import hashlib
 import json
 import os
 from collections.abc import Callable, Collection
@@ -196,7 +195,8 @@ class Keys:
 
 
 def _apply_cipher(data: bytes, passphrase: str, salt: bytes, *, encrypt: bool) -> bytes:
-    import unicodedata  # only a passphrase needs these
+    import hashlib  # only a passphrase needs these
+    import unicodedata
 
     from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 

@@ -1,6 +1,5 @@
 """The watcher's own code across an upgrade: it runs on with what it started with, until the new code can start."""
 
-import hashlib
 import logging
 import os
 import subprocess
@@ -14,6 +13,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import CodeType, ModuleType
 
+from guard.core.model.snapshot import new_hasher
 from guard.system.files import stamp_of
 from guard.system.interpreter import PACKAGE_FOLDER, python_command
 
@@ -40,10 +40,10 @@ def sources_on_disk() -> Iterator[tuple[str, bytes]]:
 
 
 def _digest_on_disk() -> bytes:
-    digest = hashlib.sha256()
+    digest = new_hasher()
     for path, source in sources_on_disk():
         digest.update(os.fsencode(path) + source)
-    return digest.digest()
+    return digest.finalize()
 
 
 def files_of_module(name: str) -> tuple[str, str]:

@@ -119,7 +119,7 @@ def copies_of_blobs(top: str, blobs: Iterable[tuple[str, str]]) -> set[str]:
                 hashed = blob_hasher(blob, os.fstat(file.fileno()).st_size)
                 while chunk := file.read(1 << 20):
                     hashed.update(chunk)
-            if hashed.hexdigest() == blob:
+            if hashed.finalize().hex() == blob:
                 copies.add(path)
     return copies
 

@@ -33,7 +33,7 @@ NO_OP = """repos:
   hooks: [{id: no-op, name: no-op, entry: "true", language: system, always_run: true}]
 """
 # The floor of each check that has no watcher to ask: Python, and the libraries that the check cannot do without.
-LIBRARIES = "import hashlib, json, re, threading, typing, cryptography.hazmat.primitives.asymmetric.ed25519"
+LIBRARIES = "import json, re, threading, typing, cryptography.hazmat.primitives.asymmetric.ed25519"
 COMMIT = "git commit -q --allow-empty -m work"
 FILL_JOURNAL = """
 from guard.store.store import Store

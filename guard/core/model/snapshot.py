@@ -4,11 +4,12 @@ Records are named tuples and paths are strings: `dataclasses` and `pathlib` woul
 the time that the gate takes.
 """
 
-import hashlib
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeVar
+
+from cryptography.hazmat.primitives import hashes
 
 Shared = TypeVar("Shared", bound=str | frozenset[str])
 
@@ -51,8 +52,15 @@ MAX_FOLDER_DEPTH = 32
 SMALL_FILE_BYTES = 1 << 20
 
 
+def new_hasher() -> hashes.Hash:
+    """Return an empty SHA-256. `hashlib` would load a second OpenSSL into each process, beside that of the keys."""
+    return hashes.Hash(hashes.SHA256())
+
+
 def digest_of(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+    hasher = new_hasher()
+    hasher.update(content)
+    return hasher.finalize().hex()
 
 
 def template_digest(name: str, values: Sequence[str | None]) -> str:
