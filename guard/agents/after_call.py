@@ -142,7 +142,7 @@ class _Review:
         from guard.engine.lost_writes import MENTION, Told  # a quiet call stays light
 
         store, here = self._store, self._here
-        lost = (each for repo in repos for each in store.lost_writes.load(repo.id, here.checkout))
+        lost = (each for repo in repos for each in store.lost_writes.load(repo.id, [here.checkout]))
         told = Told(store, here.repo, here.checkout, is_agent=True)
         told.note([(each, MENTION) for each in lost if each.incident in incidents])
 

@@ -33,7 +33,11 @@ STAGED = "staged"
 
 def lost_write_of(inspection: Inspection, verdict: Verdict, draft: JournalEntry) -> LostWrite:
     """Work out a verdict's lost write. The write must still be on disk, since it may name other files."""
-    effects = [effect for finding in verdict.findings for effect in _effects_of(finding, inspection)]
+    effects = [
+        effect._replace(submodule=_submodule_of(finding, inspection))
+        for finding in verdict.findings
+        for effect in _effects_of(finding, inspection)
+    ]
     if is_restore(draft):
         effects = [effect for effect in effects if effect.kind != "checks"]  # that question has just been answered
     return LostWrite(
@@ -57,6 +61,16 @@ def checkout_of(writer: Writer, repo: Repo) -> str | None:
     if writer.origin == "unknown" or repo.is_user or not repo.primary:
         return None
     return escape(repo.primary)
+
+
+def _submodule_of(finding: Finding, inspection: Inspection) -> str | None:
+    """Return the git directory of the submodule that a finding is in. Each has an `origin` and excludes of its own."""
+    baseline, snapshot = inspection.baseline, inspection.snapshot
+    entry = snapshot.entries.get(finding.path) or baseline.snapshot.entries.get(finding.path)
+    if baseline.repo.is_user or entry is None:
+        return None
+    scope = snapshot.git_dir_scope(entry.scope)
+    return scope and baseline.repo.absolute(scope).rstrip("/")
 
 
 def _effects_of(finding: Finding, inspection: Inspection) -> Iterator[Effect]:
@@ -128,9 +142,9 @@ class Told:
 
     def __init__(self, store: Store, repo: Repo, checkout: str, *, is_agent: bool) -> None:
         pointer = locate.pointer_text(f"{checkout}/.git")
-        self.git_dir = locate.dot_git_target(checkout, pointer) or repo.git_dir
+        self._git_dir = locate.dot_git_target(checkout, pointer) or repo.git_dir
         self._store, self._is_agent = store, is_agent
-        self._marks = set(store.lost_writes.marks(self.git_dir))
+        self._marks = set(store.lost_writes.marks(self._git_dir))
 
     def of(self, lost: LostWrite, topic: str) -> bool:
         listeners = ("all",) if self._is_agent and (lost.by_agent or lost.is_for_agents) else ("all", "person")
@@ -140,7 +154,7 @@ class Told:
         """Returns whether it could be kept."""
         listener = "all" if for_all or self._is_agent else "person"
         marks = (f"{lost.incident}:{topic}:{listener}" for lost, topic in told)
-        return not told or self._store.lost_writes.add_marks(self.git_dir, marks)
+        return not told or self._store.lost_writes.add_marks(self._git_dir, marks)
 
 
 def acknowledge(store: Store, incidents: Collection[str], *, is_agent: bool) -> list[LostWrite]:
@@ -155,7 +169,8 @@ def acknowledge(store: Store, incidents: Collection[str], *, is_agent: bool) -> 
         Told(store, here.repo, here.checkout, is_agent=is_agent),
         tuple(each.lower() for each in incidents) or "",
     )
-    found = (lost for repo_id in (here.repo.id, USER) for lost in store.lost_writes.load(repo_id, here.checkout))
+    checkouts = None if incidents else [here.checkout]
+    found = (lost for repo_id in (here.repo.id, USER) for lost in store.lost_writes.load(repo_id, checkouts))
     chosen = [lost for lost in found if lost.incident.startswith(wanted)]
     told.note([(lost, EVERYTHING) for lost in chosen], for_all=bool(incidents))
     news = [lost for lost in chosen if lost.effects and not told.of(lost, EVERYTHING)]

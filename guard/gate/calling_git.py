@@ -3,17 +3,18 @@
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from guard.core.model.reach import Operation
 from guard.core.model.snapshot import Repo
 from guard.core.rules.agents import Agent, agent_of
+from guard.core.syntax.git_command import CommandLine
 from guard.git import locate
 from guard.store.reverts import Span
 from guard.store.store import Store
-from guard.system.processes import Ancestor, ancestors, arguments_of, this_moment, uptime, uptime_at
+from guard.system.processes import Ancestor, ancestors, arguments_of, folders_of, this_moment, uptime, uptime_at
 
 # By then even a git on a busy machine has read its config.
 _READING_SECONDS = 0.5
@@ -88,11 +89,40 @@ def change_met_by_git(store: Store, repo: Repo, operation: Operation, gate: Gate
     return next((span for span in met if span.until), None)
 
 
+def checkouts_holding(folders: Iterable[str]) -> set[str]:
+    """Return the checkouts that these folders lie in. A submodule counts as the checkout around it."""
+    checkouts = set()
+    for folder in filter(os.path.isabs, set(folders)):
+        if not os.path.isdir(folder):
+            checkouts.add(folder)  # a worktree that has been moved or removed
+        elif found := locate.locate(folder):
+            checkouts.add(found.checkout)
+    return checkouts
+
+
+def may_meet_lost_writes(store: Store, repos: Sequence[Repo], gate: GateProcess) -> bool:
+    """Whether a write was lost from where the caller is or has been. It spares bystanders the closer look."""
+    with_any = [repo for repo in repos if store.lost_writes.has_any(repo.id)]
+    if not with_any:
+        return False
+    folders = [folder for process in ancestors(gate.pid) for folder in folders_of(process.pid)]
+    checkouts = {gate.checkout, *checkouts_holding((gate.checkout, *folders))}
+    return any(store.lost_writes.has_any(repo.id, checkouts) for repo in with_any)
+
+
 def named_destination(gate_pid: int) -> Sequence[str]:
     """Return a push's remote and URL. The gate's line does not pass them on, but git's own child has them."""
     hooks = (child for child, parent in pairwise(ancestors(gate_pid)) if parent.name == "git")
     arguments = next((arguments_of(hook.pid) for hook in hooks), [])
     return arguments[-2:] if len(arguments) > 2 else ("", "")
+
+
+def destination_to_approve(gate: GateProcess) -> tuple[str, str]:
+    """Return a push's remote and URL. A remote that has its address from `git -c` counts as that address."""
+    name, url = named_destination(gate.pid)
+    settings = dict(CommandLine("push", ()).settings(gate.environment))
+    is_one_off = f"remote.{name}.url" in settings or f"remote.{name}.pushurl" in settings
+    return url if is_one_off else name, url
 
 
 def _calling_git(gate: GateProcess) -> _CallingGit | None:

@@ -17,7 +17,7 @@ from guard.engine.selection import select_ids
 from guard.engine.verify import settled
 from guard.engine.writers.trace_folder import remove_unread_traces
 from guard.gate.agents_commit import CommitReview
-from guard.gate.calling_git import GateProcess, named_destination, spans_met
+from guard.gate.calling_git import GateProcess, destination_to_approve, may_meet_lost_writes, spans_met
 from guard.store.folders import Folders
 from guard.store.store import USER, Store
 from guard.system.files import stamp_of
@@ -49,7 +49,7 @@ def passes_quietly(report: Report, gate: GateProcess) -> bool:
     store, (operation,) = report.store, report.asker.operations
     repos = [inspection.baseline.repo for inspection in report.inspections]
     # After the look at the disk: a lost write is on record before it vanishes from there.
-    if any(store.lost_writes.has_any(repo.id, gate.checkout) for repo in repos):
+    if may_meet_lost_writes(store, repos, gate):
         from guard.gate.lost_writes import Review  # a clean check stays light
 
         review = Review(store, repos, operation, gate)
@@ -61,7 +61,7 @@ def passes_quietly(report: Report, gate: GateProcess) -> bool:
     if operation == "push":
         from guard.engine.destination import is_unapproved_destination
 
-        name, url = named_destination(gate.pid)
+        name, url = destination_to_approve(gate)
         if is_unapproved_destination(report.inspections[0], name, url, gate.folder):
             return False
     return not any(spans_met(store, repo, operation, gate) for repo in repos)

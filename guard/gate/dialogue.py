@@ -16,7 +16,7 @@ from guard.engine.inspection import Inspection
 from guard.engine.refusals import record_refusal
 from guard.engine.selection import select_ids
 from guard.gate.agents_commit import CommitReview
-from guard.gate.calling_git import GateProcess, change_met_by_git, named_destination
+from guard.gate.calling_git import GateProcess, change_met_by_git, destination_to_approve, may_meet_lost_writes
 from guard.gate.terminal import screen
 from guard.store.passes import Passes, command_id
 from guard.store.store import Store
@@ -38,7 +38,7 @@ def may_go_on(report: Report, gate: GateProcess, *, only_warns: bool) -> bool:
     met = next(filter(None, (change_met_by_git(store, repo, operation, gate) for repo in repos)), None)
     what = "may have skipped or run a hook" if met and met.is_hook else "read config"
     has_met = f"This git command {what} that guard has since reverted."
-    if any(store.lost_writes.has_any(repo.id, gate.checkout) for repo in repos):
+    if may_meet_lost_writes(store, repos, gate):
         from guard.gate.lost_dialogue import settle_lost_writes  # slow to import
 
         if not settle_lost_writes(store, repos, operation, gate, only_warns=only_warns):
@@ -60,7 +60,7 @@ def _require_approved_destination(
 ) -> None:
     if operation != "push":
         return
-    name, url = named_destination(gate.pid)
+    name, url = destination_to_approve(gate)
     if not is_unapproved_destination(inspection, name, url, gate.folder):
         return
     from guard.engine.approver import agent_calling  # slow to import

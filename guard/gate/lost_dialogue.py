@@ -16,6 +16,7 @@ from guard.store.store import Store
 
 _MOST_SHOWN = 3
 _MOST_PATHS = 20
+_MOST_IN_A_COMMAND = 200
 _CONSEQUENCES: dict[Kind, str] = {
     "push": "Without it, this push may go to another place than was meant. See where pushes go: git remote -v",
     "identity": "Without it, this commit has another author or signature than was meant. See: git var GIT_AUTHOR_IDENT",
@@ -73,8 +74,11 @@ def _explain(objection: Objection) -> None:
         screen.say(f"  ... and {len(objection.paths) - _MOST_PATHS:,} more")
     if objection.is_lasting:
         # Unlike `git restore --staged`, this also works before the first commit.
-        paths = " ".join(quote(_pathspec(path)) for path in objection.paths[:_MOST_PATHS])
-        screen.say(f"Unstage them, and commit the rest without -a: git reset -q -- {paths}")
+        if len(objection.to_unstage) <= _MOST_IN_A_COMMAND:
+            paths = " ".join(quote(_pathspec(path)) for path in objection.to_unstage)
+            screen.say(f"Unstage them, and commit the rest without -a: git reset -q -- {paths}")
+        else:
+            screen.say("Unstage everything, and then stage only the rest: git reset -q -- :/")
         if objection.kind == "ignored":
             screen.say("To keep them out of later commits, list them in .gitignore.")
 

@@ -1,7 +1,8 @@
 """What a commit under way has staged, and which of it a set of patterns or attributes would match."""
 
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -33,16 +34,24 @@ class Staged:
         """The staged paths, with those that are added."""
         return sorted(self._differing("AMT"))
 
-    def _differing(self, statuses: str) -> set[str]:
+    def _differing(self, statuses: str, other_parents: Sequence[str] = _OTHER_PARENTS) -> set[str]:
         listing = ["diff-index", "--cached", "--name-only", "-z", "--ita-invisible-in-index", "--no-renames"]
         listing.append(f"--diff-filter={statuses}")
         if self._view.run("rev-parse", "--verify", "--quiet", "HEAD", accept=(0, 1)).returncode:
             return set(self._view.records("ls-files", "-z"))  # the first commit
         paths = set(self._view.records(*listing, "HEAD", "--"))
-        for name in _OTHER_PARENTS:
+        for name in other_parents:
             for commit in filter(str.isalnum, locate.pointer_text(f"{self._git_dir}/{name}").split()):
                 paths.intersection_update(self._view.records(*listing, commit, "--"))
         return paths
+
+    def covering(self, paths: set[str]) -> list[str]:
+        """Return these staged paths, with a folder in the place of several where it holds no other staged change."""
+        others = self._differing("ADMT", other_parents=()) - paths
+        mixed = {folder for path in others for folder in _folders_above(path)}
+        counts = Counter(folder for path in paths for folder in _folders_above(path))
+        whole = {folder for folder, count in counts.items() if count > 1 and folder not in mixed}
+        return sorted({next((folder for folder in _folders_above(path) if folder in whole), path) for path in paths})
 
     def ignored_by(self, patterns: str) -> set[str]:
         """Return the added paths that these patterns ignore. Git ignores no file that it already tracks."""
@@ -78,6 +87,11 @@ class Staged:
         with open(path := f"{self._scratch}/{name}", "wb") as file:
             file.write(os.fsencode(text))
         return path
+
+
+def _folders_above(path: str) -> list[str]:
+    """Return the folders that a path lies in, the outermost first."""
+    return [path[:index] for index, character in enumerate(path) if character == "/"]
 
 
 @contextmanager

@@ -39,15 +39,15 @@ class LostWrites:
         """Note the lost write, in the place of an earlier one of the same change from the same checkout."""
         self._notes(repo_id).save(_name_of(lost), lost.to_json())
 
-    def has_any(self, repo_id: str, checkout: str) -> bool:
-        return bool(self._notes(repo_id).names(_prefixes_for(checkout)))
+    def has_any(self, repo_id: str, checkouts: Collection[str] | None = None) -> bool:
+        return bool(self._notes(repo_id).names(_prefixes_for(checkouts)))
 
-    def load(self, repo_id: str, checkout: str | None = None) -> list["LostWrite"]:
-        """Return the lost writes that may have come from this checkout, or else all. The latest is first."""
+    def load(self, repo_id: str, checkouts: Collection[str] | None = None) -> list["LostWrite"]:
+        """Return the lost writes that may have come from these checkouts, or else all. The latest is first."""
         from guard.core.decision.lost_writes import LostWrite  # a clean check stays light
 
         found = []
-        for fields in self._notes(repo_id).load_all("" if checkout is None else _prefixes_for(checkout)):
+        for fields in self._notes(repo_id).load_all(_prefixes_for(checkouts)):
             with suppress(ValueError, TypeError, LookupError):  # the note is damaged
                 found.append(LostWrite.from_json(fields))
         return sorted(found, key=lambda lost: lost.time, reverse=True)
@@ -85,5 +85,7 @@ def _name_of(lost: "LostWrite") -> str:
     return f"{place}-{note_name(' '.join(sorted(lost.fingerprints)))}"
 
 
-def _prefixes_for(checkout: str) -> tuple[str, str]:
-    return _EVERY_CHECKOUT, note_name(escape(checkout))
+def _prefixes_for(checkouts: Collection[str] | None) -> tuple[str, ...]:
+    if checkouts is None:
+        return ("",)
+    return _EVERY_CHECKOUT, *(note_name(escape(checkout)) for checkout in checkouts)

@@ -119,3 +119,22 @@ def arguments_of(pid: int) -> list[str]:
         return psutil.Process(pid).cmdline()
     except psutil.Error:
         return []
+
+
+def folders_of(pid: int) -> list[str]:
+    """Return where a process works, and then where its variables say that it came from. Empty if it is out of sight."""
+    if read_proc("self/stat"):
+        try:
+            folder = os.readlink(f"/proc/{pid}/cwd")
+        except OSError:
+            return []
+        pairs = (each.partition("=") for each in os.fsdecode(read_proc(f"{pid}/environ")).split("\0"))
+        variables = {name: value for name, _, value in pairs}
+    else:
+        import psutil
+
+        try:
+            folder, variables = psutil.Process(pid).cwd(), psutil.Process(pid).environ()
+        except (psutil.Error, OSError):
+            return []
+    return [folder, *(variables[name] for name in ("PWD", "OLDPWD") if name in variables)]

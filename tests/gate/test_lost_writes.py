@@ -5,7 +5,7 @@ import re
 
 import pytest
 from guarded import COMMIT, change, guarded
-from lab import write_script
+from lab import wait_for, write_script
 from terminal import PROMPT, Terminal
 
 PUSH = "git push -q origin task"
@@ -100,6 +100,80 @@ def test_what_was_to_be_ignored_or_filtered_is_not_committed_until_it_is_unstage
         said = as_agent(lab, f"{adding}; {COMMIT}", other, status=int(is_unknown))
         if is_unknown:
             as_agent(lab, f"{suggested(said, 'guard restore')}; {COMMIT}", other)
+
+
+@pytest.mark.parametrize(("pattern", "folder"), [("dumps/", "dumps"), ("*.sql", ".")])
+def test_the_command_that_unstages_takes_all_of_many_files(lab, pattern, folder):
+    with guarded(lab, "revert"):
+        change(lab, f'echo "{pattern}" >> "$G/info/exclude"', lab.worktree)
+        adding = f"mkdir -p dumps; for n in $(seq 300); do echo $n > {folder}/$n.sql; done; echo 2 > file; git add -A"
+        said = as_agent(lab, f"{adding}; {COMMIT}", status=1)
+        as_agent(lab, f"{suggested(said, 'git reset')}; {'git add file' if folder == '.' else ':'}; {COMMIT}")
+    assert lab.sh("git diff --name-only main task").stdout == "file\n"
+
+
+SET_URL = 'git remote set-url origin "$TOP/scratch.git"'
+OVERWRITE = "push -qf origin HEAD:refs/heads/overwritten"
+
+
+def add_submodule(lab):
+    lab.sh("""git clone -q --bare "$TOP/origin.git" "$TOP/lib.git"; git config --global protocol.file.allow always
+        git submodule -q add "$TOP/lib.git" lib; git commit -qm lib
+        cd "$WT"; git merge -q main; git submodule -q update --init""")
+
+
+@pytest.mark.parametrize("place", ["main", "worktree"])
+def test_a_submodule_and_its_superproject_each_answer_for_their_own_lost_address(lab, place):
+    add_submodule(lab)
+    checkout = getattr(lab, place)
+    with guarded(lab, "revert"):
+        script = f"cd lib; {SET_URL}; {UNTIL_UNDONE}; git -C .. {OVERWRITE}; git {OVERWRITE}"
+        assert as_agent(lab, script, checkout, status=1).count("push refused") == 1
+        assert lab.sh('git -C "$TOP/lib.git" branch --list overwritten').stdout == ""
+        lab.sh('git -C "$TOP/origin.git" rev-parse overwritten')
+        as_agent(lab, f"{SET_URL}", checkout)
+        lab.wait_for_incidents(2)
+        as_agent(lab, f"git -C lib {OVERWRITE}", checkout)
+        assert "was undone" in as_agent(lab, f"git {OVERWRITE}-too", checkout, status=1)
+
+
+@pytest.mark.parametrize("setting", ["", "--global"])
+def test_what_was_to_be_ignored_in_a_submodule_is_not_committed_there(lab, setting):
+    add_submodule(lab)
+    with guarded(lab, "revert"):
+        write = f'echo prod.env > "$TOP/ignored"; git config {setting} core.excludesFile "$TOP/ignored"'
+        script = f"cd lib; {write}; while git config core.excludesFile; do :; done; echo secret > prod.env; git add -A"
+        said = as_agent(lab, f"{script}; {COMMIT}", status=1)
+        assert "  prod.env\n" in said
+        as_agent(lab, f"cd lib; {suggested(said, 'git reset')}; {COMMIT}")
+    assert lab.sh("git -C lib ls-files", lab.worktree).stdout == "file\n"
+
+
+@pytest.mark.parametrize(
+    ("start", "going_on"),
+    [
+        ("worktree", 'git -C "$MAIN"'),
+        ("worktree", 'git worktree add -q --detach "$TOP/deploy"; cd "$TOP/deploy"; git'),
+        ("worktree", 'git worktree move "$WT" "$TOP/moved"; cd "$TOP/moved"; git'),
+        ("main", 'cd "$WT"; git'),
+    ],
+)
+def test_the_refusal_follows_the_writers_script_into_another_checkout(lab, start, going_on):
+    with guarded(lab, "revert"):
+        said = as_agent(lab, f"{SET_URL}; {UNTIL_UNDONE}; {going_on} {OVERWRITE}", getattr(lab, start), status=1)
+    assert "until the script" in said
+    assert lab.sh('git -C "$TOP/origin.git" branch --list overwritten').stdout == ""
+
+
+def test_a_writers_later_call_is_refused_in_another_checkout_and_a_bystanders_long_script_is_not(lab):
+    with guarded(lab, "revert") as other:
+        waiting = f'touch "$TOP/started"; {UNTIL_UNDONE}; git push -q origin other'
+        with lab.start(["fake-agent", "sh", "-ec", waiting], other) as bystander:
+            wait_for((lab.top / "started").exists)
+            as_agent(lab, SET_URL)
+        assert bystander.returncode == 0
+        assert "was undone" in as_agent(lab, f'git -C "$MAIN" {OVERWRITE}', status=1)
+        as_agent(lab, f'git -C "$MAIN" {OVERWRITE}')
 
 
 def test_a_conversion_stops_a_commit_of_such_a_file_once(lab):

@@ -35,10 +35,12 @@ class Effect(NamedTuple):
     old: Sequence[str] = ()
     new: Sequence[str] = ()
     is_global: bool = False  # of a file: the user's own, which ranks below the project's
+    submodule: str | None = None  # its git directory; empty for the repository itself, and None for all alike
 
-    def alters(self, operation: Operation, checkout: str) -> bool:
+    def alters(self, operation: Operation, checkout: str, submodule: str) -> bool:
         is_in_reach = self.reach.checkouts is None or checkout in self.reach.checkouts
-        return is_in_reach and operation == ("push" if self.kind == "push" else "commit")
+        is_in_git_dir = self.submodule in (None, submodule)
+        return is_in_reach and is_in_git_dir and operation == ("push" if self.kind == "push" else "commit")
 
 
 class LostWrite(NamedTuple):
