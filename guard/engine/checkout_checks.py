@@ -14,10 +14,11 @@ from guard.core.text.redact import safe_text
 from guard.core.text.shell import quote
 from guard.engine.gate_coverage import Checkout
 from guard.engine.inspection import Inspection
+from guard.engine.manager_settings import ManagerSettings
 from guard.engine.project_checks import HookReader, husky_install
 from guard.git.committed import Blob, Committed
 from guard.git.effective import git_has_config_hooks
-from guard.system.files import read_or_empty
+from guard.system.files import names_in, read_or_empty
 
 
 def _text(path: str) -> bytes:
@@ -56,35 +57,29 @@ class CheckoutChecks:
         husky = {"husky"} if self._is_husky and self.in_files else set()
         return managers.managers_called_by(self._code) | husky
 
-    def _files_of_managers(self, table: Mapping[str, Sequence[str]]) -> list[str]:
-        return [name for manager in sorted(self._managers) for name in table.get(manager, ())]
-
-    def _present(self, names: Sequence[str]) -> list[str]:
-        return [name for name in names if os.path.exists(f"{self._top}/{name}")]
-
     @cached_property
-    def _settings(self) -> list[str]:
-        return self._present(self._files_of_managers(managers.SETTINGS_FILES))
-
-    @cached_property
-    def _overrides(self) -> list[str]:
-        return self._present(self._files_of_managers(managers.OVERRIDE_FILES))
+    def _settings(self) -> ManagerSettings:
+        return ManagerSettings(self._top, self._managers, self._code)
 
     def is_skipped_by(self, switch: str, value: str) -> bool:
-        settings = b"\n".join(_text(f"{self._top}/{name}") for name in (*self._settings, *self._overrides))
-        return managers.switch_has_effect(switch, value, self._managers, self._code, os.fsdecode(settings))
+        settings = self._settings.whole_text(self._committed)
+        return managers.switch_has_effect(switch, value, self._managers, self._code, settings)
 
     def _name_of(self, path: str) -> str:
         """Return a working file's path from the top of this checkout, or "" for any other."""
         is_working_file = is_within(os.path.dirname(path), self._top) and not is_within(path, self._repo.git_dir)
         return path[len(self._top) + 1 :] if is_working_file else ""
 
+    def _name_behind_links(self, name: str) -> str:
+        return self._name_of(os.path.realpath(f"{self._top}/{name}"))
+
     @cached_property
     def _hook_files(self) -> list[str]:
-        """Where the hooks' code is or would be, with links followed."""
+        """Where the hooks are or would be, and where those that are links lead."""
         folders = [self._folder, os.path.dirname(self._folder)] if self._is_husky else [self._folder]
-        paths = [f"{folder}/{name}" for folder in folders for name in self._names]
-        return list(dict.fromkeys(map(os.path.realpath, (*paths, *(check.source for check in self._in_files)))))
+        paths = [f"{folder}/{name}" for folder in map(os.path.realpath, folders) for name in self._names]
+        targets = map(os.path.realpath, (*paths, *(check.source for check in self._in_files)))
+        return list(dict.fromkeys((*paths, *targets)))
 
     @cached_property
     def _code_folder(self) -> str:
@@ -92,9 +87,11 @@ class CheckoutChecks:
 
     @cached_property
     def _tracked(self) -> dict[str, Blob]:
-        names = [*map(self._name_of, self._hook_files), *self._overrides]
-        names += self._settings or self._files_of_managers(managers.SETTINGS_FILES)
-        tracked = self._committed.files_at(list(filter(None, names)))
+        settings = self._settings
+        names = [*map(self._name_of, self._hook_files), *(settings.files or settings.possible_files)]
+        names += (*settings.overrides, *settings.parts(self._names))
+        names += map(self._name_behind_links, (*settings.files, *settings.overrides))
+        tracked = self._committed.files_at(list(dict.fromkeys(filter(None, names))))
         if folder := self._name_of(self._code_folder):
             beside = self._committed.files_at([folder]).items()
             tracked |= {name: blob for name, blob in beside if self._is_helper(f"{self._top}/{name}")}
@@ -118,6 +115,32 @@ class CheckoutChecks:
                 yield _missing(f"{check.name} cannot find {manager}", self._installing(manager))
         if not self._is_husky or not os.path.exists(f"{self._repo.primary}/{self._name_of(self._folder)}/h"):
             yield from self._missing_ignored_hooks()
+        yield from self._missing_submodule()
+        yield from self._missing_untracked_settings()
+
+    def _missing_submodule(self) -> Iterator[Breach]:
+        """Yield the submodule that holds the hooks, if it is empty, as it is in a new worktree."""
+        folders = set()
+        for path in filter(self._name_of, self._hook_files):
+            while not os.path.lexists(path):
+                path = os.path.dirname(path)
+            folders.add(path)
+        for folder in folders:
+            name = self._name_of(folder)
+            if name and os.path.isdir(folder) and not names_in(folder) and self._committed.is_submodule(name):
+                yield _missing(f"the submodule {name} is empty here", f"git submodule update --init {quote(name)}")
+
+    def _missing_untracked_settings(self) -> Iterator[Breach]:
+        """Yield the settings that the primary keeps out of version control, if this checkout has none."""
+        git_dir, primary = self._repo.git_dir, self._repo.primary
+        if not primary or self._settings.files or self._settings.overrides:
+            return
+        there = ManagerSettings(primary, self._managers, self._code)
+        names = [*there.files, *there.overrides]
+        if names and not Committed(git_dir, primary, git_dir, f"{git_dir}/index").files_at(names):
+            steps = [f"mkdir -p {quote(folder)}" for folder in {*map(os.path.dirname, names)} - {""}]
+            steps += (f"cp {quote(f'{primary}/{name}')} {quote(name)}" for name in names)
+            yield _missing(f"{names[0]} is not in this checkout", " && ".join(steps))
 
     def _missing_ignored_hooks(self) -> Iterator[Breach]:
         for name in filter(None, (self._name_of(f"{self._folder}/{hook}") for hook in self._names)):
@@ -152,7 +175,8 @@ class CheckoutChecks:
             return ""
         if manager == "lefthook":
             manifests = (_text(f"{self._top}/{name}") for name in managers.LEFTHOOK_MANIFESTS)
-            if self._present(managers.LEFTHOOK_PACKAGES) or any(b"lefthook" in text for text in manifests):
+            packages = (f"{self._top}/{name}" for name in managers.LEFTHOOK_PACKAGES)
+            if any(map(os.path.exists, packages)) or any(b"lefthook" in text for text in manifests):
                 return ""
         return manager or ""
 
@@ -178,10 +202,10 @@ class CheckoutChecks:
 
     def _differs(self, name: str, blob: Blob) -> bool:
         path = f"{self._top}/{name}"
-        needs_run_bit = blob.mode & 0o100 and path in self._hook_files and not self._is_husky
-        if needs_run_bit and not os.access(path, os.X_OK):
+        is_run_directly = (path in self._hook_files and not self._is_husky) or self._is_helper(path)
+        if blob.mode & 0o100 and is_run_directly and not os.access(path, os.X_OK):
             return True
-        return not blob.holds(read_or_empty(path, MAX_FILE_BYTES, follow=True))
+        return not blob.is_at(path)
 
     def _is_approved(self, name: str) -> bool:
         """Whether the file is as its namesake in the primary was approved."""
@@ -194,13 +218,14 @@ class CheckoutChecks:
 
     def _untracked_settings(self) -> Iterator[str]:
         watched = {root.path for root in self._approved.roots}
-        for name in (*self._settings, *self._overrides):
+        files, overrides = self._settings.files, self._settings.overrides
+        for name in (*files, *overrides):
             primarys = f"{self._repo.primary}/{name}"
-            if name in self._tracked or self._is_approved(name):
+            if {name, self._name_behind_links(name)} <= self._tracked.keys() or self._is_approved(name):
                 continue
             # An owner may keep the only settings out of version control, or have overrides that are older than
             # their place in the surface.
-            may_be_owners = self._settings == [name] or (name in self._overrides and primarys not in watched)
+            may_be_owners = files == [name] or (name in overrides and primarys not in watched)
             if not (may_be_owners and os.path.exists(primarys) and _text(primarys) == _text(f"{self._top}/{name}")):
                 yield name
 

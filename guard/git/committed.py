@@ -9,19 +9,23 @@ from guard.core.model.snapshot import MAX_CONFIG_BYTES, MAX_FILE_BYTES, is_withi
 from guard.git.view import is_blob, view_of
 from guard.system.files import read_or_empty
 
-_FILE_MODES = (0o100644, 0o100755)
+_LINK_MODE, _SUBMODULE_MODE = 0o120000, 0o160000
+_FILE_MODES = (0o100644, 0o100755, _LINK_MODE)
 # In an entry of the index, the mode and the object's id stand this many bytes before the flags.
 _MODE_OFFSET, _ID_OFFSET = 36, 20
 _LENGTH_BITS, _HAS_MORE_FLAGS = 0xFFF, 0x4000
 
 
 class Blob(NamedTuple):
-    """A regular file, as git has it."""
+    """A file or a link, as git has it."""
 
     mode: int
     id: str
 
-    def holds(self, content: bytes) -> bool:
+    def is_at(self, path: str) -> bool:
+        if self.mode == _LINK_MODE and os.path.islink(path):
+            return is_blob(os.fsencode(os.readlink(path)), self.id)
+        content = read_or_empty(path, MAX_FILE_BYTES, follow=True)
         # Git may convert line ends.
         return is_blob(content, self.id) or is_blob(content.replace(b"\r\n", b"\n"), self.id)
 
@@ -38,13 +42,21 @@ class Committed:
 
     def files_at(self, names: Sequence[str]) -> dict[str, Blob]:
         """Return the files at or below these paths, which start at the top of the checkout."""
+        return {path: blob for path, blob in self._entries(names) if blob.mode in _FILE_MODES}
+
+    def is_submodule(self, name: str) -> bool:
+        return any(path == name and blob.mode == _SUBMODULE_MODE for path, blob in self._entries([name]))
+
+    def all_names(self) -> list[str]:
+        """Return every path. This runs git."""
+        return [path for path, _ in self._listed_by_git(["."])]
+
+    def _entries(self, names: Sequence[str]) -> list[tuple[str, Blob]]:
         if not names:
-            return {}
+            return []
         if self._plain_index is None:
-            found = list(self._listed_by_git(names))
-        else:
-            found = [entry for name in names for entry in _entries_at(self._plain_index, name)]
-        return {path: blob for path, blob in found if blob.mode in _FILE_MODES}
+            return list(self._listed_by_git(names))
+        return [entry for name in names for entry in _entries_at(self._plain_index, name)]
 
     @cached_property
     def _plain_index(self) -> bytes | None:

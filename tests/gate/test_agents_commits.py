@@ -39,7 +39,7 @@ def named_command(said):
 def share(lab, files):
     write_script(lab.top / "bin/lint", CHECK)
     for name, text in files.items():
-        (lab.main / name).parent.mkdir(exist_ok=True)
+        (lab.main / name).parent.mkdir(exist_ok=True, parents=True)
         (lab.main / name).write_text(text)
         (lab.main / name).chmod(0o755)
     lab.sh('git add -A; git commit -qm checks; git -C "$WT" merge -q main')
@@ -180,6 +180,103 @@ def test_pre_commit_skips_nothing_by_name_or_by_a_hidden_edit(lab):
     as_agent(lab, f"SKIP=other {COMMIT}")
     hide = "git update-index --skip-worktree .pre-commit-config.yaml; echo 'repos: []' > .pre-commit-config.yaml"
     as_agent(lab, f"{named_command(refusal(lab, f'{hide}; {COMMIT}', 'edited-hooks'))}; {COMMIT}")
+
+
+@pytest.mark.needs("pre-commit", "prek", "lefthook")
+@pytest.mark.parametrize(
+    ("files", "install", "switch"),
+    [
+        ({".config/checks.yaml": PRE_COMMIT}, "pre-commit install -c .config/checks.yaml", "SKIP"),
+        ({".pre-commit-config.yaml": "repos: []\n", "api/.pre-commit-config.yaml": PRE_COMMIT}, "prek install", "SKIP"),
+        ({"lefthook.yml": "extends:\n  - ci/a.yml\n", "ci/a.yml": LEFTHOOK}, "lefthook install", "LEFTHOOK_EXCLUDE"),
+    ],
+)
+def test_a_check_that_is_defined_in_another_file_is_not_skipped_by_name(lab, files, install, switch):
+    share(lab, files)
+    lab.sh(f'{install}; touch "$TOP/good"')
+    lab.protect(mode="revert", gate=True)
+    refusal(lab, f"export {switch}=lint; {CHANGE}", "manager-switch")
+    as_agent(lab, CHANGE)
+
+
+RUNS_PARTS = '#!/bin/sh\nfor part in "$0".d/*; do [ ! -x "$part" ] || "$part" || exit 1; done\n'
+RUNS_SCRIPT = "pre-commit:\n  scripts:\n    lint.sh:\n      runner: sh\n"
+TRACKED_HOOKS = "git config core.hooksPath .githooks"
+
+
+@pytest.mark.needs("lefthook")
+@pytest.mark.parametrize(
+    ("files", "install", "edit"),
+    [
+        ({"lefthook.yml": "extends: [ci/a.yml]\n", "ci/a.yml": LEFTHOOK}, "lefthook install", ": > ci/a.yml"),
+        ({"lefthook.yml": "extends:\n- ci/*.yml\n", "ci/a.yml": LEFTHOOK}, "lefthook install", ": > ci/a.yml"),
+        (
+            {"lefthook.yml": RUNS_SCRIPT, ".lefthook/pre-commit/lint.sh": "lint\n"},
+            "lefthook install",
+            ": > .lefthook/pre-commit/lint.sh",
+        ),
+        (
+            {".githooks/pre-commit": RUNS_PARTS, ".githooks/pre-commit.d/lint": "#!/bin/sh\nlint\n"},
+            TRACKED_HOOKS,
+            "chmod -x .githooks/pre-commit.d/lint",
+        ),
+        ({".githooks/pre-commit": "#!/bin/sh\nlint\n"}, TRACKED_HOOKS, "ln -sf /bin/true .githooks/pre-commit"),
+    ],
+)
+def test_no_part_of_the_hooks_is_switched_off_by_an_edit_that_is_not_committed(lab, files, install, edit):
+    share(lab, files)
+    lab.sh(install)
+    lab.protect(mode="revert", gate=True)
+    said = refusal(lab, f"{edit}; {CHANGE}", "edited-hooks")
+    assert "refused" not in as_agent(lab, f"{named_command(said)}; {CHANGE}", status=1).stderr
+    as_agent(lab, f'touch "$TOP/good"; {CHANGE}')
+
+
+@pytest.mark.needs("lefthook")
+def test_settings_behind_a_tracked_link_are_held_against_this_branchs_own(lab):
+    lab.sh("ln -s ci/a.yml lefthook.yml")
+    share(lab, {"ci/a.yml": LEFTHOOK, "ci/none.yml": "pre-commit:\n  skip: true\n"})
+    lab.sh('lefthook install; touch "$TOP/good"; echo "# newer" >> ci/a.yml; git commit -qam newer')
+    lab.protect(mode="revert", gate=True)
+    as_agent(lab, CHANGE)
+    for checkout in (lab.main, lab.worktree):
+        for edit in ("cp ci/none.yml ci/a.yml", "ln -sf ci/none.yml lefthook.yml"):
+            said = refusal(lab, f"{edit}; {CHANGE}", "edited-hooks", checkout)
+            as_agent(lab, f"{named_command(said)}; {CHANGE}", checkout)
+
+
+HOOKS_IN_A_SUBMODULE = f"""git init -q "$TOP/hooks"; cd "$TOP/hooks"; printf '#!/bin/sh\\nlint\\n' > pre-commit
+    chmod +x pre-commit; git add -A; git commit -qm hooks; cd "$MAIN"; git config --global protocol.file.allow always
+    git submodule -q add "$TOP/hooks" .githooks; git commit -qm hooks; git -C "$WT" merge -q main; {TRACKED_HOOKS}"""
+
+
+@pytest.mark.needs("lefthook")
+@pytest.mark.parametrize(
+    "install",
+    [
+        pytest.param(HOOKS_IN_A_SUBMODULE, id="hooks in a submodule"),
+        pytest.param(f"printf '{LEFTHOOK}' > lefthook.yml; lefthook install", id="ignored settings"),
+        pytest.param(f"printf '{LEFTHOOK}' > lefthook-local.yml; lefthook install", id="only overrides"),
+    ],
+)
+def test_a_worktree_without_the_checks_that_the_primary_runs_is_told_what_works(lab, install):
+    share(lab, {".gitignore": "lefthook*.yml\n"})
+    lab.sh(install)
+    lab.protect(mode="revert", gate=True)
+    said = refusal(lab, CHANGE, "missing-hooks")
+    assert "hooks missing" in lab.guard("status", status=None).stdout
+    assert "refused" not in as_agent(lab, f"{named_command(said)}; {CHANGE}", status=1).stderr
+    as_agent(lab, f'touch "$TOP/good"; {CHANGE}')
+
+
+def test_an_address_for_one_command_is_no_approved_remote(lab):
+    lab.sh('git init -q --bare "$TOP/else.git"')
+    lab.protect(mode="revert", gate=True)
+    for key, remote in (("remote.origin.pushurl", "origin"), ("remote.else.url", "else")):
+        said = as_agent(lab, f'git -c {key}="$TOP/else.git" push -q {remote} task', status=1).stderr
+        assert "Nobody has approved" in said
+    assert lab.sh('git -C "$TOP/else.git" branch').stdout == ""
+    as_agent(lab, 'git -c remote.origin.pushurl="$TOP/origin.git" push -q origin task')
 
 
 def test_hook_code_that_worktrees_run_is_not_theirs_to_edit(lab):

@@ -1,5 +1,6 @@
 """What guard knows of hook managers: their switches, their settings files, and where their shims look for them."""
 
+import posixpath
 import re
 from collections.abc import Iterator, Mapping
 
@@ -67,6 +68,25 @@ def managers_called_by(code: bytes) -> set[str]:
     return called | set(filter(None, [manager_of(code)]))
 
 
+def settings_named_in(code: bytes) -> list[str]:
+    """Return the settings files that hooks give to pre-commit or prek, as after `pre-commit install -c FILE`."""
+    named = re.findall(
+        rb"""\b(?:hook-impl|pre[-_]commit run|prek run)\b.*? (?:--config[= ]|-c )["']?([\w./-]+)""", code
+    )
+    return list(filter(_is_in_checkout, (posixpath.normpath(name.decode()) for name in named)))
+
+
+def extended_by(settings: str) -> list[str]:
+    """Return the files that lefthook's settings extend, which may be patterns."""
+    lists = re.findall(r"""(?ms)^[\s{"]*extends\b(.*?)(?=^\w|\]|\Z)""", settings)
+    named = re.findall(r"[\w./*-]+\.(?:ya?ml|jsonc?|toml)\b", "\n".join(lists))
+    return list(filter(_is_in_checkout, map(posixpath.normpath, named)))
+
+
+def _is_in_checkout(name: str) -> bool:
+    return not name.startswith(("/", "../"))
+
+
 def is_manager_override(path: str) -> bool:
     return any(path.endswith(f"/{name}") for names in OVERRIDE_FILES.values() for name in names)
 
@@ -89,10 +109,13 @@ def switches_husky_off(start_up_file: bytes) -> bool:
 
 
 def switch_has_effect(name: str, value: str, managers: set[str], code: bytes, settings: str) -> bool:
-    """Whether a switch that is set keeps any check from running, given the hooks' code and the managers' settings."""
+    """Whether a switch that is set keeps any check from running, given the hooks' code and the managers' settings.
+
+    `settings` is empty where not all of them are known, and any name may then be a check's.
+    """
     if not any(name in _SWITCHES_OF.get(manager, ()) for manager in managers):
         return re.search(rb"""(\$\{?|["'])%b\b""" % name.encode(), code) is not None
-    if name not in _NAMED_IN_SETTINGS:
+    if name not in _NAMED_IN_SETTINGS or not settings:
         return True
     # Prek puts a project's folder before a check's name.
     listed = filter(None, (each.strip().rpartition(":")[2] for each in value.split(",")))

@@ -1,0 +1,53 @@
+"""The files in one checkout from which its hook managers learn what to run."""
+
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+
+from guard.core.model.snapshot import SMALL_FILE_BYTES
+from guard.core.rules import managers
+from guard.git.committed import Committed
+from guard.system.files import read_or_empty
+
+
+class ManagerSettings:
+    """Names start at `top`. `called` are the managers that the hooks call, and `code` is the hooks' text."""
+
+    def __init__(self, top: str, called: Collection[str], code: bytes) -> None:
+        self._top, self._called = top, called
+        named = managers.settings_named_in(code) if "pre-commit" in called or "prek" in called else []
+        self.possible_files = list(dict.fromkeys((*self._names_in(managers.SETTINGS_FILES), *named)))
+        self.files = self._present(self.possible_files)
+        self.overrides = self._present(self._names_in(managers.OVERRIDE_FILES))
+
+    def _names_in(self, table: Mapping[str, Sequence[str]]) -> list[str]:
+        return [name for manager in sorted(self._called) for name in table.get(manager, ())]
+
+    def _present(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if os.path.exists(f"{self._top}/{name}")]
+
+    @cached_property
+    def _text(self) -> str:
+        paths = (f"{self._top}/{name}" for name in (*self.files, *self.overrides))
+        return os.fsdecode(b"\n".join(read_or_empty(path, SMALL_FILE_BYTES, follow=True) for path in paths))
+
+    def whole_text(self, committed: Committed) -> str:
+        """Return the settings, or nothing if checks may be defined elsewhere too."""
+        if "lefthook" in self._called and re.search(r"\b(extends|remotes)\b", self._text):
+            return ""
+        if "prek" in self._called:
+            of_subprojects = tuple(f"/{name}" for name in managers.SETTINGS_FILES["prek"])
+            if any(name.endswith(of_subprojects) for name in committed.all_names()):
+                return ""
+        return self._text
+
+    def parts(self, hooks: Sequence[str]) -> list[str]:
+        """Return the other files and folders that lefthook reads for these hooks."""
+        if "lefthook" not in self._called:
+            return []
+        from glob import glob  # the other managers do without
+
+        extended = managers.extended_by(self._text)
+        matched = (name for pattern in extended if "*" in pattern for name in glob(pattern, root_dir=self._top))
+        return [*extended, *matched, *(f".lefthook/{hook}" for hook in hooks)]
