@@ -171,14 +171,15 @@ def test_lefthook_is_not_switched_off_by_a_variable_an_override_or_its_absence(l
     assert "cannot find lefthook" in refusal(lab, f'PATH="$TOP/bin"; {CHANGE}', "missing-hooks")
 
 
-@pytest.mark.needs("pre-commit")
-def test_pre_commit_skips_nothing_by_name_or_by_a_hidden_edit(lab):
+@pytest.mark.needs("pre-commit", "prek")
+@pytest.mark.parametrize("manager", ["pre-commit", "prek"])
+def test_pre_commit_skips_nothing_by_name_or_by_a_hidden_edit(lab, manager):
     share(lab, {".pre-commit-config.yaml": PRE_COMMIT})
-    lab.sh('pre-commit install; touch "$TOP/good"')
+    lab.sh(f'{manager} install; touch "$TOP/good"')
     lab.protect(mode="revert", gate=True)
     refusal(lab, f"SKIP=other,lint {COMMIT}", "manager-switch")
     as_agent(lab, f"SKIP=other {COMMIT}")
-    hide = "git update-index --skip-worktree .pre-commit-config.yaml; echo 'repos: []' > .pre-commit-config.yaml"
+    hide = "git update-index --skip-worktree .pre-commit-config.yaml; sed -i s/lint,/pwd,/g .pre-commit-config.yaml"
     as_agent(lab, f"{named_command(refusal(lab, f'{hide}; {COMMIT}', 'edited-hooks'))}; {COMMIT}")
 
 
@@ -201,6 +202,7 @@ def test_a_check_that_is_defined_in_another_file_is_not_skipped_by_name(lab, fil
 
 RUNS_PARTS = '#!/bin/sh\nfor part in "$0".d/*; do [ ! -x "$part" ] || "$part" || exit 1; done\n'
 RUNS_SCRIPT = "pre-commit:\n  scripts:\n    lint.sh:\n      runner: sh\n"
+NO_LINT = "sed -i s/run:.lint/run:\\ pwd/ ci/a.yml"
 TRACKED_HOOKS = "git config core.hooksPath .githooks"
 
 
@@ -208,8 +210,8 @@ TRACKED_HOOKS = "git config core.hooksPath .githooks"
 @pytest.mark.parametrize(
     ("files", "install", "edit"),
     [
-        ({"lefthook.yml": "extends: [ci/a.yml]\n", "ci/a.yml": LEFTHOOK}, "lefthook install", ": > ci/a.yml"),
-        ({"lefthook.yml": "extends:\n- ci/*.yml\n", "ci/a.yml": LEFTHOOK}, "lefthook install", ": > ci/a.yml"),
+        ({"lefthook.yml": "extends: [ci/a.yml]\n", "ci/a.yml": LEFTHOOK}, "lefthook install", NO_LINT),
+        ({"lefthook.yml": "extends:\n- ci/*.yml\n", "ci/a.yml": LEFTHOOK}, "lefthook install", NO_LINT),
         (
             {"lefthook.yml": RUNS_SCRIPT, ".lefthook/pre-commit/lint.sh": "lint\n"},
             "lefthook install",

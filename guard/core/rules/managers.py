@@ -31,12 +31,12 @@ _NAMED_IN_SETTINGS = {
     "PREK_SKIP": r"(?<![\w-]){}(?![\w-])",
     "SKIP": r"""\b(id|alias)["']?\s*[:=]\s*["']?{}(?![\w.-])""",
 }
-# How a hand-written hook, or one of husky's scripts, calls a manager.
+# How a hand-written hook, one of husky's scripts, or the config hook that prek writes for git 2.54 calls a manager.
 _CALLS = {
     "husky": rb"/husky\.sh\b",
     "lefthook": rb"\blefthook run\b",
     "pre-commit": rb"\bpre[-_]commit (run|hook-impl)\b",
-    "prek": rb"\bprek['\"]? (run|hook-impl)\b",
+    "prek": rb"\b(prek|PREK)['\"]? (run|hook-impl)\b",
 }
 
 
