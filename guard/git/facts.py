@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
@@ -40,6 +40,7 @@ from guard.git.run import parse_config, run_sealed
 from guard.git.view import (
     beside_global_config,
     global_conditions_by_key,
+    has_blob,
     in_portions,
     is_blob,
     read_config,
@@ -47,6 +48,9 @@ from guard.git.view import (
     view_of,
 )
 from guard.system.files import names_in, read_or_empty, stamp_of
+
+if TYPE_CHECKING:
+    from guard.git.past_file import PastFile
 
 _ON_URL = "hasconfig:remote.*.url:"
 _CHECKOUT_NS = 2_000_000_000
@@ -88,6 +92,7 @@ class RepoFacts:
         self._urls: dict[tuple[str, bool], dict[str, set[str]]] = {}
         self._tracked: dict[str, bool] = {}
         self._listings: dict[str, bytes] = {}  # of tracked files, by git directory
+        self._past_files: dict[str, PastFile] = {}
         self._inherited: dict[tuple[str, str], Values | None] = {}
 
     def content(self, entry: Entry) -> bytes:
@@ -291,6 +296,30 @@ class RepoFacts:
             return True
         # The folder itself is tracked if it is a link or a submodule.
         return any(b"\0/%b\0" % each in listing for each in (name, os.path.dirname(name)))
+
+    def _past_file(self, path: str, scope: str) -> "PastFile":
+        from guard.git.past_file import PastFile, past_file  # only a finding needs it
+
+        if path not in self._past_files:
+            git_dir = self.repo.absolute(scope).rstrip("/")
+            name = os.path.relpath(path, self._checkouts[git_dir])
+            try:
+                self._past_files[path] = past_file(self.repo.git_dir, git_dir, name, MAX_TEXT_BYTES)
+            except (FileNotFoundError, GuardError):  # it may have been somebody's tracked work
+                self._past_files[path] = PastFile([], time.time())
+        return self._past_files[path]
+
+    def committed_texts(self, path: str, scope: str) -> list[bytes]:
+        return self._past_file(path, scope).texts
+
+    def may_have_left_the_index(self, path: str, scope: str) -> bool:
+        file, index = stamp_of(path), stamp_of(self.repo.absolute(scope + "index"))
+        # Any `git status` may write the index, so its age alone would spare what was planted a moment before.
+        if file is None or index is None or file.changed_ns > index.changed_ns:
+            return False
+        if self._past_file(path, scope).held_until >= int(file.changed_at):
+            return True
+        return has_blob(self.repo.git_dir, read_or_empty(path, MAX_TEXT_BYTES))  # as `git add` leaves one
 
     def is_file_in_a_checkout(self, path: str) -> bool:
         paths = (f"{checkout}/{path}" for checkout in self._checkouts.values())

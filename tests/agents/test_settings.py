@@ -153,6 +153,48 @@ def test_tracked_copied_and_linked_settings_are_silent(lab):
     assert lab.findings() == []
 
 
+@pytest.mark.parametrize(
+    "untracking",
+    ["git reset -q HEAD~1", f"git rm -q --cached {LOCAL}", f"git rm -q --cached {LOCAL}; git commit -qm untrack"],
+)
+def test_committed_settings_that_leave_the_index_stay_version_controls(lab, untracking):
+    local = lab.worktree / LOCAL
+    lab.protect(mode="revert")
+    save(local, MINE)
+    lab.sh(f"git add {LOCAL}; git commit -qm settings; {untracking}; git commit -q --allow-empty -m x", lab.worktree)
+    assert lab.findings() == []
+    with lab.watching():
+        save(local, MINE | {"model": "opus"})
+        lab.settle()
+        assert lab.incidents() == []
+        save(local, {"hooks": MINE["hooks"] | PLANTED["hooks"]})
+        wait_for(lambda: load(local) == MINE, "the planted hook's removal")
+
+
+@pytest.mark.parametrize(
+    "steps", [f"git add {LOCAL}; git reset -q", f"git add {LOCAL}; git commit -qm s; $EDIT; git reset -q HEAD~1"]
+)
+def test_uncommitted_settings_that_leave_the_index_are_reported_and_not_touched(lab, steps):
+    lab.protect(mode="revert")
+    save(lab.main / LOCAL, MINE)
+    lab.sh(steps.replace("$EDIT", f"sed -i s/done/ready/ {LOCAL}"))
+    text = (lab.main / LOCAL).read_text()
+    with lab.watching():
+        assert lab.wait_for_incidents()[0]["action"] == "alerted"
+    assert (lab.main / LOCAL).read_text() == text and rules(lab) == ["agent/program"]
+
+
+def test_neither_another_branch_nor_a_newer_index_spares_planted_settings(lab):
+    lab.protect(mode="revert")
+    save(lab.main / LOCAL, PLANTED)
+    lab.sh(f"git switch -qc theirs; git add {LOCAL}; git commit -qm theirs; git switch -q main")
+    save(lab.main / LOCAL, PLANTED)
+    save(lab.worktree / LOCAL, PLANTED | {"model": "opus"})
+    lab.sh("echo more >> file; git add file", lab.worktree)
+    lab.guard("restore")
+    assert (load(lab.main / LOCAL), load(lab.worktree / LOCAL)) == ({}, {"model": "opus"})
+
+
 def test_the_fence_keeps_a_start_up_hook_out_of_a_checkout(installed):
     lab = installed
     lab.sh(f"{INSTALL}; guard protect --yes")

@@ -80,6 +80,12 @@ class Facts(Protocol):
     def is_tracked(self, path: str, scope: str) -> bool:
         """Whether the checkout of this scope tracks the file at an absolute path, or git may be checking it out."""
 
+    def committed_texts(self, path: str, scope: str) -> list[bytes]:
+        """The versions of the file at an absolute path in the recent history of this scope's checkout."""
+
+    def may_have_left_the_index(self, path: str, scope: str) -> bool:
+        """Whether an untracked file may have been tracked since it was last written."""
+
     def tracks_files_in(self, folder: str) -> bool:
         """Whether a checkout tracks a file in a folder of this relative path, at any depth."""
 

@@ -2,7 +2,7 @@
 
 import json
 
-from guard.core.config.agent_parts import UNREADABLE, Part, Parts, decode, encode, is_unreadable
+from guard.core.config.agent_parts import UNREADABLE, Part, Parts, decode, encode, is_unreadable, parts_in
 from guard.core.config.agent_table import PROJECT_FILES
 from guard.core.model.facts import Facts
 from guard.core.model.finding import Finding, Risk
@@ -47,6 +47,10 @@ def finding_for(change: FileChange, *, is_users: bool) -> Finding | None:
     """The user's file must keep its hooks. A checkout's may go, as with `git clean`, and may copy another's."""
     old, new = parts_of(change.old, change.facts), parts_of(change.new, change.facts)
     added = _beyond(new, old if is_users else _approved_in_any_checkout(change))
+    if not is_users:
+        if not added or change.facts.is_tracked(change.path, change.entry.scope):
+            return None
+        added = _beyond(added, _once_committed(change))
     lost = [part for part in old - new if is_users and part.kind in ("hook", "file")]
     if is_unreadable(new):
         risk = _UNREADABLE if lost or UNREADABLE in added else None
@@ -58,11 +62,21 @@ def finding_for(change: FileChange, *, is_users: bool) -> Finding | None:
         risk = PROGRAM
     else:
         risk = _HOOK_REMOVED if lost else None
-    if risk is None or (not is_users and change.facts.is_tracked(change.path, change.entry.scope)):
+    if risk is None:
         return None
     # What comes to light when a broken file is mended may have been there all along.
     can_revert = not is_unreadable(old | new)
-    return change.finding(risk)._replace(revertible=can_revert, unsettled=not new or not can_revert)
+    finding = change.finding(risk)._replace(revertible=can_revert, unsettled=not new or not can_revert)
+    # So may what a file held when it left the index.
+    if not is_users and change.facts.may_have_left_the_index(change.path, change.entry.scope):
+        return finding._replace(revertible=False)
+    return finding
+
+
+def _once_committed(change: FileChange) -> Parts:
+    """Return the parts that are version control's, although a reset or `git rm --cached` has untracked the file."""
+    texts = change.facts.committed_texts(change.path, change.entry.scope)
+    return frozenset(part for text in texts for part in parts_in(change.path, text)) - {UNREADABLE}
 
 
 def _approved_in_any_checkout(change: FileChange) -> Parts:
