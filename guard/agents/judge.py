@@ -140,10 +140,8 @@ class Judge(Rehearsal):
             self.unchecked.append((self._call.agent, place))
 
     def _judge_shared(self, baseline: Baseline, git: GitCall, place: GitPlace) -> None:
-        if place.is_submodule:
-            return
         if git.name == "commit":
-            self._committed_in.add(place.location.checkout)
+            self._committed_in.add(place.top if place.is_submodule else place.location.checkout)
             return
         for refusal in self._shared.refusals_of(git, place):
             self._apply(baseline, refusal)

@@ -75,8 +75,8 @@ class CheckoutFiles(NamedTuple):
 class Probe:
     """Git's view of one checkout, with none of that checkout's config."""
 
-    def __init__(self, view: View, common_dir: str, checkout: str) -> None:
-        self.stand_in, self._checkout = view.stand_in, checkout
+    def __init__(self, view: View, common_dir: str, checkout: str, admin_dir: str) -> None:
+        self.stand_in, self._checkout, self._admin_dir = view.stand_in, checkout, admin_dir
         self._head: tuple[str, str] | None = None
         # Files with a filter are found by a pattern.
         self._variables = view.variables | {"GIT_LITERAL_PATHSPECS": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
@@ -181,6 +181,22 @@ class Probe:
             submodules={path: target for path, (_, mode, target) in index.items() if mode == _GITLINK},
         )
 
+    def edited_since_merge(self, paths: Sequence[str]) -> list[str]:
+        """Return those of the changed files that are not as git's latest merge left them, conflict markers and all."""
+        name = locate.pointer_text(f"{self._admin_dir}/AUTO_MERGE").strip() or "AUTO_MERGE"  # or it is in a reftable
+        options = ("--quiet", "--verify", "--end-of-options")
+        tree = self._output("rev-parse", *options, f"{name}^{{tree}}", accept=(0, 1, 128)).strip()
+        if not tree:  # only git's default strategy keeps one, and without it a conflict leaves no way to tell
+            return [] if self._records("ls-files", "--unmerged") else list(paths)
+        # The search makes git compare contents, with their line ends converted, and not only the files' times.
+        records = self._records("diff-index", "--raw", "--text", "-G^", "--ignore-submodules=all", tree, "--")
+        edited = set()
+        for details, path in zip(records[::2], records[1::2], strict=True):
+            mode, _, blob, *_ = details.removeprefix(":").split()
+            if not self._holds(path, mode, blob):
+                edited.add(path)
+        return [path for path in paths if path in edited]
+
     def _holds(self, name: str, mode: str, blob: str) -> bool:
         """Whether a file is this blob, or the large file that it points to."""
         path = f"{self._checkout}/{name}"
@@ -209,7 +225,7 @@ def probe_of(common_dir: str, checkout: str = "", admin_dir: str = "") -> Iterat
         for name in ("logs", "refs"):
             if os.path.isdir(f"{admin_dir}/{name}") and not os.path.lexists(f"{view.stand_in}/{name}"):
                 os.symlink(f"{admin_dir}/{name}", f"{view.stand_in}/{name}")
-        yield Probe(view, common_dir, checkout)
+        yield Probe(view, common_dir, checkout, admin_dir)
 
 
 # What the reflogs say: the latest moves of a HEAD, and the commits and pushes of a stretch of time.

@@ -151,6 +151,88 @@ def test_a_worktree_that_an_agent_made_stays_its_own(lab):
     assert "not your checkout" in ask(lab, "PreToolUse", discarding, cwd=lab.worktree)
 
 
+def assert_work_is_kept(lab, refused, passing, cwd=None):
+    wanted = dict.fromkeys(refused, "shared/others-work") | dict.fromkeys(passing, "passes")
+    assert {command: rule_for(lab, command, cwd) for command in wanted} == wanted
+
+
+def test_a_worktree_within_a_checkout_is_not_cleaned_away(lab):
+    lab.sh("""echo .claude/worktrees/ > .gitignore; git add .; git commit -qm ignore; git -C "$WT" merge -q main
+              for each in .claude/worktrees/n trees/n trees/idle "$WT/.claude/worktrees/m"; do
+                  git worktree add -q --detach "$each"
+              done
+              for each in .claude/worktrees/n trees/n "$WT/.claude/worktrees/m"; do echo work >> "$each/file"; done""")
+    lab.protect()
+    refused = ["git clean -ffdx", "git clean -ffdX", "git clean -f --force trees", "git worktree remove $WT"]
+    passing = [
+        "git clean -fdx; git clean -ffx; git clean -ffdxn",
+        "git clean -ffd -e trees; git clean -ffdx -e .claude/worktrees -e trees/",
+        "git clean -ffdx trees/idle; git clean -ffdX trees; git clean -ffd .claude",
+    ]
+    assert_work_is_kept(lab, refused, passing, lab.main)
+    lab.sh("git init -q scratch")
+    refused = ["git -C ../app clean -ffdx .claude", "git -C ../app clean -ffd scratch"]
+    assert_work_is_kept(lab, refused, ["git -C ../app clean -fdx", "git -C ../app clean -ffd trees/idle"])
+
+
+@pytest.mark.parametrize("line_ends", ["lf", "crlf"])
+@pytest.mark.parametrize(
+    ("start", "endings"),
+    [
+        ("merge task", ["merge --abort", "reset --merge"]),
+        ("rebase task", ["rebase --abort", "rebase --skip"]),
+        ("cherry-pick task", ["cherry-pick --abort", "cherry-pick --skip"]),
+    ],
+)
+def test_a_conflict_in_another_checkout_may_be_given_up_until_somebody_resolves_it(lab, start, endings, line_ends):
+    lab.sh(f"echo '* text eol={line_ends}' > .git/info/attributes; echo ours > file; git commit -qam ours")
+    lab.sh("echo theirs > file; echo new > new; git add .; git commit -qm theirs", lab.worktree)
+    lab.protect()
+    endings = [f"git -C ../app {ending}" for ending in endings]
+    lab.sh("echo work >> file")
+    assert rule_for(lab, f"git -C ../app {start} || {endings[0]}") == "passes"
+    lab.sh(f"git checkout -q file; git {start} || touch new")
+    assert_work_is_kept(lab, [], endings)
+    for resolving in ("echo resolved > file", "git add file"):
+        lab.sh(resolving)
+        assert_work_is_kept(lab, endings, [])
+    assert_work_is_kept(lab, [], endings, lab.main)
+
+
+def test_a_branch_stays_anothers_while_it_is_rebased(lab):
+    lab.sh("git commit -q --allow-empty -m more; git rebase -q -x false HEAD~1 || :")
+    lab.protect()
+    assert rule_for(lab, "git update-ref refs/heads/main task") == "shared/others-branch"
+    assert rule_for(lab, "git update-ref refs/heads/main task", lab.main) == "passes"
+
+
+def test_work_in_another_checkouts_submodule_is_kept(lab):
+    lab.sh('for each in idle lib; do git submodule -q add "$TOP/origin.git" $each; done; git commit -qm modules')
+    lab.sh("echo work >> lib/file")
+    lab.protect()
+    refused = [
+        "submodule update --force",
+        "submodule deinit -f lib",
+        "submodule foreach git reset --hard",
+        "submodule foreach 'git checkout .'",
+        "reset --hard --recurse-submodules",
+        "-c submodule.recurse=true checkout -f",
+        "rm -f lib",
+        "-C lib reset --hard",
+    ]
+    passing = [
+        "submodule update --init",
+        "submodule update -f idle",
+        "submodule foreach git clean -fd",
+        "reset --hard",
+        "-C idle reset --hard",
+        "-C lib commit -am work; git -C ../app/lib reset --hard",
+    ]
+    refused, passing = ([f"git -C ../app {each}" for each in commands] for commands in (refused, passing))
+    assert_work_is_kept(lab, refused, passing)
+    assert_work_is_kept(lab, [], refused, lab.main)
+
+
 def test_jj_is_told_of_once(lab):
     lab.protect()
     said = [ask(lab, "PreToolUse", command) for command in ("jj log", "jj commit -m x", "jj git push")]

@@ -7,110 +7,38 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from fnmatch import fnmatchcase
-from typing import NamedTuple
 
 from guard.agents.refusal import Refusal
+from guard.agents.rules.others_work import OthersWork, git_dirs_by_checkout
 from guard.agents.shell.command import UNFORESEEN
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.core.model.snapshot import Repo, is_within
 from guard.core.rules.ref_writes import BRANCHES, NEW_BRANCH_OPTIONS, RefWrite, ref_writes
-from guard.core.syntax.git_command import Options, split_options
+from guard.core.syntax.git_command import split_options
 from guard.core.text.redact import escape, safe_text
 from guard.git import locate
 from guard.git.locate import Location
-from guard.git.probe import CheckoutFiles, probe_of
+from guard.git.probe import probe_of
 from guard.git.shared_state import SharedState, read_shared_state
 from guard.git.view import view_of
 
-_VALUED = {
-    "checkout": " ".join(NEW_BRANCH_OPTIONS),
-    "checkout-index": "",
-    "clean": "-e --exclude",
-    "read-tree": "",
-    "reset": "",
-    "restore": "-s --source",
-    "rm": "",
-    "stash": "-m --message",
-    "switch": " ".join(NEW_BRANCH_OPTIONS),
-    "worktree": "",
-}
-_FLAGS = "--hard --force --discard-changes --dry-run --staged --worktree --include-untracked"
 _SHALLOW = ("--depth", "--shallow-since", "--shallow-exclude")
 _USUAL_DEFAULTS = ("main", "master", "trunk")
-
-
-class _Discarded(NamedTuple):
-    """The uncommitted work that a command throws away."""
-
-    kinds: tuple[str, ...]  # fields of `CheckoutFiles`
-    pathspecs: tuple[str, ...] = ()  # none for the whole checkout
-    spares_folders: bool = False
-    spared_names: tuple[str, ...] = ()
-
-
-def _discarded_by(git: GitCall, options: Options) -> _Discarded | None:
-    is_forced, operands = options.has("-f", "--force", "--discard-changes"), tuple(options.operands)
-    if options.has("-n", "--dry-run"):
-        return None
-    match git.name:
-        case "reset" | "read-tree" if options.has("--hard") or (options.has("--reset") and options.has("-u")):
-            return _Discarded(("changed",))
-        case "checkout" | "switch" if is_forced and "--" not in git.arguments:
-            return _Discarded(("changed",))
-        case "checkout" if operands and not options.has(*NEW_BRANCH_OPTIONS):
-            # A commit's name is taken for one more path, which matches nothing.
-            is_from_index = len(operands) == 1 or git.arguments[0] == "--"
-            return _Discarded(("unstaged" if is_from_index else "changed",), operands)
-        case "restore" if operands and (options.has("-W", "--worktree") or not options.has("-S", "--staged")):
-            return _Discarded(("changed" if options.has("-S", "--staged", "-s", "--source") else "unstaged",), operands)
-        case "checkout-index" if is_forced and not options.has("--prefix"):
-            return _Discarded(("unstaged",), operands)
-        case "rm" if is_forced and operands and not options.has("--cached"):
-            return _Discarded(("changed",), operands)
-        case "clean":
-            kinds = (
-                ("untracked", "ignored") if options.has("-x") else ("ignored" if options.has("-X") else "untracked",)
-            )
-            spared = tuple(options.values("-e", "--exclude"))
-            return _Discarded(kinds, operands or (".",), not operands and not options.has("-d"), spared)
-        case "stash":
-            verb = operands[0] if operands and not git.arguments[0].startswith("-") else ""
-            kinds = (
-                ("changed", "untracked") if options.has("-u", "--include-untracked", "-a", "--all") else ("changed",)
-            )
-            pathspecs = {"": operands, "push": operands[1:], "save": ()}
-            return _Discarded(kinds, pathspecs[verb]) if verb in pathspecs else None
-    return None
-
-
-def _lost_files(files: CheckoutFiles, discarded: _Discarded, folder: str) -> list[str]:
-    """Return the files whose work would be lost. `folder` is where the command runs, relative to the checkout."""
-    lost = [path for kind in discarded.kinds for path in getattr(files, kind)]
-    if discarded.spares_folders:
-        lost = [path for path in lost if not path.endswith("/")]
-    for glob in discarded.spared_names:
-        lost = [path for path in lost if not fnmatchcase(os.path.basename(path.rstrip("/")), glob.strip("/"))]
-    if any(UNFORESEEN in spec or spec.startswith(":") for spec in discarded.pathspecs):
-        return lost
-    specs = [os.path.normpath(os.path.join(folder, spec)) for spec in discarded.pathspecs] or ["."]
-    return [path for path in lost if any(_matches(path.rstrip("/"), spec) for spec in specs)]
-
-
-def _matches(path: str, pathspec: str) -> bool:
-    return pathspec == "." or is_within(path, pathspec) or is_within(pathspec, path) or fnmatchcase(path, pathspec)
-
-
-def _checkouts_of(repo: Repo) -> dict[str, str]:
-    """Return the git directory of each checkout."""
-    checkouts = {repo.git_dir: repo.primary, **locate.linked_worktrees(repo.git_dir)}
-    return {checkout: git_dir for git_dir, checkout in checkouts.items() if checkout}
 
 
 def _adds_replace_ref(git: GitCall) -> bool:
     options = split_options(git.arguments, "--format")
     is_adding = len(options.operands) > 1 or options.has("-g", "--graft", "-e", "--edit")
     return is_adding and not options.has("-d", "--delete", "-l", "--list")
+
+
+def _branch_to_return_to(git_dir: str) -> str:
+    """Return the branch that a checkout is rebasing or bisecting, with its HEAD detached meanwhile."""
+    for name in ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"):
+        if branch := locate.pointer_text(f"{git_dir}/{name}").strip():
+            return branch.removeprefix(BRANCHES)
+    return ""
 
 
 class SharedRules:
@@ -130,12 +58,15 @@ class SharedRules:
         self._rehearsal, self._budget, self._caller = rehearsal, rehearsal.budget, caller
         self._stashes: dict[Repo, list[str]] = {}  # each entry's branch, newest first
         # The disk no longer tells how these checkouts will stand, so they get the benefit of the doubt.
-        self._committed_in = committed_in
+        self._others_work = OthersWork(rehearsal, self._is_anothers, committed_in)
         self._left_their_branch: set[str] = set()
 
     def refusals_of(self, git: GitCall, place: GitPlace) -> Iterator[Refusal | None]:
+        if place.is_submodule:  # its refs and its stash are not shared
+            yield self._others_work.refusal_of(git, place)
+            return
         yield self._shared_state(git, place)
-        yield self._lost_work(git, place)
+        yield self._others_work.refusal_of(git, place)
         for write in ref_writes(git.line, git.command.stdin):
             if self._is_local(git, place, write):
                 self._budget.spend()
@@ -144,6 +75,8 @@ class SharedRules:
                     break
         if git.name == "switch" or (git.name == "checkout" and "--" not in git.arguments):
             self._left_their_branch.add(place.location.checkout)
+        if removed := self._others_work.removed_worktree(git, place.location.repo):
+            self._left_their_branch.add(removed)
 
     def _branch_of(self, git_dir: str) -> str:
         """Return the branch that is checked out, or nothing while HEAD is detached."""
@@ -200,7 +133,7 @@ class SharedRules:
             return None
         taken = slice(None) if verb == "clear" else slice(int(number[1]), int(number[1]) + 1)
         foreign = set(branches[taken]) - {"", self._branch_of(place.git_dir)}
-        checkouts = _checkouts_of(repo) if foreign else {}
+        checkouts = git_dirs_by_checkout(repo) if foreign else {}
         for checkout, git_dir in checkouts.items():
             if os.path.isdir(checkout) and (branch := self._branch_of(git_dir)) in foreign:
                 maker = f"{escape(checkout)} made on {safe_text(branch)}"
@@ -261,66 +194,6 @@ class SharedRules:
             types = view.run("cat-file", "--batch-check=%(objecttype)", stdin=names, accept=(0, 128)).stdout
         return b"commit" in types.splitlines()
 
-    # Uncommitted work
-
-    def _lost_work(self, git: GitCall, place: GitPlace) -> Refusal | None:
-        if git.name not in _VALUED:
-            return None
-        options, repo = split_options(git.arguments, _VALUED[git.name], flags=_FLAGS), place.location.repo
-        if git.name == "worktree":
-            return self._removed_worktree(git, repo, options)
-        if (discarded := _discarded_by(git, options)) is None:
-            return None
-        # With --git-dir or --work-tree, the files are one checkout's and the index may be another's.
-        named = git.line.work_tree or git.command.variables.get("GIT_WORK_TREE")
-        top = self._rehearsal.files.resolve(git.command.folder, named) if named else place.top
-        folder = os.path.relpath(git.command.folder, top) if is_within(git.command.folder, top) else "."
-        if top != place.location.checkout and discarded.kinds == ("unstaged",):
-            discarded = discarded._replace(kinds=("changed",))
-        refusal = self._loss_in(repo, top, discarded, folder)
-        if top != place.location.checkout and git.name in ("reset", "read-tree", "checkout", "switch", "stash"):
-            refusal = refusal or self._loss_in(repo, place.location.checkout, discarded._replace(kinds=("staged",)))
-        return refusal
-
-    def _removed_worktree(self, git: GitCall, repo: Repo, options: Options) -> Refusal | None:
-        if len(options.operands) != 2 or options.operands[0] != "remove":
-            return None
-        # Git first takes the word for the end of a worktree's path.
-        by_name = [path for path in _checkouts_of(repo) if path.endswith(f"/{options.operands[1]}")]
-        path = (
-            by_name[0] if len(by_name) == 1 else self._rehearsal.files.resolve(git.command.folder, options.operands[1])
-        )
-        self._left_their_branch.add(path)
-        return self._loss_in(repo, path, _Discarded(("changed", "untracked"))) if options.has("-f", "--force") else None
-
-    def _loss_in(self, repo: Repo, checkout: str, discarded: _Discarded, folder: str = ".") -> Refusal | None:
-        if checkout in self._committed_in or not self._is_anothers(repo, checkout):
-            return None
-        checkouts = _checkouts_of(repo)
-        if checkout not in checkouts:
-            return None
-        self._budget.spend(self._budget.INSPECTION_STEPS)
-        with probe_of(repo.git_dir, checkout, checkouts[checkout]) as probe:
-            lost = _lost_files(probe.files(), discarded, folder)
-        # Git does not clean away a checkout that lies within another.
-        lost = [path for path in lost if not self._holds_only_checkouts(f"{checkout}/{path}")]
-        if not lost:
-            return None
-        more = f" and {len(lost) - 1:,} more" if lost[1:] else ""
-        why = f"This would take uncommitted work from {escape(checkout)}, which is not your checkout: "
-        why += f"{safe_text(lost[0])[:200]}{more}."
-        instead = "Leave it as it is, and work in your own checkout. If it is in your way, ask the user."
-        return Refusal("shared", "others-work", why, instead, repo, (checkout, "changed"))
-
-    def _holds_only_checkouts(self, path: str) -> bool:
-        for _, subfolders, files in os.walk(path):
-            self._budget.spend()
-            if ".git" in (*subfolders, *files):
-                subfolders.clear()
-            elif files:
-                return False
-        return os.path.isdir(path)
-
     # Refs
 
     def _is_local(self, git: GitCall, place: GitPlace, write: RefWrite) -> bool:
@@ -328,16 +201,20 @@ class SharedRules:
         if git.name not in ("push", "send-pack"):
             return git.name != "merge" and UNFORESEEN not in write.ref
         path = self._rehearsal.files.resolve(place.top, write.remote.removeprefix("file://"))
-        return path in (place.location.repo.git_dir, *_checkouts_of(place.location.repo))
+        return path in (place.location.repo.git_dir, *git_dirs_by_checkout(place.location.repo))
 
     def _moved_branch(self, git: GitCall, place: GitPlace, write: RefWrite) -> Refusal | None:
         repo = place.location.repo
         if write.ref == "HEAD":
             checkouts = {place.location.checkout: place.git_dir}
         else:
-            checkouts = _checkouts_of(repo) if write.ref.startswith((BRANCHES, "refs/*")) else {}
+            checkouts = git_dirs_by_checkout(repo) if write.ref.startswith((BRANCHES, "refs/*")) else {}
         for checkout, git_dir in checkouts.items():
-            branch = self._branch_of(git_dir) if checkout not in self._left_their_branch else ""
+            if checkout in self._left_their_branch:
+                continue
+            branch = self._branch_of(git_dir)
+            if not branch and write.ref != "HEAD":
+                branch = _branch_to_return_to(git_dir)
             is_named = branch and (write.ref == "HEAD" or fnmatchcase(BRANCHES + branch, write.ref))
             if is_named and self._is_anothers(repo, checkout) and self._would_move(git, place, write, branch):
                 why = f"This would move the branch {safe_text(branch)}, which {escape(checkout)} has checked out."

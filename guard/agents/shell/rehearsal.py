@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from guard.agents.shell.command import (
@@ -182,12 +182,18 @@ class Rehearsal:
         argv = split_options(rest, in_front=True).operands
         if verb != "foreach" or not argv:
             return
+        if folder := next(self.submodules_of(top), ""):
+            variables = {**git.command.variables, "toplevel": top}
+            command = git.command._replace(argv=tuple(argv), folder=folder, variables=variables)
+            self._run_script(_with_arguments(argv[0], argv[1:]), command)
+
+    def submodules_of(self, top: str) -> Iterator[str]:
+        """Yield the folder of each submodule that is checked out."""
         for path in re.findall(r"(?m)^[ \t]*path = (.+)", self.read(top, ".gitmodules")):
             self.budget.spend()
-            if self.files.exists(self.files.resolve(top, f"{path}/.git")):
-                script = _with_arguments(argv[0], argv[1:])
-                self._run_script(script, git.command._replace(argv=tuple(argv), folder=self.folder_at(top, path)))
-                return
+            folder = self.folder_at(top, path)
+            if is_within(os.path.dirname(folder), top) and self.files.exists(f"{folder}/.git"):
+                yield folder
 
     def _alias(self, git: GitCall) -> str | None:
         key = canonical_key(f"alias.{git.name}")
