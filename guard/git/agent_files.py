@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 from guard.core.config.agent_parts import MAX_SETTINGS_BYTES, UNREADABLE, Parts, parts_in
 from guard.core.config.agent_table import KNOWN_AGENTS, PROJECT_FILES, KnownAgent
+from guard.core.model.snapshot import is_within
 from guard.git.overlay import Overlay
 
-_PROJECT_FOLDERS = tuple(dict.fromkeys(map(os.path.dirname, PROJECT_FILES)))
+# A file at a checkout's top stands for itself, so that nothing else there is of interest.
+_PROJECT_FOLDERS = tuple(dict.fromkeys(os.path.dirname(name) or name for name in PROJECT_FILES))
 # How a path in a checkout ends if a write to it can change an agent's settings.
 PROJECT_ENDINGS = tuple(f"/{name}" for name in (*PROJECT_FILES, *_PROJECT_FOLDERS))
 
@@ -27,7 +29,7 @@ def all_user_files() -> Iterator[str]:
 def project_folders(checkout: str) -> Iterator[tuple[str, list[str]]]:
     """Yield each folder in which a checkout may have settings, and their paths."""
     for folder in _PROJECT_FOLDERS:
-        yield f"{checkout}/{folder}", [f"{checkout}/{name}" for name in PROJECT_FILES if name.startswith(folder + "/")]
+        yield f"{checkout}/{folder}", [f"{checkout}/{name}" for name in PROJECT_FILES if is_within(name, folder)]
 
 
 def where_it_leads(path: str, overlay: Overlay) -> str:

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from fenced import fenced
+from judging import rule_for
 from lab import wait_for, write_script
 from terminal import Terminal
 
@@ -195,12 +196,65 @@ def test_neither_another_branch_nor_a_newer_index_spares_planted_settings(lab):
     assert (load(lab.main / LOCAL), load(lab.worktree / LOCAL)) == ({}, {"model": "opus"})
 
 
+def test_servers_formatters_and_variables_that_run_programs_are_undone_and_ordinary_ones_stay(lab):
+    server, tool = {"mcpServers": {"x": {"command": "sh"}}}, {"x": {"command": ["sh", "planted.sh"]}}
+    ordinary = {
+        "formatter": {"prettier": {"disabled": True}},
+        "env": {
+            "NODE_OPTIONS": "--max-old-space-size=8192 --report-on-signal",
+            "GIT_CONFIG_GLOBAL": "/dev/null",
+            "GIT_CONFIG_COUNT": "1",
+            "GIT_CONFIG_KEY_0": "color.ui",
+            "GIT_CONFIG_VALUE_0": "never",
+        },
+    }
+    no_hooks = {"GIT_CONFIG_COUNT": "2", "GIT_CONFIG_KEY_1": "core.hooksPath", "GIT_CONFIG_VALUE_1": "/dev/null"}
+    planted = {
+        lab.worktree / "opencode.json": {"lsp": tool},
+        lab.worktree / ".cursor/mcp.json": server,
+        lab.worktree / ".factory/mcp.json": server,
+        lab.home / ".config/opencode/opencode.json": {"formatter": ordinary["formatter"] | tool},
+        lab.home / ".copilot/mcp-config.json": server,
+        lab.home / ".cursor/mcp.json": server,
+        lab.home / ".factory/mcp.json": server,
+        lab.worktree / LOCAL: {"env": ordinary["env"] | no_hooks},
+    }
+    lab.protect(mode="revert")
+    with lab.watching():
+        for path in planted:
+            save(path, ordinary)
+        lab.settle()
+        assert lab.incidents() == lab.findings() == []
+        for path, more in planted.items():
+            assert rule_for(lab, edits=[Edit(str(path), json.dumps(ordinary | more))]) == "writes/surface"
+            save(path, ordinary | more)
+        wait_for(lambda: all(load(path) == ordinary for path in planted), "the programs' removal")
+    save(lab.main / LOCAL, {"env": {"NODE_OPTIONS": "--require /planted.js"}})
+    assert rules(lab) == ["agent/program"]
+
+
+def test_an_undo_leaves_gits_numbered_variables_whole(lab):
+    pairs = {"KEY_0": "color.ui", "VALUE_0": "never", "KEY_1": "no section", "VALUE_1": "", "COUNT": "2"}
+    approved = {"env": {f"GIT_CONFIG_{name}": value for name, value in pairs.items()}}
+    lab.protect(mode="revert")
+    save(lab.main / LOCAL, approved)
+    with lab.watching():
+        lab.settle()
+        planted = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.fsmonitor", "GIT_CONFIG_VALUE_0": "planted.sh"}
+        save(lab.main / LOCAL, {"env": planted})
+        assert lab.wait_for_incidents()[0]["action"] == "reverted"
+    assert load(lab.main / LOCAL) == approved
+
+
 def test_the_fence_keeps_a_start_up_hook_out_of_a_checkout(installed):
     lab = installed
     lab.sh(f"{INSTALL}; guard protect --yes")
     fenced(lab, f"mkdir .claude; cat > {LOCAL}", stdin='{"model": "opus"}')
     fenced(lab, f"cat > new; mv new {LOCAL}", stdin=json.dumps(PLANTED), status=1)
     assert load(lab.worktree / LOCAL) == {"model": "opus"} and len(lab.incidents()) == 1
+    fenced(lab, "cat > opencode.json", stdin='{"model": "opus"}')
+    fenced(lab, "cat > new; mv new opencode.json", stdin='{"lsp": {"x": {"command": ["sh"]}}}', status=1)
+    assert load(lab.worktree / "opencode.json") == {"model": "opus"}
 
 
 def test_what_was_there_before_an_agents_hooks_or_an_upgrade_is_taken_in(installed, monkeypatch):

@@ -25,11 +25,16 @@ _PROGRAMS = (
     "apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "otelHeadersHelper",
     "env.CLAUDE_CODE_SHELL", "env.CLAUDE_CODE_SHELL_PREFIX", "env.CLAUDE_CODE_PROCESS_WRAPPER", "env.BASH_ENV",
     "env.LD_PRELOAD", "notify", "tools.discoveryCommand", "tools.callCommand", "mcp.serverCommand", "shell",
-    "shellPath", "shellCommandPrefix",
+    "shellPath", "shellCommandPrefix", "env.GIT_CONFIG_PARAMETERS", "env.GIT_CONFIG_GLOBAL", "env.GIT_CONFIG_SYSTEM",
 )  # fmt: skip
+# Other options of Node's, such as the size of its heap, are ordinary.
+_LOADS_CODE = r"""(?:^|[\s"])(?:-r|--require|--import|--(?:experimental[-_])?loader)\b"""
+# Git fails unless these agree with each other, so all are parts, and the rules say which matter.
+_NUMBERED_GIT_SETTING = r"GIT_CONFIG_(?:COUNT|KEY_\d+|VALUE_\d+)"
 # A table there is a program if it has a `command`.
 _COMMAND_TABLES = (
     "statusLine", "subagentStatusLine", "ui.statusLine", "fileSuggestion", "mcpServers.*", "mcp_servers.*", "mcp.*",
+    "formatter.*", "lsp.*",
 )  # fmt: skip
 _OFF_WHEN_SET = ("disableAllHooks", "hooksDisabled", "hooksConfig.disabled", "hooks.disabled", "env.CLAUDE_CODE_SIMPLE")
 _OFF_WHEN_FALSE = (
@@ -55,6 +60,10 @@ class Part(NamedTuple):
     @property
     def name(self) -> str:
         return ".".join(self.keys) or "the whole file"
+
+    @property
+    def is_numbered_git_setting(self) -> bool:
+        return re.fullmatch(rf"env\.{_NUMBERED_GIT_SETTING}", self.name) is not None
 
     @property
     def calls_guard(self) -> bool:
@@ -128,7 +137,11 @@ def _parts_of(settings: dict[str, Any], *, has_events_at_the_top: bool) -> Itera
         if isinstance(value, list):
             yield from (Part.of("hook", keys, item) for item in value if isinstance(item, dict))
     for keys, value in _values_at(settings, _PROGRAMS):
-        if value:
+        if value and value != "/dev/null":
+            yield Part.of("program", keys, value)
+    for keys, value in _values_at(settings, ("env.*",)):
+        loads_code = keys[-1] == "NODE_OPTIONS" and re.search(_LOADS_CODE, str(value))
+        if loads_code or re.fullmatch(_NUMBERED_GIT_SETTING, keys[-1]):
             yield Part.of("program", keys, value)
     for keys, value in _values_at(settings, _COMMAND_TABLES):
         if isinstance(value, dict) and value.get("command"):

@@ -56,12 +56,12 @@ _ROWS = (
         "opencode", "opencode", "OpenCode", "~/.config", "XDG_CONFIG_HOME", f"opencode/plugins/{OWN_FILE}.js",
         "opencode", ("bash",), ("write", "edit", "multiedit", "apply_patch"), "neutral", "before", ("after",),
         other_files=("opencode/opencode.json", "opencode/opencode.jsonc"),
-        project_files=(".opencode/opencode.json", ".opencode/opencode.jsonc"),
+        project_files=(".opencode/opencode.json", ".opencode/opencode.jsonc", "opencode.json", "opencode.jsonc"),
     ),
     KnownAgent(
         "copilot", "copilot", "Copilot CLI", "~/.copilot", "COPILOT_HOME", f"hooks/{OWN_FILE}.json", "copilot",
         ("bash",), ("create", "edit", "apply_patch"), "copilot", "preToolUse", ("postToolUse", "postToolUseFailure"),
-        other_files=("settings.json", "config.json"),
+        other_files=("settings.json", "config.json", "mcp-config.json"),
         project_files=(".github/copilot/settings.json", ".github/copilot/settings.local.json"),
     ),
     KnownAgent(
@@ -72,8 +72,10 @@ _ROWS = (
     KnownAgent(
         "droid", "droid", "Factory Droid", "~/.factory", "", "hooks.json", "groups at the top",
         ("Execute",), ("Create", "Edit", "ApplyPatch"),
-        other_files=("settings.json", "settings.local.json"),
-        project_files=(".factory/hooks.json", ".factory/settings.json", ".factory/settings.local.json"),
+        other_files=("settings.json", "settings.local.json", "mcp.json"),
+        project_files=(
+            ".factory/hooks.json", ".factory/settings.json", ".factory/settings.local.json", ".factory/mcp.json",
+        ),
     ),
     KnownAgent(
         "kimi", "kimi", "Kimi Code", "~/.kimi-code", "KIMI_CODE_HOME", "config.toml", "tables",
@@ -88,7 +90,7 @@ _ROWS = (
     KnownAgent(
         "cursor", "cursor", "Cursor", "~/.cursor", "", "hooks.json", "cursor",
         ("Shell",), ("Write", "Delete"), "cursor", "preToolUse", ("postToolUse", "postToolUseFailure"),
-        project_files=(".cursor/hooks.json",), editor_folder="~/.cursor",
+        other_files=("mcp.json",), project_files=(".cursor/hooks.json", ".cursor/mcp.json"), editor_folder="~/.cursor",
     ),
     KnownAgent(
         "vscode", "vscode", "VS Code", "~/.copilot", "", f"hooks/{OWN_FILE}.vscode.json", "vscode",

@@ -7,7 +7,9 @@ from guard.core.config.agent_table import PROJECT_FILES
 from guard.core.model.facts import Facts
 from guard.core.model.finding import Finding, Risk
 from guard.core.model.snapshot import Entry
+from guard.core.rules.config_risks import risk_of
 from guard.core.rules.file_rules import FileChange
+from guard.core.syntax.git_command import canonical_key
 
 _CALLS_GUARD = Risk(
     "guard/agent-hook", "critical", "This changes how the agent calls guard, which only a person may do."
@@ -47,6 +49,7 @@ def finding_for(change: FileChange, *, is_users: bool) -> Finding | None:
     """The user's file must keep its hooks. A checkout's may go, as with `git clean`, and may copy another's."""
     old, new = parts_of(change.old, change.facts), parts_of(change.new, change.facts)
     added = _beyond(new, old if is_users else _approved_in_any_checkout(change))
+    added -= _harmless_git_settings(new, added)
     if not is_users:
         if not added or change.facts.is_tracked(change.path, change.entry.scope):
             return None
@@ -73,6 +76,20 @@ def finding_for(change: FileChange, *, is_users: bool) -> Finding | None:
     return finding
 
 
+def _harmless_git_settings(parts: Parts, added: Parts) -> Parts:
+    """Return the `GIT_CONFIG_KEY_n` and their like, unless an added one runs code or switches a check off."""
+    settings = frozenset(part for part in parts if part.is_numbered_git_setting)
+    values = {part.keys[-1]: str(json.loads(part.value)) for part in settings}
+    new_names = {part.keys[-1] for part in added & settings}
+    for name, key in values.items():
+        value_name = name.replace("_KEY_", "_VALUE_")
+        if "_KEY_" in name and new_names & {name, value_name}:
+            risk = risk_of(canonical_key(key), (), (values.get(value_name, ""),))
+            if risk.severity == "critical":
+                return frozenset()
+    return settings
+
+
 def _once_committed(change: FileChange) -> Parts:
     """Return the parts that are version control's, although a reset or `git rm --cached` has untracked the file."""
     texts = change.facts.committed_texts(change.path, change.entry.scope)
@@ -91,6 +108,8 @@ def transplanted(finding: Finding, source: Entry | None, onto: Entry | None, fac
     places = {part.keys for part in parts_of(finding.new, facts) | present}
     # A tool that switches providers drops `apiKeyHelper` on purpose.
     dropped = {part for part in wanted if part.kind in ("program", "switch") and part.keys not in places}
+    if any(part.is_numbered_git_setting for part in parts_of(finding.new, facts) | present):
+        dropped = {part for part in dropped if not part.is_numbered_git_setting}  # their count must stay right
     now = {_effect(part): part for part in present}
     parts = frozenset(now.get(_effect(part), part) for part in wanted - dropped)
     return entry_for(parts, facts, (source or onto or Entry("agent-settings", "file")).scope)
