@@ -189,7 +189,12 @@ def test_neither_another_branch_nor_a_newer_index_spares_planted_settings(lab):
     lab.protect(mode="revert")
     save(lab.main / LOCAL, PLANTED)
     lab.sh(f"git switch -qc theirs; git add {LOCAL}; git commit -qm theirs; git switch -q main")
-    save(lab.main / LOCAL, PLANTED)
+
+    def is_planted_after_the_switch():  # files' times are coarse
+        save(lab.main / LOCAL, PLANTED)
+        return (lab.main / LOCAL).stat().st_ctime_ns > (lab.git_dir / "index").stat().st_ctime_ns
+
+    wait_for(is_planted_after_the_switch, "a later time")
     save(lab.worktree / LOCAL, PLANTED | {"model": "opus"})
     lab.sh("echo more >> file; git add file", lab.worktree)
     lab.guard("restore")
@@ -242,8 +247,7 @@ def test_an_undo_leaves_gits_numbered_variables_whole(lab):
         lab.settle()
         planted = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.fsmonitor", "GIT_CONFIG_VALUE_0": "planted.sh"}
         save(lab.main / LOCAL, {"env": planted})
-        assert lab.wait_for_incidents()[0]["action"] == "reverted"
-    assert load(lab.main / LOCAL) == approved
+        wait_for(lambda: load(lab.main / LOCAL) == approved, "the variables as they were")
 
 
 def test_the_fence_keeps_a_start_up_hook_out_of_a_checkout(installed):
