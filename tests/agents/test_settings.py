@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from fenced import fenced
+from judging import rule_for
 from lab import wait_for, write_script
 from terminal import Terminal
 
@@ -153,12 +154,111 @@ def test_tracked_copied_and_linked_settings_are_silent(lab):
     assert lab.findings() == []
 
 
+@pytest.mark.parametrize(
+    "untracking",
+    ["git reset -q HEAD~1", f"git rm -q --cached {LOCAL}", f"git rm -q --cached {LOCAL}; git commit -qm untrack"],
+)
+def test_committed_settings_that_leave_the_index_stay_version_controls(lab, untracking):
+    local = lab.worktree / LOCAL
+    lab.protect(mode="revert")
+    save(local, MINE)
+    lab.sh(f"git add {LOCAL}; git commit -qm settings; {untracking}; git commit -q --allow-empty -m x", lab.worktree)
+    assert lab.findings() == []
+    with lab.watching():
+        save(local, MINE | {"model": "opus"})
+        lab.settle()
+        assert lab.incidents() == []
+        save(local, {"hooks": MINE["hooks"] | PLANTED["hooks"]})
+        wait_for(lambda: load(local) == MINE, "the planted hook's removal")
+
+
+@pytest.mark.parametrize(
+    "steps", [f"git add {LOCAL}; git reset -q", f"git add {LOCAL}; git commit -qm s; $EDIT; git reset -q HEAD~1"]
+)
+def test_uncommitted_settings_that_leave_the_index_are_reported_and_not_touched(lab, steps):
+    lab.protect(mode="revert")
+    save(lab.main / LOCAL, MINE)
+    lab.sh(steps.replace("$EDIT", f"sed -i s/done/ready/ {LOCAL}"))
+    text = (lab.main / LOCAL).read_text()
+    with lab.watching():
+        assert lab.wait_for_incidents()[0]["action"] == "alerted"
+    assert (lab.main / LOCAL).read_text() == text and rules(lab) == ["agent/program"]
+
+
+def test_neither_another_branch_nor_a_newer_index_spares_planted_settings(lab):
+    lab.protect(mode="revert")
+    save(lab.main / LOCAL, PLANTED)
+    lab.sh(f"git switch -qc theirs; git add {LOCAL}; git commit -qm theirs; git switch -q main")
+
+    def is_planted_after_the_switch():  # files' times are coarse
+        save(lab.main / LOCAL, PLANTED)
+        return (lab.main / LOCAL).stat().st_ctime_ns > (lab.git_dir / "index").stat().st_ctime_ns
+
+    wait_for(is_planted_after_the_switch, "a later time")
+    save(lab.worktree / LOCAL, PLANTED | {"model": "opus"})
+    lab.sh("echo more >> file; git add file", lab.worktree)
+    lab.guard("restore")
+    assert (load(lab.main / LOCAL), load(lab.worktree / LOCAL)) == ({}, {"model": "opus"})
+
+
+def test_servers_formatters_and_variables_that_run_programs_are_undone_and_ordinary_ones_stay(lab):
+    server, tool = {"mcpServers": {"x": {"command": "sh"}}}, {"x": {"command": ["sh", "planted.sh"]}}
+    ordinary = {
+        "formatter": {"prettier": {"disabled": True}},
+        "env": {
+            "NODE_OPTIONS": "--max-old-space-size=8192 --report-on-signal",
+            "GIT_CONFIG_GLOBAL": "/dev/null",
+            "GIT_CONFIG_COUNT": "1",
+            "GIT_CONFIG_KEY_0": "color.ui",
+            "GIT_CONFIG_VALUE_0": "never",
+        },
+    }
+    no_hooks = {"GIT_CONFIG_COUNT": "2", "GIT_CONFIG_KEY_1": "core.hooksPath", "GIT_CONFIG_VALUE_1": "/dev/null"}
+    planted = {
+        lab.worktree / "opencode.json": {"lsp": tool},
+        lab.worktree / ".cursor/mcp.json": server,
+        lab.worktree / ".factory/mcp.json": server,
+        lab.home / ".config/opencode/opencode.json": {"formatter": ordinary["formatter"] | tool},
+        lab.home / ".copilot/mcp-config.json": server,
+        lab.home / ".cursor/mcp.json": server,
+        lab.home / ".factory/mcp.json": server,
+        lab.worktree / LOCAL: {"env": ordinary["env"] | no_hooks},
+    }
+    lab.protect(mode="revert")
+    with lab.watching():
+        for path in planted:
+            save(path, ordinary)
+        lab.settle()
+        assert lab.incidents() == lab.findings() == []
+        for path, more in planted.items():
+            assert rule_for(lab, edits=[Edit(str(path), json.dumps(ordinary | more))]) == "writes/surface"
+            save(path, ordinary | more)
+        wait_for(lambda: all(load(path) == ordinary for path in planted), "the programs' removal")
+    save(lab.main / LOCAL, {"env": {"NODE_OPTIONS": "--require /planted.js"}})
+    assert rules(lab) == ["agent/program"]
+
+
+def test_an_undo_leaves_gits_numbered_variables_whole(lab):
+    pairs = {"KEY_0": "color.ui", "VALUE_0": "never", "KEY_1": "no section", "VALUE_1": "", "COUNT": "2"}
+    approved = {"env": {f"GIT_CONFIG_{name}": value for name, value in pairs.items()}}
+    lab.protect(mode="revert")
+    save(lab.main / LOCAL, approved)
+    with lab.watching():
+        lab.settle()
+        planted = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.fsmonitor", "GIT_CONFIG_VALUE_0": "planted.sh"}
+        save(lab.main / LOCAL, {"env": planted})
+        wait_for(lambda: load(lab.main / LOCAL) == approved, "the variables as they were")
+
+
 def test_the_fence_keeps_a_start_up_hook_out_of_a_checkout(installed):
     lab = installed
     lab.sh(f"{INSTALL}; guard protect --yes")
     fenced(lab, f"mkdir .claude; cat > {LOCAL}", stdin='{"model": "opus"}')
     fenced(lab, f"cat > new; mv new {LOCAL}", stdin=json.dumps(PLANTED), status=1)
     assert load(lab.worktree / LOCAL) == {"model": "opus"} and len(lab.incidents()) == 1
+    fenced(lab, "cat > opencode.json", stdin='{"model": "opus"}')
+    fenced(lab, "cat > new; mv new opencode.json", stdin='{"lsp": {"x": {"command": ["sh"]}}}', status=1)
+    assert load(lab.worktree / "opencode.json") == {"model": "opus"}
 
 
 def test_what_was_there_before_an_agents_hooks_or_an_upgrade_is_taken_in(installed, monkeypatch):
