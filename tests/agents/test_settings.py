@@ -216,11 +216,9 @@ def test_servers_formatters_and_variables_that_run_programs_are_undone_and_ordin
     no_hooks = {"GIT_CONFIG_COUNT": "2", "GIT_CONFIG_KEY_1": "core.hooksPath", "GIT_CONFIG_VALUE_1": "/dev/null"}
     planted = {
         lab.worktree / "opencode.json": {"lsp": tool},
-        lab.worktree / ".cursor/mcp.json": server,
         lab.worktree / ".factory/mcp.json": server,
         lab.home / ".config/opencode/opencode.json": {"formatter": ordinary["formatter"] | tool},
         lab.home / ".copilot/mcp-config.json": server,
-        lab.home / ".cursor/mcp.json": server,
         lab.home / ".factory/mcp.json": server,
         lab.worktree / LOCAL: {"env": ordinary["env"] | no_hooks},
     }

@@ -90,7 +90,7 @@ _ROWS = (
     KnownAgent(
         "cursor", "cursor", "Cursor", "~/.cursor", "", "hooks.json", "cursor",
         ("Shell",), ("Write", "Delete"), "cursor", "preToolUse", ("postToolUse", "postToolUseFailure"),
-        other_files=("mcp.json",), project_files=(".cursor/hooks.json", ".cursor/mcp.json"), editor_folder="~/.cursor",
+        project_files=(".cursor/hooks.json",), editor_folder="~/.cursor",
     ),
     KnownAgent(
         "vscode", "vscode", "VS Code", "~/.copilot", "", f"hooks/{OWN_FILE}.vscode.json", "vscode",
