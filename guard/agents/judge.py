@@ -127,6 +127,10 @@ class Judge(Rehearsal):
             self._apply(baseline, skipped_checks(self, git, place))
             self._apply(baseline, plumbing(baseline, self, git, place))
             self._judge_shared(baseline, git, place)
+            if git.name == "clean":
+                from guard.agents.rules.lost_excludes import cleans_what_was_excluded
+
+                self._apply(baseline, cleans_what_was_excluded(self._store, git, place))
             # Each push may name another destination.
             asked = (place, operation_of(git), git.arguments if git.name == "push" else (), runs_hook_files)
             if asked in self._asked_of_gate:

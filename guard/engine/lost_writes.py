@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from guard.core.decision.decide import Verdict
 from guard.core.decision.lost_writes import Effect, LostWrite, effect_of_key, kind_of_file
@@ -132,6 +132,21 @@ def _text_in(entry: Entry | None, inspection: Inspection) -> str:
     except GuardError:  # as above
         return ""
     return os.fsdecode(read_or_empty(entry.target, MAX_TEXT_BYTES, follow=True)) if entry and entry.target else ""
+
+
+def texts_of(effect: Effect, checkout: str) -> tuple[str, str]:
+    """Return a file's old and new text. A key names a file, which its writer may have filled in since."""
+    if effect.key:
+        return text_named(effect.old, checkout), text_named(effect.new, checkout)
+    return effect.old[0], effect.new[0]
+
+
+def text_named(values: Sequence[str | None], folder: str) -> str:
+    """Return the text of the file that a key's last value names, from this folder."""
+    if not values or not values[-1]:
+        return ""
+    path = os.path.join(folder, os.path.expanduser(values[-1]))
+    return os.fsdecode(read_or_empty(path, MAX_TEXT_BYTES, follow=True))
 
 
 class Told:

@@ -1,6 +1,5 @@
 """Finds the lost writes without which this commit or push goes differently. It only reads."""
 
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
@@ -9,10 +8,10 @@ from typing import NamedTuple
 from guard.core.decision.lost_writes import Effect, Kind, LostWrite, Push, would_steer
 from guard.core.errors import GuardError
 from guard.core.model.reach import Operation
-from guard.core.model.snapshot import MAX_TEXT_BYTES, Repo
+from guard.core.model.snapshot import Repo
 from guard.core.syntax.keys import split_key
 from guard.core.text.redact import escape
-from guard.engine.lost_writes import EVERYTHING, MENTION, STAGED, Told
+from guard.engine.lost_writes import EVERYTHING, MENTION, STAGED, Told, text_named, texts_of
 from guard.gate.caller import Caller
 from guard.gate.calling_git import GateProcess, named_destination
 from guard.git import locate
@@ -21,7 +20,7 @@ from guard.git.staged import Attributes, Staged, staged_in
 from guard.git.view import beside_global_config
 from guard.store.incidents import describe_failure
 from guard.store.store import Store
-from guard.system.files import read_or_empty, stamp_of
+from guard.system.files import stamp_of
 from guard.system.processes import ancestors, arguments_of
 
 
@@ -133,7 +132,7 @@ class Review:
 
     def _kept_back_by(self, effect: Effect) -> set[str]:
         if effect.kind == "ignored":
-            old, new = self._texts_of(effect)
+            old, new = texts_of(effect, self._gate.checkout)
             matched = self._staged.ignored_by(new)
             return matched and matched - self._staged.ignored_by(old)
         if effect.kind == "filter":
@@ -150,18 +149,6 @@ class Review:
             return {path for path, found in self._attributes_now.items() if found != meant[path]}
         return self._staged.with_carriage_returns() if effect.kind == "line ends" else set()
 
-    def _texts_of(self, effect: Effect) -> tuple[str, str]:
-        """Return a file's old and new text. A key names a file, which its writer may have filled in since."""
-        if effect.key:
-            return self._text_named(effect.old), self._text_named(effect.new)
-        return effect.old[0], effect.new[0]
-
-    def _text_named(self, values: Sequence[str | None]) -> str:
-        if not values or not values[-1]:
-            return ""
-        path = os.path.join(self._gate.checkout, os.path.expanduser(values[-1]))
-        return os.fsdecode(read_or_empty(path, MAX_TEXT_BYTES, follow=True))
-
     @cached_property
     def _staged(self) -> Staged:
         index = self._gate.environment.get("GIT_INDEX_FILE", "")
@@ -172,14 +159,14 @@ class Review:
         """The texts of `info/attributes` and of the user's file."""
         named = effective_config(self._git_dir, r"^core\.attributesfile$").get("core.attributesfile")
         usual = beside_global_config("attributes")
-        return self._text_named([f"{self._common_dir}/info/attributes"]), self._text_named(named or [usual])
+        return text_named(["info/attributes"], self._common_dir), text_named(named or [usual], self._gate.checkout)
 
     @cached_property
     def _attributes_now(self) -> Attributes:
         return self._staged.conversions(*self._attribute_files)
 
     def _attributes_with(self, effect: Effect) -> Attributes:
-        (info, users), meant = self._attribute_files, self._texts_of(effect)[1]
+        (info, users), meant = self._attribute_files, texts_of(effect, self._gate.checkout)[1]
         if effect.key or effect.is_global:
             return self._staged.conversions(info, meant)
         return self._staged.conversions(meant, users)

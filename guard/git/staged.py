@@ -60,6 +60,11 @@ class Staged:
         file = self._write("patterns", patterns)
         return self.added.intersection(self._view.records("ls-files", "-z", "-ci", f"--exclude-from={file}"))
 
+    def untracked_ignored_by(self, patterns: str) -> set[str]:
+        """Return the untracked files that only these patterns would ignore."""
+        matched = self._view.records("ls-files", "-z", "-oi", f"--exclude-from={self._write('patterns', patterns)}")
+        return set(self._view.not_ignored(matched)) if matched else set()
+
     def conversions(self, info_attributes: str, user_attributes: str) -> Attributes:
         """The attributes that alter a changed path's content as it is staged, under these two files' texts."""
         self._write("info/attributes", info_attributes)

@@ -5,6 +5,7 @@ import re
 
 import pytest
 from guarded import COMMIT, change, guarded
+from judging import ask
 from lab import wait_for, write_script
 from terminal import PROMPT, Terminal
 
@@ -110,6 +111,17 @@ def test_the_command_that_unstages_takes_all_of_many_files(lab, pattern, folder)
         said = as_agent(lab, f"{adding}; {COMMIT}", status=1)
         as_agent(lab, f"{suggested(said, 'git reset')}; {'git add file' if folder == '.' else ':'}; {COMMIT}")
     assert lab.sh("git diff --name-only main task").stdout == "file\n"
+
+
+def test_an_agent_does_not_clean_away_what_was_to_be_ignored(lab):
+    lab.sh("echo only-copy > prod.env; mkdir build; touch build/litter", lab.worktree)
+    with guarded(lab, "revert"):
+        change(lab, EXCLUDE, lab.worktree)
+        assert "no longer ignores prod.env" in ask(lab, "PreToolUse", "git clean -fd")
+        for harmless in ("git clean -nd", "git clean -fd build", "git clean -fd -e prod.env", "git clean -fdx"):
+            assert ask(lab, "PreToolUse", harmless) == ""
+        lab.sh("echo prod.env > .gitignore; git add .gitignore", lab.worktree)
+        assert ask(lab, "PreToolUse", "git clean -fd") == ""
 
 
 SET_URL = 'git remote set-url origin "$TOP/scratch.git"'
