@@ -2,7 +2,7 @@
 
 import os
 
-from guard.core.config.editing import render
+from guard.core.config.editing import render, with_items
 from guard.core.errors import GuardError
 from guard.core.syntax.keys import Config, by_key
 from guard.core.text.redact import escape
@@ -10,7 +10,7 @@ from guard.engine.writers.trace_folder import MAX_FILES, trace_config_path, trac
 from guard.engine.writers.traces import TRACED_VARIABLES
 from guard.git.run import listed_config, parse_config, run_sealed
 from guard.git.view import global_config_files, read_global_config
-from guard.setup.user_files import Files, differing, from_home, text_of
+from guard.setup.user_files import Files, differing, from_home, is_writable, text_of
 from guard.store.folders import Folders
 
 # Git has one target for each format, and the last setting wins in silence. The plain one is the fallback.
@@ -27,8 +27,8 @@ def is_global_config(path: str) -> bool:
     return path in map(os.path.realpath, global_config_files())
 
 
-def _include_block(folders: Folders) -> bytes:
-    return render((("include.path", from_home(trace_config_path(folders))),))
+def _include(folders: Folders) -> Config:
+    return (("include.path", from_home(trace_config_path(folders))),)
 
 
 def _is_our_include(folders: Folders, key: str, value: str | None) -> bool:
@@ -53,6 +53,16 @@ def _file_git_writes() -> str:
         return os.path.realpath(chosen[0])
     only_has_xdg = os.path.exists(xdg) and not os.path.exists(home)
     return os.path.realpath(xdg if only_has_xdg else home)
+
+
+def _file_git_only_reads() -> str | None:
+    """Return the XDG file, if git reads it wherever it is started and `git config --global` writes another."""
+    xdg, home, *_ = map(os.path.realpath, global_config_files())
+    # An editor that is started from the desktop may not have the shell's XDG_CONFIG_HOME.
+    is_always_read = xdg == os.path.realpath(os.path.expanduser("~/.config/git/config"))
+    if "GIT_CONFIG_GLOBAL" in os.environ or not is_always_read or _file_git_writes() != home or xdg == home:
+        return None
+    return xdg if is_writable(xdg) else None
 
 
 def _users_own_keys(folders: Folders) -> dict[str, str]:
@@ -88,23 +98,41 @@ def plan_tracing(folders: Folders) -> tuple[Files, str]:
     own_variables = own.get("trace2.envvars", "")
     files: Files = {trace_config_path(folders): _trace_config(folders.traces, key, own_variables, is_capped=is_capped)}
 
-    # First, so that whatever the user sets later wins; last, if it has to win over their own keys.
     must_win = key in own or "trace2.envvars" in own
     # An include that came with shared dotfiles stays where it is.
     may_be_overruled = must_win or os.path.lexists(trace_config_path(folders))
     if not _including_files(folders) or (may_be_overruled and not is_tracing(folders)):
-        files |= _without_include(folders)
-        path = _file_git_writes()
-        text, block = files.get(path, _text_of(path)) or b"", _include_block(folders)
-        start = len(_BOM) if text.startswith(_BOM) else 0
-        ending = b"\n" if text and not text.endswith(b"\n") else b""
-        files[path] = text + ending + block if must_win else text[:start] + block + text[start:]
+        files |= _with_include(folders, must_win=must_win, has_own_keys=bool(own))
     return differing(files), ""
 
 
+def _with_include(folders: Folders, *, must_win: bool, has_own_keys: bool) -> Files:
+    """Put the include where the user's `git config --global include.path` does not meet it, if there is such a place.
+
+    That command replaces any value of the key in the file that it writes, and `--add` goes under the last `[include]`.
+    Git reads no `includeIf` for its tracing.
+    """
+    files, written = _without_include(folders), _file_git_writes()
+    path = written if must_win else _file_git_only_reads() or written
+    if path != written and not os.path.exists(written):
+        files[written] = b""  # or git would write to the only file that there is
+    text = files.get(path, _text_of(path)) or b""
+    has_includes = "include.path" in by_key(parse_config(text) or ())
+    if must_win or (path == written and not has_includes and not has_own_keys):
+        # Here an include that git adds under guard's header still wins over the rest of the file.
+        files[path] = with_items(text, _include(folders))
+    else:
+        # Here whatever the user sets wins.
+        start = len(_BOM) if text.startswith(_BOM) else 0
+        files[path] = text[:start] + render(_include(folders)) + text[start:]
+    return files
+
+
 def plan_no_tracing(folders: Folders) -> Files:
-    own = trace_config_path(folders)
+    own, written = trace_config_path(folders), _file_git_writes()
     files = _without_include(folders)
+    if files and text_of(written) == b"" and is_writable(written):
+        files[written] = b""  # `Originals` knows whether guard made it
     if os.path.lexists(own):
         files[own] = None
     return files
@@ -114,7 +142,7 @@ def _without_include(folders: Folders) -> Files:
     files: Files = {}
     for path in _including_files(folders):
         text, wanted = _text_of(path), tuple(item for item in _parsed(path) if not _is_our_include(folders, *item))
-        block = _include_block(folders)
+        block = render(tuple(item for item in _parsed(path) if item not in wanted))
         # The header stays if the user's own includes have come to stand under it.
         own_name = os.fsencode(os.path.basename(trace_config_path(folders)))
         lines = b"".join(line for line in text.splitlines(keepends=True) if own_name not in line)

@@ -10,7 +10,7 @@ from guard.core.errors import GuardError
 from guard.core.model.snapshot import MAX_TEXT_BYTES, digest_of, is_within
 from guard.core.text.redact import escape, safe_text
 from guard.store.folders import Folders
-from guard.system.files import read_or_empty, read_regular, remove_if_there, write_durably
+from guard.system.files import make_private_folder, read_or_empty, read_regular, remove_if_there, write_durably
 
 # New contents by real path. None removes the file.
 Files = dict[str, bytes | None]
@@ -98,12 +98,19 @@ class Originals:
         return None
 
     def remember(self, files: Files, without_guard: Files) -> None:
-        """Keep the originals before `files` are written. `without_guard` is what taking guard out would leave."""
+        """Keep the originals before `files` are written, and make their folders.
+
+        `without_guard` is what taking guard out would leave.
+        """
         for path, text in files.items():
             now = without_guard.get(path, text_of(path)), _nearest_existing(os.path.dirname(path))
             original, folder = self._load(path) or now
             record = [digest_of(text or b""), original if original is None else os.fsdecode(original), folder]
             write_durably(self._path(path), json.dumps(record).encode())
+        # Where the whole global config is guarded, an approval writes it, and makes no folder.
+        for path in files:
+            with suppress(OSError):  # the write says why
+                make_private_folder(os.path.dirname(path))
 
     def restoring(self, without_guard: Files) -> tuple[Files, list[str]]:
         """Return the files to write, and the folders that guard made for them, innermost first."""

@@ -42,7 +42,7 @@ def is_traced(lab):
 def test_install_twice_then_uninstall(installed):
     lab, before = installed, users_files(installed)
     said = lab.sh("guard install").stdout
-    assert str(lab.home / ".gitconfig") in said and str(lab.home / UNIT) in said
+    assert str(lab.home / ".config/git/config") in said and str(lab.home / UNIT) in said
     assert calls(lab) == ["daemon-reload", "enable dotgit-guard.service", "restart dotgit-guard.service"]
     assert f'ExecStart="{lab.top}/venv/bin/python" "-I" "-m" "guard" watch\n' in (lab.home / UNIT).read_text()
     assert is_traced(lab)
@@ -61,7 +61,10 @@ def test_install_twice_then_uninstall(installed):
     "arrange",
     [
         "rm .gitconfig",
+        ": > .gitconfig",
         "mkdir .config/git; mv .gitconfig .config/git/config",
+        "mkdir .config/git; cp .gitconfig .config/git/config",
+        r"mkdir .config/git; printf '\357\273\277[User]\r\n name = A' > .config/git/config",
         "mkdir dotfiles; mv .gitconfig dotfiles/git; ln -s dotfiles/git .gitconfig; chmod 600 dotfiles/git",
         r"printf '\357\273\277[User]\r\n name = A' > .gitconfig",
         r"printf '[trace2]\nenvVars = MINE\neventTarget = 0' >> .gitconfig",
@@ -94,6 +97,47 @@ def test_what_the_user_adds_after_install_wins_and_outlives_uninstall(installed)
     assert lab.sh("git config --global --get-all include.path").stdout == "more\n"
 
 
+ONLY_XDG = "mkdir .config/git; mv .gitconfig .config/git/config"
+
+
+@pytest.mark.parametrize("arrange", [":", "rm .gitconfig", ONLY_XDG, f"git config --global include.path a; {ONLY_XDG}"])
+def test_an_include_that_the_user_adds_later_wins(installed, arrange):
+    lab = installed
+    lab.sh(f"{arrange}; git config -f work user.email me@work.example", lab.home)
+    lab.sh("guard install --no-service; git config --global user.email me@home.example")
+    lab.sh("git config --global --add include.path ~/work")
+    assert (lab.sh("git config user.email").stdout, is_traced(lab)) == ("me@work.example\n", True)
+    lab.sh("guard uninstall --yes")
+    assert lab.sh("git config user.email").stdout == "me@work.example\n"
+
+
+@pytest.mark.parametrize("arrange", [":", "rm .gitconfig", "git config --global include.path '~/local'"])
+def test_a_script_can_set_and_unset_its_include(installed, arrange):
+    lab = installed
+    lab.sh(f"{arrange}; guard install --no-service", lab.home)
+    lab.sh("git config --global include.path '~/local'; git config --global include.path '~/local'")
+    lab.sh("git config --global --unset include.path")
+    assert is_traced(lab)
+
+
+@pytest.mark.parametrize("variable", ["XDG_CONFIG_HOME=~/shells-own", "GIT_CONFIG_GLOBAL=~/.gitconfig"])
+def test_git_is_traced_with_and_without_the_shells_variables(installed, variable):
+    lab = installed
+    lab.sh(f"export {variable}; guard install --no-service; git config trace2.eventTarget")
+    assert is_traced(lab)
+
+
+def test_an_include_at_the_top_of_gitconfig_stays_until_uninstall(installed):
+    lab, config = installed, installed.home / ".gitconfig"
+    before = users_files(lab)
+    config.write_text(f"[include]\n\tpath = {lab.data}/trace.gitconfig\n{config.read_text()}")
+    with_include = users_files(lab)
+    lab.sh("guard install --no-service")
+    assert (is_traced(lab), users_files(lab)) == (True, with_include)
+    lab.sh("guard uninstall --yes")
+    assert users_files(lab) == before
+
+
 def test_with_no_service_manager_it_says_how_to_run_the_watcher(installed):
     (installed.top / "no-manager").touch()
     assert "guard watch" in installed.sh("guard install").stdout
@@ -124,7 +168,8 @@ def test_after_an_upgrade_one_approval_repoints_everything(installed):
 
 def test_files_that_cannot_be_written_or_read_stop_nothing_else(installed):
     lab = installed
-    lab.sh("mkdir store; mv .gitconfig store/git; ln -s store/git .gitconfig; chmod a-w store", lab.home)
+    lab.sh("git config --global include.path more; mkdir store .config/git; mv .gitconfig store/git", lab.home)
+    lab.sh("ln -s ~/store/git .config/git/config; chmod a-w store", lab.home)
     lab.sh("mkdir .codex .gemini; echo {} > .codex/hooks.json; chmod a-w .codex/hooks.json", lab.home)
     lab.sh("echo '{ broken' > .gemini/settings.json", lab.home)
     lab.obey_permissions()
@@ -132,7 +177,7 @@ def test_files_that_cannot_be_written_or_read_stop_nothing_else(installed):
     assert "guard-agent-hook" in said and ".gemini/settings.json" in said
     assert (lab.home / UNIT).exists() and "guard-agent-hook" in (lab.home / ".claude/settings.json").read_text()
     assert (lab.home / ".codex/hooks.json").read_text() == "{}\n"
-    with open(lab.home / ".gitconfig", "a") as config:
+    with open(lab.home / "store/git", "a") as config:
         config.writelines(said.partition("Add, at the top:\n")[2].splitlines(keepends=True)[:2])
     assert is_traced(lab)
     assert "trace.gitconfig" in lab.sh("guard uninstall --yes", status=3).stderr
