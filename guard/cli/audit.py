@@ -42,7 +42,7 @@ def command(paths: tuple[str, ...], as_json: bool) -> int:
     errors: list[GuardError] = []
     for path in paths or (".",):
         try:
-            repos += _repositories_at(path)
+            repos += _repositories_at(path, errors)
         except GuardError as error:
             errors.append(error)
     inspections = []
@@ -60,11 +60,17 @@ def command(paths: tuple[str, ...], as_json: bool) -> int:
     return report_errors(errors) or int(not is_harmless)
 
 
-def _repositories_at(path: str) -> list[Repo]:
+def _repositories_at(path: str, errors: list[GuardError]) -> list[Repo]:
     """Those inside count too: `git status` works in a repository that is nested in a checkout."""
     if not os.path.exists(path):
         raise UsageError(f"There is no {escape(path)}.", "Give a git repository, or a folder that holds some.")
-    repos = list(locate.repositories_below(os.path.realpath(path)))
+
+    def note_unlisted(error: OSError) -> None:
+        if os.path.isdir(error.filename) and os.access(error.filename, os.X_OK):
+            cause = f"Cannot list {escape(error.filename)}, where git could still find a submodule."
+            errors.append(GuardError(cause, "Make it readable, then run the command again."))
+
+    repos = list(locate.all_repositories_below(os.path.realpath(path), note_unlisted))
     if here := locate.locate(path):
         require_git_dir(here.repo, here.checkout)
         repos.insert(0, here.repo)

@@ -3,7 +3,7 @@
 import errno
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -153,7 +153,6 @@ def repositories_below(top: str, *, depth: int | None = None) -> Iterator[Repo]:
 
     With a depth, it is a quick search: no deeper than that, and not inside the checkouts that it finds.
     """
-    library = os.path.realpath(os.path.expanduser("~/Library")) if sys.platform == "darwin" else ""
     for folder, subfolders, files in os.walk(top):
         is_bare_repository = "HEAD" in files and is_git_dir(folder)
         found = locate(folder) if is_bare_repository or ".git" in subfolders or ".git" in files else None
@@ -161,9 +160,26 @@ def repositories_below(top: str, *, depth: int | None = None) -> Iterator[Repo]:
             yield found.repo
         level = folder.removeprefix(top.rstrip("/")).rstrip("/").count("/")
         is_far_enough = depth is not None and (level >= depth or (found is not None and level > 0))
-        # To search a Mac's ~/Library is to be asked for one permission after another.
-        is_last = is_bare_repository or is_far_enough or (folder == library and level > 0)
+        is_last = is_bare_repository or is_far_enough or (level > 0 and _is_macs_library(folder))
         subfolders[:] = [] if is_last else sorted(set(subfolders) - {".git", *NOT_WORTH_SEARCHING})
+
+
+def all_repositories_below(top: str, on_error: Callable[[OSError], None]) -> Iterator[Repo]:
+    """Search caches and bare repositories too, since `git status` enters a submodule anywhere."""
+    for folder, subfolders, files in os.walk(top, onerror=on_error):
+        if ".git" in subfolders or ".git" in files or ("HEAD" in files and is_git_dir(folder)):
+            if (found := locate(folder)) and is_git_dir(found.repo.git_dir):
+                yield found.repo
+            # With a `commondir`, git needs no objects or refs in it, and takes the config from elsewhere.
+            git_dir = dot_git_target(folder, pointer_text(f"{folder}/.git")) or f"{folder}/.git"
+            if os.path.lexists(f"{git_dir}/commondir") and not is_git_dir(outermost_git_dir(git_dir)):
+                yield Repo(git_dir, folder)
+        subfolders[:] = [] if folder != top and _is_macs_library(folder) else sorted(set(subfolders) - {".git"})
+
+
+def _is_macs_library(folder: str) -> bool:
+    """To search a Mac's ~/Library is to be asked for one permission after another."""
+    return sys.platform == "darwin" and folder == os.path.realpath(os.path.expanduser("~/Library"))
 
 
 def identity_of(git_dir: str) -> Identity:

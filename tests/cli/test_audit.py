@@ -101,3 +101,35 @@ def test_a_first_protect_shows_the_same_with_one_line_for_a_managers_shims(lab):
         "remote.origin.pushurl = /elsewhere",
         "user.email = bot@example.com",
     ]
+
+
+@pytest.mark.parametrize("place", ["node_modules/x", ".cache/x", "looks-bare/x"])
+def test_a_submodule_that_git_status_runs_is_found_in_any_folder(lab, place):
+    lab.sh(
+        f"""mkdir -p looks-bare/objects looks-bare/refs; touch looks-bare/HEAD
+        git init -q {place}; git -C {place} commit -q --allow-empty -m x; git add {place}
+        git -C {place} config core.fsmonitor "$PLANT" """
+    )
+    assert audit(lab, lab.main, status=1)[str(lab.main / place)] == {"core.fsmonitor"}
+    assert not lab.ran.exists()
+    lab.sh(f"git status; rm {lab.ran}")
+
+
+@pytest.mark.parametrize("pointer", [":", "mv .git own; echo 'gitdir: own' > .git"])
+def test_a_submodule_that_borrows_its_config_is_found(lab, pointer):
+    lab.sh("git init -q x; git -C x commit -q --allow-empty -m x; git add x")
+    lab.sh(
+        f"""git config core.fsmonitor "$PLANT"; mv .git lent; mkdir .git; mv lent/HEAD .git
+        echo ../lent > .git/commondir; {pointer}""",
+        lab.main / "x",
+    )
+    assert "commondir" in audit(lab, lab.main, status=1)[str(lab.main / "x")]
+    assert not lab.ran.exists()
+    lab.sh(f"git status; rm {lab.ran}")
+
+
+def test_a_folder_that_git_can_enter_and_nobody_can_list_is_not_clean(lab):
+    lab.sh("git init -q blind/x; mkdir shut; chmod 111 blind; chmod 0 shut")
+    lab.obey_permissions()
+    said = lab.guard("audit", status=3)
+    assert "blind" in said.stderr and "shut" not in said.stderr and "app" in said.stdout
