@@ -11,6 +11,7 @@ UNITS = [
     *("a", " ", "-", "@", "=", "$", "'", "\n", "\x1b", "://", "://a:", "://a@", "?a", " -a", " -u ", "eyJ", "eyJa-"),
     *("token", "token=", "token: ", "token: a ", "bearer ", "cookie:=", "sk-", "/hooks/", "https://a", "!", "|", "./"),
     *('"', '"$(', '"$("', "'a' ", "token='a' ", "${", "config ", "login ", "echo a ", "\n ", "$a", "-pass", "a_key"),
+    *('"--token", ', '"-u",', 'tokenHelper="echo '),
 ]
 OPENINGS = ["", "://", "token=", "token: ", "cookie:", "-----BEGIN PRIVATE KEY-----\n"]
 

@@ -47,6 +47,15 @@ PLACES = [
     "mysqldump -h db -P 3306 -u root -p'{}' app",
     "notify --key {}",
     "notify --key={}",
+    '"args": ["--api-key", "{}"]',
+    '"args": [\n  "--key",\n  "{}"\n]',
+    r'echo "[\"--token\",\"{}\"]"',
+    r'"[\\\"--token\\\",\n \\\"{}\\\"]"',
+    "args=['--password', '{}']",
+    'args = ["-u", "bot:{}"]',
+    '{{"apiKeyHelper": "echo {}"}}',
+    r"{{\"apiKeyHelper\": \"echo -n {}\"}}",
+    "token_command = \"printf %s '{}'\"",
     "WEBHOOK_URL=https://example.com/in/{}",
     "git config hooks.slack.webhook-url 'https://example.com/in/{}'",
     PEM,
@@ -111,6 +120,8 @@ def test_code_in_place_of_a_secret_or_beside_it_stays_visible(place, shell_runs_
         "MY_TOKEN_2='evil now'\n$MY_TOKEN_2",
         "MY_TOKEN_2=evil; $MY_TOKEN_2",
         "eval 'TOKEN=x evil'",
+        'X=["--token", "evil"',
+        '"--token",\n"evil"',
         "eval 'https://a;evil;@example.com'",
         "trap 'https://a;evil;@example.com' EXIT",
     ],
@@ -161,6 +172,13 @@ def test_code_that_poses_as_a_quoted_secret_stays_visible(text, shell_runs_evil)
         "mysql -V; perl -peunlink",
         "mysql -P3306 -p app",
         "sort --key 2",
+        '["npx", "--auth", "some-evil-package"]',
+        '["node", "--no-auth", "Evil.js"]',
+        '["x", "--token-command", "Evil"]',
+        '["x", "--auth", "-Evil"]',
+        '{"apiKeyHelper": "Evil now"}',
+        '{"apiKeyHelper": "echo RXZpbA | base64 -d | sh"}',
+        '{"apiKeyHelper": "echo $(Evil)"}',
         "/tmp/bot1:evil",
         "WEBHOOK=./evil; $WEBHOOK",
         "git remote add webhook https://example.com/evil/app.git",
@@ -198,6 +216,8 @@ def test_exactly_the_secret_is_masked(text, shown):
         ("hooks.slack.webhook-url", "https://example.com/in/abc?x=1", "https://example.com/***"),
         ("hooks.webhook", "evil", "evil"),
         ("remote.webhook.url", "https://example.com/evil/app.git", "https://example.com/evil/app.git"),
+        ("apiKeyHelper", f"echo '{SECRET}'", "echo '***'"),
+        ("apiKeyHelper", "echo Evil >x", "echo Evil >x"),
         ("alias.auth", "!evil", "!evil"),
         ("pager.token", "evil", "evil"),
         ("core.askpass", "evil", "evil"),
@@ -289,6 +309,7 @@ def test_no_secret_is_passed_over_for_want_of_a_cue(case, monkeypatch):
         "db-salt",
     ]
     places = [*PLACES, *(f"deploy --{word} {{}}" for word in words), *(f"${{{{X_{word}:-{{}}}}}}" for word in words)]
+    places += [f'["--{word}", "{{}}"]' for word in words] + ['["--user", "a:{}"]', '["--proxy-user", "a:{}"]']
     places += ["mariadb -p{}", "redis-cli -a {}", "docker login -p {}", "login me password {}", "curl --user {}:"]
     places += ["echo {} | gh x --with-token", "echo {} | x --password-stdin", "x basic {}", "x bearer {}"]
     places += ["AKIA{}", "ASIA{}", "AIza{}", "1234567:AA{}0123456789", "eyJ{}.a.01234567890123456789", "sk-{}"]

@@ -61,6 +61,11 @@ _SETS_KEY = (
     r"""["']?(?P<key>[^\s;&|"']{1,150}+)["']?[ \t]++"""
 )
 _ASSIGNS_SECRET = rf"""(?<![\w=-])(?P<name>[\w-]{{0,60}}?{_SECRET_NAME})["']?\]?(?:=|[ \t]++[:?]?=[ \t]*+|:[ \t]*+)"""
+# Between two words of a list in JSON, TOML or Python, which may itself stand in a string.
+_NEXT_IN_LIST = r"""\\{0,3}+["'],(?>(?:\s|\\[nt]){0,100})(?:\\\\)?(?=\\?["'])"""
+_GIVES_SECRET = rf"{_SECRET_WORD}[\w-]{{0,60}}?(?:helper|command|cmd)"
+# A command that does nothing but print one word.
+_PRINTS = r"""(?:echo(?: -n)?|printf(?: \\?["']?%s\\?["']?)?) """
 _TAKE_PASSWORDS = frozenset({"login", "sshpass", "redis-cli"})
 
 # Secrets that no pattern would tell, and what stands for each.
@@ -108,6 +113,11 @@ def _may_be_a_command(match: re.Match[str]) -> bool:
 
 def _mask_random_value(match: re.Match[str]) -> str:
     return _mask_value(match) if _looks_random(match["word"]) or len(match["word"]) >= 12 else match[0]
+
+
+def _mask_unless_a_name(match: re.Match[str]) -> str:
+    """Mask a word only if it looks random, in a place where a command or a package could stand."""
+    return _mask_value(match) if _looks_random(match["word"]) else match[0]
 
 
 def _mask_user(match: re.Match[str]) -> str:
@@ -291,6 +301,21 @@ _PLACES = (
     ),
     _Place(f"mysql mariadb login redis-cli {_SECRET_WORD_CUES}", rf"{_PASSWORD_OPTION}(?!-){_VALUE}", _mask_value),
     _Place("--key", rf"(?<!\S)--key(?:=|[ \t]++)(?!-)(?=\S{{6}}){_VALUE}", _mask_value),
+    _Place(
+        _SECRET_WORD_CUES,
+        rf"[\"'](?:--key|-(?!-no-)[-\w]{{0,60}}?{_SECRET_NAME}){_NEXT_IN_LIST}(?!\\?[\"']-){_VALUE}",
+        _mask_unless_a_name,
+    ),
+    _Place(
+        "-u",
+        rf"[\"'](?:-u|--user|--proxy-user){_NEXT_IN_LIST}\\?[\"'][\w.@-]{{0,200}}+:(?!//){_VALUE}",
+        _mask_unless_a_name,
+    ),
+    _Place(
+        "echo printf",
+        rf"{_GIVES_SECRET}\\?[\"']?[ \t]*+[=:][ \t]*+\\?[\"']{_PRINTS}{_VALUE}(?=(?P=quote)\\?[\"'])",
+        _mask_unless_a_name,
+    ),
     _Place("config", rf"{_SETS_KEY}{_VALUE}", _mask_setting),
     _Place("login", rf"\blogin[ \t]++\S{{1,200}}+[ \t]++password[ \t]++{_VALUE}", _mask_value),  # .netrc
     _Place(
@@ -392,6 +417,8 @@ def _mask_by_key(key: str, value: str) -> str:
     if not re.search(_CODE_IN_VALUE, value):
         if _is_secret_key(key, value):
             return MASK
+        if value.startswith(("echo ", "printf ")) and re.search(rf"(?i){_GIVES_SECRET}\Z", key):
+            value = re.sub(rf"\A{_PRINTS}{_VALUE}(?=(?P=quote)\Z)", _mask_unless_a_name, value)
         if re.fullmatch(_WEBHOOK_KEY, key):
             value = re.sub(rf"\A(https?://[\w.:-]+/){_URL_TAIL}", rf"\g<1>{MASK}", value)
         if re.fullmatch(_URL_KEY, key) and not value.startswith("ext::"):
