@@ -16,12 +16,19 @@ _GLOBAL_VALUES: dict[str, tuple[str, ...]] = {
     "difftool.sourcetree.cmd": ('opendiff "$LOCAL" "$REMOTE"',),
     "difftool.sourcetree.path": ("",),
     "mergetool.sourcetree.cmd": (f'{_SOURCETREE_MERGE} -merge "$MERGED"',),
+    # Git's defaults, where they are also the careful choice, and so do no harm over the system's config either.
+    "push.default": ("simple",),
+    "clone.defaultremotename": ("origin",),
+    "status.showuntrackedfiles": ("normal",),
+    **dict.fromkeys(("http.sslverify", "clean.requireforce", "core.filemode", "core.protectntfs"), ("true",)),
+    **dict.fromkeys(("push.followtags", "fetch.prunetags", "core.ignorestat"), ("false",)),
 }
 
 # Git's own helpers that keep a password safe, and Git Credential Manager. `store` writes it to a plain file.
 _HELPER_NAME = r"cache(?: --timeout[= ]\d+)?|osxkeychain|libsecret|manager|manager-core"
 _HELPER_PROGRAMS = (
     r"!(?P<folder>/[\w./+@-]*/)?(?:gh|glab) auth git-credential",
+    r"!(?P<folder>/[\w./+@-]*/)\.(?:gh|glab)-wrapped_* auth git-credential",  # as Nix names a wrapped program
     r"(?P<folder>/[\w./+@-]*/)git-credential-(?:manager|manager-core|osxkeychain|libsecret)",
 )
 
