@@ -8,6 +8,8 @@ import pwd
 import re
 import shlex
 import shutil
+import subprocess
+from contextlib import suppress
 
 from guard.core.errors import GuardError
 from guard.core.rules.agents import BUILT_IN_PROCESSES
@@ -20,6 +22,8 @@ from guard.system.interpreter import python_command
 # These end guard's lines, which are found by them alone: another machine may have written another path.
 _PATH_MARK = b" # dotgit-guard: launchers"
 _PROMPT_MARK = b" # dotgit-guard: prompt"
+
+_ZSH_SECONDS = 10
 
 # The variables have long names because one that the caller has exported would reach the agent changed.
 _LAUNCHER = """\
@@ -87,6 +91,18 @@ def users_shell() -> str:
         return "sh"
 
 
+def _zsh_folder() -> str:
+    """Return the folder of .zshrc. Only zsh knows it, since a .zshenv may set ZDOTDIR and not export it."""
+    shell = os.environ.get("SHELL", "")
+    # What a .zshenv prints stands outside the NULs.
+    argv = [shell if os.path.basename(shell) == "zsh" else "zsh", "-c", r'printf "\0%s\0" "${ZDOTDIR-}"']
+    with suppress(OSError, subprocess.TimeoutExpired):
+        done = subprocess.run(argv, input=b"", capture_output=True, cwd="/", timeout=_ZSH_SECONDS)
+        if folder := re.search(rb"\0(/[^\0]*)\0", done.stdout):
+            return os.fsdecode(folder[1])
+    return os.environ.get("ZDOTDIR") or os.path.expanduser("~")
+
+
 def _start_up_files() -> dict[str, list[str]]:
     """Return the files of each shell. The first is the one that an interactive shell reads."""
     home = os.path.expanduser("~")
@@ -94,7 +110,7 @@ def _start_up_files() -> dict[str, list[str]]:
     logins = [f"{home}/{name}" for name in (".bash_profile", ".bash_login", ".profile")]
     files = {
         "bash": [f"{home}/.bashrc", next(filter(os.path.exists, logins), logins[-1])],
-        "zsh": [f"{os.environ.get('ZDOTDIR') or home}/.zshrc"],
+        "zsh": [f"{_zsh_folder()}/.zshrc"],
         # Not conf.d, which is read before whatever the user puts on PATH here.
         "fish": [f"{os.environ.get('XDG_CONFIG_HOME') or f'{home}/.config'}/fish/config.fish"],
         **dict.fromkeys(("sh", "dash", "ash", "ksh", "mksh"), logins[-1:]),
@@ -181,9 +197,11 @@ def plan_start_up_files(folders: Folders, *, launchers: bool | None, prompt: boo
     for is_wanted, mark in ((launchers, _PATH_MARK), (prompt, _PROMPT_MARK)):
         if is_wanted is False:
             files |= {path: _without_lines(text(path), mark) for path in _files_ever_edited()}
+    if not launchers and not prompt:
+        return differing(files)
     shell = users_shell()
     paths = _start_up_files().get(shell, [])
-    if (launchers or prompt) and not paths:
+    if not paths:
         fix = f"At the end of it, put {escape(launchers_folder(folders))} first on PATH."
         raise GuardError(f"guard does not know the start-up file of {escape(shell)}.", fix)
     if launchers:

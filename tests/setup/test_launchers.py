@@ -47,6 +47,13 @@ def with_launchers(lab):
             marks=pytest.mark.needs("zsh"),
         ),
         pytest.param(
+            "zsh",
+            "-ic",
+            "mkdir dots; echo 'ZDOTDIR=~/dots; printf hello' > .zshenv; echo 'path=(~/.local/bin $path)' > dots/.zshrc",
+            "",
+            marks=pytest.mark.needs("zsh"),
+        ),
+        pytest.param(
             "fish",
             "-ic",
             "mkdir .config/fish; echo 'set -gx PATH ~/.local/bin $PATH' > .config/fish/config.fish",
