@@ -33,20 +33,34 @@ def _as_copied(entry: Entry) -> tuple[str, str, str, bool]:
     return entry.kind, entry.digest, entry.link, entry.runnable
 
 
-def _source_of(repo: Repo) -> str:
+def _first_logged(repo: Repo) -> bytes:
+    """Return the message of the first line in HEAD's reflog."""
     with suppress(OSError), open_regular(repo.absolute("logs/HEAD")) as log:  # a bare clone keeps no log
-        if first := re.fullmatch(rb"[^\t]*\tclone: from (.+)\n", log.readline(_LONGEST_LOG_LINE)):
-            return os.fsdecode(first[1])
-    return ""
+        if first := re.fullmatch(rb"[^\t]*\t(.+)\n", log.readline(_LONGEST_LOG_LINE)):
+            return first[1]
+    return b""
+
+
+def _source_of(repo: Repo) -> str:
+    source = re.fullmatch(rb"clone: from (.+)", _first_logged(repo))
+    return os.fsdecode(source[1]) if source else ""
 
 
 def is_clone(repo: Repo) -> bool:
     """Whether `git clone` made it, and has fetched all. One that was killed earlier is none, nor is a `git init`."""
-    if os.path.lexists(repo.absolute("logs/HEAD")):
+    has_log = os.path.lexists(repo.absolute("logs/HEAD"))
+    if has_log and not _has_only_its_own_commits(repo):
         return bool(_source_of(repo))
     # A bare clone has packed its refs. An empty one, and one with reftables, has an upstream.
     shapes = {key_shape(key) for key, _ in read_config(repo.absolute("config"))}
-    return "remote.*.url" in shapes and ("branch.*.merge" in shapes or os.path.lexists(repo.absolute("packed-refs")))
+    is_packed = not has_log and os.path.lexists(repo.absolute("packed-refs"))
+    return "remote.*.url" in shapes and ("branch.*.merge" in shapes or is_packed)
+
+
+def _has_only_its_own_commits(repo: Repo) -> bool:
+    """Whether it began empty, and has neither fetched nor pushed. Until then a `git init` gets no upstream."""
+    began_empty = _first_logged(repo).startswith(b"commit (initial)")
+    return began_empty and not os.path.lexists(repo.absolute("logs/refs/remotes"))
 
 
 def folders_of_running_clones() -> list[str]:

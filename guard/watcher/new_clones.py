@@ -32,6 +32,7 @@ _BUSY_SHARE, _IDLE_SHARE = 0.05, 0.0002
 # In each scanned folder, which may be a whole home. The timed search covers the deeper ones beyond these.
 _MOST_WATCHED = 2000
 _MARKS_OF_PROGRESS = ("HEAD", "config", "packed-refs", "refs", "objects")
+_AWAITED_NAMES = (*_MARKS_OF_PROGRESS, "index.lock", ".git")
 
 
 class NewClones:
@@ -48,7 +49,7 @@ class NewClones:
 
     def on_event(self, event: Event) -> None:
         name = os.path.basename(event.path)
-        is_awaited = name in (*_MARKS_OF_PROGRESS, "index.lock") or event.path.startswith(self._store.folders.data)
+        is_awaited = name in _AWAITED_NAMES or event.path.startswith(self._store.folders.data)
         if is_awaited or (event.what in ("created", "replaced") and os.path.isdir(event.path)):
             self._shared.schedule.soon(self, max(_AFTER_EVENT_SECONDS, self._search_cost / _BUSY_SHARE))
 
@@ -91,7 +92,7 @@ class NewClones:
             if known and folder != home and locate.has_token(known.repo.git_dir):
                 continue
             if folder != home and os.path.lexists(f"{folder}/.git"):
-                yield Repo(f"{folder}/.git", folder)
+                yield Repo(_git_dir_in(folder), folder)
                 continue
             if watched < _MOST_WATCHED:
                 self._watches.whole_folder(folder)
@@ -153,6 +154,13 @@ class NewClones:
             detail, fix = f"this new clone is not protected: {why}", "Run: guard protect --new"
             fields = {"id": incident, "repo": repo, "event": CLONE_UNPROTECTED, "fix": fix, "severity": "low"}
             self._shared.recorder.note("notice", detail, **fields)
+
+
+def _git_dir_in(folder: str) -> str:
+    """Return the folder's `.git`, or the clone beside it that a `.git` file names, such as `.bare`."""
+    dot_git = f"{folder}/.git"
+    named = "" if os.path.islink(dot_git) else locate.dot_git_target(folder, locate.pointer_text(dot_git))
+    return named if os.path.dirname(named) == folder else dot_git
 
 
 def _visible_subfolders(folder: str) -> list[str]:

@@ -61,6 +61,27 @@ def test_only_complete_clones_of_the_owners_folders_protect_themselves(lab, src)
     assert [subjects(incident) for incident in lab.incidents()] == [["core.hookspath"]]
 
 
+def test_a_bare_clone_behind_a_git_file_and_an_empty_clone_with_a_commit_protect_themselves(lab, src):
+    lab.guard("protect", "--scan", src)
+    commit = "git commit -q --allow-empty -m first"
+    lab.sh(
+        f"""git init -q --bare "$TOP/empty.git"; git clone -q "$TOP/empty.git" empty; (cd empty; {commit})
+        git init -q --bare "$TOP/new.git"; {CLONE} --bare project/.bare
+        for name in local pushed; do git init -q $name; (cd $name; {commit}; git remote add origin "$TOP/new.git"); done
+        git -C pushed push -qu origin main; git -C pushed gc -q; git -C local gc -q""",
+        src,
+    )
+    with lab.watching():
+        wait_until_protected(lab, "empty")
+        lab.sh("echo 'gitdir: ./.bare' > .git; git worktree add -q main", src / "project")
+        wait_for((src / "project/.bare/guard-gate").exists)
+        assert not store_of(lab).locks.is_held(Repo(f"{src}/project/.bare").id, patience=PATIENCE)
+        states = {name: repo["state"] for name, repo in protected(lab).items()}
+        assert states == dict.fromkeys(("first", "empty", "project"), "clean")
+        lab.sh(f"{commit}; git config core.pager planted", src / "project/main")
+        wait_until_unset(lab, "planted", src / "project/.bare")
+
+
 @pytest.mark.skipif(not tool("pre-commit"), reason="needs pre-commit")
 def test_what_else_is_there_is_held_and_a_first_install_is_not_undone(lab, src):
     lab.guard("protect", "--scan", src, "--mode", "strict")
