@@ -126,7 +126,7 @@ def accept_incident(
     *,
     everywhere: bool = False,
     both: bool = False,
-    seen: Collection[str] = (),
+    seen: Collection[tuple[str, str]] = (),
 ) -> None:
     store = approver.store
     proposal = propose_bringing_back(store, incident)
@@ -149,11 +149,11 @@ def review_and_approve(
     everywhere: bool = False,
     both: bool = False,
     incident: Incident | None = None,
-    seen: Collection[str] = (),
+    seen: Collection[tuple[str, str]] = (),
 ) -> None:
     """Show the proposals, and have them approved.
 
-    `seen` are the fingerprints of findings that the caller has shown already.
+    `seen` holds both states of each finding that the caller has shown already.
     """
     store = approver.store
     if everywhere:
@@ -168,7 +168,7 @@ def review_and_approve(
         out.say(f"{name_of(proposal.candidate.repo)}:")
         known = load_open_findings(store, proposal.candidate.repo)
         writers = {fingerprint: finding.writer for fingerprint, finding in known.items()}
-        unseen = [finding for finding in proposal.shown if finding.fingerprint not in seen]
+        unseen = [finding for finding in proposal.shown if finding.both_states not in seen]
         show_findings(out, unseen, writers, diffs_from=proposal.facts)
         for rule in _new_rules(store, proposal):
             if rule.startswith(IDENTITY_RULE):

@@ -21,7 +21,7 @@ from guard.cli.protect import (
     with_progress,
 )
 from guard.cli.settings_review import approved_settings_file
-from guard.core.errors import RefusedError, UsageError
+from guard.core.errors import GuardError, RefusedError, UsageError
 from guard.core.model.baseline import MODES
 from guard.core.model.snapshot import SMALL_FILE_BYTES, is_within
 from guard.core.records.journal_text import count
@@ -34,10 +34,11 @@ from guard.engine.protect import Protection
 from guard.engine.scans import Scans
 from guard.engine.selection import select_all
 from guard.engine.showing import show_findings
+from guard.engine.uninstalled import hold_what_changed, is_uninstalled, note_installed
 from guard.fence.kernel import why_no_fence
 from guard.gate.install import propose_repointing
 from guard.git import locate
-from guard.setup import agent_hooks, installation
+from guard.setup import agent_hooks, installation, settings_links
 from guard.setup.agent_hooks import AGENTS
 from guard.setup.health.checkup import checkup
 from guard.setup.installation import SetupPlan, Wishes
@@ -153,7 +154,9 @@ def command(
     if to_sign and not is_guided:
         show_result(plans)
 
+    _approve_links(approver, is_guided=is_guided)
     done = _set_up(approver, manager, wishes, is_guided=is_guided)
+    errors += _end_time_without_guard(store)
     for folder in answers.folders or ():
         os.makedirs(folder, exist_ok=True)
         remember_folder(store, folder, changes, repos)
@@ -165,6 +168,39 @@ def command(
         _say_how_things_stand(store, is_complete=not status)
     _say_what_next(store, done, wishes, fence=fence)
     return status
+
+
+def _end_time_without_guard(store: Store) -> list[GuardError]:
+    """Hold what changed since an uninstall. guard's own edits come first, since only a file's present state is held."""
+    # A watcher that runs has held them as it started, and keeps the record itself.
+    must_hold = is_uninstalled(store) and not store.watcher_is_running()
+    held, errors = hold_what_changed(store) if must_hold else (0, [])
+    if held:
+        changes = count(held, "change from the time without guard waits", "changes from the time without guard wait")
+        out.say(f"{changes} for you, in: guard review", "yellow")
+    if not errors:  # or else the watcher tries again as it starts
+        note_installed(store)
+    return errors
+
+
+def _approve_links(approver: Approver, *, is_guided: bool) -> None:
+    """Have a person approve the links through which guard would have to write to mend an agent's settings."""
+    store = approver.store
+    if not (approver.could_be_person() and (links := settings_links.unapproved_links(store))):
+        return
+    approver.require_person()
+    what = _mending_through(links)
+    if not is_guided:
+        approver.confirm(f"May guard {what}?")
+    proposal = settings_links.propose_links(store, links).journalled_with(detail=f"guard may {what}")
+    approve(approver, Request("install", [proposal], is_answered=True))
+    if not is_guided:
+        out.say(f"From now on, guard may {what}.")
+
+
+def _mending_through(links: dict[str, str]) -> str:
+    each = (f"{_listed([path])} through its link to {_listed([target])}" for path, target in links.items())
+    return f"mend {', and '.join(each)}"
 
 
 def _say_how_things_stand(store: Store, *, is_complete: bool) -> None:
@@ -247,13 +283,15 @@ def _ask_to_go_ahead(store: Store, plan: SetupPlan, to_sign: list[Protection], s
         lines.append(f"edit {_listed(users_files)}")
     if propose_repointing(store)[0] or any(step.replaces for step in plan.steps):
         lines.append(f"bring its checks up to date, for {escape(from_home(sys.executable))}")
+    if links := settings_links.unapproved_links(store):
+        lines.append(_mending_through(links))
     if settings:
         lines.append(f"change its settings: {'; '.join(settings_changes(store, settings.document))}")
     if not (lines or to_sign or plan.steps):
         return
     for line in lines:
         out.say(textwrap.fill(f"guard will {line}.", _COLUMNS, break_long_words=False, break_on_hyphens=False))
-    if not click.confirm("Go ahead?", default=_is_first_time(store) and not needs_a_person(to_sign)):
+    if not click.confirm("Go ahead?", default=_is_first_time(store) and not (links or needs_a_person(to_sign))):
         raise RefusedError("Nothing was changed.")
 
 

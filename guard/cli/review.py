@@ -12,13 +12,14 @@ from guard.cli.log import show_entry
 from guard.cli.main import show_error
 from guard.core.errors import GuardError
 from guard.core.model.finding import Finding
+from guard.core.model.snapshot import CONFIG_ROLES, Entry
 from guard.core.records.journal_text import count
 from guard.core.text.shell import quote
-from guard.engine.accept import later_edits, propose_bringing_back
+from guard.engine.accept import baseline_of, later_edits, propose_bringing_back, redo_in
 from guard.engine.approve import warn_of_broken_checks
 from guard.engine.approver import Approver, agent_calling
 from guard.engine.inbox import Item, as_it_waits_now, check_inbox, dismiss
-from guard.engine.inspection import not_protected, require_store_in_sight
+from guard.engine.inspection import inspect, not_protected, require_store_in_sight
 from guard.engine.proposal import Proposal, propose
 from guard.engine.scans import CLONE_UNPROTECTED
 from guard.engine.showing import show_findings
@@ -69,6 +70,10 @@ def command(as_json: bool) -> int:
     return report_errors(errors) or int(bool(inbox.items or inbox.unrecorded))
 
 
+def _is_about_a_whole_config(finding: Finding) -> bool:
+    return any(isinstance(side, Entry) and side.role in CONFIG_ROLES for side in (finding.old, finding.new))
+
+
 class _Session:
     """A person going through the inbox."""
 
@@ -105,14 +110,18 @@ class _Session:
             return {"keep and protect it": partial(invoke, protect.command, paths=(item.repo.path,))}
         if item.standing:
             undo = partial(invoke, restore.command, targets=(entry["id"],))
-            return self._offer_change(item, list(item.standing)) | {"undo": undo}
+            facts = RepoFacts(item.repo, self._store.contents.read)
+            return self._offer_change(item, list(item.standing), facts) | {"undo": undo}
         if entry.get("snapshot") and "command_id" not in entry:
             try:
                 incident = load_incident(self._store, entry["id"])
+                inspection = inspect(self._store, baseline_of(self._store, incident))
+                merged = {(each.path, each.key): each for each in redo_in(inspection, incident).merged}
             except GuardError as error:
                 show_error(error)
                 return {}
-            return self._offer_change(item, incident.findings)
+            findings = [merged.get((each.path, each.key), each) for each in incident.findings]
+            return self._offer_change(item, findings, inspection.facts)
         for finding in entry.get("findings", ()):
             out.say(f"    {finding.get('reason')}")
         actions: dict[str, Callable[[], object]] = {}
@@ -122,19 +131,21 @@ class _Session:
             actions["always allow its address"] = partial(self._let_through, item, ("",))
         return actions
 
-    def _offer_change(self, item: Item, findings: list[Finding]) -> dict[str, Callable[[], object]]:
+    def _offer_change(self, item: Item, findings: list[Finding], facts: RepoFacts) -> dict[str, Callable[[], object]]:
         try:
-            show_findings(out, findings, diffs_from=RepoFacts(item.repo, self._store.contents.read), most=_MOST_SHOWN)
+            show_findings(out, findings, diffs_from=facts, most=_MOST_SHOWN)
         except GuardError as error:  # the store lacks the content, so nobody can have seen it
             show_error(error)
             return {}
+        keep = partial(self._keep, item, findings)
+        if any(map(_is_about_a_whole_config, findings)):  # a rule for its path would allow every key in it
+            return {"keep": partial(keep, ())}
         # A name from the repository must stand for itself alone.
         globs = tuple(dict.fromkeys(glob.escape(finding.key or finding.path) for finding in findings))
-        keep = partial(self._keep, item, findings)
         return {"keep": partial(keep, ()), "always allow": partial(keep, globs)}
 
     def _keep(self, item: Item, findings: list[Finding], globs: tuple[str, ...]) -> None:
-        store, seen = self._store, {finding.fingerprint for finding in findings[:_MOST_SHOWN]}
+        store, seen = self._store, {finding.both_states for finding in findings[:_MOST_SHOWN]}
         if item.standing:
             baseline = store.baseline(item.repo.id)
             if baseline is None:
@@ -150,9 +161,9 @@ class _Session:
             approver = self._asking_approver
         accept.accept_incident(approver, incident, globs, seen=seen)
 
-    def _approver_for(self, proposal: Proposal, seen: set[str]) -> Approver:
+    def _approver_for(self, proposal: Proposal, seen: set[tuple[str, str]]) -> Approver:
         """The key is the answer only for what was on the screen. Anything more is shown, and asked about."""
-        is_all = all(finding.fingerprint in seen for finding in proposal.shown)
+        is_all = all(finding.both_states in seen for finding in proposal.shown)
         if is_all and not warn_of_broken_checks(self._store, Screen(io.StringIO()), [proposal]):
             return self._approver
         return self._asking_approver

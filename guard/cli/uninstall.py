@@ -13,6 +13,7 @@ from guard.engine.approver import Approver
 from guard.engine.proposal import propose, with_edit
 from guard.engine.protect import is_gone
 from guard.engine.selection import Selection, error_in, select_all
+from guard.engine.uninstalled import note_uninstalled
 from guard.engine.writers.trace_folder import remove_traces, trace_target
 from guard.gate.install import has_gate_on_disk
 from guard.gate.placement import without_gate
@@ -59,6 +60,7 @@ def command(yes: bool) -> int:
         running = manager if manager and manager.installed_files() and manager.is_reachable() else None
         if running:
             running.stop()
+        note_uninstalled(store)
         errors = [*plan.errors, *_stop_watcher(store), *_take_out_gates(approver, selection, gated)]
         if global_edit:
             approve(approver, Request("uninstall", [global_edit.as_part()], is_answered=True))

@@ -3,18 +3,18 @@
 from collections.abc import Iterable
 
 from guard.core.comparison.compare import compare
+from guard.core.comparison.redo import Redo, redo_of
 from guard.core.comparison.undo import transplant
 from guard.core.errors import GuardError, NotProtectedError, UsageError
 from guard.core.model.baseline import AllowRule, Baseline
 from guard.core.model.finding import Finding
-from guard.core.model.snapshot import Entry, Plan, Snapshot
+from guard.core.model.snapshot import Entry
 from guard.core.records.journal_entry import JournalEntry
 from guard.core.rules.config_risks import MADE_ABSOLUTE
 from guard.core.text.redact import escape, safe_text
 from guard.engine.inspection import Inspection, inspect
 from guard.engine.proposal import Proposal, propose, with_edit
 from guard.engine.restore import restore
-from guard.git.facts import RepoFacts
 from guard.store.incidents import Incident
 from guard.store.store import Store
 
@@ -35,18 +35,27 @@ def propose_bringing_back(store: Store, incident: Incident) -> Proposal:
     if not returnable:
         raise left_behind(incident)[0]
 
-    def bring_back(state: Snapshot, facts: RepoFacts) -> Plan:
-        return transplant(returnable, incident.after, state, facts)
-
     unchanged = propose(store, baseline, lambda finding: False)
-    proposal = with_edit(store, unchanged, bring_back, always=True)
-    before, after = unchanged.candidate, proposal.candidate.snapshot
+    inspection = inspect(store, baseline)
+    redo = redo_in(inspection, incident)
+    unchanged.facts.fresh |= inspection.facts.fresh
+    proposal = with_edit(store, unchanged, redo.plan, always=True)
+    # What an allow rule would let pass has to be brought back all the same.
+    before = unchanged.candidate._replace(policy=baseline.policy._replace(allow=()))
+    after = proposal.candidate.snapshot
     # Entries that only leave the surface are still on disk, and are no news.
-    on_disk = before.snapshot.with_plan(bring_back(before.snapshot, proposal.facts))
+    on_disk = before.snapshot.with_plan(redo.plan(before.snapshot, proposal.facts))
     shown = compare(before, after._replace(entries={**on_disk.entries, **after.entries}), proposal.facts)
     # Approved already, but not on disk: guard was killed before it had written everything.
-    standing = set() if shown else {(f.path, f.key) for f in inspect(store, baseline).findings}
+    standing = set() if shown else {(f.path, f.key) for f in inspection.findings}
     return proposal._replace(shown=shown or [f for f in returnable if (f.path, f.key) in standing])
+
+
+def redo_in(inspection: Inspection, incident: Incident) -> Redo:
+    """Return the incident's findings on top of what is approved now. Their contents are in the inspection's facts."""
+    baseline, current, findings, facts = inspection
+    approved = current.with_plan(transplant(findings, baseline.snapshot, current, facts))
+    return redo_of(list(filter(_is_returnable, incident.findings)), incident.after, approved, current, facts)
 
 
 def _is_returnable(finding: Finding) -> bool:
@@ -60,7 +69,7 @@ def later_edits(store: Store, incident: Incident) -> Inspection:
     """Return an inspection with only the findings that bringing the incident back would write over."""
     inspection = inspect(store, baseline_of(store, incident))
     baseline, current, findings, facts = inspection
-    plan = transplant(list(filter(_is_returnable, incident.findings)), incident.after, current, facts)
+    plan = redo_in(inspection, incident).plan(current, facts)
     # A link or a file in place of a folder takes all that was in the folder with it.
     replaced = tuple(path + "/" for path, entry in plan.items() if not (entry and entry.kind == "folder"))
     plan |= {path: None for path in current.entries if path.startswith(replaced) and path not in plan}

@@ -7,7 +7,8 @@ from functools import partial
 from guard.core.decision.decide import Asker, Case, Decision, decide, verdicts_of
 from guard.core.errors import GuardError
 from guard.core.model.baseline import policy_in_force
-from guard.core.model.writer import UNKNOWN, Writer
+from guard.core.model.writer import UNKNOWN, Action, Writer
+from guard.core.records.journal_entry import JournalEntry
 from guard.engine.apply import apply
 from guard.engine.inspection import Inspection
 from guard.engine.writers.calls import CallLog
@@ -79,3 +80,24 @@ def journal_unwatched(store: Store, inspection: Inspection) -> None:
             outcome = apply(store, inspection, verdicts, baseline.snapshot, by="verify", stood_since=since)
             record(store, outcome.drafts)
             save_open_findings(store, baseline.repo, known | outcome.left)
+
+
+def hold_findings(store: Store, inspection: Inspection) -> list[JournalEntry]:
+    """Put the findings on record as held, so that no watcher reverts them. Return the incidents, for the journal."""
+    if not inspection.findings:
+        return []
+    baseline, known = inspection.baseline, forget_closed(store, inspection)
+    is_strict = policy_in_force(baseline, store.sound_repo_baselines).mode == "strict"
+    decisions = []
+    for decision in decisions_on(store, inspection, Asker("check")):
+        action: Action = "logged" if decision.action == "logged" and not is_strict else "held"
+        recorded = known.get(decision.finding.fingerprint)
+        if not (recorded and recorded.action in (action, "held")):
+            decisions.append(decision._replace(action=action))
+    outcome = apply(store, inspection, verdicts_of(decisions), baseline.snapshot)
+    save_open_findings(store, baseline.repo, known | outcome.left)
+    for draft in outcome.drafts:
+        if draft["action"] == "held" and draft["severity"] != "low":
+            draft["asks_owner"] = True
+            draft["alert"] = draft["alert"] or draft["writer"]["origin"] != "owner"
+    return outcome.drafts

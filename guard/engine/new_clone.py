@@ -5,23 +5,20 @@ from functools import partial
 
 from guard.core.comparison.compare import compare
 from guard.core.config.editing import with_items
-from guard.core.decision.decide import Asker, verdicts_of
 from guard.core.model.baseline import Baseline, Policy
 from guard.core.model.facts import config_of
 from guard.core.model.snapshot import Plan, Repo, Snapshot
 from guard.core.records.journal_entry import JournalEntry
-from guard.engine.apply import apply
 from guard.engine.approve import Request, approve
 from guard.engine.approver import Approver
 from guard.engine.audit import beside_a_fresh_clone
-from guard.engine.cases import decisions_on
+from guard.engine.cases import hold_findings
 from guard.engine.inspection import Inspection, facts_of
 from guard.engine.proposal import Edit, Proposal, no_edit, propose_as_inspected
 from guard.engine.protect import is_gone
 from guard.git.facts import RepoFacts
 from guard.git.places import Places
 from guard.git.scan import capture_for_approval, capture_for_inspection
-from guard.store.open_findings import save_open_findings
 from guard.store.store import Store
 
 _DETAIL = "a new clone in a scanned folder"
@@ -74,17 +71,4 @@ def _hold_the_rest(store: Store, proposal: Proposal) -> list[JournalEntry]:
     on_disk = capture_for_inspection(Places(facts, baseline.snapshot))
     # The gate adds its line to a hook that stands in its place, and that state is the one to hold.
     snapshot = on_disk.with_plan(proposal.edit(on_disk, facts))
-    inspection = Inspection(baseline, snapshot, compare(baseline, snapshot, facts), facts)
-    if not inspection.findings:
-        return []
-    decisions = []
-    for decision in decisions_on(store, inspection, Asker("check")):
-        is_left_anyway = decision.action == "logged" and baseline.policy.mode != "strict"
-        decisions.append(decision if is_left_anyway else decision._replace(action="held"))
-    outcome = apply(store, inspection, verdicts_of(decisions), baseline.snapshot)
-    save_open_findings(store, baseline.repo, outcome.left)
-    for draft in outcome.drafts:
-        if draft["action"] == "held" and draft["severity"] != "low":
-            draft["asks_owner"] = True
-            draft["alert"] = draft["alert"] or draft["writer"]["origin"] != "owner"
-    return outcome.drafts
+    return hold_findings(store, Inspection(baseline, snapshot, compare(baseline, snapshot, facts), facts))

@@ -8,6 +8,7 @@ from guard.core.model.baseline import Baseline
 from guard.core.rules.gate import REFUSED_STATUS, VERDICT_FILE
 from guard.core.text.redact import escape
 from guard.core.text.shell import quote
+from guard.engine.uninstalled import path_of_note
 from guard.store.store import Store
 from guard.system.ask_watcher import SOCKET_NAME
 from guard.system.interpreter import PACKAGE_FOLDER, asking_arguments, python_command
@@ -72,6 +73,11 @@ if [ ! -e "$data" ] && ! {{ [ -x "$python" ] && [ -e "$package" ]; }}; then
     echo "guard: not checked, because neither guard nor its store is here, as in a container." >&2
     passed
 fi
+# `guard uninstall` cannot find a repository that was copied or moved. In its own place, no note lets the gate pass.
+if [ -f {uninstalled} ] && ! [ "${{0%/*}}" -ef {own_git_dir} ]; then
+    echo "guard: not checked, because guard was uninstalled. To silence this, empty .git/guard-gate." >&2
+    passed
+fi
 reinstall="Install guard again, then run: guard install"
 [ -x "$python" ] || give_up {no_python} "$reinstall"
 [ -f "$data/baselines/{repo_id}.json" ] || give_up {no_baseline} {protect}
@@ -95,6 +101,8 @@ def script_for(store: Store, baseline: Baseline) -> bytes:
         "key": store.keys.keyring().current.fingerprint if store.keys.exist() else "",
         "mode": baseline.policy.gate,
         "package": PACKAGE_FOLDER,
+        "uninstalled": path_of_note(store),
+        "own_git_dir": baseline.repo.git_dir,
         "verdict": VERDICT_FILE,
         "no_python": f"cannot check this repository, because {python} is gone.",
         "no_guard": f"cannot check this repository, because guard does not start with {python}.",

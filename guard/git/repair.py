@@ -77,7 +77,8 @@ class Repair:
         """The entry holds only the guarded parts. They go into the file as it is now."""
         real, sides = os.path.realpath(path), (self._current.entries.get(path), entry)
         if real != path and Root(real, "agent-target") not in self._current.roots:
-            raise OSError(errno.ELOOP, "It lies behind a link that nobody has approved")
+            fix = ". A person can approve the link with: guard install" if self._repo.is_user else ""
+            raise OSError(errno.ELOOP, f"It lies behind a link that nobody has approved{fix}")
         judged, wanted = (decode(self._text_of(side) if side else b"") for side in sides)
         stamp = stamp_of(real)
         text = _rewritten_settings(path, real, judged, wanted)

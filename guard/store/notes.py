@@ -5,6 +5,7 @@ next new note of that topic removes it. A note that is lost, or that the store d
 """
 
 import json
+import math
 import os
 import time
 from collections.abc import Mapping
@@ -35,6 +36,7 @@ Topic = Literal[
     "repeats",
     "restores",
     "stopped-watcher",
+    "uninstalled",
     "used-passes",
 ]
 
@@ -61,6 +63,7 @@ _TERMS: dict[Topic, _Terms] = {
     "repeats": _Terms(90 * _DAY, is_signed=True),
     "restores": _Terms(_DAY),
     "stopped-watcher": _Terms(_HOUR),
+    "uninstalled": _Terms(math.inf, is_signed=True),  # until `guard install`
     "used-passes": _Terms(2 * _DAY),  # longer than a pass lasts
 }
 
@@ -81,7 +84,7 @@ class Notes:
         self._signed = Documents(topic, self._folder, keys) if self._terms.is_signed else None
         self._has_removed_expired = False
 
-    def _path(self, name: str) -> str:
+    def path(self, name: str) -> str:
         return os.path.join(self._folder, f"{name}.json")
 
     def _is_expired(self, written: float) -> bool:
@@ -91,7 +94,7 @@ class Notes:
     def written_at(self, name: str) -> float | None:
         """Return when the note was saved, or None if there is none or it has expired."""
         try:
-            written = os.lstat(self._path(name)).st_mtime
+            written = os.lstat(self.path(name)).st_mtime
         except OSError:
             return None
         return None if self._is_expired(written) else written
@@ -112,7 +115,7 @@ class Notes:
         if self._signed:
             return self._signed.load_if_sound(name)
         try:
-            fields = json.loads(read_or_empty(self._path(name), _MAX_BYTES))
+            fields = json.loads(read_or_empty(self.path(name), _MAX_BYTES))
         except (ValueError, RecursionError):
             return None
         return fields if isinstance(fields, dict) else None
@@ -123,12 +126,12 @@ class Notes:
 
     def save(self, name: str, fields: Mapping[str, Any] | None = None) -> bool:
         """Write the note, or start its time afresh. Return whether the store took it."""
-        is_new = not os.path.lexists(self._path(name))
+        is_new = not os.path.lexists(self.path(name))
         try:
             if self._signed:
                 self._signed.save(name, fields or {})
             else:
-                write_quickly(self._path(name), json.dumps(fields or {}).encode())
+                write_quickly(self.path(name), json.dumps(fields or {}).encode())
             if is_new and not self._has_removed_expired:
                 self._remove_expired()
         except (GuardError, OSError):  # an agent's sandbox may keep the store read-only
@@ -137,7 +140,7 @@ class Notes:
 
     def remove(self, name: str) -> None:
         with suppress(OSError):  # it has gone already, or will expire
-            os.unlink(self._path(name))
+            os.unlink(self.path(name))
 
     def is_first_time(self, occasion: str) -> bool:
         """Note the occasion, and return whether it was new. With a read-only store it is new every time."""

@@ -135,6 +135,34 @@ def test_a_program_that_the_owner_adds_through_the_agent_is_held_and_a_tool_call
             assert lab.wait_for_incidents(2)[1]["action"] == "reverted"
 
 
+def test_an_allow_rule_does_not_cover_settings_that_cannot_be_read(lab):
+    users = lab.home / ".claude/settings.json"
+    save(users, {"hooks": MINE["hooks"] | PLANTED["hooks"]})
+    lab.protect()
+    save(users, MINE)
+    lab.guard("accept", "--yes", "--always", users)
+    save(users, users.read_text() + "hooks,")
+    assert rules(lab) == ["agent/unreadable"]
+
+
+@pytest.mark.parametrize("is_wiped_first", [False, True])
+def test_settings_linked_later_are_mended_once_a_person_has_approved_the_link(installed, is_wiped_first):
+    lab, dotfile = installed, installed.home / "claude.json"
+    users, wiped = lab.home / ".claude/settings.json", {"model": "other"}
+    lab.sh(f"guard protect --yes; {INSTALL}; mv {users} {dotfile}; ln -s {dotfile} {users}")
+    hooks = load(users)["hooks"]
+    assert "approve the link" in lab.sh("guard doctor", status=1).stdout
+    if is_wiped_first:
+        save(dotfile, wiped)
+        lab.sh("fake-agent guard install --no-service --yes")
+        assert "guard install" in lab.guard("restore", status=3).stderr and load(dotfile) == wiped
+    assert "claude.json" in lab.sh("guard install --no-service --yes").stdout
+    assert "approve the link" not in lab.sh("guard doctor", status=1).stdout
+    save(dotfile, wiped)
+    lab.guard("restore")
+    assert users.is_symlink() and load(dotfile) == {**wiped, "hooks": hooks} and lab.findings() == []
+
+
 def test_tracked_copied_and_linked_settings_are_silent(lab):
     save(lab.main / LOCAL, MINE)
     lab.protect(mode="revert")

@@ -6,7 +6,7 @@ import pytest
 from installs import trace
 from lab import wait_for
 from stores import second_repository, store_of
-from terminal import Terminal
+from terminal import PROMPT, Terminal
 from watching import status, subjects, wait_until_unset
 
 SKIP_CHECKS = "fake-agent git commit -q --allow-empty --no-verify -m work"
@@ -92,6 +92,34 @@ def test_each_key_at_a_terminal(lab):
         assert status(lab)["repos"][0]["allow"] == ["core.editor"]
         lab.guard("restore", waiting(lab)[0]["id"])
         assert names(lab) == []
+
+
+def test_keeping_an_old_item_takes_no_later_approval_away_unasked(lab):
+    trace(lab)
+    lab.protect(mode="revert")
+    with lab.watching():
+        for number, write in enumerate(("echo '*.py' >> $G/info/exclude", "git config core.pager planted"), 1):
+            lab.run(["fake-agent", "sh", "-c", write], lab.worktree)
+            lab.wait_for_incidents(number)
+    lab.sh("echo keys.txt >> $G/info/exclude; git config core.pager precious; guard accept --yes")
+    with Terminal(lab) as owner:
+        owner.send("guard review\n")
+        assert "+ *.py" in owner.expect(KEYS)
+        owner.send("k")
+        assert "core.pager" in owner.expect(rf"{KEYS}|y/N")
+        owner.send("k")
+        assert "precious" in owner.expect(rf"y/N|{PROMPT}")
+        owner.type("n", status=1)
+    assert lab.holds("git check-ignore keys.txt && git check-ignore a.py && git config core.pager | grep precious")
+
+
+def test_always_is_not_offered_where_it_would_allow_every_key(lab):
+    lab.protect()
+    lab.sh("chmod 666 $G/config")
+    with Terminal(lab) as owner:
+        owner.send("guard review\n")
+        shown = owner.expect(KEYS)
+    assert "[k]eep" in shown and "[a]lways" not in shown
 
 
 def test_status_says_once_what_holds_for_every_worktree(lab):

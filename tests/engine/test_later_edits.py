@@ -53,3 +53,46 @@ def test_a_no_leaves_the_later_edit_alone(lab):
     lab.sh("git config core.pager second")
     assert "second" in lab.at_terminal(f"guard accept {incident}", ("y/N", "n"))[1]
     assert lab.sh("git config core.pager").stdout == "second\n" and len(lab.incidents()) == 1
+
+
+# By name: the command that adds a member to a list, and the one that prints the list.
+LISTS = {
+    "excludes": ("echo {} >> $G/info/exclude", "cat $G/info/exclude"),
+    "attributes": ("echo '{} -diff' >> $G/info/attributes", "cat $G/info/attributes"),
+    "values": ("git config --add url.https://example.com/.insteadOf {}", "git config --get-regexp insteadof"),
+    "global values": ("git config --global --add safe.directory '/{}/*'", "git config --get-all safe.directory"),
+    "servers": (
+        "mkdir -p ~/.codex; printf '[mcp_servers.{}]\\ncommand = \"serve\"\\n' >> ~/.codex/config.toml",
+        "cat ~/.codex/config.toml",
+    ),
+}
+
+
+@pytest.mark.parametrize(("add", "show"), LISTS.values(), ids=LISTS)
+def test_a_list_keeps_what_was_approved_since(lab, add, show):
+    lab.protect()
+    first, second = undo(lab, add.format("first")), undo(lab, add.format("second"))
+    lab.sh(add.format("precious") + "; guard accept --yes")
+    lab.guard("accept", first, second, "--yes")
+    listed = lab.sh(show).stdout
+    assert [listed.count(member) for member in ("first", "second", "precious")] == [1, 1, 1]
+    assert lab.findings() == [] and len(lab.incidents()) == 2
+
+
+def test_patterns_come_back_in_their_order_and_without_those_removed_since(lab):
+    exclude = lab.git_dir / "info/exclude"
+    exclude.write_text("dropped\nremoved-since\n!keep.log\n")
+    lab.protect()
+    incident = undo(lab, "printf 'removed-since\\n*.log\\n!keep.log\\n' > $G/info/exclude")
+    exclude.write_text("dropped\n!keep.log\nprecious")
+    lab.guard("accept", "--yes")
+    lab.guard("accept", incident, "--yes")
+    assert exclude.read_text() == "*.log\n!keep.log\nprecious\n" and lab.findings() == []
+
+
+def test_an_incident_comes_back_although_a_rule_allows_it_by_now(lab):
+    lab.protect()
+    first, second = (undo(lab, f"echo {line} >> $G/info/exclude") for line in ("first", "second"))
+    lab.guard("accept", first, "--yes", "--always", "info/exclude")
+    lab.guard("accept", second, "--yes")
+    assert (lab.git_dir / "info/exclude").read_text().endswith("first\nsecond\n")

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from installs import make_installation
 from lab import PATIENCE, write_script
+from watching import subjects, wait_until_unset
 
 from guard.setup.service import Launchd
 
@@ -161,6 +162,38 @@ def test_uninstall_takes_the_gates_out_and_install_brings_them_back(installed):
     assert [finding["key"] for finding in lab.findings()] == ["core.pager"]
     lab.sh('guard unprotect --yes "$TOP/damaged"; guard install --no-service --yes')
     assert "core.pager" in lab.sh(commit, lab.worktree, status=1).stderr
+
+
+@pytest.mark.parametrize("is_installed_again", [True, False])
+def test_what_changed_while_uninstalled_is_held(installed, is_installed_again):
+    lab, install = installed, "guard install --no-service --yes"
+    lab.sh(f"{install}; guard protect --yes; guard uninstall --yes")
+    lab.sh("git config user.email me@example.com; guard verify || :")  # which puts it on record, as nobody's
+    lab.sh('cp "$PLANT" $G/hooks/pre-push; git config --global core.sshCommand mine')
+    if is_installed_again:
+        assert "3 changes from the time without guard" in lab.sh(install).stdout
+    with lab.watching():
+        lab.sh("fake-agent git config core.pager planted", lab.worktree)
+        wait_until_unset(lab, "planted")
+        lab.settle()
+    assert lab.holds("git config --local user.email && git config core.sshCommand && test -x $G/hooks/pre-push")
+    waiting = [json.loads(line) for line in lab.guard("review", "--json", status=1).stdout.splitlines()]
+    held = [subject for entry in waiting if entry["action"] == "held" for subject in subjects(entry)]
+    assert sorted(held) == ["core.sshcommand", "hooks/pre-push", "user.email"]
+
+
+def test_a_copy_commits_only_while_guard_is_uninstalled(installed):
+    lab, copy, commit = installed, installed.top / "copy", "git commit -q --allow-empty -m x"
+    lab.sh(f"guard protect --yes; cp -a $MAIN {copy}; guard uninstall --yes")
+    assert lab.sh(commit, copy).stderr.count("not checked") == 1
+    (note,) = (lab.state / "notes/uninstalled").iterdir()
+    text = note.read_bytes()
+    lab.sh("guard install --no-service --yes")
+    assert "not protected" in lab.sh(commit, copy, status=1).stderr
+    note.write_bytes(text)
+    lab.sh("git config user.email planted@example.com")
+    for checkout in (lab.main, lab.worktree):
+        assert "user.email" in lab.sh(commit, checkout, status=1).stderr
 
 
 @pytest.mark.needs("systemd-analyze")

@@ -15,6 +15,8 @@ GateMode = Literal["refuse", "warn", "off"]
 # and commits past a gate that will not run.
 RuleGroup = Literal["checks", "writes", "shared", "gate"]
 RULE_GROUPS: tuple[RuleGroup, ...] = ("checks", "writes", "shared", "gate")
+# A file that guard cannot read may hold anything, so to allow changes to it is not to allow these.
+_BLINDING_RULES = ("agent/unreadable", "config/unparseable", "file/special", "file/unreadable", "file/oversize")
 
 
 class AllowRule(NamedTuple):
@@ -34,7 +36,7 @@ class AllowRule(NamedTuple):
         return fnmatchcase(finding.path, self.glob)
 
     def allows(self, finding: Finding) -> bool:
-        needs_a_pin = finding.severity == "critical" or self.glob.startswith("=")
+        needs_a_pin = finding.severity == "critical" or finding.rule in _BLINDING_RULES or self.glob.startswith("=")
         return self.names(finding) and (not needs_a_pin or finding.fingerprint in self.pins)
 
 

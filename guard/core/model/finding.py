@@ -63,6 +63,11 @@ class Finding(NamedTuple):
         return self._replace(new=self.old).fingerprint
 
     @property
+    def both_states(self) -> tuple[str, str]:
+        """Names this exact change. The same new state may replace another old one than a person was shown."""
+        return self.fingerprint_before, self.fingerprint
+
+    @property
     def explanation(self) -> str:
         """The rule's reason, with what else is known of this change."""
         sentences = [self.reason]

@@ -22,6 +22,7 @@ from guard.setup.health import repo_checkup, system_hints
 from guard.setup.health.agent_checkup import AgentState
 from guard.setup.health.repo_checkup import Examined
 from guard.setup.service import how_to_start_watcher
+from guard.setup.settings_links import unapproved_links
 from guard.setup.tracing import is_tracing
 from guard.store.heartbeat import read_heartbeat
 from guard.store.store import Store
@@ -147,6 +148,12 @@ def _agents_that_are(setup: Setup, *states: str) -> list[GuardError]:
     return [GuardError(each.cause, each.fix) for each in setup.agents if each.state in states]
 
 
+def _settings_links(setup: Setup) -> Iterator[GuardError]:
+    for path, target in unapproved_links(setup.store).items():
+        cause = f"{escape(path)} now leads to {escape(target)}, where guard may not mend it."
+        yield GuardError(cause, "To approve the link, run: guard install")
+
+
 def _new_clones(setup: Setup) -> Iterator[GuardError]:
     for repo in Scans(setup.store).new_repositories():
         fix = f"Run: guard protect --new. To leave it so: guard protect --forget {quote(repo.path)}"
@@ -165,6 +172,7 @@ SETUP_CHECKS: tuple[Check[Setup], ...] = (
     Check("tracing", _tracing),
     Check("settings", _settings, in_status=True),
     Check("agent", lambda setup: _agents_that_are(setup, "broken")),
+    Check("agent", _settings_links),
     Check("alerts", lambda setup: delivery_problems(setup.store), in_status=True),
     Check("key", _key, is_advice=True),
     Check("agent", lambda setup: _agents_that_are(setup, "absent", "unsure"), is_advice=True),
