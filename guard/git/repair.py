@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from guard.core.config.agent_parts import Parts, decode, is_own_file, parts_in
+from guard.core.config.agent_table import PROJECT_FILES
 from guard.core.config.editing import merge_sections
 from guard.core.model.snapshot import CONFIG_ROLES, MAX_TEXT_BYTES, Entry, Plan, Repo, Root, Snapshot, digest_of
 from guard.git.config_lock import Attempts, LockedError, RacedError, release, take_lock, temporary_name
@@ -82,7 +83,9 @@ class Repair:
         judged, wanted = (decode(self._text_of(side) if side else b"") for side in sides)
         stamp = stamp_of(real)
         text = _rewritten_settings(path, real, judged, wanted)
-        if self._repo.is_user or os.path.isdir(os.path.dirname(os.path.dirname(real))):  # never a whole checkout
+        # An agent's own folder is made again, but never a whole checkout.
+        has_own_folder = path.endswith(tuple(f"/{name}" for name in PROJECT_FILES if "/" in name))
+        if self._repo.is_user or (has_own_folder and os.path.isdir(os.path.dirname(os.path.dirname(real)))):
             os.makedirs(os.path.dirname(real), exist_ok=True)
         name = os.path.basename(real)
         with opened_parent(real) as folder:
