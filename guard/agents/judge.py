@@ -130,7 +130,7 @@ class Judge(Rehearsal):
             if git.name == "clean":
                 from guard.agents.rules.lost_excludes import cleans_what_was_excluded
 
-                self._apply(baseline, cleans_what_was_excluded(self._store, git, place))
+                self._apply(baseline, cleans_what_was_excluded(self._store, self, git, place))
             # Each push may name another destination.
             asked = (place, operation_of(git), git.arguments if git.name == "push" else (), runs_hook_files)
             if asked in self._asked_of_gate:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from guard.core.comparison.undo import reference_for
 from guard.core.decision.decide import Asker, verdicts_of
-from guard.core.decision.lost_writes import LostWrite
+from guard.core.decision.lost_writes import CAN_DO_DAMAGE, LostWrite
 from guard.core.errors import GuardError
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Finding
@@ -148,7 +148,7 @@ def _news_in(repo: Repo, asker: Asker, lost: LostWrite, writer: Writer) -> LostW
     if not _may_be_caller(writer, repo):
         return lost
     is_owners = writer.origin == "owner"
-    effects = [effect for effect in lost.effects if effect.kind in ("push", "ignored", "attributes", "filter")]
+    effects = [effect for effect in lost.effects if effect.kind in CAN_DO_DAMAGE]
     if asker.is_agent or not effects or (is_owners and writer.confidence != "possible"):
         return None
     return lost._replace(effects=effects, is_for_agents=True, checkout=None if is_owners else lost.checkout)

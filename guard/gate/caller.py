@@ -16,7 +16,7 @@ from guard.engine.writers.calls import CallLog
 from guard.engine.writers.process import Process, is_agents_own, look_at
 from guard.gate.calling_git import GateProcess, checkouts_holding
 from guard.store.store import Store
-from guard.system.processes import Ancestor, ancestors, boot_id, folders_of
+from guard.system.processes import Ancestor, ancestors, boot_id, whereabouts_of
 
 _SHELL = r"(ba|da|k|mk|z|a|c|tc|fi)?sh|nu|pwsh"
 # An editor or a git client also outlives a write, and must not be refused for as long as it is open.
@@ -46,16 +46,22 @@ class Caller:
     @cached_property
     def checkouts(self) -> set[str]:
         """The checkouts in which the caller's processes stand, or from which they came."""
-        return checkouts_holding(folder for process in self._line for folder in folders_of(process.pid))
+        places = [whereabouts_of(process.pid) for process in self._line]
+        # Where somebody was before they started the script says nothing about the script.
+        inherited = places[-1].oldpwd if len(places) > 1 else ""
+        left = (place.oldpwd for place in places if place.oldpwd != inherited)
+        return checkouts_holding((*(place.folder for place in places), *(place.pwd for place in places), *left))
 
     def has_come_from(self, lost: LostWrite) -> bool:
         """Whether the caller may be the writer, who has gone on to another checkout, as by `cd` or `git -C`."""
+        if lost.by_agent != bool(self.agent):
+            return False
         if self.running_since(lost):
             return lost.checkout in {escape(each) for each in self.checkouts}
         # Agents that work in several worktrees are mostly started in the primary, so to stand there says nothing.
-        if not (self.agent and lost.by_agent) or lost.checkout == escape(self._repo.primary):
+        if not self.agent or lost.checkout == escape(self._repo.primary):
             return False
-        standing = checkouts_holding(folder for process in self._line for folder in folders_of(process.pid)[:1])
+        standing = checkouts_holding(whereabouts_of(process.pid).folder for process in self._line)
         return lost.checkout in {escape(each) for each in standing}
 
     def _is_in_call_since(self, written: float) -> bool:

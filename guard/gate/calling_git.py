@@ -14,7 +14,7 @@ from guard.core.syntax.git_command import CommandLine
 from guard.git import locate
 from guard.store.reverts import Span
 from guard.store.store import Store
-from guard.system.processes import Ancestor, ancestors, arguments_of, folders_of, this_moment, uptime, uptime_at
+from guard.system.processes import Ancestor, ancestors, arguments_of, this_moment, uptime, uptime_at, whereabouts_of
 
 # By then even a git on a busy machine has read its config.
 _READING_SECONDS = 0.5
@@ -105,7 +105,7 @@ def may_meet_lost_writes(store: Store, repos: Sequence[Repo], gate: GateProcess)
     with_any = [repo for repo in repos if store.lost_writes.has_any(repo.id)]
     if not with_any:
         return False
-    folders = [folder for process in ancestors(gate.pid) for folder in folders_of(process.pid)]
+    folders = [folder for process in ancestors(gate.pid) for folder in whereabouts_of(process.pid)]
     checkouts = {gate.checkout, *checkouts_holding((gate.checkout, *folders))}
     return any(store.lost_writes.has_any(repo.id, checkouts) for repo in with_any)
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import NamedTuple
 
-from guard.core.decision.lost_writes import Effect, Kind, LostWrite, Push, would_steer
+from guard.core.decision.lost_writes import CAN_DO_DAMAGE, Effect, Kind, LostWrite, Push, would_steer
 from guard.core.errors import GuardError
 from guard.core.model.reach import Operation
 from guard.core.model.snapshot import Repo
@@ -72,8 +72,11 @@ class Review:
     def is_callers_undoing(self, lost: LostWrite) -> bool:
         return lost.is_for_agents and not self.is_agent
 
+    def _is_from_elsewhere(self, lost: LostWrite) -> bool:
+        return lost.checkout not in (None, escape(self._checkout))
+
     def _may_be_callers(self, lost: LostWrite) -> bool:
-        is_from_elsewhere = lost.checkout not in (None, escape(self._checkout))
+        is_from_elsewhere = self._is_from_elsewhere(lost)
         if is_from_elsewhere and not self._caller.has_come_from(lost):
             return False
         if self.is_callers_undoing(lost):
@@ -97,6 +100,8 @@ class Review:
 
     def _objections_of(self, lost: LostWrite) -> list[Objection]:
         effects = [each for each in lost.effects if each.alters(self._operation, self._gate.checkout, self._submodule)]
+        if self._is_from_elsewhere(lost):  # this may be a bystander after all, so only real damage counts
+            effects = [each for each in effects if each.kind in CAN_DO_DAMAGE]
         objections = []
         for kind in dict.fromkeys(effect.kind for effect in effects):
             objection = Objection(lost, kind, running=self._caller.running_since(lost))

@@ -65,6 +65,10 @@ class Staged:
         matched = self._view.records("ls-files", "-z", "-oi", f"--exclude-from={self._write('patterns', patterns)}")
         return set(self._view.not_ignored(matched)) if matched else set()
 
+    def untracked_folders(self) -> list[str]:
+        """Return the folders that hold nothing tracked, each with a slash at its end."""
+        return [path for path in self._view.records("ls-files", "-zo", "--directory") if path.endswith("/")]
+
     def conversions(self, info_attributes: str, user_attributes: str) -> Attributes:
         """The attributes that alter a changed path's content as it is staged, under these two files' texts."""
         self._write("info/attributes", info_attributes)

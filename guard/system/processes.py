@@ -121,13 +121,20 @@ def arguments_of(pid: int) -> list[str]:
         return []
 
 
-def folders_of(pid: int) -> list[str]:
-    """Return where a process works, and then where its variables say that it came from. Empty if it is out of sight."""
+class Whereabouts(NamedTuple):
+    """Where a process works, and where its variables say that it came from. Each is empty if it is not known."""
+
+    folder: str = ""
+    pwd: str = ""
+    oldpwd: str = ""
+
+
+def whereabouts_of(pid: int) -> Whereabouts:
     if read_proc("self/stat"):
         try:
             folder = os.readlink(f"/proc/{pid}/cwd")
         except OSError:
-            return []
+            return Whereabouts()
         pairs = (each.partition("=") for each in os.fsdecode(read_proc(f"{pid}/environ")).split("\0"))
         variables = {name: value for name, _, value in pairs}
     else:
@@ -136,5 +143,5 @@ def folders_of(pid: int) -> list[str]:
         try:
             folder, variables = psutil.Process(pid).cwd(), psutil.Process(pid).environ()
         except (psutil.Error, OSError):
-            return []
-    return [folder, *(variables[name] for name in ("PWD", "OLDPWD") if name in variables)]
+            return Whereabouts()
+    return Whereabouts(folder, variables.get("PWD", ""), variables.get("OLDPWD", ""))

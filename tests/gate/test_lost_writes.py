@@ -120,6 +120,12 @@ def test_an_agent_does_not_clean_away_what_was_to_be_ignored(lab):
         assert "no longer ignores prod.env" in ask(lab, "PreToolUse", "git clean -fd")
         for harmless in ("git clean -nd", "git clean -fd build", "git clean -fd -e prod.env", "git clean -fdx"):
             assert ask(lab, "PreToolUse", harmless) == ""
+        for harmless in (
+            "git clean -f prod.env",
+            "rm prod.env; git clean -fd",
+            "echo prod.env > .gitignore; git clean -f",
+        ):
+            assert ask(lab, "PreToolUse", harmless) == ""
         lab.sh("echo prod.env > .gitignore; git add .gitignore", lab.worktree)
         assert ask(lab, "PreToolUse", "git clean -fd") == ""
 
@@ -186,6 +192,20 @@ def test_a_writers_later_call_is_refused_in_another_checkout_and_a_bystanders_lo
         assert bystander.returncode == 0
         assert "was undone" in as_agent(lab, f'git -C "$MAIN" {OVERWRITE}', status=1)
         as_agent(lab, f'git -C "$MAIN" {OVERWRITE}')
+
+
+def test_a_script_that_only_came_from_the_writers_checkout_goes_on(lab):
+    def waiting(name, then):
+        return f'touch "$TOP/{name}"; {UNTIL_UNDONE}; {then}'
+
+    with guarded(lab, "revert"):
+        owners = ["sh", "-ec", waiting("owner", f"cd $WT; {PUSH}")]
+        agents = ["fake-agent", "sh", "-ec", waiting("agent", f'cd "$TOP/other"; {COMMIT}')]
+        with lab.start(owners, lab.main) as owner, lab.start(agents, lab.main) as agent:
+            wait_for(lambda: (lab.top / "owner").exists() and (lab.top / "agent").exists())
+            lab.sh("""printf '[user]\\nname=Other\\n[remote "origin"]\\npushurl=/nowhere\\n' > "$TOP/more" """)
+            as_agent(lab, 'git config include.path "$TOP/more"', lab.main)
+        assert (owner.returncode, agent.returncode) == (0, 0)
 
 
 def test_a_conversion_stops_a_commit_of_such_a_file_once(lab):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from guard.agents.refusal import Refusal
 from guard.agents.rules.discarding import discarded_by, options_of
 from guard.agents.shell.git_call import GitCall, GitPlace
+from guard.agents.shell.rehearsal import Rehearsal
 from guard.core.decision.lost_writes import Effect, LostWrite
 from guard.core.text.redact import safe_text
 from guard.engine.lost_writes import EVERYTHING, Told, texts_of
@@ -12,16 +13,21 @@ from guard.git.staged import staged_in
 from guard.store.store import USER, Store
 
 
-def cleans_what_was_excluded(store: Store, git: GitCall, place: GitPlace) -> Refusal | None:
+def cleans_what_was_excluded(store: Store, rehearsal: Rehearsal, git: GitCall, place: GitPlace) -> Refusal | None:
     options = options_of(git)
     discarded = discarded_by(git, options) if options else None
     if discarded is None or discarded.kinds != ("untracked",):  # with -x, they would have gone anyway
         return None
+    if any(path.endswith("/.gitignore") for path in rehearsal.files.changes):
+        return None  # the disk no longer tells what will be ignored
     discarded = discarded.seen_from(place.top, git.command.folder)
     for lost, effect in _lost_excludes(store, place):
         with staged_in(place.common_dir, place.top, place.git_dir, "") as staged:
             matched = staged.untracked_ignored_by(texts_of(effect, place.top)[1])
-        if paths := sorted(filter(discarded.reaches, matched)):
+            spared = tuple(staged.untracked_folders()) if discarded.spares_folders else ()
+        reached = (path for path in matched if discarded.reaches(path) and not path.startswith(spared))
+        unnamed = (path for path in reached if path not in discarded.pathspecs)
+        if paths := sorted(path for path in unnamed if rehearsal.files.exists(f"{place.top}/{path}")):
             more = f" and {len(paths) - 1:,} more" if paths[1:] else ""
             why = f"A change was taken back ({lost.summary}), so git no longer ignores {safe_text(paths[0])[:200]}"
             why += f"{more}, and this would delete that."

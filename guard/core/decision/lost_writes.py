@@ -9,6 +9,8 @@ from guard.core.model.snapshot import Entry
 from guard.core.syntax.keys import Values, chooses_hooks, is_identity, key_shape, matches_any, split_key
 
 Kind = Literal["push", "identity", "ignored", "attributes", "filter", "line ends", "checks"]
+# Without such a write, a push may overwrite the wrong remote, or a commit may hold a secret.
+CAN_DO_DAMAGE: tuple[Kind, ...] = ("push", "ignored", "attributes", "filter")
 
 _KINDS_OF_KEYS: tuple[tuple[Kind, str], ...] = (
     ("identity", "user.signingkey user.useconfigonly commit.gpgsign gpg.*"),
