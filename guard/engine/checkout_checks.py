@@ -190,9 +190,7 @@ class CheckoutChecks:
                 restore = f"git restore --ignore-skip-worktree-bits {quote(name)}"
                 instead = f"If it is yours, commit it for a reviewer to see, or run `{restore}`. If not, ask the user."
                 yield _edited(f"{name} has an edit that is not committed", instead)
-        for name in self._untracked_settings():
-            why = f"{name} is neither committed nor approved"
-            yield _edited(why, f"If you made it, run `rm {quote(name)}`. Otherwise ask the user.")
+        yield from self._untracked_settings()
         config_home = variables.get("XDG_CONFIG_HOME") or f"{variables.get('HOME')}/.config"
         if "husky" in self._managers and managers.switches_husky_off(_text(path := f"{config_home}/husky/init.sh")):
             why = f"{safe_text(path)} switches husky off."
@@ -216,18 +214,28 @@ class CheckoutChecks:
             return False
         return entry.digest == digest_of(read_or_empty(path, MAX_FILE_BYTES, follow=True))
 
-    def _untracked_settings(self) -> Iterator[str]:
+    def _lies_in_submodule(self, name: str) -> bool:
+        folders = (name[:index] for index, character in enumerate(name) if character == "/")
+        return any(map(self._committed.is_submodule, folders))
+
+    def _untracked_settings(self) -> Iterator[Breach]:
         watched = {root.path for root in self._approved.roots}
         files, overrides = self._settings.files, self._settings.overrides
         for name in (*files, *overrides):
             primarys = f"{self._repo.primary}/{name}"
-            if {name, self._name_behind_links(name)} <= self._tracked.keys() or self._is_approved(name):
+            target = self._name_behind_links(name)
+            is_versioned = name in self._tracked and (target in self._tracked or self._lies_in_submodule(target))
+            if is_versioned or self._is_approved(name):
                 continue
             # An owner may keep the only settings out of version control, or have overrides that are older than
             # their place in the surface.
             may_be_owners = files == [name] or (name in overrides and primarys not in watched)
-            if not (may_be_owners and os.path.exists(primarys) and _text(primarys) == _text(f"{self._top}/{name}")):
-                yield name
+            why = f"{name} is neither committed nor approved"
+            if not (may_be_owners and os.path.exists(primarys)):
+                yield _edited(why, f"If you made it, run `rm {quote(name)}`. Otherwise ask the user.")
+            elif _text(primarys) != _text(f"{self._top}/{name}"):
+                copy = f"cp {quote(primarys)} {quote(name)}"
+                yield _edited(why, f"If you made it, run `{copy}`. Otherwise ask the user.")
 
     def _edited_ignored_hooks(self) -> Iterator[Breach]:
         """Yield the edits to a worktree's ignored hooks. In the primary, the surface covers them."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from guard.core.model.snapshot import SMALL_FILE_BYTES
@@ -16,8 +16,11 @@ class ManagerSettings:
 
     def __init__(self, top: str, called: Collection[str], code: bytes) -> None:
         self._top, self._called = top, called
-        named = managers.settings_named_in(code) if "pre-commit" in called or "prek" in called else []
-        self.possible_files = list(dict.fromkeys((*self._names_in(managers.SETTINGS_FILES), *named)))
+        self._named = managers.settings_named_in(code) if "pre-commit" in called or "prek" in called else []
+        tables = dict(managers.SETTINGS_FILES)
+        if self._named:
+            tables |= dict.fromkeys(("pre-commit", "prek"), tuple(filter(managers.is_in_checkout, self._named)))
+        self.possible_files = list(dict.fromkeys(self._names_in(tables)))
         self.files = self._present(self.possible_files)
         self.overrides = self._present(self._names_in(managers.OVERRIDE_FILES))
 
@@ -27,20 +30,23 @@ class ManagerSettings:
     def _present(self, names: Sequence[str]) -> list[str]:
         return [name for name in names if os.path.exists(f"{self._top}/{name}")]
 
-    @cached_property
-    def _text(self) -> str:
-        paths = (f"{self._top}/{name}" for name in (*self.files, *self.overrides))
+    def _read(self, names: Iterable[str]) -> str:
+        paths = (os.path.join(self._top, name) for name in names)
         return os.fsdecode(b"\n".join(read_or_empty(path, SMALL_FILE_BYTES, follow=True) for path in paths))
 
-    def whole_text(self, committed: Committed) -> str:
-        """Return the settings, or nothing if checks may be defined elsewhere too."""
+    @cached_property
+    def _text(self) -> str:
+        return self._read((*self.files, *self.overrides))
+
+    def whole_text(self, committed: Committed) -> str | None:
+        """Return all the settings, or None if checks may be defined elsewhere too."""
         if "lefthook" in self._called and re.search(r"\b(extends|remotes)\b", self._text):
-            return ""
+            return None
+        others = [name for name in self._named if name not in self.files]
         if "prek" in self._called:
             of_subprojects = tuple(f"/{name}" for name in managers.SETTINGS_FILES["prek"])
-            if any(name.endswith(of_subprojects) for name in committed.all_names()):
-                return ""
-        return self._text
+            others += (name for name in committed.all_names() if name.endswith(of_subprojects))
+        return f"{self._text}\n{self._read(others)}"
 
     def parts(self, hooks: Sequence[str]) -> list[str]:
         """Return the other files and folders that lefthook reads for these hooks."""

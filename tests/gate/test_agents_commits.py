@@ -200,6 +200,29 @@ def test_a_check_that_is_defined_in_another_file_is_not_skipped_by_name(lab, fil
     as_agent(lab, CHANGE)
 
 
+@pytest.mark.needs("pre-commit", "lefthook")
+@pytest.mark.parametrize(
+    ("files", "install"),
+    [
+        ({"lefthook.yml": "extends:\n- ci/a.yml\n# like other.toml\n", "ci/a.yml": LEFTHOOK}, "lefthook install"),
+        (
+            {".pre-commit-config.yaml": PRE_COMMIT, ".githooks/pre-commit": "pre-commit run && true -c other.toml\n"},
+            "git config core.hooksPath .githooks",
+        ),
+        (
+            {".pre-commit-config.yaml": PRE_COMMIT, ".gitignore": "mine.yaml\n"},
+            'cp .pre-commit-config.yaml mine.yaml; cp mine.yaml "$WT"; pre-commit install -c mine.yaml',
+        ),
+    ],
+)
+def test_neither_the_owners_own_settings_nor_a_file_that_is_merely_named_stops_a_commit(lab, files, install):
+    share(lab, files | {"other.toml": ""})
+    lab.sh(f'{install}; touch "$TOP/good"')
+    lab.protect(mode="revert", gate=True)
+    for checkout in (lab.main, lab.worktree):
+        as_agent(lab, f"echo '# draft' > other.toml; {CHANGE}", checkout)
+
+
 RUNS_PARTS = '#!/bin/sh\nfor part in "$0".d/*; do [ ! -x "$part" ] || "$part" || exit 1; done\n'
 RUNS_SCRIPT = "pre-commit:\n  scripts:\n    lint.sh:\n      runner: sh\n"
 NO_LINT = "sed -i s/run:.lint/run:\\ pwd/ ci/a.yml"

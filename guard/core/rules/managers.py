@@ -60,6 +60,9 @@ LEFTHOOK_MANIFESTS = (
     "go.mod", "Gemfile", "Package.swift", "Mintfile", "pyproject.toml", "composer.json", "mise.toml", ".mise.toml",
     ".config/mise.toml", ".tool-versions", "devbox.json",
 )  # fmt: skip
+_NAMES_ITS_SETTINGS = (
+    rb"""\b(?:hook-impl|pre[-_]commit run|prek run)\b[^;&|#\n]*? (?:--config[= ]|-c )["']?([\w./-]+)"""
+)
 _PROGRAM_IN_SHIM = rb"""(?m)^\s*(?:INSTALL_PYTHON=|PREK=|elif )['"]?([^\n'"]*/[^\n'"]*?)['"]?(?: -h >.*)?$"""
 
 
@@ -70,20 +73,17 @@ def managers_called_by(code: bytes) -> set[str]:
 
 def settings_named_in(code: bytes) -> list[str]:
     """Return the settings files that hooks give to pre-commit or prek, as after `pre-commit install -c FILE`."""
-    named = re.findall(
-        rb"""\b(?:hook-impl|pre[-_]commit run|prek run)\b.*? (?:--config[= ]|-c )["']?([\w./-]+)""", code
-    )
-    return list(filter(_is_in_checkout, (posixpath.normpath(name.decode()) for name in named)))
+    return [posixpath.normpath(name.decode()) for name in re.findall(_NAMES_ITS_SETTINGS, code)]
 
 
 def extended_by(settings: str) -> list[str]:
     """Return the files that lefthook's settings extend, which may be patterns."""
-    lists = re.findall(r"""(?ms)^[\s{"]*extends\b(.*?)(?=^\w|\]|\Z)""", settings)
+    lists = re.findall(r"""(?ms)^[\s{"]*extends\b(.*?)(?=^\w|\]|\Z)""", re.sub(r"(#|// ).*", "", settings))
     named = re.findall(r"[\w./*-]+\.(?:ya?ml|jsonc?|toml)\b", "\n".join(lists))
-    return list(filter(_is_in_checkout, map(posixpath.normpath, named)))
+    return list(filter(is_in_checkout, map(posixpath.normpath, named)))
 
 
-def _is_in_checkout(name: str) -> bool:
+def is_in_checkout(name: str) -> bool:
     return not name.startswith(("/", "../"))
 
 
@@ -108,15 +108,15 @@ def switches_husky_off(start_up_file: bytes) -> bool:
     return re.search(rb"""(?m)^((export +)?HUSKY=["']?0\b|exit( +0)? *$)""", start_up_file) is not None
 
 
-def switch_has_effect(name: str, value: str, managers: set[str], code: bytes, settings: str) -> bool:
+def switch_has_effect(name: str, value: str, managers: set[str], code: bytes, settings: str | None) -> bool:
     """Whether a switch that is set keeps any check from running, given the hooks' code and the managers' settings.
 
-    `settings` is empty where not all of them are known, and any name may then be a check's.
+    `settings` is None where not all of them are known, and any name may then be a check's.
     """
     if not any(name in _SWITCHES_OF.get(manager, ()) for manager in managers):
         return re.search(rb"""(\$\{?|["'])%b\b""" % name.encode(), code) is not None
-    if name not in _NAMED_IN_SETTINGS or not settings:
+    if name not in _NAMED_IN_SETTINGS or settings is None or ("prek" in managers and "/" in value):
         return True
-    # Prek puts a project's folder before a check's name.
+    # Prek takes a project's folder too, alone or before a check's name.
     listed = filter(None, (each.strip().rpartition(":")[2] for each in value.split(",")))
     return any(re.search(_NAMED_IN_SETTINGS[name].format(re.escape(each)), settings) for each in listed)
