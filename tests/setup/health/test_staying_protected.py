@@ -67,12 +67,12 @@ def test_the_prompt_is_empty_until_something_needs_a_look(lab):
         return done.stdout + done.stderr
 
     assert prompt() == ""
-    lab.guard("protect", "--yes", "--scan", lab.top)
+    lab.guard("protect", "--yes", "--mode", "alert", "--scan", lab.top)
     assert prompt(lab.worktree) == "guard: no watcher\n" and prompt(lab.home) == ""
     assert prompt(second_repository(lab)) == "guard: unprotected\n"
     with lab.watching():
         assert prompt() == ""
-        lab.sh(PLANT_KEY)
+        lab.sh(PLANT_KEY, lab.worktree)
         assert prompt() == "guard: 1 finding\n"
     baseline_file(lab).write_text("damaged")
     assert prompt() == "guard: cannot check\n"
