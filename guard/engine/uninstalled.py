@@ -26,6 +26,16 @@ def is_uninstalled(store: Store) -> bool:
     return store.notes("uninstalled").load(_NOTE) is not None
 
 
+def is_first_watcher_since_uninstall(store: Store) -> bool:
+    """Whether a watcher that starts must hold what it finds. Later ones go by the mode again."""
+    notes = store.notes("uninstalled")
+    note = notes.load(_NOTE)
+    if note is None or note.get("was_watched"):
+        return False
+    notes.save(_NOTE, {"was_watched": True})
+    return True
+
+
 def path_of_note(store: Store) -> str:
     """Return the file that is there while guard is uninstalled, for the gate's script."""
     return store.notes("uninstalled").path(_NOTE)

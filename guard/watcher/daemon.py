@@ -14,7 +14,7 @@ from guard.core.records.journal_text import count
 from guard.core.records.settings import Settings
 from guard.core.text.redact import escape
 from guard.engine.accept_settings import start_store, unapproved_settings_note
-from guard.engine.uninstalled import hold_what_changed, is_uninstalled
+from guard.engine.uninstalled import hold_what_changed, is_first_watcher_since_uninstall
 from guard.store.heartbeat import Heartbeat, read_heartbeat, seconds_without_watcher, write_heartbeat
 from guard.store.incidents import describe_failure
 from guard.store.locks import BusyError
@@ -272,7 +272,7 @@ class Watcher:
             detail += f"; none ran for {down / 60:,.0f} min"
         is_news = last is not None and ((died and not last.was_before_boot()) or down >= _WORTH_REPORTING_DOWN_SECONDS)
         self.recorder.note("watcher", detail, event="start", down_seconds=round(down), severity="high", alert=is_news)
-        if is_uninstalled(self.store):
+        if is_first_watcher_since_uninstall(self.store):
             for error in hold_what_changed(self.store)[1]:
                 _log.warning("%s", error.cause)
         self.helper.step()

@@ -237,8 +237,8 @@ def test_servers_formatters_and_variables_that_run_programs_are_undone_and_ordin
             "NODE_OPTIONS": "--max-old-space-size=8192 --report-on-signal",
             "GIT_CONFIG_GLOBAL": "/dev/null",
             "GIT_CONFIG_COUNT": "1",
-            "GIT_CONFIG_KEY_0": "color.ui",
-            "GIT_CONFIG_VALUE_0": "never",
+            "GIT_CONFIG_KEY_0": "core.pager",
+            "GIT_CONFIG_VALUE_0": "cat",
         },
     }
     no_hooks = {"GIT_CONFIG_COUNT": "2", "GIT_CONFIG_KEY_1": "core.hooksPath", "GIT_CONFIG_VALUE_1": "/dev/null"}

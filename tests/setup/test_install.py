@@ -225,6 +225,9 @@ def test_what_changed_while_uninstalled_is_held(installed, is_installed_again):
     waiting = [json.loads(line) for line in lab.guard("review", "--json", status=1).stdout.splitlines()]
     held = [subject for entry in waiting if entry["action"] == "held" for subject in subjects(entry)]
     assert sorted(held) == ["core.sshcommand", "hooks/pre-push", "user.email"]
+    lab.sh("fake-agent git config core.pager planted", lab.worktree)
+    with lab.watching():
+        wait_until_unset(lab, "planted")
 
 
 def test_a_copy_commits_only_while_guard_is_uninstalled(installed):

@@ -84,8 +84,9 @@ def _harmless_git_settings(parts: Parts, added: Parts) -> Parts:
     for name, key in values.items():
         value_name = name.replace("_KEY_", "_VALUE_")
         if "_KEY_" in name and new_names & {name, value_name}:
-            risk = risk_of(canonical_key(key), (), (values.get(value_name, ""),))
-            if risk.severity == "critical":
+            value = values.get(value_name, "")
+            turns_off_a_prompt = key.lower().endswith((".pager", ".editor")) and value in ("", ":", "cat", "true")
+            if not turns_off_a_prompt and risk_of(canonical_key(key), (), (value,)).severity == "critical":
                 return frozenset()
     return settings
 
