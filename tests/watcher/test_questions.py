@@ -173,7 +173,7 @@ def test_garbage_and_silent_callers_stop_no_revert_and_no_later_answer(lab):
 def test_a_store_too_deep_for_a_sockets_address_is_answered_too(lab):
     lab.env["XDG_STATE_HOME"] = str(lab.top / ("deep" * 30))
     lab.state = lab.top / ("deep" * 30) / "dotgit-guard"
-    lab.guard("protect", "--yes")
+    lab.guard("protect", "--yes", "--mode", "alert")
     with lab.watching():
         wait_until_answering(lab)
         lab.sh("git config core.pager x")
