@@ -21,7 +21,7 @@ from guard.engine.gate_coverage import Checkout, why_gate_does_not_run
 from guard.engine.inspection import require_store_in_sight
 from guard.engine.project_checks import HookReader, explain
 from guard.git.effective import hook_settings
-from guard.git.locate import dot_git_target, is_git_dir, pointer_text
+from guard.git.locate import git_dir_named_by, is_git_dir
 from guard.store.store import Store
 from guard.store.workspace_records import Record, Records, WorkspaceKind
 from guard.system.terminal import has_terminal
@@ -147,7 +147,7 @@ def _preamble(record: Record, remote: str) -> str:
 
 def _warn_of_missing_checks(baseline: Baseline, path: str) -> None:
     repo = baseline.repo
-    checkout = Checkout(path, hook_settings(repo, path, dot_git_target(path, pointer_text(f"{path}/.git"))))
+    checkout = Checkout(path, hook_settings(repo, path, git_dir_named_by(path)))
     primary, hooks = Checkout(repo.path, hook_settings(repo, repo.primary, repo.git_dir)), HookReader(repo)
     gaps = [explain(check, [checkout], hooks) for check in hooks.checks(checkout, primary) if check.fault]
     if baseline.policy.gate != "off" and (gap := why_gate_does_not_run(repo, checkout)):

@@ -156,8 +156,7 @@ class Told:
     """
 
     def __init__(self, store: Store, repo: Repo, checkout: str, *, is_agent: bool) -> None:
-        pointer = locate.pointer_text(f"{checkout}/.git")
-        self._git_dir = locate.dot_git_target(checkout, pointer) or repo.git_dir
+        self._git_dir = locate.git_dir_named_by(checkout) or repo.git_dir
         self._store, self._is_agent = store, is_agent
         self._marks = set(store.lost_writes.marks(self._git_dir))
 

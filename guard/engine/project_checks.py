@@ -204,7 +204,7 @@ def _bringing_into_sight(check: Check, checkout: Checkout, now: HookReader, allo
 
 def _scope_of_hooks_path(repo: Repo, checkout: Checkout) -> str:
     """The option of `git config` for the file that the value in force comes from."""
-    git_dir = locate.dot_git_target(checkout.path, locate.pointer_text(f"{checkout.path}/.git")) or repo.git_dir
+    git_dir = locate.git_dir_named_by(checkout.path) or repo.git_dir
     if b"hookspath" in read_or_empty(f"{git_dir}/config.worktree", SMALL_FILE_BYTES).lower():
         return " --worktree"
     is_global = checkout.hooks.keys.get("core.hookspath", ())[-1:] == global_values(git_dir, "core.hookspath")[-1:]

@@ -45,7 +45,7 @@ class CommitReview:
     def _find_git_dir(self) -> str:
         checkout = self._gate.folder
         named = locate.resolve(checkout, self._variables.get("GIT_DIR", ""))
-        named = named or locate.dot_git_target(checkout, locate.pointer_text(f"{checkout}/.git"))
+        named = named or locate.git_dir_named_by(checkout)
         return named or self._inspection.baseline.repo.git_dir
 
     @cached_property

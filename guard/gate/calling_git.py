@@ -36,7 +36,7 @@ class GateProcess(NamedTuple):
         # A test that has inherited a GIT_DIR commits that checkout's index from any folder.
         if os.path.basename(git_dir) == ".git":
             checkout = os.path.dirname(git_dir)
-        elif git_dir and locate.dot_git_target(folder, locate.pointer_text(f"{folder}/.git")) != git_dir:
+        elif git_dir and locate.git_dir_named_by(folder) != git_dir:
             checkout = locate.named_checkout(git_dir, locate.pointer_text(f"{git_dir}/gitdir"))
         return cls(pid, folder, checkout or folder, environment)
 

@@ -47,8 +47,7 @@ class Review:
 
     def __init__(self, store: Store, repos: Sequence[Repo], operation: Operation, gate: GateProcess) -> None:
         self._repo, self._operation, self._gate = repos[0], operation, gate
-        self._git_dir = locate.dot_git_target(gate.checkout, locate.pointer_text(f"{gate.checkout}/.git"))
-        self._git_dir = self._git_dir or self._repo.git_dir
+        self._git_dir = locate.git_dir_named_by(gate.checkout) or self._repo.git_dir
         self._common_dir = locate.common_dir_of(self._git_dir)
         self._submodule, self._checkout = "", gate.checkout
         is_submodule = "/modules/" in self._common_dir.removeprefix(self._repo.git_dir)

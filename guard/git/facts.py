@@ -378,7 +378,7 @@ class RepoFacts:
     def _git_dir_of(self, checkout: str) -> str:
         if checkout == self.repo.primary:
             return self.repo.git_dir
-        return locate.dot_git_target(checkout, locate.pointer_text(f"{checkout}/.git")) or os.devnull
+        return locate.git_dir_named_by(checkout) or os.devnull
 
     def _versioning_in(self, checkout: str, files: Mapping[str, Entry | None]) -> dict[str, Versioning]:
         names = {path: path.removeprefix(checkout + "/") for path in files}

@@ -70,6 +70,11 @@ def dot_git_target(checkout: str, text: str) -> str:
     return resolve(checkout, text.removeprefix("gitdir: ").rstrip("\r\n")) if text.startswith("gitdir: ") else ""
 
 
+def git_dir_named_by(checkout: str) -> str:
+    """Return where a checkout's `.git` file leads, or "" if it has none that git would take."""
+    return dot_git_target(checkout, pointer_text(f"{checkout}/.git"))
+
+
 def named_checkout(admin_dir: str, text: str) -> str:
     """The worktree that the text of a `gitdir` file names, or "" if it names no `.git`."""
     folder, name = os.path.split(text.rstrip())
@@ -84,7 +89,7 @@ def is_worktree_of(checkout: str, admin_dir: str) -> bool:
 
 def is_pruned(repo: Repo, checkout: str) -> bool:
     """Whether a folder is still there as one of this repository's worktrees, while its git directory is not."""
-    admin_dir = dot_git_target(checkout, pointer_text(f"{checkout}/.git"))
+    admin_dir = git_dir_named_by(checkout)
     return os.path.dirname(admin_dir) == repo.absolute("worktrees") and not os.path.lexists(admin_dir)
 
 
@@ -132,7 +137,7 @@ def locate(path: str) -> Location | None:
 
 
 def _through_pointer(checkout: str) -> Location:
-    target = dot_git_target(checkout, pointer_text(f"{checkout}/.git")) or f"{checkout}/.git"
+    target = git_dir_named_by(checkout) or f"{checkout}/.git"
     common = outermost_git_dir(target)
     if common == target:
         return Location(Repo(target, checkout), checkout, doubtful=True)
@@ -144,7 +149,7 @@ def _through_pointer(checkout: str) -> Location:
 
 def _repo_of(git_dir: str) -> Repo:
     above, name = os.path.split(git_dir)
-    is_primary = name == ".git" or dot_git_target(above, pointer_text(f"{above}/.git")) == git_dir
+    is_primary = name == ".git" or git_dir_named_by(above) == git_dir
     return Repo(git_dir, above if is_primary else "")
 
 
@@ -171,7 +176,7 @@ def all_repositories_below(top: str, on_error: Callable[[OSError], None]) -> Ite
             if (found := locate(folder)) and is_git_dir(found.repo.git_dir):
                 yield found.repo
             # With a `commondir`, git needs no objects or refs in it, and takes the config from elsewhere.
-            git_dir = dot_git_target(folder, pointer_text(f"{folder}/.git")) or f"{folder}/.git"
+            git_dir = git_dir_named_by(folder) or f"{folder}/.git"
             if os.path.lexists(f"{git_dir}/commondir") and not is_git_dir(outermost_git_dir(git_dir)):
                 yield Repo(git_dir, folder)
         subfolders[:] = [] if folder != top and _is_macs_library(folder) else sorted(set(subfolders) - {".git"})

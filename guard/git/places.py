@@ -382,7 +382,7 @@ class Pointers:
 
     def check_abandoned(self, scope: str, checkout: str, submodules: Collection[str]) -> None:
         """Check a worktree whose record has gone. It may still be worked in, with another repository's hooks."""
-        target = checkout and locate.dot_git_target(checkout, locate.pointer_text(f"{checkout}/.git"))
+        target = checkout and locate.git_dir_named_by(checkout)
         is_elsewhere = os.path.isdir(target) and target != locate.real_path(self._repo.absolute(scope))
         if is_elsewhere and not self._is_taken_over(checkout, target, submodules):
             self._fault(f"{checkout}/.git", "", mend=None)

@@ -159,7 +159,7 @@ class NewClones:
 def _git_dir_in(folder: str) -> str:
     """Return the folder's `.git`, or the clone beside it that a `.git` file names, such as `.bare`."""
     dot_git = f"{folder}/.git"
-    named = "" if os.path.islink(dot_git) else locate.dot_git_target(folder, locate.pointer_text(dot_git))
+    named = "" if os.path.islink(dot_git) else locate.git_dir_named_by(folder)
     return named if os.path.dirname(named) == folder else dot_git
 
 

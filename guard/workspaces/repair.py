@@ -66,7 +66,7 @@ def _new_admin_dir(repo: Repo, checkout: str, head: str) -> str:
             raise GuardError(
                 error.cause, "Nothing was changed. Give another branch or a commit with --branch."
             ) from None
-        admin_dir = locate.dot_git_target(stand_in, locate.pointer_text(f"{stand_in}/.git"))
+        admin_dir = locate.git_dir_named_by(stand_in)
         git_in(Repo(admin_dir, stand_in), "read-tree", "HEAD", config=_NO_HOOKS)
         write_durably(f"{checkout}/.git", os.fsencode(f"gitdir: {admin_dir}\n"), 0o644)
         write_text(f"{admin_dir}/gitdir", f"{checkout}/.git\n")

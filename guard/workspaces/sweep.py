@@ -127,7 +127,7 @@ class _Judge:
         if found.commits is None:
             return ""
         for sibling in (f"{above}/{name}" for name in names_in(above)):
-            if locate.dot_git_target(sibling, locate.pointer_text(f"{sibling}/.git")) == workspace.git_dir:
+            if locate.git_dir_named_by(sibling) == workspace.git_dir:
                 return f"it was moved to {escape(sibling)}; run `git worktree repair` there"
         with history_of(self._repo.git_dir) as history:
             tips = found.commits.tips()

@@ -27,7 +27,7 @@ def git_dirs_by_checkout(repo: Repo) -> dict[str, str]:
 
 def _git_dir_of_submodule(folder: str) -> str:
     """Return nothing for one that is not checked out."""
-    git_dir = locate.dot_git_target(folder, locate.pointer_text(f"{folder}/.git")) or f"{folder}/.git"
+    git_dir = locate.git_dir_named_by(folder) or f"{folder}/.git"
     return git_dir if locate.is_git_dir(git_dir) else ""
 
 

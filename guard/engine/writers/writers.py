@@ -230,7 +230,7 @@ class Evidence:
         for place in sorted(places):
             if place in checkouts:
                 return checkouts[place]
-            git_dir = locate.dot_git_target(place, locate.pointer_text(f"{place}/.git")) or place
+            git_dir = locate.git_dir_named_by(place) or place
             if is_within(git_dir, repo.git_dir):
                 return max((s for s in scopes if f"{git_dir}/".startswith(repo.absolute(s))), key=len)
         return None

@@ -28,7 +28,7 @@ from guard.engine.verify import pruned_worktree_at
 from guard.gate.install import why_gate_cannot_check
 from guard.git.committed import Committed
 from guard.git.lfs import has_lfs_objects
-from guard.git.locate import dot_git_target, is_pruned, pointer_text
+from guard.git.locate import git_dir_named_by, is_pruned
 from guard.git.shared_state import SharedState, read_shared_state
 from guard.store.notices import load_noticed
 from guard.store.open_findings import load_seen
@@ -70,7 +70,7 @@ class Examined:
         """Return one problem for each checkout whose commits or pushes would miss a check that it should have."""
         problems = []
         for checkout in self.checkouts if self.repo.primary else ():
-            git_dir = dot_git_target(checkout.path, pointer_text(f"{checkout.path}/.git")) or self.repo.git_dir
+            git_dir = git_dir_named_by(checkout.path) or self.repo.git_dir
             committed = Committed(self.repo.git_dir, checkout.path, git_dir, f"{git_dir}/index")
             checks = CheckoutChecks(self._inspection, self.repo, checkout, CHECKING_HOOKS, committed)
             if missing := next(checks.missing(os.environ), None):
