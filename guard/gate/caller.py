@@ -16,7 +16,7 @@ from guard.engine.writers.calls import CallLog
 from guard.engine.writers.process import Process, is_agents_own, look_at
 from guard.gate.calling_git import GateProcess, checkouts_holding
 from guard.store.store import Store
-from guard.system.processes import Ancestor, ancestors, boot_id, whereabouts_of
+from guard.system.processes import Ancestor, Whereabouts, ancestors, boot_id, whereabouts_of
 
 _SHELL = r"(ba|da|k|mk|z|a|c|tc|fi)?sh|nu|pwsh"
 # An editor or a git client also outlives a write, and must not be refused for as long as it is open.
@@ -44,9 +44,13 @@ class Caller:
         return "the tool call" if self.agent and self._is_in_call_since(lost.time) else ""
 
     @cached_property
+    def _places(self) -> list[Whereabouts]:
+        return [whereabouts_of(process.pid) for process in self._line]
+
+    @cached_property
     def checkouts(self) -> set[str]:
         """The checkouts in which the caller's processes stand, or from which they came."""
-        places = [whereabouts_of(process.pid) for process in self._line]
+        places = self._places
         # Where somebody was before they started the script says nothing about the script.
         inherited = places[-1].oldpwd if len(places) > 1 else ""
         left = (place.oldpwd for place in places if place.oldpwd != inherited)
@@ -61,7 +65,7 @@ class Caller:
         # Agents that work in several worktrees are mostly started in the primary, so to stand there says nothing.
         if not self.agent or lost.checkout == escape(self._repo.primary):
             return False
-        standing = checkouts_holding(whereabouts_of(process.pid).folder for process in self._line)
+        standing = checkouts_holding(place.folder for place in self._places)
         return lost.checkout in {escape(each) for each in standing}
 
     def _is_in_call_since(self, written: float) -> bool:

@@ -158,6 +158,7 @@ def repositories_below(top: str, *, depth: int | None = None) -> Iterator[Repo]:
 
     With a depth, it is a quick search: no deeper than that, and not inside the checkouts that it finds.
     """
+    library = _macs_library()
     for folder, subfolders, files in os.walk(top):
         is_bare_repository = "HEAD" in files and is_git_dir(folder)
         found = locate(folder) if is_bare_repository or ".git" in subfolders or ".git" in files else None
@@ -165,12 +166,13 @@ def repositories_below(top: str, *, depth: int | None = None) -> Iterator[Repo]:
             yield found.repo
         level = folder.removeprefix(top.rstrip("/")).rstrip("/").count("/")
         is_far_enough = depth is not None and (level >= depth or (found is not None and level > 0))
-        is_last = is_bare_repository or is_far_enough or (level > 0 and _is_macs_library(folder))
+        is_last = is_bare_repository or is_far_enough or (level > 0 and folder == library)
         subfolders[:] = [] if is_last else sorted(set(subfolders) - {".git", *NOT_WORTH_SEARCHING})
 
 
 def all_repositories_below(top: str, on_error: Callable[[OSError], None]) -> Iterator[Repo]:
     """Search caches and bare repositories too, since `git status` enters a submodule anywhere."""
+    library = _macs_library()
     for folder, subfolders, files in os.walk(top, onerror=on_error):
         if ".git" in subfolders or ".git" in files or ("HEAD" in files and is_git_dir(folder)):
             if (found := locate(folder)) and is_git_dir(found.repo.git_dir):
@@ -179,12 +181,12 @@ def all_repositories_below(top: str, on_error: Callable[[OSError], None]) -> Ite
             git_dir = git_dir_named_by(folder) or f"{folder}/.git"
             if os.path.lexists(f"{git_dir}/commondir") and not is_git_dir(outermost_git_dir(git_dir)):
                 yield Repo(git_dir, folder)
-        subfolders[:] = [] if folder != top and _is_macs_library(folder) else sorted(set(subfolders) - {".git"})
+        subfolders[:] = [] if folder != top and folder == library else sorted(set(subfolders) - {".git"})
 
 
-def _is_macs_library(folder: str) -> bool:
-    """To search a Mac's ~/Library is to be asked for one permission after another."""
-    return sys.platform == "darwin" and folder == os.path.realpath(os.path.expanduser("~/Library"))
+def _macs_library() -> str:
+    """Return a Mac's ~/Library. To search it is to be asked for one permission after another."""
+    return os.path.realpath(os.path.expanduser("~/Library")) if sys.platform == "darwin" else ""
 
 
 def identity_of(git_dir: str) -> Identity:

@@ -194,9 +194,10 @@ def plan_start_up_files(folders: Folders, *, launchers: bool | None, prompt: boo
     def text(path: str) -> bytes:
         return files.get(path, text_of(path)) or b""
 
+    edited = _files_ever_edited() if launchers is False or prompt is False else []
     for is_wanted, mark in ((launchers, _PATH_MARK), (prompt, _PROMPT_MARK)):
         if is_wanted is False:
-            files |= {path: _without_lines(text(path), mark) for path in _files_ever_edited()}
+            files |= {path: _without_lines(text(path), mark) for path in edited}
     if not launchers and not prompt:
         return differing(files)
     shell = users_shell()
