@@ -1,5 +1,6 @@
 """A call that guard turns away, and its record."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -8,6 +9,7 @@ from guard.core.model.baseline import RuleGroup
 from guard.core.model.finding import Change
 from guard.core.model.snapshot import Repo
 from guard.core.model.writer import Writer
+from guard.core.text.redact import safe_text
 from guard.store.store import Store
 
 if TYPE_CHECKING:
@@ -32,6 +34,12 @@ class Refusal(NamedTuple):
     @property
     def message(self) -> str:
         return f"guard: {self.why}\n{self.instead}"
+
+
+def first_and_count(paths: Sequence[str]) -> str:
+    """Return the first of some paths, safe to show, and how many more there are."""
+    more = f" and {len(paths) - 1:,} more" if paths[1:] else ""
+    return safe_text(paths[0])[:200] + more
 
 
 def journal_refusal(store: Store, refusal: Refusal, writer: Writer, command_id: str) -> None:

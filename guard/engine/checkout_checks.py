@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
-from guard.core.model.snapshot import MAX_FILE_BYTES, SMALL_FILE_BYTES, Repo, digest_of, is_within
+from guard.core.model.snapshot import MAX_FILE_BYTES, SMALL_FILE_BYTES, Repo, digest_of, folders_holding, is_within
 from guard.core.rules import file_rules, managers
 from guard.core.rules.agents_commit import Breach, last_value
 from guard.core.rules.checks import Check, configured_checks
@@ -215,8 +215,7 @@ class CheckoutChecks:
         return entry.digest == digest_of(read_or_empty(path, MAX_FILE_BYTES, follow=True))
 
     def _lies_in_submodule(self, name: str) -> bool:
-        folders = (name[:index] for index, character in enumerate(name) if character == "/")
-        return any(map(self._committed.is_submodule, folders))
+        return any(map(self._committed.is_submodule, folders_holding(name)))
 
     def _untracked_settings(self) -> Iterator[Breach]:
         watched = {root.path for root in self._approved.roots}

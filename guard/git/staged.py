@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
+from guard.core.model.snapshot import folders_holding
 from guard.git import locate
 from guard.git.view import View, in_portions, view_of
 
@@ -48,10 +49,10 @@ class Staged:
     def covering(self, paths: set[str]) -> list[str]:
         """Return these staged paths, with a folder in the place of several where it holds no other staged change."""
         others = self._differing("ADMT", other_parents=()) - paths
-        mixed = {folder for path in others for folder in _folders_above(path)}
-        counts = Counter(folder for path in paths for folder in _folders_above(path))
+        mixed = {folder for path in others for folder in folders_holding(path)}
+        counts = Counter(folder for path in paths for folder in folders_holding(path))
         whole = {folder for folder, count in counts.items() if count > 1 and folder not in mixed}
-        return sorted({next((folder for folder in _folders_above(path) if folder in whole), path) for path in paths})
+        return sorted({next((folder for folder in folders_holding(path) if folder in whole), path) for path in paths})
 
     def ignored_by(self, patterns: str) -> set[str]:
         """Return the added paths that these patterns ignore. Git ignores no file that it already tracks."""
@@ -96,11 +97,6 @@ class Staged:
         with open(path := f"{self._scratch}/{name}", "wb") as file:
             file.write(os.fsencode(text))
         return path
-
-
-def _folders_above(path: str) -> list[str]:
-    """Return the folders that a path lies in, the outermost first."""
-    return [path[:index] for index, character in enumerate(path) if character == "/"]
 
 
 @contextmanager

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from guard.agents.refusal import Refusal
+from guard.agents.refusal import Refusal, first_and_count
 from guard.agents.rules.discarding import discarded_by, options_of
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.core.decision.lost_writes import Effect, LostWrite
-from guard.core.text.redact import safe_text
 from guard.engine.lost_writes import EVERYTHING, Told, texts_of
 from guard.git.staged import staged_in
 from guard.store.store import USER, Store
@@ -28,9 +27,8 @@ def cleans_what_was_excluded(store: Store, rehearsal: Rehearsal, git: GitCall, p
         reached = (path for path in matched if discarded.reaches(path) and not path.startswith(spared))
         unnamed = (path for path in reached if path not in discarded.pathspecs)
         if paths := sorted(path for path in unnamed if rehearsal.files.exists(f"{place.top}/{path}")):
-            more = f" and {len(paths) - 1:,} more" if paths[1:] else ""
-            why = f"A change was taken back ({lost.summary}), so git no longer ignores {safe_text(paths[0])[:200]}"
-            why += f"{more}, and this would delete that."
+            why = f"A change was taken back ({lost.summary}), so git no longer ignores {first_and_count(paths)}"
+            why += ", and this would delete that."
             instead = "To keep it, list it in .gitignore. If it may go, remove it by name. Then run this again."
             return Refusal("gate", "lost-exclude", why, instead, place.location.repo, (paths[0], "removed"))
     return None

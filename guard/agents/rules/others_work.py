@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable, Collection, Iterator
 
-from guard.agents.refusal import Refusal
+from guard.agents.refusal import Refusal, first_and_count
 from guard.agents.rules.discarding import ALL_WORK, Discarded, discarded_by, options_of
 from guard.agents.shell.git_call import GitCall, GitPlace
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.core.model.snapshot import Repo, is_within
 from guard.core.syntax.git_command import Options
 from guard.core.syntax.keys import truth
-from guard.core.text.redact import escape, safe_text
+from guard.core.text.redact import escape
 from guard.git import locate
 from guard.git.probe import CheckoutFiles, probe_of
 
@@ -43,9 +43,8 @@ class OthersWork:
     def refusal_of(self, git: GitCall, place: GitPlace) -> Refusal | None:
         for checkout, lost in self._losses(git, place):
             if lost:
-                more = f" and {len(lost) - 1:,} more" if lost[1:] else ""
                 why = f"This would take uncommitted work from {escape(checkout)}, which is not your checkout: "
-                why += f"{safe_text(lost[0])[:200]}{more}."
+                why += f"{first_and_count(lost)}."
                 instead = "Leave it as it is, and work in your own checkout. If it is in your way, ask the user."
                 return Refusal("shared", "others-work", why, instead, place.location.repo, (checkout, "changed"))
         return None

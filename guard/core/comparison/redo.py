@@ -33,10 +33,6 @@ class Redo(NamedTuple):
     merged: list[Finding]
     approved_after: Snapshot
 
-    @property
-    def findings(self) -> list[Finding]:
-        return self.whole + self.merged
-
     def plan(self, state: Snapshot, facts: Facts) -> Plan:
         plan = transplant(self.whole, self.after, state, facts)
         return plan | transplant(self.merged, self.approved_after, state.with_plan(plan), facts)

@@ -72,6 +72,11 @@ def is_within(path: str, folder: str) -> bool:
     return bool(folder) and (path == folder or path.startswith(folder.rstrip("/") + "/"))
 
 
+def folders_holding(name: str) -> list[str]:
+    """Return the folders that a relative path lies in, the outermost first."""
+    return [name[:index] for index, character in enumerate(name) if character == "/"]
+
+
 class Repo(NamedTuple):
     """What one baseline covers: a common git directory or, without one, the user's global config."""
 
