@@ -123,7 +123,7 @@ def _logged_by(trace: Trace, updates: Sequence[Update], reflog: str, recent: Seq
     """
     then, stamp = [each for each in updates if _was_running(trace, each.time)], stamp_of(reflog)
     alike = [each for each in recent if (each.command, each.process.folder) == (trace.command, trace.process.folder)]
-    earlier_ends = [each.ended for each in alike if each.ended and each.ended < trace.started]
+    earlier_ends = [each.ended for each in alike if each.ended and each.started < trace.started]
     if stamp and stamp.written_at < trace.started - _CLOCK_TICK_SECONDS:
         return []
     if stamp and trace.command == "push" and any(stamp.written_at <= end for end in earlier_ends):
@@ -132,10 +132,10 @@ def _logged_by(trace: Trace, updates: Sequence[Update], reflog: str, recent: Seq
     if stamp and stamp.written_at <= (trace.ended or 0):
         return then[: max(1, len(then) - before)]
     later = [each for each in alike if each.started > trace.started and _was_running(trace, int(each.started))]
-    # One that ran on into the next second may have made its entry only then.
-    later_seconds = [each.time for each in updates if each.time > (trace.ended or 0)]
-    after = sum(not any(_was_running(each, second) for second in later_seconds) for each in later)
-    return then[after : max(0, len(then) - before)]
+    if stamp and not _was_running(trace, int(stamp.written_at)):
+        # One that ran on until the file was last written made its entry only then, in a later second.
+        later = [each for each in later if not each.started <= stamp.written_at <= (each.ended or 0)]
+    return then[len(later) : max(0, len(then) - before)]
 
 
 def _plumbed(probe: Probe, line: CommandLine, plumbing: Sequence[Trace]) -> list[Commit]:

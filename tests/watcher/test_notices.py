@@ -81,6 +81,9 @@ def test_an_agents_commits_that_got_past_the_checks_are_named(lab):
         pytest.param([(100.6, None)], {"other": 100}, 100.7, [], id="one after it that still runs"),
         pytest.param([(100.6, 101.01)], {"other": 100}, 100.99, [], id="one after it that ends in the next second"),
         pytest.param([(100.6, 101.2)], {"other": 101, "own": 100}, 101.1, ["own"], id="one that logs in the next"),
+        pytest.param([(100.6, 101.01), (101.2, 101.4)], {"third": 101, "other": 100}, 101.3, [], id="two after it"),
+        pytest.param([(100.6, 101.01)], {"unseen": 101, "other": 100}, 101.3, [], id="one whose trace is yet to come"),
+        pytest.param([(100.2, 100.41), (100.6, 100.8)], {"after": 100, "before": 100}, 100.7, [], id="on both sides"),
         pytest.param([(100.2, 100.399)], {"own": 100, "other": 100}, 100.49, ["own"], id="both in one second"),
     ],
 )
