@@ -98,6 +98,13 @@ def test_a_secret_is_masked(place):
     assert MASK in redact(place.format(SECRET))
 
 
+@pytest.mark.parametrize(
+    "place", ['["--password", "{}"]', "['db', '--db-pass', '{}']", '[\n  "--pwd",\n  "{}"\n]', '["-u", "bot:{}"]']
+)
+def test_a_password_in_a_list_is_masked_though_it_is_a_plain_word(place):
+    assert redact(place.format("hunter")) == place.format(MASK)
+
+
 @pytest.mark.parametrize("place", PLACES)
 def test_code_in_place_of_a_secret_or_beside_it_stays_visible(place, shell_runs_evil):
     for code in CODE:
@@ -173,6 +180,7 @@ def test_code_that_poses_as_a_quoted_secret_stays_visible(text, shell_runs_evil)
         "mysql -P3306 -p app",
         "sort --key 2",
         '["npx", "--auth", "some-evil-package"]',
+        'X=["--password", "evil"',
         '["node", "--no-auth", "Evil.js"]',
         '["x", "--token-command", "Evil"]',
         '["x", "--auth", "-Evil"]',

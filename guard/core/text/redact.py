@@ -120,6 +120,12 @@ def _mask_unless_a_name(match: re.Match[str]) -> str:
     return _mask_value(match) if _looks_random(match["word"]) else match[0]
 
 
+def _mask_listed(match: re.Match[str]) -> str:
+    """Mask the word after an option in a list. People choose plain words as passwords, but not as tokens or keys."""
+    is_password = re.search(r"(?i)pass|pwd|-pw", match["option"])
+    return _mask_value(match) if is_password else _mask_unless_a_name(match)
+
+
 def _mask_user(match: re.Match[str]) -> str:
     """Mask all before the @ of a URL, since a token often stands as the user name."""
     word = match["word"]
@@ -303,13 +309,13 @@ _PLACES = (
     _Place("--key", rf"(?<!\S)--key(?:=|[ \t]++)(?!-)(?=\S{{6}}){_VALUE}", _mask_value),
     _Place(
         _SECRET_WORD_CUES,
-        rf"[\"'](?:--key|-(?!-no-)[-\w]{{0,60}}?{_SECRET_NAME}){_NEXT_IN_LIST}(?!\\?[\"']-){_VALUE}",
-        _mask_unless_a_name,
+        rf"[\"'](?P<option>--key|-(?!-no-)[-\w]{{0,60}}?{_SECRET_NAME}){_NEXT_IN_LIST}(?!\\?[\"']-){_VALUE}",
+        _mask_listed,
     ),
     _Place(
         "-u",
         rf"[\"'](?:-u|--user|--proxy-user){_NEXT_IN_LIST}\\?[\"'][\w.@-]{{0,200}}+:(?!//){_VALUE}",
-        _mask_unless_a_name,
+        _mask_value,
     ),
     _Place(
         "echo printf",
