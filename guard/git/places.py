@@ -166,7 +166,7 @@ class Places:
             if not needs_absent_ones and not os.path.lexists(path):
                 continue
             real = agent_files.where_it_leads(path, self._overlay)
-            self._watch(*{path, os.path.dirname(path), real})
+            self._watch(*{path, real})
             if self._lookout and os.path.isfile(real):
                 self._lookout.file(real, "agent-settings")
             is_judged_elsewhere = real != path and real in scopes
@@ -188,6 +188,7 @@ class Places:
         known = [root.path for root in self.known.roots if root.role == "agent-settings"]
         paths = dict.fromkeys((*known, *(agent_files.all_user_files() if for_approval else ())), "")
         self._roots |= {path: Root(path, "agent-settings") for path in paths}
+        self._watch(*map(os.path.dirname, paths))
         return paths
 
     def _agent_files_of_checkouts(self) -> dict[str, str]:

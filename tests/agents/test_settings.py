@@ -1,7 +1,9 @@
 """Agents' own settings: which parts are on the surface, and that all else in those files is left alone."""
 
+import contextlib
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 from fenced import fenced
@@ -309,3 +311,18 @@ def test_what_was_there_before_an_agents_hooks_or_an_upgrade_is_taken_in(install
     save(lab.home / ".claude/settings.json", MINE)
     save(lab.worktree / LOCAL, {**PLANTED, "apiKeyHelper": "x"})
     assert sorted(rules(lab)) == ["agent/program", "guard/agent-hook"]
+
+
+def test_settings_at_a_checkouts_top_cost_no_watch_on_the_busy_folder_above_it(lab):
+    lab.sh('mkdir "$TOP/busy"; git worktree add -q "$TOP/busy/deep"')
+    checkout = lab.top / "busy/deep"
+    save(checkout / "opencode.json", {"theme": "dark"})
+    lab.protect()
+    with lab.watching() as watcher:
+        lab.settle()
+        watches = ""
+        for descriptor in Path(f"/proc/{watcher.pid}/fdinfo").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                watches += descriptor.read_text()
+    assert f" ino:{checkout.stat().st_ino:x} " in watches
+    assert f" ino:{checkout.parent.stat().st_ino:x} " not in watches
