@@ -62,10 +62,10 @@ def after_call(store: Store, call: AgentCall, *, only_if_quiet: bool) -> Remarks
     review.note_time()
     if is_quiet:
         return Remarks()
-    report = settled(report).require_sound()
+    report = after_the_watcher(settled(report).require_sound())
     for inspection in report.inspections:
-        store.locks.is_held(inspection.baseline.repo.id, patience=1)  # a revert is journalled under this lock
-    return Remarks(to_agent=review.text(after_the_watcher(report)))
+        store.locks.is_held(inspection.baseline.repo.id, patience=2)  # a revert is journalled under this lock
+    return Remarks(to_agent=review.text(report))
 
 
 def _start_of(call: AgentCall, note: CallNote | None) -> float:

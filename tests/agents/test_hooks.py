@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from judging import ask, furnish, rule_for
 from lab import HAS_CONFIG_HOOKS, write_script
+from watching import altered
 
 from guard.agents.dialects import read_call
 from guard.core.config.agent_table import KNOWN_AGENTS
@@ -172,6 +173,22 @@ def test_it_hears_of_its_own_revert_and_of_nobody_elses(lab):
         assert "hooks/commit-msg removed (guard has reverted it)" in hidden(lab, 'rm "$G/hooks/commit-msg"')
         assert ask(lab, "PostToolUse", "sleep 9", cwd=lab.top / "other", agent="codex") == ""
     assert len(lab.journal("evidence")) == 1
+
+
+def test_it_hears_of_a_revert_that_is_on_disk_well_before_it_is_in_the_journal(lab):
+    slow = altered("""
+import time
+from guard.git.repair import Repair
+real = Repair.apply
+def apply(self, plan):
+    time.sleep(4 if plan else 0)
+    real(self, plan)
+    time.sleep(0.4 if plan else 0)
+Repair.apply = apply
+""")
+    lab.protect(mode="revert")
+    with lab.watching(wrapper=slow):
+        assert "(guard has reverted it)" in hidden(lab, 'rm "$G/hooks/commit-msg"')
 
 
 def test_the_gate_does_not_repeat_what_the_hook_has_told(lab):
