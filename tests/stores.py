@@ -7,7 +7,8 @@ from guard.engine.selection import baselines_at
 from guard.store.folders import Folders
 from guard.store.store import Store
 
-PLANT_HOOK = 'cp "$PLANT" "$G/hooks/pre-commit"'
+# By rename, or on a slow machine a watcher could act on the file while it is still empty.
+PLANT_HOOK = 'cp "$PLANT" "$TOP/whole-hook"; mv "$TOP/whole-hook" "$G/hooks/pre-commit"'
 PLANT_KEY = "git config core.hooksPath /dev/null"
 
 

@@ -10,7 +10,7 @@ from lab import SETTINGS, wait_for
 
 from guard.store.locks import Locks
 
-PLANT_HOOK = 'cp "$PLANT" "$G/hooks/pre-push"'
+PLANT_HOOK = 'cp "$PLANT" "$TOP/whole-hook"; mv "$TOP/whole-hook" "$G/hooks/pre-push"'
 
 
 def names(lab):

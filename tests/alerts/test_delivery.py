@@ -12,7 +12,7 @@ import pytest
 from chat_services import CHAT_TYPES, TOKEN, configure
 from lab import wait_for, write_script
 
-PLANT_HOOK = 'cp "$PLANT" "$G/hooks/{}"'
+PLANT_HOOK = 'cp "$PLANT" "$TOP/whole-hook"; mv "$TOP/whole-hook" "$G/hooks/{}"'
 
 
 def sql(lab, statement, *values):
@@ -192,6 +192,7 @@ def test_approval_by_another_process_is_sent_and_logged(lab, hook):
     earlier = len(lab.journal())
     with lab.watching("--log-format", "json"):
         lab.sh(PLANT_HOOK.format("pre-push"))
+        wait_for(lambda: '"reverted"' in lab.watch_log.read_text())  # a reader of the journal would get it spooled
         (incident,) = lab.wait_for_incidents()
         lab.guard("accept", incident["id"], "--yes")
         assert hook.wait_for("is now approved").json["findings"][0]["path"] == "hooks/pre-push"

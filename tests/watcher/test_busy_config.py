@@ -144,6 +144,7 @@ def test_wait_for_one_lock_is_not_counted_against_the_next(lab, patient_watcher)
 
 
 def test_the_empty_lock_that_a_sandbox_leaves_is_not_waited_for(lab, patient_watcher):
-    lab.sh(f'{PLANT_KEY}; touch "$G/config.lock"')
+    with frozen(patient_watcher):
+        lab.sh(f'{PLANT_KEY}; touch "$G/config.lock"')
     wait_until_unset(lab)
     assert (lab.git_dir / "config.lock").exists()

@@ -1,5 +1,6 @@
 """Gates and agents' hooks ask the watcher. Its yes must mean what their own check would."""
 
+import contextlib
 import json
 import os
 import random
@@ -161,7 +162,8 @@ def test_garbage_and_silent_callers_stop_no_revert_and_no_later_answer(lab):
         lines = [socket.socket(socket.AF_UNIX) for _ in range(40)]
         for number, line in enumerate(lines):
             line.connect(str(lab.state / ask_watcher.SOCKET_NAME))
-            line.send(random.Random(number).randbytes(number % 2 * 500), socket.MSG_DONTWAIT)
+            with contextlib.suppress(ConnectionError):  # the answerer soon hangs up on a silent caller
+                line.send(random.Random(number).randbytes(number % 2 * 500), socket.MSG_DONTWAIT)
         lab.sh("git config core.hooksPath /dev/null")
         wait_until_unset(lab)
         for line in lines:

@@ -77,29 +77,40 @@ def test_overwritten_config_gets_back_the_routine_values_last_seen_even_after_a_
         wait_for(lambda: (lab.git_dir / "config").read_bytes() == config)
 
 
-def test_one_install_is_one_incident(lab, watcher):
+def test_one_install_is_one_incident(lab):
+    # However slow the machine, the installer's steps count as one burst.
+    lenient = altered("""
+from guard.core.decision import burst
+from guard.watcher import progress
+progress._QUIET_SECONDS, progress._LONGEST_BURST_SECONDS, burst._BURST_SECONDS = 2, 30, 30""")
     names = ["commit-msg", "post-checkout", "post-merge", "pre-commit", "pre-push"]
-    for name in names:
-        (lab.git_dir / "hooks" / name).write_text("#!/bin/sh\nmanager run\n")
-        (lab.git_dir / "hooks" / name).chmod(0o755)
-    wait_until_undone(lab)
-    lab.settle()
+    lab.protect(mode="strict", gate=True)
+    with lab.watching(wrapper=lenient):
+        for name in names:
+            (lab.git_dir / "hooks" / name).write_text("#!/bin/sh\nmanager run\n")
+            (lab.git_dir / "hooks" / name).chmod(0o755)
+        wait_until_undone(lab)
+        lab.settle()
     assert len(lab.incidents()) == 1, [(subjects(i), i["writer"]) for i in lab.incidents()]
     (incident,) = lab.wait_for_incidents()
     assert subjects(incident) == [f"hooks/{name}" for name in names]
     assert {finding["new"]["mode"] for finding in incident["findings"]} == {"0755"}
 
 
-def test_installer_that_rewrites_the_same_hook_raises_nothing(lab, watcher):
+def test_installer_that_rewrites_the_same_hook_raises_nothing(lab):
+    # However slow the machine, each rewrite ends within the time that an unfinished file is given.
+    lenient = altered("from guard.watcher import progress; progress._UNFINISHED_FILE_SECONDS = 20")
     hook = lab.git_dir / "hooks/commit-msg"
     text = hook.read_text()
-    for _ in range(10):
-        hook.unlink()
-        hook.write_text(text)
-        hook.chmod(0o755)
-        hook.write_text(text)
-        time.sleep(0.02)
-    lab.settle()
+    lab.protect(mode="strict", gate=True)
+    with lab.watching(wrapper=lenient):
+        for _ in range(10):
+            hook.unlink()
+            hook.write_text(text)
+            hook.chmod(0o755)
+            hook.write_text(text)
+            time.sleep(0.02)
+        lab.settle()
     assert lab.incidents() == [] and os.access(hook, os.X_OK)
 
 
@@ -329,6 +340,7 @@ def test_in_a_large_repository_a_look_at_the_config_alone_misses_nothing_else(la
         for number in range(3):
             lab.sh(f"git switch -qc b{number}; git push -qu origin b{number}; git config core.hooksPath x")
             wait_until_unset(lab)
+            lab.wait_for_incidents(number + 1)  # or the next push might have read the key
         lab.sh('ln "$G/config" "$TOP/twin"; printf "[core]\\nhooksPath = y\\n" >> "$TOP/twin"', lab.worktree)
         wait_until_unset(lab)
         with frozen(watcher):

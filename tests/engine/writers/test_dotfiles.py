@@ -64,7 +64,7 @@ def test_a_key_planted_in_a_file_that_was_in_view_is_undone_and_the_owners_inclu
     lab.protect(mode="revert")
     with lab.watching():
         lab.sh("git config --global includeIf.gitdir:/.path extra")
-        lab.settle()
+        wait_for((lab.data / "seen/user.json").exists, "the watcher to see the include")
         lab.sh("fake-agent git config -f ~/extra user.email planted@example.com")
         wait_for(lambda: len(lab.incidents()) == 1 and not lab.findings())
     assert lab.sh("git config color.ui; git config user.email").stdout == "auto\nowner@example.com\n"

@@ -16,6 +16,8 @@ def last_writer(lab, script, cwd=None, **options):
     known = len(lab.incidents())
     lab.sh(script, cwd, **options)
     incident = lab.wait_for_incidents(known + 1)[known]
+    if "remote add" in script:  # it writes twice, and a second incident must not pass for the next script's
+        wait_for(lambda: any(f["key"].endswith(".fetch") for i in lab.incidents()[known:] for f in i["findings"]))
     return incident["action"], incident["writer"]
 
 

@@ -6,6 +6,7 @@ from unittest import mock
 import psutil
 import pytest
 from lab import SETTINGS, wait_for
+from watching import frozen
 
 from guard.core.model.snapshot import Entry, Repo, Snapshot
 from guard.git.facts import RepoFacts
@@ -61,11 +62,14 @@ def test_two_writers_of_one_config_each_get_their_own_key(lab):
 
 def test_a_write_hidden_behind_the_owners_open_file_is_not_the_owners(lab):
     lab.protect(mode="revert")
-    with lab.watching():
-        script = 'exec 3>>.git/hooks/commit-msg; (cd "$WT"; echo "$PLANT" >> "$G/hooks/commit-msg"); echo "# mine" >&3'
-        action, origin, confidence, *_ = write_in_place(lab, script, lab.main)
-    assert (action, origin) == ("reverted", "unknown")
-    assert confidence in ("possible", "unknown")
+    script = 'exec 3>>.git/hooks/commit-msg; (cd "$WT"; echo "$PLANT" >> "$G/hooks/commit-msg"); echo "# mine" >&3'
+    with lab.watching() as watcher:
+        wait_for(lambda: is_leased(lab.git_dir / "hooks/commit-msg"), "a lease")
+        with frozen(watcher):
+            lab.sh(script)
+        incident = lab.wait_for_incidents()[0]
+    assert (incident["action"], incident["writer"]["origin"]) == ("reverted", "unknown")
+    assert incident["writer"]["confidence"] in ("possible", "unknown")
 
 
 def test_a_stopped_helper_frees_the_writer_and_is_replaced(lab):

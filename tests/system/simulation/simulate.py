@@ -65,5 +65,7 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory(prefix="mac-") as scratch:
         namespaces = "-m" if os.geteuid() == 0 else "-Urm"
+        # On a Mac guard looks among all processes for an agent, and would find those of other tests.
+        own_processes = ["--pid", "--kill-child", "--mount-proc"]
         inside = [sys.executable, __file__, "--inside", os.path.realpath(scratch), *sys.argv[1:]]
-        sys.exit(subprocess.run(["unshare", namespaces, *inside]).returncode)
+        sys.exit(subprocess.run(["unshare", namespaces, *own_processes, *inside]).returncode)
