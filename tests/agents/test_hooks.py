@@ -179,9 +179,9 @@ def test_it_hears_of_a_revert_that_is_on_disk_well_before_it_is_in_the_journal(l
     slow = altered("""
 import time
 from guard.git.repair import Repair
-real = Repair.apply
+from guard.watcher import progress
+real, progress._UNFINISHED_FILE_SECONDS = Repair.apply, 0.9
 def apply(self, plan):
-    time.sleep(4 if plan else 0)
     real(self, plan)
     time.sleep(0.4 if plan else 0)
 Repair.apply = apply
