@@ -253,6 +253,8 @@ def _commands(entry: JournalEntry, repo: str) -> list[tuple[str, str]]:
     if entry["action"] == "prevented" and not entry.get("snapshot"):
         once = [("Allow it once", f"guard accept {id_}")] if entry.get("command_id") else []
         return [("See", f"guard log{path} -n 10"), *once]
+    if entry.get("one_step"):
+        return [("See it", f"guard diff {id_}")]
     if entry["action"] in ("reverted", "prevented"):
         return [("See it", f"guard diff {id_}"), ("Bring it back", f"guard accept {id_}")]
     return [("See it", f"guard diff {id_}"), ("Undo it", f"guard restore {id_}"), ("Keep it", f"guard accept {id_}")]

@@ -86,7 +86,9 @@ def _show_incident(store: Store, incident: Incident) -> None:
     for path, kept in entry.get("moved", {}).items():
         out.say(f"{path} was moved to {kept}")
     _show_aftermath(store, incident)
-    if entry["action"] in ("reverted", "prevented"):
+    if entry.get("one_step"):
+        out.say(entry["fix"])
+    elif entry["action"] in ("reverted", "prevented"):
         out.say(f"{'Bring it back' if entry['action'] == 'reverted' else 'Apply it'}: guard accept {entry['id']}")
     else:
         out.say(f"Undo it: guard restore {entry['id']}   Keep it: guard accept {entry['id']}")

@@ -112,7 +112,7 @@ class _Session:
             undo = partial(invoke, restore.command, targets=(entry["id"],))
             facts = RepoFacts(item.repo, self._store.contents.read)
             return self._offer_change(item, list(item.standing), facts) | {"undo": undo}
-        if entry.get("snapshot") and "command_id" not in entry:
+        if entry.get("snapshot") and "command_id" not in entry and not entry.get("one_step"):
             try:
                 incident = load_incident(self._store, entry["id"])
                 inspection = inspect(self._store, baseline_of(self._store, incident))

@@ -31,6 +31,9 @@ def baseline_of(store: Store, incident: Incident) -> Baseline:
 def propose_bringing_back(store: Store, incident: Incident) -> Proposal:
     """Propose the incident's findings and no others. They may have been reverted, or still stand."""
     baseline = baseline_of(store, incident)
+    if incident.entry.get("one_step"):
+        cause = "The fence kept out the first step of a command, and that step alone would leave things half done."
+        raise GuardError(cause, incident.entry["fix"])
     returnable = [finding for finding in incident.findings if _is_returnable(finding)]
     if not returnable:
         raise left_behind(incident)[0]

@@ -97,7 +97,7 @@ def _decide(store: Store, inspection: Inspection, asker: Asker) -> list[Decision
 
 
 def preview(store: Store, baseline: Baseline, writes: Writes) -> Inspection:
-    """The state after these writes, with only the findings that they must not bring about.
+    """The state after these writes, with the findings that they must not bring about, and their harmless keys.
 
     `writes` is by real, absolute path, and None removes. A path outside the surface has no effect.
     """
@@ -118,14 +118,16 @@ def preview(store: Store, baseline: Baseline, writes: Writes) -> Inspection:
     findings = _to_prevent(after)
     # Git writes a worktree's pointers one by one, so each is judged at its own write.
     findings = [f for f in findings if is_written(f) or not (isinstance(f.new, Entry) and f.new.role == "pointer")]
-    if findings:
-        standing = _fingerprints(inspect(store, baseline))
-        findings = [finding for finding in findings if finding.fingerprint not in standing]
+    standing = _fingerprints(inspect(store, baseline)) if findings else set()
+    findings = [finding for finding in findings if finding.fingerprint not in standing]
     if not all(map(is_written, findings)):
         # Somebody else's change may have been reverted between the two looks.
         lasting = _fingerprints(inspect(store, baseline, overlay=Overlay(writes)))
         findings = [finding for finding in findings if finding.fingerprint in lasting]
-    return after._replace(findings=findings)
+    # A write is kept whole. To accept half of a renamed section would only remove it.
+    configs = {finding.path for finding in findings if finding.key}
+    harmless = (f for f in after.findings if f.path in configs and f.severity == "low")
+    return after._replace(findings=findings + [f for f in harmless if f.fingerprint not in standing])
 
 
 def _to_prevent(inspection: Inspection) -> list[Finding]:

@@ -127,7 +127,7 @@ class Copy:
             write = self._on_top_of(standing, own)
             if not judge.admits({self.path: write}, self.call):
                 return False
-            _land(self.path, standing, write)
+            land(self.path, standing, write)
         self._start = own
         return True
 
@@ -151,7 +151,7 @@ def _changed_meanwhile() -> OSError:
     return OSError(errno.ESTALE, "Something else changed the file while it was open. Make the change again")
 
 
-def _land(path: str, standing: Write | None, write: Write) -> None:
+def land(path: str, standing: Write | None, write: Write) -> None:
     """Write in place, as the program would have: a temporary file would be a finding. A failure leaves what stood."""
     old, new = content_of(standing), content_of(write)
     is_append = new.startswith(old)

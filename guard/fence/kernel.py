@@ -202,5 +202,6 @@ def _try_in_a_child() -> str:
         return _NO_MEMORY_ACCESS
     finally:
         ours.close()
-        os.waitpid(child, 0)
+        with suppress(ChildProcessError):  # the caller ignores SIGCHLD
+            os.waitpid(child, 0)
     return ""

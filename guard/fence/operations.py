@@ -11,11 +11,13 @@ from contextlib import suppress
 from itertools import islice
 
 from guard.core.model.snapshot import MAX_FILE_BYTES, MAX_FOLDER_ENTRIES
+from guard.core.rules.patterns import lines_of, meaning
 from guard.core.text.redact import safe_text
 from guard.fence.calls import AT_REMOVEDIR, COPY_DESCRIPTORS, WRITING_FLAGS
-from guard.fence.copies import COPY_NAME, MAX_COPY_BYTES, TOO_LARGE, Copy, content_of, write_at
-from guard.fence.judge import WriteJudge, is_about_to_be_rewritten
+from guard.fence.copies import COPY_NAME, MAX_COPY_BYTES, TOO_LARGE, Copy, content_of, land, write_at
+from guard.fence.judge import WriteJudge
 from guard.fence.kernel import CallListener
+from guard.fence.programs import is_about_to_be_rewritten, is_moved_to_a_backup
 from guard.fence.request import CREATES_ANEW, ResolvedPath, StoppedCall, descriptor_in
 from guard.git.overlay import Write, Writes
 from guard.system.files import names_in
@@ -25,8 +27,8 @@ Answer = int | None
 GO_ON, DONE, REFUSED = None, 0, -errno.EPERM
 
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
-# No config, pattern list, pointer or known hook. Where this would pass, anything would.
-_WORST_CONTENT = b"\1" * 8 + b"\n"
+# No config, pattern list, pointer or known hook, and to an agent perhaps a hook. Where this would pass, anything would.
+_WORST_CONTENT = b"\1" * 8 + b"hook\n"
 _CLOSED_NAME = "guard-closed"
 
 
@@ -36,6 +38,7 @@ class Operations:
     def __init__(self, judge: WriteJudge, listener: CallListener) -> None:
         self.copies: set[Copy] = set()
         self._judge, self._listener = judge, listener
+        self._failed_writers: dict[str, int] = {}  # by path, the last process whose close failed
 
     def answer(self, call: StoppedCall, source: ResolvedPath, target: ResolvedPath) -> Answer:
         """Judge one call. `source` is the same as `target`, unless the call is a rename or a link."""
@@ -110,6 +113,8 @@ class Operations:
             copy.settle(self._judge)
         if copy and not copy.error:
             return GO_ON
+        if copy:
+            self._failed_writers[copy.path] = call.pid
         # A `close` that fails still lets its file go, and the kernel will not make this one.
         with open(os.memfd_create(_CLOSED_NAME), "rb") as nothing, suppress(OSError):
             self._listener.give_file(call.id, nothing.fileno(), number, os.O_CLOEXEC)
@@ -140,7 +145,21 @@ class Operations:
             return GO_ON
         if is_about_to_be_rewritten(target.path, call.process) and self._judge.objections({target.path: None}, call):
             return DONE
-        return self._decide(call, {target.path: None})
+        if self._failed_writers.pop(target.path, None) == call.pid:
+            return REFUSED  # Node clears away what it takes for half a copy, but that is the old file, and whole
+        if self._decide(call, {target.path: None}) == REFUSED:
+            return REFUSED
+        if self._is_exclude_in_use(target):
+            # If what was to take its place were then kept out, everyone's next commit could hold these files.
+            self._judge.say(f"Refused to remove {safe_text(target.path)}, which hides files from git. Write over it.")
+            return REFUSED
+        return GO_ON
+
+    def _is_exclude_in_use(self, target: ResolvedPath) -> bool:
+        repos = (baseline.repo for baseline in self._judge.covered().baselines_for([target.path]))
+        if not any(target.path == repo.absolute("info/exclude") for repo in repos):
+            return False
+        return any(map(meaning, lines_of(content_of(write_at(target.handle, target.info)))))
 
     def _link(self, call: StoppedCall, source: ResolvedPath, target: ResolvedPath) -> Answer:
         if not source.info or source.file_type == stat.S_IFDIR or target.info:
@@ -164,10 +183,27 @@ class Operations:
                 return GO_ON
             return self._decide(call, self._as_moved(source, target) | self._as_moved(target, source))
         is_of_other_kind = (source.file_type == stat.S_IFDIR) != (target.file_type == stat.S_IFDIR)
+        may_matter = self._judge.covered().may_matter
+        if _is_between_file_systems(source, target) and not may_matter(source.path):
+            return self._move_across(call, source, target)
         if target.info and (call.flags & _RENAME_NOREPLACE or is_of_other_kind):
             return GO_ON
-        removal = {source.path: None} if self._judge.covered().may_matter(source.path) else {}
-        return self._decide(call, removal | self._as_moved(source, target))
+        removal = {source.path: None} if may_matter(source.path) else {}
+        writes = removal | self._as_moved(source, target)
+        if is_moved_to_a_backup(source.path, target.path, call.process) and self._judge.objections(writes, call):
+            return REFUSED
+        return self._decide(call, writes)
+
+    def _move_across(self, call: StoppedCall, source: ResolvedPath, target: ResolvedPath) -> Answer:
+        """The kernel would refuse. `mv` would then remove the target before anyone has judged its new content."""
+        if call.flags & _RENAME_NOREPLACE:
+            return -errno.EEXIST  # `mv` tries this first, and would take the kernel's answer for both
+        write = write_at(source.handle, source.info)
+        if write is None or self._decide(call, {target.path: write}) == REFUSED:
+            return REFUSED
+        land(target.path, write_at(target.handle, target.info), write)
+        os.unlink(source.handle)
+        return DONE
 
     def _as_moved(self, source: ResolvedPath, target: ResolvedPath) -> dict[str, Write | None]:
         def walk(handle: str, path: str) -> Iterator[tuple[str, Write | None]]:
@@ -185,6 +221,15 @@ class Operations:
             writes[path] = write
             size += len(content_of(write))
         return writes
+
+
+def _is_between_file_systems(source: ResolvedPath, target: ResolvedPath) -> bool:
+    """Whether a plain file, small enough to be read whole, is to replace one on another file system."""
+    if not (source.info and target.info and source.file_type == target.file_type == stat.S_IFREG):
+        return False
+    # On overlayfs, a file's own device is that of its layer.
+    devices = {os.stat(os.path.dirname(each.handle)).st_dev for each in (source, target)}
+    return len(devices) > 1 and max(source.info.st_size, target.info.st_size) <= MAX_FILE_BYTES
 
 
 def is_close_of_a_copy(call: StoppedCall) -> bool:

@@ -105,9 +105,10 @@ def write_to_surface(
     if not writes:
         return None
     (previewed,) = check(store, Selection.of(baseline), writes=writes).require_sound().inspections
-    if not previewed.findings:
+    harmful = [finding for finding in previewed.findings if finding.severity != "low"]
+    if not harmful:
         return None
-    first = min(previewed.findings, key=lambda finding: SEVERITIES.index(finding.severity))
+    first = min(harmful, key=lambda finding: SEVERITIES.index(finding.severity))
     whose = "the user's global git config" if repo.is_user else "git's hooks and config, which all worktrees share"
     if Surface(baseline).role_of(repo.absolute(first.path)) in AGENT_ROLES:
         whose = "what an agent's settings run, or which hooks"
@@ -115,13 +116,13 @@ def write_to_surface(
         change = _change_at(files, repo.absolute(first.path))
         why = f"{safe_text(first.path)} is part of {whose}, and this would write to it."
         return Refusal("writes", "surface", why, ASK_THE_USER, repo, (first.path, change))
-    others = len(previewed.findings) - 1
+    others = len(harmful) - 1
     more = f", and {others:,} more" if others else ""
     reason = safe_text(first.explanation)
     title = finding_title(first.to_json())
     why = f"This would change {whose}: {title[:200]}{more}. {reason}"
     subject = first.key or first.path, first.change
-    rules = tuple(sorted({finding.rule for finding in previewed.findings if finding.path not in unforeseen}))
+    rules = tuple(sorted({finding.rule for finding in harmful if finding.path not in unforeseen}))
     kept = None if unforeseen else previewed
     return Refusal("writes", "surface", why, _instead(first), repo, subject, kept, rules)
 
