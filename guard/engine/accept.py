@@ -49,9 +49,12 @@ def propose_bringing_back(store: Store, incident: Incident) -> Proposal:
     # Entries that only leave the surface are still on disk, and are no news.
     on_disk = before.snapshot.with_plan(redo.plan(before.snapshot, proposal.facts))
     shown = compare(before, after._replace(entries={**on_disk.entries, **after.entries}), proposal.facts)
-    # Approved already, but not on disk: guard was killed before it had written everything.
-    standing = set() if shown else {(f.path, f.key) for f in inspection.findings}
-    return proposal._replace(shown=shown or [f for f in returnable if (f.path, f.key) in standing])
+    if shown:
+        return proposal._replace(shown=shown)
+    # It needs no approval, but is not on disk: it has become routine, or guard was killed before it had written it.
+    standing = {(f.path, f.key) for f in inspection.findings}
+    unwritten = redo.plan(inspection.snapshot, inspection.facts)
+    return proposal._replace(shown=[f for f in returnable if (f.path, f.key) in standing or f.path in unwritten])
 
 
 def redo_in(inspection: Inspection, incident: Incident) -> Redo:

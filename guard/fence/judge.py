@@ -8,9 +8,10 @@ from guard.alerts.outbox import send_soon
 from guard.core.errors import GuardError, RepositoryGoneError, RepositoryReplacedError
 from guard.core.model.baseline import Baseline
 from guard.core.model.finding import Finding
-from guard.core.model.snapshot import Snapshot, is_within
+from guard.core.model.snapshot import is_within
 from guard.core.model.writer import Writer
 from guard.core.records.journal_text import findings_summary
+from guard.core.syntax.keys import by_key
 from guard.core.text.redact import escape, safe_text
 from guard.engine.apply import record_prevented
 from guard.engine.check import check
@@ -22,6 +23,7 @@ from guard.fence.covered import Covered
 from guard.fence.programs import command_to_allow, is_middle_step, leaves_half_a_change
 from guard.fence.request import StoppedCall
 from guard.git.overlay import Writes
+from guard.git.view import read_config
 from guard.store.folders import Folders
 
 
@@ -51,7 +53,7 @@ class WriteJudge:
         for inspection in report.inspections:
             harmful = [f for f in inspection.findings if f.severity != "low" and not is_middle_step(f, call.process)]
             if not any(writes.values()):
-                harmful = [f for f in harmful if not _is_in_abandoned_submodule(f, inspection.baseline.snapshot)]
+                harmful = [f for f in harmful if not _is_in_abandoned_submodule(f, inspection.baseline)]
             if harmful:
                 objections.append(inspection)
         return objections + covered.own_files.objections(next(reversed(covered.baselines.values()), None), writes)
@@ -92,11 +94,18 @@ class WriteJudge:
         self.say(f"Kept out a write to {safe_text(path)}, and could not keep it as an incident: {why}")
 
 
-def _is_in_abandoned_submodule(finding: Finding, approved: Snapshot) -> bool:
+def _is_in_abandoned_submodule(finding: Finding, baseline: Baseline) -> bool:
     """Whether it goes with the git directory of a submodule that has no checkout, which `rm -r` takes file by file."""
+    approved = baseline.snapshot
     scope = max((each for each in approved.submodules if finding.path.startswith(each)), key=len, default="")
-    checkout = approved.checkouts.get(scope)
-    return bool(scope) and not (checkout and os.path.lexists(f"{checkout.root}/.git"))
+    if not scope:
+        return False
+    git_dir = baseline.repo.absolute(scope)
+    named = by_key(read_config(os.path.join(git_dir, "config"))).get("core.worktree", ())
+    checkouts = [os.path.join(git_dir, folder) for folder in named if folder]
+    if scope in approved.checkouts:
+        checkouts.append(approved.checkouts[scope].root)
+    return not any(os.path.lexists(f"{checkout}/.git") for checkout in checkouts)
 
 
 def _advice_on(objection: Inspection, writes: Writes, process: Process) -> dict[str, object]:

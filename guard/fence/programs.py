@@ -7,6 +7,7 @@ from guard.core.model.finding import Finding
 from guard.core.model.snapshot import Entry
 from guard.core.rules.config_risks import BREAKS_WORKTREES
 from guard.core.rules.hooks import MAX_SHIM_BYTES, manager_of
+from guard.core.syntax.git_command import CommandLine
 from guard.core.syntax.keys import key_shape
 from guard.core.text.redact import safe_argv, safe_text
 from guard.core.text.shell import quote
@@ -14,6 +15,7 @@ from guard.engine.writers.process import Process
 from guard.system.files import read_or_empty
 
 _LONGEST_COMMAND = 300
+_GITS_SEVERAL_WRITES = (("remote", "rename"), ("submodule--helper", "set-url"), ("submodule--helper", "sync"))
 
 
 def _name_of(process: Process) -> str:
@@ -70,7 +72,8 @@ def is_about_to_be_rewritten(path: str, process: Process) -> bool:
 def leaves_half_a_change(process: Process) -> bool:
     """Whether what a program writes first is wrong without its later calls: a mode, a name, or other keys."""
     if _name_of(process) == "git":
-        return "remote" in process.argv and "rename" in process.argv[:-2]
+        line = CommandLine.of(process.argv)
+        return (line.command, *line.arguments[:1]) in _GITS_SEVERAL_WRITES
     return _name_of(process) in ("install", "rsync")
 
 
@@ -79,7 +82,9 @@ def command_to_allow(process: Process) -> str:
     command = f"cd {quote(safe_text(process.folder))} && guard allow -- "
     command += " ".join(map(quote, safe_argv(process.argv)))
     # Git's own children are no commands to repeat: `git stash --all` runs `git clean`, once it has saved the files.
-    is_gits_child = "/git-core/" in "".join(process.argv[:1])
-    if is_gits_child or not process.folder or len(command) > _LONGEST_COMMAND:
+    is_gits_child = "/git-core/" in "".join(process.argv[:1]) or "submodule--helper" in process.argv
+    # Its paths count from where it was started, and git, for one, leaves that folder.
+    has_moved = os.path.realpath(process.variables.get("PWD", "/")) != process.folder
+    if is_gits_child or has_moved or len(command) > _LONGEST_COMMAND:
         return "guard allow -- COMMAND"
     return command

@@ -1,8 +1,10 @@
 """What the gate says about lost writes."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from guard.core.decision.lost_writes import Kind, LostWrite
+from guard.core.errors import GuardError
 from guard.core.model.reach import Operation
 from guard.core.model.snapshot import Repo
 from guard.core.model.writer import Writer
@@ -41,7 +43,8 @@ def settle_lost_writes(
             review.told.note([(lost, MENTION) for lost in undone])
         return True
     is_only_checks = all(objection.kind == "checks" for objection in objections)
-    if is_only_checks and not only_warns and open_terminal():
+    can_come_back = not any(_is_one_step(store, objection.lost) for objection in objections)
+    if is_only_checks and can_come_back and not only_warns and open_terminal():
         return all(_ask_to_bring_back(store, review, objection) for objection in objections)
 
     # Only what is shown counts as told. What may be a secret comes first.
@@ -57,7 +60,18 @@ def settle_lost_writes(
     is_noted = review.told.note([(each.lost, topic) for each in told for topic in (each.topic, MENTION)])
     review.told.note([(each.lost, STAGED) for each in shown if review.is_callers_undoing(each.lost)])
     if not only_warns:
-        _say_what_next(shown, review, is_noted=is_noted)
+        _say_what_next(shown, review, is_noted=is_noted, can_come_back=can_come_back)
+    return False
+
+
+def _is_one_step(store: Store, lost: LostWrite) -> bool:
+    """Whether the fence kept out only a command's first step, which `guard accept` does not apply."""
+    if not lost.was_kept_out:
+        return False
+    from guard.store.incidents import find_incident  # most refusals need no journal
+
+    with suppress(GuardError, OSError):  # the refusal stands without it
+        return bool(find_incident(store, lost.incident).get("one_step"))
     return False
 
 
@@ -88,7 +102,7 @@ def _pathspec(path: str) -> str:
     return f":(top,literal){path}" if set(path) & set("*?[\\") or path.startswith((":", "!", "^")) else f":/{path}"
 
 
-def _say_what_next(objections: Sequence[Objection], review: Review, *, is_noted: bool) -> None:
+def _say_what_next(objections: Sequence[Objection], review: Review, *, is_noted: bool, can_come_back: bool) -> None:
     is_agent = review.is_agent
     ids = list(dict.fromkeys(objection.lost.incident for objection in objections))
     running = next((objection.running for objection in objections if objection.running), "")
@@ -108,8 +122,10 @@ def _say_what_next(objections: Sequence[Objection], review: Review, *, is_noted:
         screen.say("If it is right as it is, run the command again.")
     if is_agent:
         screen.say(f"If the change is needed, stop and ask the user. See it: guard diff {ids[0]}")
-    else:
+    elif can_come_back:
         screen.say(f"See the change: guard diff {ids[0]}   Bring it back: guard accept {ids[0]}")
+    else:
+        screen.say(f"See the change, and how to make it: guard diff {ids[0]}")
 
 
 def _ask_to_bring_back(store: Store, review: Review, objection: Objection) -> bool:

@@ -48,6 +48,7 @@ class Progress:
     harmful_since: float | None = None  # by the wall clock, while it is finished harm that is not on record
     waiting_since: float | None = None  # by the monotonic clock, while it ripens
     written: Written | None = None  # once its writer has been looked for
+    is_midway: bool = False  # a git that has not ended is still at work on it
     is_reverted: bool = False
     failed_at: float | None = None  # by the monotonic clock, when its revert last failed
 
@@ -82,7 +83,7 @@ class Tracker:
         self._waiting: list[Progress] = []  # of the last look that was acted on; one in between may miss a file
         self._decided: list[Progress] = []  # of the last moments, since more of the same install may follow
         self._repo = repo
-        self._last_look, self._look_started = unwatched_since, 0.0
+        self._last_look, self.look_started = unwatched_since, 0.0
         self._lock = threading.Lock()  # for the next two, which the event thread writes
         self._event_times: list[float] = []  # of the first event since the last look, and of the first during this one
         self._writes: deque[_Write] | None = None
@@ -92,14 +93,14 @@ class Tracker:
         ends_a_write = event.what in ("closed", "replaced") and not event.by_inode
         stamp = stamp_of(event.path) if ends_a_write else None
         with self._lock:
-            if not self._event_times or self._event_times[-1] < self._look_started:
+            if not self._event_times or self._event_times[-1] < self.look_started:
                 self._event_times.append(now)
             if ends_a_write:
                 self._writes = self._writes or deque(maxlen=_MAX_WRITES)
                 self._writes.append(_Write(event.path, now, event.what == "closed", stamp))
 
     def begin_look(self) -> None:
-        self._look_started = time.time()
+        self.look_started = time.time()
 
     def end_look(
         self, findings: Sequence[Finding], reversals: Mapping[Finding, str], on_record: Collection[str]
@@ -108,8 +109,8 @@ class Tracker:
         with self._lock:
             now = time.time()
             new_arrival = Arrival(min(self._last_look, now), now, min(self._event_times, default=None))
-            self._last_look = self._look_started
-            self._event_times = [at for at in self._event_times if at >= self._look_started]
+            self._last_look = self.look_started
+            self._event_times = [at for at in self._event_times if at >= self.look_started]
         arrivals = {each.place: each.arrival for each in self.current if each.arrival}
         earlier = {each.finding.fingerprint: each for each in self.current}
         self.current = []
@@ -151,7 +152,7 @@ class Tracker:
             ages[each] = now - each.waiting_since
             last_write = last_writes.get(each.finding.path)
             quiet = None if last_write is None else now - last_write
-            waits[each] = _seconds_until_settled(each.finding, ages[each], quiet, is_busy)
+            waits[each] = _seconds_until_settled(each, ages[each], quiet, is_busy)
         settled = [each for each in undecided if waits[each] <= 0]
         # A key cannot be disarmed, so one that others' commits or pushes could meet does not wait for its burst.
         if not any(_is_urgent(each.finding) for each in settled):
@@ -220,11 +221,14 @@ class Tracker:
 
 
 def _seconds_until_settled(
-    finding: Finding, age: float, quiet: float | None, is_busy: Callable[[Finding], bool]
+    progress: Progress, age: float, quiet: float | None, is_busy: Callable[[Finding], bool]
 ) -> float:
     """Return how long a finding has to wait. `quiet` is the seconds since the last write to a file still open."""
+    finding = progress.finding
     if age > _LONGEST_WAIT_SECONDS:
         return 0
+    if progress.is_midway:
+        return _QUIET_SECONDS
     if quiet is not None and _is_new_and_cannot_run(finding):
         return _UNDER_WAY_SECONDS  # there is no hurry, so it is kept whole
     writing = 0 if quiet is None else _UNDER_WAY_SECONDS - quiet

@@ -35,6 +35,7 @@ from guard.store.open_findings import (
 from guard.store.reverts import Span
 from guard.system.processes import this_moment, uptime_at
 from guard.system.removers import is_being_emptied
+from guard.watcher.midway import is_step_of, may_be_midway
 from guard.watcher.progress import Progress, Tracker
 from guard.watcher.shared import SharedParts
 
@@ -120,13 +121,21 @@ class Responder:
         """Note the findings of every look, even of one that is overtaken and not acted on."""
         self._tracker.end_look(inspection.findings, _find_reversals(inspection, self.seen, self.open), self.open)
         self._last_look = None
+        self._note_midway()
         for each in self._tracker.current:
-            is_unrecorded = each.arrival is not None and not each.undoes
+            is_unrecorded = each.arrival is not None and not each.undoes and not each.is_midway
             if is_unrecorded and _is_finished_harm(each.finding) and not is_being_written(each.finding.path):
                 each.harmful_since = each.harmful_since or each.came_at()
                 self._last_look = inspection
             else:
                 each.harmful_since = None
+
+    def _note_midway(self) -> None:
+        candidates = [each for each in self._tracker.current if each.arrival and may_be_midway(each.finding)]
+        traces = self._shared.trace_reader.traces() if candidates else []
+        running = [trace for trace in traces if trace.ended is None or trace.ended >= self._tracker.look_started]
+        for each in candidates:
+            each.is_midway = any(is_step_of(trace, each.finding, self._repo) for trace in running)
 
     def respond(self, inspection: Inspection, policy: Policy, last_writes: Mapping[str, float]) -> Response:
         """Act on what is ripe. The caller holds the repository's lock."""

@@ -33,8 +33,17 @@ _KEPT_SECONDS = 120
 _NAMELESS_SECONDS = 5
 _LONGEST_COMMAND_SECONDS = 600
 _BUSY_SECONDS, _IDLE_SECONDS = 0.1, 1.0
-# The others can cause a notice.
-_KEPT_COMMANDS = WRITING_COMMANDS | {"symbolic-ref", "update-ref", "replace", "worktree", "gc", *TRACED_COMMANDS}
+# A clone may be filling a submodule's git directory. The rest can cause a notice.
+_KEPT_COMMANDS = {
+    *WRITING_COMMANDS,
+    "clone",
+    "symbolic-ref",
+    "update-ref",
+    "replace",
+    "worktree",
+    "gc",
+    *TRACED_COMMANDS,
+}
 _UNITS_RUNTIME_DIRECTORY = "dotgit-guard-watcher"
 # Its input ends when the watcher does, however that comes about. The paths are variables, so that whoever kills
 # every process with guard in its command line spares it.

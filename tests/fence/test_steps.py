@@ -61,6 +61,13 @@ def test_a_first_step_is_not_applied_alone_and_the_advice_does_it_all(guarded, c
     assert guarded.findings() == []
 
 
+def test_the_gate_does_not_offer_to_apply_a_first_step(guarded):
+    fenced(guarded, '! install -m755 "$PLANT" "$G/hooks/commit-msg"')
+    status, screen = guarded.at_terminal(COMMIT_AND_PUSH, cwd=guarded.worktree)
+    assert status == 1 and "run the command again" in screen and "guard accept" not in screen
+    assert guarded.at_terminal(COMMIT_AND_PUSH, cwd=guarded.worktree)[0] == 0
+
+
 def test_accepting_a_move_of_the_repository_does_not_empty_it(guarded):
     assert "guard protect" in fenced(guarded, 'mv "$MAIN" "$TOP/moved"', status=1).stderr
     guarded.guard("accept", "--yes", guarded.incidents()[0]["id"], status=3)
@@ -71,6 +78,10 @@ def test_the_advice_runs_where_the_command_did(guarded):
     said = fenced(guarded, 'cd "$G/hooks"; find . -name "co*g" -delete', status=1).stderr
     follow_advice(guarded, said)
     assert (guarded.git_dir / "config").exists() and not (guarded.git_dir / "hooks/commit-msg").exists()
+
+
+def test_the_advice_does_not_repeat_a_command_that_has_left_its_folder(guarded):
+    assert "guard allow -- COMMAND" in fenced(guarded, "! git -C ../app remote rename origin upstream").stderr
 
 
 def test_the_advice_never_names_a_child_of_git(lab):
@@ -85,10 +96,17 @@ def test_the_advice_never_names_a_child_of_git(lab):
 def test_a_submodule_can_be_set_up_afresh(lab):
     lab.sh('git submodule -q add "$TOP/origin.git" lib; git commit -qm lib')
     lab.guard("protect", "--yes")
-    fenced(lab, "! rm .git/modules/lib/config", lab.main)
+    fenced(lab, "git mv lib moved; if rm .git/modules/lib/config; then exit 1; fi; git mv moved lib", lab.main)
     again = "git submodule -q deinit -f lib; rm -r .git/modules/lib; git submodule -q update --init; git status -s"
     done = fenced(lab, again, lab.main)
     assert done.stdout + done.stderr == "" and len(lab.incidents()) == 1 and lab.findings() == []
+
+
+def test_a_submodules_new_address_is_not_applied_by_half(lab):
+    lab.sh('git submodule -q add "$TOP/origin.git" lib; git commit -qm lib')
+    lab.protect()
+    said = fenced(lab, '! git submodule set-url lib "$TOP/other.git"', lab.main).stderr
+    assert "guard allow -- COMMAND" in said and "guard accept" not in said
 
 
 @pytest.mark.parametrize(
