@@ -22,7 +22,7 @@ from guard.system.files import stamp_of
 TRACED_COMMANDS = ("commit", "push", "send-pack", "am", "pull", "merge", "commit-tree", "update-ref", "reset", "branch")
 MOST_COMMITS = 20
 _MOST_UPDATES = 200
-_CLOCK_TICK_SECONDS = 0.005  # by which a file's time may lag
+_CLOCK_TICK_SECONDS = 0.01  # by which a file's time, or a commit's, may lag
 
 
 class Unchecked(NamedTuple):
@@ -67,7 +67,7 @@ def can_be_weighed(trace: Trace, now: float) -> bool:
 
 
 def _was_running(trace: Trace, second: int) -> bool:
-    return int(trace.started) <= second <= (trace.ended or trace.started)
+    return int(trace.started - _CLOCK_TICK_SECONDS) <= second <= (trace.ended or trace.started)
 
 
 def unchecked_by(trace: Trace, baseline: Baseline, recent: Sequence[Trace]) -> Unchecked | None:

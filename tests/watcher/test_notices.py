@@ -18,7 +18,7 @@ ACTS = {
     "partial": "git fetch -q --filter=blob:none origin",
     "sparse": 'git -C "$MAIN" sparse-checkout set docs',
     "replace": "git replace main main~1",
-    "stash": '(cd "$TOP/other"; echo unsaved >> file; git stash -q); git stash drop -q',
+    "stash": "git stash drop -q",
 }
 REFTABLE = 'git worktree remove "$WT"; git refs migrate --ref-format=reftable; git worktree add -q "$WT" task'
 
@@ -35,10 +35,13 @@ def test_each_notice_names_its_writer_and_a_command_that_mends_it(lab):
     lab.sh(HISTORY)
     with guarded(lab, "revert") as other:
         for number, (event, act) in enumerate(ACTS.items(), 1):
+            if event == "stash":
+                lab.sh("echo unsaved >> file; git stash -q", other)
+                lab.settle()
             lab.sh(act, lab.worktree)
             notice = wait_for_notices(lab, number)[-1]
             assert (notice["event"], notice["writer"]["worktree"], notice["alert"]) == (event, str(lab.worktree), True)
-            assert len(doctors_notices(lab)) == 1
+            assert len(wait_for(lambda: doctors_notices(lab))) == 1
             lab.sh(COMMIT, other)
             lab.sh(re.sub("^To mend it, run: ", "", notice["fix"]))
             assert doctors_notices(lab) == []
@@ -94,6 +97,15 @@ def test_a_push_is_not_blamed_for_what_another_sent_in_its_second(tmp_path, othe
     os.utime(reflog, (written_at, written_at))
     updates = [Update("origin/task", second, commit, "update by push") for commit, second in entries.items()]
     assert [update.commit for update in _logged_by(push, updates, str(reflog), [push, *recent])] == own
+
+
+@pytest.mark.quick
+def test_an_entry_dated_by_a_lagging_clock_is_still_its_commands(tmp_path):
+    commit = Trace(Process(1, ("git", "commit"), "/app", {}, ()), "commit", 100.002, 100.02, succeeded=True)
+    (reflog := tmp_path / "reflog").touch()
+    os.utime(reflog, (100.01, 100.01))
+    updates = [Update("HEAD", 99, "own", "commit: work")]
+    assert _logged_by(commit, updates, str(reflog), [commit]) == updates
 
 
 def test_the_owners_doing_and_ones_own_stash_are_no_notice(lab):
