@@ -177,6 +177,6 @@ def alerted_incidents(store: Store, repo: Repo, findings: Sequence[Finding]) -> 
 
 
 def was_alerted(store: Store, incident: str) -> bool:
-    with suppress(GuardError, OSError), waiting_at_most():  # in doubt, the next message is a whole one
+    with suppress(GuardError, OSError), waiting_at_most(0.5):  # in doubt, the next message is a whole one
         return any(entry.get("alert") for entry in store.journal.find(incident))
     return False
