@@ -54,3 +54,7 @@ def altered(code):
     """A wrapper for `guard` that first runs Python code in its process."""
     start = "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
     return ["python", "-c", f"{code}\n{start}"]
+
+
+# For a test in which git removes or replaces files: however slow the machine, it ends before the watcher acts.
+PATIENT_WITH_FILES = altered("from guard.watcher import progress; progress._UNFINISHED_FILE_SECONDS = 2")

@@ -100,6 +100,7 @@ def test_the_watcher_changes_only_the_guarded_parts_and_tells_no_secret(installe
         save(users, load(users) | {"model": "opus", "permissions": {"allow": ["Bash"]}})
         save(users, {"env": {"MODEL": "hush-one"}, "statusLine": {"command": "show hush-two"}})
         wait_for(lambda: load(users) == {"env": {"MODEL": "hush-one"}, "hooks": hooks}, "guard's hooks")
+        lab.wait_for_incidents()
         save(local, '{\n  // mine\n  "theme": "dark",\n  "disableAllHooks": true\n}\n')
         wait_for(lambda: local.read_text() == '{\n  // mine\n  "theme": "dark"\n}\n', "the switch's removal")
         wiped, switched = lab.wait_for_incidents(2)

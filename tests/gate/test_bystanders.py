@@ -44,7 +44,11 @@ def test_a_command_that_may_read_its_config_again_is_not_cleared(lab):
     write_script(lab.git_dir / "hooks/post-index-change", f'if rm "$TOP/due" 2>/dev/null; then {planting}; fi')
     protect_with_tracing(lab)
     with lab.watching():
-        done = lab.sh('touch "$TOP/due"; git cherry-pick -x main~1 main', lab.worktree, status=None)
+        for _ in range(3):  # on a slow machine the key may come after the half second in which git reads its config
+            done = lab.sh('touch "$TOP/due"; git cherry-pick -x main~1 main', lab.worktree, status=None)
+            if not done.returncode or "has since reverted" in done.stderr:
+                break
+            lab.sh("git cherry-pick --abort", lab.worktree)
     assert done.returncode and "has since reverted" in done.stderr
 
 

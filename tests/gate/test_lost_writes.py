@@ -312,7 +312,7 @@ def test_with_a_read_only_store_the_writer_is_still_refused_only_once(lab):
 def test_a_person_is_asked_whether_to_bring_a_check_back(lab, answer):
     write_script(lab.top / "check", 'echo "the check fails" >&2; exit 1')
     with guarded(lab, "revert"):
-        incident = change(lab, 'cp "$TOP/check" "$G/hooks/pre-commit"', lab.worktree)
+        incident = change(lab, 'mv "$TOP/check" "$G/hooks/pre-commit"', lab.worktree)
         as_agent(lab, COMMIT)
         lab.sh(COMMIT, status=int(is_by_unknown_writer(incident)))
         status, screen = lab.at_terminal(COMMIT, ("[S]top?", answer), cwd=lab.worktree)

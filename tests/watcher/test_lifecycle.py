@@ -36,7 +36,7 @@ def test_stopping_leaves_no_hook_disarmed_and_undecided(lab):
     lab.protect(mode="strict")
     hook = lab.git_dir / "hooks/pre-commit"
     with lab.watching():
-        shutil.copy(lab.top / "plant", hook)
+        os.rename(shutil.copy(lab.top / "plant", lab.top / "whole-hook"), hook)
         wait_for(lambda: not os.access(hook, os.X_OK))
     (incident,) = lab.incidents()
     assert not hook.exists() and incident["findings"][0]["new"]["mode"] == "0755"

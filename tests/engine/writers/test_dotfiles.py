@@ -3,6 +3,7 @@
 import pytest
 from installs import trace
 from lab import wait_for
+from watching import PATIENT_WITH_FILES
 
 pytestmark = pytest.mark.fresh_processes
 
@@ -17,7 +18,7 @@ BY_WHOM = pytest.mark.parametrize(
 
 def outcome_of(lab, script, cwd):
     lab.protect(mode="revert")
-    with lab.watching():
+    with lab.watching(wrapper=PATIENT_WITH_FILES):
         lab.sh(script, cwd)
         incident = lab.wait_for_incidents()[0]
     return incident["action"], incident["writer"]["origin"]

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from installs import trace
 from lab import wait_for, write_script
+from watching import PATIENT_WITH_FILES
 
 pytestmark = pytest.mark.fresh_processes
 
@@ -209,7 +210,7 @@ def test_the_owner_may_stash_or_clean_away_ignored_hook_files(lab):
     trace(lab)
     lab.sh("husky")
     lab.protect(mode="revert")
-    with lab.watching():
+    with lab.watching(wrapper=PATIENT_WITH_FILES):
         assert place(*last_writer(lab, "git -C ../app clean -xfdq", lab.worktree))[:3] == (
             "reverted",
             "worktree",
