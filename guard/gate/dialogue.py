@@ -33,7 +33,7 @@ def may_go_on(report: Report, gate: GateProcess, *, only_warns: bool) -> bool:
 
         if not settle_findings(report, only_warns=only_warns):
             return False
-        report = check(store, select_ids(store, [repos[0].id])).require_sound()
+        report = check(store, select_ids(store, [repo.id for repo in repos]), report.asker).require_sound()
     # This waits for a revert that is under way, so it comes first. A lost write then has more to say.
     met = next(filter(None, (change_met_by_git(store, repo, operation, gate) for repo in repos)), None)
     what = "may have skipped or run a hook" if met and met.is_hook else "read config"

@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+from guarded import change, guarded
 from judging import ask
 from lab import HAS_CONFIG_HOOKS, write_script
 
@@ -43,6 +44,16 @@ def share(lab, files):
         (lab.main / name).write_text(text)
         (lab.main / name).chmod(0o755)
     lab.sh('git add -A; git commit -qm checks; git -C "$WT" merge -q main')
+
+
+def test_a_held_change_that_stops_no_commit_opens_no_way_past_the_checks(lab):
+    lab.sh("""printf '[user]\\nname = Bot\\nemail = bot@example.org\\n' > "$TOP/other.config" """)
+    with guarded(lab, "revert"):
+        assert change(lab, "git config alias.mine '!echo'", lab.main)["action"] == "held"
+        refusal(lab, f'GIT_CONFIG_GLOBAL="$TOP/other.config" {COMMIT}', "identity")
+        assert "commit refused: " in refusal(lab, f"{COMMIT} --no-verify", "no-verify")
+        assert lab.incidents()[-1]["writer"]["worktree"] == str(lab.worktree)
+        as_agent(lab, COMMIT)
 
 
 def test_no_flag_setting_or_address_gets_past_the_watcher_and_ordinary_work_does(lab):
