@@ -35,6 +35,17 @@ def test_a_submodule_can_be_cloned_afresh_from_a_slow_remote(lab):
     assert lab.incidents() == []
 
 
+def test_what_is_planted_in_a_submodule_during_its_clone_does_not_wait_for_it(lab):
+    config = '-f "$G/modules/lib/config"'
+    planting = f"git config {config} core.pager planted; while git config {config} core.pager; do sleep 0.01; done"
+    write_script(lab.top / "planting", planting)
+    write_script(lab.top / "bin/slow-ssh", 'timeout 20 fake-agent "$TOP/planting" >/dev/null && exec sh -c "$2"')
+    lab.sh("git config --global core.sshCommand slow-ssh; git config --global ssh.variant simple")
+    with guarded(lab, "revert"):
+        lab.sh('git submodule -q add "stand-in:$TOP/origin.git" lib')
+        wait_for(lambda: "core.pager" in (f["key"] for each in lab.incidents() for f in each["findings"]))
+
+
 def test_an_upstream_that_has_become_routine_since_its_revert_is_brought_back(lab):
     lab.sh('git clone -q --bare "$TOP/origin.git" "$TOP/fork.git"')
     with guarded(lab, "revert"):
