@@ -79,12 +79,13 @@ def leaves_half_a_change(process: Process) -> bool:
 
 def command_to_allow(process: Process) -> str:
     """Return what a person can type to run a program again, outside the fence."""
-    command = f"cd {quote(safe_text(process.folder))} && guard allow -- "
-    command += " ".join(map(quote, safe_argv(process.argv)))
+    started_in = process.variables.get("PWD", "/")
+    command = f"cd {quote(safe_text(started_in))} && guard allow -- {' '.join(map(quote, safe_argv(process.argv)))}"
     # Git's own children are no commands to repeat: `git stash --all` runs `git clean`, once it has saved the files.
     is_gits_child = "/git-core/" in "".join(process.argv[:1]) or "submodule--helper" in process.argv
-    # Its paths count from where it was started, and git, for one, leaves that folder.
-    has_moved = os.path.realpath(process.variables.get("PWD", "/")) != process.folder
-    if is_gits_child or has_moved or len(command) > _LONGEST_COMMAND:
+    # Its paths count from where it was started. Only a shell sets PWD, so that has to fit where it is now.
+    goes_to = CommandLine.of(process.argv).goes_to if _name_of(process) == "git" else ""
+    is_start_known = os.path.realpath(os.path.join(started_in, goes_to)) == process.folder
+    if is_gits_child or not is_start_known or len(command) > _LONGEST_COMMAND:
         return "guard allow -- COMMAND"
     return command

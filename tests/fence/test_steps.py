@@ -80,8 +80,13 @@ def test_the_advice_runs_where_the_command_did(guarded):
     assert (guarded.git_dir / "config").exists() and not (guarded.git_dir / "hooks/commit-msg").exists()
 
 
-def test_the_advice_does_not_repeat_a_command_that_has_left_its_folder(guarded):
-    assert "guard allow -- COMMAND" in fenced(guarded, "! git -C ../app remote rename origin upstream").stderr
+def test_the_advice_starts_a_git_that_changes_folder_where_it_was_started(guarded):
+    follow_advice(guarded, fenced(guarded, "! git -C ../app remote rename origin upstream").stderr)
+    assert guarded.sh("git remote").stdout == "upstream\n"
+
+
+def test_the_advice_guesses_no_folder(guarded):
+    assert "guard allow -- COMMAND" in fenced(guarded, '! env -C "$G/hooks" rm commit-msg').stderr
 
 
 def test_the_advice_never_names_a_child_of_git(lab):
