@@ -53,7 +53,8 @@ def propose_bringing_back(store: Store, incident: Incident) -> Proposal:
         return proposal._replace(shown=shown)
     # It needs no approval, but is not on disk: it has become routine, or guard was killed before it had written it.
     standing = {(f.path, f.key) for f in inspection.findings}
-    unwritten = redo.plan(inspection.snapshot, inspection.facts)
+    plan = redo.plan(inspection.snapshot, inspection.facts)
+    unwritten = {path for path, entry in plan.items() if entry != inspection.snapshot.entries.get(path)}
     return proposal._replace(shown=[f for f in returnable if (f.path, f.key) in standing or f.path in unwritten])
 
 
