@@ -35,6 +35,7 @@ from guard.git.config_lock import Attempts, RacedError
 from guard.git.facts import RepoFacts
 from guard.git.places import Places
 from guard.git.scan import capture_for_approval
+from guard.store.heartbeat import older_watcher
 from guard.store.incidents import MAX_LISTED_FINDINGS, Incident, alerted_incidents, describe_failure, was_alerted
 from guard.store.passes import Passes
 from guard.store.store import Store, journalled_approval
@@ -91,6 +92,8 @@ def approve(approver: Approver, request: Request, screen: Screen | None = None) 
         _sign(store, proposal, key, **{**fields, **proposal.entry})
         if proposal.moved_from:
             store.retire_baseline(proposal.moved_from, key)
+    if request.command != "install" and (older := older_watcher(store)):
+        screen.say(f"{older.cause} {older.fix}", "yellow")
 
 
 def _sign_pass(store: Store, refused: Refused, key: Ed25519PrivateKey) -> None:

@@ -4,6 +4,7 @@ import json
 import time
 from typing import NamedTuple
 
+from guard.core.errors import GuardError
 from guard.core.text.redact import escape
 from guard.store.clock import seconds_of
 from guard.store.folders import Folders
@@ -44,6 +45,15 @@ def read_heartbeat(folders: Folders) -> Heartbeat | None:
         return Heartbeat(int(said["pid"]), float(said["time"]), bool(said["stopped"]), polled, troubles, package)
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         return None
+
+
+def older_watcher(store: Store) -> GuardError | None:
+    """Return the trouble with a running watcher of a release that takes up no upgrades."""
+    heartbeat = read_heartbeat(store.folders)
+    if heartbeat is None or heartbeat.package or heartbeat.stopped or not store.watcher_is_running():
+        return None
+    cause = "The watcher was started by an older guard. It reverts nothing in a repository after a new approval there."
+    return GuardError(cause, "Run: guard install")
 
 
 def seconds_without_watcher(store: Store) -> float:

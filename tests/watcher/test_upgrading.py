@@ -8,6 +8,7 @@ import psutil
 import pytest
 from chat_services import Service, configure
 from lab import PATIENCE, wait_for
+from watching import frozen
 
 pytestmark = pytest.mark.fresh_processes
 
@@ -100,3 +101,16 @@ def test_install_restarts_a_background_watcher_that_takes_up_no_upgrade(installe
         restarted.terminate()
         wait_for(lambda: json.loads((lab.state / "watcher.json").read_text())["stopped"], "its end")
         assert "Restarted the watcher" in said and restarted.pid != other_copy.pid and other_copy.poll() == 0
+
+
+def test_a_watcher_that_takes_up_no_upgrades_is_named_by_status_and_at_each_approval(lab):
+    lab.protect()
+    with lab.watching() as watcher:
+        assert "older guard" not in lab.guard("status", status=None).stdout
+        with frozen(watcher):
+            heartbeat = json.loads((lab.state / "watcher.json").read_text())
+            del heartbeat["package"]
+            (lab.state / "watcher.json").write_text(json.dumps(heartbeat))
+            shown = lab.guard("status", status=None)
+            assert "older guard" in shown.stdout + shown.stderr
+            assert "Run: guard install" in lab.sh("git config pull.rebase true; guard accept --yes").stdout

@@ -24,7 +24,7 @@ from guard.setup.health.repo_checkup import Examined
 from guard.setup.service import how_to_start_watcher
 from guard.setup.settings_links import unapproved_links
 from guard.setup.tracing import is_tracing
-from guard.store.heartbeat import read_heartbeat
+from guard.store.heartbeat import older_watcher, read_heartbeat
 from guard.store.store import Store
 
 Subject = TypeVar("Subject")
@@ -120,14 +120,14 @@ def _watcher(setup: Setup) -> Iterator[GuardError]:
     if not setup.store.watcher_is_running():
         yield GuardError("No watcher is running, so nothing is reverted.", f"Run: {how_to_start_watcher()}")
     elif heartbeat := read_heartbeat(setup.store.folders):
-        if not heartbeat.package and not heartbeat.stopped:
-            yield GuardError("The watcher was started by an older guard, and may send no alerts.", "Run: guard install")
         for path, why in heartbeat.polled.items():
             fix = system_hints.how_to_end_polling()
             yield GuardError(f"The watcher is polling {path}, which is slower: {why}.", fix)
 
 
 def _watchers_troubles(setup: Setup) -> Iterator[GuardError]:
+    if older := older_watcher(setup.store):
+        yield older
     if setup.store.watcher_is_running() and (heartbeat := read_heartbeat(setup.store.folders)):
         for trouble in heartbeat.troubles:
             yield GuardError(trouble, "See: guard log -n 10")
