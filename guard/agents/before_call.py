@@ -14,6 +14,7 @@ from guard.agents.shell.git_call import GitPlace, place_above
 from guard.agents.shell.rehearsal import Rehearsal
 from guard.agents.tool_call import AgentCall, Remarks
 from guard.core.errors import GuardError
+from guard.core.model.reach import Operation
 from guard.core.model.writer import Writer
 from guard.core.syntax.git_command import CommandLine, split_options
 from guard.core.text.redact import escape, safe_text
@@ -53,7 +54,7 @@ def before_call(
         from guard.store.passes import Passes, command_id  # few calls are refused
 
         command = "" if call.command is None else command_id(os.path.realpath(call.folder), call.command)
-        if not (command and Passes(store, refusal.repo).use(command, _checkouts_committed_in(call, refusal))):
+        if not (command and Passes(store, refusal.repo).use(command, _gates_met_by(call, refusal))):
             journal_refusal(store, refusal, writer_of(call), command)
             return Remarks(refusal=refusal.message)
     _note(store, call, judge)
@@ -87,15 +88,19 @@ def _warning_of_skipper(store: Store, name: str, place: GitPlace) -> Remarks:
     return Remarks(to_agent=warning if skipper == JJ else "", to_user=warning)
 
 
-def _checkouts_committed_in(call: AgentCall, refusal: Refusal) -> Iterator[str]:
-    """Yield the checkouts whose gate will see this call."""
+def _gates_met_by(call: AgentCall, refusal: Refusal) -> Iterator[tuple[str, Operation]]:
+    """Yield each checkout whose gate will see this call, with what it will be asked about."""
     lines = ((each.folder, CommandLine.of(each.argv)) for each in programs_started_by(call) if each.program == "git")
-    folders = {os.path.join(folder, line.goes_to) for folder, line in lines if line.commit_or_push_options()}
-    if refusal.group == "checks" and not folders:  # behind an alias or a wrapper
-        folders.add(call.folder)
-    for folder in folders:
+    gates: set[tuple[str, Operation]] = {
+        (os.path.join(folder, line.goes_to), "push" if line.command == "push" else "commit")
+        for folder, line in lines
+        if line.commit_or_push_options()
+    }
+    if refusal.group == "checks" and not gates:  # behind an alias or a wrapper
+        gates = {(call.folder, "commit"), (call.folder, "push")}
+    for folder, operation in gates:
         if found := locate.locate(os.path.join(call.folder, folder)):
-            yield found.checkout
+            yield found.checkout, operation
 
 
 def _note(store: Store, call: AgentCall, judge: Judge) -> None:

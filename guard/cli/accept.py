@@ -1,3 +1,4 @@
+import re
 from collections.abc import Collection
 from functools import partial
 
@@ -32,6 +33,8 @@ from guard.store.incidents import Incident, find_incident, load_incident
 from guard.store.open_findings import load_open_findings
 from guard.store.passes import PASS_HOURS
 from guard.store.store import USER, Store
+
+_INCIDENT_ID = r"[0-9a-f]{10}"
 
 
 @click.command("accept", short_help="Approve what has changed, or bring a reverted change back.")
@@ -70,6 +73,9 @@ def command(
       guard accept 3fa9c01b7e
       guard accept --always 'pull.*' --everywhere
     """
+    # In `--always ID`, the id is read as the option's value.
+    targets += tuple(word for word in always if re.fullmatch(_INCIDENT_ID, word))
+    always = tuple("" if re.fullmatch(_INCIDENT_ID, word) else word for word in always)
     path, ids = path_or_incidents("accept", targets)
     if (settings and (always or forget or ids or path != ".")) or (forget and (always or ids)):
         raise UsageError("--settings and --forget each stand alone.", "See: guard accept --help")
@@ -94,7 +100,9 @@ def command(
             accept_incident(approver, incident, always, everywhere=everywhere, both=both)
     else:
         baselines = baselines_at(store, path, or_global="if it has findings")
-        proposals = [propose(store, baseline, lambda finding: True) for baseline in baselines]
+        # An address for agents is no finding, so whoever allows one has not asked to approve any.
+        is_only_an_address = bool(always) and all(glob.startswith(IDENTITY_RULE) for glob in always)
+        proposals = [propose(store, baseline, lambda finding: not is_only_an_address) for baseline in baselines]
         review_and_approve(approver, proposals, always, everywhere=everywhere, both=both)
 
 

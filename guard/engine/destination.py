@@ -15,12 +15,23 @@ _ADDRESS_SHAPES = ("remote.*.url", "remote.*.pushurl", "branch.*.remote", "branc
 def is_unapproved_destination(inspection: Inspection, name: str, url: str, checkout: str) -> bool:
     """Whether nobody has approved the place. `name` is what the push was given: a remote, or an address."""
     is_address = name == url or "/" in name or ":" in name
-    is_in_question = bool(url) and (is_new_remote(inspection, name) or is_address)
+    is_in_question = bool(url) and (is_new_remote(inspection, name, checkout) or is_address)
     return is_in_question and not _is_approved(inspection, name, url, checkout)
 
 
-def is_new_remote(inspection: Inspection, name: str) -> bool:
-    return any(f.key in (f"remote.{name}.url", f"remote.{name}.pushurl") for f in inspection.findings)
+def is_new_remote(inspection: Inspection, name: str, checkout: str) -> bool:
+    addresses = (f for f in inspection.findings if f.key in (f"remote.{name}.url", f"remote.{name}.pushurl"))
+    return any(_is_read_in(checkout, finding.path, inspection) for finding in addresses)
+
+
+def _is_read_in(checkout: str, path: str, inspection: Inspection) -> bool:
+    """Whether git may read a config file there. A submodule or another worktree can have a remote of the same name."""
+    repo, snapshot = inspection.baseline.repo, inspection.snapshot
+    entry = snapshot.entries.get(path)
+    if entry is None or not entry.scope:
+        return True
+    own = repo.relative(locate.git_dir_named_by(checkout)) + "/"
+    return entry.scope in (own, snapshot.git_dir_scope(own))
 
 
 def _is_approved(inspection: Inspection, name: str, url: str, checkout: str) -> bool:

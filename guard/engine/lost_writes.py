@@ -29,6 +29,8 @@ EVERYTHING = "everything"
 MENTION = "mention"
 # The topic of the one refusal to a person who undid a write, and now commits what it would have kept back.
 STAGED = "staged"
+# The topic of a person's answer that a check shall not come back. The write's other effects still count.
+DECLINED = "declined"
 
 
 def lost_write_of(inspection: Inspection, verdict: Verdict, draft: JournalEntry) -> LostWrite:

@@ -18,6 +18,7 @@ from guard.engine.selection import select_ids
 from guard.gate.agents_commit import CommitReview
 from guard.gate.calling_git import GateProcess, change_met_by_git, destination_to_approve, may_meet_lost_writes
 from guard.gate.terminal import screen
+from guard.git import locate
 from guard.store.passes import Passes, command_id
 from guard.store.store import Store
 
@@ -66,10 +67,12 @@ def _require_approved_destination(
     from guard.engine.approver import agent_calling  # slow to import
 
     baseline = inspection.baseline
-    is_owners = gate.checkout == baseline.repo.primary or gate.checkout in baseline.policy.owner_worktrees
+    around = locate.locate(gate.checkout)  # a submodule is its superproject's
+    checkout = around.checkout if around and around.repo.git_dir == baseline.repo.git_dir else gate.checkout
+    is_owners = checkout == baseline.repo.primary or checkout in baseline.policy.owner_worktrees
     if is_owners and not agent_calling(store):
         return
-    how = "guard accept" if is_new_remote(inspection, name) else "guard allow -- git remote add NAME URL"
+    how = "guard accept" if is_new_remote(inspection, name, gate.folder) else "guard allow -- git remote add NAME URL"
     raise GuardError(
         f"Nobody has approved {safe_value('remote.any.url', name)} as a place for a worktree or an agent to push to.",
         f"Push to an approved remote, or ask the user. They can approve this one with: {how}",
@@ -87,7 +90,7 @@ def settle_checks(report: Report, gate: GateProcess, *, only_warns: bool) -> boo
     rules = [f"checks/{breach.rule}" for breach in breaches]
     command = command_id(gate.checkout, review.argv[1:], [breach.why for breach in breaches])
     passes = Passes(store, repo)
-    if passes.use(command) or passes.use_handed_on(gate.checkout, rules):
+    if passes.use(command) or passes.use_handed_on(gate.checkout, report.asker.operations[0], rules):
         screen.say("guard: the user has allowed this command once.", "dim")
         return True
 

@@ -10,7 +10,7 @@ from guard.core.model.snapshot import Repo
 from guard.core.model.writer import Writer
 from guard.core.text.redact import safe_text
 from guard.core.text.shell import quote
-from guard.engine.lost_writes import EVERYTHING, MENTION, STAGED
+from guard.engine.lost_writes import DECLINED, MENTION, STAGED
 from guard.gate.calling_git import GateProcess
 from guard.gate.lost_writes import Objection, Review
 from guard.gate.terminal import ask, open_terminal, screen
@@ -148,7 +148,7 @@ def _ask_to_bring_back(store: Store, review: Review, objection: Objection) -> bo
     warn_of_broken_checks(store, screen, [proposal])
     answer = ask("Bring it back? [y]es, [n]o and commit without it, or [S]top?")
     if answer in ("n", "no"):
-        review.told.note([(lost, EVERYTHING)])
+        review.told.note([(lost, DECLINED)])
         return True
     if answer in ("y", "yes"):
         proposal = with_same_gate(store, proposal).journalled_with(detail="at the gate")

@@ -11,7 +11,7 @@ from guard.core.model.reach import Operation
 from guard.core.model.snapshot import Repo
 from guard.core.syntax.keys import split_key
 from guard.core.text.redact import escape
-from guard.engine.lost_writes import EVERYTHING, MENTION, STAGED, Told, text_named, texts_of
+from guard.engine.lost_writes import DECLINED, EVERYTHING, MENTION, STAGED, Told, text_named, texts_of
 from guard.gate.caller import Caller
 from guard.gate.calling_git import GateProcess, named_destination
 from guard.git import locate
@@ -111,7 +111,7 @@ class Review:
             elif kind == "identity":
                 stops = is_due
             elif kind == "checks":
-                stops = is_due and not self.is_agent
+                stops = is_due and not self.is_agent and not self.told.of(lost, DECLINED)
             else:
                 try:
                     objection = self._with_paths(objection, of_kind, is_due=is_due)

@@ -12,6 +12,7 @@ from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from guard.core.model.reach import Operation
 from guard.core.model.snapshot import SMALL_FILE_BYTES, Repo
 from guard.core.records.envelope import BadEnvelopeError, seal, unseal
 from guard.store.notes import note_name
@@ -49,19 +50,19 @@ class Passes:
             if stamp and abs(time.time() - stamp.written_at) >= older_than:
                 remove_if_there(path)
 
-    def use(self, command: str, hand_on_to: Iterable[str] = ()) -> bool:
+    def use(self, command: str, hand_on_to: Iterable[tuple[str, Operation]] = ()) -> bool:
         """Use up the pass of this command, if it has one. An agent's hook hands it on to the gate of some checkouts."""
         envelope, body = self._read(command)
         if body.get("command") != command or not self._spend(command, envelope):
             return False
-        for checkout in hand_on_to:
+        for checkout, operation in hand_on_to:
             with suppress(OSError):  # the gate then refuses, with an incident of its own
-                write_quickly(self._path(command_id(checkout)), envelope)
+                write_quickly(self._path(command_id(checkout, operation)), envelope)
         return True
 
-    def use_handed_on(self, checkout: str, rules: Iterable[str]) -> bool:
+    def use_handed_on(self, checkout: str, operation: Operation, rules: Iterable[str]) -> bool:
         """Use up what an agent's hook has left for the gate, which has found these rules broken."""
-        envelope, body = self._read(name := command_id(checkout))
+        envelope, body = self._read(name := command_id(checkout, operation))
         stamp = stamp_of(self._path(name))
         if not body or not stamp or abs(time.time() - stamp.written_at) > _HANDED_ON_SECONDS:
             return False

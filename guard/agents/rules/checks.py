@@ -186,4 +186,4 @@ def _unapproved_destination(inspection: "Inspection", rehearsal: Rehearsal, git:
     keys = rehearsal.config_at(place)
     urls = keys.get(f"remote.{name}.pushurl") or keys.get(f"remote.{name}.url")
     url = (urls[0] or "") if urls else name
-    return name if is_unapproved_destination(inspection, name, url, place.location.checkout) else ""
+    return name if is_unapproved_destination(inspection, name, url, place.top or place.location.checkout) else ""

@@ -162,7 +162,7 @@ def _stops(case: Case, action: Action | None, pause: Pause | None, asker: Asker)
     alters = any(finding.reach.alters(operation, asker.checkout) for operation in asker.operations)
     if action == "held" and pause:
         return alters and finding.severity == "critical"
-    if action == "held" and writer.origin == "owner":
+    if action == "held":
         return alters
     is_writer = writer.origin == "unknown" or writer.worktree == (escape(asker.checkout) if asker.is_linked else None)
     return alters or (is_writer and bool({"commit", "push"}.intersection(asker.operations)))
