@@ -199,14 +199,14 @@ def test_uninstall_takes_the_gates_out_and_install_brings_them_back(installed):
     commit = "git commit -q --allow-empty -m x"
     lab.sh('git init -q "$TOP/damaged"; guard protect --yes "$TOP/damaged"')
     (damaged,) = (path for path in (lab.data / "baselines").glob("*.json") if path.stem != "user")
-    lab.sh("guard protect --yes; git config core.pager planted", lab.worktree)
+    lab.sh("guard protect --yes; git config user.name planted", lab.worktree)
     damaged.write_text("{}")
     assert "damaged" in lab.sh("guard uninstall --yes", status=3).stderr
     assert sorted(os.listdir(lab.git_dir / "hooks")) == hooks and not list(lab.top.glob("*/.git/guard-gate"))
     lab.sh(f'{commit}; cd "$TOP/damaged"; {commit}')
-    assert [finding["key"] for finding in lab.findings()] == ["core.pager"]
+    assert [finding["key"] for finding in lab.findings()] == ["user.name"]
     lab.sh('guard unprotect --yes "$TOP/damaged"; guard install --no-service --yes')
-    assert "core.pager" in lab.sh(commit, lab.worktree, status=1).stderr
+    assert "user.name" in lab.sh(commit, lab.worktree, status=1).stderr
 
 
 @pytest.mark.parametrize("is_installed_again", [True, False])
